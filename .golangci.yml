@@ -1,0 +1,83 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - exhaustive
+    - forbidigo
+    - gochecksumtype
+    - gosec
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - sloglint
+    - thelper
+    - unparam
+  settings:
+    depguard:
+      rules:
+        contracts:
+          files: ["**/contracts/**", "!$test"]
+          deny:
+            - {pkg: github.com/belay-run/belay, desc: contracts imports nothing of ours}
+        state-machine:
+          list-mode: strict
+          files: ["**/pkg/thread/**", "!$test"]
+          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$]
+        pkg:
+          files: ["**/pkg/**"]
+          deny:
+            - {pkg: github.com/belay-run/belay/services, desc: shared code does not know the services}
+        dispatch:
+          list-mode: lax
+          files: ["**/services/dispatch/**"]
+          allow: [github.com/belay-run/belay/services/dispatch]
+          deny: &services
+            - {pkg: github.com/belay-run/belay/services, desc: services never import each other}
+        execution:
+          list-mode: lax
+          files: ["**/services/execution/**"]
+          allow: [github.com/belay-run/belay/services/execution]
+          deny: *services
+        approval:
+          list-mode: lax
+          files: ["**/services/approval/**"]
+          allow: [github.com/belay-run/belay/services/approval]
+          deny: *services
+        projection:
+          list-mode: lax
+          files: ["**/services/projection/**"]
+          allow: [github.com/belay-run/belay/services/projection]
+          deny: *services
+    exhaustive:
+      default-signifies-exhaustive: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - {pattern: '^(os\.Exit|log\.Fatal.*)$', msg: only main exits}
+        - {pattern: '^time\.(Now|Since|Until|After|AfterFunc|NewTimer|NewTicker|Tick)$', msg: the state machine has no clock}
+        - {pattern: '^time\.Sleep$', msg: wait for an event or a context}
+    gosec:
+      # Belay's job is to run the programs and open the files that its configuration names.
+      excludes: [G204, G304, G702, G703]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - {linters: [forbidigo], text: only main exits, path: '(^|/)main(_test)?\.go$'}
+      - {linters: [forbidigo], text: the state machine has no clock, path-except: pkg/thread/}
+
+formatters:
+  enable: [gofumpt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+run:
+  allow-parallel-runners: true

@@ -1,0 +1,79 @@
+// Package config reads the one YAML file that all of Belay's programs share.
+// Each service uses its own section and checks the whole file.
+package config
+
+import "time"
+
+// Presets are the agents that need no entry in the configuration.
+var Presets = []string{"claude", "codex", "gemini", "opencode", "shell"}
+
+// Config is the whole file.
+type Config struct {
+	Agents    map[string]Agent `yaml:"agents"`
+	NATS      NATS             `yaml:"nats"`
+	Execution Execution        `yaml:"execution"`
+	Approval  Approval         `yaml:"approval"`
+}
+
+// Agent says how to start an ACP agent. An entry that has a preset's name, or
+// names one in Preset, adjusts that preset.
+type Agent struct {
+	Preset string `yaml:"preset"`
+	// Command is the program and its arguments. With a preset it replaces the
+	// program alone: the arguments that make the agent ask are still appended.
+	Command []string          `yaml:"command"`
+	Env     map[string]string `yaml:"env"`
+	// PassEnv names variables of the node's own environment that the agent gets.
+	PassEnv []string `yaml:"pass_env"`
+	// Model is used for threads that choose none.
+	Model string `yaml:"model"`
+	// BatchApprovals marks an agent that starts none of its parallel calls
+	// until all of them are answered.
+	BatchApprovals bool `yaml:"batch_approvals"`
+}
+
+// NATS holds the settings for streams and buckets that do not exist yet.
+type NATS struct {
+	Replicas int `yaml:"replicas"`
+}
+
+// Execution configures a node.
+type Execution struct {
+	// Node is the node's name. By default one is made up and kept in the data folder.
+	Node            string        `yaml:"node"`
+	Pool            string        `yaml:"pool"`
+	WorkspaceRoots  []string      `yaml:"workspace_roots"`
+	MaxEnvironments int           `yaml:"max_environments"`
+	Isolation       string        `yaml:"isolation"`
+	StartTimeout    time.Duration `yaml:"start_timeout"`
+	CancelGrace     time.Duration `yaml:"cancel_grace"`
+	KillGrace       time.Duration `yaml:"kill_grace"`
+	StopTimeout     time.Duration `yaml:"stop_timeout"`
+	IdleTimeout     time.Duration `yaml:"idle_timeout"`
+	NodeTTL         time.Duration `yaml:"node_ttl"`
+}
+
+// Approval configures how requests are screened.
+type Approval struct {
+	// Default is allow, ask or deny.
+	Default string `yaml:"default"`
+}
+
+// Default returns the configuration that an empty file gives.
+func Default() Config {
+	return Config{
+		NATS: NATS{Replicas: 1},
+		Execution: Execution{
+			Pool:            "default",
+			MaxEnvironments: 64,
+			Isolation:       "auto",
+			StartTimeout:    2 * time.Minute,
+			CancelGrace:     2 * time.Second,
+			KillGrace:       time.Second,
+			StopTimeout:     time.Minute,
+			IdleTimeout:     10 * time.Minute,
+			NodeTTL:         30 * time.Second,
+		},
+		Approval: Approval{Default: "ask"},
+	}
+}
