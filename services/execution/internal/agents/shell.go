@@ -1,0 +1,30 @@
+package agents
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/belay-run/belay/services/execution/internal/shellagent"
+)
+
+var shell = preset{
+	program: shellagent.Name,
+	builtin: true,
+	login:   "The shell agent needs no login.",
+	finish: func(d *draft) error {
+		if d.model != "" {
+			return fmt.Errorf("the shell agent is not an AI and cannot use the model %q: leave the model out", d.model)
+		}
+		return nil
+	},
+}
+
+// ownExecutable prefers a path that still leads to the running program after
+// an upgrade has replaced it on disk.
+func ownExecutable() (string, error) {
+	if runtime.GOOS == "linux" {
+		return "/proc/self/exe", nil
+	}
+	return os.Executable()
+}
