@@ -1,0 +1,101 @@
+package shim
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const systemClock = unix.CLOCK_BOOTTIME
+
+// executable names the running binary, even if its file has been replaced.
+func executable() (string, error) {
+	const self = "/proc/self/exe"
+	_, err := os.Stat(self)
+	return self, err
+}
+
+func bootID() (string, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id)), err
+}
+
+func remedy(isolation Isolation) string {
+	if isolation == Namespace {
+		return "give the node CAP_SYS_ADMIN as root, or allow unprivileged user namespaces, or set isolation to subreaper or auto"
+	}
+	return "check the node's process limits and its /proc, or set isolation to auto"
+}
+
+func shimAttr(isolation Isolation) *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setsid: true}
+	if isolation != Namespace {
+		return attr
+	}
+	attr.Cloneflags = unix.CLONE_NEWPID | unix.CLONE_NEWNS
+	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		// Only an ambient capability survives exec, and mounting needs this one.
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+	}
+	return attr
+}
+
+// programAttr has the program die with the shim. That proves nothing about its
+// descendants, but leaves no agent at work unsupervised. Pdeathsig follows the
+// starting thread, which Main keeps for life.
+func programAttr() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// isolate prepares the shim, and the calling thread, to start a program.
+func isolate(isolation Isolation) error {
+	// Without this, top would call the shim "exe".
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
+		return fmt.Errorf("unblock signals: %w", err)
+	}
+	switch isolation {
+	case Namespace:
+		return enterNamespace()
+	case Subreaper:
+		if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+			return errors.New("/proc belongs to another PID namespace")
+		}
+		return os.NewSyscallError("become a subreaper", adoptOrphans())
+	default:
+		// A zombie counts as a member of its group, and a container's process 1
+		// may never reap it. The proof holds without this, so it may fail.
+		_ = adoptOrphans()
+		return nil
+	}
+}
+
+func adoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
+
+func enterNamespace() error {
+	if os.Getpid() != 1 {
+		return errors.New("the shim is not process 1")
+	}
+	// The host's mounts still arrive, and none made here go back.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("detach mounts from the host: %w", err)
+	}
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return fmt.Errorf("mount /proc: %w", err)
+	}
+	if os.Geteuid() == 0 {
+		return nil
+	}
+	// Emptying the other sets empties the ambient one too.
+	var none [2]unix.CapUserData
+	err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+	return os.NewSyscallError("drop capabilities", err)
+}
