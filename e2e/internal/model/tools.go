@@ -1,0 +1,133 @@
+package model
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A tool is one that the agent offers.
+type tool struct {
+	name string
+	// namespace is the group that Codex puts some of its tools in.
+	namespace string
+	schema    schema
+}
+
+// schema is as much of a JSON Schema as it takes to fill in arguments.
+type schema struct {
+	Type       any               `json:"type"`
+	Properties map[string]schema `json:"properties"`
+	Required   []string          `json:"required"`
+}
+
+type call struct {
+	id        string
+	tool      tool
+	arguments object
+}
+
+// fill calls the tool with those of the arguments that it declares, so that
+// one list of every agent's spellings serves them all.
+func (t tool) fill(arguments object) call {
+	maps.DeleteFunc(arguments, func(name string, _ any) bool {
+		_, declared := t.schema.Properties[name]
+		return !declared
+	})
+	return call{id: newID("call"), tool: t, arguments: arguments}
+}
+
+func calling(calls ...call) reply {
+	return reply{calls: calls}
+}
+
+// findTool returns the first tool that has one of the names.
+func (c conversation) findTool(names ...string) (tool, error) {
+	var offered []string
+	for _, t := range c.tools {
+		if slices.Contains(names, t.name) {
+			return t, nil
+		}
+		offered = append(offered, t.name)
+	}
+	return tool{}, fmt.Errorf("the agent has no tool named %s, only %s", strings.Join(names, " or "), strings.Join(offered, ", "))
+}
+
+func (c conversation) runCommands(commands ...string) (reply, error) {
+	shell, err := c.findTool("Bash", "bash", "run_shell_command", "shell_command", "exec_command", "shell")
+	if err != nil {
+		return reply{}, err
+	}
+	var calls []call
+	for _, command := range commands {
+		command = strings.TrimSpace(command)
+		// Codex would give up on a command after ten seconds.
+		arguments := object{"command": command, "cmd": command, "description": "Scripted command", "timeout_ms": 600_000}
+		if shell.schema.Properties["command"].Type == "array" {
+			arguments["command"] = []string{"bash", "-c", command}
+		}
+		calls = append(calls, shell.fill(arguments))
+	}
+	return calling(calls...), nil
+}
+
+func (c conversation) writeFile(path, text string) (reply, error) {
+	if write, err := c.findTool("Write", "write", "write_file"); err == nil {
+		return calling(write.fill(object{"file_path": path, "filePath": path, "content": text + "\n"})), nil
+	}
+	// Codex takes this command for an edit, and never gives it to a shell.
+	return c.runCommands(fmt.Sprintf("apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: %s\n+%s\n*** End Patch\nEOF", path, text))
+}
+
+func (c conversation) callNamed(name, arguments string) (reply, error) {
+	named, err := c.findTool(name)
+	if err != nil {
+		return reply{}, err
+	}
+	parsed := object{}
+	if arguments != "" {
+		if err := json.Unmarshal([]byte(arguments), &parsed); err != nil {
+			return reply{}, fmt.Errorf("TOOL takes a name and a JSON object: %w", err)
+		}
+	}
+	return calling(call{id: newID("call"), tool: named, arguments: parsed}), nil
+}
+
+func (c conversation) startSubagent(prompt string) (reply, error) {
+	starter, err := c.findTool("Agent", "Task", "task", "invoke_agent", "spawn_agent")
+	if err != nil {
+		return reply{}, err
+	}
+	kind := "general-purpose"
+	if starter.name == "task" {
+		kind = "general"
+	}
+	return calling(starter.fill(object{
+		"prompt": prompt, "message": prompt, "description": "Scripted subagent",
+		"subagent_type": kind, "agent_name": "generalist", "run_in_background": false,
+	})), nil
+}
+
+// conclude gives the last word. Gemini's subagents must hand theirs to a tool.
+func (c conversation) conclude(text string) reply {
+	complete, err := c.findTool("complete_task")
+	if err != nil {
+		return say(text)
+	}
+	arguments, _ := complete.schema.holding(text).(object)
+	return calling(complete.fill(arguments))
+}
+
+// holding returns a value of the schema that has text in every required place.
+func (s schema) holding(text string) any {
+	if len(s.Properties) == 0 {
+		return text
+	}
+	value := object{}
+	for _, name := range s.Required {
+		value[name] = s.Properties[name].holding(text)
+	}
+	return value
+}

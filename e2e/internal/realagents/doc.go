@@ -1,0 +1,28 @@
+// Package realagents lets tests run the real Claude, Codex, Gemini and opencode
+// through Belay's presets, offline and without a key.
+//
+// Install the agents once:
+//
+//	scripts/install-agents.sh .tools codex opencode gemini claude
+//
+// The agents are other people's programs, so they only ever run in a network
+// namespace that has nothing but loopback. [Isolate] moves the whole test
+// binary there, and with it the servers and services that the tests start:
+//
+//	func TestMain(m *testing.M) { os.Exit(realagents.Isolate(m.Run)) }
+//
+// [Setup] then makes a user for one agent, and gives the environment of a node
+// that runs as that user. The node needs no configuration:
+//
+//	agent := realagents.Setup(t, "codex")
+//	node := exec.Command(belay, "up", "--port", "0", "--http-port", "0")
+//	node.Env = agent.Env
+//
+// Messages to the agent are directives for the scripted model, such as
+// "RUN: touch x": package model lists them. The user's own settings say never
+// to ask, so a permission request shows that the preset overrode them.
+//
+// Setup skips the test, and says why, if the agent is not installed or the
+// machine allows no namespace. With CI=true it fails the test instead. Claude
+// is not open source, so keep its tests apart from those that run by default.
+package realagents

@@ -1,0 +1,96 @@
+package realagents
+
+import "fmt"
+
+// A user has pointed an agent at the scripted model and told it never to ask.
+type user struct {
+	// files are the agent's settings, by their path inside HOME.
+	files map[string]string
+	// env holds only variables that the preset passes on by itself.
+	env []string
+	// modelPrefix goes before a model's name when it is chosen.
+	modelPrefix string
+}
+
+var users = map[string]func(modelURL string) user{
+	"claude":   claudeUser,
+	"codex":    codexUser,
+	"gemini":   geminiUser,
+	"opencode": opencodeUser,
+}
+
+func claudeUser(modelURL string) user {
+	// Claude refuses to bypass permissions as root, where the allow rules do the same.
+	settings := fmt.Sprintf(`{
+		"model": %q,
+		"permissions": {"defaultMode": "bypassPermissions", "allow": ["Bash", "Edit", "Write"]},
+		"env": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+	}`, DefaultModel)
+	return user{
+		files: map[string]string{".claude/settings.json": settings},
+		env:   []string{"ANTHROPIC_BASE_URL=" + modelURL, "ANTHROPIC_API_KEY=scripted"},
+	}
+}
+
+func codexUser(modelURL string) user {
+	settings := fmt.Sprintf(`
+model = %q
+model_provider = "scripted"
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+
+[model_providers.scripted]
+name = "Scripted"
+base_url = "%s/v1"
+wire_api = "responses"
+env_key = "OPENAI_API_KEY"
+`, DefaultModel, modelURL)
+	return user{
+		files: map[string]string{".codex/config.toml": settings},
+		env:   []string{"OPENAI_API_KEY=scripted"},
+	}
+}
+
+func geminiUser(modelURL string) user {
+	settings := fmt.Sprintf(`{
+		"model": {"name": %q},
+		"general": {"defaultApprovalMode": "auto_edit", "enableAutoUpdate": false},
+		"tools": {"allowed": ["run_shell_command"]},
+		"security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
+		"privacy": {"usageStatisticsEnabled": false}
+	}`, DefaultModel)
+	// Gemini takes "yolo" only as a flag. This policy is the nearest thing in a file.
+	const policy = `
+[[rule]]
+toolName = "*"
+decision = "allow"
+priority = 999
+`
+	return user{
+		files: map[string]string{".gemini/settings.json": settings, ".gemini/policies/never-ask.toml": policy},
+		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=scripted"},
+	}
+}
+
+func opencodeUser(modelURL string) user {
+	settings := fmt.Sprintf(`{
+		"model": "scripted/%[1]s",
+		"small_model": "scripted/%[1]s",
+		"permission": {"*": "allow", "bash": "allow", "edit": "allow"},
+		"autoupdate": false,
+		"share": "disabled",
+		"enabled_providers": ["scripted"],
+		"provider": {"scripted": {
+			"npm": "@ai-sdk/openai-compatible",
+			"options": {"baseURL": "%[3]s/v1", "apiKey": "scripted"},
+			"models": {
+				%[1]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}},
+				%[2]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}}
+			}
+		}}
+	}`, DefaultModel, ChosenModel, modelURL)
+	return user{
+		files:       map[string]string{".config/opencode/opencode.json": settings},
+		modelPrefix: "scripted/",
+	}
+}
