@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"syscall"
 )
 
@@ -41,7 +43,7 @@ func Main() int {
 	// A proof that cannot be written leaves the record unproven, which is safe.
 	noteDead := func() { _ = note(record, facts{Dead: true}) }
 
-	if err := isolate(isolation); err != nil {
+	if err := cmp.Or(sealDescriptors(), isolate(isolation)); err != nil {
 		tell(failed(err))
 		return 1
 	}
@@ -70,10 +72,18 @@ func Main() int {
 	return 0
 }
 
-// inherit opens a descriptor from the node, and keeps it from the program.
-func inherit(fd int) *os.File {
-	syscall.CloseOnExec(fd)
-	return os.NewFile(uintptr(fd), processName)
+func inherit(fd uintptr) *os.File { return os.NewFile(fd, processName) }
+
+// sealDescriptors keeps the shim's descriptors from the program, and with them
+// any that the node's own parent left open.
+func sealDescriptors() error {
+	open, err := os.ReadDir(descriptorDir)
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
 }
 
 // start runs the program in a process group of its own, so that not even

@@ -8,8 +8,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// On macOS this clock counts sleep.
-const systemClock = unix.CLOCK_MONOTONIC_RAW
+const (
+	systemClock   = unix.CLOCK_MONOTONIC_RAW // on macOS it counts sleep
+	descriptorDir = "/dev/fd"
+)
 
 var errNeedsLinux = errors.New("it needs Linux")
 

@@ -11,7 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const systemClock = unix.CLOCK_BOOTTIME
+const (
+	systemClock   = unix.CLOCK_BOOTTIME
+	descriptorDir = "/proc/self/fd"
+)
 
 // executable names the running binary, even if its file has been replaced.
 func executable() (string, error) {
