@@ -26,7 +26,7 @@ linters:
         state-machine:
           list-mode: strict
           files: ["**/pkg/thread/**", "!$test"]
-          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$]
+          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/pkg/wire$]
         pkg:
           files: ["**/pkg/**"]
           deny:

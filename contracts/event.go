@@ -1,0 +1,137 @@
+package contracts
+
+import (
+	"encoding/json"
+	"reflect"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// FormatVersion is the version of the commits that this release writes.
+const FormatVersion = 1
+
+// Commit is one message in a journal: everything that one decision caused.
+type Commit struct {
+	Version int `json:"v"`
+	// ID and Receipt are set if the decision was about a command.
+	ID      string   `json:"id,omitempty"`
+	Receipt *Receipt `json:"receipt,omitempty"`
+	// Seq is the family's last event, in this commit or before it.
+	Seq    uint64  `json:"seq"`
+	Events []Event `json:"events"`
+}
+
+// Event is one fact about a family.
+type Event struct {
+	// Seq counts 1, 2, 3, … through the family, with no gaps.
+	Seq   uint64    `json:"seq"`
+	Time  time.Time `json:"time"`
+	Type  EventType `json:"type"`
+	Child string    `json:"child,omitempty"`
+	Run   string    `json:"run,omitempty"`
+	Actor string    `json:"actor,omitempty"`
+	// Data is a pointer to the struct for Type, or an *Unknown.
+	Data Payload `json:"data"`
+}
+
+// EventType names an event, as in "run.ended".
+type EventType string
+
+// Payload is the data of an event.
+type Payload interface{ payload() }
+
+// event marks a struct as a Payload.
+type event struct{}
+
+func (*event) payload() {}
+
+// Unknown is the data of an event from a later release.
+type Unknown struct{ Value }
+
+func (*Unknown) payload() {}
+
+var payloads = map[EventType]Payload{
+	"thread.created":       (*ThreadCreated)(nil),
+	"thread.quarantined":   (*ThreadQuarantined)(nil),
+	"thread.recovered":     (*ThreadRecovered)(nil),
+	"message.queued":       (*MessageQueued)(nil),
+	"message.delivered":    (*MessageDelivered)(nil),
+	"message.returned":     (*MessageReturned)(nil),
+	"message.edited":       (*MessageEdited)(nil),
+	"message.moved":        (*MessageMoved)(nil),
+	"message.removed":      (*MessageRemoved)(nil),
+	"queue.held":           (*QueueHeld)(nil),
+	"queue.resumed":        (*QueueResumed)(nil),
+	"run.dispatched":       (*RunDispatched)(nil),
+	"run.started":          (*RunStarted)(nil),
+	"run.ended":            (*RunEnded)(nil),
+	"environment.ready":    (*EnvironmentReady)(nil),
+	"environment.closing":  (*EnvironmentClosing)(nil),
+	"environment.released": (*EnvironmentReleased)(nil),
+	"agent.text":           (*AgentText)(nil),
+	"agent.thought":        (*AgentThought)(nil),
+	"agent.plan":           (*AgentPlan)(nil),
+	"agent.usage":          (*AgentUsage)(nil),
+	"agent.notice":         (*AgentNotice)(nil),
+	"tool.started":         (*ToolStarted)(nil),
+	"tool.updated":         (*ToolUpdated)(nil),
+	"tool.ended":           (*ToolEnded)(nil),
+	"request.raised":       (*RequestRaised)(nil),
+	"request.pending":      (*RequestPending)(nil),
+	"request.settled":      (*RequestSettled)(nil),
+	"stop.requested":       (*StopRequested)(nil),
+	"stop.settled":         (*StopSettled)(nil),
+	"command.refused":      (*CommandRefused)(nil),
+}
+
+var eventTypes = func() map[reflect.Type]EventType {
+	types := map[reflect.Type]EventType{}
+	for name, p := range payloads {
+		types[reflect.TypeOf(p)] = name
+	}
+	return types
+}()
+
+// TypeOf returns the type of the events that carry p.
+func TypeOf(p Payload) EventType { return eventTypes[reflect.TypeOf(p)] }
+
+// envelope is an Event whose data waits for its type to be known.
+type envelope[Raw ~[]byte] struct {
+	Seq   uint64    `json:"seq"`
+	Time  time.Time `json:"time"`
+	Type  EventType `json:"type"`
+	Child string    `json:"child"`
+	Run   string    `json:"run"`
+	Actor string    `json:"actor"`
+	Data  Raw       `json:"data"`
+}
+
+func (v envelope[Raw]) open(e *Event, decode func([]byte, any) error) error {
+	*e = Event{Seq: v.Seq, Time: v.Time, Type: v.Type, Child: v.Child, Run: v.Run, Actor: v.Actor, Data: new(Unknown)}
+	if p, ok := payloads[v.Type]; ok {
+		e.Data = reflect.New(reflect.TypeOf(p).Elem()).Interface().(Payload)
+	}
+	if len(v.Data) == 0 {
+		return nil
+	}
+	return decode(v.Data, e.Data)
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (e *Event) UnmarshalJSON(text []byte) error {
+	var v envelope[json.RawMessage]
+	if err := json.Unmarshal(text, &v); err != nil {
+		return err
+	}
+	return v.open(e, json.Unmarshal)
+}
+
+// DecodeMsgpack implements msgpack.CustomDecoder.
+func (e *Event) DecodeMsgpack(dec *msgpack.Decoder) error {
+	var v envelope[msgpack.RawMessage]
+	if err := dec.Decode(&v); err != nil {
+		return err
+	}
+	return v.open(e, unpack)
+}

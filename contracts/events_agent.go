@@ -1,0 +1,119 @@
+package contracts
+
+// AgentText is a piece of the agent's reply.
+type AgentText struct {
+	event
+	Text string `json:"text"`
+}
+
+// AgentThought is a piece of the agent's reasoning.
+type AgentThought struct {
+	event
+	Text string `json:"text"`
+}
+
+// AgentNotice is Belay's remark on the agent's output, such as a cut.
+type AgentNotice struct {
+	event
+	Text string `json:"text"`
+}
+
+// AgentPlan replaces the agent's plan.
+type AgentPlan struct {
+	event
+	Entries []PlanEntry `json:"entries"`
+}
+
+// PlanEntry is one step of a plan.
+type PlanEntry struct {
+	Text string `json:"text"`
+	// Status is pending, in_progress or completed.
+	Status string `json:"status"`
+}
+
+// AgentUsage holds whichever figures the agent reported.
+type AgentUsage struct {
+	event
+	InputTokens  int64 `json:"input_tokens,omitempty"`
+	OutputTokens int64 `json:"output_tokens,omitempty"`
+	ContextUsed  int64 `json:"context_used,omitempty"`
+	ContextSize  int64 `json:"context_size,omitempty"`
+	// Cost is the total for the agent's session so far.
+	Cost     float64 `json:"cost,omitempty"`
+	Currency string  `json:"currency,omitempty"`
+}
+
+// Action is what a tool call does, as far as the agent has said.
+type Action struct {
+	Title string `json:"title"`
+	// Tool is the tool's name, where the agent gives one.
+	Tool  string `json:"tool,omitempty"`
+	Input Value  `json:"input,omitempty"`
+	// Command is the shell command of a call of kind execute.
+	Command string   `json:"command,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	Diffs   []Diff   `json:"diffs,omitempty"`
+	// Cut is set if the fields above are incomplete. Whole, if it is set too,
+	// holds the complete Action as JSON.
+	Cut   bool  `json:"cut,omitempty"`
+	Whole *Blob `json:"whole,omitempty"`
+}
+
+// Diff is a change to a file, or to a part of one.
+type Diff struct {
+	Path string `json:"path"`
+	Old  string `json:"old,omitempty"`
+	New  string `json:"new"`
+}
+
+// Blob points to an object in the project's BlobBucket.
+type Blob struct {
+	Object string `json:"object"`
+	Size   int    `json:"size"`
+}
+
+// ToolCall describes one call. Its id is the agent's own, and unique in the run.
+type ToolCall struct {
+	Call string `json:"call"`
+	// Kind is ACP's: read, edit, delete, move, search, execute, think, fetch, other.
+	Kind string `json:"kind"`
+	Action
+}
+
+// ToolStarted announces a call.
+type ToolStarted struct {
+	event
+	ToolCall
+}
+
+// ToolUpdated replaces the description of a call.
+type ToolUpdated struct {
+	event
+	ToolCall
+}
+
+// ToolEnded is the one result of a call.
+type ToolEnded struct {
+	event
+	Call    string      `json:"call"`
+	Outcome ToolOutcome `json:"outcome"`
+	Output  string      `json:"output,omitempty"`
+	// Whole holds the output if Output is only its beginning.
+	Whole *Blob `json:"whole,omitempty"`
+	// AfterCancel is set if the agent gave the result during a teardown, when
+	// it may call a killed command completed.
+	AfterCancel bool `json:"after_cancel,omitempty"`
+}
+
+// ToolOutcome is how a call ended.
+type ToolOutcome string
+
+// The outcomes of a call.
+const (
+	ToolCompleted   ToolOutcome = "completed"
+	ToolFailed      ToolOutcome = "failed"
+	ToolDenied      ToolOutcome = "denied"
+	ToolNotExecuted ToolOutcome = "not_executed"
+	ToolInterrupted ToolOutcome = "interrupted"
+	ToolUnknown     ToolOutcome = "unknown"
+)

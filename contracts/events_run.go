@@ -1,0 +1,125 @@
+package contracts
+
+// RunDispatched offers a run to the nodes.
+type RunDispatched struct {
+	event
+	Message string `json:"message,omitempty"`
+}
+
+// RunStarted gives a run to the node that claimed it.
+type RunStarted struct {
+	event
+	Message     string `json:"message,omitempty"`
+	Node        string `json:"node"`
+	Incarnation string `json:"incarnation"`
+	// Epoch numbers the family's environments. A warm one keeps its number.
+	Epoch     uint64 `json:"epoch"`
+	Isolation Proof  `json:"isolation"`
+	// StopTimeoutMS is how long the node may take over a teardown.
+	StopTimeoutMS int64 `json:"stop_timeout_ms"`
+}
+
+// RunEnded is the last event of a run.
+type RunEnded struct {
+	event
+	Outcome RunOutcome `json:"outcome"`
+	Error   string     `json:"error,omitempty"`
+	// StopReason is the agent's word for why it ended its turn.
+	StopReason string `json:"stop_reason,omitempty"`
+}
+
+// RunOutcome is how a run ended.
+type RunOutcome string
+
+// The outcomes of a run.
+const (
+	RunCompleted RunOutcome = "completed"
+	RunFailed    RunOutcome = "failed"
+	RunStopped   RunOutcome = "stopped"
+	RunRestarted RunOutcome = "restarted"
+	RunPaused    RunOutcome = "paused"
+	RunAbandoned RunOutcome = "abandoned"
+)
+
+// EnvironmentReady says that a new agent process has a session.
+type EnvironmentReady struct {
+	event
+	Epoch   uint64 `json:"epoch"`
+	Session string `json:"session"`
+	// Restored says how an earlier conversation reached the process: resume,
+	// load or transcript.
+	Restored string `json:"restored,omitempty"`
+	CanSteer bool   `json:"can_steer,omitempty"`
+}
+
+// EnvironmentClosing starts a teardown, or gives one a stronger reason.
+type EnvironmentClosing struct {
+	event
+	Epoch  uint64      `json:"epoch"`
+	Reason CloseReason `json:"reason"`
+	Error  string      `json:"error,omitempty"`
+}
+
+// CloseReason is why an environment is torn down.
+type CloseReason string
+
+// The reasons for a teardown.
+const (
+	CloseStop     CloseReason = "stop"
+	CloseRestart  CloseReason = "restart"
+	CloseIdle     CloseReason = "idle"
+	CloseShutdown CloseReason = "shutdown"
+	CloseFailure  CloseReason = "failure"
+)
+
+// EnvironmentReleased says that every process is dead and the lease is gone.
+type EnvironmentReleased struct {
+	event
+	Epoch uint64 `json:"epoch"`
+	Proof Proof  `json:"proof"`
+}
+
+// Proof is how it is known that an environment's processes are dead.
+type Proof string
+
+// The proofs.
+const (
+	// ProofNamespace covers every process of a PID namespace.
+	ProofNamespace Proof = "namespace"
+	// ProofSubreaper covers every descendant of the shim.
+	ProofSubreaper Proof = "subreaper"
+	// ProofProcessGroup covers the agent's own process group alone.
+	ProofProcessGroup Proof = "process_group"
+	// ProofNoProcess means that the Stop found no environment.
+	ProofNoProcess Proof = "no_process"
+	// ProofOperator is an operator's word.
+	ProofOperator Proof = "operator"
+)
+
+// StopRequested accepts a Stop.
+type StopRequested struct {
+	event
+	// Stop is the id of the command.
+	Stop string `json:"stop"`
+	// Epochs are the environments that must be released before it settles.
+	Epochs []uint64 `json:"epochs,omitempty"`
+}
+
+// StopSettled gives a Stop its outcome.
+type StopSettled struct {
+	event
+	Stop    string      `json:"stop"`
+	Outcome StopOutcome `json:"outcome"`
+	Proof   Proof       `json:"proof,omitempty"`
+	Detail  string      `json:"detail,omitempty"`
+}
+
+// StopOutcome is how a Stop settled.
+type StopOutcome string
+
+// The outcomes of a Stop.
+const (
+	StopStopped    StopOutcome = "stopped"
+	StopNotRunning StopOutcome = "not_running"
+	StopFailed     StopOutcome = "failed"
+)

@@ -1,0 +1,108 @@
+package contracts
+
+// ThreadCreated is the first event of a thread.
+type ThreadCreated struct {
+	event
+	Setup
+}
+
+// ThreadQuarantined says that an environment could not be shown to be dead.
+// Nothing runs on the thread until it is, or an operator says so.
+type ThreadQuarantined struct {
+	event
+	Node   string `json:"node"`
+	Epoch  uint64 `json:"epoch"`
+	Detail string `json:"detail"`
+}
+
+// ThreadRecovered lifts a quarantine.
+type ThreadRecovered struct {
+	event
+	Epoch uint64 `json:"epoch"`
+	// Proof is ProofOperator after a recover command.
+	Proof Proof `json:"proof"`
+	// LeftNode is the node that the thread gives up, together with its files
+	// there, because the node was gone.
+	LeftNode string `json:"left_node,omitempty"`
+}
+
+// Message is input for the agent.
+type Message struct {
+	// ID is the id of the send that brought it.
+	ID          string       `json:"message"`
+	Text        string       `json:"text"`
+	Attachments []Attachment `json:"attachments,omitempty"`
+	Origin      Origin       `json:"origin,omitempty"`
+}
+
+// Lane marks a queued message that goes ahead of the others, through a hold too.
+type Lane string
+
+// The lanes.
+const (
+	// LaneSteer steers as soon as that is possible.
+	LaneSteer Lane = "steer"
+	// LaneRestart restarts as soon as that is possible.
+	LaneRestart Lane = "restart"
+	// LaneNext starts the next run, and interrupts nothing.
+	LaneNext Lane = "next"
+)
+
+// MessageQueued accepts a message.
+type MessageQueued struct {
+	event
+	Message
+	Lane Lane `json:"lane,omitempty"`
+}
+
+// MessageDelivered takes a message out of the queue and gives it to the agent.
+type MessageDelivered struct {
+	event
+	Message
+	// Steer is set if the message joins a run that is under way.
+	Steer bool `json:"steer,omitempty"`
+}
+
+// MessageReturned puts a delivered message back at the head of the queue,
+// because the agent declined it or is known not to have received it.
+type MessageReturned struct {
+	event
+	Message
+	Lane Lane `json:"lane,omitempty"`
+}
+
+// MessageEdited gives a queued message new text.
+type MessageEdited struct {
+	event
+	Message
+}
+
+// MessageMoved gives a queued message a new place: in a lane, or before another
+// message, or with neither, last.
+type MessageMoved struct {
+	event
+	Message
+	Before string `json:"before,omitempty"`
+	Lane   Lane   `json:"lane,omitempty"`
+}
+
+// MessageRemoved takes a message out of the queue for good.
+type MessageRemoved struct {
+	event
+	Message
+}
+
+// QueueHeld keeps queued messages from starting, and empties the lanes.
+type QueueHeld struct{ event }
+
+// QueueResumed releases the hold.
+type QueueResumed struct{ event }
+
+// CommandRefused records a refusal. It changes nothing.
+type CommandRefused struct {
+	event
+	ID     string `json:"id"`
+	Verb   Verb   `json:"verb"`
+	Code   Code   `json:"code"`
+	Detail string `json:"detail"`
+}

@@ -1,0 +1,101 @@
+package contracts
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
+
+// maxNesting leaves room for the envelopes around a value of MaxDepth.
+const maxNesting = 2 * MaxDepth
+
+var (
+	errTruncated = errors.New("it ends before the data that it declares")
+	errTooDeep   = fmt.Errorf("it nests too deeply: use at most %d levels", MaxDepth)
+)
+
+// guard checks that body is exactly one MessagePack value of bounded depth,
+// without allocating. The decoder trusts declared lengths and recurses freely,
+// so a dozen hostile bytes would end the process in a way that recover cannot
+// catch.
+func guard(body []byte) error {
+	rest, err := skipValue(body, maxNesting)
+	if err == nil && len(rest) > 0 {
+		return fmt.Errorf("%d stray bytes follow it", len(rest))
+	}
+	return err
+}
+
+func skipValue(b []byte, depth int) (rest []byte, err error) {
+	if len(b) == 0 {
+		return nil, errTruncated
+	}
+	f, ok := formatOf(b[0])
+	if !ok {
+		return nil, fmt.Errorf("0x%x starts no value", b[0])
+	}
+	if b = b[1:]; len(b) < f.lengthBytes {
+		return nil, errTruncated
+	}
+	n := f.length
+	for _, digit := range b[:f.lengthBytes] {
+		n = n<<8 | uint64(digit)
+	}
+	b = b[f.lengthBytes:]
+
+	if f.valuesEach == 0 {
+		if n += f.extra; n > uint64(len(b)) {
+			return nil, errTruncated
+		}
+		return b[n:], nil
+	}
+	if depth == 0 {
+		return nil, errTooDeep
+	}
+	// Each value takes a byte, so a false count fails as soon as b runs out.
+	for range n * f.valuesEach {
+		if b, err = skipValue(b, depth-1); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// format describes what follows a MessagePack type byte.
+type format struct {
+	length      uint64 // when the type byte gives it
+	lengthBytes int    // when it follows the type byte
+	extra       uint64 // an extension's own type byte
+	valuesEach  uint64 // 1 in an array, 2 in a map, 0 where the length counts bytes
+}
+
+func formatOf(c byte) (format, bool) {
+	switch {
+	case msgpcode.IsFixedNum(c), c == msgpcode.Nil, c == msgpcode.False, c == msgpcode.True:
+		return format{}, true
+	case msgpcode.IsFixedMap(c):
+		return format{length: uint64(c & msgpcode.FixedMapMask), valuesEach: 2}, true
+	case msgpcode.IsFixedArray(c):
+		return format{length: uint64(c & msgpcode.FixedArrayMask), valuesEach: 1}, true
+	case msgpcode.IsFixedString(c):
+		return format{length: uint64(c & msgpcode.FixedStrMask)}, true
+	case c >= msgpcode.Bin8 && c <= msgpcode.Bin32:
+		return format{lengthBytes: 1 << (c - msgpcode.Bin8)}, true
+	case c >= msgpcode.Ext8 && c <= msgpcode.Ext32:
+		return format{lengthBytes: 1 << (c - msgpcode.Ext8), extra: 1}, true
+	case c == msgpcode.Float, c == msgpcode.Double:
+		return format{length: 4 << (c - msgpcode.Float)}, true
+	case c >= msgpcode.Uint8 && c <= msgpcode.Int64:
+		return format{length: 1 << ((c - msgpcode.Uint8) % 4)}, true
+	case msgpcode.IsFixedExt(c):
+		return format{length: 1 << (c - msgpcode.FixExt1), extra: 1}, true
+	case c >= msgpcode.Str8 && c <= msgpcode.Str32:
+		return format{lengthBytes: 1 << (c - msgpcode.Str8)}, true
+	case c == msgpcode.Array16, c == msgpcode.Array32:
+		return format{lengthBytes: 2 << (c - msgpcode.Array16), valuesEach: 1}, true
+	case c == msgpcode.Map16, c == msgpcode.Map32:
+		return format{lengthBytes: 2 << (c - msgpcode.Map16), valuesEach: 2}, true
+	}
+	return format{}, false
+}

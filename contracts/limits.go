@@ -1,0 +1,36 @@
+package contracts
+
+// The limits. Together they keep every commit within NATS's default
+// max_payload of 1 MiB.
+const (
+	// MaxName is the length of a project, thread, pool, node or agent name.
+	MaxName = 128
+	// MaxLabel is the size in bytes of an id, an actor, a title or a model.
+	MaxLabel = 256
+	// MaxReason is the size in bytes of the reason for a decision.
+	MaxReason = 4 << 10
+	// MaxBody is the size in bytes of a command.
+	MaxBody = 256 << 10
+	// MaxDepth is how deep a free-form value may nest.
+	MaxDepth = 64
+
+	// MaxQueue is the number of messages that may wait on one thread.
+	MaxQueue = 1000
+	// MaxQueueBytes is their size together.
+	MaxQueueBytes = 512 << 10
+	// MaxAttachments is the number of attachments to one message.
+	MaxAttachments = 32
+	// MaxAttachment is the size in bytes of one attachment.
+	MaxAttachment = 32 << 20
+
+	// MaxOpenCalls is the number of unfinished tool calls in one run.
+	MaxOpenCalls = 512
+	// MaxOpenRequests is the number of unsettled requests in one family.
+	MaxOpenRequests = 256
+	// MaxInline is the size in bytes from which a call's input or output is
+	// kept in the object store, with only its beginning in the journal.
+	MaxInline = 32 << 10
+
+	// MaxPage is the number of events or rows in one answer.
+	MaxPage = 1000
+)

@@ -1,0 +1,135 @@
+package contracts
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// CommandVerbs lists the verbs that change a thread.
+func CommandVerbs() []Verb { return slices.Sorted(maps.Keys(commands)) }
+
+// ParseCommand reads a client's command, in either encoding, and fills in its
+// defaults.
+func ParseCommand(verb Verb, body []byte) (Command, *Refusal) {
+	blank, ok := commands[verb]
+	if !ok {
+		return nil, Refuse(CodeInvalid, "%q is no command: use one of %s", verb, list(CommandVerbs()))
+	}
+	cmd := blank()
+	if no := Parse(body, cmd); no != nil {
+		return nil, no
+	}
+	if no := firstOf(cmd.Head().checkHeader(), cmd.check()); no != nil {
+		return nil, no
+	}
+	return cmd, nil
+}
+
+// PeekID returns the id in a command that ParseCommand refused, if it can be
+// made out.
+func PeekID(body []byte) string {
+	fields, _ := parseFields(body)
+	if id, ok := fields["id"].(string); ok && checkLabel("id", id) == nil {
+		return id
+	}
+	return ""
+}
+
+// Parse reads a client's body, in either encoding, into the struct at v. Unlike
+// Unmarshal, it refuses what it does not understand. An empty body is {}.
+func Parse(body []byte, v any) *Refusal {
+	fields, no := parseFields(body)
+	if no != nil {
+		return no
+	}
+	if no := checkFields("", fields, reflect.TypeOf(v).Elem()); no != nil {
+		return no
+	}
+	// Both encodings take this one road into the struct, so that they cannot
+	// disagree, and MessagePack's integers cannot wrap.
+	text, err := json.Marshal(fields)
+	if err == nil {
+		err = json.Unmarshal(text, v)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
+		return Refuse(CodeInvalid, "%q must be %s, not %s", field, describe(mismatch.Type), mismatch.Value)
+	}
+	if err != nil {
+		return Refuse(CodeInvalid, "%v", err)
+	}
+	return nil
+}
+
+func parseFields(body []byte) (map[string]any, *Refusal) {
+	if len(body) > MaxBody {
+		return nil, Refuse(CodeTooLarge, "the body has %d bytes: send at most %d, and the rest as an attachment", len(body), MaxBody)
+	}
+	encoding := EncodingOf(body)
+	if encoding == JSON {
+		if body = toUTF8(body); len(bytes.TrimSpace(body)) == 0 {
+			return nil, nil
+		}
+	}
+	tree, err := encoding.tree(body)
+	if err != nil {
+		return nil, Refuse(CodeInvalid, "the body is not valid %s: %v", encoding, err)
+	}
+	fields, ok := tree.(map[string]any)
+	if !ok {
+		return nil, Refuse(CodeInvalid, `the body is not an object: send one like {"text": "hello"}`)
+	}
+	return fields, nil
+}
+
+// checkFields refuses the fields in tree that the type t has no place for.
+func checkFields(prefix string, tree any, t reflect.Type) *Refusal {
+	if items, ok := tree.([]any); ok && t.Kind() == reflect.Slice {
+		for _, item := range items {
+			if no := checkFields(prefix, item, t.Elem()); no != nil {
+				return no
+			}
+		}
+	}
+	fields, ok := tree.(map[string]any)
+	if !ok || t.Kind() != reflect.Struct {
+		return nil
+	}
+	known := map[string]reflect.Type{}
+	for _, f := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+			known[name] = f.Type
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		inner, ok := known[name]
+		if !ok {
+			return Refuse(CodeInvalid, "unknown field %q: the fields are %s",
+				prefix+Abridge(name, MaxLabel), list(slices.Sorted(maps.Keys(known))))
+		}
+		if no := checkFields(prefix+name+".", fields[name], inner); no != nil {
+			return no
+		}
+	}
+	return nil
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Struct, reflect.Map:
+		return "an object"
+	default:
+		return "a whole number from 0 up"
+	}
+}

@@ -1,0 +1,128 @@
+package contracts
+
+import "time"
+
+// Status is what a thread is doing.
+type Status string
+
+// The statuses.
+const (
+	StatusIdle        Status = "idle"
+	StatusStarting    Status = "starting"
+	StatusRunning     Status = "running"
+	StatusWaiting     Status = "waiting"
+	StatusStopping    Status = "stopping"
+	StatusPaused      Status = "paused"
+	StatusQuarantined Status = "quarantined"
+)
+
+// Summary is a thread at a glance.
+type Summary struct {
+	Ref
+	Setup
+	Status Status `json:"status"`
+	// Detail says why the thread is quarantined, or why its last run failed.
+	Detail string `json:"detail,omitempty"`
+	Seq    uint64 `json:"seq"`
+	// Run is the run in progress.
+	Run         string     `json:"run,omitempty"`
+	LastRun     string     `json:"last_run,omitempty"`
+	LastOutcome RunOutcome `json:"last_outcome,omitempty"`
+	Node        string     `json:"node,omitempty"`
+	Held        bool       `json:"held"`
+	// Queued and Open count the messages and the requests that wait.
+	Queued    int       `json:"queued"`
+	Open      int       `json:"open"`
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Thread answers VerbGet.
+type Thread struct {
+	Summary
+	Queue []Queued `json:"queue"`
+	// Requests are the open requests of the whole family, in the order raised.
+	Requests []Request `json:"requests"`
+	Children []Child   `json:"children"`
+}
+
+// Child is a thread under a thread.
+type Child struct {
+	Child string `json:"child"`
+}
+
+// Queued is a message in a queue.
+type Queued struct {
+	Message
+	Lane Lane `json:"lane,omitempty"`
+	// Cut is set if Text was shortened to fit the answer. The journal has it all.
+	Cut bool `json:"cut,omitempty"`
+}
+
+// Request is an open request.
+type Request struct {
+	Ask
+	State    RequestState `json:"state"`
+	Thread   string       `json:"thread"`
+	Child    string       `json:"child,omitempty"`
+	Run      string       `json:"run,omitempty"`
+	Agent    string       `json:"agent"`
+	RaisedAt time.Time    `json:"raised_at"`
+}
+
+// RequestState says whether an open request has been screened.
+type RequestState string
+
+// A raised request can be denied, but only a pending one can be allowed.
+const (
+	StateRaised  RequestState = "raised"
+	StatePending RequestState = "pending"
+)
+
+// EventsQuery is the body of VerbEvents.
+type EventsQuery struct {
+	After uint64 `json:"after,omitempty"`
+	// Limit is MaxPage by default, and at most.
+	Limit uint `json:"limit,omitempty"`
+}
+
+// EventPage answers VerbEvents.
+type EventPage struct {
+	Events []Event `json:"events"`
+	// Seq is the family's last event. A page may end before it, to fit the answer.
+	Seq uint64 `json:"seq"`
+}
+
+// ListQuery is the body of VerbRequests, and part of that of VerbThreads.
+type ListQuery struct {
+	// Cursor is Next from the page before.
+	Cursor string `json:"cursor,omitempty"`
+	// Limit is MaxPage by default, and at most.
+	Limit uint `json:"limit,omitempty"`
+}
+
+// ThreadsQuery is the body of VerbThreads.
+type ThreadsQuery struct {
+	ListQuery
+	Status Status `json:"status,omitempty"`
+}
+
+// ThreadPage answers VerbThreads, with the latest activity first.
+type ThreadPage struct {
+	Threads []Summary `json:"threads"`
+	Next    string    `json:"next,omitempty"`
+}
+
+// RequestPage answers VerbRequests, in the order raised.
+type RequestPage struct {
+	Requests []Request `json:"requests"`
+	Next     string    `json:"next,omitempty"`
+}
+
+// PageSize applies the default and the cap to a query's limit.
+func PageSize(limit uint) int {
+	if limit == 0 || limit > MaxPage {
+		return MaxPage
+	}
+	return int(limit)
+}

@@ -1,0 +1,71 @@
+package thread
+
+import "github.com/belay-run/belay/contracts"
+
+// advance does whatever has become possible. It follows every accepted input,
+// and it is the only place where a run begins or a message reaches an agent.
+func (d *draft) advance() {
+	// What follows is the state's doing, and may concern anyone's message.
+	d.actor = ""
+
+	d.settleStops()
+	for _, t := range d.Threads {
+		// A Stop that is unsettled has its environment closing.
+		if t.closing() || t.quarantined() {
+			continue
+		}
+		if t.Run == nil {
+			d.dispatch(t)
+			continue
+		}
+		if t.Run.Phase == Claimed && t.Env.Ready {
+			d.deliver(t, t.queued(t.Run.Message).Message, false)
+		}
+		if t.prompted() {
+			d.steer(t)
+		}
+	}
+}
+
+// next returns the first message that the hold does not keep back.
+func (t *Thread) next() *Queued {
+	return find(t.Queue, func(q *Queued) bool { return q.Lane != "" || !t.Held })
+}
+
+func (d *draft) dispatch(t *Thread) {
+	next := t.next()
+	if next == nil {
+		return
+	}
+	message, run := next.ID, numbered(runPrefix, d.Runs+1)
+	d.emit(t, run, &contracts.RunDispatched{Message: message})
+	d.credit(message, run)
+}
+
+// steer brings the messages that are lined up into the run, or ends it for them.
+func (d *draft) steer(t *Thread) {
+	for {
+		next := find(t.Queue, func(q *Queued) bool { return q.Lane == contracts.LaneSteer || q.Lane == contracts.LaneRestart })
+		switch {
+		case next == nil:
+			return
+		case next.Lane == contracts.LaneSteer && t.Env.CanSteer:
+			d.deliver(t, next.Message, true)
+		default:
+			d.close(t, contracts.CloseRestart, "")
+			return
+		}
+	}
+}
+
+func (d *draft) deliver(t *Thread, m contracts.Message, steer bool) {
+	d.emit(t, t.Run.ID, &contracts.MessageDelivered{Message: m, Steer: steer})
+	d.credit(m.ID, t.Run.ID)
+}
+
+// credit names the run in the receipt, if the command was about the message.
+func (d *draft) credit(message, run string) {
+	if d.receipt != nil && d.receipt.Message == message {
+		d.receipt.Run = run
+	}
+}

@@ -1,0 +1,199 @@
+package thread
+
+import (
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// keptOutcomes bounds Family.Settled.
+const keptOutcomes = 64
+
+// Change is what one commit does to a family.
+type Change struct {
+	// Mark applies before the events.
+	Mark   *wire.Mark
+	Events []contracts.Event
+}
+
+// Empty reports whether there is nothing to commit.
+func (c Change) Empty() bool { return c.Mark == nil && len(c.Events) == 0 }
+
+// Apply returns the family after a committed change.
+func (f *Family) Apply(c Change) *Family {
+	next := f.clone()
+	if c.Mark != nil {
+		next.mark(*c.Mark)
+	}
+	for _, e := range c.Events {
+		next.apply(e)
+	}
+	return next
+}
+
+func (f *Family) mark(m wire.Mark) {
+	env := f.thread(m.Child).Env
+	env.Reports = m.Number
+	env.Pending = slices.DeleteFunc(env.Pending, func(o wire.Order) bool { return o.Seq <= m.Done })
+}
+
+func (f *Family) apply(e contracts.Event) {
+	f.Seq, f.UpdatedAt = e.Seq, e.Time
+	t := f.thread(e.Child)
+
+	switch data := e.Data.(type) {
+	case *contracts.ThreadCreated:
+		f.CreatedAt = e.Time
+		f.Threads = append(f.Threads, &Thread{Setup: data.Setup})
+	case *contracts.ThreadQuarantined:
+		t.Env.Lost = data.Detail
+	case *contracts.ThreadRecovered:
+		t.Env = nil
+		if data.LeftNode != "" {
+			t.Node, t.Session = "", ""
+		}
+
+	case *contracts.MessageQueued:
+		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")
+	case *contracts.MessageReturned:
+		t.enqueue(Queued{Message: data.Message, Lane: data.Lane, Returned: true}, "")
+		t.Env.Pending = slices.DeleteFunc(t.Env.Pending, func(o wire.Order) bool {
+			m := messageOf(o)
+			return m != nil && m.ID == data.ID
+		})
+	case *contracts.MessageMoved:
+		t.dequeue(data.ID)
+		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, data.Before)
+	case *contracts.MessageEdited:
+		t.queued(data.ID).Text = data.Text
+	case *contracts.MessageRemoved:
+		t.dequeue(data.ID)
+	case *contracts.MessageDelivered:
+		t.dequeue(data.ID)
+		t.Run.Phase = Prompted
+		order := wire.Order{Seq: e.Seq, Prompt: &data.Message}
+		if data.Steer {
+			order = wire.Order{Seq: e.Seq, Steer: &data.Message}
+		}
+		t.Env.Pending = append(t.Env.Pending, order)
+	case *contracts.QueueHeld:
+		t.Held = true
+		for i := range t.Queue {
+			t.Queue[i].Lane = ""
+		}
+	case *contracts.QueueResumed:
+		t.Held = false
+
+	case *contracts.RunDispatched:
+		f.Runs++
+		t.Run = &Run{ID: e.Run, Message: data.Message}
+		if q := t.queued(data.Message); q != nil {
+			first := Queued{Message: q.Message}
+			t.dequeue(first.ID)
+			t.Queue = slices.Insert(t.Queue, 0, first)
+		}
+	case *contracts.RunStarted:
+		t.Run.Phase, t.Node = Claimed, data.Node
+		if t.Env == nil {
+			f.Epochs = data.Epoch
+			t.Env = &Env{
+				Epoch: data.Epoch, Node: data.Node, Incarnation: data.Incarnation, Isolation: data.Isolation,
+				StopTimeout: time.Duration(data.StopTimeoutMS) * time.Millisecond,
+			}
+		}
+	case *contracts.RunEnded:
+		if t.prompted() {
+			t.History, t.Env.Pending = e.Seq, nil
+		}
+		t.Run, t.LastRun, t.LastEnd = nil, e.Run, *data
+
+	case *contracts.EnvironmentReady:
+		t.Session, t.Env.Ready, t.Env.CanSteer = data.Session, true, data.CanSteer
+	case *contracts.EnvironmentClosing:
+		if t.Env.Closing == "" {
+			t.Env.ClosingAt = e.Time
+		}
+		t.Env.Closing, t.Env.Error = data.Reason, data.Error
+	case *contracts.EnvironmentReleased:
+		t.Env = nil
+		for i := range f.Stops {
+			f.Stops[i].release(data.Epoch, data.Proof)
+		}
+
+	case *contracts.ToolStarted:
+		t.Run.Calls = append(t.Run.Calls, Call{ID: data.Call})
+	case *contracts.ToolEnded:
+		t.Run.Calls = slices.DeleteFunc(t.Run.Calls, func(c Call) bool { return c.ID == data.Call })
+
+	case *contracts.RequestRaised:
+		f.raised(t, e, data)
+	case *contracts.RequestPending:
+		f.request(data.ID).State = contracts.StatePending
+	case *contracts.RequestSettled:
+		f.settled(t, e, data)
+
+	case *contracts.StopRequested:
+		f.Stops = append(f.Stops, Stop{ID: data.Stop, Child: e.Child, Since: e.Time, Epochs: slices.Clone(data.Epochs)})
+	case *contracts.StopSettled:
+		f.Stops = slices.DeleteFunc(f.Stops, func(s Stop) bool { return s.ID == data.Stop })
+
+	default: // The rest is for readers alone.
+	}
+}
+
+func (f *Family) raised(t *Thread, e contracts.Event, data *contracts.RequestRaised) {
+	f.Asks++
+	f.Requests = append(f.Requests, Request{Wait: data.Wait, Request: contracts.Request{
+		Ask: data.Ask, State: contracts.StateRaised, RaisedAt: e.Time,
+		Thread: f.Ref.Thread, Child: t.Child, Run: e.Run, Agent: t.Setup.Agent,
+	}})
+	if call := t.call(data.Call); call != nil {
+		call.Asked, call.Answer = true, ""
+	}
+}
+
+func (f *Family) settled(t *Thread, e contracts.Event, data *contracts.RequestSettled) {
+	r := *f.request(data.Request)
+	f.Requests = slices.DeleteFunc(f.Requests, func(open Request) bool { return open.ID == r.ID })
+	f.Settled = append(f.Settled[max(0, len(f.Settled)+1-keptOutcomes):], *data)
+
+	if call := t.call(r.Call); call != nil {
+		call.Answer = data.Outcome
+	}
+	t.Env.Pending = append(t.Env.Pending, wire.Order{Seq: e.Seq, Reply: &wire.Reply{Wait: r.Wait, Outcome: data.Outcome}})
+}
+
+func (t *Thread) dequeue(id string) {
+	t.Queue = slices.DeleteFunc(t.Queue, func(q Queued) bool { return q.ID == id })
+}
+
+// enqueue places q before the message named, or else by rank, behind its equals.
+func (t *Thread) enqueue(q Queued, before string) {
+	rank := func(q Queued) int {
+		switch {
+		case t.starts(q.ID):
+			return 0
+		case q.Lane == contracts.LaneSteer, q.Lane == contracts.LaneRestart:
+			return 1
+		case q.Returned:
+			return 2
+		}
+		return 3
+	}
+	at := slices.IndexFunc(t.Queue, func(other Queued) bool {
+		return other.ID == before || before == "" && rank(other) > rank(q)
+	})
+	if at < 0 {
+		at = len(t.Queue)
+	}
+	t.Queue = slices.Insert(t.Queue, at, q)
+}
+
+func messageOf(o wire.Order) *contracts.Message {
+	if o.Prompt != nil {
+		return o.Prompt
+	}
+	return o.Steer
+}

@@ -1,0 +1,137 @@
+package thread
+
+import (
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// Effects is what must exist outside the journal for a state.
+type Effects struct {
+	Work       []wire.Work
+	Screenings []wire.Screening
+	Seats      []Seat
+	Watch      Watch
+}
+
+// Seat is what must exist for one thread of the family.
+type Seat struct {
+	Orders wire.Orders
+	// Marker is nil unless a Stop waits for the thread.
+	Marker *contracts.StopMarker
+}
+
+// Watch says when a family needs a Tick: at a time, or when a node is gone.
+type Watch struct {
+	At time.Time `json:"at,omitzero"`
+	// Hosts are the nodes that hold the family's environments.
+	Hosts []Host `json:"hosts,omitempty"`
+}
+
+// Host is one life of a node.
+type Host struct {
+	Node        string `json:"node"`
+	Incarnation string `json:"incarnation"`
+}
+
+// Equal reports whether both watches wait for the same.
+func (w Watch) Equal(other Watch) bool { return w.At.Equal(other.At) && slices.Equal(w.Hosts, other.Hosts) }
+
+func (w *Watch) wake(at time.Time) {
+	if w.At.IsZero() || at.Before(w.At) {
+		w.At = at
+	}
+}
+
+// Effects returns what the state asks of the outside world.
+func (f *Family) Effects() Effects {
+	var fx Effects
+	for _, t := range f.Threads {
+		fx.Work = append(fx.Work, f.work(t)...)
+		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t)})
+		if t.Env == nil || t.quarantined() {
+			continue
+		}
+		if host := (Host{t.Env.Node, t.Env.Incarnation}); !slices.Contains(fx.Watch.Hosts, host) {
+			fx.Watch.Hosts = append(fx.Watch.Hosts, host)
+		}
+		if t.closing() {
+			fx.Watch.wake(t.Env.deadline())
+		}
+	}
+	for _, r := range f.Requests {
+		if r.State == contracts.StateRaised {
+			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request})
+		}
+	}
+	return fx
+}
+
+// Nodes lists the nodes that hold the family's environments, lost ones too.
+func (f *Family) Nodes() []string {
+	var nodes []string
+	for _, t := range f.Threads {
+		if t.Env != nil && !slices.Contains(nodes, t.Env.Node) {
+			nodes = append(nodes, t.Env.Node)
+		}
+	}
+	return nodes
+}
+
+func (f *Family) work(t *Thread) []wire.Work {
+	var work []wire.Work
+	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
+	if t.Run != nil && !t.claimed() {
+		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: t.Node, Pool: t.Setup.Pool})
+	}
+	// A claimed run's item is with its node, and covers the teardown. The item
+	// for a lost environment waits for the node to come back and prove it dead.
+	if !t.claimed() && (f.stopOn(t) != nil || t.quarantined()) {
+		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
+	}
+	return work
+}
+
+func (f *Family) marker(t *Thread) *contracts.StopMarker {
+	s := f.stopOn(t)
+	if s == nil {
+		return nil
+	}
+	m := &contracts.StopMarker{Ref: f.Ref, Child: t.Child, Stop: s.ID, Node: t.Env.Node, Epoch: t.Env.Epoch, Since: s.Since}
+	if t.Run != nil {
+		m.Run = t.Run.ID
+	}
+	return m
+}
+
+// Orders returns what a node needs to know about one thread of the family.
+func (f *Family) Orders(child string) wire.Orders {
+	orders := wire.Orders{Seat: wire.Seat{Ref: f.Ref, Child: child}}
+	t := f.thread(child)
+	if t == nil {
+		return orders
+	}
+	if t.Run != nil {
+		orders.Run, orders.Claimed = t.Run.ID, t.claimed()
+	}
+	env := t.Env
+	if env == nil {
+		return orders
+	}
+	orders.Epoch, orders.Node, orders.Incarnation, orders.Reports = env.Epoch, env.Node, env.Incarnation, env.Reports
+	orders.Teardown = t.closing() || t.quarantined()
+
+	switch {
+	case !orders.Teardown && !env.Ready:
+		orders.Launch = &wire.Launch{Setup: t.Setup, Session: t.Session, History: t.History}
+	case !orders.Teardown:
+		orders.Pending = env.Pending
+	case env.Closing == contracts.CloseRestart && len(env.Pending) > 0 && env.Pending[0].Prompt != nil:
+		// The message that a restart overtook is still part of the conversation.
+		// Left out, it would come back and run after the one that replaced it.
+		orders.Pending = env.Pending[:1]
+	}
+	return orders
+}

@@ -1,0 +1,103 @@
+package thread
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// close starts the teardown of t's environment. The first reason stands, except
+// that a Stop overrides any but a failure.
+func (d *draft) close(t *Thread, reason contracts.CloseReason, cause string) {
+	env := t.Env
+	overrides := reason == contracts.CloseStop && env.Closing != contracts.CloseStop && env.Error == ""
+	if t.quarantined() || t.closing() && !overrides {
+		return
+	}
+	d.emit(t, "", &contracts.EnvironmentClosing{Epoch: env.Epoch, Reason: reason, Error: cause})
+	d.cancelRequests(t, "the agent is being torn down")
+}
+
+// release ends a teardown: the node has shown that every process is dead.
+func (d *draft) release(t *Thread, released wire.Released) {
+	env := t.Env
+	if t.quarantined() {
+		d.emit(t, "", &contracts.ThreadRecovered{Epoch: env.Epoch, Proof: env.Isolation})
+		return
+	}
+	if t.claimed() {
+		switch env.Closing {
+		case contracts.CloseStop:
+			d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
+		case contracts.CloseRestart:
+			d.endRun(t, contracts.RunEnded{Outcome: contracts.RunRestarted}, contracts.ToolInterrupted)
+		case contracts.CloseShutdown:
+			d.endRun(t, t.failure(contracts.RunFailed, env.Error, ""), contracts.ToolInterrupted)
+		default:
+			cause := cmp.Or(env.Error, "the agent's processes ended")
+			d.endRun(t, t.failure(contracts.RunFailed, cause, released.Stderr), contracts.ToolUnknown)
+		}
+	}
+	d.emit(t, "", &contracts.EnvironmentReleased{Epoch: env.Epoch, Proof: env.Isolation})
+}
+
+// abandon gives up on an environment that may still be alive.
+func (d *draft) abandon(t *Thread, why string) {
+	if t.quarantined() {
+		return
+	}
+	d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
+	// A run that is unclaimed has nothing to do with this environment, and waits.
+	if t.claimed() {
+		d.endRun(t, t.failure(contracts.RunAbandoned, why, ""), contracts.ToolUnknown)
+	}
+}
+
+// failure describes the end of a run whose agent was lost, and what became of
+// its message.
+func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) contracts.RunEnded {
+	fate := "The message is still queued."
+	if t.prompted() && (t.quarantined() || len(t.Env.Pending) == 0 || t.Env.Pending[0].Prompt == nil) {
+		fate = "The agent may not have read its last message, which is not sent again."
+	}
+	text := cause + "\n" + fate
+	if stderr != "" {
+		text += "\nThe end of its stderr:\n" + stderr
+	}
+	return contracts.RunEnded{Outcome: outcome, Error: text}
+}
+
+func (d *draft) tick(in Tick) {
+	for _, t := range d.Threads {
+		env := t.Env
+		if env == nil {
+			continue
+		}
+		switch incarnation, known := in.Nodes[env.Node]; {
+		case known && incarnation == "":
+			d.abandon(t, fmt.Sprintf("node %s stopped sending heartbeats", env.Node))
+		case known && incarnation != env.Incarnation:
+			d.abandon(t, fmt.Sprintf("node %s was restarted", env.Node))
+		case t.closing() && !d.now.Before(env.deadline()):
+			d.abandon(t, fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout))
+		}
+	}
+}
+
+func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }
+
+func (d *draft) recover(t *Thread, nodes Liveness) *contracts.Refusal {
+	if !t.quarantined() {
+		return contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined, so there is nothing to recover")
+	}
+	recovered := &contracts.ThreadRecovered{Epoch: t.Env.Epoch, Proof: contracts.ProofOperator}
+	// A folder that the sender named exists on that node alone.
+	if incarnation, known := nodes[t.Node]; known && incarnation == "" && t.Setup.Workspace.Dir == "" {
+		recovered.LeftNode = t.Node
+	}
+	d.emit(t, "", recovered)
+	return nil
+}

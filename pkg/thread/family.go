@@ -1,0 +1,210 @@
+package thread
+
+import (
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// StateVersion changes whenever a stored Family could differ from one rebuilt
+// from its journal. Stored copies of another version are thrown away.
+const StateVersion = 1
+
+// Family is the state of one journal. Its fields are exported to be stored, not
+// to be changed.
+type Family struct {
+	Ref       contracts.Ref
+	Seq       uint64
+	CreatedAt time.Time
+	UpdatedAt time.Time
+
+	// Threads starts with the root. It is empty until the first message.
+	Threads []*Thread
+	// Requests are the open ones, in the order raised.
+	Requests []Request
+	// Settled are the latest outcomes, to tell a late answer what it missed.
+	Settled []contracts.RequestSettled
+	// Stops are the unsettled ones.
+	Stops []Stop
+
+	// The last numbers given out.
+	Runs, Epochs, Asks uint64
+}
+
+// Thread is one conversation.
+type Thread struct {
+	// Child is empty for the root.
+	Child string
+	Setup contracts.Setup
+	// Node has the thread's workspace and the agent's session.
+	Node    string
+	Session string
+	// History is the last event of the last run that reached the agent.
+	History uint64
+
+	Queue []Queued
+	Held  bool
+
+	Run     *Run
+	LastRun string
+	LastEnd contracts.RunEnded
+	Env     *Env
+}
+
+// Queued is a message that waits.
+type Queued struct {
+	contracts.Message
+	Lane     contracts.Lane
+	Returned bool
+}
+
+// Run is a turn in progress.
+type Run struct {
+	ID      string
+	Message string
+	Phase   Phase
+	// Calls are those without a result.
+	Calls []Call
+}
+
+// Phase is how far a run has come.
+type Phase uint8
+
+// The phases, in order.
+const (
+	Dispatched Phase = iota // offered to the nodes
+	Claimed                 // a node is starting the agent
+	Prompted                // the message was delivered
+)
+
+// Call is an open tool call.
+type Call struct {
+	ID string
+	// Asked is set once the call has needed approval, and Answer when it got one.
+	Asked  bool
+	Answer contracts.RequestOutcome
+}
+
+// Env is an environment, from the claim that makes it until it is known dead.
+type Env struct {
+	Epoch       uint64
+	Node        string
+	Incarnation string
+	Isolation   contracts.Proof
+	StopTimeout time.Duration
+
+	Ready    bool
+	CanSteer bool
+
+	// Closing is the reason for the teardown, once there is one.
+	Closing   contracts.CloseReason
+	ClosingAt time.Time
+	Error     string
+	// Lost says why the thread is quarantined.
+	Lost string
+
+	// Reports is the number of the last report taken.
+	Reports uint64
+	// Pending are the orders that the node has not yet passed to the agent.
+	Pending []wire.Order
+}
+
+// Request is an open request.
+type Request struct {
+	contracts.Request
+	Wait uint64
+}
+
+// Stop is an unsettled Stop.
+type Stop struct {
+	ID    string
+	Child string
+	Since time.Time
+	// Epochs are the environments that it still waits for.
+	Epochs []uint64
+	// Proof is the weakest among those released so far.
+	Proof contracts.Proof
+}
+
+// New returns the state of a family with an empty journal.
+func New(ref contracts.Ref) *Family { return &Family{Ref: ref} }
+
+// Exists reports whether the root thread has been created.
+func (f *Family) Exists() bool { return len(f.Threads) > 0 }
+
+func (f *Family) thread(child string) *Thread {
+	if i := slices.IndexFunc(f.Threads, func(t *Thread) bool { return t.Child == child }); i >= 0 {
+		return f.Threads[i]
+	}
+	return nil
+}
+
+func (f *Family) request(id string) *Request {
+	return find(f.Requests, func(r *Request) bool { return r.ID == id })
+}
+
+// stopOn returns the first unsettled Stop that waits for t.
+func (f *Family) stopOn(t *Thread) *Stop {
+	return find(f.Stops, func(s *Stop) bool { return t.Env != nil && slices.Contains(s.Epochs, t.Env.Epoch) })
+}
+
+func (t *Thread) queued(id string) *Queued {
+	return find(t.Queue, func(q *Queued) bool { return q.ID == id })
+}
+
+// starts reports whether a run is on its way to deliver the message id.
+func (t *Thread) starts(id string) bool {
+	return t.Run != nil && t.Run.Phase < Prompted && t.Run.Message == id
+}
+
+func (t *Thread) claimed() bool { return t.Run != nil && t.Run.Phase >= Claimed }
+
+func (t *Thread) prompted() bool { return t.Run != nil && t.Run.Phase == Prompted }
+
+func (t *Thread) closing() bool { return t.Env != nil && t.Env.Closing != "" }
+
+func (t *Thread) quarantined() bool { return t.Env != nil && t.Env.Lost != "" }
+
+func (t *Thread) call(id string) *Call {
+	if t.Run == nil {
+		return nil
+	}
+	return find(t.Run.Calls, func(c *Call) bool { return c.ID == id })
+}
+
+func find[T any](items []T, match func(*T) bool) *T {
+	for i := range items {
+		if match(&items[i]) {
+			return &items[i]
+		}
+	}
+	return nil
+}
+
+// clone copies everything that apply changes in place.
+func (f *Family) clone() *Family {
+	next := *f
+	next.Requests = slices.Clone(f.Requests)
+	next.Settled = slices.Clone(f.Settled)
+	next.Stops = slices.Clone(f.Stops)
+	for i := range next.Stops {
+		next.Stops[i].Epochs = slices.Clone(next.Stops[i].Epochs)
+	}
+	next.Threads = slices.Clone(f.Threads)
+	for i, old := range f.Threads {
+		t := *old
+		t.Queue = slices.Clone(t.Queue)
+		if t.Run != nil {
+			t.Run = new(*t.Run)
+			t.Run.Calls = slices.Clone(t.Run.Calls)
+		}
+		if t.Env != nil {
+			t.Env = new(*t.Env)
+			t.Env.Pending = slices.Clone(t.Env.Pending)
+		}
+		next.Threads[i] = &t
+	}
+	return &next
+}

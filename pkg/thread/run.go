@@ -1,0 +1,66 @@
+package thread
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// finish ends a run whose agent ended its turn. During a teardown the run stays
+// open instead, until its processes are dead.
+func (d *draft) finish(t *Thread, turn wire.Finished) {
+	if t.closing() {
+		return
+	}
+	end := contracts.RunEnded{Outcome: contracts.RunCompleted, StopReason: turn.StopReason, Error: turn.Error}
+	if turn.Error != "" {
+		end.Outcome = contracts.RunFailed
+	}
+	d.endRun(t, end, contracts.ToolUnknown)
+}
+
+// endRun is the only way for a run to end. It first closes all that the run left
+// open, giving calls without a result of their own the outcome fallback.
+func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.ToolOutcome) {
+	// A lost node may have passed on more than it ever reported.
+	if t.prompted() && !t.quarantined() {
+		for _, o := range slices.Clone(t.Env.Pending) {
+			if m := messageOf(o); m != nil {
+				d.giveBack(t, *m)
+			}
+		}
+	}
+	d.cancelRequests(t, "the run ended")
+	for _, call := range slices.Clone(t.Run.Calls) {
+		d.endCall(t, contracts.ToolEnded{Call: call.ID, Outcome: fallback})
+	}
+	d.emit(t, t.Run.ID, &end)
+	if end.Outcome == contracts.RunFailed || end.Outcome == contracts.RunAbandoned {
+		d.hold(t)
+	}
+}
+
+func (d *draft) startCall(t *Thread, started *contracts.ToolStarted) {
+	switch {
+	case t.call(started.Call) != nil:
+	case len(t.Run.Calls) >= contracts.MaxOpenCalls:
+		d.close(t, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d tool calls open at once", contracts.MaxOpenCalls))
+	default:
+		d.emit(t, t.Run.ID, started)
+	}
+}
+
+// endCall is the only way for a call to end. Agents misreport calls that they
+// never ran, so what became of the call's request outranks the result.
+func (d *draft) endCall(t *Thread, result contracts.ToolEnded) {
+	d.cancelWhere(t, "its call ended", func(r Request) bool { return r.Call == result.Call })
+	switch call := t.call(result.Call); {
+	case call.Answer == contracts.RequestDenied:
+		result = contracts.ToolEnded{Call: call.ID, Outcome: contracts.ToolDenied}
+	case call.Asked && call.Answer != contracts.RequestAllowed:
+		result = contracts.ToolEnded{Call: call.ID, Outcome: contracts.ToolNotExecuted}
+	}
+	d.emit(t, t.Run.ID, &result)
+}

@@ -1,0 +1,111 @@
+package thread
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// create makes the root thread, if first is the command that may.
+func (d *draft) create(first contracts.Command) *contracts.Refusal {
+	send, ok := first.(*contracts.Send)
+	switch {
+	case !ok:
+		return Missing(d.Ref)
+	case send.Agent == "":
+		return contracts.Refuse(contracts.CodeInvalid,
+			`thread %s is new, so its first message must name an "agent", such as codex or shell`, d.Ref.Thread)
+	}
+	setup := send.Setup
+	setup.Pool = cmp.Or(setup.Pool, contracts.DefaultPool)
+	setup.Title = cmp.Or(setup.Title, titleOf(send.Text))
+	d.emit(&Thread{}, "", &contracts.ThreadCreated{Setup: setup})
+	return nil
+}
+
+func titleOf(text string) string {
+	const length = 80
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return contracts.Abridge(strings.Join(strings.Fields(line), " "), length)
+}
+
+func (d *draft) send(t *Thread, id string, c *contracts.Send) *contracts.Refusal {
+	message := contracts.Message{ID: id, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin}
+	if no := cmp.Or(t.keepsSetup(c.Setup), t.hasRoom(1, sizeOf(message))); no != nil {
+		return no
+	}
+	lane, no := d.admit(t, c.Mode, c.Origin)
+	if no != nil {
+		return no
+	}
+	d.receipt.Message = id
+	d.emit(t, "", &contracts.MessageQueued{Message: message, Lane: lane})
+	if c.Origin == contracts.OriginUser && (c.Mode == contracts.ModeAuto || c.Mode == contracts.ModeQueue) {
+		d.releaseHold(t)
+	}
+	return nil
+}
+
+func (d *draft) promote(t *Thread, c *contracts.Promote) *contracts.Refusal {
+	q := t.queued(c.Message)
+	if q == nil {
+		return notQueued(c.Message)
+	}
+	lane, no := d.admit(t, contracts.ModeSteer, c.Origin)
+	switch {
+	case no != nil:
+		return no
+	case lane == "":
+		return contracts.Refuse(contracts.CodeBusy, "the queue is held, and only a user can promote through a hold")
+	}
+	d.receipt.Message = q.ID
+	if t.starts(q.ID) {
+		d.credit(q.ID, t.Run.ID)
+		return nil
+	}
+	d.emit(t, "", &contracts.MessageMoved{Message: q.Message, Lane: lane})
+	return nil
+}
+
+// admit is the one gate for a message that would go ahead of the queue. It
+// returns the message's lane, or none if it waits for its turn.
+func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (contracts.Lane, *contracts.Refusal) {
+	user := origin == contracts.OriginUser
+	switch {
+	case mode == contracts.ModeQueue:
+		return "", nil
+	case mode == contracts.ModeAuto:
+		if user && len(t.Queue) == 0 && t.prompted() && !t.closing() && t.Env.CanSteer {
+			return contracts.LaneSteer, nil
+		}
+		return "", nil
+	case t.quarantined():
+		return "", contracts.Refuse(contracts.CodeQuarantined,
+			"the thread is quarantined (%s): queue the message instead, or recover the thread", t.Env.Lost)
+	case d.stopOn(t) != nil:
+		return "", contracts.Refuse(contracts.CodeRunStopping,
+			"the thread is stopping: queue the message instead, or wait for the Stop to settle")
+	case t.Held && !user:
+		return "", nil
+	case mode == contracts.ModeRestart:
+		return contracts.LaneRestart, nil
+	}
+	return contracts.LaneSteer, nil
+}
+
+// keepsSetup refuses a message that asks for another setup than the thread has.
+func (t *Thread) keepsSetup(asked contracts.Setup) *contracts.Refusal {
+	for _, field := range []struct{ name, has, asked string }{
+		{"agent", t.Setup.Agent, asked.Agent},
+		{"model", t.Setup.Model, asked.Model},
+		{"pool", t.Setup.Pool, asked.Pool},
+		{"workspace", t.Setup.Workspace.Dir, asked.Workspace.Dir},
+	} {
+		if field.asked != "" && field.asked != field.has {
+			return contracts.Refuse(contracts.CodeInvalid, "the thread's %s is %s and cannot change to %s: leave it out, or start a new thread",
+				field.name, cmp.Or(field.has, "the default"), field.asked)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package thread
+
+import (
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal {
+	if c.Run != "" && !issued(c.Run, runPrefix, d.Runs) {
+		return contracts.Refuse(contracts.CodeNotFound, "the thread has no run %q: leave it out to stop whatever runs", c.Run)
+	}
+	active := ""
+	if t.Run != nil {
+		active = t.Run.ID
+	}
+	if latest := t.latestRun(); c.Run != "" && c.Run != latest {
+		d.emit(t, "", &contracts.StopRequested{Stop: id})
+		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopNotRunning, Detail: "run " + latest + " came after " + c.Run})
+		return nil
+	}
+
+	request := &contracts.StopRequested{Stop: id}
+	if t.Env != nil {
+		request.Epochs = []uint64{t.Env.Epoch}
+	}
+	d.receipt.Run = active
+	d.emit(t, active, request)
+	d.hold(t)
+
+	if t.Run != nil && !t.claimed() {
+		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
+	}
+	switch {
+	case t.Env != nil:
+		d.close(t, contracts.CloseStop, "")
+	case active != "":
+		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopStopped, Proof: contracts.ProofNoProcess})
+	default:
+		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopNotRunning})
+	}
+	return nil
+}
+
+func (t *Thread) latestRun() string {
+	if t.Run != nil {
+		return t.Run.ID
+	}
+	return t.LastRun
+}
+
+// settleStops settles each Stop whose environments are all released, or of which
+// one is lost.
+func (d *draft) settleStops() {
+	for _, s := range slices.Clone(d.Stops) {
+		settled := &contracts.StopSettled{Stop: s.ID}
+		if len(s.Epochs) == 0 {
+			settled.Outcome, settled.Proof = contracts.StopStopped, s.Proof
+		}
+		for _, t := range d.Threads {
+			if t.quarantined() && slices.Contains(s.Epochs, t.Env.Epoch) {
+				settled.Outcome, settled.Detail = contracts.StopFailed, t.Env.Lost
+			}
+		}
+		if settled.Outcome != "" {
+			d.emit(d.thread(s.Child), "", settled)
+		}
+	}
+}
+
+// proofsByStrength starts with the weakest.
+var proofsByStrength = []contracts.Proof{contracts.ProofProcessGroup, contracts.ProofSubreaper, contracts.ProofNamespace}
+
+func (s *Stop) release(epoch uint64, proof contracts.Proof) {
+	i := slices.Index(s.Epochs, epoch)
+	if i < 0 {
+		return
+	}
+	s.Epochs = slices.Delete(s.Epochs, i, i+1)
+	if s.Proof == "" || slices.Index(proofsByStrength, proof) < slices.Index(proofsByStrength, s.Proof) {
+		s.Proof = proof
+	}
+}

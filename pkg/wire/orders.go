@@ -1,0 +1,54 @@
+package wire
+
+import "github.com/belay-run/belay/contracts"
+
+// Orders is all that a node needs to know about a seat. Each is complete, so it
+// does no harm to lose one or to get it twice: the latest counts.
+type Orders struct {
+	Seat
+	// Revision orders the Orders.
+	Revision uint64 `json:"revision"`
+	// Token is that of the Report which this answers, if any.
+	Token string `json:"token,omitempty"`
+
+	// Run is the run in progress, and Claimed whether the environment has it.
+	Run     string `json:"run,omitempty"`
+	Claimed bool   `json:"claimed,omitempty"`
+
+	// Epoch is the seat's environment, or 0. Any other must be torn down.
+	Epoch       uint64 `json:"epoch,omitempty"`
+	Node        string `json:"node,omitempty"`
+	Incarnation string `json:"incarnation,omitempty"`
+	// Reports is the Number of the last report that was taken.
+	Reports  uint64 `json:"reports,omitempty"`
+	Teardown bool   `json:"teardown,omitempty"`
+
+	// Launch is set until the environment is ready.
+	Launch *Launch `json:"launch,omitempty"`
+	// Pending is what has yet to be passed to the agent, in order.
+	Pending []Order `json:"pending,omitempty"`
+}
+
+// Launch says which agent to start, and where.
+type Launch struct {
+	contracts.Setup
+	// Session is the agent's session from an earlier environment.
+	Session string `json:"session,omitempty"`
+	// History is the last event of the conversation so far, or 0 if there is none.
+	History uint64 `json:"history,omitempty"`
+}
+
+// Order is one thing to pass to the agent. One field besides Seq is set.
+type Order struct {
+	// Seq is that of the event which caused it.
+	Seq    uint64             `json:"seq"`
+	Prompt *contracts.Message `json:"prompt,omitempty"`
+	Steer  *contracts.Message `json:"steer,omitempty"`
+	Reply  *Reply             `json:"reply,omitempty"`
+}
+
+// Reply ends one of the agent's waits.
+type Reply struct {
+	Wait    uint64                   `json:"wait"`
+	Outcome contracts.RequestOutcome `json:"outcome"`
+}

@@ -1,0 +1,82 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Report is what a node tells dispatch about one seat. Dispatch answers every
+// report with Orders, so an empty one just asks for them.
+type Report struct {
+	// Token comes back in the answer.
+	Token       string `json:"token"`
+	Child       string `json:"child,omitempty"`
+	Incarnation string `json:"incarnation"`
+	// Epoch is the environment that the node has for the seat, or 0.
+	Epoch uint64 `json:"epoch,omitempty"`
+	// Number counts the reports of the epoch, so that repeats can be dropped.
+	Number uint64 `json:"number,omitempty"`
+	// Done is the last Order that was passed to the agent.
+	Done  uint64 `json:"done,omitempty"`
+	Items []Item `json:"items,omitempty"`
+	Claim *Claim `json:"claim,omitempty"`
+}
+
+// Claim asks for a run.
+type Claim struct {
+	Run         string          `json:"run"`
+	Isolation   contracts.Proof `json:"isolation"`
+	StopTimeout time.Duration   `json:"stop_timeout"`
+}
+
+// Item is one thing that happened in an environment. One field is set.
+type Item struct {
+	Ready *contracts.EnvironmentReady `json:"ready,omitempty"`
+
+	Text        *contracts.AgentText    `json:"text,omitempty"`
+	Thought     *contracts.AgentThought `json:"thought,omitempty"`
+	Notice      *contracts.AgentNotice  `json:"notice,omitempty"`
+	Plan        *contracts.AgentPlan    `json:"plan,omitempty"`
+	Usage       *contracts.AgentUsage   `json:"usage,omitempty"`
+	ToolStarted *contracts.ToolStarted  `json:"tool_started,omitempty"`
+	ToolUpdated *contracts.ToolUpdated  `json:"tool_updated,omitempty"`
+	ToolEnded   *contracts.ToolEnded    `json:"tool_ended,omitempty"`
+
+	// Asked has no request id yet: dispatch gives it one.
+	Asked *contracts.RequestRaised `json:"asked,omitempty"`
+	// Withdrawn is the Wait that the agent gave up.
+	Withdrawn uint64 `json:"withdrawn,omitempty"`
+	// Declined is a steer that the agent did not take.
+	Declined *contracts.Message `json:"declined,omitempty"`
+	// Finished says that the agent ended its turn by itself.
+	Finished *Finished `json:"finished,omitempty"`
+
+	// Closing starts a teardown that the node decided on.
+	Closing *contracts.EnvironmentClosing `json:"closing,omitempty"`
+	// Released ends a teardown: the tree is dead and the lease is gone.
+	Released *Released `json:"released,omitempty"`
+	// Unproven ends a teardown that could not show the tree to be dead, and says why.
+	Unproven string `json:"unproven,omitempty"`
+}
+
+// Finished is the end of a turn.
+type Finished struct {
+	StopReason string `json:"stop_reason,omitempty"`
+	Error      string `json:"error,omitempty"`
+}
+
+// Released is the end of a teardown.
+type Released struct {
+	// Stderr is the end of what the agent wrote there, if it failed.
+	Stderr string `json:"stderr,omitempty"`
+}
+
+// Mark is how far dispatch has got with an environment's reports. It is the only
+// state in a commit that no event shows.
+type Mark struct {
+	Child  string `json:"child,omitempty"`
+	Epoch  uint64 `json:"epoch"`
+	Number uint64 `json:"number"`
+	Done   uint64 `json:"done,omitempty"`
+}

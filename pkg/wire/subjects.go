@@ -1,0 +1,56 @@
+// Package wire holds what the services say to each other. Programs outside
+// Belay use package contracts instead.
+//
+// Services of neighbouring releases run side by side, so fields are only added.
+package wire
+
+import (
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Source is the second token of an inbox subject: who sent the input.
+type Source string
+
+// The sources. Each has its own subjects, so that permissions can tell them apart.
+const (
+	FromClient   Source = "cmd"
+	FromNode     Source = "report"
+	FromApproval Source = "verdict"
+	FromSweep    Source = "tick"
+)
+
+// Sources lists every Source.
+var Sources = []Source{FromClient, FromNode, FromApproval, FromSweep}
+
+// InboxSubject is where a source sends input for a family. The last token is the
+// verb of a command, the node of a report, or the request of a verdict.
+func InboxSubject(from Source, r contracts.Ref, last string) string {
+	return join("belay", string(from), r.String(), last)
+}
+
+// OrdersSubject carries Orders to a node.
+func OrdersSubject(node string) string { return join("belay.orders", node) }
+
+// PoolWork prefixes the work that any node of a pool may take.
+func PoolWork(pool string) string { return join("belay.work.pool", pool) }
+
+// NodeWork prefixes the work that only one node can do.
+func NodeWork(node string) string { return join("belay.work.node", node) }
+
+// Seat names one thread of a family: the place for one environment.
+type Seat struct {
+	contracts.Ref
+	Child string `json:"child,omitempty"`
+}
+
+// Key is the seat's key among the leases and the Stop markers.
+func (s Seat) Key() string {
+	if s.Child == "" {
+		return s.Ref.String()
+	}
+	return join(s.Ref.String(), s.Child)
+}
+
+func join(tokens ...string) string { return strings.Join(tokens, ".") }

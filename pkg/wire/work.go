@@ -1,0 +1,54 @@
+package wire
+
+import (
+	"strconv"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Work is an item in BELAY_RUNS: a run to carry out or, without one, an
+// environment to tear down. It stays unacked until that is done.
+type Work struct {
+	Seat
+	Run   string `json:"run,omitempty"`
+	Epoch uint64 `json:"epoch,omitempty"`
+	// Node is the only node that can do it. If it is empty, any node of Pool can.
+	Node string `json:"node,omitempty"`
+	Pool string `json:"pool,omitempty"`
+}
+
+// Subject is unique to the item. The stream keeps one message for a subject, so
+// issuing an item again while it is outstanding does nothing.
+func (w Work) Subject() string {
+	queue, name := PoolWork(w.Pool), w.Run
+	if w.Node != "" {
+		queue = NodeWork(w.Node)
+	}
+	if name == "" {
+		name = "e" + strconv.FormatUint(w.Epoch, 10)
+	}
+	return join(queue, w.Ref.String(), name)
+}
+
+// Screening is an item in BELAY_REQUESTS: a request that needs a Verdict.
+type Screening struct {
+	Project string            `json:"project"`
+	Request contracts.Request `json:"request"`
+}
+
+// Ref names the family that asks.
+func (s Screening) Ref() contracts.Ref {
+	return contracts.Ref{Project: s.Project, Thread: s.Request.Thread}
+}
+
+// Subject is unique to the request, as that of Work is to the item.
+func (s Screening) Subject() string { return join("belay.screen", s.Ref().String(), s.Request.ID) }
+
+// Verdict is the approval service's word on a request.
+type Verdict struct {
+	Request string `json:"request"`
+	// Decision is empty if people are to decide.
+	Decision contracts.Decision `json:"decision,omitempty"`
+	Rule     string             `json:"rule"`
+	Reason   string             `json:"reason,omitempty"`
+}
