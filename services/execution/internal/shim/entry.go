@@ -29,6 +29,8 @@ func Main() int {
 	// Signals are caught and dropped. Ignored ones would stay ignored in the
 	// program, whereas exec resets caught ones to their defaults.
 	signal.Notify(make(chan os.Signal, 1))
+	// A blocking read would hold the only processor until the runtime noticed.
+	_ = syscall.SetNonblock(controlFD, true)
 
 	var (
 		isolation = Isolation(os.Args[1])
