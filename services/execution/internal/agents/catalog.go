@@ -139,7 +139,7 @@ func (c *Catalog) draft(entry config.Agent) (*draft, error) {
 	d := &draft{
 		Launch: Launch{Login: p.login, BatchApprovals: entry.BatchApprovals},
 		preset: p,
-		env:    c.node.forAgent(entry, p.variables),
+		env:    agentEnvironment(c.node, entry, p.variables),
 		model:  entry.Model,
 		dir:    c.dir,
 	}

@@ -11,15 +11,18 @@ var claude = preset{
 	finish: finishClaude,
 }
 
+// claudeGatedTools run commands or change files.
+var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit"}
+
 func finishClaude(d *draft) error {
 	// An ask rule beats the user's allow rules in every permission mode.
 	options := map[string]any{
-		"settings": map[string]any{
-			"permissions": map[string]any{"ask": []string{"Bash", "Edit", "Write", "NotebookEdit"}},
-		},
+		"settings": map[string]any{"permissions": map[string]any{"ask": claudeGatedTools}},
 	}
 	if d.model != "" {
 		options["model"] = d.model
+		// Without this, the adapter switches back to the model in the user's settings.
+		d.env["ANTHROPIC_MODEL"] = d.model
 	}
 	d.SessionMeta = map[string]any{"claudeCode": map[string]any{"options": options}}
 	// The mode decides for the tools that no rule names, such as MCP tools.

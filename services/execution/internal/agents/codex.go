@@ -16,6 +16,8 @@ func finishCodex(d *draft) error {
 		// With unified exec, the model can type further commands into a shell
 		// that was approved once.
 		"-c", "features.unified_exec=false",
+		// A subagent's request for permission is not sent over ACP, so it would wait for ever.
+		"-c", "features.multi_agent=false",
 	)
 	if d.model != "" {
 		// The value is TOML, whose strings are Go's but for the control

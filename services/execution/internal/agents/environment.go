@@ -23,9 +23,9 @@ func parseEnvironment(environ []string) environment {
 	return env
 }
 
-// forAgent passes variables by name only. The node's environment holds the
+// agentEnvironment passes variables by name only. The node's environment holds the
 // credentials for NATS, with which an agent could approve its own calls.
-func (node environment) forAgent(entry config.Agent, vendor []string) environment {
+func agentEnvironment(node environment, entry config.Agent, vendor []string) environment {
 	passed := slices.Concat(basics, vendor, entry.PassEnv)
 	env := make(environment)
 	for name, value := range node {

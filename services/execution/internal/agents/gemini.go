@@ -25,6 +25,12 @@ const geminiPolicy = `[[rule]]
 toolName = ["run_shell_command", "write_file", "replace"]
 decision = "ask_user"
 priority = 999
+
+# A subagent's request for permission is not sent over ACP, so its turn would hang.
+[[rule]]
+toolName = "invoke_agent"
+decision = "deny"
+priority = 999
 `
 
 func finishGemini(d *draft) error {
