@@ -37,7 +37,7 @@ func (c *commands) run(ctx context.Context, dir, command string, out io.Writer) 
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return killGroup(cmd) }
 	err = c.start(cmd)
-	writer.Close()
+	_ = writer.Close()
 	if err != nil {
 		return 0, err
 	}

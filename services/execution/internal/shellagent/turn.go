@@ -46,7 +46,7 @@ func (t turn) take(ctx context.Context, command string) (acp.StopReason, error) 
 	})
 
 	switch {
-	case ctx.Err() != nil || answer.Outcome.Cancelled != nil:
+	case cancelled(ctx) || answer.Outcome.Cancelled != nil:
 		t.fail(ctx, "Not run: the turn was cancelled.")
 		return acp.StopReasonCancelled, nil
 	case err != nil:
@@ -58,7 +58,7 @@ func (t turn) take(ctx context.Context, command string) (acp.StopReason, error) 
 	}
 
 	t.run(ctx, command)
-	if ctx.Err() != nil {
+	if cancelled(ctx) {
 		return acp.StopReasonCancelled, nil
 	}
 	return acp.StopReasonEndTurn, nil
@@ -93,6 +93,11 @@ func (t turn) say(ctx context.Context, text string) {
 // fail when the client has left, which ends the agent.
 func (t turn) update(ctx context.Context, update acp.SessionUpdate) {
 	_ = t.conn.SessionUpdate(context.WithoutCancel(ctx), acp.SessionNotification{SessionId: t.session, Update: update})
+}
+
+// cancelled reports a session/cancel, which ACP answers with a stop reason and not an error.
+func cancelled(ctx context.Context) bool {
+	return ctx.Err() != nil
 }
 
 func withText(text string) acp.ToolCallUpdateOpt {
