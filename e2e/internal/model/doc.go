@@ -12,7 +12,7 @@
 //	WRITE: /path text     creates a file with the agent's own editing tool
 //	TOOL: name {json}     calls the named tool with those arguments
 //	SUBAGENT: RUN: cmd    starts a native subagent, whose prompt is the rest of the line
-//	STREAM:               says "tick " ten times a second until the client leaves
+//	STREAM:               says "tick 1 ", "tick 2 ", ten a second, until the client leaves
 //	STREAM: 2s            the same, but ends after that long
 //	RECALL:               says "RECALLED", then a line for each earlier directive (SAY hello)
 //	                      and tool result (result "output")
@@ -22,6 +22,8 @@
 // Once its calls have results, the model says "DONE " and the results, joined
 // by " | ". With no directive it says "NO DIRECTIVE". A directive that cannot
 // be obeyed gets status 400 and the reason, which the agents pass on.
+//
+// Of the presets, only claude has subagents.
 //
 // Agents run read-only commands without asking. To get a permission request,
 // use a command that writes, such as "RUN: touch x".

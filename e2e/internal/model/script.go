@@ -129,7 +129,8 @@ func stream(ctx context.Context, argument string) (reply, error) {
 		end = time.After(length)
 	}
 	return reply{text: func(yield func(string) bool) {
-		for yield("tick ") {
+		// Gemini takes text that repeats itself for a loop, and ends the turn.
+		for n := 1; yield(fmt.Sprintf("tick %d ", n)); n++ {
 			select {
 			case <-time.After(tickInterval):
 			case <-end:

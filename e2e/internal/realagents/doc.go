@@ -22,6 +22,10 @@
 // "RUN: touch x": package model lists them. The user's own settings say never
 // to ask, so a permission request shows that the preset overrode them.
 //
+// Match the agent's words with Contains: Codex puts a warning about the unknown
+// model before each answer, and every agent wraps tool results in its own way.
+// Allow a minute for an agent to start on a busy machine.
+//
 // Setup skips the test, and says why, if the agent is not installed or the
 // machine allows no namespace. With CI=true it fails the test instead. Claude
 // is not open source, so keep its tests apart from those that run by default.

@@ -29,10 +29,8 @@ const (
 
 var keptVariables = []string{"PATH", "TMPDIR", "CI", "GOCOVERDIR", "GORACE", "GOTRACEBACK"}
 
-// notIsolated is nil once the tests run in the namespace.
-var notIsolated = errors.New("TestMain does not call realagents.Isolate")
-
-func checkIsolation() error { return notIsolated }
+// errNotIsolated is nil once the tests run in the namespace.
+var errNotIsolated = errors.New("TestMain does not call realagents.Isolate")
 
 // Isolate starts the test binary again in a network namespace that has only
 // loopback, calls run there, and returns its exit code. It must come first in
@@ -46,7 +44,7 @@ func checkIsolation() error { return notIsolated }
 func Isolate(run func() int, keep ...string) int {
 	switch os.Getenv(stageVariable) {
 	case stageInside:
-		notIsolated = nil
+		errNotIsolated = nil
 		return run()
 	case stageEntering:
 		fmt.Fprint(os.NewFile(reportFD, "report"), enter())
@@ -54,7 +52,7 @@ func Isolate(run func() int, keep ...string) int {
 	}
 	code, err := runInside(keep)
 	if err != nil {
-		notIsolated = fmt.Errorf("this machine gives none, as that takes root or unprivileged user namespaces: %w", err)
+		errNotIsolated = fmt.Errorf("this machine gives none, as that takes root or unprivileged user namespaces: %w", err)
 		return run()
 	}
 	return code
@@ -107,7 +105,7 @@ func runIn(namespace *syscall.SysProcAttr, env []string) (int, error) {
 	cmd.Env, cmd.SysProcAttr = env, namespace
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, []*os.File{reporter}
 	err = cmd.Start()
-	reporter.Close()
+	_ = reporter.Close()
 	if err != nil {
 		return 0, err
 	}

@@ -7,4 +7,4 @@ import "errors"
 // Isolate calls run as it is: only Linux has the namespace, so [Setup] skips.
 func Isolate(run func() int, _ ...string) int { return run() }
 
-func checkIsolation() error { return errors.New("only Linux has those") }
+var errNotIsolated = errors.New("only Linux has those")

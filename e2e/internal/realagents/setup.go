@@ -29,7 +29,7 @@ type Agent struct {
 // The names under which the scripted model is asked for.
 const (
 	// DefaultModel is the one in the user's settings.
-	DefaultModel = "scripted-default"
+	DefaultModel = "scripted-usual"
 	// ChosenModel is the one that [Agent.Model] selects.
 	ChosenModel = "scripted-chosen"
 )
@@ -37,13 +37,11 @@ const (
 // Setup starts a scripted model and makes a HOME in which the named agent uses
 // it and never asks. Both go when the test ends, so stop the node before then;
 // a cleanup that is registered after Setup runs in time.
-func Setup(t testing.TB, name string) Agent {
+func Setup(t *testing.T, name string) Agent {
 	t.Helper()
 	describe, ok := users[name]
 	require.True(t, ok, "there is no real agent named %q", name)
-	if err := checkIsolation(); err != nil {
-		unavailable(t, "real agents run only in a loopback-only network namespace: "+err.Error())
-	}
+	requireIsolation(t)
 	tools := toolsDir(t)
 	if _, err := os.Stat(filepath.Join(tools, "agents", name, "installed")); err != nil {
 		unavailable(t, name+" is not installed: run `scripts/install-agents.sh .tools "+name+"`")
@@ -76,8 +74,15 @@ func Setup(t testing.TB, name string) Agent {
 	}
 }
 
+func requireIsolation(t *testing.T) {
+	t.Helper()
+	if errNotIsolated != nil {
+		unavailable(t, "real agents run only in a loopback-only network namespace: "+errNotIsolated.Error())
+	}
+}
+
 // unavailable skips the test, except in CI, where nobody would see the skip.
-func unavailable(t testing.TB, reason string) {
+func unavailable(t *testing.T, reason string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatal(reason)
@@ -86,7 +91,7 @@ func unavailable(t testing.TB, reason string) {
 }
 
 // toolsDir returns .tools at the root of the checkout that the test runs in.
-func toolsDir(t testing.TB) string {
+func toolsDir(t *testing.T) string {
 	t.Helper()
 	dir, err := os.Getwd()
 	require.NoError(t, err)
