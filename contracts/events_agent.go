@@ -59,6 +59,29 @@ type Action struct {
 	Whole *Blob `json:"whole,omitempty"`
 }
 
+// Size is about what the action takes up in a message.
+func (a Action) Size() int {
+	const framing = 24
+	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command)
+	for _, path := range a.Paths {
+		size += framing + len(path)
+	}
+	for _, d := range a.Diffs {
+		size += framing + len(d.Path) + len(d.Old) + len(d.New)
+	}
+	return size
+}
+
+// Abridge returns what of the action fits in size bytes, marked as Cut.
+func (a Action) Abridge(size int) Action {
+	part := size / 4
+	cut := Action{Title: Abridge(a.Title, part), Tool: Abridge(a.Tool, part), Command: Abridge(a.Command, part), Cut: true, Whole: a.Whole}
+	if (Action{Paths: a.Paths}).Size() <= part {
+		cut.Paths = a.Paths
+	}
+	return cut
+}
+
 // Diff is a change to a file, or to a part of one.
 type Diff struct {
 	Path string `json:"path"`

@@ -52,3 +52,15 @@ type Reply struct {
 	Wait    uint64                   `json:"wait"`
 	Outcome contracts.RequestOutcome `json:"outcome"`
 }
+
+// AddsTo reports whether o asks for something that earlier orders did not.
+func (o Orders) AddsTo(earlier Orders) bool {
+	return o.Teardown && !earlier.Teardown || o.last() > earlier.last()
+}
+
+func (o Orders) last() uint64 {
+	if len(o.Pending) == 0 {
+		return 0
+	}
+	return o.Pending[len(o.Pending)-1].Seq
+}

@@ -1,0 +1,71 @@
+// Package bus is the services' view of NATS: the streams and buckets, and the
+// few ways of using them that are safe on a replicated server.
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/retry"
+)
+
+// Bus is a connection to a server that has Belay's streams and buckets.
+type Bus struct {
+	Conn *nats.Conn
+	JS   jetstream.JetStream
+	log  *slog.Logger
+}
+
+// Open waits for JetStream, and creates the streams and buckets that are
+// missing. It leaves existing ones as they are.
+func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) (*Bus, error) {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	b := &Bus{Conn: conn, JS: js, log: log}
+	err = retry.Do(ctx, log, "reach JetStream", func() error {
+		err := b.createMissing(ctx, replicas)
+		const badRequest, replicasNeedCluster = 400, 10074
+		switch refused, ok := errors.AsType[*jetstream.APIError](err); {
+		case ok && refused.ErrorCode == replicasNeedCluster:
+			return retry.Permanent(fmt.Errorf("%w: set nats.replicas to 1, or use a cluster", err))
+		case ok && refused.Code == badRequest && conn.ConnectedClusterName() == "":
+			return retry.Permanent(err)
+		case errors.Is(err, nats.ErrNoResponders):
+			return fmt.Errorf("%w: is JetStream enabled? Start nats-server with -js", err)
+		}
+		return err
+	})
+	return b, err
+}
+
+// Message encodes v as the services do.
+func Message(subject string, v any) (*nats.Msg, error) {
+	body, err := contracts.MessagePack.Marshal(v)
+	return &nats.Msg{Subject: subject, Header: nats.Header{}, Data: body}, err
+}
+
+// Store puts v in the stream that listens on subject.
+func (b *Bus) Store(ctx context.Context, subject string, v any) error {
+	msg, err := Message(subject, v)
+	if err == nil {
+		_, err = b.JS.PublishMsg(ctx, msg)
+	}
+	return err
+}
+
+// Issue puts v in a stream that keeps one message for each subject, unless it is
+// there already.
+func (b *Bus) Issue(ctx context.Context, subject string, v any) error {
+	if err := b.Store(ctx, subject, v); !IsSubjectFull(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/pkg/retry"
+)
+
+// Consumer creates a durable consumer, or brings its settings up to date. It
+// waits for the server for as long as ctx lasts.
+func (b *Bus) Consumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (consumer jetstream.Consumer, err error) {
+	err = retry.Do(ctx, b.log, "create consumer "+config.Durable, func() error {
+		consumer, err = b.JS.CreateOrUpdateConsumer(ctx, stream, config)
+		return err
+	})
+	return consumer, err
+}
+
+// Consume hands a durable consumer's messages to handle, one at a time. It
+// returns when ctx ends, or with the first error from handle.
+func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {
+	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return consumer.Messages(opts...) }, handle)
+}
+
+// Follow hands the messages on subject after a stream sequence to handle, in
+// order. It returns when ctx ends, or with the first error from handle.
+func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, handle func(jetstream.Msg, *jetstream.MsgMetadata) error) error {
+	open := func() (jetstream.MessagesContext, error) {
+		consumer, err := b.JS.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{
+			FilterSubjects: []string{subject},
+			DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
+			InactiveThreshold: 30 * time.Second,
+		})
+		if err != nil {
+			return nil, err
+		}
+		return consumer.Messages()
+	}
+	return b.pull(ctx, open, func(msg jetstream.Msg) error {
+		meta, err := msg.Metadata()
+		if err != nil {
+			return err
+		}
+		after = meta.Sequence.Stream
+		return handle(msg, meta)
+	})
+}
+
+// pull reads from what open returns, and opens it again after any trouble. That
+// includes a reconnection, because the server may have forgotten the reader and
+// the library would take two missed heartbeats to notice.
+func (b *Bus) pull(ctx context.Context, open func() (jetstream.MessagesContext, error), handle func(jetstream.Msg) error) error {
+	err := retry.Do(ctx, b.log, "read a stream", func() error {
+		link, cancel := b.UntilReconnect(ctx)
+		defer cancel()
+		messages, err := open()
+		if err != nil {
+			return err
+		}
+		defer messages.Stop()
+		for {
+			msg, err := messages.Next(jetstream.NextContext(link))
+			if err != nil {
+				return err
+			}
+			if err := handle(msg); err != nil {
+				return retry.Permanent(err)
+			}
+		}
+	})
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // Being told to end is no failure.
+	}
+	return err
+}
+
+// UntilReconnect returns a context that ends when the connection has been lost
+// and made again. Whatever was on its way to this client is gone by then.
+func (b *Bus) UntilReconnect(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	connected := b.Conn.StatusChanged(nats.CONNECTED)
+	go func() {
+		defer b.Conn.RemoveStatusListener(connected)
+		select {
+		case <-connected:
+			cancel(errors.New("the connection was made again"))
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}
+
+// KeepInProgress tells the server that msg is being worked on, until the
+// function that it returns is called.
+func KeepInProgress(msg jetstream.Msg, ackWait time.Duration) (stop func()) {
+	done := make(chan struct{})
+	// Most messages are dealt with long before the first reminder is due.
+	first := time.AfterFunc(ackWait/3, func() {
+		for {
+			_ = msg.InProgress() // At worst the message is delivered twice.
+			select {
+			case <-time.After(ackWait / 3):
+			case <-done:
+				return
+			}
+		}
+	})
+	return func() {
+		first.Stop()
+		close(done)
+	}
+}

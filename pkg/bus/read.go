@@ -1,0 +1,71 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Timeout bounds one exchange with the server.
+const Timeout = 5 * time.Second
+
+// Stored is a message in a stream.
+type Stored struct {
+	Subject  string
+	Sequence uint64
+	Header   nats.Header
+	Data     []byte
+}
+
+// Last returns the latest message on subject, or nil.
+func (b *Bus) Last(ctx context.Context, stream, subject string) (*Stored, error) {
+	return b.read(ctx, stream, map[string]any{"last_by_subj": subject})
+}
+
+// Next returns the first message on subject after a stream sequence, or nil.
+func (b *Bus) Next(ctx context.Context, stream, subject string, after uint64) (*Stored, error) {
+	return b.read(ctx, stream, map[string]any{"next_by_subj": subject, "seq": after + 1})
+}
+
+// read asks the stream's leader. The client library prefers a direct get where a
+// stream allows one, as buckets do, and any replica may answer that, however far
+// behind it is.
+func (b *Bus) read(ctx context.Context, stream string, query map[string]any) (*Stored, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	body, err := json.Marshal(query)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+stream, body)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", stream, err)
+	}
+	var answer struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Subject  string `json:"subject"`
+			Sequence uint64 `json:"seq"`
+			Header   []byte `json:"hdrs"`
+			Data     []byte `json:"data"`
+		} `json:"message"`
+	}
+	switch err := json.Unmarshal(reply.Data, &answer); {
+	case err != nil:
+		return nil, fmt.Errorf("read %s: %w", stream, err)
+	case answer.Error != nil && errors.Is(answer.Error, jetstream.ErrMsgNotFound):
+		return nil, nil
+	case answer.Error != nil:
+		return nil, fmt.Errorf("read %s: %w", stream, answer.Error)
+	}
+	found := &Stored{Subject: answer.Message.Subject, Sequence: answer.Message.Sequence, Data: answer.Message.Data}
+	if len(answer.Message.Header) > 0 {
+		found.Header, err = nats.DecodeHeadersMsg(answer.Message.Header)
+	}
+	return found, err
+}

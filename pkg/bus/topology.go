@@ -1,0 +1,116 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// Partitions is the number of inbox partitions. It is part of the stored format.
+const Partitions = 32
+
+// Backlog is how many undecided inputs one inbox subject holds. Each verb of a
+// thread has its own subject, so a flood of sends leaves room for a Stop.
+const Backlog = 2000
+
+// Buckets that only dispatch uses.
+const (
+	BucketWatches   = "belay_watches"
+	BucketSnapshots = "belay_snapshots"
+	BucketReceipts  = "belay_receipts"
+)
+
+// PartitionPrefix starts the subjects under which the inbox stores a partition.
+// The source, project, thread and last token of the original subject follow.
+func PartitionPrefix(n int) string { return fmt.Sprintf("belay.inbox.%d.", n) }
+
+// InboxSubjects are those that the inbox listens on. A message with the wrong
+// number of tokens escapes the transform, and is stored under one of these.
+func InboxSubjects() []string {
+	var subjects []string
+	for _, source := range wire.Sources {
+		subjects = append(subjects, "belay."+string(source)+".>")
+	}
+	return subjects
+}
+
+func streams() []jetstream.StreamConfig {
+	// JetStream drops repeats of a Nats-Msg-Id across all subjects, and so
+	// across projects. This is the least that it allows.
+	const noDeduplication = 100 * time.Millisecond
+
+	queue := func(name, description string, perSubject int64, subjects ...string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{
+			Name: name, Description: description, Subjects: subjects, Retention: jetstream.WorkQueuePolicy,
+			MaxMsgsPerSubject: perSubject, Discard: jetstream.DiscardNew, DiscardNewPerSubject: true,
+			Duplicates: noDeduplication,
+		}
+	}
+	inbox := queue(contracts.StreamInbox, "Commands, reports and verdicts that wait for dispatch", Backlog, InboxSubjects()...)
+	inbox.SubjectTransform = &jetstream.SubjectTransformConfig{
+		Source: "belay.*.*.*.*",
+		Destination: fmt.Sprintf("belay.inbox.{{partition(%d,2,3)}}.{{wildcard(1)}}.{{wildcard(2)}}.{{wildcard(3)}}.{{wildcard(4)}}",
+			Partitions),
+	}
+	return []jetstream.StreamConfig{
+		{
+			Name: contracts.StreamEvents, Description: "The journals, one subject for each family",
+			Subjects: []string{"belay.events.*.*"}, Discard: jetstream.DiscardNew,
+			RePublish: &jetstream.RePublish{Source: "belay.events.>", Destination: "belay.live.>"},
+		},
+		inbox,
+		queue(contracts.StreamRuns, "Runs and teardowns, unacked until they are done", 1, "belay.work.>"),
+		queue(contracts.StreamRequests, "Requests that wait to be screened", 1, "belay.screen.>"),
+		{
+			Name: contracts.StreamDead, Description: "Input that could not be decided, with the reason",
+			Subjects: []string{"belay.dead.>"}, MaxAge: 14 * 24 * time.Hour, MaxBytes: 64 << 20,
+		},
+	}
+}
+
+func buckets() []jetstream.KeyValueConfig {
+	bucket := func(name, description string) jetstream.KeyValueConfig {
+		return jetstream.KeyValueConfig{Bucket: name, Description: description, LimitMarkerTTL: tombstoneTTL}
+	}
+	return []jetstream.KeyValueConfig{
+		bucket(contracts.BucketStops, "Stops that wait for a teardown"),
+		bucket(contracts.BucketLeases, "Environments that may be alive"),
+		bucket(contracts.BucketNodes, "Nodes that are alive"),
+		bucket(contracts.BucketRoster, "Every node that has joined"),
+		bucket(BucketWatches, "The deadlines and nodes that each family depends on"),
+		bucket(BucketSnapshots, "Recent states of long journals; safe to empty"),
+		bucket(BucketReceipts, "Receipts from before a family's snapshot"),
+	}
+}
+
+func (b *Bus) createMissing(ctx context.Context, replicas int) error {
+	names := b.JS.StreamNames(ctx)
+	exists := map[string]bool{}
+	for name := range names.Name() {
+		exists[name] = true
+	}
+	if err := names.Err(); err != nil {
+		return err
+	}
+	for _, stream := range streams() {
+		if stream.Replicas = replicas; !exists[stream.Name] {
+			if _, err := b.JS.CreateStream(ctx, stream); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+				return fmt.Errorf("create stream %s (Belay needs nats-server 2.11 or later): %w", stream.Name, err)
+			}
+		}
+	}
+	for _, bucket := range buckets() {
+		if bucket.Replicas = replicas; !exists[bucketStream(bucket.Bucket)] {
+			if _, err := b.JS.CreateKeyValue(ctx, bucket); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
+				return fmt.Errorf("create bucket %s (Belay needs nats-server 2.11 or later): %w", bucket.Bucket, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,33 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+)
+
+// Attach uploads a file or an image, for a message to the thread.
+func (c *Client) Attach(ctx context.Context, thread, name string, content io.Reader) (contracts.Attachment, error) {
+	ref, err := c.ref(thread)
+	if err != nil {
+		return contracts.Attachment{}, err
+	}
+	data, err := io.ReadAll(io.LimitReader(content, contracts.MaxAttachment+1))
+	if err != nil {
+		return contracts.Attachment{}, fmt.Errorf("read %s: %w", name, err)
+	}
+	if len(data) > contracts.MaxAttachment {
+		return contracts.Attachment{}, contracts.Refuse(contracts.CodeTooLarge,
+			"%s is larger than %d MiB: put it in the workspace instead", name, contracts.MaxAttachment>>20)
+	}
+	stored, err := blob.Put(ctx, c.js, ref, data)
+	return contracts.Attachment{Object: stored.Object, Name: name}, err
+}
+
+// Open reads an attachment, or an input or output that was stored aside.
+func (c *Client) Open(ctx context.Context, object string) (io.ReadCloser, error) {
+	return blob.Open(ctx, c.js, c.project, object)
+}

@@ -1,0 +1,117 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+const (
+	// A reader that falls this far behind is dropped from the live subject.
+	liveMessages, liveBytes = 4096, 8 << 20
+	// quiet is how long a silence lasts before it is checked against the journal.
+	quiet = 2 * time.Second
+)
+
+// Watch yields a thread's events after a seq, in order, with no gap and no
+// repeat, until ctx ends. It ends after any error that it yields.
+//
+// It listens on the live subject, which costs the server little and waits for no
+// one. What it misses there, by being slow or cut off, it reads from the journal.
+func (c *Client) Watch(ctx context.Context, thread string, after uint64) iter.Seq2[contracts.Event, error] {
+	return func(yield func(contracts.Event, error) bool) {
+		w := watcher{client: c, thread: thread, seen: after, yield: yield}
+		if err := w.run(ctx); !errors.Is(err, errEnough) && ctx.Err() == nil {
+			yield(contracts.Event{}, err)
+		}
+	}
+}
+
+var errEnough = errors.New("the reader has had enough")
+
+type watcher struct {
+	client *Client
+	thread string
+	seen   uint64
+	yield  func(contracts.Event, error) bool
+}
+
+func (w *watcher) run(ctx context.Context) error {
+	ref, err := w.client.ref(w.thread)
+	if err != nil {
+		return err
+	}
+	live, err := w.client.conn.SubscribeSync(contracts.LiveSubject(ref))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = live.Unsubscribe() }()
+	if err := live.SetPendingLimits(liveMessages, liveBytes); err != nil {
+		return err
+	}
+	if err := w.catchUp(ctx); err != nil {
+		return err
+	}
+	for {
+		commit, err := next(ctx, live)
+		switch {
+		case err != nil:
+			return err
+		case commit != nil && commit.Seq <= w.seen+uint64(len(commit.Events)):
+			err = w.pass(commit.Events)
+		default:
+			err = w.catchUp(ctx)
+		}
+		// Once it is under way, a watch outlasts an outage.
+		if no, ok := errors.AsType[*contracts.Refusal](err); errors.Is(err, ErrUnavailable) || ok && no.Code == contracts.CodeBusy {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// next returns the next live commit, or nil if one may have been missed.
+func next(ctx context.Context, live *nats.Subscription) (*contracts.Commit, error) {
+	wait, cancel := context.WithTimeout(ctx, quiet)
+	defer cancel()
+	msg, err := live.NextMsgWithContext(wait)
+	switch {
+	case errors.Is(err, nats.ErrSlowConsumer), errors.Is(err, context.DeadlineExceeded):
+		return nil, ctx.Err()
+	case err != nil:
+		return nil, err
+	}
+	commit := new(contracts.Commit)
+	return commit, contracts.Unmarshal(msg.Data, commit)
+}
+
+func (w *watcher) catchUp(ctx context.Context) error {
+	for {
+		page, err := w.client.Events(ctx, w.thread, contracts.EventsQuery{After: w.seen})
+		if err == nil {
+			err = w.pass(page.Events)
+		}
+		if err != nil || w.seen >= page.Seq {
+			return err
+		}
+	}
+}
+
+func (w *watcher) pass(events []contracts.Event) error {
+	for _, e := range events {
+		if e.Seq <= w.seen {
+			continue
+		}
+		if w.seen = e.Seq; !w.yield(e, nil) {
+			return errEnough
+		}
+	}
+	return nil
+}

@@ -1,0 +1,231 @@
+// Package journal keeps each family's commits on one JetStream subject.
+//
+// Every commit is published with the sequence that its writer believes to be the
+// subject's last. That alone keeps two writers apart: the loser catches up and
+// decides again. The cache may therefore be stale without harm, as long as
+// nothing is answered from it before a commit or a read from the stream's leader
+// has confirmed it.
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+const cachedFamilies = 4096
+
+// Journal reads and writes the journals of all families.
+type Journal struct {
+	bus       *bus.Bus
+	log       *slog.Logger
+	cache     *lru.Cache[contracts.Ref, *entry]
+	snapshots bus.Bucket[snapshot]
+	receipts  bus.Bucket[answer]
+	// background counts the snapshots that are being written.
+	background sync.WaitGroup
+}
+
+// State is a family at one point in its journal.
+type State struct {
+	Family *thread.Family
+	// Revision is the stream sequence of the last commit, or 0.
+	Revision uint64
+}
+
+// entry is what is known of one journal.
+type entry struct {
+	sync.Mutex
+	State
+	loaded bool
+	// recent has the receipts that are not yet known to be in the index.
+	recent map[string]answer
+	// indexed is set if older ones are.
+	indexed       bool
+	sinceSnapshot int
+}
+
+// answer is what a command id was told, and what it had asked.
+type answer struct {
+	Fingerprint string            `json:"fingerprint"`
+	Receipt     contracts.Receipt `json:"receipt"`
+}
+
+// New returns a Journal with an empty cache.
+func New(b *bus.Bus, log *slog.Logger) *Journal {
+	cache, _ := lru.New[contracts.Ref, *entry](cachedFamilies) // It only fails for a size below 1.
+	return &Journal{
+		bus: b, log: log, cache: cache,
+		snapshots: bus.NewBucket[snapshot](b, bus.BucketSnapshots),
+		receipts:  bus.NewBucket[answer](b, bus.BucketReceipts),
+	}
+}
+
+// Wait returns when the journal's background work has ended. That work lasts no
+// longer than the contexts that were given to Submit.
+func (j *Journal) Wait() { j.background.Wait() }
+
+// Load returns the current state of a family, which need not exist.
+func (j *Journal) Load(ctx context.Context, ref contracts.Ref) (State, error) {
+	e := j.lock(ref)
+	defer e.Unlock()
+	err := j.catchUp(ctx, e)
+	return e.State, err
+}
+
+// Result is what became of an input.
+type Result struct {
+	// Before is the family that the input met, and State the one that it left.
+	Before *thread.Family
+	State
+	// Receipt is set for a command.
+	Receipt *contracts.Receipt
+}
+
+// Submit decides an input and commits what it causes. After an error the commit
+// may or may not have been stored, and it is safe to submit the input again.
+func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input) (Result, error) {
+	e := j.lock(ref)
+	defer e.Unlock()
+	for confirmed := !e.loaded; ; confirmed = true {
+		if confirmed {
+			if err := j.catchUp(ctx, e); err != nil {
+				return Result{}, err
+			}
+		}
+		before := e.Family
+		record, next, err := j.decide(ctx, e, in)
+		switch {
+		case err != nil:
+			return Result{}, err
+		case next != nil:
+			err = j.commit(ctx, e, record, next)
+		case !confirmed:
+			continue
+		}
+		if !bus.IsConflict(err) {
+			return Result{Before: before, State: e.State, Receipt: record.Receipt}, err
+		}
+	}
+}
+
+// decide returns no family if there is nothing to commit.
+func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Record, next *thread.Family, err error) {
+	defer contain(&err)
+	if c, ok := in.(thread.Command); ok {
+		if r.Fingerprint, err = fingerprint(c); err != nil {
+			return r, nil, fmt.Errorf("%w: %w", ErrBroken, err)
+		}
+		if r.Receipt, err = j.repeat(ctx, e, c.ID, r.Fingerprint); r.Receipt != nil || err != nil {
+			return r, nil, err
+		}
+		r.ID = c.ID
+	}
+	d := e.Family.Decide(in, time.Now())
+	r.Version, r.Receipt, r.Seq, r.Mark = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark
+	r.Events = append([]contracts.Event{}, d.Events...)
+	if !d.Next.Exists() || d.Empty() && d.Receipt == nil {
+		return r, nil, nil
+	}
+	return r, d.Next, nil
+}
+
+// repeat returns the receipt for a command whose id has been used, or nil.
+func (j *Journal) repeat(ctx context.Context, e *entry, id, fingerprint string) (*contracts.Receipt, error) {
+	first, found := e.recent[id]
+	if !found && e.indexed {
+		indexed, err := j.receipts.Get(ctx, receiptKey(e.Family.Ref, id))
+		if indexed == nil || err != nil {
+			return nil, err
+		}
+		first, found = *indexed, true
+	}
+	switch {
+	case !found:
+		return nil, nil
+	case first.Fingerprint == fingerprint:
+		return &first.Receipt, nil
+	}
+	conflict := contracts.Refuse(contracts.CodeIDConflict, "id %q was used for another command: give this one a new id", id).Receipt(id)
+	conflict.Seq = first.Receipt.Seq
+	return &conflict, nil
+}
+
+func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.Family) error {
+	msg, err := r.message(next.Ref)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrBroken, err)
+	}
+	ack, err := j.bus.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(e.Revision))
+	if errors.Is(err, nats.ErrMaxPayload) {
+		return fmt.Errorf("%w: a commit of %d bytes is past the server's max_payload: raise that to 1 MB or more", ErrBroken, len(msg.Data))
+	}
+	if err != nil {
+		return err
+	}
+	e.advance(r, State{next, ack.Sequence})
+	j.snapshotIfDue(ctx, e)
+	return nil
+}
+
+func (j *Journal) lock(ref contracts.Ref) *entry {
+	e, cached := j.cache.Get(ref)
+	if !cached {
+		e = &entry{State: State{Family: thread.New(ref)}, recent: map[string]answer{}}
+		if earlier, raced, _ := j.cache.PeekOrAdd(ref, e); raced {
+			e = earlier
+		}
+	}
+	e.Lock()
+	return e
+}
+
+func (j *Journal) catchUp(ctx context.Context, e *entry) error {
+	if !e.loaded {
+		if err := j.restore(ctx, e); err != nil {
+			return err
+		}
+		e.loaded = true
+	}
+	for {
+		r, revision, err := j.next(ctx, e.Family.Ref, e.Revision)
+		if revision == 0 || err != nil {
+			return err
+		}
+		next, err := r.ApplyTo(e.Family)
+		if err != nil {
+			return err
+		}
+		e.advance(r, State{next, revision})
+	}
+}
+
+// next returns the first commit after a revision, and its own, which is 0 if
+// there is no such commit.
+func (j *Journal) next(ctx context.Context, ref contracts.Ref, after uint64) (Record, uint64, error) {
+	stored, err := j.bus.Next(ctx, contracts.StreamEvents, contracts.EventsSubject(ref), after)
+	if stored == nil || err != nil {
+		return Record{}, 0, err
+	}
+	r, err := Decode(stored.Data)
+	return r, stored.Sequence, err
+}
+
+func (e *entry) advance(r Record, to State) {
+	e.State = to
+	e.sinceSnapshot++
+	if r.Receipt != nil {
+		e.recent[r.ID] = answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}
+	}
+}

@@ -1,0 +1,93 @@
+package journal
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// Errors that no retry can mend.
+var (
+	// ErrNewerFormat means that this release must not touch the journals.
+	ErrNewerFormat = errors.New("the journal was written by a later release: upgrade this service")
+	// ErrBroken means that one family cannot go on. The others can.
+	ErrBroken = errors.New("the thread's journal cannot be continued")
+)
+
+// Record is a commit as it is stored: the public part, and the private.
+type Record struct {
+	contracts.Commit
+	// Fingerprint tells a command's retry from another command with its id.
+	Fingerprint string     `json:"fingerprint,omitempty"`
+	Mark        *wire.Mark `json:"mark,omitempty"`
+}
+
+// Decode reads a stored commit.
+func Decode(body []byte) (Record, error) {
+	var r Record
+	err := contracts.Unmarshal(body, &r)
+	switch {
+	// The version is written first, so it is known even if the rest is not.
+	case r.Version > contracts.FormatVersion:
+		return r, fmt.Errorf("%w (it has format %d, and this release reads %d)", ErrNewerFormat, r.Version, contracts.FormatVersion)
+	case err != nil:
+		return r, fmt.Errorf("%w: %w", ErrBroken, err)
+	case r.Version < 1:
+		return r, fmt.Errorf("%w: it holds a message that is no commit", ErrBroken)
+	}
+	return r, nil
+}
+
+// ApplyTo returns the family after the commit.
+func (r Record) ApplyTo(f *thread.Family) (next *thread.Family, err error) {
+	defer contain(&err)
+	if r.Seq != f.Seq+uint64(len(r.Events)) {
+		return nil, fmt.Errorf("%w: the events after %d are missing", ErrBroken, f.Seq)
+	}
+	return f.Apply(thread.Change{Mark: r.Mark, Events: r.Events}), nil
+}
+
+// contain keeps a broken invariant in one family from ending the process, which
+// the redelivered input would then do again, for ever.
+func contain(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w: %v", ErrBroken, cause)
+	}
+}
+
+func (r Record) message(ref contracts.Ref) (*nats.Msg, error) {
+	msg, err := bus.Message(contracts.EventsSubject(ref), r)
+	var types []string
+	for _, e := range r.Events {
+		if !slices.Contains(types, string(e.Type)) {
+			types = append(types, string(e.Type))
+		}
+	}
+	if len(types) > 0 {
+		msg.Header.Set(contracts.HeaderEvents, strings.Join(types, " "))
+	}
+	return msg, err
+}
+
+// fingerprint covers a command's meaning, whatever its encoding and spelling.
+// Commands that could not be read have their objection as their meaning.
+func fingerprint(c thread.Command) (string, error) {
+	var meaning any = c.Body
+	if c.Body == nil {
+		meaning = c.Objection.Code
+	}
+	// A Value sorts its keys, and so outlives any reordering of the struct.
+	canonical, err := contracts.ValueOf(meaning)
+	return digest(string(c.Verb) + " " + string(canonical)), err
+}
+
+func digest(text string) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(text))) }

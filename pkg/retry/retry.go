@@ -1,0 +1,42 @@
+// Package retry repeats operations that are safe to repeat.
+package retry
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+const (
+	firstDelay = 20 * time.Millisecond
+	lastDelay  = time.Second
+)
+
+type permanent struct{ error }
+
+// Permanent marks an error that no retry can mend.
+func Permanent(err error) error { return permanent{err} }
+
+// Do calls try until it succeeds, it returns a Permanent error or ctx ends. It
+// logs the second failure in a row, and then one now and again.
+func Do(ctx context.Context, log *slog.Logger, what string, try func() error) error {
+	const logEvery = 30
+	for n, delay := 0, firstDelay; ; n, delay = n+1, min(2*delay, lastDelay) {
+		err := try()
+		if final, ok := errors.AsType[permanent](err); ok {
+			return final.error
+		}
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if n%logEvery == 1 {
+			log.Warn("retrying", "what", what, "error", err)
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), err)
+		}
+	}
+}

@@ -1,0 +1,123 @@
+// Package service is the frame around each of Belay's four services: flags,
+// configuration, logging, the connection and signals.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/config"
+)
+
+// Env is what a service runs with.
+type Env struct {
+	Bus    *bus.Bus
+	Config config.Config
+	// Data is a folder for this service alone. It may not exist yet.
+	Data string
+	Log  *slog.Logger
+	// Ready is called once, when the service takes work.
+	Ready func()
+}
+
+// Run is a service. It blocks until ctx ends and it has stopped its work.
+type Run func(ctx context.Context, env Env) error
+
+// Main runs a service as a process of its own, and returns the exit code.
+func Main(name string, run Run) int {
+	flags := flag.NewFlagSet("belay-"+name, flag.ContinueOnError)
+	file := flags.String("config", "", "the configuration `file`")
+	data := flags.String("data", "belay-data", "the `folder` for what the service keeps on this machine")
+	flags.Usage = func() {
+		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR]\n\nNATS_URL and NATS_CREDS say how to reach NATS.\n\n", name)
+		flags.PrintDefaults()
+	}
+	switch err := flags.Parse(os.Args[1:]); {
+	case errors.Is(err, flag.ErrHelp):
+		return 0
+	case err != nil:
+		return 2
+	case flags.NArg() > 0:
+		flags.Usage()
+		return 2
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	log := slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("service", name)
+	cfg, err := config.Load(*file)
+	if err == nil {
+		env := Env{Config: cfg, Data: filepath.Join(*data, name), Log: log, Ready: func() { log.Info("ready") }}
+		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials()...)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "belay-%s: %v\n", name, err)
+		return 1
+	}
+	return 0
+}
+
+func credentials() []nats.Option {
+	if file := os.Getenv("NATS_CREDS"); file != "" {
+		return []nats.Option{nats.UserCredentials(file)}
+	}
+	return nil
+}
+
+// Serve connects to NATS, waiting for it if need be, and runs the service with
+// env and that connection.
+func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats.Option) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	errClosed := errors.New("NATS closed the connection")
+
+	conn, err := nats.Connect(url, append([]nats.Option{
+		nats.Name("belay-" + name),
+		nats.RetryOnFailedConnect(true),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(200 * time.Millisecond),
+		// A silent link must be given up well within a node's time to live.
+		nats.PingInterval(2 * time.Second),
+		nats.ClosedHandler(func(c *nats.Conn) {
+			fail(fmt.Errorf("%w (%w): check NATS_URL and NATS_CREDS", errClosed, c.LastError()))
+		}),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				env.Log.Warn("lost NATS", "error", err)
+			}
+		}),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { env.Log.Warn("NATS reports", "error", err) }),
+	}, opts...)...)
+	if err != nil {
+		return fmt.Errorf("connect to NATS: %w", err)
+	}
+	defer conn.Close()
+	if !conn.IsConnected() {
+		env.Log.Warn("waiting for NATS at NATS_URL")
+	}
+
+	if env.Bus, err = bus.Open(ctx, conn, env.Config.NATS.Replicas, env.Log); err == nil {
+		err = run(ctx, env)
+	}
+	if cause := context.Cause(ctx); errors.Is(cause, errClosed) {
+		return cause
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}

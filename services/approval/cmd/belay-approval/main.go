@@ -1,0 +1,11 @@
+// Command belay-approval runs the approval service.
+package main
+
+import (
+	"os"
+
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/approval"
+)
+
+func main() { os.Exit(service.Main("approval", approval.Run)) }

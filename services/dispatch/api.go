@@ -1,0 +1,108 @@
+package dispatch
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
+	return api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
+		Name: "thread", Subject: "belay.api.*.>", Handle: d.call,
+		InOrder: func(c api.Call) bool { return c.Verb != contracts.VerbGet && c.Verb != contracts.VerbEvents },
+	})
+}
+
+func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
+	switch c.Verb {
+	case contracts.VerbGet:
+		return d.get(ctx, c)
+	case contracts.VerbEvents:
+		return d.events(ctx, c)
+	default:
+		return nil, d.forward(ctx, c)
+	}
+}
+
+// forward gives a command the same path as one that was published. The replica
+// that decides it sends the receipt.
+func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
+	if len(c.Body) > contracts.MaxBody {
+		return contracts.Parse(c.Body, new(struct{}))
+	}
+	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{
+		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
+	})
+	if bus.IsSubjectFull(err) {
+		return bus.BacklogFull()
+	}
+	return err
+}
+
+// load reads a query, and the state that it is about.
+func (d *dispatcher) load(ctx context.Context, c api.Call, query any) (journal.State, error) {
+	if no := contracts.Parse(c.Body, query); no != nil {
+		return journal.State{}, no
+	}
+	state, err := d.journal.Load(ctx, c.Ref)
+	if err == nil && !state.Family.Exists() {
+		return state, thread.Missing(c.Ref)
+	}
+	return state, err
+}
+
+func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
+	state, err := d.load(ctx, c, new(contracts.Header))
+	if err != nil {
+		return nil, err
+	}
+	// Every message and request must show, so it is their text that gives way.
+	view := state.Family.View()
+	for size := contracts.MaxInline; size > 0 && c.Size(view) > c.Room; size /= 4 {
+		abridge(&view, size)
+	}
+	return view, nil
+}
+
+func abridge(view *contracts.Thread, size int) {
+	for i := range view.Queue {
+		if q := &view.Queue[i]; len(q.Text) > size {
+			q.Text, q.Cut = contracts.Abridge(q.Text, size), true
+		}
+	}
+	for i := range view.Requests {
+		if r := &view.Requests[i]; r.Size() > size {
+			r.Action = r.Abridge(size)
+		}
+	}
+}
+
+func (d *dispatcher) events(ctx context.Context, c api.Call) (any, error) {
+	var query struct {
+		contracts.Header
+		contracts.EventsQuery
+	}
+	state, err := d.load(ctx, c, &query)
+	if err != nil {
+		return nil, err
+	}
+	page, room := contracts.EventPage{Events: []contracts.Event{}, Seq: state.Family.Seq}, c.Room
+	for event, err := range d.journal.Events(ctx, state, query.After) {
+		if err != nil {
+			return nil, err
+		}
+		if room -= c.Size(event) + 1; room < 0 && len(page.Events) > 0 {
+			break
+		}
+		if page.Events = append(page.Events, event); len(page.Events) == contracts.PageSize(query.Limit) {
+			break
+		}
+	}
+	return page, nil
+}

@@ -1,0 +1,59 @@
+// Package dispatch is the only writer of the journals.
+//
+// Every input takes one path: it is stored in the inbox, read from its partition
+// (inbox.go), decoded (letter.go), decided and committed (package journal), its
+// effects are issued (effects.go), it is answered, and only then is it acked.
+//
+// A crash at any step brings the input back. Its commit is then found rather
+// than repeated, and all of the family's outstanding effects are issued again.
+// Time enters by the same path: the sweep (sweep.go) puts a tick in the inbox.
+package dispatch
+
+import (
+	"context"
+	"log/slog"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+type dispatcher struct {
+	bus     *bus.Bus
+	log     *slog.Logger
+	agents  map[string]config.Agent
+	journal *journal.Journal
+
+	stops   bus.Bucket[contracts.StopMarker]
+	leases  bus.Bucket[contracts.Lease]
+	nodes   bus.Bucket[contracts.Node]
+	roster  bus.Bucket[contracts.Node]
+	watches bus.Bucket[thread.Watch]
+}
+
+// Run serves until ctx ends.
+func Run(ctx context.Context, env service.Env) error {
+	d := &dispatcher{
+		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
+		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
+		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
+		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
+		roster:  bus.NewBucket[contracts.Node](env.Bus, contracts.BucketRoster),
+		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
+	}
+	defer d.journal.Wait()
+
+	g, ctx := errgroup.WithContext(ctx)
+	for n := range bus.Partitions {
+		g.Go(func() error { return d.takePartition(ctx, n) })
+	}
+	g.Go(func() error { return d.takeStrays(ctx) })
+	g.Go(func() error { return d.sweep(ctx) })
+	g.Go(func() error { return d.serveAPI(ctx, env.Ready) })
+	return g.Wait()
+}

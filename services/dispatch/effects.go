@@ -1,0 +1,92 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// issue makes the world match a family's committed state. It trusts that the
+// effects of the state before are in place, unless all is set.
+func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) error {
+	var had thread.Effects
+	if !all {
+		had = r.Before.Effects()
+	}
+	want := r.Family.Effects()
+
+	for _, work := range want.Work {
+		if !slices.Contains(had.Work, work) {
+			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range want.Screenings {
+		if !slices.ContainsFunc(had.Screenings, func(old wire.Screening) bool { return old.Request.ID == s.Request.ID }) {
+			if err := d.bus.Issue(ctx, s.Subject(), s); err != nil {
+				return err
+			}
+		}
+	}
+	for i, seat := range want.Seats {
+		var old thread.Seat
+		if i < len(had.Seats) {
+			old = had.Seats[i]
+		}
+		if err := d.issueSeat(ctx, r, old, seat, all); err != nil {
+			return err
+		}
+	}
+	if !all && had.Watch.Equal(want.Watch) {
+		return nil
+	}
+	watch := &want.Watch
+	if watch.Equal(thread.Watch{}) {
+		watch = nil
+	}
+	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), r.Revision, watch))
+}
+
+func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want thread.Seat, all bool) error {
+	key := want.Orders.Key()
+	if all || !reflect.DeepEqual(had.Marker, want.Marker) {
+		if err := unlessSuperseded(d.stops.Set(ctx, key, r.Revision, want.Marker)); err != nil {
+			return err
+		}
+	}
+	// A node removes its own lease, unless an operator has spoken for it.
+	if want.Orders.Epoch == 0 && (all || had.Orders.Epoch != 0) {
+		if err := unlessSuperseded(d.leases.Set(ctx, key, r.Family.Epochs, nil)); err != nil {
+			return err
+		}
+	}
+	if want.Orders.Node != "" && want.Orders.AddsTo(had.Orders) {
+		return d.order(want.Orders.Node, want.Orders, r.Revision)
+	}
+	return nil
+}
+
+// order needs no storage. A node that may have missed its orders asks for them.
+func (d *dispatcher) order(node string, orders wire.Orders, revision uint64) error {
+	orders.Revision = revision
+	msg, err := bus.Message(wire.OrdersSubject(node), orders)
+	if err != nil {
+		return err
+	}
+	return d.bus.Conn.PublishMsg(msg)
+}
+
+// unlessSuperseded accepts that another replica has got further.
+func unlessSuperseded(err error) error {
+	if errors.Is(err, bus.ErrSuperseded) {
+		return nil
+	}
+	return err
+}
