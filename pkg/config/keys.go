@@ -1,0 +1,92 @@
+package config
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+func (c *Config) read(v value) error {
+	return v.section(keys{
+		"agents":    c.readAgents,
+		"nats":      c.NATS.read,
+		"execution": c.Execution.read,
+		"approval":  c.Approval.read,
+	})
+}
+
+func (c *Config) readAgents(v value) error {
+	c.Agents = map[string]Agent{}
+	return v.entries(func(name string, entry value) error {
+		if err := entry.checkName("agent", name); err != nil {
+			return err
+		}
+		var a Agent
+		if err := a.read(entry); err != nil {
+			return err
+		}
+		if len(a.Command) == 0 && a.Preset == "" && !slices.Contains(Presets, name) {
+			return entry.errorf("the agent names no program: give it a `command`, or a `preset` from %s", strings.Join(Presets, ", "))
+		}
+		c.Agents[name] = a
+		return nil
+	})
+}
+
+func (a *Agent) read(v value) error {
+	return v.section(keys{
+		"preset":          oneOf(&a.Preset, Presets...),
+		"command":         a.readCommand,
+		"env":             a.readEnv,
+		"pass_env":        list(&a.PassEnv, "[MY_API_KEY]", variable),
+		"model":           text(&a.Model),
+		"batch_approvals": boolean(&a.BatchApprovals),
+	})
+}
+
+func (a *Agent) readCommand(v value) error {
+	if err := list(&a.Command, "[my-agent, --acp], with the program and each argument as an item", text)(v); err != nil {
+		return err
+	}
+	if len(a.Command) > 0 && a.Command[0] == "" {
+		return v.errorf("the first item is empty: give the program there")
+	}
+	return nil
+}
+
+func (a *Agent) readEnv(v value) error {
+	a.Env = map[string]string{}
+	return v.entries(func(name string, entry value) error {
+		if err := entry.checkVariable(name); err != nil {
+			return err
+		}
+		var content string
+		err := text(&content)(entry)
+		a.Env[name] = content
+		return err
+	})
+}
+
+func (n *NATS) read(v value) error {
+	return v.section(keys{"replicas": number(&n.Replicas, 1, 5)})
+}
+
+func (e *Execution) read(v value) error {
+	return v.section(keys{
+		"node":             name(&e.Node, "node"),
+		"pool":             name(&e.Pool, "pool"),
+		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
+		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
+		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),
+		"start_timeout":    duration(&e.StartTimeout, time.Millisecond),
+		"cancel_grace":     duration(&e.CancelGrace, 0),
+		"kill_grace":       duration(&e.KillGrace, 0),
+		"stop_timeout":     duration(&e.StopTimeout, time.Millisecond),
+		"idle_timeout":     duration(&e.IdleTimeout, time.Millisecond),
+		"node_ttl":         duration(&e.NodeTTL, time.Second),
+	})
+}
+
+func (a *Approval) read(v value) error {
+	return v.section(keys{"default": oneOf(&a.Default, "allow", "ask", "deny")})
+}
