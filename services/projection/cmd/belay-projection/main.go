@@ -1,0 +1,11 @@
+// Command belay-projection runs the projection service.
+package main
+
+import (
+	"os"
+
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/projection"
+)
+
+func main() { os.Exit(service.Main("projection", projection.Run)) }

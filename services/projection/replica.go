@@ -1,0 +1,150 @@
+package projection
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/service"
+)
+
+const (
+	// batchSize bounds the commits in one transaction.
+	batchSize = 512
+	// patience is how long a query waits for the replica to catch up.
+	patience = 3 * time.Second
+)
+
+var everyJournal = contracts.EventsSubject(contracts.Ref{Project: "*", Thread: "*"})
+
+// replica keeps one database in step with the events stream.
+type replica struct {
+	bus     *bus.Bus
+	log     *slog.Logger
+	store   store
+	applied atomic.Pointer[progress]
+	// discard gives the database up, for the reason given.
+	discard func(error)
+}
+
+// progress is a position that the rows have reached.
+type progress struct {
+	position
+	// passed is closed once they are further.
+	passed chan struct{}
+}
+
+func openReplica(ctx context.Context, env service.Env, path string, discard func(error)) (*replica, error) {
+	r := &replica{bus: env.Bus, log: env.Log, discard: discard}
+	var head, at position
+	err := retry.Do(ctx, r.log, "look up the events stream", func() (err error) {
+		head, err = r.head(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if r.store, at, err = openStore(ctx, path, head.stream); err != nil {
+		return nil, err
+	}
+	if err := at.leadsTo(head); err != nil {
+		r.store.close()
+		return nil, err
+	}
+	r.applied.Store(&progress{at, make(chan struct{})})
+	return r, nil
+}
+
+// head returns the end of the stream.
+func (r *replica) head(ctx context.Context) (position, error) {
+	stream, err := r.bus.JS.Stream(ctx, contracts.StreamEvents)
+	if err != nil {
+		return position{}, fmt.Errorf("look up %s: %w", contracts.StreamEvents, err)
+	}
+	info := stream.CachedInfo()
+	if info.Cluster != nil && info.Cluster.Leader == "" {
+		// The server that answered may be behind this replica.
+		return position{}, fmt.Errorf("%s has no leader", contracts.StreamEvents)
+	}
+	return position{info.Created.UnixNano(), info.State.LastSeq}, nil
+}
+
+// leadsTo refuses a position from which following would never arrive at head.
+func (p position) leadsTo(head position) error {
+	if p.stream != head.stream || p.sequence > head.sequence {
+		return fmt.Errorf("%w: %s was recreated or restored", errUnusable, contracts.StreamEvents)
+	}
+	return nil
+}
+
+func (r *replica) read(ctx context.Context, commits chan<- commit) error {
+	return r.bus.Follow(ctx, contracts.StreamEvents, everyJournal, r.applied.Load().sequence, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+		tokens := strings.Split(msg.Subject(), ".")
+		select {
+		case commits <- commit{contracts.Ref{Project: tokens[2], Thread: tokens[3]}, meta.Sequence.Stream, msg.Data()}:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// write folds whatever arrived during the transaction before, so that a backlog
+// makes large batches and a lone commit waits for nothing.
+func (r *replica) write(ctx context.Context, commits <-chan commit) error {
+	for {
+		var batch []commit
+		select {
+		case first := <-commits:
+			batch = append(batch, first)
+		case <-ctx.Done():
+			return nil
+		}
+		for len(commits) > 0 && len(batch) < batchSize {
+			batch = append(batch, <-commits)
+		}
+		if err := r.store.fold(ctx, r.log, batch); err != nil {
+			return err
+		}
+		before := r.applied.Load()
+		r.applied.Store(&progress{position{before.stream, batch[len(batch)-1].sequence}, make(chan struct{})})
+		close(before.passed)
+	}
+}
+
+// catchUp returns once the rows reflect every commit that was stored before the
+// call, so that a client finds its own writes on any replica.
+func (r *replica) catchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	at := r.applied.Load()
+	head, err := r.head(ctx)
+	if err == nil {
+		err = at.leadsTo(head)
+	}
+	if err != nil || at.sequence == head.sequence {
+		return err
+	}
+	// The head may have been deleted, and would then never arrive.
+	last, err := r.bus.Last(ctx, contracts.StreamEvents, everyJournal)
+	if last == nil || err != nil {
+		return err
+	}
+	for ; at.sequence < last.Sequence; at = r.applied.Load() {
+		select {
+		case <-at.passed:
+		case <-ctx.Done():
+			return contracts.Refuse(contracts.CodeBusy, "the lists are %d commits behind the journals (at %d of %d): try again shortly",
+				last.Sequence-at.sequence, at.sequence, last.Sequence)
+		}
+	}
+	return nil
+}
