@@ -1,0 +1,172 @@
+package thread_test
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+// audit holds each decision to the guarantees. It knows only the events, so it
+// shares no mistake with the state that it judges.
+type audit struct {
+	t   *testing.T
+	seq uint64
+	run string
+	// alive is set from a new environment until the proof of its death.
+	alive, lost bool
+	// Each maps an id to what last became of it.
+	runs, messages, calls, requests, stops map[string]string
+}
+
+func newAudit(t *testing.T) *audit {
+	t.Helper()
+	type m = map[string]string
+	return &audit{t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}}
+}
+
+func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.Decision {
+	before := a.print(f)
+	d := f.Decide(in, now)
+	after := a.print(d.Next)
+	require.Equal(a.t, after, a.print(f.Apply(stored(a.t, d.Change))), "a replay gives another state")
+	require.Equal(a.t, after, a.print(stored(a.t, d.Next)), "a snapshot gives another state")
+	d.Next.Effects()
+	require.Equal(a.t, before, a.print(f), "the receiver was changed")
+
+	if d.Receipt != nil && d.Receipt.Status == contracts.Refused {
+		same := *d.Next
+		same.Seq, same.UpdatedAt = f.Seq, f.UpdatedAt
+		require.Equal(a.t, before, a.print(&same), "a refusal changed something")
+	}
+	for i, e := range d.Events {
+		a.event(e)
+		if settled, ok := e.Data.(*contracts.StopSettled); ok && d.Receipt != nil && settled.Stop == d.Receipt.ID {
+			require.Len(a.t, d.Events, i+1, "a Stop that settles at once must do so last")
+		}
+	}
+	require.Equal(a.t, a.seq, d.Next.Seq)
+	if d.Receipt != nil {
+		require.Equal(a.t, a.seq, d.Receipt.Seq)
+	}
+	if d.Next.Exists() {
+		a.view(d.Next.View())
+	}
+	return d
+}
+
+// print spells out a state, in which an empty list and none are the same.
+func (a *audit) print(f *thread.Family) string {
+	text, err := json.Marshal(f)
+	require.NoError(a.t, err)
+	return strings.ReplaceAll(string(text), ":[]", ":null")
+}
+
+func stored[T any](t *testing.T, v T) (back T) {
+	t.Helper()
+	body, err := contracts.MessagePack.Marshal(v)
+	require.NoError(t, err)
+	require.NoError(t, contracts.Unmarshal(body, &back))
+	return back
+}
+
+func (a *audit) event(e contracts.Event) {
+	a.seq++
+	require.Equal(a.t, a.seq, e.Seq)
+	move := func(things map[string]string, id, to string, from ...string) {
+		require.Contains(a.t, from, things[id], "%s %s", e.Type, id)
+		things[id] = to
+	}
+	must := func(holds bool, otherwise string) { require.True(a.t, holds, "%s %s", e.Type, otherwise) }
+	mayEnter := func() {
+		must(!a.lost, "in quarantine")
+		must(len(those(a.stops, "waiting")) == 0, "while a Stop waits")
+	}
+	family, _, _ := strings.Cut(string(e.Type), ".")
+	if e.Type != "run.dispatched" && (e.Run != "" || slices.Contains([]string{"agent", "tool", "request"}, family)) {
+		must(e.Run != "" && e.Run == a.run, "outside its run")
+	}
+
+	switch data := e.Data.(type) {
+	case *contracts.MessageQueued:
+		move(a.messages, data.ID, "queued", "")
+	case *contracts.MessageDelivered:
+		mayEnter()
+		move(a.messages, data.ID, "delivered", "queued")
+	case *contracts.MessageReturned:
+		move(a.messages, data.ID, "queued", "delivered")
+	case *contracts.MessageRemoved:
+		move(a.messages, data.ID, "removed", "queued")
+
+	case *contracts.RunDispatched:
+		mayEnter()
+		must(a.run == "", "during another run")
+		move(a.runs, e.Run, "dispatched", "")
+		a.run = e.Run
+	case *contracts.RunStarted:
+		mayEnter()
+		move(a.runs, e.Run, "started", "dispatched")
+		a.alive = true
+	case *contracts.RunEnded:
+		move(a.runs, e.Run, "ended", "dispatched", "started")
+		must(len(those(a.calls, "open"))+len(those(a.requests, "raised", "pending")) == 0, "with a call or a request open")
+		a.run = ""
+
+	case *contracts.EnvironmentReleased:
+		a.alive = false
+	case *contracts.ThreadQuarantined:
+		a.lost = true
+	case *contracts.ThreadRecovered:
+		a.alive, a.lost = false, false
+
+	case *contracts.ToolStarted:
+		move(a.calls, e.Run+data.Call, "open", "")
+	case *contracts.ToolUpdated:
+		move(a.calls, e.Run+data.Call, "open", "open")
+	case *contracts.ToolEnded:
+		move(a.calls, e.Run+data.Call, "ended", "open")
+
+	case *contracts.RequestRaised:
+		move(a.requests, data.ID, "raised", "")
+	case *contracts.RequestPending:
+		move(a.requests, data.ID, "pending", "raised")
+	case *contracts.RequestSettled:
+		unscreened := a.requests[data.Request] == "raised" && data.By != contracts.ByPolicy
+		must(!unscreened || data.Outcome != contracts.RequestAllowed, "allowed before it was screened")
+		move(a.requests, data.Request, "settled", "raised", "pending")
+
+	case *contracts.StopRequested:
+		move(a.stops, data.Stop, "waiting", "")
+	case *contracts.StopSettled:
+		move(a.stops, data.Stop, "settled", "waiting")
+		must(data.Outcome != contracts.StopStopped || !a.alive && a.run == "" && data.Proof != "", "as stopped without proof")
+		must(data.Outcome != contracts.StopFailed || a.lost, "as failed without a quarantine")
+	}
+}
+
+// view checks that clients are shown all that the events left open.
+func (a *audit) view(v contracts.Thread) {
+	var queue, requests []string
+	for _, q := range v.Queue {
+		queue = append(queue, q.ID)
+	}
+	for _, r := range v.Requests {
+		requests = append(requests, r.ID)
+	}
+	require.Equal(a.t, those(a.messages, "queued"), slices.Sorted(slices.Values(queue)))
+	require.Equal(a.t, those(a.requests, "raised", "pending"), slices.Sorted(slices.Values(requests)))
+	require.Equal(a.t, len(those(a.stops, "waiting")) > 0, v.Status == contracts.StatusStopping)
+}
+
+func those(things map[string]string, states ...string) []string {
+	things = maps.Clone(things)
+	maps.DeleteFunc(things, func(_, state string) bool { return !slices.Contains(states, state) })
+	return slices.Sorted(maps.Keys(things))
+}

@@ -1,0 +1,60 @@
+package thread_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// fill takes a step n times, unaudited for speed. A # in it counts from 1.
+func (d *driver) fill(n int, step string) {
+	for i := range n {
+		line := strings.ReplaceAll(step, "#", fmt.Sprint(i+1))
+		decision := d.family.Decide(d.input(parsePhrase(line), line), d.now)
+		require.NotContains(d.t, describe(decision), "refused")
+		for _, e := range decision.Events {
+			d.audit.event(e)
+		}
+		d.family = decision.Next
+	}
+}
+
+func TestQueueIsLimitedInLength(t *testing.T) {
+	d := newDriver(t)
+	d.given("running")
+	d.fill(contracts.MaxQueue, "send f#")
+	require.Equal(t, "refused queue_full", d.do("send m2"))
+	d.given("stop s1; remove f1; send m3")
+}
+
+func TestQueueIsLimitedInSize(t *testing.T) {
+	text := strings.Repeat("x", contracts.MaxQueueBytes*2/5)
+	d := newDriver(t)
+	d.given("steerable; send m2 queue; send m3 queue text=" + text + "; send m4 steer text=" + text)
+	require.Equal(t, "refused queue_full", d.do("send m5 text="+text), "an unread steer may come back")
+	require.Equal(t, "refused queue_full", d.do("edit m2 "+text))
+	d.given("edit m3 short; edit m2 " + text)
+}
+
+func TestTooManyOpenCallsFailTheRun(t *testing.T) {
+	d := newDriver(t)
+	d.given("running")
+	d.fill(contracts.MaxOpenCalls, "report call c#")
+	require.Equal(t, "environment.closing failure", d.do("report call more"))
+	require.Contains(t, d.do("report released"), "run.ended r1 failed")
+	require.Contains(t, d.do("detail"), "tool calls open at once")
+}
+
+func TestTooManyOpenRequestsFailTheRun(t *testing.T) {
+	d := newDriver(t)
+	d.given("running")
+	d.fill(contracts.MaxOpenRequests, "report ask")
+	require.Contains(t, d.do("report ask"), "environment.closing failure")
+	require.Equal(t, "nothing", d.do("requests"))
+	require.Equal(t, "refused already_settled", d.do("answer q1 deny"), "its outcome is forgotten, but not that it had one")
+	require.Contains(t, d.do("report released"), "run.ended r1 failed")
+}

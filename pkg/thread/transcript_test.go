@@ -1,0 +1,78 @@
+package thread_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var update = flag.Bool("update", false, "rewrite the transcripts with what happens now")
+
+// situations are the steps that "given" lines refer to by name.
+var situations = map[string]string{
+	"starting":    "send m1; claim",
+	"running":     "starting; report ready; report",
+	"steerable":   "starting; report ready steerable; report",
+	"warm":        "running; report finished",
+	"asking":      "running; report call c1, ask c1; screen q1",
+	"stopping":    "running; stop s1",
+	"stopped":     "stopping; report released",
+	"quarantined": "running; tick n1=",
+}
+
+// TestTranscripts plays testdata/*.txt. A line "= title" starts a new family,
+// "given a; b" takes steps that must have an effect, and "step -> result" checks one.
+func TestTranscripts(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.txt")
+	require.NoError(t, err)
+	require.NotEmpty(t, paths)
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			want, err := os.ReadFile(path)
+			require.NoError(t, err)
+			got := play(t, string(want))
+			if *update {
+				require.NoError(t, os.WriteFile(path, []byte(got), 0o600))
+				return
+			}
+			require.Equal(t, string(want), got)
+		})
+	}
+}
+
+func play(t *testing.T, transcript string) string {
+	t.Helper()
+	var out strings.Builder
+	var d *driver
+	for line := range strings.Lines(transcript) {
+		step, _, _ := strings.Cut(line, "->")
+		switch step = strings.TrimSpace(step); {
+		case step == "", step[0] == '#':
+		case step[0] == '=':
+			d = newDriver(t)
+		case strings.HasPrefix(step, "given "):
+			d.given(strings.TrimPrefix(step, "given "))
+		default:
+			line = fmt.Sprintf("%-31s -> %s\n", step, d.do(step))
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
+func (d *driver) given(steps string) {
+	for step := range strings.SplitSeq(steps, "; ") {
+		if more, ok := situations[step]; ok {
+			d.given(more)
+			continue
+		}
+		decision := d.decide(d.input(parsePhrase(step), step))
+		require.False(d.t, decision.Empty(), step)
+		require.NotContains(d.t, describe(decision), "refused", step)
+	}
+}
