@@ -49,12 +49,16 @@ func Connect(url, project string, opts ...nats.Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	js, err := jetstream.New(conn)
-	if err != nil {
-		conn.Close()
-		return nil, err
+	return New(conn, project)
+}
+
+// New returns a client that uses an open connection.
+func New(conn *nats.Conn, project string) (*Client, error) {
+	if no := contracts.CheckName("project", project); no != nil {
+		return nil, no
 	}
-	return &Client{conn: conn, js: js, project: project}, nil
+	js, err := jetstream.New(conn)
+	return &Client{conn: conn, js: js, project: project}, err
 }
 
 // Close closes the connection.

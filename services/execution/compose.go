@@ -1,0 +1,105 @@
+package execution
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/retry"
+)
+
+// Larger attachments reach the agent as a link to a file.
+const (
+	embeddedImage = 5 << 20
+	embeddedText  = 256 << 10
+)
+
+// imageTypes are those that the models take.
+var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+// compose turns a message into what the agent is sent.
+func (e *environment) compose(ctx context.Context, m contracts.Message) ([]acp.ContentBlock, error) {
+	var content []acp.ContentBlock
+	for _, text := range []string{e.transcript, m.Text} {
+		if text != "" {
+			content = append(content, acp.TextBlock(text))
+		}
+	}
+	for _, a := range m.Attachments {
+		block, err := e.attach(ctx, a)
+		if err != nil {
+			return nil, fmt.Errorf("attachment %s could not be fetched: %w", cmp.Or(a.Name, a.Object), err)
+		}
+		content = append(content, block)
+	}
+	e.transcript = ""
+	return content, nil
+}
+
+func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.ContentBlock, error) {
+	data, err := e.fetch(ctx, a.Object)
+	if err != nil {
+		return acp.ContentBlock{}, err
+	}
+	name := filepath.Base(cmp.Or(a.Name, a.Object))
+	if name = contracts.Abridge(name, 200); !filepath.IsLocal(name) || name == "." {
+		name = "attachment"
+	}
+	mediaType, _, _ := strings.Cut(cmp.Or(a.MediaType, mime.TypeByExtension(filepath.Ext(name)), http.DetectContentType(data)), ";")
+	accepts := e.agent.Accepts()
+	if accepts.Image && slices.Contains(imageTypes, mediaType) && len(data) <= embeddedImage {
+		return acp.ImageBlock(base64.StdEncoding.EncodeToString(data), mediaType), nil
+	}
+
+	// Files stay out of the workspace, which may be the user's own checkout.
+	path := filepath.Join(e.node.data, "attachments", fileName(e.seat), fmt.Sprintf("%.6x", sha256.Sum256(data)), name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
+		return acp.ContentBlock{}, err
+	}
+	uri := (&url.URL{Scheme: "file", Path: path}).String()
+	if accepts.EmbeddedContext && len(data) <= embeddedText && utf8.Valid(data) {
+		return acp.ResourceBlock(acp.EmbeddedResourceResource{
+			TextResourceContents: &acp.TextResourceContents{Uri: uri, MimeType: &mediaType, Text: string(data)},
+		}), nil
+	}
+	link := acp.ResourceLinkBlock(name, uri)
+	link.ResourceLink.MimeType = &mediaType
+	return link, nil
+}
+
+func (e *environment) fetch(ctx context.Context, object string) (data []byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout)
+	defer cancel()
+	err = retry.Do(ctx, e.log, "fetch an attachment", func() error {
+		r, err := blob.Open(ctx, e.node.bus.JS, e.seat.Project, object)
+		if errors.Is(err, blob.ErrNotFound) {
+			return retry.Permanent(errors.New("it is no longer in the object store: remove the message, and send it again"))
+		}
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		// The object may have been replaced since dispatch checked its size.
+		if data, err = io.ReadAll(io.LimitReader(r, contracts.MaxAttachment+1)); len(data) > contracts.MaxAttachment {
+			return retry.Permanent(fmt.Errorf("it is larger than %d MiB", contracts.MaxAttachment>>20))
+		}
+		return err
+	})
+	return data, err
+}

@@ -1,0 +1,169 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/driver"
+	"github.com/belay-run/belay/services/execution/internal/shim"
+)
+
+// Why an environment ends. Any other cause is a failure, in words for the user.
+var (
+	errOrdered  = errors.New("dispatch ordered a teardown")
+	errIdle     = errors.New("the environment was idle")
+	errShutdown = errors.New("the node was shut down")
+)
+
+// crash is the cause when the agent went away by itself.
+type crash struct{ error }
+
+// environment is an agent's process tree, from the claim to the release.
+type environment struct {
+	node  *node
+	seat  wire.Seat
+	log   *slog.Logger
+	link  *link
+	epoch uint64
+
+	// ctx ends when the environment must be torn down. The first cause stands.
+	ctx context.Context
+	end context.CancelCauseFunc
+	// gone is closed after the teardown.
+	gone chan struct{}
+
+	outbox *outbox
+	// finish stops the environment's goroutines.
+	finish func()
+
+	// tree and agent are nil if the start failed before them.
+	tree  *shim.Tree
+	agent *driver.Agent
+	// transcript goes before the first prompt of an agent that has no memory.
+	transcript string
+
+	// passed is the last order given to the agent.
+	passed uint64
+	// replied and settled are those of the turn in progress, or nil.
+	replied, settled <-chan struct{}
+}
+
+// open makes the environment that a claim was granted for, and starts its agent.
+// If that fails, the environment has ended.
+func (w *worker) open(orders wire.Orders) *environment {
+	n := w.node
+	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, gone: make(chan struct{}), outbox: newOutbox()}
+	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
+	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })
+	pumping, stopPump := context.WithCancel(n.reporting)
+	e.finish = func() {
+		unwatch()
+		stopPump()
+		close(e.gone)
+	}
+	go e.pump(pumping, orders.Reports)
+
+	if w.link.attach(e); !e.ended() && orders.Launch != nil {
+		if err := e.start(*orders.Launch); err != nil {
+			e.end(fmt.Errorf("agent %s could not start: %w", orders.Launch.Agent, err))
+		}
+	}
+	return e
+}
+
+func (e *environment) ended() bool { return e.ctx.Err() != nil }
+
+func (e *environment) start(order wire.Launch) error {
+	n := e.node
+	ctx, cancel := context.WithTimeoutCause(e.ctx, n.config.StartTimeout,
+		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", n.config.StartTimeout))
+	defer cancel()
+
+	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model})
+	if err != nil {
+		return err
+	}
+	dir, err := n.workspace(e.seat, order.Workspace)
+	if err != nil {
+		return err
+	}
+	if err := e.takeLease(ctx); err != nil {
+		return err
+	}
+	if err := e.spawn(launch, dir); err != nil {
+		return err
+	}
+	ready, err := e.agent.Open(ctx, dir, order.Session)
+	if err != nil {
+		return err
+	}
+	if ready.Restored == "" && order.History > 0 {
+		if e.transcript, err = e.transcribe(ctx, order.History); err != nil {
+			return err
+		}
+		ready.Restored = "transcript"
+	}
+	ready.Epoch = e.epoch
+	e.outbox.Put(wire.Item{Ready: &ready})
+	return nil
+}
+
+func (e *environment) spawn(launch agents.Launch, dir string) error {
+	n := e.node
+	tree, err := n.heart.start(shim.Spec{
+		Isolation: n.isolation, Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir,
+		KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch),
+	})
+	if err != nil {
+		return err
+	}
+	broken := make(chan error, 1)
+	e.tree, e.agent = tree, driver.Start(launch, tree.Stdin, tree.Stdout, e.outbox, func(err error) {
+		select {
+		case broken <- err:
+		default:
+		}
+	})
+	go func() { e.end(crash{awaitCrash(e.ctx, tree, broken)}) }()
+	return nil
+}
+
+func awaitCrash(ctx context.Context, tree *shim.Tree, broken <-chan error) error {
+	var cause error
+	// A dying agent's pipes close a moment before its exit is known, which says more.
+	var moment <-chan time.Time
+	for {
+		select {
+		case <-tree.Exited():
+			return fmt.Errorf("the agent ended: %s", tree.ExitReason())
+		case cause = <-broken:
+			broken, moment = nil, time.After(250*time.Millisecond)
+		case <-moment:
+			return cause
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// takeLease replaces a lease of an earlier epoch. Dispatch grants a new epoch
+// only once the one before is released or recovered.
+func (e *environment) takeLease(ctx context.Context) error {
+	n := e.node
+	lease := &contracts.Lease{Node: n.name, Incarnation: n.incarnation, Epoch: e.epoch, Since: time.Now().UTC()}
+	return retry.Do(ctx, e.log, "take the lease", func() error {
+		err := n.leases.Set(ctx, e.seat.Key(), e.epoch, lease)
+		if errors.Is(err, bus.ErrSuperseded) {
+			return retry.Permanent(errors.New("a later environment holds the thread's lease"))
+		}
+		return err
+	})
+}

@@ -1,0 +1,134 @@
+// Package execution runs agents on one node.
+//
+// Each thread that has work or a warm agent here has a worker (worker.go), which
+// does one thing at a time: it claims a run, opens an environment if it has none
+// (environment.go), carries the turn (turn.go), and tears down (teardown.go).
+// It reports to dispatch and gets its orders over a link (link.go).
+//
+// The node decides little. Whatever ends an environment, be it a Stop, a crash or
+// a shutdown, cancels that environment's context, and the one teardown follows.
+// Killing never waits for NATS: only the report of it does, and after that the ack.
+//
+// If the node dies or freezes, each shim kills its tree. A node that comes back
+// with its data folder proves that from the shims' records.
+package execution
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/shellagent"
+	"github.com/belay-run/belay/services/execution/internal/shim"
+)
+
+// Reexec runs the shim or the shell agent if this process was started as one.
+// A program that calls Run must call Reexec first, and exit with code if ok.
+func Reexec() (code int, ok bool) {
+	switch {
+	case shim.Invoked():
+		return shim.Main(), true
+	case shellagent.Invoked():
+		return shellagent.Main(), true
+	}
+	return 0, false
+}
+
+type node struct {
+	identity
+	bus       *bus.Bus
+	log       *slog.Logger
+	config    config.Execution
+	data      string
+	isolation shim.Isolation
+	catalog   *agents.Catalog
+	leases    bus.Bucket[contracts.Lease]
+	stops     bus.Bucket[contracts.StopMarker]
+	heart     *heart
+	slots     *slots
+
+	// serving ends when the node is told to shut down. Reports and heartbeats go
+	// on after that, for as long as reporting lasts.
+	serving, reporting context.Context
+
+	mu      sync.Mutex
+	workers map[string]*worker
+	working sync.WaitGroup
+}
+
+// Run serves until ctx ends, and then tears down every environment.
+func Run(ctx context.Context, env service.Env) error {
+	n, err := newNode(env)
+	if err != nil {
+		return err
+	}
+	defer n.unlock()
+
+	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopReporting()
+	g, ctx := errgroup.WithContext(ctx)
+	n.serving, n.reporting = ctx, reporting
+
+	orders, err := n.listen()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = orders.Unsubscribe() }()
+	if err := n.heart.join(ctx); err != nil {
+		return err
+	}
+	n.log.Info("joined", "pool", n.config.Pool, "isolation", n.isolation)
+
+	g.Go(func() error { return n.heart.beat(reporting) })
+	g.Go(func() error { return n.watchStops(reporting) })
+	g.Go(func() error {
+		defer stopReporting()
+		defer n.awaitWorkers(stopReporting)
+		return n.takeWork(ctx, env.Ready)
+	})
+	return g.Wait()
+}
+
+func newNode(env service.Env) (*node, error) {
+	cfg := env.Config.Execution
+	isolation, err := shim.Choose(cfg.Isolation)
+	if err != nil {
+		return nil, err
+	}
+	data, err := filepath.Abs(env.Data)
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(data, cfg.Node)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{
+		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, isolation: isolation,
+		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
+		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
+		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
+		slots:   newSlots(cfg.MaxEnvironments),
+		workers: map[string]*worker{},
+	}
+	n.heart = newHeart(n)
+	return n, nil
+}
+
+// awaitWorkers gives the teardowns time to be reported. What dispatch has not
+// heard by then, it learns from the records when the node is back.
+func (n *node) awaitWorkers(stopReporting func()) {
+	patience := time.AfterFunc(n.config.CancelGrace+n.config.KillGrace+bus.Timeout, stopReporting)
+	defer patience.Stop()
+	n.working.Wait()
+}

@@ -1,0 +1,140 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/services/execution/internal/shim"
+)
+
+// heart renews the node's key, and passes each renewal on to the shims. When the
+// renewals stop, for whatever reason, the shims kill their trees before the key
+// expires.
+type heart struct {
+	node      *node
+	nodes     bus.Bucket[contracts.Node]
+	startedAt time.Time
+
+	mu    sync.Mutex
+	until time.Time
+	trees map[*shim.Tree]bool
+}
+
+var errReplaced = errors.New("another process has joined under this node's name")
+
+func newHeart(n *node) *heart {
+	return &heart{
+		node: n, nodes: bus.NewBucket[contracts.Node](n.bus, contracts.BucketNodes),
+		startedAt: time.Now().UTC(), trees: map[*shim.Tree]bool{},
+	}
+}
+
+func (h *heart) describe() *contracts.Node {
+	n := h.node
+	described := &contracts.Node{
+		Name: n.name, Incarnation: n.incarnation, Pool: n.config.Pool, Isolation: contracts.Proof(n.isolation),
+		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt,
+	}
+	for _, agent := range n.catalog.List() {
+		described.Agents = append(described.Agents, contracts.AgentInfo(agent))
+	}
+	return described
+}
+
+// join takes the node's name, from an earlier incarnation if need be.
+func (h *heart) join(ctx context.Context) error {
+	roster := bus.NewBucket[contracts.Node](h.node.bus, contracts.BucketRoster)
+	return retry.Do(ctx, h.node.log, "join", func() error {
+		if err := roster.Set(ctx, h.node.name, 0, h.describe()); err != nil {
+			return err
+		}
+		return h.renew(ctx, true)
+	})
+}
+
+// beat renews the key until ctx ends, and then removes it.
+func (h *heart) beat(ctx context.Context) error {
+	// Often enough that an outage of half the time to live ends before the shims act.
+	interval := h.node.config.NodeTTL / 6
+	for {
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+			h.leave(context.WithoutCancel(ctx))
+			return nil
+		}
+		err := retry.Do(ctx, h.node.log, "renew the heartbeat", func() error {
+			try, cancel := context.WithTimeout(ctx, max(interval/2, 500*time.Millisecond))
+			defer cancel()
+			return h.renew(try, false)
+		})
+		if errors.Is(err, errReplaced) {
+			return fmt.Errorf("%w, %s: give each node its own execution.node", err, h.node.name)
+		}
+	}
+}
+
+func (h *heart) renew(ctx context.Context, joining bool) error {
+	ttl := h.node.config.NodeTTL
+	// The time counts from before the write, so that a slow reply cannot keep an
+	// agent alive after the key has expired. The rest is for the killing.
+	until := time.Now().Add(ttl * 4 / 5)
+	// The server counts whole seconds, and would round down.
+	stored := (ttl + time.Second - 1).Truncate(time.Second)
+	err := h.nodes.Update(ctx, h.node.name, 0, stored, func(old *contracts.Node) (*contracts.Node, error) {
+		if !joining && old != nil && old.Incarnation != h.node.incarnation {
+			return nil, retry.Permanent(errReplaced)
+		}
+		return h.describe(), nil
+	})
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.until = until
+	for tree := range h.trees {
+		tree.Extend(until)
+	}
+	return nil
+}
+
+// leave spares dispatch the wait for the key to expire.
+func (h *heart) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = h.nodes.Update(ctx, h.node.name, 0, 0, func(old *contracts.Node) (*contracts.Node, error) {
+		if old != nil && old.Incarnation != h.node.incarnation {
+			return nil, errReplaced
+		}
+		return nil, nil
+	})
+}
+
+// start starts a tree that lives only while the node is known to.
+func (h *heart) start(spec shim.Spec) (*shim.Tree, error) {
+	h.mu.Lock()
+	spec.Until = h.until
+	h.mu.Unlock()
+	tree, err := shim.Start(spec)
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.trees[tree] = true
+	tree.Extend(h.until)
+	return tree, nil
+}
+
+func (h *heart) forget(tree *shim.Tree) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.trees, tree)
+}

@@ -1,0 +1,86 @@
+package execution
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// identity ties a node to its data folder, where its workspaces and records are.
+type identity struct {
+	name string
+	// incarnation is the folder's id, a dot, and a word that is new at each start.
+	incarnation string
+	unlock      func()
+}
+
+// identify locks the data folder, and gives it an id if it has none.
+func identify(data, configured string) (identity, error) {
+	if err := os.MkdirAll(filepath.Join(data, "records"), 0o700); err != nil {
+		return identity{}, fmt.Errorf("%w: give --data a folder that this user can write", err)
+	}
+	file, err := os.OpenFile(filepath.Join(data, "id"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return identity{}, err
+	}
+	folder, err := readID(file)
+	if err != nil {
+		return identity{}, errors.Join(err, file.Close())
+	}
+	id := identity{name: configured, incarnation: folder + "." + randomWord(), unlock: func() { _ = file.Close() }}
+	if id.name == "" {
+		id.name = folder
+	}
+	return id, nil
+}
+
+func readID(file *os.File) (string, error) {
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return "", fmt.Errorf("another node is using %s (%w): give each its own --data", filepath.Dir(file.Name()), err)
+	}
+	content, err := io.ReadAll(file)
+	if id := strings.TrimSpace(string(content)); err != nil || id != "" {
+		if no := contracts.CheckName("node", id); err == nil && no != nil {
+			err = fmt.Errorf("%s is damaged: %w", file.Name(), no)
+		}
+		return id, err
+	}
+	host, _ := os.Hostname() // The random part alone will do.
+	host = regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}`).FindString(host)
+	id := strings.TrimLeft(host+"-"+randomWord(), "-")
+	if _, err := fmt.Fprintln(file, id); err != nil {
+		return "", err
+	}
+	return id, file.Sync()
+}
+
+func randomWord() string { return strings.ToLower(rand.Text()[:8]) }
+
+// sharesFolder reports whether another incarnation kept its records where this one does.
+func (id identity) sharesFolder(incarnation string) bool {
+	folder, _, _ := strings.Cut(id.incarnation, ".")
+	return strings.HasPrefix(incarnation, folder+".")
+}
+
+// fileName names a seat's files. The hash keeps names apart that differ only in
+// case, as some file systems would not.
+func fileName(seat wire.Seat) string {
+	return fmt.Sprintf("%s-%.6x", seat.Thread, sha256.Sum256([]byte(seat.Key())))
+}
+
+// recordOf is the file in which the shim says what became of an environment. It
+// exists from before the first process until that is known.
+func (n *node) recordOf(seat wire.Seat, epoch uint64) string {
+	return filepath.Join(n.data, "records", fmt.Sprintf("%s.%d", fileName(seat), epoch))
+}

@@ -1,0 +1,114 @@
+package driver
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/coder/acp-go-sdk"
+	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// describe lays an update over what is known of a call.
+func (c *call) describe(u acp.ToolCallUpdate, cut bool) {
+	c.Cut = c.Cut || cut
+	if title, ok := u.Title.Value(); ok {
+		c.Title = title
+	}
+	if name, ok := u.Name.Value(); ok {
+		c.Tool = name
+	}
+	if kind, ok := u.Kind.Value(); ok && kind != "" {
+		c.Kind = contracts.Abridge(string(kind), wordLength)
+	}
+	if input, ok := u.RawInput.Value(); ok && c.Input.UnmarshalJSON(input) != nil {
+		// It is too deep or too odd to be a Value, but people must still see it.
+		c.Input, _ = contracts.ValueOf(string(input))
+		c.Cut = true
+	}
+	if locations, _ := u.Locations.Value(); len(locations) > 0 {
+		c.Paths = nil
+		for _, l := range locations {
+			c.Paths = append(c.Paths, l.Path)
+		}
+	}
+	if diffs := diffsOf(u); len(diffs) > 0 {
+		c.Diffs = diffs
+	}
+	if c.Command = ""; c.Kind == string(acp.ToolKindExecute) {
+		c.Command = commandOf(c.Action)
+	}
+}
+
+func diffsOf(u acp.ToolCallUpdate) (diffs []contracts.Diff) {
+	content, _ := u.Content.Value()
+	for _, item := range content {
+		if d := item.Diff; d != nil {
+			diff := contracts.Diff{Path: d.Path, New: d.NewText}
+			if d.OldText != nil {
+				diff.Old = *d.OldText
+			}
+			diffs = append(diffs, diff)
+		}
+	}
+	return diffs
+}
+
+// commandOf finds the shell command in a call of kind execute.
+func commandOf(a contracts.Action) string {
+	if a.Input == "" {
+		return a.Title // Gemini has it nowhere else.
+	}
+	var input map[string]json.RawMessage
+	_ = a.Input.Decode(&input) // An input of another shape has no command.
+	var line string
+	var argv []string
+	if json.Unmarshal(input["command"], &line) == nil || json.Unmarshal(input["command"], &argv) != nil {
+		return line
+	}
+	if len(argv) == 3 && isSystemShell(argv[0]) && (argv[1] == "-c" || argv[1] == "-lc") {
+		return argv[2]
+	}
+	for i, arg := range argv {
+		quoted, err := syntax.Quote(arg, syntax.LangBash)
+		if err != nil {
+			return ""
+		}
+		argv[i] = quoted
+	}
+	return strings.Join(argv, " ")
+}
+
+// isSystemShell is false for a program that is merely named like a shell.
+func isSystemShell(program string) bool {
+	name := strings.TrimPrefix(strings.TrimPrefix(program, "/usr/bin/"), "/bin/")
+	return slices.Contains([]string{"sh", "bash", "zsh"}, name)
+}
+
+// outputOf prefers what a tool printed to the Markdown that agents wrap it in.
+func outputOf(u acp.ToolCallUpdate) string {
+	raw, _ := u.RawOutput.Value()
+	var text string
+	var fields struct {
+		Aggregated string `json:"aggregated_output"`
+	}
+	if json.Unmarshal(raw, &text) == nil && text != "" {
+		return text
+	}
+	if json.Unmarshal(raw, &fields) == nil && fields.Aggregated != "" {
+		return fields.Aggregated
+	}
+	var parts []string
+	content, _ := u.Content.Value()
+	for _, item := range content {
+		if item.Content != nil {
+			parts = append(parts, textOf(item.Content.Content))
+		}
+	}
+	if len(parts) == 0 && json.Unmarshal(raw, &text) != nil {
+		return strings.ToValidUTF8(string(raw), "\uFFFD")
+	}
+	return strings.Join(parts, "\n")
+}

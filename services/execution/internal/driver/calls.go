@@ -1,0 +1,82 @@
+package driver
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// calls are those of one turn, by the agent's id.
+type calls map[string]*call
+
+type call struct {
+	contracts.ToolCall
+	output string
+	ended  bool
+	// uses counts the calls that have had this id.
+	uses int
+}
+
+// open returns the call that an update is about, and whether it is new. It returns
+// nil for a call that has ended or belongs to an earlier turn, unless announces is set.
+func (cs calls) open(id acp.ToolCallId, announces bool) (c *call, isNew bool) {
+	const longest = 128
+	name := string(id)
+	if name == "" || len(name) > longest {
+		name = fmt.Sprintf("call-%.8x", sha256.Sum256([]byte(name)))
+	}
+	earlier := cs[name]
+	switch {
+	case earlier != nil && !earlier.ended:
+		return earlier, false
+	case !announces:
+		return nil, false
+	}
+	c = &call{ToolCall: contracts.ToolCall{Call: name, Kind: string(acp.ToolKindOther)}, uses: 1}
+	if cs[name] = c; earlier != nil {
+		c.uses += earlier.uses
+		c.Call = fmt.Sprintf("%s#%d", name, c.uses)
+	}
+	return c, true
+}
+
+// updateCall reports what an update changes, and returns the call if it is open.
+func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
+	status, _ := u.Status.Value()
+	final := status == acp.ToolCallStatusCompleted || status == acp.ToolCallStatusFailed
+	// An agent may repeat a result in full. That is no second call.
+	repeats := final && a.turn.calls[string(u.ToolCallId)] != nil
+	c, isNew := a.turn.calls.open(u.ToolCallId, announces && !repeats)
+	if c == nil {
+		return nil
+	}
+
+	before := c.ToolCall
+	c.describe(u, cut && !final)
+	switch {
+	case isNew:
+		a.sink.Put(wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: c.ToolCall}})
+	case !reflect.DeepEqual(before, c.ToolCall):
+		a.sink.Put(wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: c.ToolCall}})
+	}
+	// Content that comes with the input describes the call. It is no output.
+	if output := outputOf(u); output != "" && (final || status == acp.ToolCallStatusInProgress || u.RawInput.IsUnset() && !announces) {
+		c.output = output
+	}
+	if !final {
+		return c
+	}
+
+	ended := &contracts.ToolEnded{Call: c.Call, Outcome: contracts.ToolCompleted, Output: c.output, AfterCancel: a.turn.cancelled}
+	if status == acp.ToolCallStatusFailed {
+		ended.Outcome = contracts.ToolFailed
+	}
+	a.sink.Put(wire.Item{ToolEnded: ended})
+	*c = call{ended: true, uses: c.uses}
+	return nil
+}

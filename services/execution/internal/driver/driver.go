@@ -1,0 +1,122 @@
+// Package driver speaks the Agent Client Protocol with one agent process, and
+// turns what the agent says into report items.
+//
+// It decides nothing: it passes on prompts and answers, and evens out the ways in
+// which agents differ, so that dispatch sees each call start once and end once.
+package driver
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/rpc"
+)
+
+// Sink takes the items, in order.
+type Sink interface {
+	// Put never blocks.
+	Put(wire.Item)
+	// Ready blocks while the sink is full.
+	Ready()
+}
+
+// Agent is one agent process with one session.
+type Agent struct {
+	conn   *rpc.Conn
+	sink   Sink
+	launch agents.Launch
+
+	// These are set by Open.
+	session acp.SessionId
+	accepts acp.PromptCapabilities
+
+	mu sync.Mutex
+	// turn is nil between turns, when whatever the agent says is dropped. That
+	// includes the replay of a session that is being loaded.
+	turn     *turn
+	waits    map[uint64]wait
+	lastWait uint64
+}
+
+// Start begins to read the agent's output. It calls fail when the agent can no
+// longer be talked to.
+func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, fail func(error)) *Agent {
+	a := &Agent{conn: rpc.New(fail), sink: sink, launch: launch, waits: map[uint64]wait{}}
+	a.conn.Start(stdin, stdout, handler{a})
+	return a
+}
+
+// Drained is closed when all of the agent's output is in the sink.
+func (a *Agent) Drained() <-chan struct{} { return a.conn.Drained() }
+
+// Accepts says what a prompt may contain besides text and links.
+func (a *Agent) Accepts() acp.PromptCapabilities { return a.accepts }
+
+type handler struct{ *Agent }
+
+func (h handler) Ready() { h.sink.Ready() }
+
+func (h handler) Dropped() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.notice("A message from the agent was larger than %d MiB and was cut out.", rpc.MaxFrame>>20)
+}
+
+func (h handler) Handle(m rpc.Message) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case m.Method == acp.ClientMethodSessionUpdate:
+		h.update(m)
+	case m.Method == acp.ProtocolMethodCancelRequest:
+		h.withdraw(m)
+	case m.ID == nil:
+	case m.Method == acp.ClientMethodSessionRequestPermission:
+		h.askPermission(m)
+	default:
+		h.conn.Refuse(m.ID, acp.NewMethodNotFound(m.Method))
+	}
+}
+
+func (a *Agent) notice(format string, args ...any) {
+	if a.turn != nil {
+		a.sink.Put(wire.Item{Notice: &contracts.AgentNotice{Text: fmt.Sprintf(format, args...)}})
+	}
+}
+
+// ErrLogin is wrapped by the errors of an agent that has no credentials.
+var ErrLogin = errors.New("the agent is not logged in")
+
+// explain puts an agent's error into words.
+func (a *Agent) explain(err error) error {
+	const authRequired = -32000
+	refused, ok := errors.AsType[*acp.RequestError](err)
+	if !ok {
+		return err
+	}
+	text := refused.Message
+	var data struct{ Message, Details string }
+	if json.Unmarshal(refused.Data, &data) == nil && data.Message+data.Details != "" {
+		text += ": " + data.Message + data.Details
+	} else if len(refused.Data) > 0 && string(refused.Data) != "null" {
+		text += ": " + strings.ToValidUTF8(string(refused.Data), "\uFFFD")
+	}
+	text = contracts.Abridge(text, contracts.MaxReason)
+	if refused.Code != authRequired {
+		return errors.New(text)
+	}
+	login := a.launch.Login
+	if login == "" {
+		login = "Log in as the node's user, or name the variable with its key under the agent's pass_env."
+	}
+	return fmt.Errorf("%w (%s). %s", ErrLogin, text, login)
+}

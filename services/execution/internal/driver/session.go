@@ -1,0 +1,84 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Open shakes hands and gives the agent a session in dir. It restores the session
+// earlier if there is one and the agent can. Restored is empty if it did not.
+func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.EnvironmentReady, err error) {
+	var hello acp.InitializeResponse
+	err = a.conn.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
+		ProtocolVersion: acp.ProtocolVersionNumber, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
+	}, &hello)
+	switch {
+	case err != nil:
+		return ready, a.explain(err)
+	case hello.ProtocolVersion != acp.ProtocolVersionNumber:
+		return ready, fmt.Errorf("the agent speaks version %d of ACP, and Belay version %d", hello.ProtocolVersion, acp.ProtocolVersionNumber)
+	}
+	var steering struct{ Supported bool }
+	_ = hello.Meta.Get("steering", &steering) // Most agents say nothing of it.
+	a.accepts, ready.CanSteer = hello.AgentCapabilities.PromptCapabilities, steering.Supported
+
+	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: a.launch.SessionMeta}
+	if earlier != "" {
+		ready.Restored = a.restore(ctx, hello.AgentCapabilities, params, earlier)
+	}
+	if ready.Session = earlier; ready.Restored == "" {
+		if ready.Session, err = a.create(ctx, params); err != nil {
+			return ready, err
+		}
+	}
+	a.session = acp.SessionId(ready.Session)
+	return ready, a.configure(ctx)
+}
+
+// sessionParams serves session/new, session/resume and session/load alike.
+type sessionParams struct {
+	Session string          `json:"sessionId,omitempty"`
+	Dir     string          `json:"cwd"`
+	Servers []acp.McpServer `json:"mcpServers"`
+	Meta    map[string]any  `json:"_meta,omitempty"`
+}
+
+// restore returns the way that worked, if one did.
+func (a *Agent) restore(ctx context.Context, can acp.AgentCapabilities, params sessionParams, session string) string {
+	params.Session = session
+	switch {
+	case can.SessionCapabilities.Resume != nil && a.conn.Call(ctx, acp.AgentMethodSessionResume, params, nil) == nil:
+		return "resume"
+	case can.LoadSession && a.conn.Call(ctx, acp.AgentMethodSessionLoad, params, nil) == nil:
+		return "load"
+	}
+	return ""
+}
+
+func (a *Agent) create(ctx context.Context, params sessionParams) (string, error) {
+	var created struct {
+		Session string `json:"sessionId"`
+	}
+	if err := a.conn.Call(ctx, acp.AgentMethodSessionNew, params, &created); err != nil {
+		return "", a.explain(err)
+	}
+	if created.Session == "" || len(created.Session) > contracts.MaxReason {
+		return "", errors.New("the agent gave no usable session id")
+	}
+	return created.Session, nil
+}
+
+func (a *Agent) configure(ctx context.Context) error {
+	for _, s := range a.launch.Settings {
+		params := map[string]any{"sessionId": a.session, "configId": s.ID, "value": s.Value}
+		if err := a.conn.Call(ctx, acp.AgentMethodSessionSetConfigOption, params, nil); err != nil {
+			return fmt.Errorf("the agent did not take %q as its %s: %w", s.Value, s.ID, a.explain(err))
+		}
+	}
+	return nil
+}

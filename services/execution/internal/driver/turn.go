@@ -1,0 +1,111 @@
+package driver
+
+import (
+	"encoding/json"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// turn lasts from a prompt until EndTurn, which may be well after the reply: in a
+// teardown, the agent's output counts to its end.
+type turn struct {
+	calls     calls
+	cancelled bool
+	// steers counts those that the agent has yet to take or decline.
+	steers  int
+	reply   *Reply
+	replied chan struct{}
+	settled chan struct{}
+}
+
+// Reply is how the agent ended a turn.
+type Reply struct {
+	StopReason string
+	Err        error
+}
+
+// Prompt starts a turn. The first channel is closed when the agent has replied.
+// The second is closed when it has also answered every steer.
+func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := &turn{calls: calls{}, replied: make(chan struct{}), settled: make(chan struct{})}
+	a.turn = t
+	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: content}, func(result json.RawMessage, err error) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		var response acp.PromptResponse
+		_ = json.Unmarshal(result, &response) // Any result ends the turn.
+		if u := response.Usage; u != nil && a.turn == t {
+			a.sink.Put(wire.Item{Usage: &contracts.AgentUsage{InputTokens: u.InputTokens, OutputTokens: u.OutputTokens}})
+		}
+		t.reply = &Reply{StopReason: contracts.Abridge(string(response.StopReason), contracts.MaxLabel), Err: a.explain(err)}
+		close(t.replied)
+		t.settleIfDone()
+	})
+	return t.replied, t.settled
+}
+
+func (t *turn) settleIfDone() {
+	if t.reply != nil && t.steers == 0 {
+		close(t.settled)
+	}
+}
+
+// Steer offers a message to the turn. If the agent does not take it, the sink
+// gets it back.
+func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := a.turn
+	if t.reply != nil {
+		a.sink.Put(wire.Item{Declined: &m})
+		return
+	}
+	t.steers++
+	params := map[string]any{
+		"sessionId": a.session, "prompt": content,
+		// Otherwise a steer that comes too late starts a turn that nobody owns.
+		"_meta": map[string]any{"steering": map[string]any{"idleBehavior": "promptRequired"}},
+	}
+	a.conn.Go("_session/steering", params, func(result json.RawMessage, err error) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		var response struct{ Outcome string }
+		_ = json.Unmarshal(result, &response) // Only a clear no is safe to send again.
+		if a.turn == t && (err != nil || response.Outcome == "promptRequired" || response.Outcome == "failed") {
+			a.sink.Put(wire.Item{Declined: &m})
+		}
+		t.steers--
+		t.settleIfDone()
+	})
+}
+
+// Cancel asks the agent to end its turn.
+func (a *Agent) Cancel() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.turn == nil {
+		return
+	}
+	a.turn.cancelled = true
+	// In this order: Gemini forgets a turn whose request is refused before the cancel.
+	a.conn.Notify(acp.AgentMethodSessionCancel, acp.CancelNotification{SessionId: a.session})
+	a.cancelWaits()
+}
+
+// EndTurn stops taking the agent's output, and returns its reply if it gave one.
+func (a *Agent) EndTurn() *Reply {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := a.turn
+	if t == nil {
+		return nil
+	}
+	a.turn = nil
+	a.cancelWaits()
+	return t.reply
+}

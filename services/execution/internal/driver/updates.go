@@ -1,0 +1,89 @@
+package driver
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/rpc"
+)
+
+func (a *Agent) update(m rpc.Message) {
+	var n struct{ Update json.RawMessage }
+	var tag struct{ SessionUpdate string }
+	if a.turn == nil || json.Unmarshal(m.Params, &n) != nil || json.Unmarshal(n.Update, &tag) != nil {
+		return
+	}
+	var err error
+	switch tag.SessionUpdate {
+	case "agent_message_chunk":
+		err = with(n.Update, func(u acp.SessionUpdateAgentMessageChunk) {
+			a.sink.Put(wire.Item{Text: &contracts.AgentText{Text: textOf(u.Content)}})
+		})
+	case "agent_thought_chunk":
+		err = with(n.Update, func(u acp.SessionUpdateAgentThoughtChunk) {
+			a.sink.Put(wire.Item{Thought: &contracts.AgentThought{Text: textOf(u.Content)}})
+		})
+	case "tool_call", "tool_call_update":
+		err = with(n.Update, func(u acp.ToolCallUpdate) { a.updateCall(u, tag.SessionUpdate == "tool_call", m.Cut) })
+	case "plan":
+		err = with(n.Update, func(u acp.SessionUpdatePlan) { a.sink.Put(wire.Item{Plan: planOf(u.Entries)}) })
+	case "usage_update":
+		err = with(n.Update, func(u acp.SessionUsageUpdate) { a.sink.Put(wire.Item{Usage: usageOf(u)}) })
+	}
+	if err != nil {
+		a.notice("The agent sent a %s that is not valid ACP: %s", tag.SessionUpdate, contracts.Abridge(err.Error(), contracts.MaxLabel))
+	}
+}
+
+func with[T any](text json.RawMessage, use func(T)) error {
+	var v T
+	err := json.Unmarshal(text, &v)
+	if err == nil {
+		use(v)
+	}
+	return err
+}
+
+// textOf names the content that the journal does not keep.
+func textOf(c acp.ContentBlock) string {
+	switch {
+	case c.Text != nil:
+		return c.Text.Text
+	case c.ResourceLink != nil:
+		return fmt.Sprintf("[%s](%s)", c.ResourceLink.Name, c.ResourceLink.Uri)
+	case c.Resource != nil && c.Resource.Resource.TextResourceContents != nil:
+		return c.Resource.Resource.TextResourceContents.Text
+	case c.Image != nil:
+		return "[image]"
+	}
+	return "[binary content]"
+}
+
+func planOf(entries []acp.PlanEntry) *contracts.AgentPlan {
+	const most, longest = 64, 400
+	plan := &contracts.AgentPlan{Entries: []contracts.PlanEntry{}}
+	for _, e := range entries[:min(len(entries), most)] {
+		plan.Entries = append(plan.Entries, contracts.PlanEntry{
+			Text: contracts.Abridge(e.Content, longest), Status: contracts.Abridge(string(e.Status), wordLength),
+		})
+	}
+	if len(entries) > most {
+		plan.Entries = append(plan.Entries, contracts.PlanEntry{Text: fmt.Sprintf("… and %d more steps", len(entries)-most), Status: "pending"})
+	}
+	return plan
+}
+
+// wordLength bounds what should be one of a few words, but is the agent's to fill.
+const wordLength = 32
+
+func usageOf(u acp.SessionUsageUpdate) *contracts.AgentUsage {
+	usage := &contracts.AgentUsage{ContextUsed: u.Used, ContextSize: u.Size}
+	if u.Cost != nil {
+		usage.Cost, usage.Currency = u.Cost.Amount, contracts.Abridge(u.Cost.Currency, wordLength)
+	}
+	return usage
+}

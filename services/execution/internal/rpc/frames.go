@@ -1,0 +1,89 @@
+package rpc
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"unicode/utf8"
+)
+
+const (
+	// MaxString is the size from which a string in a frame is cut.
+	MaxString = 8 << 20
+	// MaxFrame is the size from which a frame is dropped, cuts and all.
+	MaxFrame = 32 << 20
+	// CutMark ends a string that was cut.
+	CutMark = "… [cut by Belay]"
+)
+
+// frame is one line of the agent's output.
+type frame struct {
+	text []byte
+	// cut is set if strings were shortened, and dropped if that was not enough.
+	cut, dropped bool
+}
+
+// readFrame reads a line of any length in bounded memory. It shortens long
+// strings as they pass, so that a huge output still arrives as valid JSON, with
+// the id and the status that follow it.
+func readFrame(r *bufio.Reader) (frame, error) {
+	var c cutter
+	for {
+		chunk, err := r.ReadSlice('\n')
+		c.write(chunk)
+		switch {
+		case errors.Is(err, bufio.ErrBufferFull):
+		case errors.Is(err, io.EOF) && len(c.text) > 0:
+			return c.frame, nil
+		default:
+			return c.frame, err
+		}
+	}
+}
+
+// cutter follows just enough of JSON to know where a string may be cut.
+type cutter struct {
+	frame
+	inString bool
+	length   int
+	skipping bool
+	// escape counts the bytes left of an escape sequence, or is -1 after its backslash.
+	escape int
+}
+
+func (c *cutter) write(chunk []byte) {
+	for _, b := range chunk {
+		if c.dropped {
+			return
+		}
+		if c.inString {
+			c.stringByte(b)
+		} else if b == '"' {
+			c.inString, c.length = true, 0
+		}
+		if !c.skipping {
+			c.text = append(c.text, b)
+		}
+		if len(c.text) > MaxFrame {
+			c.text, c.dropped = nil, true
+		}
+	}
+}
+
+func (c *cutter) stringByte(b byte) {
+	if c.length++; c.length > MaxString && !c.skipping && c.escape == 0 && b != '"' && utf8.RuneStart(b) {
+		c.text, c.skipping, c.cut = append(c.text, CutMark...), true, true
+	}
+	switch {
+	case c.escape < 0 && b == 'u':
+		c.escape = 4
+	case c.escape < 0:
+		c.escape = 0
+	case c.escape > 0:
+		c.escape--
+	case b == '\\':
+		c.escape = -1
+	case b == '"':
+		c.inString, c.skipping = false, false
+	}
+}

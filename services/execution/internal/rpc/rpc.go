@@ -1,0 +1,207 @@
+// Package rpc is JSON-RPC over an agent's standard input and output.
+//
+// It differs from the ACP SDK's connection in what Belay relies on. Everything
+// that the agent says, replies included, is handled in the order that it was
+// said. A flood slows the agent down instead of closing the connection. A frame
+// of any size is survived. And no write ever blocks, whatever the agent does.
+package rpc
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/coder/acp-go-sdk"
+)
+
+// unreadFrames is how far the agent may fall behind with its input.
+const unreadFrames = 1024
+
+// Why a connection ends.
+var (
+	ErrOutputClosed = errors.New("the agent closed its output")
+	ErrInputClosed  = errors.New("the agent stopped reading its input")
+)
+
+// Handler gets what the agent sends. Its methods are called one at a time.
+type Handler interface {
+	// Ready blocks while the handler cannot take more.
+	Ready()
+	// Handle takes a request or a notification.
+	Handle(Message)
+	// Dropped says that a frame was past MaxFrame.
+	Dropped()
+}
+
+// Message is a request or, without an ID, a notification.
+type Message struct {
+	ID     json.RawMessage
+	Method string
+	Params json.RawMessage
+	// Cut is set if long strings in it were shortened.
+	Cut bool
+}
+
+type envelope struct {
+	Version string            `json:"jsonrpc"`
+	ID      json.RawMessage   `json:"id,omitempty"`
+	Method  string            `json:"method,omitempty"`
+	Params  json.RawMessage   `json:"params,omitempty"`
+	Result  json.RawMessage   `json:"result,omitempty"`
+	Error   *acp.RequestError `json:"error,omitempty"`
+}
+
+// Conn is a connection to one agent.
+type Conn struct {
+	outgoing chan []byte
+	fail     func(error)
+	drained  chan struct{}
+
+	mu      sync.Mutex
+	lastID  int
+	waiting map[string]func(json.RawMessage, error)
+}
+
+// New returns a connection that calls fail if it can no longer work.
+func New(fail func(error)) *Conn {
+	return &Conn{
+		outgoing: make(chan []byte, unreadFrames), fail: fail, drained: make(chan struct{}),
+		waiting: map[string]func(json.RawMessage, error){},
+	}
+}
+
+// Start reads and writes until the agent's output ends. The caller closes both
+// pipes in the end, which is what frees a write that the agent never reads.
+func (c *Conn) Start(stdin io.Writer, stdout io.Reader, h Handler) {
+	go c.write(stdin)
+	go c.read(stdout, h)
+}
+
+// Drained is closed when the agent's output has been handled to its end.
+func (c *Conn) Drained() <-chan struct{} { return c.drained }
+
+// Notify sends a notification.
+func (c *Conn) Notify(method string, params any) {
+	c.send(envelope{Method: method, Params: c.encode(params)})
+}
+
+// Respond answers one of the agent's requests.
+func (c *Conn) Respond(id json.RawMessage, result any) {
+	c.send(envelope{ID: id, Result: c.encode(result)})
+}
+
+// Refuse answers one of the agent's requests with an error.
+func (c *Conn) Refuse(id json.RawMessage, err *acp.RequestError) {
+	c.send(envelope{ID: id, Error: err})
+}
+
+// Go sends a request. If a reply comes, it is passed to done, in order with
+// everything else that the agent says. An error is an *acp.RequestError.
+func (c *Conn) Go(method string, params any, done func(result json.RawMessage, err error)) {
+	c.mu.Lock()
+	c.lastID++
+	id := c.encode(c.lastID)
+	c.waiting[string(id)] = done
+	c.mu.Unlock()
+	c.send(envelope{ID: id, Method: method, Params: c.encode(params)})
+}
+
+// Call sends a request and decodes its reply into result, unless that is nil.
+func (c *Conn) Call(ctx context.Context, method string, params, result any) error {
+	type reply struct {
+		result json.RawMessage
+		err    error
+	}
+	replied := make(chan reply, 1)
+	c.Go(method, params, func(result json.RawMessage, err error) { replied <- reply{result, err} })
+	select {
+	case r := <-replied:
+		if r.err != nil || result == nil {
+			return r.err
+		}
+		return json.Unmarshal(r.result, result)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *Conn) encode(v any) json.RawMessage {
+	text, err := json.Marshal(v)
+	if err != nil {
+		c.fail(fmt.Errorf("encode a message for the agent: %w", err))
+	}
+	return text
+}
+
+func (c *Conn) send(e envelope) {
+	e.Version = "2.0"
+	select {
+	case c.outgoing <- append(c.encode(e), '\n'):
+	default:
+		c.fail(ErrInputClosed)
+	}
+}
+
+func (c *Conn) write(stdin io.Writer) {
+	for {
+		select {
+		case line := <-c.outgoing:
+			if _, err := stdin.Write(line); err != nil {
+				c.fail(ErrInputClosed)
+				return
+			}
+		case <-c.drained:
+			return
+		}
+	}
+}
+
+func (c *Conn) read(stdout io.Reader, h Handler) {
+	defer c.fail(ErrOutputClosed)
+	defer close(c.drained)
+	r := bufio.NewReaderSize(stdout, 32<<10)
+	for {
+		h.Ready()
+		switch f, err := readFrame(r); {
+		case err != nil:
+			return
+		case f.dropped:
+			h.Dropped()
+		default:
+			c.receive(f, h)
+		}
+	}
+}
+
+// receive passes over what is no message: agents and their wrappers print
+// banners, sometimes without ending the line.
+func (c *Conn) receive(f frame, h Handler) {
+	start := bytes.IndexByte(f.text, '{')
+	var e envelope
+	if start < 0 || json.Unmarshal(f.text[start:], &e) != nil || e.Version == "" {
+		return
+	}
+	if e.Method != "" {
+		if string(e.ID) == "null" {
+			e.ID = nil
+		}
+		h.Handle(Message{ID: e.ID, Method: e.Method, Params: e.Params, Cut: f.cut})
+		return
+	}
+	c.mu.Lock()
+	done := c.waiting[string(e.ID)]
+	delete(c.waiting, string(e.ID))
+	c.mu.Unlock()
+	switch {
+	case done == nil:
+	case e.Error != nil:
+		done(nil, e.Error)
+	default:
+		done(e.Result, nil)
+	}
+}

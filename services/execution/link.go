@@ -1,0 +1,136 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// link carries one seat's reports to dispatch, and its orders back.
+type link struct {
+	node *node
+	seat wire.Seat
+	// changed is signalled when there are new orders.
+	changed chan struct{}
+
+	mu      sync.Mutex
+	orders  wire.Orders
+	waiting map[string]chan struct{}
+	// env is ended when the orders say so.
+	env *environment
+}
+
+func newLink(n *node, seat wire.Seat) *link {
+	return &link{node: n, seat: seat, changed: make(chan struct{}, 1), waiting: map[string]chan struct{}{}}
+}
+
+var errNoAnswer = errors.New("dispatch has not answered")
+
+// exchange sends a report until dispatch has answered it, or ctx ends. It returns
+// orders that take the report into account.
+func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, error) {
+	n := l.node
+	report.Token, report.Child, report.Incarnation = randomWord(), l.seat.Child, n.incarnation
+	answered := make(chan struct{}, 1)
+	l.mu.Lock()
+	l.waiting[report.Token] = answered
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.waiting, report.Token)
+	}()
+
+	// A stored report is not lost, but its answer can be.
+	patience := time.Second
+	err := retry.Do(ctx, n.log, "report on "+l.seat.Key(), func() error {
+		if err := n.bus.Store(ctx, wire.InboxSubject(wire.FromNode, l.seat.Ref, n.name), report); err != nil {
+			return err
+		}
+		select {
+		case <-answered:
+			return nil
+		case <-time.After(patience):
+			patience = min(2*patience, 30*time.Second)
+			return errNoAnswer
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	return l.latest(), err
+}
+
+func (l *link) latest() wire.Orders {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.orders
+}
+
+func (l *link) receive(orders wire.Orders) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if orders.Revision >= l.orders.Revision {
+		l.orders = orders
+		l.enforce()
+		signal(l.changed)
+	}
+	signal(l.waiting[orders.Token])
+}
+
+func (l *link) attach(e *environment) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.env = e
+	l.enforce()
+}
+
+func (l *link) enforce() {
+	if l.env != nil && (l.orders.Teardown || l.orders.Epoch != l.env.epoch) {
+		l.env.end(errOrdered)
+	}
+}
+
+func (l *link) stop(epoch uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.env != nil && l.env.epoch == epoch {
+		l.env.end(errOrdered)
+	}
+}
+
+func (n *node) linkOf(key string) *link {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if w := n.workers[key]; w != nil {
+		return w.link
+	}
+	return nil
+}
+
+func (n *node) listen() (*nats.Subscription, error) {
+	return n.bus.Conn.Subscribe(wire.OrdersSubject(n.name), func(msg *nats.Msg) {
+		var orders wire.Orders
+		if err := contracts.Unmarshal(msg.Data, &orders); err != nil {
+			n.log.Error("orders cannot be decoded", "error", err)
+		} else if l := n.linkOf(orders.Key()); l != nil {
+			l.receive(orders)
+		}
+	})
+}
+
+// watchStops follows the Stop markers. Orders can be lost, and dispatch may not
+// be there to repeat them. A marker cannot.
+func (n *node) watchStops(ctx context.Context) error {
+	return n.stops.Watch(ctx, ">", func(key string, marker *contracts.StopMarker) {
+		if l := n.linkOf(key); l != nil && marker != nil {
+			l.stop(marker.Epoch)
+		}
+	})
+}

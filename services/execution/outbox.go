@@ -1,0 +1,159 @@
+package execution
+
+import (
+	"sync"
+	"unicode/utf8"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+const (
+	// outboxBytes is how much output may wait. Past it the agent is not read, and
+	// so has to wait too. It is also what a Stop may find ahead of its release.
+	outboxBytes = 1 << 20
+	reportBytes = 128 << 10
+	reportItems = 512
+	// itemBytes is about what an item takes besides its text.
+	itemBytes = 256
+)
+
+// outbox holds an environment's items while the report before them is in flight.
+type outbox struct {
+	// due is signalled when a report should be sent, even an empty one.
+	due chan struct{}
+
+	mu    sync.Mutex
+	room  sync.Cond
+	items []wire.Item
+	bytes int
+	// unbounded is set once the tree is dead, when the rest of the pipe must be read.
+	unbounded bool
+	done      uint64
+	flushes   []chan struct{}
+}
+
+func newOutbox() *outbox {
+	o := &outbox{due: make(chan struct{}, 1)}
+	o.room.L = &o.mu
+	return o
+}
+
+// Put adds an item, and never blocks.
+func (o *outbox) Put(item wire.Item) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.put(item)
+}
+
+// putLast adds an item. The channel is closed when dispatch has taken it.
+func (o *outbox) putLast(item wire.Item) <-chan struct{} {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.put(item)
+	flushed := make(chan struct{})
+	o.flushes = append(o.flushes, flushed)
+	return flushed
+}
+
+// put joins small pieces of text and splits large ones.
+func (o *outbox) put(item wire.Item) {
+	defer signal(o.due)
+	text := textIn(item)
+	if text == nil {
+		o.items, o.bytes = append(o.items, item), o.bytes+sizeOf(item)
+		return
+	}
+	for rest := *text; rest != ""; {
+		end := min(len(rest), contracts.MaxInline)
+		for end < len(rest) && !utf8.RuneStart(rest[end]) {
+			end--
+		}
+		*o.textTail(item.Thought != nil, end) += rest[:end]
+		rest, o.bytes = rest[end:], o.bytes+end
+	}
+}
+
+// textTail returns the text of the last item, after adding one if that is of
+// another kind or has no room.
+func (o *outbox) textTail(thought bool, room int) *string {
+	if n := len(o.items); n > 0 && (o.items[n-1].Thought != nil) == thought {
+		if text := textIn(o.items[n-1]); text != nil && len(*text)+room <= contracts.MaxInline/8 {
+			return text
+		}
+	}
+	item := wire.Item{Text: new(contracts.AgentText)}
+	if thought {
+		item = wire.Item{Thought: new(contracts.AgentThought)}
+	}
+	o.items, o.bytes = append(o.items, item), o.bytes+itemBytes
+	return textIn(item)
+}
+
+// Ready blocks while the outbox is full.
+func (o *outbox) Ready() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for o.bytes > outboxBytes && !o.unbounded {
+		o.room.Wait()
+	}
+}
+
+func (o *outbox) unbound() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.unbounded = true
+	o.room.Broadcast()
+}
+
+// passed notes that an order has been given to the agent.
+func (o *outbox) passed(seq uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.done = seq
+}
+
+// take removes the next report's content. The flushes are complete once dispatch has it.
+func (o *outbox) take() (items []wire.Item, done uint64, flushes []chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	n, size := 0, 0
+	for ; n < min(len(o.items), reportItems) && size < reportBytes; n++ {
+		size += sizeOf(o.items[n])
+	}
+	items, o.items, o.bytes = o.items[:n:n], append([]wire.Item(nil), o.items[n:]...), o.bytes-size
+	if len(o.items) > 0 {
+		signal(o.due)
+	} else {
+		flushes, o.flushes = o.flushes, nil
+	}
+	o.room.Broadcast()
+	return items, o.done, flushes
+}
+
+func textIn(item wire.Item) *string {
+	switch {
+	case item.Text != nil:
+		return &item.Text.Text
+	case item.Thought != nil:
+		return &item.Thought.Text
+	}
+	return nil
+}
+
+func sizeOf(item wire.Item) int {
+	size := itemBytes
+	switch text, action := textIn(item), actionIn(item); {
+	case text != nil:
+		size += len(*text)
+	case action != nil:
+		size += action.Size()
+	case item.ToolEnded != nil:
+		size += len(item.ToolEnded.Output)
+	case item.Declined != nil:
+		size += reportBytes // It may be as large as a command, so it ends its report.
+	case item.Plan != nil:
+		size += contracts.MaxInline
+	}
+	return size
+}

@@ -1,0 +1,82 @@
+package execution
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// pump sends the outbox to dispatch, one report at a time, until ctx ends.
+func (e *environment) pump(ctx context.Context, number uint64) {
+	var reported uint64
+	for {
+		select {
+		case <-e.outbox.due:
+		case <-ctx.Done():
+			return
+		}
+		items, done, flushes := e.outbox.take()
+		report := wire.Report{Epoch: e.epoch, Done: done, Items: items}
+		// A report without a number only asks for orders.
+		if len(items) > 0 || done > reported {
+			number++
+			report.Number, reported = number, done
+		}
+		for _, item := range items {
+			e.setAside(ctx, item)
+		}
+		if _, err := e.link.exchange(ctx, report); err != nil {
+			return
+		}
+		for _, flushed := range flushes {
+			close(flushed)
+		}
+	}
+}
+
+// setAside moves what is too large for the journal into the object store.
+func (e *environment) setAside(ctx context.Context, item wire.Item) {
+	if action := actionIn(item); action != nil && action.Size() > contracts.MaxInline {
+		whole, _ := contracts.JSON.Marshal(action) // An Action always encodes.
+		action.Whole = e.store(ctx, whole)
+		*action = action.Abridge(contracts.MaxInline)
+	}
+	if ended := item.ToolEnded; ended != nil && len(ended.Output) > contracts.MaxInline {
+		size := len(ended.Output)
+		ended.Whole = e.store(ctx, []byte(ended.Output))
+		ended.Output = contracts.Abridge(ended.Output, contracts.MaxInline/4) + fmt.Sprintf("\n[cut: the output has %d bytes]", size)
+	}
+}
+
+// store returns nil if the object store will not take data. The run goes on with
+// what fits the journal.
+func (e *environment) store(ctx context.Context, data []byte) *contracts.Blob {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	var stored contracts.Blob
+	err := retry.Do(ctx, e.log, "store a large output", func() (err error) {
+		stored, err = blob.Put(ctx, e.node.bus.JS, e.seat.Ref, data)
+		return err
+	})
+	if err != nil {
+		return nil
+	}
+	return &stored
+}
+
+func actionIn(item wire.Item) *contracts.Action {
+	switch {
+	case item.ToolStarted != nil:
+		return &item.ToolStarted.Action
+	case item.ToolUpdated != nil:
+		return &item.ToolUpdated.Action
+	case item.Asked != nil:
+		return &item.Asked.Action
+	}
+	return nil
+}

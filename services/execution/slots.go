@@ -1,0 +1,83 @@
+package execution
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// slots counts the node's environments. Idle ones give way to new work.
+type slots struct {
+	limit int
+
+	mu   sync.Mutex
+	used int
+	// idle starts with the one that has been idle longest.
+	idle []*environment
+	// changed is closed, and replaced, when there may be room.
+	changed chan struct{}
+}
+
+func newSlots(limit int) *slots { return &slots{limit: limit, changed: make(chan struct{})} }
+
+func (s *slots) inUse() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.used
+}
+
+// awaitRoom returns when take would have to wait for an eviction at most.
+func (s *slots) awaitRoom(ctx context.Context) error {
+	return s.await(ctx, func() (bool, <-chan struct{}) { return s.used < s.limit || len(s.idle) > 0, s.changed })
+}
+
+func (s *slots) take(ctx context.Context) error {
+	return s.await(ctx, func() (bool, <-chan struct{}) {
+		switch {
+		case s.used < s.limit:
+			s.used++
+			return true, nil
+		case len(s.idle) == 0:
+			return false, s.changed
+		}
+		victim := s.idle[0]
+		s.idle = s.idle[1:]
+		victim.end(errIdle)
+		return false, victim.gone
+	})
+}
+
+// await calls try with the lock held until it succeeds. It returns what to wait for.
+func (s *slots) await(ctx context.Context, try func() (bool, <-chan struct{})) error {
+	for {
+		s.mu.Lock()
+		done, next := try()
+		s.mu.Unlock()
+		if done {
+			return nil
+		}
+		select {
+		case <-next:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *slots) free() { s.change(func() { s.used-- }) }
+
+// offer lets e be evicted, until the function that it returns is called.
+func (s *slots) offer(e *environment) (withdraw func()) {
+	s.change(func() { s.idle = append(s.idle, e) })
+	return func() {
+		s.change(func() { s.idle = slices.DeleteFunc(s.idle, func(other *environment) bool { return other == e }) })
+	}
+}
+
+func (s *slots) change(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
+	close(s.changed)
+	s.changed = make(chan struct{})
+}

@@ -1,0 +1,103 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/driver"
+)
+
+// askEvery bounds the delay from orders that were lost on their way.
+const askEvery = 10 * time.Second
+
+// carry passes orders to the agent until its turn is over and dispatch knows it,
+// or until the environment ends.
+func (e *environment) carry() {
+	ask := time.NewTicker(askEvery)
+	defer ask.Stop()
+	reconnected := e.node.bus.Conn.StatusChanged(nats.CONNECTED)
+	defer e.node.bus.Conn.RemoveStatusListener(reconnected)
+	for !e.ended() {
+		if err := e.pass(e.ctx, e.link.latest()); err != nil {
+			e.end(err)
+		}
+		select {
+		case <-e.link.changed:
+		case <-ask.C:
+			signal(e.outbox.due)
+		case <-reconnected:
+			signal(e.outbox.due)
+		case <-e.replied:
+			e.finishTurn()
+			return
+		case <-e.ctx.Done():
+		}
+	}
+}
+
+// pass gives the agent the orders that it has not had.
+func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
+	for _, o := range orders.Pending {
+		if o.Seq <= e.passed || orders.Epoch != e.epoch {
+			continue
+		}
+		switch {
+		case o.Prompt != nil:
+			content, err := e.compose(ctx, *o.Prompt)
+			if err != nil {
+				return err
+			}
+			e.replied, e.settled = e.agent.Prompt(content)
+		case o.Steer != nil:
+			content, err := e.compose(ctx, *o.Steer)
+			if err != nil {
+				return err
+			}
+			e.agent.Steer(*o.Steer, content)
+		case o.Reply != nil:
+			e.agent.Answer(*o.Reply)
+		}
+		e.passed = o.Seq
+		e.outbox.passed(o.Seq)
+	}
+	return nil
+}
+
+// finishTurn reports the agent's reply. Only this goroutine passes orders, so the
+// report says exactly which of them came too late.
+func (e *environment) finishTurn() {
+	select {
+	case <-e.settled:
+	case <-time.After(e.node.config.CancelGrace):
+	case <-e.ctx.Done():
+		return
+	}
+	reply := e.endTurn()
+	if errors.Is(reply.Err, driver.ErrLogin) {
+		// Agents read their credentials when they start.
+		e.end(reply.Err)
+		return
+	}
+	select {
+	case <-e.outbox.putLast(finished(reply)):
+	case <-e.ctx.Done():
+	}
+}
+
+func (e *environment) endTurn() *driver.Reply {
+	e.replied, e.settled = nil, nil
+	return e.agent.EndTurn()
+}
+
+func finished(reply *driver.Reply) wire.Item {
+	turn := &wire.Finished{StopReason: reply.StopReason}
+	if reply.Err != nil {
+		turn.Error = fmt.Sprintf("the agent failed: %v", reply.Err)
+	}
+	return wire.Item{Finished: turn}
+}

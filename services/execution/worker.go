@@ -1,0 +1,124 @@
+package execution
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// worker does all that this node does for one seat, one thing at a time.
+type worker struct {
+	node *node
+	seat wire.Seat
+	log  *slog.Logger
+	link *link
+	// jobs is guarded by node.mu.
+	jobs     []*job
+	assigned chan struct{}
+	// env is nil while the seat has no environment here. Otherwise it has a slot.
+	env *environment
+}
+
+func newWorker(n *node, seat wire.Seat) *worker {
+	return &worker{node: n, seat: seat, log: n.log.With("thread", seat.Key()), link: newLink(n, seat), assigned: make(chan struct{}, 1)}
+}
+
+func (w *worker) run() {
+	for {
+		if w.env != nil && w.env.ended() {
+			w.teardown()
+		}
+		switch j := w.nextJob(); {
+		case j != nil && j.Run != "":
+			j.finish(w.carryOut(j))
+		case j != nil:
+			j.finish(w.clear(j.Epoch))
+		case w.env != nil:
+			w.stayWarm()
+		default:
+			return
+		}
+	}
+}
+
+// nextJob also retires a worker that has neither a job nor an environment, under
+// the same lock, so that no job can be given to one that has left.
+func (w *worker) nextJob() (j *job) {
+	w.node.mu.Lock()
+	defer w.node.mu.Unlock()
+	switch {
+	case len(w.jobs) > 0:
+		j, w.jobs = w.jobs[0], w.jobs[1:]
+	case w.env == nil:
+		delete(w.node.workers, w.seat.Key())
+	}
+	return j
+}
+
+func (w *worker) stayWarm() {
+	defer w.node.slots.offer(w.env)()
+	select {
+	case <-w.assigned:
+	case <-w.env.ctx.Done():
+	case <-time.After(w.node.config.IdleTimeout):
+		w.env.end(errIdle)
+	}
+}
+
+// carryOut claims a run and sees it to its end. It reports whether the run is over.
+func (w *worker) carryOut(j *job) bool {
+	granted, err := w.claim(j)
+	if err != nil {
+		return false
+	}
+	if granted {
+		if w.env.carry(); w.env.ended() {
+			w.teardown()
+		}
+	}
+	return w.link.latest().Run != j.Run
+}
+
+// claim reports whether the run is this worker's. If so, it has an environment.
+func (w *worker) claim(j *job) (granted bool, err error) {
+	n, cold := w.node, w.env == nil
+	if err = n.serving.Err(); err == nil && cold {
+		err = n.slots.take(n.serving)
+	}
+	if err != nil {
+		return false, err
+	}
+	j.placed()
+
+	report := wire.Report{Claim: &wire.Claim{Run: j.Run, Isolation: contracts.Proof(n.isolation), StopTimeout: n.config.StopTimeout}}
+	ctx := n.reporting
+	if !cold {
+		// A teardown cannot wait for dispatch. If the claim is granted after
+		// all, the release that follows it gives the message back.
+		report.Epoch, ctx = w.env.epoch, w.env.ctx
+	}
+	orders, err := w.link.exchange(ctx, report)
+	granted = err == nil && orders.Run == j.Run && orders.Claimed && orders.Incarnation == n.incarnation
+	switch {
+	case cold && granted:
+		w.env = w.open(orders)
+	case cold:
+		n.slots.free()
+	}
+	return granted, err
+}
+
+// clear does a work item that asks for the end of an environment, and reports
+// whether that is done.
+func (w *worker) clear(epoch uint64) bool {
+	if w.env != nil && w.env.epoch == epoch {
+		w.env.end(errOrdered)
+		return w.teardown()
+	}
+	ctx, cancel := context.WithTimeout(w.node.serving, w.node.config.StopTimeout)
+	defer cancel()
+	return w.proveDead(ctx, epoch)
+}
