@@ -49,8 +49,15 @@ func (d *dispatcher) takePartition(ctx context.Context, n int) error {
 // takeStrays takes what fits no partition, because its subject has too few or
 // too many tokens.
 func (d *dispatcher) takeStrays(ctx context.Context) error {
+	// The server takes a consumer whose filters are the stream's own subjects for
+	// unfiltered, and keeps every partition's messages for it. So each is split in two.
+	var filters []string
+	for _, subject := range bus.InboxSubjects() {
+		prefix := strings.TrimSuffix(subject, ">")
+		filters = append(filters, prefix+"*", prefix+"*.>")
+	}
 	consumer, err := d.bus.Consumer(ctx, contracts.StreamInbox, jetstream.ConsumerConfig{
-		Durable: "strays", FilterSubjects: bus.InboxSubjects(), MaxAckPending: 1, AckWait: failover,
+		Durable: "strays", FilterSubjects: filters, MaxAckPending: 1, AckWait: failover,
 	})
 	if err != nil {
 		return err
