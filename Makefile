@@ -1,0 +1,48 @@
+TOOLS := $(CURDIR)/.tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+NATS := $(TOOLS)/nats-v0.5.0/nats
+
+# The race detector needs a C compiler.
+RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+
+# Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
+OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
+
+.PHONY: build demo test test-claude bench lint clean
+
+build: ## Build the five programs into bin/
+	go build -o bin/ ./services/...
+
+demo: build ## Run a shell command through an approval, a restart and a Stop
+	scripts/demo.sh
+
+test: ## Run every test but those with Claude
+	@scripts/install-agents.sh $(TOOLS) codex opencode gemini $(call OPTIONAL,a real agent)
+	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
+	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
+	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
+	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) work
+
+test-claude: ## Run the tests with Claude, whose package is not open source
+	scripts/install-agents.sh $(TOOLS) claude
+	CI=true scripts/test.sh -tags claude -run Claude ./e2e/agents
+
+bench: ## Measure Belay's own delays
+	go test -run '^$$' -bench . -timeout 30m ./e2e/bench
+
+lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet
+	$(GOLANGCI_LINT) run ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude ./...
+	go vet work
+	@# The workspace hides what the root module's go.mod lacks.
+	GOWORK=off go build ./...
+	GOOS=darwin go vet ./services/execution/...
+
+clean:
+	rm -rf bin $(TOOLS)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(NATS):
+	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0
