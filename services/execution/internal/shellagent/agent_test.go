@@ -108,7 +108,7 @@ func TestCancelWhileAsking(t *testing.T) {
 	assert.NoFileExists(t, filepath.Join(c.dir, "made"))
 }
 
-func TestCommandIsKilledWithItsChildren(t *testing.T) {
+func TestShellIsKilled(t *testing.T) {
 	for name, interrupt := range map[string]func(*client){
 		"cancel": func(c *client) {
 			c.cancel()
@@ -121,7 +121,7 @@ func TestCommandIsKilledWithItsChildren(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := resumedAgent(t)
 			alive := c.fifo("alive")
-			c.begin("exec 3>alive; sleep 100 & echo started; wait")
+			c.begin("exec 3>alive; echo started; exec sleep 100")
 			c.awaitText("started")
 
 			interrupt(c)
@@ -129,6 +129,19 @@ func TestCommandIsKilledWithItsChildren(t *testing.T) {
 			assert.NoError(t, err)
 		})
 	}
+}
+
+func TestCancelLeavesChildrenInTheAgentsProcessGroup(t *testing.T) {
+	c := resumedAgent(t)
+	alive := c.fifo("alive")
+	c.begin("exec 3>alive; sleep 100 & echo started; wait")
+	c.awaitText("started")
+	c.cancel()
+	assert.Equal(t, "cancelled", c.reply().Result.StopReason)
+
+	require.NoError(t, syscall.Kill(-c.agent.Process.Pid, syscall.SIGTERM))
+	_, err := io.ReadAll(alive)
+	assert.NoError(t, err)
 }
 
 func TestOutputIsValidUTF8WhereverItIsCut(t *testing.T) {

@@ -63,6 +63,7 @@ func startAgent(t *testing.T) *client {
 
 	c := &client{t: t, dir: t.TempDir(), frames: json.NewDecoder(stdout)}
 	c.agent = &exec.Cmd{Path: self, Args: []string{Name}, Stdout: writer, Stderr: os.Stderr}
+	c.agent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // As the shim starts it.
 	c.stdin, err = c.agent.StdinPipe()
 	require.NoError(t, err)
 	require.NoError(t, c.agent.Start())

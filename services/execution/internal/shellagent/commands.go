@@ -14,8 +14,9 @@ import (
 // largestPipe is the most that an unprivileged program can make a pipe hold.
 const largestPipe = 1 << 20
 
-// commands are the shells that are running. Each leads a process group, so
-// that killing it takes its children too, and leaves the agent alone.
+// commands are the shells that are running. They stay in the agent's process
+// group, which is all that the weakest isolation can reach. So the agent kills
+// only a shell, and leaves its children to the teardown that follows.
 type commands struct {
 	mu      sync.Mutex
 	running map[*exec.Cmd]struct{}
@@ -34,8 +35,6 @@ func (c *commands) run(ctx context.Context, dir, command string, out io.Writer) 
 
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", "--", command)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, writer, writer
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return killGroup(cmd) }
 	err = c.start(cmd)
 	_ = writer.Close()
 	if err != nil {
@@ -84,18 +83,14 @@ func (c *commands) wait(cmd *exec.Cmd) error {
 	return err
 }
 
-// killAll kills the running commands and lets no more start.
+// killAll kills the running shells and lets no more start.
 func (c *commands) killAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
 	for cmd := range c.running {
-		_ = killGroup(cmd) // It fails only if the command has just ended.
+		_ = cmd.Process.Kill() // It fails only if the command has just ended.
 	}
-}
-
-func killGroup(cmd *exec.Cmd) error {
-	return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 }
 
 // copyBuffered copies what the pipe holds now, without waiting for more. One
