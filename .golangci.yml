@@ -63,6 +63,9 @@ linters:
     gosec:
       # Belay's job is to run the programs and open the files that its configuration names.
       excludes: [G204, G304, G702, G703]
+    staticcheck:
+      # Naming an embedded field, as in seat.Ref.String(), says which part is meant.
+      checks: [all, -QF1008, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022]
     nolintlint:
       require-explanation: true
       require-specific: true

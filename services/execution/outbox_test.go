@@ -1,0 +1,73 @@
+package execution
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func text(s string) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: s}} }
+
+func TestTextIsJoinedOnlyWithItsOwnKind(t *testing.T) {
+	o := newOutbox()
+	thought := wire.Item{Thought: &contracts.AgentThought{Text: "hm"}}
+	for _, item := range []wire.Item{text("a"), text("b"), thought, text("c"), {Withdrawn: 1}, text("d")} {
+		o.Put(item)
+	}
+	items, _, _ := o.take()
+	require.Equal(t, []wire.Item{text("ab"), thought, text("c"), {Withdrawn: 1}, text("d")}, items)
+	require.Zero(t, o.bytes)
+}
+
+func TestALongTextLeavesWholeInBoundedReports(t *testing.T) {
+	o, long := newOutbox(), strings.Repeat("€", 1<<20)
+	o.Put(text(long))
+	flushed := o.putLast(wire.Item{Finished: &wire.Finished{}})
+
+	var got strings.Builder
+	for {
+		items, _, flushes := o.take()
+		report, err := contracts.MessagePack.Marshal(items)
+		require.NoError(t, err)
+		require.Less(t, len(report), reportBytes+2*contracts.MaxInline)
+		for _, item := range items {
+			if item.Text != nil {
+				require.True(t, utf8.ValidString(item.Text.Text))
+				got.WriteString(item.Text.Text)
+			}
+		}
+		if len(flushes) > 0 {
+			require.Equal(t, flushed, (<-chan struct{})(flushes[0]))
+			require.NotNil(t, items[len(items)-1].Finished)
+			break
+		}
+	}
+	require.Equal(t, long, got.String())
+}
+
+func TestAFullOutboxHoldsTheReaderUntilThereIsRoomOrTheTreeIsDead(t *testing.T) {
+	for name, relieve := range map[string]func(*outbox){"room": func(o *outbox) { o.take() }, "dead": (*outbox).unbound} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				o, reading := newOutbox(), false
+				o.Put(text(strings.Repeat("x", outboxBytes)))
+				go func() {
+					o.Ready()
+					reading = true
+				}()
+				synctest.Wait()
+				require.False(t, reading)
+
+				relieve(o)
+				synctest.Wait()
+				require.True(t, reading)
+			})
+		})
+	}
+}
