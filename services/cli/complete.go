@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/screen"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+// lookup finds the choices for a word, given the arguments before it. If it
+// fails there are none: a shell has no place for an error.
+type lookup func(ctx context.Context, args []string) []string
+
+// complete takes a lookup for each argument.
+func (a *app) complete(lookups ...lookup) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+		if len(args) >= len(lookups) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.choices(lookups[len(args)])(cmd, args, word)
+	}
+}
+
+func (a *app) choices(find lookup) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		if a.connect(ctx, local.History, "") != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return find(ctx, args), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func completeFlag(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, with) // It fails only for a flag that does not exist.
+}
+
+func oneOf[T ~string](values ...T) cobra.CompletionFunc {
+	var words []string
+	for _, v := range values {
+		words = append(words, string(v))
+	}
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func choice(word, meaning string) string {
+	return cobra.CompletionWithDesc(word, screen.Line(contracts.Abridge(meaning, 60)))
+}
+
+func (a *app) threadNames(ctx context.Context, _ []string) (names []string) {
+	page, _ := a.client.Threads(ctx, contracts.ThreadsQuery{})
+	for _, t := range page.Threads {
+		names = append(names, choice(t.Thread, t.Title))
+	}
+	return names
+}
+
+func (a *app) requestIDs(ctx context.Context, args []string) (ids []string) {
+	thread, _ := a.client.Get(ctx, args[0])
+	for _, r := range thread.Requests {
+		ids = append(ids, choice(r.ID, story.Gist(r.Action)))
+	}
+	return ids
+}
+
+func (a *app) messageIDs(ctx context.Context, args []string) (ids []string) {
+	if len(args) == 0 { // A flag can come before the thread.
+		return nil
+	}
+	thread, _ := a.client.Get(ctx, args[0])
+	for _, q := range thread.Queue {
+		ids = append(ids, choice(q.ID, q.Text))
+	}
+	return ids
+}
+
+// completeAgent offers what the nodes have, or else the presets.
+func (a *app) completeAgent(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+	names, directive := a.choices(func(ctx context.Context, _ []string) []string {
+		nodes, _ := a.client.Nodes(ctx)
+		return installed(nodes)
+	})(cmd, args, word)
+	if len(names) == 0 {
+		names = config.Presets
+	}
+	return names, directive
+}

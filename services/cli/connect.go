@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"os/user"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+// action is the body of a subcommand that has a.client to use.
+type action func(ctx context.Context, args []string) error
+
+// connected makes an action into a subcommand's RunE.
+func (a *app) connected(need local.Need, do action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := a.connect(cmd.Context(), need, ""); err != nil {
+			return err
+		}
+		return do(cmd.Context(), args)
+	}
+}
+
+// connect reaches the server that the environment names, or else the local one.
+func (a *app) connect(ctx context.Context, need local.Need, configFile string) (err error) {
+	if no := contracts.CheckName("project", a.project); no != nil {
+		return usage("%s", no.Detail)
+	}
+	url, options := os.Getenv("NATS_URL"), []nats.Option{nats.Name("belay-cli")}
+	hint := "Check NATS_URL and NATS_CREDS, or unset them to use the Belay on this machine."
+	if file := os.Getenv("NATS_CREDS"); file != "" {
+		url, options = cmp.Or(url, nats.DefaultURL), append(options, nats.UserCredentials(file))
+	}
+	if url == "" {
+		if a.visit, err = local.Join(ctx, need, configFile); err != nil {
+			return err
+		}
+		url, hint = a.visit.NATSURL, "Look at what `belay up` has printed."
+	}
+	if a.client, err = client.Connect(url, a.project, options...); err != nil {
+		return fail(exitUnreachable, "unreachable", "cannot reach NATS: %v", err).try("%s", hint)
+	}
+	return nil
+}
+
+// disconnect reports whether a Belay that was started on demand stays for others.
+func (a *app) disconnect(ctx context.Context) (stays bool) {
+	if a.client != nil {
+		a.client.Close()
+	}
+	stays = a.visit != nil && a.visit.Leave(ctx)
+	a.client, a.visit = nil, nil
+	return stays
+}
+
+func (a *app) onDemand() bool { return a.visit != nil && a.visit.OnDemand }
+
+// commanding adds the flags of a subcommand that changes a thread.
+func (a *app) commanding(cmd *cobra.Command) *cobra.Command {
+	flags := cmd.Flags()
+	flags.StringVar(&a.header.ID, "id", "", "the command's `id`: a retry with the same one takes effect once")
+	flags.StringVar(&a.header.Actor, "actor", userName(), "the `name` to record")
+	flags.StringVar((*string)(&a.header.Origin), "origin", string(contracts.OriginUser), "the `kind` of sender: unattended programs say system")
+	flags.DurationVar(&a.timeout, "timeout", 10*time.Second, "how long to wait for the command to be decided")
+	completeFlag(cmd, "origin", oneOf(contracts.OriginUser, contracts.OriginSystem, contracts.OriginAgent, contracts.OriginMCP, contracts.OriginSchedule))
+	return cmd
+}
+
+func userName() string {
+	if u, err := user.Current(); err == nil {
+		return u.Username
+	}
+	return os.Getenv("USER")
+}
+
+// do sends the command that the user asked for. With --json, the receipt of a
+// refusal is a result like any other.
+func (a *app) do(ctx context.Context, thread string, cmd contracts.Command) (contracts.Receipt, error) {
+	cmd.Head().ID = a.header.ID
+	receipt, err := a.issue(ctx, thread, cmd)
+	if receipt.Status == contracts.Refused && a.json {
+		_ = writeJSON(a.out, receipt)
+	}
+	return receipt, err
+}
+
+// issue sends a command in the user's name, and waits for its receipt.
+func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (contracts.Receipt, error) {
+	if a.timeout <= 0 {
+		return contracts.Receipt{}, usage("--timeout is %s: give a time such as 10s", a.timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
+	receipt, err := a.client.Do(ctx, thread, cmd)
+	if errors.Is(err, client.ErrUndecided) {
+		err = fail(exitUndecided, "undecided", "command %s is stored, but dispatch has not decided it yet", receipt.ID).
+			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)
+	}
+	return receipt, err
+}
+
+// command sends a command, and says in a line that it was accepted.
+func (a *app) command(ctx context.Context, thread string, cmd contracts.Command, format string, args ...any) error {
+	receipt, err := a.do(ctx, thread, cmd)
+	if err != nil {
+		return err
+	}
+	return a.say(receipt, format, args...)
+}

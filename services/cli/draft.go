@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+// draft is a message as the command line of send or run gives it.
+type draft struct {
+	contracts.Send
+	files []string
+	// defaultDir is the workspace of a new thread that is given none.
+	defaultDir string
+}
+
+// posted is a message that was accepted.
+type posted struct {
+	thread  string
+	receipt contracts.Receipt
+	// before is the thread just before, or the zero value if it is new.
+	before contracts.Thread
+}
+
+func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
+	flags := a.commanding(cmd).Flags()
+	flags.StringVar(&d.Agent, "agent", "", "the `name` of a new thread's agent")
+	flags.StringVar(&d.Model, "model", "", "the `name` of a new thread's model")
+	flags.StringVar(&d.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
+	flags.StringVar(&d.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
+	flags.StringVar(&d.Title, "title", "", "a new thread's `title`")
+	flags.StringVar((*string)(&d.Mode), "mode", "auto", "`how` to meet a run in progress: auto, queue, steer or restart")
+	flags.StringArrayVar(&d.files, "attach", nil, "a `file` or image to attach; may be repeated")
+	completeFlag(cmd, "agent", a.completeAgent)
+	completeFlag(cmd, "mode", oneOf(contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart))
+	_ = cmd.MarkFlagDirname("dir")
+}
+
+func (d *draft) compose(words []string) (err error) {
+	if d.Text, err = textOf(words); err != nil {
+		return err
+	}
+	if strings.TrimSpace(d.Text) == "" && len(d.files) == 0 {
+		return usage("the message is empty").try("Give its text, or - to read it from stdin.")
+	}
+	if d.Workspace.Dir != "" {
+		d.Workspace.Dir, err = filepath.Abs(d.Workspace.Dir)
+	}
+	return err
+}
+
+// textOf joins words, or reads stdin if they are a dash.
+func textOf(words []string) (string, error) {
+	if !slices.Equal(words, []string{"-"}) {
+		return strings.Join(words, " "), nil
+	}
+	text, err := io.ReadAll(io.LimitReader(os.Stdin, contracts.MaxBody+1))
+	if len(text) > contracts.MaxBody {
+		return "", contracts.Refuse(contracts.CodeTooLarge, "the text is larger than %d KiB: send it with --attach", contracts.MaxBody>>10)
+	}
+	return strings.TrimPrefix(string(text), "\ufeff"), err
+}
+
+// post checks a draft against the thread and the nodes, and sends it.
+func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
+	sent.thread = thread
+	sent.before, err = a.client.Get(ctx, thread)
+	no, _ := errors.AsType[*contracts.Refusal](err)
+	isNew := no != nil && no.Code == contracts.CodeNotFound
+	// Without dispatch nothing is known of the thread, but the message can be stored.
+	if isNew || errors.Is(err, client.ErrUnavailable) && d.Agent != "" {
+		d.Workspace.Dir = cmp.Or(d.Workspace.Dir, d.defaultDir)
+	}
+	if err := a.vet(ctx, d, cmp.Or(sent.before.Pool, d.Pool, contracts.DefaultPool), isNew); err != nil {
+		return sent, err
+	}
+	for _, file := range d.files {
+		attachment, err := a.attach(ctx, thread, file)
+		if err != nil {
+			return sent, err
+		}
+		d.Attachments = append(d.Attachments, attachment)
+	}
+	sent.receipt, err = a.do(ctx, thread, &d.Send)
+	return sent, err
+}
+
+// vet catches a setup that cannot work, while no thread is bound to it for good.
+func (a *app) vet(ctx context.Context, d *draft, pool string, isNew bool) error {
+	nodes, err := a.client.Nodes(ctx) // These checks are a courtesy: they block no one who may not read the nodes.
+	nodes = slices.DeleteFunc(nodes, func(n client.Node) bool { return !n.Alive || n.Pool != pool })
+	known := slices.ContainsFunc(offers(nodes), func(o offer) bool { return o.Name == strings.TrimSpace(d.Agent) })
+	choose := "No node offers an agent: see `belay nodes`."
+	if names := installed(nodes); len(names) > 0 {
+		choose = "Installed: " + strings.Join(names, ", ") + ". `belay agents` says how to get the others."
+	}
+	switch {
+	case isNew && d.Agent == "":
+		return usage("a new thread needs --agent").try("%s", choose)
+	case isNew && len(nodes) > 0 && !known:
+		return usage("no node of pool %s has an agent %q", pool, d.Agent).try("%s", choose)
+	case err == nil && len(nodes) == 0:
+		a.note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
+	}
+	// Only a local deployment is known to see the same folders.
+	if dir := d.Workspace.Dir; isNew && dir != "" && a.visit != nil {
+		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+			return usage("%s is not a folder", dir).try("Create it, or give --dir another.")
+		}
+	}
+	return nil
+}
+
+func (a *app) attach(ctx context.Context, thread, path string) (contracts.Attachment, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return contracts.Attachment{}, usage("cannot attach: %v", err)
+	}
+	defer file.Close()
+	return a.client.Attach(ctx, thread, filepath.Base(path), file)
+}

@@ -1,0 +1,93 @@
+package cli
+
+import "github.com/belay-run/belay/contracts"
+
+// fate follows one message through a thread's events.
+type fate struct {
+	message string
+	// accepted is the last event of the commit that queued the message.
+	accepted uint64
+	// run is the run that starts with the message, or that was given it.
+	run string
+	// delivered is set while the message is out of the queue and with the agent.
+	delivered         bool
+	lane              contracts.Lane
+	held, quarantined bool
+	removed           bool
+	// end is set once the message's own run has ended.
+	end *contracts.RunEnded
+}
+
+// see takes the next event, and reports whether there is nothing left to wait for.
+func (f *fate) see(e contracts.Event) (over bool) {
+	switch d := e.Data.(type) {
+	case *contracts.MessageQueued:
+		if d.ID == f.message {
+			f.lane = d.Lane
+		}
+	case *contracts.MessageMoved:
+		if d.ID == f.message {
+			f.lane = d.Lane
+		}
+	case *contracts.RunDispatched:
+		if d.Message == f.message {
+			f.run = e.Run
+		}
+	case *contracts.MessageDelivered:
+		if d.ID == f.message {
+			f.run, f.delivered = e.Run, true
+		}
+	case *contracts.MessageReturned:
+		if d.ID == f.message {
+			f.lane, f.delivered = d.Lane, false
+		}
+	case *contracts.MessageRemoved:
+		f.removed = d.ID == f.message
+	case *contracts.QueueHeld:
+		f.held, f.lane = true, ""
+	case *contracts.QueueResumed:
+		f.held = false
+	case *contracts.ThreadQuarantined:
+		f.quarantined = true
+	case *contracts.ThreadRecovered:
+		f.quarantined = false
+	case *contracts.RunEnded:
+		switch {
+		case e.Run != f.run:
+		case !f.delivered && (d.Outcome == contracts.RunCompleted || d.Outcome == contracts.RunRestarted):
+			f.run = "" // The message came back unread, and a later run gets it.
+		default:
+			f.end = d
+		}
+	default:
+	}
+	stuck := f.quarantined && !f.delivered || f.run == "" && f.held && f.lane == ""
+	return f.end != nil || f.removed || stuck && e.Seq >= f.accepted
+}
+
+// verdict is the exit of a command that followed the message until it was over.
+func (a *app) verdict(thread string, f *fate) error {
+	var verdict *failure
+	switch {
+	case f.removed:
+		return fail(exitStopped, "removed", "message %s was removed from the queue", f.message)
+	case f.end == nil && f.quarantined:
+		return fail(exitHeld, "quarantined", "message %s is queued, but the thread is quarantined", f.message).
+			try("%s says why. If its agent is surely dead, %s lifts that.", a.belay("show %s", thread), a.belay("recover %s", thread))
+	case f.end == nil:
+		verdict = fail(exitHeld, "held", "the queue is held, so message %s has not run", f.message)
+	case f.end.Outcome == contracts.RunCompleted:
+		return nil
+	case f.end.Outcome == contracts.RunRestarted:
+		return fail(exitStopped, "restarted", "run %s was restarted by a later message", f.run).try("%s follows it.", a.belay("watch %s", thread))
+	case f.end.Outcome == contracts.RunStopped:
+		verdict = fail(exitStopped, "stopped", "run %s was stopped", f.run)
+	default:
+		verdict = fail(exitRunFailed, string(f.end.Outcome), "run %s %s: %s", f.run, f.end.Outcome, f.end.Error)
+	}
+	if f.delivered {
+		return verdict
+	}
+	return verdict.try("The message runs before your next one, or after %s. %s drops it.",
+		a.belay("queue resume %s", thread), a.belay("queue remove %s %s", thread, f.message))
+}

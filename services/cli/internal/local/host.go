@@ -1,0 +1,164 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/approval"
+	"github.com/belay-run/belay/services/dispatch"
+	"github.com/belay-run/belay/services/execution"
+	"github.com/belay-run/belay/services/projection"
+)
+
+// Options describe a deployment to run.
+type Options struct {
+	Folder Folder
+	Config config.Config
+	// ConfigFile is the absolute path that Config was read from, if any.
+	ConfigFile string
+	// Ports are tried in order. 0 is any free one.
+	Ports []int
+	// OnDemand makes the deployment last only as long as it has visitors. Its node
+	// starts when one asks for it, so that reading a thread never starts an agent.
+	OnDemand bool
+	Log      *slog.Logger
+}
+
+type host struct {
+	Options
+	server *server.Server
+	token  string
+	// fail shuts the deployment down because a service has ended.
+	fail context.CancelCauseFunc
+	// stops end the services, in the order that they were started.
+	stops []func()
+}
+
+// Serve runs NATS and the four services, and calls use once they are ready. It
+// shuts them down when use returns, which use must do when its context ends.
+func Serve(ctx context.Context, opts Options, use func(context.Context, Address) error) error {
+	h := &host{Options: opts}
+	if len(h.Config.Execution.WorkspaceRoots) == 0 {
+		h.Config.Execution.WorkspaceRoots = []string{"/"}
+	}
+	// The guests' lock is let go last, so that the next visitor finds the folder free.
+	guests, err := h.Folder.open(guestsLock)
+	if err != nil {
+		return err
+	}
+	defer guests.Close()
+	lock, err := h.Folder.open(hostLock)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if !tryLock(lock, unix.LOCK_EX) {
+		return h.Folder.inUse()
+	}
+
+	if h.token, err = h.Folder.token(); err != nil {
+		return err
+	}
+	if h.server, err = startServer(h.Folder, h.token, h.Ports, h.Log); err != nil {
+		return err
+	}
+	defer h.server.WaitForShutdown()
+	defer h.server.Shutdown()
+
+	serving, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	h.fail = fail
+	defer h.stopServices()
+	err = h.serve(serving, guests, use)
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // To be told to shut down is no failure.
+	}
+	return cmp.Or(context.Cause(serving), err)
+}
+
+func (f Folder) inUse() error {
+	switch d, ok := f.running(); {
+	case !ok:
+		return fmt.Errorf("another Belay is starting or stopping in %s: try again, or give --data another folder", f)
+	case d.OnDemand:
+		return fmt.Errorf("a command such as `belay run` is using %s: wait for it to end, or give --data another folder", f)
+	default:
+		return fmt.Errorf("another `belay up` (pid %d) is using %s: use that one, stop it, or give --data another folder", d.PID, f)
+	}
+}
+
+func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Context, Address) error) error {
+	h.start(ctx, "dispatch", dispatch.Run)
+	h.start(ctx, "approval", approval.Run)
+	h.start(ctx, "projection", projection.Run)
+	// The node comes last so that it stops first, while dispatch can still record its teardowns.
+	startNode := sync.OnceFunc(func() { h.start(ctx, "execution", execution.Run) })
+	if h.OnDemand {
+		var end func()
+		var err error
+		if ctx, end, err = h.attend(ctx, guests, startNode); err != nil {
+			return err
+		}
+		defer end()
+	} else {
+		startNode()
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+
+	address := url.URL{Scheme: "nats", User: url.User(h.token), Host: h.server.Addr().String()}
+	d := Deployment{
+		Address: Address{NATSURL: address.String(), Token: h.token},
+		PID:     os.Getpid(), Config: h.ConfigFile, OnDemand: h.OnDemand, Since: time.Now(),
+	}
+	withdraw, err := h.Folder.publish(d)
+	if err != nil {
+		return err
+	}
+	defer withdraw()
+	return use(ctx, d.Address)
+}
+
+// start starts a service and waits until it is ready, or ctx ends.
+func (h *host) start(ctx context.Context, name string, run service.Run) {
+	if ctx.Err() != nil {
+		return
+	}
+	own, stop := context.WithCancel(context.WithoutCancel(ctx))
+	ready, done := make(chan struct{}), make(chan struct{})
+	h.stops = append(h.stops, func() { stop(); <-done })
+	env := service.Env{Config: h.Config, Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) }}
+	go func() {
+		defer close(done)
+		err := service.Serve(own, name, "", env, run, nats.InProcessServer(h.server), nats.Token(h.token))
+		if own.Err() == nil {
+			h.fail(fmt.Errorf("the %s service ended: %w", name, cmp.Or(err, errors.New("it gave no reason"))))
+		} else if err != nil {
+			env.Log.Error("shut down badly", "error", err)
+		}
+	}()
+	select {
+	case <-ready:
+	case <-ctx.Done():
+	}
+}
+
+func (h *host) stopServices() {
+	for i := len(h.stops) - 1; i >= 0; i-- {
+		h.stops[i]()
+	}
+}

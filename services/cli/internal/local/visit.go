@@ -1,0 +1,111 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrNone means that no deployment runs, and the need did not justify starting one.
+var ErrNone = errors.New("no Belay is running on this machine")
+
+// Need is what a command wants of a deployment.
+type Need int
+
+const (
+	// Running takes only a deployment that runs already.
+	Running Need = iota
+	// History starts one without a node, if there is data to read.
+	History
+	// Agents starts one if need be, and makes sure that it has a node.
+	Agents
+)
+
+// Visit is a command's use of a deployment. It keeps one that is OnDemand alive.
+type Visit struct {
+	Deployment
+	folder Folder
+	seat   *os.File
+}
+
+// Join finds the local deployment, or starts one with configFile.
+func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
+	folder, err := ChooseFolder("")
+	if err != nil {
+		return nil, err
+	}
+	d, found := folder.find()
+	if found && !d.OnDemand {
+		return &Visit{Deployment: d}, nil
+	}
+	_, err = os.Stat(folder.path(storeDir))
+	mayStart := need == Agents || need == History && err == nil
+	if !found && !mayStart {
+		return nil, ErrNone
+	}
+
+	// This waits out a deployment that is shutting down, which holds the lock alone.
+	v := &Visit{folder: folder}
+	if v.seat, err = folder.lock(ctx, guestsLock, unix.LOCK_SH); err != nil {
+		return nil, err
+	}
+	if v.Deployment, err = folder.ensure(ctx, mayStart, configFile); err == nil && v.OnDemand && need == Agents {
+		err = wake(ctx, v.NATSURL)
+	}
+	if err != nil {
+		v.Leave(ctx)
+		return nil, err
+	}
+	return v, nil
+}
+
+func (f Folder) ensure(ctx context.Context, mayStart bool, configFile string) (Deployment, error) {
+	turn, err := f.lock(ctx, startLock, unix.LOCK_EX)
+	if err != nil {
+		return Deployment{}, err
+	}
+	defer turn.Close()
+	if d, ok := f.running(); ok {
+		return d, nil
+	}
+	if !mayStart {
+		return Deployment{}, ErrNone
+	}
+	return f.spawn(ctx, configFile)
+}
+
+// Leave ends the visit. The last visitor of a deployment that is OnDemand waits
+// until it has shut down, with all its agents; the others learn that it stays.
+func (v *Visit) Leave(ctx context.Context) (stays bool) {
+	if v.seat == nil {
+		return false
+	}
+	defer v.seat.Close()
+	if !v.OnDemand {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	err := poll(ctx, func() bool {
+		defer tryLock(v.seat, unix.LOCK_UN)
+		if tryLock(v.seat, unix.LOCK_EX) { // No guest is left, and the host is gone or yet to notice.
+			return v.Gone()
+		}
+		stays = tryLock(v.seat, unix.LOCK_SH) // That fails while the host shuts down.
+		return stays
+	})
+	return stays || err != nil
+}
+
+// Gone reports whether a deployment that is OnDemand has ended, as by a crash.
+// Unlike a `belay up`, it does not come back at the same address.
+func (v *Visit) Gone() bool {
+	if !v.OnDemand {
+		return false
+	}
+	d, alive := v.folder.running()
+	return !alive || d.PID != v.PID
+}

@@ -1,0 +1,105 @@
+// Package screen keeps other people's text from driving the terminal.
+//
+// All of the CLI's output passes through a Writer, which shows control
+// characters as text. Line, Quote and Table keep such text in its place, so that
+// it cannot pass for a prompt or a row.
+package screen
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+// Style is a way to draw text. It is the only escape sequence that gets out.
+type Style string
+
+// The styles.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Dim    Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+)
+
+// Writer is the guard. It is safe for concurrent use.
+type Writer struct {
+	// Terminal is set if a terminal shows the output.
+	Terminal bool
+
+	to     io.Writer
+	colour bool
+
+	mu sync.Mutex
+	// partial is the beginning of a character whose rest is yet to be written.
+	partial []byte
+}
+
+// New guards to. It uses colour on a terminal, unless NO_COLOR says not to.
+func New(to io.Writer) *Writer {
+	file, ok := to.(*os.File)
+	terminal := ok && IsTerminal(file)
+	return &Writer{Terminal: terminal, to: to, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+}
+
+// IsTerminal reports whether file is a terminal.
+func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
+
+// Write passes p on, with all that a terminal would obey made visible. The
+// escapes for whole characters are JSON's, so encoded JSON keeps its meaning.
+func (w *Writer) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, err := w.to.Write(w.escape(p)); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Println writes a line in a style.
+func (w *Writer) Println(style Style, line string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	safe := w.escape([]byte(line + "\n"))
+	if w.colour && style != Plain {
+		safe = fmt.Appendf(nil, "\x1b[%sm%s\x1b[0m\n", style, safe[:len(safe)-1])
+	}
+	_, _ = w.to.Write(safe)
+}
+
+// Flush shows what is left of an unfinished character.
+func (w *Writer) Flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, b := range w.partial {
+		fmt.Fprintf(w.to, `\x%02x`, b)
+	}
+	w.partial = nil
+}
+
+func (w *Writer) escape(p []byte) (safe []byte) {
+	rest := append(w.partial, p...)
+	for utf8.FullRune(rest) {
+		r, size := utf8.DecodeRune(rest)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			safe = fmt.Appendf(safe, `\x%02x`, rest[0])
+		case r == '\r':
+			safe = append(safe, `\r`...)
+		case r != '\n' && r != '\t' && unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp):
+			safe = fmt.Appendf(safe, `\u%04x`, r)
+		default:
+			safe = append(safe, rest[:size]...)
+		}
+		rest = rest[size:]
+	}
+	w.partial = rest
+	return safe
+}

@@ -1,0 +1,163 @@
+package story
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/screen"
+)
+
+// rank says who wants to hear of an event.
+type rank int
+
+const (
+	bookkeeping rank = iota // Only `belay events` lists it.
+	background              // A timeline tells it.
+	news                    // A conversation tells it too.
+)
+
+// entry is an event in words: a line, and text to quote under it.
+type entry struct {
+	rank       rank
+	style      screen.Style
+	head, body string
+}
+
+// describe is where a new type of event gets its words.
+func describe(e contracts.Event) entry {
+	switch d := e.Data.(type) {
+	case *contracts.ThreadCreated:
+		return entry{background, screen.Dim, "thread created for " + d.Agent + clause(" in ", d.Workspace.Dir), ""}
+	case *contracts.ThreadQuarantined:
+		return entry{news, screen.Red, "quarantined: " + d.Detail, ""}
+	case *contracts.ThreadRecovered:
+		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof), ""}
+	case *contracts.MessageQueued:
+		return entry{background, screen.Bold, "message " + d.ID + clause(" from ", e.Actor) + clause(", to ", string(d.Lane)), message(d.Message)}
+	case *contracts.MessageDelivered:
+		if d.Steer {
+			return entry{news, screen.Dim, "message " + d.ID + " steers the run", ""}
+		}
+		return entry{background, screen.Dim, "message " + d.ID + " delivered", ""}
+	case *contracts.MessageReturned:
+		return entry{news, screen.Yellow, "message " + d.ID + " is back in the queue, unread", ""}
+	case *contracts.MessageEdited:
+		return entry{news, screen.Dim, "message " + d.ID + " edited" + clause(" by ", e.Actor), d.Text}
+	case *contracts.MessageMoved:
+		return entry{background, screen.Dim, "message " + d.ID + " moved" + clause(" before ", d.Before) + clause(" up, to ", string(d.Lane)), ""}
+	case *contracts.MessageRemoved:
+		return entry{background, screen.Dim, "message " + d.ID + " removed" + clause(" by ", e.Actor), ""}
+	case *contracts.QueueHeld:
+		return entry{background, screen.Yellow, "queue held", ""}
+	case *contracts.QueueResumed:
+		return entry{background, screen.Dim, "queue resumed", ""}
+	case *contracts.RunStarted:
+		return entry{background, screen.Dim, "run started on " + d.Node, ""}
+	case *contracts.RunEnded:
+		return entry{background, tone(d.Outcome == contracts.RunCompleted), "run " + string(d.Outcome), d.Error}
+	case *contracts.EnvironmentReleased:
+		return entry{background, screen.Dim, fmt.Sprintf("the agent's processes are gone (proof: %s)", d.Proof), ""}
+	case *contracts.AgentNotice:
+		return entry{news, screen.Yellow, d.Text, ""}
+	case *contracts.AgentPlan:
+		return entry{news, screen.Dim, "plan", plan(d.Entries)}
+	case *contracts.ToolStarted:
+		return entry{news, screen.Dim, d.Kind + ": " + Gist(d.Action), ""}
+	case *contracts.ToolEnded:
+		return entry{news, tone(d.Outcome == contracts.ToolCompleted), "call " + string(d.Outcome) + whole(d.Whole), d.Output}
+	case *contracts.RequestPending:
+		return entry{background, screen.Yellow, d.ID + " asks for " + string(d.Kind), ""}
+	case *contracts.RequestSettled:
+		head := d.Request + " " + string(d.Outcome) + clause(" by ", d.By) + clause(": ", d.Reason)
+		return entry{news, tone(d.Outcome == contracts.RequestAllowed), head, ""}
+	case *contracts.StopRequested:
+		return entry{news, screen.Yellow, "Stop requested" + clause(" by ", e.Actor), ""}
+	case *contracts.StopSettled:
+		return entry{background, tone(d.Outcome != contracts.StopFailed), Stop(d), ""}
+	case *contracts.CommandRefused:
+		return entry{background, screen.Red, fmt.Sprintf("%s refused: %s", d.Verb, d.Detail), ""}
+	case *contracts.Unknown:
+		return entry{background, screen.Dim, string(e.Type), ""}
+	default:
+		return entry{}
+	}
+}
+
+// Stop words the outcome of a Stop.
+func Stop(s *contracts.StopSettled) string {
+	switch s.Outcome {
+	case contracts.StopStopped:
+		return fmt.Sprintf("stopped (proof: %s)", s.Proof)
+	case contracts.StopNotRunning:
+		return "nothing was running" + clause(": ", s.Detail)
+	default:
+		return "the Stop " + string(s.Outcome) + clause(": ", s.Detail)
+	}
+}
+
+// Gist is the beginning of what a call does, for a line or a cell.
+func Gist(a contracts.Action) string {
+	return contracts.Abridge(cmp.Or(a.Command, a.Title, a.Tool), 100)
+}
+
+// Action writes all that is known of what a call would do.
+func Action(out *screen.Writer, a contracts.Action) {
+	if a.Command != "" {
+		out.Quote(screen.Bold, a.Command)
+	} else {
+		out.Quote(screen.Bold, cmp.Or(a.Title, a.Tool))
+	}
+	if len(a.Diffs) == 0 {
+		for _, path := range a.Paths {
+			out.Println(screen.Plain, "  path: "+screen.Line(path))
+		}
+		if a.Command == "" && a.Input != "" {
+			out.Println(screen.Plain, "  input: "+string(a.Input))
+		}
+	}
+	for _, d := range a.Diffs {
+		out.Println(screen.Bold, "  file: "+screen.Line(d.Path))
+		diff(out, d.Old, d.New)
+	}
+	if a.Cut {
+		out.Println(screen.Red, "  This is not all of it"+whole(a.Whole))
+	}
+}
+
+func message(m contracts.Message) string {
+	text := strings.TrimSuffix(m.Text, "\n")
+	for _, a := range m.Attachments {
+		text += "\n[attached: " + cmp.Or(a.Name, a.Object) + "]"
+	}
+	return text
+}
+
+func plan(entries []contracts.PlanEntry) (text string) {
+	for _, step := range entries {
+		text += fmt.Sprintf("[%s] %s\n", step.Status, screen.Line(step.Text))
+	}
+	return text
+}
+
+func whole(b *contracts.Blob) string {
+	if b == nil {
+		return ""
+	}
+	return fmt.Sprintf(" (all %d bytes: belay blob %s)", b.Size, b.Object)
+}
+
+func tone(good bool) screen.Style {
+	if good {
+		return screen.Green
+	}
+	return screen.Red
+}
+
+func clause(lead, value string) string {
+	if value == "" {
+		return ""
+	}
+	return lead + value
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+func (a *app) ls() *cobra.Command {
+	var query contracts.ThreadsQuery
+	cmd := &cobra.Command{
+		Use:   "ls",
+		Short: "List the threads, with the latest activity first",
+		Args:  cobra.NoArgs,
+		RunE: a.connected(local.History, func(ctx context.Context, _ []string) error {
+			all := contracts.ThreadPage{Threads: []contracts.Summary{}}
+			for more := true; more; more = query.Cursor != "" {
+				page, err := a.client.Threads(ctx, query)
+				if err != nil {
+					return err
+				}
+				all.Threads, query.Cursor = append(all.Threads, page.Threads...), page.Next
+			}
+			rows := [][]string{{"THREAD", "STATUS", "AGENT", "LAST RUN", "QUEUED", "UPDATED", "TITLE"}}
+			for _, t := range all.Threads {
+				lastRun := strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))
+				rows = append(rows, []string{t.Thread, status(t), t.Agent, lastRun, strconv.Itoa(t.Queued), ago(t.UpdatedAt), t.Title})
+			}
+			return a.table(all, rows, "No threads. "+a.belay("run TEXT --agent NAME")+" starts one.")
+		}),
+	}
+	cmd.Flags().StringVar((*string)(&query.Status), "status", "", "list only the threads with this `status`")
+	completeFlag(cmd, "status", oneOf(contracts.StatusIdle, contracts.StatusStarting, contracts.StatusRunning,
+		contracts.StatusWaiting, contracts.StatusStopping, contracts.StatusPaused, contracts.StatusQuarantined))
+	return cmd
+}
+
+func status(t contracts.Summary) string {
+	if t.Held {
+		return string(t.Status) + ", held"
+	}
+	return string(t.Status)
+}
+
+func ago(then time.Time) string {
+	const day = 24 * time.Hour
+	switch age := max(time.Since(then), 0); {
+	case age < time.Minute:
+		return fmt.Sprintf("%ds ago", age/time.Second)
+	case age < time.Hour:
+		return fmt.Sprintf("%dm ago", age/time.Minute)
+	case age < day:
+		return fmt.Sprintf("%dh ago", age/time.Hour)
+	default:
+		return fmt.Sprintf("%dd ago", age/day)
+	}
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+func (a *app) run() *cobra.Command {
+	var (
+		d            draft
+		thread, file string
+	)
+	cmd := &cobra.Command{
+		Use:   "run TEXT...",
+		Short: "Have an agent do something in this folder, and watch it",
+		Long: `Have an agent do something in this folder. Its reply goes to stdout and all else
+to stderr. You approve its tool calls as they come, and Ctrl-C is a real Stop.
+
+If no Belay is running, one is started and lasts as long as commands use it.
+A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
+		Example: `  belay run "fix the tests" --agent codex --thread fix
+  belay run "now the linter" --thread fix`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if err := d.compose(args); err != nil {
+				return err
+			}
+			if d.defaultDir, err = os.Getwd(); err != nil {
+				return err
+			}
+			if err := a.connectWith(cmd.Context(), file); err != nil {
+				return err
+			}
+			// A retry must reach the thread that the first try made.
+			if thread == "" && contracts.CheckName("thread", a.header.ID) == nil {
+				thread = a.header.ID
+			}
+			return a.converse(cmd.Context(), cmp.Or(thread, client.NewID()), &d)
+		},
+	}
+	a.drafting(cmd, &d, "this one")
+	cmd.Flags().StringVar(&thread, "thread", "", "the `name` of the thread to continue or create (default: a new one)")
+	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started")
+	completeFlag(cmd, "thread", a.choices(a.threadNames))
+	return cmd
+}
+
+// connectWith connects to a Belay with a node, starting one with a configuration file if need be.
+func (a *app) connectWith(ctx context.Context, file string) error {
+	_, path, err := loadConfig(file)
+	if err != nil {
+		return err
+	}
+	if err := a.connect(ctx, local.Agents, path); err != nil {
+		return err
+	}
+	// To go on would run the agent under rules other than the ones asked for.
+	if path != "" && a.visit != nil && a.visit.Config != path {
+		return usage("the Belay that is running was not started with %s", file).
+			try("Leave --config out to use it as it is, or set BELAY_DATA to another folder to start a second one.")
+	}
+	if path != "" && a.visit == nil {
+		a.note("--config has no effect, because NATS_URL names a Belay that has its own.")
+	}
+	return nil
+}
+
+func (a *app) converse(ctx context.Context, thread string, d *draft) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	// A message that was cut off in mid-flight could start a run that no one stops.
+	lasting := context.WithoutCancel(ctx)
+	sent, err := a.post(lasting, thread, d)
+	if err != nil {
+		return err
+	}
+	if sent.before.Seq == 0 {
+		a.note("Thread %s. To continue it later: %s", thread, a.belay("run --thread %s TEXT", thread))
+	}
+	if err = a.follow(ctx, sent, newAnswers(a.err.Terminal)); ctx.Err() != nil && err != nil {
+		err = a.interrupt(lasting, sent)
+	}
+	if a.disconnect(ctx) {
+		a.note("Belay and its agents stay until the other belay commands have ended.")
+	}
+	return err
+}
+
+// interrupt stops the thread, and takes the message back if it has not run.
+func (a *app) interrupt(ctx context.Context, sent posted) error {
+	receipt, err := a.issue(ctx, sent.thread, &contracts.Stop{})
+	if err != nil {
+		return err
+	}
+	a.note("Stop accepted. Waiting for the agent's processes to end; another Ctrl-C only ends the wait.")
+	settled, err := a.awaitStop(ctx, sent.thread, receipt)
+	if err != nil {
+		return err
+	}
+	if a.json {
+		_ = writeJSON(a.out, settled)
+	}
+	if err := a.stopFailure(sent.thread, settled); err != nil {
+		return err
+	}
+	thread, err := a.client.Get(ctx, sent.thread)
+	for _, q := range thread.Queue {
+		if q.ID == sent.receipt.Message {
+			a.note("Your message had not reached the agent, and is taken back.")
+			_, err = a.issue(ctx, sent.thread, &contracts.Remove{Message: q.ID})
+		}
+	}
+	return cmp.Or(err, error(fail(exitStopped, "stopped", "%s", story.Stop(settled))))
+}

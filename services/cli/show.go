@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/screen"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+func (a *app) show() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show THREAD",
+		Short:             "Show a thread's timeline and its state",
+		Long:              "Show a thread's timeline and its state. --json gives the state alone: `belay events` has the rest.",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.complete(a.threadNames),
+		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
+			thread, err := a.client.Get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(thread, func() error {
+				teller := story.Timeline(a.out)
+				for e, err := range a.history(ctx, args[0], 0) {
+					if err != nil {
+						return err
+					}
+					if e.Seq > thread.Seq {
+						break
+					}
+					teller.Tell(e)
+				}
+				teller.Pause()
+				return a.showState(ctx, thread)
+			})
+		}),
+	}
+}
+
+func (a *app) showState(ctx context.Context, t contracts.Thread) error {
+	fmt.Fprintln(a.out)
+	var facts [][]string
+	for _, fact := range [][]string{
+		{"thread", t.Thread}, {"title", t.Title}, {"status", status(t.Summary)}, {"run", t.Run},
+		{"agent", t.Agent}, {"model", t.Model}, {"folder", t.Workspace.Dir}, {"pool", t.Pool}, {"node", t.Node},
+		{"last run", strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))},
+	} {
+		if fact[1] != "" {
+			facts = append(facts, fact)
+		}
+	}
+	if err := a.out.Table(facts); err != nil {
+		return err
+	}
+	a.out.Quote(screen.Red, t.Detail)
+	for _, r := range t.Requests {
+		a.out.Println(screen.Yellow, fmt.Sprintf("\n%s is %s: %s", r.ID, r.State, a.belay("approve %s %s", t.Thread, r.ID)))
+		story.Action(a.out, a.wholeAction(ctx, r.Action))
+	}
+	if len(t.Queue) == 0 {
+		return nil
+	}
+	fmt.Fprintln(a.out)
+	return a.out.Table(queueRows(t.Queue))
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+func (a *app) up() *cobra.Command {
+	var (
+		opts       local.Options
+		file, data string
+		port       uint16
+	)
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run NATS and the four services in this process",
+		Long: `Run NATS and the four services in this process, on loopback, behind a token.
+The other commands find it by themselves. Ctrl-C ends its agents and shuts it down.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if opts.Config, opts.ConfigFile, err = loadConfig(file); err != nil {
+				return err
+			}
+			if opts.Folder, err = local.ChooseFolder(data); err != nil {
+				return err
+			}
+			if opts.Ports = []int{int(port)}; !cmd.Flags().Changed("port") {
+				opts.Ports = append(opts.Ports, 0)
+			}
+			opts.Log = a.logger()
+			return local.Serve(cmd.Context(), opts, func(ctx context.Context, address local.Address) error {
+				return a.stayUp(ctx, opts, address)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&file, "config", "", "the configuration `file`")
+	flags.StringVar(&data, "data", "", "the data `folder` (BELAY_DATA; default $XDG_STATE_HOME/belay/data)")
+	flags.Uint16Var(&port, "port", nats.DefaultPort, "the `port` for NATS; 0 picks a free one, as the default does if it is taken")
+	flags.Uint16("http-port", 0, "the `port` for HTTP; this release has no HTTP API and ignores it")
+	flags.BoolVar(&opts.OnDemand, local.OnDemandFlag, false, "run only while other commands use it")
+	flags.Lookup(local.OnDemandFlag).Hidden = true
+	return cmd
+}
+
+func (a *app) stayUp(ctx context.Context, opts local.Options, address local.Address) error {
+	if !opts.OnDemand {
+		if withdraw, err := opts.Folder.Advertise(); err != nil {
+			a.note("Other commands need BELAY_DATA=%s to find this Belay: %v", opts.Folder, err)
+		} else {
+			defer withdraw()
+		}
+	}
+	_, listener, _ := strings.Cut(address.NATSURL, "@")
+	if err := a.say(address, "Belay is up on %s, with its data in %s", listener, opts.Folder); err != nil {
+		return err
+	}
+	if !a.json {
+		a.note("In another terminal, try `belay run --agent shell date`. Ctrl-C shuts Belay down.")
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (a *app) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: slog.LevelWarn}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.err, options))
+	}
+	return slog.New(slog.NewTextHandler(a.err, options))
+}
+
+// loadConfig also returns the file's absolute path, if there is a file.
+func loadConfig(file string) (cfg config.Config, path string, err error) {
+	if cfg, err = config.Load(file); err != nil {
+		return cfg, "", usage("%v", err)
+	}
+	if file != "" {
+		path, err = filepath.Abs(file)
+	}
+	return cfg, path, err
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+func (a *app) watch() *cobra.Command {
+	var (
+		after uint64
+		run   string
+		until []string
+	)
+	cmd := &cobra.Command{
+		Use:               "watch THREAD",
+		Short:             "Show a thread's timeline, and follow it live",
+		Example:           "  belay watch fix --run r2 --until request.pending,run.ended",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.complete(a.threadNames),
+		PreRunE:           func(*cobra.Command, []string) error { return checkEventTypes(until) },
+		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
+			teller := story.Timeline(a.out)
+			defer teller.Pause()
+			for e, err := range a.client.Watch(ctx, args[0], after) {
+				if err != nil {
+					return err
+				}
+				if run != "" && e.Run != run {
+					continue
+				}
+				if err := a.print(e, func() error { teller.Tell(e); return nil }); err != nil || slices.Contains(until, string(e.Type)) {
+					return err
+				}
+			}
+			if len(until) > 0 { // A script must not take Ctrl-C for the event.
+				return ctx.Err()
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().Uint64Var(&after, "after", 0, "start after this `seq`")
+	cmd.Flags().StringVar(&run, "run", "", "take only the events of this `run`")
+	cmd.Flags().StringSliceVar(&until, "until", nil, "exit after the first event, past or new, of one of these `types`")
+	return cmd
+}
+
+// checkEventTypes keeps a typo from becoming an endless wait.
+func checkEventTypes(types []string) error {
+	for _, name := range types {
+		var probe contracts.Event
+		text, _ := json.Marshal(map[string]string{"type": name})
+		if json.Unmarshal(text, &probe) != nil || contracts.TypeOf(probe.Data) == "" {
+			return usage("%q is no type of event", name).try("Try request.pending, run.ended or stop.settled. `belay events THREAD` shows more.")
+		}
+	}
+	return nil
+}
