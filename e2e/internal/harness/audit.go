@@ -1,0 +1,118 @@
+package harness
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// ledger follows runs, calls, requests, Stops and messages through a journal. It
+// shares no code with the state machine, so that the two cannot err alike.
+type ledger struct {
+	states map[string]state
+	// owners has the run of each call and request.
+	owners map[string]string
+	faults []string
+}
+
+type state string
+
+const (
+	unknown state = ""
+	// What is waiting may stay so: a run without a node, or a queued message.
+	waiting state = "waiting"
+	open    state = "open"
+	closed  state = "closed"
+)
+
+// audit returns the ways in which a finished journal breaks the guarantees.
+func audit(events []contracts.Event) []string {
+	l := &ledger{states: map[string]state{}, owners: map[string]string{}}
+	var last uint64
+	for _, e := range events {
+		if e.Seq != last+1 {
+			l.fault(e, "follows event %d", last)
+		}
+		last = e.Seq
+		l.enter(e)
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.states)) {
+		if l.states[name] == open {
+			l.faults = append(l.faults, name+" is still open")
+		}
+	}
+	return l.faults
+}
+
+func (l *ledger) enter(e contracts.Event) {
+	run := "run " + e.Child + e.Run
+	if e.Run != "" && isOutput(e.Type) && l.states[run] != open {
+		l.fault(e, "comes while %s is not under way", run)
+	}
+	switch data := e.Data.(type) {
+	case *contracts.RunDispatched:
+		l.move(e, run, waiting, unknown)
+	case *contracts.RunStarted:
+		l.move(e, run, open, waiting)
+	case *contracts.RunEnded:
+		l.move(e, run, closed, waiting, open)
+		l.endRun(e, run, data.Outcome)
+	case *contracts.ToolStarted:
+		l.move(e, "call "+data.Call+" of "+run, open, unknown)
+		l.owners["call "+data.Call+" of "+run] = run
+	case *contracts.ToolUpdated:
+		l.move(e, "call "+data.Call+" of "+run, open, open)
+	case *contracts.ToolEnded:
+		l.move(e, "call "+data.Call+" of "+run, closed, open)
+	case *contracts.RequestRaised:
+		l.move(e, "request "+data.ID, open, unknown, waiting)
+		l.owners["request "+data.ID] = run
+	case *contracts.RequestSettled:
+		l.move(e, "request "+data.Request, closed, open, waiting)
+	case *contracts.StopRequested:
+		l.move(e, "stop "+data.Stop, open, unknown)
+	case *contracts.StopSettled:
+		l.move(e, "stop "+data.Stop, closed, open)
+	case *contracts.MessageQueued:
+		l.move(e, "message "+data.ID, waiting, unknown)
+	case *contracts.MessageDelivered:
+		l.move(e, "message "+data.ID, closed, waiting)
+	case *contracts.MessageReturned:
+		l.move(e, "message "+data.ID, waiting, closed)
+	case *contracts.MessageRemoved:
+		l.move(e, "message "+data.ID, closed, waiting)
+	default:
+	}
+}
+
+// endRun lets nothing of a run stay open, but the requests of a pause.
+func (l *ledger) endRun(e contracts.Event, run string, outcome contracts.RunOutcome) {
+	for name, owner := range l.owners {
+		switch {
+		case owner != run || l.states[name] != open:
+		case outcome == contracts.RunPaused && strings.HasPrefix(name, "request "):
+			l.states[name] = waiting
+		default:
+			l.fault(e, "leaves %s open", name)
+		}
+	}
+}
+
+func isOutput(kind contracts.EventType) bool {
+	group, _, _ := strings.Cut(string(kind), ".")
+	return group == "agent" || group == "tool" || kind == "request.raised" || kind == "message.delivered"
+}
+
+func (l *ledger) move(e contracts.Event, name string, to state, from ...state) {
+	if !slices.Contains(from, l.states[name]) {
+		l.fault(e, "finds %s in the state %q", name, l.states[name])
+	}
+	l.states[name] = to
+}
+
+func (l *ledger) fault(e contracts.Event, format string, args ...any) {
+	l.faults = append(l.faults, fmt.Sprintf("event %d, %s, %s", e.Seq, e.Type, fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,73 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// BinVariable names a folder with Belay's programs. Without it, they are built.
+const BinVariable = "BELAY_BIN"
+
+const module = "github.com/belay-run/belay"
+
+// built is the folder for what this test binary builds.
+var built string
+
+// Main runs the tests, and removes the programs that were built for them.
+func Main(run func() int) int {
+	var err error
+	if built, err = os.MkdirTemp("", "belay-bin-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer os.RemoveAll(built)
+	return run()
+}
+
+var buildBelay = sync.OnceValues(func() (string, error) {
+	if dir := os.Getenv(BinVariable); dir != "" {
+		return filepath.Abs(dir)
+	}
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	return built, build(fmt.Sprint("-race=", race), module+"/services/...")
+})
+
+// The puppet is not under test, and starts faster without the race detector.
+var buildPuppet = sync.OnceValue(func() error { return build(module + "/e2e/internal/puppet/cmd/puppet") })
+
+func build(args ...string) error {
+	if built == "" {
+		return fmt.Errorf("TestMain does not call harness.Main, so there is no folder for %s", args[len(args)-1])
+	}
+	args = append([]string{"build", "-buildvcs=false", "-ldflags=-w", "-o", built + "/"}, args...)
+	if out, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("go %v: %w\n%s", args, err, out)
+	}
+	return nil
+}
+
+// Binary returns the path of one of Belay's programs, such as belay or belay-dispatch.
+func Binary(tb testing.TB, name string) string {
+	tb.Helper()
+	dir, err := buildBelay()
+	require.NoError(tb, err)
+	path := filepath.Join(dir, name)
+	require.FileExists(tb, path)
+	return path
+}
+
+func puppetBinary(tb testing.TB) string {
+	tb.Helper()
+	require.NoError(tb, buildPuppet())
+	return filepath.Join(built, "puppet")
+}

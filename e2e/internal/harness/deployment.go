@@ -1,0 +1,194 @@
+package harness
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/puppet"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+// Patience is how long a wait lasts before it fails the test.
+const Patience = puppet.Patience
+
+// MarkVariable marks the processes of a deployment. Nodes pass it on to their
+// agents, because its name makes it a part of the locale.
+const MarkVariable = "LC_BELAY_TEST"
+
+// Options adjust a deployment. The zero value gives Belay's defaults.
+type Options struct {
+	// Config is the services' YAML file. The agent named puppet is added to it. If
+	// that has a command already, it is a wrapper, and gets the puppet as arguments.
+	Config string
+	// Puppet describes that agent.
+	Puppet puppet.Traits
+	// NodeEnv is added to the nodes' environment, which has PATH, and a HOME and
+	// a TMPDIR of their own.
+	NodeEnv []string
+	// SyncAlways makes the server sync every write.
+	SyncAlways bool
+}
+
+// Deployment is a running Belay.
+type Deployment struct {
+	NATS                                 *Server
+	Dispatch, Node, Approval, Projection *Service
+	Puppet                               *puppet.Puppet
+
+	// Client works on the default project. Conn and JS are its connection.
+	Client *client.Client
+	Conn   *nats.Conn
+	JS     jetstream.JetStream
+
+	tb       testing.TB
+	options  Options
+	dir      string
+	mark     string
+	services []*Service
+}
+
+// Start starts one of each service, and waits until all are ready.
+func Start(tb testing.TB, options Options) *Deployment {
+	tb.Helper()
+	d := &Deployment{tb: tb, options: options, dir: tb.TempDir(), mark: MarkVariable + "=" + rand.Text()}
+	d.NATS, d.Puppet = startServer(tb, options.SyncAlways), puppet.New(tb, options.Puppet)
+	d.writeConfig()
+	d.connect()
+	tb.Cleanup(d.finish)
+
+	d.Dispatch, d.Node, d.Approval, d.Projection = d.add("dispatch"), d.add("execution"), d.add("approval"), d.add("projection")
+	var ready []<-chan struct{}
+	for _, s := range d.services {
+		ready = append(ready, s.launch())
+	}
+	for i, s := range d.services {
+		s.awaitReady(ready[i])
+	}
+	return d
+}
+
+// Add starts a further replica of a service. For execution, that is a further node.
+func (d *Deployment) Add(name string) *Service {
+	d.tb.Helper()
+	s := d.add(name)
+	s.Start()
+	return s
+}
+
+func (d *Deployment) add(name string) *Service {
+	s := &Service{Name: name, Data: filepath.Join(d.dir, fmt.Sprint(name, len(d.services))), tb: d.tb, config: d.configFile()}
+	home, tmp := filepath.Join(s.Data, "home"), filepath.Join(s.Data, "tmp")
+	require.NoError(d.tb, os.MkdirAll(home, 0o700))
+	require.NoError(d.tb, os.Mkdir(tmp, 0o700))
+	s.env = []string{"NATS_URL=" + d.NATS.URL(), "GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + tmp}
+	if name == "execution" {
+		s.env = slices.Concat(s.env, d.options.NodeEnv, []string{d.mark})
+	}
+	d.services = append(d.services, s)
+	return s
+}
+
+func (d *Deployment) configFile() string { return filepath.Join(d.dir, "belay.yaml") }
+
+func (d *Deployment) writeConfig() {
+	config := map[string]any{}
+	require.NoError(d.tb, yaml.Unmarshal([]byte(d.options.Config), &config))
+	entry := config
+	for _, key := range []string{"agents", "puppet"} {
+		if entry[key] == nil {
+			entry[key] = map[string]any{}
+		}
+		entry = entry[key].(map[string]any)
+	}
+	wrapper, _ := entry["command"].([]any)
+	entry["command"] = append(wrapper, puppetBinary(d.tb), d.Puppet.Socket())
+	text, err := yaml.Marshal(config)
+	require.NoError(d.tb, err)
+	require.NoError(d.tb, os.WriteFile(d.configFile(), text, 0o600))
+}
+
+func (d *Deployment) connect() {
+	var err error
+	d.Conn, err = nats.Connect(d.NATS.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // Tests make slow readers on purpose.
+	require.NoError(d.tb, err)
+	d.tb.Cleanup(d.Conn.Close)
+	d.JS, err = jetstream.New(d.Conn)
+	require.NoError(d.tb, err)
+	d.Client, err = client.New(d.Conn, contracts.DefaultProject)
+	require.NoError(d.tb, err)
+}
+
+// AgentProcesses returns the command lines of the agents' processes that live, at any depth.
+func (d *Deployment) AgentProcesses() []string {
+	return slices.DeleteFunc(marked(d.mark), func(command string) bool { return strings.Contains(command, d.configFile()) })
+}
+
+// AwaitNoAgents waits until no process of an agent lives.
+func (d *Deployment) AwaitNoAgents() {
+	d.tb.Helper()
+	require.EventuallyWithT(d.tb, func(c *assert.CollectT) { assert.Empty(c, d.AgentProcesses()) }, Patience, pollEvery)
+}
+
+func (d *Deployment) finish() {
+	var threads []*Thread
+	defer func() {
+		if d.tb.Failed() {
+			d.dump(threads)
+		}
+	}()
+	// Nodes go first, because dispatch must hear of their teardowns.
+	for _, nodes := range []bool{true, false} {
+		for _, s := range d.services {
+			switch {
+			case s.cmd == nil || nodes != (s.Name == "execution"):
+			case d.tb.Failed():
+				s.Kill()
+			default:
+				s.Stop()
+			}
+		}
+	}
+	for _, s := range d.services {
+		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
+	}
+	threads = d.journals()
+	if d.tb.Failed() {
+		return
+	}
+	for _, thread := range threads {
+		assert.Empty(d.tb, audit(thread.Events()), "the journal of %s breaks a guarantee", thread.Ref)
+	}
+	d.AwaitNoAgents()
+}
+
+func (d *Deployment) dump(threads []*Thread) {
+	const lastEvents = 150
+	var out strings.Builder
+	for _, thread := range threads {
+		fmt.Fprintf(&out, "--- thread %s\n", thread.Ref)
+		events := thread.Events()
+		for _, e := range events[max(0, len(events)-lastEvents):] {
+			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
+			fmt.Fprintf(&out, "%3d %s %-3s %s %.400s\n", e.Seq, e.Time.Format("04:05.000"), e.Run, e.Type, data)
+		}
+	}
+	d.Puppet.Dump(&out)
+	for _, s := range d.services {
+		fmt.Fprintf(&out, "--- %s\n%s", filepath.Base(s.Data), s.Log())
+	}
+	d.tb.Log("\n" + out.String())
+}

@@ -1,0 +1,23 @@
+package harness
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// diesWithTest covers a test binary that times out, and runs no clean-up.
+func diesWithTest() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+
+// marked returns the command lines of the processes whose environment has mark.
+func marked(mark string) (commands []string) {
+	dirs, _ := filepath.Glob("/proc/[0-9]*") // Only a bad pattern is an error.
+	for _, dir := range dirs {
+		if env, err := os.ReadFile(dir + "/environ"); err == nil && bytes.Contains(env, []byte(mark)) {
+			command, _ := os.ReadFile(dir + "/cmdline") // It may have ended since.
+			commands = append(commands, string(bytes.ReplaceAll(command, []byte{0}, []byte{' '})))
+		}
+	}
+	return commands
+}

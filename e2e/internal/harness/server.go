@@ -1,0 +1,47 @@
+package harness
+
+import (
+	"net"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/require"
+)
+
+// Server is a NATS server with JetStream, on loopback, in the test's own process.
+type Server struct {
+	tb      testing.TB
+	options server.Options
+	server  *server.Server
+}
+
+func startServer(tb testing.TB, syncAlways bool) *Server {
+	tb.Helper()
+	s := &Server{tb: tb, options: server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
+		JetStream: true, StoreDir: tb.TempDir(), SyncAlways: syncAlways,
+	}}
+	s.Start()
+	s.options.Port = s.server.Addr().(*net.TCPAddr).Port
+	tb.Cleanup(s.Stop)
+	return s
+}
+
+// URL stays the same across restarts.
+func (s *Server) URL() string { return s.server.ClientURL() }
+
+// Start starts a stopped server again, on the same port and store.
+func (s *Server) Start() {
+	s.tb.Helper()
+	var err error
+	s.server, err = server.NewServer(s.options.Clone())
+	require.NoError(s.tb, err)
+	s.server.Start()
+	require.True(s.tb, s.server.ReadyForConnections(Patience), "the NATS server did not start")
+}
+
+// Stop shuts the server down.
+func (s *Server) Stop() {
+	s.server.Shutdown()
+	s.server.WaitForShutdown()
+}

@@ -1,0 +1,144 @@
+package harness
+
+import (
+	"bytes"
+	"context"
+	"os/exec"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// Service is one replica of a service. It keeps its data folder and its log from
+// one process to the next, and only ever signals the process that it started.
+type Service struct {
+	// Name is dispatch, execution, approval or projection.
+	Name string
+	// Data is the folder given as --data.
+	Data string
+
+	tb     testing.TB
+	config string
+	env    []string
+	log    serviceLog
+
+	// cmd is nil while the service is down.
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// Start starts a service that is down, and waits until it is ready.
+func (s *Service) Start() {
+	s.tb.Helper()
+	s.awaitReady(s.launch())
+}
+
+func (s *Service) launch() (ready <-chan struct{}) {
+	s.tb.Helper()
+	require.Nil(s.tb, s.cmd, "%s is already running", s.Name)
+	// The test's context ends before its clean-up, which shuts the service down in order.
+	cmd := exec.CommandContext(context.Background(), Binary(s.tb, "belay-"+s.Name), "--config", s.config, "--data", s.Data)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = s.env, s.Data, &s.log, &s.log
+	cmd.SysProcAttr = diesWithTest()
+	cmd.WaitDelay = time.Second // A shim may outlive its node by a moment, and share its stderr.
+	ready = s.log.expectReady()
+	require.NoError(s.tb, cmd.Start())
+	exited := make(chan struct{})
+	s.cmd, s.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // ProcessState has the outcome.
+		close(exited)
+	}()
+	return ready
+}
+
+func (s *Service) awaitReady(ready <-chan struct{}) {
+	s.tb.Helper()
+	select {
+	case <-ready:
+	case <-s.exited:
+		s.tb.Fatalf("%s ended before it was ready: %s", s.Name, s.cmd.ProcessState)
+	case <-time.After(Patience):
+		s.tb.Fatalf("%s did not get ready", s.Name)
+	}
+}
+
+// Stop sends SIGTERM, and expects the service to exit with status 0.
+func (s *Service) Stop() {
+	s.tb.Helper()
+	s.signal(syscall.SIGTERM)
+	s.signal(syscall.SIGCONT)
+	select {
+	case <-s.exited:
+		assert.True(s.tb, s.cmd.ProcessState.Success(), "%s ended with %s", s.Name, s.cmd.ProcessState)
+		s.cmd = nil
+	case <-time.After(Patience):
+		s.tb.Errorf("%s did not end after SIGTERM", s.Name)
+		s.signal(syscall.SIGQUIT) // Go logs its goroutines, and exits.
+		<-s.exited
+		s.cmd = nil
+	}
+}
+
+// Kill sends SIGKILL, and waits until the process is gone.
+func (s *Service) Kill() {
+	s.signal(syscall.SIGKILL)
+	<-s.exited
+	s.cmd = nil
+}
+
+// Restart is Stop and then Start.
+func (s *Service) Restart() {
+	s.tb.Helper()
+	s.Stop()
+	s.Start()
+}
+
+// Freeze sends SIGSTOP.
+func (s *Service) Freeze() { s.signal(syscall.SIGSTOP) }
+
+// Thaw sends SIGCONT.
+func (s *Service) Thaw() { s.signal(syscall.SIGCONT) }
+
+// PID is that of the running process.
+func (s *Service) PID() int { return s.cmd.Process.Pid }
+
+// Log returns all that the service's processes have printed.
+func (s *Service) Log() string {
+	s.log.mu.Lock()
+	defer s.log.mu.Unlock()
+	return s.log.text.String()
+}
+
+// signal fails only if the process has ended, which Stop reports.
+func (s *Service) signal(signal syscall.Signal) { _ = s.cmd.Process.Signal(signal) }
+
+type serviceLog struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+	// ready is closed when the text after from says so.
+	ready chan struct{}
+	from  int
+}
+
+func (l *serviceLog) expectReady() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ready, l.from = make(chan struct{}), l.text.Len()
+	return l.ready
+}
+
+func (l *serviceLog) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text.Write(p)
+	if l.ready != nil && bytes.Contains(l.text.Bytes()[l.from:], []byte(`"msg":"ready"`)) {
+		close(l.ready)
+		l.ready = nil
+	}
+	return len(p), nil
+}

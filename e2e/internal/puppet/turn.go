@@ -1,0 +1,152 @@
+package puppet
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Prompt is what a prompt or a steer says.
+type Prompt struct {
+	Session string  `json:"sessionId"`
+	Content []Block `json:"prompt"`
+}
+
+// Block is a part of a prompt.
+type Block struct {
+	Type, Text, Data, MimeType, Name, URI string
+	Resource                              struct{ URI, Text string }
+}
+
+func promptOf(m Message) (prompt Prompt) {
+	_ = json.Unmarshal(m.Params, &prompt) // Most messages have neither field.
+	return prompt
+}
+
+// Text joins the text blocks.
+func (p Prompt) Text() string {
+	var texts []string
+	for _, block := range p.Content {
+		if block.Type == "text" {
+			texts = append(texts, block.Text)
+		}
+	}
+	return strings.Join(texts, "\n")
+}
+
+// Turn is a prompt that the agent has received.
+type Turn struct {
+	*Process
+	Prompt
+	request Message
+
+	// These are guarded by puppet.mu.
+	stubborn, cancelled bool
+}
+
+// Frame encodes a session/update as a line, for [Process.Write].
+func (t *Turn) Frame(u Object) []byte { return update(t.Session, u) }
+
+// Update sends a session/update.
+func (t *Turn) Update(u Object) {
+	t.puppet.tb.Helper()
+	t.do("Write", t.Frame(u))
+}
+
+// Say sends a piece of the reply.
+func (t *Turn) Say(text string) {
+	t.puppet.tb.Helper()
+	t.Update(Text(text))
+}
+
+// Call is the update that announces a shell command as running.
+func Call(id, command string) Object {
+	return Object{
+		"sessionUpdate": "tool_call", "toolCallId": id, "status": "in_progress",
+		"kind": "execute", "title": command, "rawInput": Object{"command": command},
+	}
+}
+
+// Result is the update that completes a call.
+func Result(id, output string) Object {
+	return Object{
+		"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "completed",
+		"content": []Object{{"type": "content", "content": Object{"type": "text", "text": output}}},
+	}
+}
+
+// Permission is a request for permission that the agent has made.
+type Permission struct {
+	turn  *Turn
+	await func() Message
+}
+
+// Ask announces a shell command as pending, and asks permission for it.
+func (t *Turn) Ask(id, command string) Permission {
+	t.puppet.tb.Helper()
+	call := Call(id, command)
+	call["status"] = "pending"
+	t.Update(call)
+	delete(call, "sessionUpdate")
+	return Permission{t, t.Request("session/request_permission", Object{"sessionId": t.Session, "toolCall": call, "options": []Object{
+		{"optionId": "always", "name": "Always", "kind": "allow_always"},
+		{"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+		{"optionId": "deny", "name": "Deny", "kind": "reject_once"},
+	}})}
+}
+
+// Outcome waits for the answer: allow, always, deny or cancelled.
+func (p Permission) Outcome() string {
+	tb := p.turn.puppet.tb
+	tb.Helper()
+	var result struct {
+		Outcome struct{ Outcome, OptionID string }
+	}
+	require.NoError(tb, json.Unmarshal(p.await().Result, &result))
+	if result.Outcome.Outcome == "selected" {
+		return result.Outcome.OptionID
+	}
+	return result.Outcome.Outcome
+}
+
+// Steer is a native steer that waits for the agent's word.
+type Steer struct {
+	Prompt
+	process *Process
+	request Message
+}
+
+// Steer waits for the process's steer number n, counting from 1.
+func (p *Process) Steer(n int) Steer {
+	p.puppet.tb.Helper()
+	m := p.awaitMessage("a steer", n-1, func(m Message) bool { return m.Method == "_session/steering" })
+	return Steer{promptOf(m), p, m}
+}
+
+// Accept takes the message into the turn.
+func (s Steer) Accept() { s.process.Respond(s.request, Object{"outcome": "injected"}) }
+
+// Decline asks for the message as a prompt of its own.
+func (s Steer) Decline() { s.process.Respond(s.request, Object{"outcome": "promptRequired"}) }
+
+// End ends the turn by itself.
+func (t *Turn) End() {
+	t.puppet.tb.Helper()
+	t.Respond(t.request, Object{"stopReason": "end_turn"})
+}
+
+// IgnoreCancel leaves it to the test to end the turn after a cancel.
+func (t *Turn) IgnoreCancel() { t.puppet.change(func() { t.stubborn = true }) }
+
+// AwaitCancel waits for a session/cancel during this turn.
+func (t *Turn) AwaitCancel() {
+	t.puppet.tb.Helper()
+	t.puppet.await("a cancel", func() bool { return t.cancelled })
+}
+
+// EndCancelled obeys the cancel that was ignored.
+func (t *Turn) EndCancelled() {
+	t.puppet.tb.Helper()
+	t.Respond(t.request, Object{"stopReason": "cancelled"})
+}
