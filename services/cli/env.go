@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -21,10 +20,7 @@ func (a *app) env() *cobra.Command {
 		Example: "  eval \"$(belay env)\"\n  nats sub 'belay.live.>' --translate 'belay decode'",
 		Args:    cobra.NoArgs,
 		RunE: a.connected(local.Running, func(context.Context, []string) error {
-			vars := map[string]string{
-				"NATS_URL": os.Getenv("NATS_URL"), "NATS_CREDS": os.Getenv("NATS_CREDS"),
-				"NATS_INBOX_PREFIX": contracts.ReplyPrefix(a.project),
-			}
+			vars := map[string]string{"NATS_URL": os.Getenv("NATS_URL"), "NATS_CREDS": os.Getenv("NATS_CREDS")}
 			if a.visit != nil {
 				vars["NATS_URL"] = a.visit.NATSURL
 			}

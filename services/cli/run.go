@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -97,6 +98,9 @@ func (a *app) converse(ctx context.Context, thread string, d *draft) error {
 
 // interrupt stops the thread, and takes the message back if it has not run.
 func (a *app) interrupt(ctx context.Context, sent posted) error {
+	if a.err.Terminal {
+		fmt.Fprintln(a.err) // The terminal has echoed ^C.
+	}
 	receipt, err := a.issue(ctx, sent.thread, &contracts.Stop{})
 	if err != nil {
 		return err

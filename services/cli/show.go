@@ -47,8 +47,15 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	fmt.Fprintln(a.out)
 	var facts [][]string
 	for _, fact := range [][]string{
-		{"thread", t.Thread}, {"title", t.Title}, {"status", status(t.Summary)}, {"run", t.Run},
-		{"agent", t.Agent}, {"model", t.Model}, {"folder", t.Workspace.Dir}, {"pool", t.Pool}, {"node", t.Node},
+		{"thread", t.Thread},
+		{"title", t.Title},
+		{"status", status(t.Summary)},
+		{"run", t.Run},
+		{"agent", t.Agent},
+		{"model", t.Model},
+		{"folder", t.Workspace.Dir},
+		{"pool", t.Pool},
+		{"node", t.Node},
 		{"last run", strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))},
 	} {
 		if fact[1] != "" {

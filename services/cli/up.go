@@ -63,7 +63,7 @@ func (a *app) stayUp(ctx context.Context, opts local.Options, address local.Addr
 	if err := a.say(address, "Belay is up on %s, with its data in %s", listener, opts.Folder); err != nil {
 		return err
 	}
-	if !a.json {
+	if !a.json && !opts.OnDemand {
 		a.note("In another terminal, try `belay run --agent shell date`. Ctrl-C shuts Belay down.")
 	}
 	<-ctx.Done()

@@ -19,6 +19,8 @@ type Teller struct {
 	speaking contracts.EventType
 	// unfinished is the writer whose last line has not ended.
 	unfinished *screen.Writer
+	// said is the end of the text that is being joined.
+	said string
 }
 
 // Timeline tells everything in one place, with times.
@@ -43,6 +45,9 @@ func (t *Teller) Tell(e contracts.Event) {
 		if entry.rank == bookkeeping || entry.rank == background && t.reply != nil {
 			return
 		}
+		if _, ok := data.(*contracts.ToolEnded); ok && strings.HasSuffix(t.said, entry.body) {
+			entry.body = "" // The agent streamed the output as its reply.
+		}
 		t.Pause()
 		t.headline(e, entry.style, entry.head)
 		t.out.Quote(screen.Plain, entry.body)
@@ -57,7 +62,7 @@ func (t *Teller) Pause() {
 	if t.unfinished != nil {
 		fmt.Fprintln(t.unfinished)
 	}
-	t.speaking, t.unfinished = "", nil
+	t.speaking, t.unfinished, t.said = "", nil, ""
 }
 
 func (t *Teller) headline(e contracts.Event, style screen.Style, head string) {
@@ -75,6 +80,7 @@ func (t *Teller) speak(e contracts.Event, to *screen.Writer, head, gutter, text 
 			t.headline(e, screen.Dim, head)
 		}
 	}
+	t.said = t.said[max(len(t.said)-contracts.MaxInline, 0):] + text
 	for line := range strings.Lines(text) {
 		if t.unfinished == nil {
 			line = gutter + line

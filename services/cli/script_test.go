@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+// TestScripts runs the transcripts in testdata against real deployments.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("HOME", env.WorkDir+"/home")
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"up": up, "down": down, "exits": exits, "await": await, "keep": keep,
+			// bare points NATS_URL at a server that has the streams and no services.
+			"bare": func(ts *testscript.TestScript, _ bool, _ []string) {
+				url := natstest.Server(t)
+				natstest.Bus(t, url)
+				ts.Setenv("NATS_URL", url)
+			},
+		},
+	})
+}
+
+// up [FLAG...] starts `belay up`, and sets UP_PID, UP_URL and UP_TOKEN once it is ready.
+func up(ts *testscript.TestScript, _ bool, args []string) {
+	cmd := exec.Command("belay", append([]string{"up", "--json", "--port=0"}, args...)...) //nolint:noctx // Defer ends it.
+	cmd.Dir, cmd.Stderr = ts.MkAbs("."), os.Stderr
+	for _, name := range []string{"HOME", "PATH", "TMPDIR", "GORACE"} {
+		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))
+	}
+	out, err := cmd.StdoutPipe()
+	ts.Check(err)
+	ts.Check(cmd.Start())
+	ts.Defer(func() {
+		if cmd.ProcessState == nil {
+			_ = cmd.Process.Signal(syscall.SIGTERM)
+			_ = cmd.Wait()
+		}
+	})
+	ups.Store(ts, cmd)
+	line, err := bufio.NewReader(out).ReadBytes('\n')
+	ts.Check(err)
+	var address local.Address
+	ts.Check(json.Unmarshal(line, &address))
+	ts.Setenv("UP_PID", strconv.Itoa(cmd.Process.Pid))
+	ts.Setenv("UP_URL", address.NATSURL)
+	ts.Setenv("UP_TOKEN", address.Token)
+}
+
+// down [crash] ends the latest up, and expects a clean exit unless it is a crash.
+func down(ts *testscript.TestScript, _ bool, args []string) {
+	latest, _ := ups.LoadAndDelete(ts)
+	cmd := latest.(*exec.Cmd)
+	if len(args) > 0 {
+		ts.Check(cmd.Process.Kill())
+		_ = cmd.Wait()
+		return
+	}
+	ts.Check(cmd.Process.Signal(syscall.SIGTERM))
+	ts.Check(cmd.Wait())
+}
+
+// exits CODE PROGRAM ARG... is exec with an exact exit code.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	if got := exitOf(ts, args[1], args[2:]...); strconv.Itoa(got) != args[0] {
+		ts.Fatalf("exit code %d, want %s", got, args[0])
+	}
+}
+
+// await THREAD TYPE [FLAG...] waits for an event. A command in the background may
+// have yet to start Belay or to create the thread, and nothing announces those.
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	watch := append([]string{"watch", args[0], "--until", args[1]}, args[2:]...)
+	code := exitOf(ts, "belay", watch...)
+	for deadline := time.Now().Add(time.Minute); (code == exitNotFound || code == exitUnreachable) && time.Now().Before(deadline); {
+		code = exitOf(ts, "belay", watch...)
+	}
+	if code != exitOK {
+		ts.Fatalf("exit code %d", code)
+	}
+}
+
+// keep NAME REGEXP sets a variable to what the first group matches in stdout.
+func keep(ts *testscript.TestScript, _ bool, args []string) {
+	found := regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))
+	if found == nil {
+		ts.Fatalf("no match for %s", args[1])
+	}
+	ts.Setenv(args[0], found[1])
+}
+
+func exitOf(ts *testscript.TestScript, program string, args ...string) int {
+	err := ts.Exec(program, args...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	ts.Check(err)
+	return 0
+}
+
+// ups holds the latest `belay up` of each script.
+var ups sync.Map
