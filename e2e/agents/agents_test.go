@@ -1,0 +1,17 @@
+//go:build linux
+
+package agents
+
+import "testing"
+
+func TestCodex(t *testing.T) { holdConversation(t, "codex", "resume") }
+
+func TestGemini(t *testing.T) { holdConversation(t, "gemini", "load") }
+
+func TestOpencode(t *testing.T) { holdConversation(t, "opencode", "resume") }
+
+// opencode has no such test: without a login, it turns to a free hosted model.
+
+func TestCodexWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "codex", "npx @openai/codex login") }
+
+func TestGeminiWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "gemini", "Set GEMINI_API_KEY") }
