@@ -1,0 +1,114 @@
+package bench
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/e2e/internal/puppet"
+)
+
+// BenchmarkSendToPrompt runs from before the client publishes a message until a
+// warm agent's process has read the prompt from its stdin, and told the benchmark.
+func BenchmarkSendToPrompt(b *testing.B) {
+	measure(b, func(r rig) time.Duration {
+		start := time.Now()
+		r.publish(&contracts.Send{Text: "go", Setup: r.thread.Setup})
+		turn := r.Puppet.Turn()
+		took := time.Since(start)
+
+		turn.End()
+		r.await("run.ended")
+		require.Len(r.b, r.Puppet.Processes(), 1, "the agent was not warm")
+		return took
+	})
+}
+
+// BenchmarkStopToSettled runs from before the client publishes a Stop until it
+// hears stop.settled. The agent is in mid-turn, and obeys the cancel.
+func BenchmarkStopToSettled(b *testing.B) {
+	measure(b, func(r rig) time.Duration {
+		r.thread.Send("go")
+		turn := r.Puppet.Turn()
+		turn.Say("working")
+		r.await("agent.text")
+
+		start := time.Now()
+		r.publish(new(contracts.Stop))
+		settled := r.await("stop.settled")
+		took := time.Since(start)
+
+		require.Equal(r.b, contracts.StopStopped, settled.(*contracts.StopSettled).Outcome)
+		require.False(r.b, turn.Alive())
+		return took
+	})
+}
+
+// measure reports the percentiles of sample, under each of the server's ways to sync.
+func measure(b *testing.B, sample func(rig) time.Duration) {
+	b.Helper()
+	for _, sync := range []string{"always", "default"} {
+		b.Run("sync="+sync, func(b *testing.B) {
+			r := newRig(b, sync == "always")
+			sample(r) // The first creates the thread and starts the agent.
+
+			var samples []time.Duration
+			for b.Loop() {
+				samples = append(samples, sample(r))
+			}
+			slices.Sort(samples)
+			b.ReportMetric(percentile(samples, 50), "p50-ms")
+			b.ReportMetric(percentile(samples, 99), "p99-ms")
+			b.ReportMetric(0, "ns/op") // It would count the steps between the samples.
+		})
+	}
+}
+
+// percentile is the nearest rank, in milliseconds.
+func percentile(sorted []time.Duration, p int) float64 {
+	return sorted[(len(sorted)*p+99)/100-1].Seconds() * 1000
+}
+
+// A rig listens on the live subject, so that waiting puts no load on the server.
+type rig struct {
+	*harness.Deployment
+	b      *testing.B
+	thread *harness.Thread
+	live   *nats.Subscription
+}
+
+func newRig(b *testing.B, syncAlways bool) rig {
+	b.Helper()
+	d := harness.Start(b, harness.Options{SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true}})
+	thread := d.Thread("t", "puppet")
+	live, err := d.Conn.SubscribeSync(contracts.LiveSubject(thread.Ref))
+	require.NoError(b, err)
+	return rig{Deployment: d, b: b, thread: thread, live: live}
+}
+
+// publish does not wait for the receipt, which may come after what is measured.
+func (r rig) publish(cmd contracts.Command) {
+	body, err := contracts.JSON.Marshal(cmd)
+	require.NoError(r.b, err)
+	require.NoError(r.b, r.Conn.Publish(contracts.CommandSubject(r.thread.Ref, cmd.Verb()), body))
+}
+
+// await returns the data of the next event of a type.
+func (r rig) await(eventType contracts.EventType) contracts.Payload {
+	for {
+		msg, err := r.live.NextMsg(harness.Patience)
+		require.NoError(r.b, err, "waiting for %s", eventType)
+		var commit contracts.Commit
+		require.NoError(r.b, contracts.Unmarshal(msg.Data, &commit))
+		for _, e := range commit.Events {
+			if e.Type == eventType {
+				return e.Data
+			}
+		}
+	}
+}

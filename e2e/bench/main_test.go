@@ -1,0 +1,18 @@
+package bench
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	"github.com/belay-run/belay/e2e/internal/harness"
+)
+
+func TestMain(m *testing.M) {
+	// A percentile needs a number of samples, however long they take. A
+	// -benchtime on the command line is parsed later, and wins.
+	if err := flag.Set("test.benchtime", "200x"); err != nil {
+		panic(err)
+	}
+	os.Exit(harness.Main(m.Run))
+}
