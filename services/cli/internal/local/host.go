@@ -84,7 +84,7 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	defer h.stopServices()
 	err = h.serve(serving, guests, use)
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // To be told to shut down is no failure.
+		return nil // To be told to shut down is no failure.
 	}
 	return cmp.Or(context.Cause(serving), err)
 }

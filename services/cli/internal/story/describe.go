@@ -66,7 +66,11 @@ func describe(e contracts.Event) entry {
 	case *contracts.ToolStarted:
 		return entry{news, screen.Dim, d.Kind + ": " + Gist(d.Action), ""}
 	case *contracts.ToolEnded:
-		return entry{news, tone(d.Outcome == contracts.ToolCompleted), "call " + string(d.Outcome) + whole(d.Whole), d.Output}
+		head := "call " + string(d.Outcome)
+		if d.AfterCancel {
+			head += " after the run was cancelled"
+		}
+		return entry{news, tone(d.Outcome == contracts.ToolCompleted), head + whole(d.Whole), d.Output}
 	case *contracts.RequestPending:
 		return entry{background, screen.Yellow, d.ID + " asks for " + string(d.Kind), ""}
 	case *contracts.RequestSettled:
