@@ -87,7 +87,7 @@ func (v value) pairs(within []*yaml.Node) ([]pair, error) {
 	case isNull(v.node):
 		return nil, nil
 	case v.node.Kind != yaml.MappingNode:
-		return nil, v.mismatch("`key: value` pairs, with a space after each colon")
+		return nil, v.mismatch("`key: value` pairs, with a plain space after each colon")
 	case slices.Contains(within, v.node):
 		return nil, v.errorf("this merges itself: remove the <<")
 	}
