@@ -51,7 +51,11 @@ func start(t *testing.T, config string) (*harness.Deployment, *thread) {
 	d := harness.Start(t, harness.Options{Config: config})
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	env := []string{"HOME=" + t.TempDir(), "PATH=" + filepath.Dir(harness.Binary(t, "belay")), "NATS_URL=" + d.NATS.URL(), "NATS_TIMEOUT=30s"}
+	env := []string{
+		"HOME=" + t.TempDir(), "PATH=" + filepath.Dir(harness.Binary(t, "belay")),
+		"NATS_URL=" + d.NATS.URL(), "NATS_TIMEOUT=30s",
+		"GORACE=atexit_sleep_ms=0", // Otherwise each `belay decode` lingers for a second.
+	}
 	return d, &thread{cli: cli{t: t, ctx: ctx, path: path, env: env}}
 }
 
