@@ -3,6 +3,7 @@ package contracts
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -78,7 +79,13 @@ func ToJSON(body []byte) ([]byte, error) {
 }
 
 // unpack decodes MessagePack that has passed the guard.
-func unpack(body []byte, v any) error {
+func unpack(body []byte, v any) (err error) {
+	// The library panics on some well-formed input, such as nil for a time.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a field has the wrong type: %v", cause)
+		}
+	}()
 	dec := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(dec)
 	dec.Reset(bytes.NewReader(body))
