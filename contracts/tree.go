@@ -69,7 +69,11 @@ func number(n json.Number) (any, error) {
 	if u, err := strconv.ParseUint(n.String(), 10, 64); err == nil {
 		return u, nil
 	}
-	return n.Float64()
+	f, err := n.Float64()
+	if f == 0 {
+		return int64(0), err // -0.0 would be written as -0, and read back as 0.
+	}
+	return f, err
 }
 
 func packedTree(dec *msgpack.Decoder) (any, error) {
