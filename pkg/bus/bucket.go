@@ -91,7 +91,7 @@ func (k Bucket[T]) Update(ctx context.Context, key string, version uint64, ttl t
 		// What an operator put there by hand counts as nothing, to be overwritten.
 		old, _ := decodeEntry[T](stored)
 		value, err := change(old)
-		if err != nil || value == nil && old == nil {
+		if err != nil || value == nil && stored.empty() {
 			return err
 		}
 		if err := k.write(ctx, key, value, version, expected, ttl); !IsConflict(err) {
@@ -129,9 +129,12 @@ func (k Bucket[T]) subject(key string) string { return "$KV." + k.name + "." + k
 
 func bucketStream(bucket string) string { return "KV_" + bucket }
 
+// empty reports whether a key has no value. Neither a removal nor an expiry has a body.
+func (s *Stored) empty() bool { return s == nil || len(s.Data) == 0 }
+
 func decodeEntry[T any](stored *Stored) (*T, error) {
-	if stored == nil || len(stored.Data) == 0 {
-		return nil, nil // Neither a removal nor an expiry has a body.
+	if stored.empty() {
+		return nil, nil
 	}
 	value := new(T)
 	if err := contracts.Unmarshal(stored.Data, value); err != nil {
