@@ -16,8 +16,8 @@ const (
 
 	// MaxQueue is the number of messages that may wait on one thread.
 	MaxQueue = 1000
-	// MaxQueueBytes is their size together.
-	MaxQueueBytes = 512 << 10
+	// MaxQueueBytes is their size together, as events.
+	MaxQueueBytes = 384 << 10
 	// MaxAttachments is the number of attachments to one message.
 	MaxAttachments = 32
 	// MaxAttachment is the size in bytes of one attachment.

@@ -83,8 +83,10 @@ func (t *Thread) hasRoom(messages, bytes int) *contracts.Refusal {
 	return nil
 }
 
+// sizeOf includes the event around m, because one commit may return a whole queue.
 func sizeOf(m contracts.Message) int {
-	size := len(m.ID) + len(m.Text)
+	const event = 128
+	size := event + len(m.ID) + len(m.Text)
 	for _, a := range m.Attachments {
 		const fieldNames = 32
 		size += fieldNames + len(a.Object) + len(a.Name) + len(a.MediaType)
