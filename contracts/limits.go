@@ -27,6 +27,8 @@ const (
 	MaxOpenCalls = 512
 	// MaxOpenRequests is the number of unsettled requests in one family.
 	MaxOpenRequests = 256
+	// MaxOpenStops is the number of unsettled Stops in one family.
+	MaxOpenStops = 64
 	// MaxInline is the size in bytes from which a call's input or output is
 	// kept in the object store, with only its beginning in the journal.
 	MaxInline = 32 << 10

@@ -58,3 +58,11 @@ func TestTooManyOpenRequestsFailTheRun(t *testing.T) {
 	require.Equal(t, "refused already_settled", d.do("answer q1 deny"), "its outcome is forgotten, but not that it had one")
 	require.Contains(t, d.do("report released"), "run.ended r1 failed")
 }
+
+func TestOnlySoManyStopsWait(t *testing.T) {
+	d := newDriver(t)
+	d.given("running")
+	d.fill(contracts.MaxOpenStops, "stop s#")
+	require.Equal(t, "refused busy", d.do("stop more"))
+	require.Equal(t, contracts.MaxOpenStops, strings.Count(d.do("report released"), "stop.settled"))
+}

@@ -20,6 +20,11 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 		return nil
 	}
 
+	// They all settle in one commit, which must fit in a message.
+	if len(d.Stops) >= contracts.MaxOpenStops {
+		return contracts.Refuse(contracts.CodeBusy, "%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)
+	}
+
 	request := &contracts.StopRequested{Stop: id}
 	if t.Env != nil {
 		request.Epochs = []uint64{t.Env.Epoch}
