@@ -33,7 +33,7 @@ func Run(ctx context.Context, env service.Env) error {
 	for {
 		err := serve(ctx, env, path)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // Being told to end is no failure.
+			return nil
 		}
 		if !needsRebuild(err) {
 			return err
