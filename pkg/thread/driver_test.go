@@ -31,8 +31,8 @@ type driver struct {
 
 	// What the node remembers.
 	done, waits uint64
-	last                thread.Report
-	steers              []contracts.Message
+	last        thread.Report
+	steers      []contracts.Message
 }
 
 func newDriver(t *testing.T) *driver {
@@ -218,10 +218,14 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		d.steers = slices.Delete(d.steers, 0, 1)
 		return wire.Item{Declined: &declined}
 	},
-	"finished": func(_ *driver, p phrase) wire.Item { return wire.Item{Finished: &wire.Finished{Error: p.options["error"]}} },
+	"finished": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Finished: &wire.Finished{Error: p.options["error"]}}
+	},
 	"closing": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseReason(p.word(0)), Error: p.options["error"]}}
 	},
-	"released": func(_ *driver, p phrase) wire.Item { return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}} },
+	"released": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
+	},
 	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
 }

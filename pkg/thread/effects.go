@@ -37,7 +37,9 @@ type Host struct {
 }
 
 // Equal reports whether both watches wait for the same.
-func (w Watch) Equal(other Watch) bool { return w.At.Equal(other.At) && slices.Equal(w.Hosts, other.Hosts) }
+func (w Watch) Equal(other Watch) bool {
+	return w.At.Equal(other.At) && slices.Equal(w.Hosts, other.Hosts)
+}
 
 func (w *Watch) wake(at time.Time) {
 	if w.At.IsZero() || at.Before(w.At) {
