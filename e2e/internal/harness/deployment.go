@@ -6,13 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
@@ -130,65 +128,4 @@ func (d *Deployment) connect() {
 	require.NoError(d.tb, err)
 	d.Client, err = client.New(d.Conn, contracts.DefaultProject)
 	require.NoError(d.tb, err)
-}
-
-// AgentProcesses returns the command lines of the agents' processes that live, at any depth.
-func (d *Deployment) AgentProcesses() []string {
-	return slices.DeleteFunc(marked(d.mark), func(command string) bool { return strings.Contains(command, d.configFile()) })
-}
-
-// AwaitNoAgents waits until no process of an agent lives.
-func (d *Deployment) AwaitNoAgents() {
-	d.tb.Helper()
-	require.EventuallyWithT(d.tb, func(c *assert.CollectT) { assert.Empty(c, d.AgentProcesses()) }, Patience, pollEvery)
-}
-
-func (d *Deployment) finish() {
-	var threads []*Thread
-	defer func() {
-		if d.tb.Failed() {
-			d.dump(threads)
-		}
-	}()
-	// Nodes go first, because dispatch must hear of their teardowns.
-	for _, nodes := range []bool{true, false} {
-		for _, s := range d.services {
-			switch {
-			case s.cmd == nil || nodes != (s.Name == "execution"):
-			case d.tb.Failed():
-				s.Kill()
-			default:
-				s.Stop()
-			}
-		}
-	}
-	for _, s := range d.services {
-		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
-	}
-	threads = d.journals()
-	if d.tb.Failed() {
-		return
-	}
-	for _, thread := range threads {
-		assert.Empty(d.tb, audit(thread.Events()), "the journal of %s breaks a guarantee", thread.Ref)
-	}
-	d.AwaitNoAgents()
-}
-
-func (d *Deployment) dump(threads []*Thread) {
-	const lastEvents = 150
-	var out strings.Builder
-	for _, thread := range threads {
-		fmt.Fprintf(&out, "--- thread %s\n", thread.Ref)
-		events := thread.Events()
-		for _, e := range events[max(0, len(events)-lastEvents):] {
-			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
-			fmt.Fprintf(&out, "%3d %s %-3s %s %.400s\n", e.Seq, e.Time.Format("04:05.000"), e.Run, e.Type, data)
-		}
-	}
-	d.Puppet.Dump(&out)
-	for _, s := range d.services {
-		fmt.Fprintf(&out, "--- %s\n%s", filepath.Base(s.Data), s.Log())
-	}
-	d.tb.Log("\n" + out.String())
 }

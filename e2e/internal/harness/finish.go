@@ -1,0 +1,83 @@
+package harness
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// AgentProcesses returns the command lines of the agents' processes that live, at any depth.
+func (d *Deployment) AgentProcesses() []string {
+	return slices.DeleteFunc(marked(d.mark), func(command string) bool { return strings.Contains(command, d.configFile()) })
+}
+
+// AwaitNoAgents waits until no process of an agent lives.
+func (d *Deployment) AwaitNoAgents() {
+	d.tb.Helper()
+	require.EventuallyWithT(d.tb, func(c *assert.CollectT) { assert.Empty(c, d.AgentProcesses()) }, Patience, pollEvery)
+}
+
+// finish shuts the deployment down, and checks what every test must leave behind.
+func (d *Deployment) finish() {
+	defer func() {
+		for _, s := range d.running() {
+			s.Kill()
+		}
+		if d.tb.Failed() {
+			d.dump()
+		}
+	}()
+	if d.tb.Failed() {
+		return
+	}
+	// Nodes go first, because dispatch must hear of their teardowns.
+	for _, s := range d.running() {
+		if s.Name == "execution" {
+			s.Stop()
+		}
+	}
+	if slices.ContainsFunc(d.running(), func(s *Service) bool { return s.Name == "dispatch" }) {
+		d.Until("the inbox is empty", func() bool { return d.stream(contracts.StreamInbox).CachedInfo().State.Msgs == 0 })
+	}
+	for _, s := range d.running() {
+		s.Stop()
+	}
+	for _, s := range d.services {
+		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
+	}
+	for _, thread := range d.journals() {
+		assert.Empty(d.tb, audit(thread.Events()), "the journal of %s breaks a guarantee", thread.Ref)
+	}
+	d.AwaitNoAgents()
+}
+
+func (d *Deployment) running() []*Service {
+	return slices.DeleteFunc(slices.Clone(d.services), func(s *Service) bool { return s.cmd == nil })
+}
+
+func (d *Deployment) dump() {
+	const lastEvents = 150
+	var out strings.Builder
+	// The logs matter most when the journals cannot be read.
+	defer func() {
+		d.Puppet.Dump(&out)
+		for _, s := range d.services {
+			fmt.Fprintf(&out, "--- %s\n%s", filepath.Base(s.Data), s.Log())
+		}
+		d.tb.Log("\n" + out.String())
+	}()
+	for _, thread := range d.journals() {
+		fmt.Fprintf(&out, "--- thread %s\n", thread.Ref)
+		events := thread.Events()
+		for _, e := range events[max(0, len(events)-lastEvents):] {
+			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
+			fmt.Fprintf(&out, "%3d %s %-3s %s %.400s\n", e.Seq, e.Time.Format("04:05.000"), e.Run, e.Type, data)
+		}
+	}
+}
