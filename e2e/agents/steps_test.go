@@ -78,10 +78,8 @@ func (c *conversation) attach(model *recorder) {
 	photo, err := c.belay.Client.Attach(c.t.Context(), c.Thread.Thread, "photo.png", bytes.NewReader(picture.Bytes()))
 	require.NoError(c.t, err)
 
-	// One at a time: Gemini drops the images of a prompt that also has a file.
-	c.ask("SAY: read\n", text)
+	c.ask("SAY: read\n", text, photo)
 	assert.True(c.t, model.heard(note), "the text did not reach the model")
-	c.ask("SAY: seen\n", photo)
 	assert.True(c.t, model.heard(base64.StdEncoding.EncodeToString(picture.Bytes())), "the image did not reach the model")
 }
 

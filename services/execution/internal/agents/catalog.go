@@ -52,6 +52,9 @@ type Launch struct {
 	// Settings are sent in order by session/set_config_option after every new,
 	// resume and load. If one fails, the agent may not ask, so the start fails.
 	Settings []Setting
+	// FilesHideImages is set if the agent drops the images of a prompt that also
+	// has a resource or a link.
+	FilesHideImages bool
 	// Login is a sentence to show when the agent says it needs authentication.
 	Login string
 	// BatchApprovals is set if the agent starts none of its parallel calls

@@ -42,6 +42,7 @@ func finishGemini(d *draft) error {
 		return fmt.Errorf("write the policy that makes Gemini ask: %w", err)
 	}
 	d.Args = append(d.Args, "--acp", "--approval-mode=default", "--skip-trust", "--admin-policy="+policy)
+	d.FilesHideImages = true
 	if d.model != "" {
 		d.Args = append(d.Args, "--model="+d.model)
 	}

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -34,7 +35,7 @@ func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan stru
 	defer a.mu.Unlock()
 	t := &turn{calls: calls{}, replied: make(chan struct{}), settled: make(chan struct{})}
 	a.turn = t
-	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: content}, func(result json.RawMessage, err error) {
+	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		var response acp.PromptResponse
@@ -47,6 +48,22 @@ func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan stru
 		t.settleIfDone()
 	})
 	return t.replied, t.settled
+}
+
+// adapt spells files out as text for an agent that cannot take them beside images.
+func (a *Agent) adapt(content []acp.ContentBlock) []acp.ContentBlock {
+	if !a.launch.FilesHideImages || !slices.ContainsFunc(content, func(c acp.ContentBlock) bool { return c.Image != nil }) {
+		return content
+	}
+	for i, c := range content {
+		switch {
+		case c.ResourceLink != nil:
+			content[i] = acp.TextBlock("\nAttached file: " + c.ResourceLink.Uri + "\n")
+		case c.Resource != nil:
+			content[i] = acp.TextBlock("\nAttached file: " + c.Resource.Resource.TextResourceContents.Uri + "\n" + textOf(c))
+		}
+	}
+	return content
 }
 
 func (t *turn) settleIfDone() {
@@ -67,7 +84,7 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 	}
 	t.steers++
 	params := map[string]any{
-		"sessionId": a.session, "prompt": content,
+		"sessionId": a.session, "prompt": a.adapt(content),
 		// Otherwise a steer that comes too late starts a turn that nobody owns.
 		"_meta": map[string]any{"steering": map[string]any{"idleBehavior": "promptRequired"}},
 	}
