@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -29,5 +30,9 @@ func (c *Client) Attach(ctx context.Context, thread, name string, content io.Rea
 
 // Open reads an attachment, or an input or output that was stored aside.
 func (c *Client) Open(ctx context.Context, object string) (io.ReadCloser, error) {
-	return blob.Open(ctx, c.js, c.project, object)
+	content, err := blob.Open(ctx, c.js, c.project, object)
+	if errors.Is(err, blob.ErrNotFound) {
+		return nil, contracts.Refuse(contracts.CodeNotFound, "project %s has no object %q", c.project, object)
+	}
+	return content, err
 }

@@ -2,13 +2,11 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -24,9 +22,6 @@ func (a *app) blob() *cobra.Command {
 				return usage("--raw goes neither to a terminal nor with --json").try("Send it to a file or a pipe.")
 			}
 			stored, err := a.client.Open(ctx, args[0])
-			if errors.Is(err, blob.ErrNotFound) {
-				return fail(exitNotFound, "not_found", "project %s has no object %q", a.project, args[0]).try("`belay show THREAD` names a thread's objects.")
-			}
 			if err != nil {
 				return err
 			}
