@@ -40,6 +40,8 @@ func (w *worker) teardown() bool {
 			e.outbox.Put(finished(reply))
 		}
 		e.announce(cause)
+	} else if e.agent != nil {
+		e.endTurn()
 	}
 
 	last := wire.Item{Released: &wire.Released{Stderr: stderr}}

@@ -15,11 +15,16 @@ import (
 type turn struct {
 	calls     calls
 	cancelled bool
-	// steers counts those that the agent has yet to take or decline.
-	steers  int
+	// steers starts with the first that the agent has yet to take or decline.
+	steers  []*steer
 	reply   *Reply
 	replied chan struct{}
 	settled chan struct{}
+}
+
+type steer struct {
+	message            contracts.Message
+	answered, declined bool
 }
 
 // Reply is how the agent ended a turn.
@@ -67,7 +72,7 @@ func (a *Agent) adapt(content []acp.ContentBlock) []acp.ContentBlock {
 }
 
 func (t *turn) settleIfDone() {
-	if t.reply != nil && t.steers == 0 {
+	if t.reply != nil && len(t.steers) == 0 {
 		close(t.settled)
 	}
 }
@@ -78,11 +83,11 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	t := a.turn
-	if t.reply != nil {
-		a.sink.Put(wire.Item{Declined: &m})
+	s := &steer{message: m, answered: t.reply != nil, declined: t.reply != nil}
+	if t.steers = append(t.steers, s); s.answered {
+		a.returnSteers(t)
 		return
 	}
-	t.steers++
 	params := map[string]any{
 		"sessionId": a.session, "prompt": a.adapt(content),
 		// Otherwise a steer that comes too late starts a turn that nobody owns.
@@ -93,12 +98,22 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 		defer a.mu.Unlock()
 		var response struct{ Outcome string }
 		_ = json.Unmarshal(result, &response) // Only a clear no is safe to send again.
-		if a.turn == t && (err != nil || response.Outcome == "promptRequired" || response.Outcome == "failed") {
-			a.sink.Put(wire.Item{Declined: &m})
+		s.answered, s.declined = true, err != nil || response.Outcome == "promptRequired" || response.Outcome == "failed"
+		if a.turn == t {
+			a.returnSteers(t)
+			t.settleIfDone()
 		}
-		t.steers--
-		t.settleIfDone()
 	})
+}
+
+// returnSteers gives declined messages back in the order that they came, however
+// the agent orders its answers. Once the turn is over, it waits for none.
+func (a *Agent) returnSteers(t *turn) {
+	for ; len(t.steers) > 0 && (t.steers[0].answered || a.turn != t); t.steers = t.steers[1:] {
+		if s := t.steers[0]; s.declined {
+			a.sink.Put(wire.Item{Declined: &s.message})
+		}
+	}
 }
 
 // Cancel asks the agent to end its turn.
@@ -124,5 +139,6 @@ func (a *Agent) EndTurn() *Reply {
 	}
 	a.turn = nil
 	a.cancelWaits()
+	a.returnSteers(t)
 	return t.reply
 }
