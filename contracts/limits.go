@@ -28,7 +28,7 @@ const (
 	// MaxOpenRequests is the number of unsettled requests in one family.
 	MaxOpenRequests = 256
 	// MaxOpenStops is the number of unsettled Stops in one family.
-	MaxOpenStops = 64
+	MaxOpenStops = 10_000
 	// MaxInline is the size in bytes from which a call's input or output is
 	// kept in the object store, with only its beginning in the journal.
 	MaxInline = 32 << 10

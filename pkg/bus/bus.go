@@ -69,3 +69,12 @@ func (b *Bus) Issue(ctx context.Context, subject string, v any) error {
 	}
 	return nil
 }
+
+// Withdraw removes a stream's messages on the subjects that match filter.
+func (b *Bus) Withdraw(ctx context.Context, stream, filter string) error {
+	s, err := b.JS.Stream(ctx, stream)
+	if err != nil {
+		return err
+	}
+	return s.Purge(ctx, jetstream.WithPurgeSubject(filter))
+}

@@ -8,7 +8,6 @@ func (d *draft) advance() {
 	// What follows is the state's doing, and may concern anyone's message.
 	d.actor = ""
 
-	d.settleStops()
 	for _, t := range d.Threads {
 		// A Stop that is unsettled has its environment closing.
 		if t.closing() || t.quarantined() {

@@ -49,6 +49,11 @@ func (f *Family) apply(e contracts.Event) {
 		f.Threads = append(f.Threads, &Thread{Setup: data.Setup})
 	case *contracts.ThreadQuarantined:
 		t.Env.Lost = data.Detail
+		for i := range f.Stops {
+			if s := &f.Stops[i]; slices.Contains(s.Epochs, data.Epoch) {
+				s.Failure = data.Detail
+			}
+		}
 	case *contracts.ThreadRecovered:
 		t.Env = nil
 		if data.LeftNode != "" {

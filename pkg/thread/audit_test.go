@@ -162,7 +162,7 @@ func (a *audit) view(v contracts.Thread) {
 	}
 	require.Equal(a.t, those(a.messages, "queued"), slices.Sorted(slices.Values(queue)))
 	require.Equal(a.t, those(a.requests, "raised", "pending"), slices.Sorted(slices.Values(requests)))
-	require.Equal(a.t, len(those(a.stops, "waiting")) > 0, v.Status == contracts.StatusStopping)
+	require.Equal(a.t, len(those(a.stops, "waiting")) > 0 && !a.lost, v.Status == contracts.StatusStopping)
 }
 
 func those(things map[string]string, states ...string) []string {

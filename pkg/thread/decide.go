@@ -72,6 +72,9 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 	case Tick:
 		d.tick(in)
 	}
+	if _, command := in.(Command); !command {
+		d.settleStops()
+	}
 	d.advance()
 	return d.decision()
 }

@@ -21,6 +21,8 @@ type Seat struct {
 	Orders wire.Orders
 	// Marker is nil unless a Stop waits for the thread.
 	Marker *contracts.StopMarker
+	// Home is the node that the thread's runs go to, once it has one.
+	Home string
 }
 
 // Watch says when a family needs a Tick: at a time, or when a node is gone.
@@ -52,7 +54,7 @@ func (f *Family) Effects() Effects {
 	var fx Effects
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
-		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t)})
+		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node})
 		if t.Env == nil || t.quarantined() {
 			continue
 		}
@@ -62,6 +64,9 @@ func (f *Family) Effects() Effects {
 		if t.closing() {
 			fx.Watch.wake(t.Env.deadline())
 		}
+	}
+	if slices.ContainsFunc(f.Stops, Stop.decided) {
+		fx.Watch.wake(f.UpdatedAt)
 	}
 	for _, r := range f.Requests {
 		if r.State == contracts.StateRaised {

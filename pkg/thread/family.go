@@ -126,6 +126,8 @@ type Stop struct {
 	Epochs []uint64
 	// Proof is the weakest among those released so far.
 	Proof contracts.Proof
+	// Failure says why one of them was lost.
+	Failure string
 }
 
 // New returns the state of a family with an empty journal.
@@ -147,7 +149,7 @@ func (f *Family) request(id string) *Request {
 
 // stopOn returns the first unsettled Stop that waits for t.
 func (f *Family) stopOn(t *Thread) *Stop {
-	return find(f.Stops, func(s *Stop) bool { return t.Env != nil && slices.Contains(s.Epochs, t.Env.Epoch) })
+	return find(f.Stops, func(s *Stop) bool { return t.Env != nil && !s.decided() && slices.Contains(s.Epochs, t.Env.Epoch) })
 }
 
 func (t *Thread) queued(id string) *Queued {

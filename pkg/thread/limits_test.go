@@ -59,10 +59,16 @@ func TestTooManyOpenRequestsFailTheRun(t *testing.T) {
 	require.Contains(t, d.do("report released"), "run.ended r1 failed")
 }
 
-func TestOnlySoManyStopsWait(t *testing.T) {
+func TestAFloodOfStopsGetsOneOutcomeOverSeveralCommits(t *testing.T) {
 	d := newDriver(t)
 	d.given("running")
-	d.fill(contracts.MaxOpenStops, "stop s#")
-	require.Equal(t, "refused busy", d.do("stop more"))
-	require.Equal(t, contracts.MaxOpenStops, strings.Count(d.do("report released"), "stop.settled"))
+	d.fill(100, "stop s#")
+	story := d.do("tick 61s")
+	require.Less(t, strings.Count(story, "stop.settled"), 100)
+	require.False(t, d.family.Effects().Watch.At.IsZero(), "nothing would settle the rest")
+
+	story += d.do("report released")
+	require.Contains(t, story, "thread.recovered")
+	require.Equal(t, 100, strings.Count(story, "stop.settled"))
+	require.NotContains(t, story, "stopped")
 }

@@ -20,7 +20,6 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 		return nil
 	}
 
-	// They all settle in one commit, which must fit in a message.
 	if len(d.Stops) >= contracts.MaxOpenStops {
 		return contracts.Refuse(contracts.CodeBusy, "%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)
 	}
@@ -37,6 +36,8 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
 	}
 	switch {
+	case t.quarantined():
+		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopFailed, Detail: t.Env.Lost})
 	case t.Env != nil:
 		d.close(t, contracts.CloseStop, "")
 	case active != "":
@@ -54,22 +55,23 @@ func (t *Thread) latestRun() string {
 	return t.LastRun
 }
 
-// settleStops settles each Stop whose environments are all released, or of which
-// one is lost.
+// settledAtOnce keeps a commit within a message. A Tick settles the rest.
+const settledAtOnce = 64
+
+// decided reports whether all of the Stop's environments are released, or one is lost.
+func (s Stop) decided() bool { return len(s.Epochs) == 0 || s.Failure != "" }
+
 func (d *draft) settleStops() {
-	for _, s := range slices.Clone(d.Stops) {
-		settled := &contracts.StopSettled{Stop: s.ID}
-		if len(s.Epochs) == 0 {
-			settled.Outcome, settled.Proof = contracts.StopStopped, s.Proof
+	for range settledAtOnce {
+		s := find(d.Stops, func(s *Stop) bool { return s.decided() })
+		if s == nil {
+			return
 		}
-		for _, t := range d.Threads {
-			if t.quarantined() && slices.Contains(s.Epochs, t.Env.Epoch) {
-				settled.Outcome, settled.Detail = contracts.StopFailed, t.Env.Lost
-			}
+		settled := &contracts.StopSettled{Stop: s.ID, Outcome: contracts.StopStopped, Proof: s.Proof}
+		if s.Failure != "" {
+			settled = &contracts.StopSettled{Stop: s.ID, Outcome: contracts.StopFailed, Detail: s.Failure}
 		}
-		if settled.Outcome != "" {
-			d.emit(d.thread(s.Child), "", settled)
-		}
+		d.emit(d.thread(s.Child), "", settled)
 	}
 }
 

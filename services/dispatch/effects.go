@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
@@ -64,6 +65,13 @@ func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want 
 	// A node removes its own lease, unless an operator has spoken for it.
 	if want.Orders.Epoch == 0 && (all || had.Orders.Epoch != 0) {
 		if err := unlessSuperseded(d.leases.Set(ctx, key, r.Family.Epochs, nil)); err != nil {
+			return err
+		}
+	}
+	// A node that the thread has left may never come back for its items. If this
+	// is missed, they only take up room.
+	if had.Home != "" && want.Home != had.Home {
+		if err := d.bus.Withdraw(ctx, contracts.StreamRuns, wire.NodeWork(had.Home)+"."+r.Family.Ref.String()+".*"); err != nil {
 			return err
 		}
 	}
