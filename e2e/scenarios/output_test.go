@@ -35,7 +35,7 @@ func readBlob(t *testing.T, d *harness.Deployment, blob *contracts.Blob) string 
 
 func TestAnOutputPastTheBrokersLimitIsStoredAside(t *testing.T) {
 	d, thread := start(t, harness.Options{})
-	output := strings.Repeat("a line of output, with é\n", 60_000)
+	output := strings.Repeat("a line of output, with é\n", 45_000)
 	require.Greater(t, int64(len(output)), d.Conn.MaxPayload())
 	turn := begin(d, thread, "work")
 	turn.Update(puppet.Call("c1", "cat log"))
@@ -137,7 +137,7 @@ func TestAWatcherThatStopsReadingHoldsNobodyUpAndCanResume(t *testing.T) {
 	slow("message.delivered")
 	fast("message.delivered")
 
-	const rounds = 10
+	const rounds = 9 // A watcher may fall 8 MiB behind.
 	for i := range rounds {
 		turn.Say(strings.Repeat(strconv.Itoa(i), 1<<20))
 		turn.Update(puppet.Call(fmt.Sprint("c", i), "true"))

@@ -56,6 +56,7 @@ type Deployment struct {
 	dir      string
 	mark     string
 	services []*Service
+	dead     []*jetstream.RawStreamMsg
 }
 
 // Start starts one of each service, and waits until all are ready.

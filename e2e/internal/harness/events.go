@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -19,17 +18,32 @@ import (
 // works while the services are down.
 func (t *Thread) Events() []contracts.Event {
 	t.d.tb.Helper()
-	stream := t.d.stream(contracts.StreamEvents)
-	for {
-		msg, err := stream.GetMsg(context.Background(), t.read+1, jetstream.WithGetMsgSubject(contracts.EventsSubject(t.Ref)))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return t.events
-		}
+	ctx, stream := context.Background(), t.d.stream(contracts.StreamEvents)
+	reader, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		FilterSubject: contracts.EventsSubject(t.Ref), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: t.read + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: Patience,
+	})
+	require.NoError(t.d.tb, err)
+	// Small batches, so that the server never takes the test for a slow consumer.
+	const most = 32
+	for left := reader.CachedInfo().NumPending; left > 0; left -= min(left, most) {
+		batch, err := reader.Fetch(int(min(left, most)))
 		require.NoError(t.d.tb, err)
-		var commit contracts.Commit
-		require.NoError(t.d.tb, contracts.Unmarshal(msg.Data, &commit))
-		t.events, t.read = append(t.events, commit.Events...), msg.Sequence
+		for msg := range batch.Messages() {
+			t.add(msg)
+		}
+		require.NoError(t.d.tb, batch.Error())
 	}
+	require.NoError(t.d.tb, stream.DeleteConsumer(ctx, reader.CachedInfo().Name))
+	return t.events
+}
+
+func (t *Thread) add(msg jetstream.Msg) {
+	meta, err := msg.Metadata()
+	require.NoError(t.d.tb, err)
+	var commit contracts.Commit
+	require.NoError(t.d.tb, contracts.Unmarshal(msg.Data(), &commit))
+	t.events, t.read = append(t.events, commit.Events...), meta.Sequence.Stream
 }
 
 // journals returns a handle on each thread that exists, in any project.

@@ -39,15 +39,15 @@ func (t *Thread) Work() []string {
 }
 
 // DeadLetters returns all that is in BELAY_DEAD, oldest first.
-func (d *Deployment) DeadLetters() (letters []*jetstream.RawStreamMsg) {
+func (d *Deployment) DeadLetters() []*jetstream.RawStreamMsg {
 	d.tb.Helper()
 	stream := d.stream(contracts.StreamDead)
-	for seq := range stream.CachedInfo().State.LastSeq {
+	for seq := uint64(len(d.dead)); seq < stream.CachedInfo().State.LastSeq; seq++ {
 		letter, err := stream.GetMsg(context.Background(), seq+1)
 		require.NoError(d.tb, err)
-		letters = append(letters, letter)
+		d.dead = append(d.dead, letter)
 	}
-	return letters
+	return d.dead
 }
 
 // Until polls for a fact that no event announces, such as an ack. Unlike
