@@ -123,6 +123,9 @@ func (a *audit) event(e contracts.Event) {
 		a.alive = false
 	case *contracts.ThreadQuarantined:
 		a.lost = true
+		for _, id := range those(a.stops, "waiting") {
+			a.stops[id] = "doomed"
+		}
 	case *contracts.ThreadRecovered:
 		a.alive, a.lost = false, false
 
@@ -145,9 +148,11 @@ func (a *audit) event(e contracts.Event) {
 	case *contracts.StopRequested:
 		move(a.stops, data.Stop, "waiting", "")
 	case *contracts.StopSettled:
-		move(a.stops, data.Stop, "settled", "waiting")
+		doomed := a.stops[data.Stop] == "doomed"
+		move(a.stops, data.Stop, "settled", "waiting", "doomed")
+		must(!doomed || data.Outcome == contracts.StopFailed, "as anything but failed after a quarantine")
 		must(data.Outcome != contracts.StopStopped || !a.alive && a.run == "" && data.Proof != "", "as stopped without proof")
-		must(data.Outcome != contracts.StopFailed || a.lost, "as failed without a quarantine")
+		must(data.Outcome != contracts.StopFailed || a.lost || doomed, "as failed without a quarantine")
 	}
 }
 
@@ -162,7 +167,7 @@ func (a *audit) view(v contracts.Thread) {
 	}
 	require.Equal(a.t, those(a.messages, "queued"), slices.Sorted(slices.Values(queue)))
 	require.Equal(a.t, those(a.requests, "raised", "pending"), slices.Sorted(slices.Values(requests)))
-	require.Equal(a.t, len(those(a.stops, "waiting")) > 0 && !a.lost, v.Status == contracts.StatusStopping)
+	require.Equal(a.t, len(those(a.stops, "waiting")) > 0, v.Status == contracts.StatusStopping)
 }
 
 func those(things map[string]string, states ...string) []string {
