@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"strconv"
@@ -81,9 +82,9 @@ func (k Bucket[T]) Update(ctx context.Context, key string, version uint64, ttl t
 		if err != nil {
 			return err
 		}
-		var expected uint64
+		var expected, had uint64
 		if stored != nil {
-			if v, _ := strconv.ParseUint(stored.Header.Get(headerVersion), 10, 64); v > version {
+			if had, _ = strconv.ParseUint(stored.Header.Get(headerVersion), 10, 64); had > version {
 				return ErrSuperseded
 			}
 			expected = stored.Sequence
@@ -93,6 +94,9 @@ func (k Bucket[T]) Update(ctx context.Context, key string, version uint64, ttl t
 		value, err := change(old)
 		if err != nil || value == nil && stored.empty() {
 			return err
+		}
+		if text, _ := contracts.JSON.Marshal(value); ttl == 0 && old != nil && had == version && bytes.Equal(text, stored.Data) {
+			return nil
 		}
 		if err := k.write(ctx, key, value, version, expected, ttl); !IsConflict(err) {
 			return err

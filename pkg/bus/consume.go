@@ -11,6 +11,10 @@ import (
 	"github.com/belay-run/belay/pkg/retry"
 )
 
+// PullFor is the length of one pull. A pull is lost with its server or during an
+// election, and nothing says so until it should have ended.
+const PullFor = 2 * time.Second
+
 // Consumer creates a durable consumer, or brings its settings up to date. It
 // waits for the server for as long as ctx lasts.
 func (b *Bus) Consumer(ctx context.Context, stream string, config jetstream.ConsumerConfig) (consumer jetstream.Consumer, err error) {
@@ -24,6 +28,7 @@ func (b *Bus) Consumer(ctx context.Context, stream string, config jetstream.Cons
 // Consume hands a durable consumer's messages to handle, one at a time. It
 // returns when ctx ends, or with the first error from handle.
 func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {
+	opts = append([]jetstream.PullMessagesOpt{jetstream.PullExpiry(PullFor)}, opts...)
 	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return consumer.Messages(opts...) }, handle)
 }
 
@@ -39,7 +44,7 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 		if err != nil {
 			return nil, err
 		}
-		return consumer.Messages()
+		return consumer.Messages(jetstream.PullExpiry(PullFor))
 	}
 	return b.pull(ctx, open, func(msg jetstream.Msg) error {
 		meta, err := msg.Metadata()

@@ -28,6 +28,8 @@ type Seat struct {
 // Watch says when a family needs a Tick: at a time, or when a node is gone.
 type Watch struct {
 	At time.Time `json:"at,omitzero"`
+	// Teardown is set if a node has a deadline to meet.
+	Teardown bool `json:"teardown,omitempty"`
 	// Hosts are the nodes that hold the family's environments.
 	Hosts []Host `json:"hosts,omitempty"`
 }
@@ -40,7 +42,7 @@ type Host struct {
 
 // Equal reports whether both watches wait for the same.
 func (w Watch) Equal(other Watch) bool {
-	return w.At.Equal(other.At) && slices.Equal(w.Hosts, other.Hosts)
+	return w.At.Equal(other.At) && w.Teardown == other.Teardown && slices.Equal(w.Hosts, other.Hosts)
 }
 
 func (w *Watch) wake(at time.Time) {
@@ -63,6 +65,7 @@ func (f *Family) Effects() Effects {
 		}
 		if t.closing() {
 			fx.Watch.wake(t.Env.deadline())
+			fx.Watch.Teardown = true
 		}
 	}
 	if slices.ContainsFunc(f.Stops, Stop.decided) {
@@ -76,12 +79,12 @@ func (f *Family) Effects() Effects {
 	return fx
 }
 
-// Nodes lists the nodes that hold the family's environments, lost ones too.
+// Nodes lists the nodes that the family's threads live on.
 func (f *Family) Nodes() []string {
 	var nodes []string
 	for _, t := range f.Threads {
-		if t.Env != nil && !slices.Contains(nodes, t.Env.Node) {
-			nodes = append(nodes, t.Env.Node)
+		if t.Node != "" && !slices.Contains(nodes, t.Node) {
+			nodes = append(nodes, t.Node)
 		}
 	}
 	return nodes

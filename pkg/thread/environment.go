@@ -89,14 +89,18 @@ func (d *draft) tick(in Tick) {
 
 func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }
 
+// recover lifts a quarantine, and takes the thread off a node that is gone.
 func (d *draft) recover(t *Thread, nodes Liveness) *contracts.Refusal {
-	if !t.quarantined() {
-		return contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined, so there is nothing to recover")
-	}
-	recovered := &contracts.ThreadRecovered{Epoch: t.Env.Epoch, Proof: contracts.ProofOperator}
+	recovered := &contracts.ThreadRecovered{Proof: contracts.ProofOperator}
 	// A folder that the sender named exists on that node alone.
 	if incarnation, known := nodes[t.Node]; known && incarnation == "" && t.Setup.Workspace.Dir == "" {
 		recovered.LeftNode = t.Node
+	}
+	switch {
+	case t.quarantined():
+		recovered.Epoch = t.Env.Epoch
+	case t.Env != nil || recovered.LeftNode == "":
+		return contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined and cannot leave its node, so there is nothing to recover")
 	}
 	d.emit(t, "", recovered)
 	return nil

@@ -112,10 +112,7 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 		return err
 	}
 
-	// How far an earlier attempt got is unknown, and a tick may be the sweep's
-	// complaint about an effect that is out of date.
-	_, tick := in.(thread.Tick)
-	if err := d.issue(ctx, result, l.again || tick); err != nil {
+	if err := d.issue(ctx, result, l.again || mayLackEffects(in, result)); err != nil {
 		return err
 	}
 	if report, ok := in.(thread.Report); ok {
@@ -133,4 +130,15 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 		}
 	}
 	return d.reply(l, *result.Receipt)
+}
+
+// mayLackEffects reports whether an input that committed nothing may stand for
+// effects that were never issued. A tick may be the sweep's complaint about one.
+// Anything else may have been committed just before a crash: the delivery count
+// does not always tell, because a server that dies too forgets its last deliveries.
+func mayLackEffects(in thread.Input, r journal.Result) bool {
+	if report, ok := in.(thread.Report); ok && report.Number == 0 && report.Claim == nil {
+		return false // It only asks for orders.
+	}
+	return r.Before == r.Family
 }

@@ -27,8 +27,11 @@ const (
 // leases would not do: a node can die between its claim and its lease.
 type sweeper struct {
 	*dispatcher
-	mu      sync.Mutex
-	watched map[contracts.Ref]*watched
+	// settledAt is when the nodes have had time to report what they did while
+	// dispatch was away. Until then, their deadlines say nothing about them.
+	settledAt time.Time
+	mu        sync.Mutex
+	watched   map[contracts.Ref]*watched
 	// due is signalled when a deadline comes between two sweeps.
 	due chan struct{}
 }
@@ -39,7 +42,10 @@ type watched struct {
 }
 
 func (d *dispatcher) sweep(ctx context.Context) error {
-	s := &sweeper{dispatcher: d, watched: map[contracts.Ref]*watched{}, due: make(chan struct{}, 1)}
+	s := &sweeper{
+		dispatcher: d, settledAt: time.Now().Add(failover + time.Second),
+		watched: map[contracts.Ref]*watched{}, due: make(chan struct{}, 1),
+	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return d.watches.Watch(ctx, ">", s.note) })
 	g.Go(func() error {
@@ -109,7 +115,7 @@ func (s *sweeper) pick(now time.Time, gone []thread.Host) (refs []contracts.Ref)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ref, w := range s.watched {
-		due := !w.At.IsZero() && !now.Before(w.At)
+		due := !w.At.IsZero() && !now.Before(w.At) && (!w.Teardown || now.After(s.settledAt))
 		orphaned := slices.ContainsFunc(w.Hosts, func(h thread.Host) bool { return slices.Contains(gone, h) })
 		if (due || orphaned) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now

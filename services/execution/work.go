@@ -85,9 +85,11 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 	}
 	link, cancel := n.bus.UntilReconnect(ctx)
 	defer cancel()
-	msg, err := pool.Next(jetstream.FetchContext(link))
+	pull, cancel := context.WithTimeout(link, bus.PullFor)
+	defer cancel()
+	msg, err := pool.Next(jetstream.FetchContext(pull))
 	switch {
-	case errors.Is(err, nats.ErrTimeout):
+	case errors.Is(err, nats.ErrTimeout), errors.Is(err, context.DeadlineExceeded):
 		return nil
 	case err != nil:
 		return err

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/coder/acp-go-sdk"
@@ -130,12 +131,19 @@ func (a *Agent) Cancel() {
 }
 
 // EndTurn stops taking the agent's output, and returns its reply if it gave one.
+// A steer that it never answered makes that a failure, since it may be unread.
 func (a *Agent) EndTurn() *Reply {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	t := a.turn
 	if t == nil {
 		return nil
+	}
+	if i := slices.IndexFunc(t.steers, func(s *steer) bool { return !s.answered }); i >= 0 {
+		unread := fmt.Errorf("it never said whether it took message %s, which may be unread and is not sent again", t.steers[i].message.ID)
+		if a.notice("The agent's turn is over, and %v.", unread); t.reply != nil && t.reply.Err == nil {
+			t.reply.Err = unread
+		}
 	}
 	a.turn = nil
 	a.cancelWaits()
