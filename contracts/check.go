@@ -34,6 +34,7 @@ func (c *Send) check() *Refusal {
 		checkLabel("title", c.Title),
 		checkLabel("model", c.Model),
 		c.Workspace.check(),
+		checkTools(c.Tools),
 	)
 }
 
@@ -73,13 +74,22 @@ func (c *Move) check() *Refusal {
 
 func (c *Answer) check() *Refusal {
 	fold(&c.Request)
+	no := required("request", c.Request)
 	switch {
-	case c.Decision == "":
-		return Refuse(CodeInvalid, `"decision" is missing: give allow or deny`)
+	case c.Decision == "" && c.Value == "":
+		return Refuse(CodeInvalid, `"decision" is missing: give allow or deny, or a "value" for a question or a tool`)
+	case c.Value != "" && (c.Decision != "" || c.Remember != ""):
+		return Refuse(CodeInvalid, `"value" goes with neither "decision" nor "remember": give one or the other`)
 	case len(c.Reason) > MaxReason:
 		return Refuse(CodeTooLarge, "reason has %d bytes: use at most %d", len(c.Reason), MaxReason)
+	case len(c.Value) > MaxBody:
+		return Refuse(CodeTooLarge, "value has %d bytes as JSON: use at most %d", len(c.Value), MaxBody)
+	case c.Value != "":
+		return no
+	case c.Remember != "":
+		no = firstOf(no, choose("remember", &c.Remember, ScopeThread, ScopeProject))
 	}
-	return firstOf(required("request", c.Request), choose("decision", &c.Decision, Allow, Deny))
+	return firstOf(no, choose("decision", &c.Decision, Allow, Deny))
 }
 
 func (*Resume) check() *Refusal { return nil }

@@ -68,6 +68,8 @@ type Send struct {
 	Mode        Mode         `json:"mode,omitempty"`
 	Attachments []Attachment `json:"attachments,omitempty"`
 	Setup
+	// Tools, like Setup, are fixed by the first message.
+	Tools []Tool `json:"tools,omitempty"`
 }
 
 // Setup is what a thread's first message decides for good. Later messages may
@@ -130,12 +132,16 @@ type Move struct {
 	Before  string `json:"before,omitempty"`
 }
 
-// Answer settles a request.
+// Answer settles a request: an approval with a Decision, and a question or a tool
+// call with a Value, or with Deny to decline it.
 type Answer struct {
 	Header
 	Request  string   `json:"request"`
 	Decision Decision `json:"decision,omitempty"`
 	Reason   string   `json:"reason,omitempty"`
+	// Remember turns the decision on an approval into a Grant.
+	Remember Scope `json:"remember,omitempty"`
+	Value    Value `json:"value,omitempty"`
 }
 
 // Decision is the answer to an approval.

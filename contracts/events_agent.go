@@ -49,8 +49,9 @@ type Action struct {
 	// Tool is the tool's name, where the agent gives one.
 	Tool  string `json:"tool,omitempty"`
 	Input Value  `json:"input,omitempty"`
-	// Command is the shell command of a call of kind execute.
+	// Command is the shell command of a call of kind execute, and Dir where it runs.
 	Command string   `json:"command,omitempty"`
+	Dir     string   `json:"dir,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Diffs   []Diff   `json:"diffs,omitempty"`
 	// Cut is set if the fields above are incomplete. Whole, if it is set too,
@@ -62,7 +63,7 @@ type Action struct {
 // Size is about what the action takes up in a message.
 func (a Action) Size() int {
 	const framing = 24
-	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command)
+	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir)
 	for _, path := range a.Paths {
 		size += framing + len(path)
 	}
@@ -74,8 +75,11 @@ func (a Action) Size() int {
 
 // Abridge returns what of the action fits in size bytes, marked as Cut.
 func (a Action) Abridge(size int) Action {
-	part := size / 4
-	cut := Action{Title: Abridge(a.Title, part), Tool: Abridge(a.Tool, part), Command: Abridge(a.Command, part), Cut: true, Whole: a.Whole}
+	part := size / 5
+	cut := Action{
+		Title: Abridge(a.Title, part), Tool: Abridge(a.Tool, part), Command: Abridge(a.Command, part), Dir: Abridge(a.Dir, part),
+		Cut: true, Whole: a.Whole,
+	}
 	if (Action{Paths: a.Paths}).Size() <= part {
 		cut.Paths = a.Paths
 	}
@@ -100,6 +104,8 @@ type ToolCall struct {
 	Call string `json:"call"`
 	// Kind is ACP's: read, edit, delete, move, search, execute, think, fetch, other.
 	Kind string `json:"kind"`
+	// Running is set once the agent has said that the call is in progress.
+	Running bool `json:"running,omitempty"`
 	Action
 }
 

@@ -1,6 +1,7 @@
 package contracts
 
-// RunDispatched offers a run to the nodes.
+// RunDispatched offers a run to the nodes. One without a message continues a
+// paused thread.
 type RunDispatched struct {
 	event
 	Message string `json:"message,omitempty"`
@@ -17,6 +18,13 @@ type RunStarted struct {
 	Isolation Proof  `json:"isolation"`
 	// StopTimeoutMS is how long the node may take over a teardown.
 	StopTimeoutMS int64 `json:"stop_timeout_ms"`
+}
+
+// RunContinued is to a continuation what MessageDelivered is to other runs.
+type RunContinued struct {
+	event
+	// Requests are those whose outcome the agent is told.
+	Requests []string `json:"requests"`
 }
 
 // RunEnded is the last event of a run.
@@ -48,8 +56,11 @@ type EnvironmentReady struct {
 	Session string `json:"session"`
 	// Restored says how an earlier conversation reached the process: resume,
 	// load or transcript.
-	Restored string `json:"restored,omitempty"`
-	CanSteer bool   `json:"can_steer,omitempty"`
+	Restored       string `json:"restored,omitempty"`
+	CanSteer       bool   `json:"can_steer,omitempty"`
+	BatchApprovals bool   `json:"batch_approvals,omitempty"`
+	// Workspace is the folder on the node.
+	Workspace string `json:"workspace,omitempty"`
 }
 
 // EnvironmentClosing starts a teardown, or gives one a stronger reason.
@@ -67,6 +78,7 @@ type CloseReason string
 const (
 	CloseStop     CloseReason = "stop"
 	CloseRestart  CloseReason = "restart"
+	ClosePause    CloseReason = "pause"
 	CloseIdle     CloseReason = "idle"
 	CloseShutdown CloseReason = "shutdown"
 	CloseFailure  CloseReason = "failure"

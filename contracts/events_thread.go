@@ -4,6 +4,7 @@ package contracts
 type ThreadCreated struct {
 	event
 	Setup
+	Tools []Tool `json:"tools,omitempty"`
 }
 
 // ThreadQuarantined says that an environment could not be shown to be dead.

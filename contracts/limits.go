@@ -23,6 +23,11 @@ const (
 	// MaxAttachment is the size in bytes of one attachment.
 	MaxAttachment = 32 << 20
 
+	// MaxTools is the number of tools that a thread may declare.
+	MaxTools = 64
+	// MaxToolBytes is the size of their descriptions and schemas together.
+	MaxToolBytes = 128 << 10
+
 	// MaxOpenCalls is the number of unfinished tool calls in one run.
 	MaxOpenCalls = 512
 	// MaxOpenRequests is the number of unsettled requests in one family.

@@ -68,6 +68,8 @@ type Request struct {
 	Run      string       `json:"run,omitempty"`
 	Agent    string       `json:"agent"`
 	RaisedAt time.Time    `json:"raised_at"`
+	// ExpiresAt is set once it is pending.
+	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
 }
 
 // RequestState says whether an open request has been screened.

@@ -53,10 +53,14 @@ const (
 	VerbEvents Verb = "events"
 )
 
-// Verbs that read a project.
+// Verbs about a whole project.
 const (
 	VerbThreads  Verb = "threads"
 	VerbRequests Verb = "requests"
+	VerbAudit    Verb = "audit"
+	VerbGrants   Verb = "grants"
+	VerbRevoke   Verb = "revoke"
+	VerbPolicy   Verb = "policy"
 )
 
 // CommandSubject stores a command, even while every service is down.

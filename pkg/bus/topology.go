@@ -19,11 +19,12 @@ const Partitions = 32
 // thread has its own subject, so a flood of sends leaves room for a Stop.
 const Backlog = 2000
 
-// Buckets that only dispatch uses.
+// Buckets that only the services use.
 const (
 	BucketWatches   = "belay_watches"
 	BucketSnapshots = "belay_snapshots"
 	BucketReceipts  = "belay_receipts"
+	BucketGrants    = "belay_grants"
 )
 
 // PartitionPrefix starts the subjects under which the inbox stores a partition.
@@ -83,6 +84,7 @@ func buckets() []jetstream.KeyValueConfig {
 		bucket(contracts.BucketLeases, "Environments that may be alive"),
 		bucket(contracts.BucketNodes, "Nodes that are alive"),
 		bucket(contracts.BucketRoster, "Every node that has joined"),
+		bucket(BucketGrants, "Remembered decisions"),
 		bucket(BucketWatches, "The deadlines and nodes that each family depends on"),
 		bucket(BucketSnapshots, "Recent states of long journals; safe to empty"),
 		bucket(BucketReceipts, "Receipts from before a family's snapshot"),

@@ -30,6 +30,8 @@ type Agent struct {
 	// BatchApprovals marks an agent that starts none of its parallel calls
 	// until all of them are answered.
 	BatchApprovals bool `yaml:"batch_approvals"`
+	// ToolTimeout is how long the agent waits for an MCP tool.
+	ToolTimeout time.Duration `yaml:"tool_timeout"`
 }
 
 // NATS holds the settings for streams and buckets that do not exist yet.
@@ -57,6 +59,13 @@ type Execution struct {
 type Approval struct {
 	// Default is allow, ask or deny.
 	Default string `yaml:"default"`
+	// ParkAfter is how long a run waits for an answer before it pauses, and
+	// ClosureTimeout how much longer for calls that are still working.
+	ParkAfter      time.Duration `yaml:"park_after"`
+	ClosureTimeout time.Duration `yaml:"closure_timeout"`
+	ExpireAfter    time.Duration `yaml:"expire_after"`
+	Rules          []Rule        `yaml:"rules"`
+	Webhooks       []Webhook     `yaml:"webhooks"`
 }
 
 // Default returns the configuration that an empty file gives.
@@ -74,6 +83,6 @@ func Default() Config {
 			IdleTimeout:     10 * time.Minute,
 			NodeTTL:         30 * time.Second,
 		},
-		Approval: Approval{Default: "ask"},
+		Approval: Approval{Default: "ask", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 7 * 24 * time.Hour},
 	}
 }

@@ -41,6 +41,7 @@ func (a *Agent) read(v value) error {
 		"pass_env":        list(&a.PassEnv, "[MY_API_KEY]", variable),
 		"model":           text(&a.Model),
 		"batch_approvals": boolean(&a.BatchApprovals),
+		"tool_timeout":    duration(&a.ToolTimeout, time.Second),
 	})
 }
 
@@ -88,5 +89,12 @@ func (e *Execution) read(v value) error {
 }
 
 func (a *Approval) read(v value) error {
-	return v.section(keys{"default": oneOf(&a.Default, "allow", "ask", "deny")})
+	return v.section(keys{
+		"default":         oneOf(&a.Default, "allow", "ask", "deny"),
+		"park_after":      duration(&a.ParkAfter, 0),
+		"closure_timeout": duration(&a.ClosureTimeout, 0),
+		"expire_after":    duration(&a.ExpireAfter, time.Millisecond),
+		"rules":           a.readRules,
+		"webhooks":        a.readWebhooks,
+	})
 }

@@ -25,6 +25,8 @@ import (
 type Env struct {
 	Bus    *bus.Bus
 	Config config.Config
+	// ConfigFile is where Config was read from, or empty.
+	ConfigFile string
 	// Data is a folder for this service alone. It may not exist yet.
 	Data string
 	Log  *slog.Logger
@@ -61,7 +63,7 @@ func Main(name string, run Run) int {
 	log := slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("service", name)
 	cfg, err := config.Load(*file)
 	if err == nil {
-		env := Env{Config: cfg, Data: filepath.Join(*data, name), Log: log, Ready: func() { log.Info("ready") }}
+		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Ready: func() { log.Info("ready") }}
 		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials()...)
 	}
 	if err != nil {

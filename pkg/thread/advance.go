@@ -17,7 +17,11 @@ func (d *draft) advance() {
 			d.dispatch(t)
 			continue
 		}
-		if t.Run.Phase == Claimed && t.Env.Ready {
+		switch {
+		case t.Run.Phase != Claimed || !t.Env.Ready:
+		case t.Run.Message == "":
+			d.emit(t, t.Run.ID, &contracts.RunContinued{Requests: t.toTell()})
+		default:
 			d.deliver(t, t.queued(t.Run.Message).Message, false)
 		}
 		if t.prompted() {
@@ -31,21 +35,31 @@ func (t *Thread) next() *Queued {
 	return find(t.Queue, func(q *Queued) bool { return q.Lane != "" || !t.Held })
 }
 
+// linedUp returns the first message that is to interrupt whatever the thread does.
+func (t *Thread) linedUp() *Queued {
+	return find(t.Queue, func(q *Queued) bool { return q.Lane == contracts.LaneSteer || q.Lane == contracts.LaneRestart })
+}
+
 func (d *draft) dispatch(t *Thread) {
-	next := t.next()
-	if next == nil {
-		return
+	run, next := numbered(runPrefix, d.Runs+1), t.next()
+	if urgent := t.linedUp(); urgent != nil && d.paused(t) {
+		d.giveUpPause(t, "a new message took its place")
+		next = urgent
 	}
-	message, run := next.ID, numbered(runPrefix, d.Runs+1)
-	d.emit(t, run, &contracts.RunDispatched{Message: message})
-	d.credit(message, run)
+	switch {
+	case t.continuable():
+		d.emit(t, run, &contracts.RunDispatched{})
+	case next != nil && !d.paused(t):
+		message := next.ID
+		d.emit(t, run, &contracts.RunDispatched{Message: message})
+		d.credit(message, run)
+	}
 }
 
 // steer brings the messages that are lined up into the run, or ends it for them.
 func (d *draft) steer(t *Thread) {
 	for {
-		next := find(t.Queue, func(q *Queued) bool { return q.Lane == contracts.LaneSteer || q.Lane == contracts.LaneRestart })
-		switch {
+		switch next := t.linedUp(); {
 		case next == nil:
 			return
 		case next.Lane == contracts.LaneSteer && t.Env.CanSteer:

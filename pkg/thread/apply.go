@@ -8,9 +8,6 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// keptOutcomes bounds Family.Settled.
-const keptOutcomes = 64
-
 // Change is what one commit does to a family.
 type Change struct {
 	// Mark applies before the events.
@@ -34,9 +31,14 @@ func (f *Family) Apply(c Change) *Family {
 }
 
 func (f *Family) mark(m wire.Mark) {
-	env := f.thread(m.Child).Env
-	env.Reports = m.Number
-	env.Pending = slices.DeleteFunc(env.Pending, func(o wire.Order) bool { return o.Seq <= m.Done })
+	t := f.thread(m.Child)
+	t.Env.Reports = m.Number
+	for len(t.Env.Pending) > 0 && t.Env.Pending[0].Seq <= m.Done {
+		if told := t.Env.Pending[0].Continue; told != nil {
+			t.tell(told.Outcomes)
+		}
+		t.Env.Pending = t.Env.Pending[1:]
+	}
 }
 
 func (f *Family) apply(e contracts.Event) {
@@ -46,7 +48,7 @@ func (f *Family) apply(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.ThreadCreated:
 		f.CreatedAt = e.Time
-		f.Threads = append(f.Threads, &Thread{Setup: data.Setup})
+		f.Threads = append(f.Threads, &Thread{Setup: data.Setup, Tools: data.Tools})
 	case *contracts.ThreadQuarantined:
 		t.Env.Lost = data.Detail
 		for i := range f.Stops {
@@ -64,6 +66,9 @@ func (f *Family) apply(e contracts.Event) {
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")
 	case *contracts.MessageReturned:
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane, Returned: true}, "")
+		if data.ID == t.Run.Message {
+			t.Run.Phase = Claimed
+		}
 		t.Env.Pending = slices.DeleteFunc(t.Env.Pending, func(o wire.Order) bool {
 			m := messageOf(o)
 			return m != nil && m.ID == data.ID
@@ -105,22 +110,32 @@ func (f *Family) apply(e contracts.Event) {
 			f.Epochs = data.Epoch
 			t.Env = &Env{
 				Epoch: data.Epoch, Node: data.Node, Incarnation: data.Incarnation, Isolation: data.Isolation,
-				StopTimeout: time.Duration(data.StopTimeoutMS) * time.Millisecond,
+				StopTimeout: millis(data.StopTimeoutMS),
 			}
 		}
+	case *contracts.RunContinued:
+		t.continued(e.Seq, data.Requests)
 	case *contracts.RunEnded:
-		if t.prompted() {
-			t.History, t.Env.Pending = e.Seq, nil
+		t.carryOver(data.Outcome)
+		if t.reached() {
+			t.History, t.Session = e.Seq, t.Env.Session
+		}
+		if t.claimed() {
+			t.Env.Pending = nil
 		}
 		t.Run, t.LastRun, t.LastEnd = nil, e.Run, *data
 
 	case *contracts.EnvironmentReady:
-		t.Session, t.Env.Ready, t.Env.CanSteer = data.Session, true, data.CanSteer
+		t.Workspace = data.Workspace
+		t.Env.Ready, t.Env.Session, t.Env.CanSteer, t.Env.Batches = true, data.Session, data.CanSteer, data.BatchApprovals
 	case *contracts.EnvironmentClosing:
 		if t.Env.Closing == "" {
 			t.Env.ClosingAt = e.Time
 		}
 		t.Env.Closing, t.Env.Error = data.Reason, data.Error
+		if t.pausing() {
+			f.detach(t)
+		}
 	case *contracts.EnvironmentReleased:
 		t.Env = nil
 		for i := range f.Stops {
@@ -128,16 +143,23 @@ func (f *Family) apply(e contracts.Event) {
 		}
 
 	case *contracts.ToolStarted:
-		t.Run.Calls = append(t.Run.Calls, Call{ID: data.Call})
+		t.Run.Calls = append(t.Run.Calls, Call{ID: data.Call, Running: data.Running})
+	case *contracts.ToolUpdated:
+		t.call(data.Call).Running = data.Running
 	case *contracts.ToolEnded:
+		t.carryUnused(data)
 		t.Run.Calls = slices.DeleteFunc(t.Run.Calls, func(c Call) bool { return c.ID == data.Call })
 
 	case *contracts.RequestRaised:
 		f.raised(t, e, data)
 	case *contracts.RequestPending:
-		f.request(data.ID).State = contracts.StatePending
+		f.request(data.ID).screened(data)
+	case *contracts.RequestRepeated:
+		f.repeated(t, e, data)
 	case *contracts.RequestSettled:
 		f.settled(t, e, data)
+	case *contracts.RequestDropped:
+		t.uncarry(data.Request)
 
 	case *contracts.StopRequested:
 		f.Stops = append(f.Stops, Stop{ID: data.Stop, Child: e.Child, Since: e.Time, Epochs: slices.Clone(data.Epochs)})
@@ -146,28 +168,6 @@ func (f *Family) apply(e contracts.Event) {
 
 	default: // The rest is for readers alone.
 	}
-}
-
-func (f *Family) raised(t *Thread, e contracts.Event, data *contracts.RequestRaised) {
-	f.Asks++
-	f.Requests = append(f.Requests, Request{Wait: data.Wait, Request: contracts.Request{
-		Ask: data.Ask, State: contracts.StateRaised, RaisedAt: e.Time,
-		Thread: f.Ref.Thread, Child: t.Child, Run: e.Run, Agent: t.Setup.Agent,
-	}})
-	if call := t.call(data.Call); call != nil {
-		call.Asked, call.Answer = true, ""
-	}
-}
-
-func (f *Family) settled(t *Thread, e contracts.Event, data *contracts.RequestSettled) {
-	r := *f.request(data.Request)
-	f.Requests = slices.DeleteFunc(f.Requests, func(open Request) bool { return open.ID == r.ID })
-	f.Settled = append(f.Settled[max(0, len(f.Settled)+1-keptOutcomes):], *data)
-
-	if call := t.call(r.Call); call != nil {
-		call.Answer = data.Outcome
-	}
-	t.Env.Pending = append(t.Env.Pending, wire.Order{Seq: e.Seq, Reply: &wire.Reply{Wait: r.Wait, Outcome: data.Outcome}})
 }
 
 func (t *Thread) dequeue(id string) {
@@ -202,3 +202,5 @@ func messageOf(o wire.Order) *contracts.Message {
 	}
 	return o.Steer
 }
+
+func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -72,8 +72,11 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 	case Tick:
 		d.tick(in)
 	}
+	// A command leaves these to the Tick that is sure to come. An answer that
+	// beats that Tick spares the agent its pause.
 	if _, command := in.(Command); !command {
 		d.settleStops()
+		d.pauseWhereDue()
 	}
 	d.advance()
 	return d.decision()
@@ -103,7 +106,15 @@ type draft struct {
 	receipt *contracts.Receipt
 }
 
-func (f *Family) draft(now time.Time) *draft { return &draft{Family: f.clone(), now: now.UTC()} }
+// draft starts with the requests that are past their deadline, so that no input
+// can meet one, however late the Tick is.
+func (f *Family) draft(now time.Time) *draft {
+	d := &draft{Family: f.clone(), now: now.UTC()}
+	if d.expire() {
+		d.advance()
+	}
+	return d
+}
 
 // emit adds an event of the thread t and, unless run is empty, of that run.
 func (d *draft) emit(t *Thread, run string, data contracts.Payload) {

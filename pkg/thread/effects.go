@@ -12,8 +12,10 @@ import (
 type Effects struct {
 	Work       []wire.Work
 	Screenings []wire.Screening
-	Seats      []Seat
-	Watch      Watch
+	// Grants are the latest. One that has since been revoked must stay so.
+	Grants []contracts.Grant
+	Seats  []Seat
+	Watch  Watch
 }
 
 // Seat is what must exist for one thread of the family.
@@ -46,9 +48,15 @@ func (w Watch) Equal(other Watch) bool {
 }
 
 func (w *Watch) wake(at time.Time) {
-	if w.At.IsZero() || at.Before(w.At) {
-		w.At = at
+	w.At = earliest(w.At, at)
+}
+
+// earliest takes the zero time for never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
+	return a
 }
 
 // Effects returns what the state asks of the outside world.
@@ -67,13 +75,20 @@ func (f *Family) Effects() Effects {
 			fx.Watch.wake(t.Env.deadline())
 			fx.Watch.Teardown = true
 		}
+		fx.Watch.wake(f.pauseAt(t))
 	}
 	if slices.ContainsFunc(f.Stops, Stop.decided) {
 		fx.Watch.wake(f.UpdatedAt)
 	}
 	for _, r := range f.Requests {
+		fx.Watch.wake(r.ExpiresAt)
 		if r.State == contracts.StateRaised {
-			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request})
+			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request, Workspace: f.thread(r.Child).Workspace})
+		}
+	}
+	for _, s := range f.Settled {
+		if s.Grant != nil {
+			fx.Grants = append(fx.Grants, *s.Grant)
 		}
 	}
 	return fx
@@ -135,13 +150,34 @@ func (f *Family) Orders(child string) wire.Orders {
 
 	switch {
 	case !orders.Teardown && !env.Ready:
-		orders.Launch = &wire.Launch{Setup: t.Setup, Session: t.Session, History: t.History}
+		orders.Launch = &wire.Launch{Setup: t.Setup, Tools: t.Tools, Session: t.Session, History: t.History}
 	case !orders.Teardown:
-		orders.Pending = env.Pending
+		orders.Pending = firstOrders(env.Pending)
+		orders.More = len(orders.Pending) < len(env.Pending)
 	case env.Closing == contracts.CloseRestart && len(env.Pending) > 0 && env.Pending[0].Prompt != nil:
 		// The message that a restart overtook is still part of the conversation.
 		// Left out, it would come back and run after the one that replaced it.
 		orders.Pending = env.Pending[:1]
 	}
 	return orders
+}
+
+// firstOrders returns as many as surely fit a message. The rest follow when the
+// node has reported these.
+func firstOrders(pending []wire.Order) []wire.Order {
+	size := 0
+	for i, o := range pending {
+		if size > contracts.MaxBody {
+			return pending[:i]
+		}
+		switch m := messageOf(o); {
+		case m != nil:
+			size += sizeOf(*m)
+		case o.Reply != nil:
+			size += o.Reply.Size()
+		default:
+			size += contracts.MaxBody
+		}
+	}
+	return pending
 }

@@ -34,6 +34,8 @@ func (d *draft) release(t *Thread, released wire.Released) {
 			d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
 		case contracts.CloseRestart:
 			d.endRun(t, contracts.RunEnded{Outcome: contracts.RunRestarted}, contracts.ToolInterrupted)
+		case contracts.ClosePause:
+			d.endRun(t, contracts.RunEnded{Outcome: contracts.RunPaused}, contracts.ToolInterrupted)
 		case contracts.CloseShutdown:
 			d.endRun(t, t.failure(contracts.RunFailed, env.Error, ""), contracts.ToolInterrupted)
 		default:
@@ -60,8 +62,11 @@ func (d *draft) abandon(t *Thread, why string) {
 // its message.
 func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) contracts.RunEnded {
 	fate := "The message is still queued."
-	if t.prompted() && (t.quarantined() || len(t.Env.Pending) == 0 || t.Env.Pending[0].Prompt == nil) {
+	switch {
+	case t.reached():
 		fate = "The agent may not have read its last message, which is not sent again."
+	case t.Run.Message == "":
+		fate = "The answers are kept: resume the thread to try again."
 	}
 	text := cause + "\n" + fate
 	if stderr != "" {

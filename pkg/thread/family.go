@@ -38,14 +38,18 @@ type Thread struct {
 	// Child is empty for the root.
 	Child string
 	Setup contracts.Setup
+	Tools []contracts.Tool
 	// Node has the thread's workspace and the agent's session.
-	Node    string
-	Session string
+	Node      string
+	Workspace string
+	Session   string
 	// History is the last event of the last run that reached the agent.
 	History uint64
 
 	Queue []Queued
 	Held  bool
+	// Carried are outcomes that wait for the agent to come back from a pause.
+	Carried []Carried
 
 	Run     *Run
 	LastRun string
@@ -62,7 +66,8 @@ type Queued struct {
 
 // Run is a turn in progress.
 type Run struct {
-	ID      string
+	ID string
+	// Message is empty in a continuation.
 	Message string
 	Phase   Phase
 	// Calls are those without a result.
@@ -81,10 +86,18 @@ const (
 
 // Call is an open tool call.
 type Call struct {
-	ID string
-	// Asked is set once the call has needed approval, and Answer when it got one.
-	Asked  bool
-	Answer contracts.RequestOutcome
+	ID      string
+	Running bool
+	// Gate is the call's latest request, if it has made one.
+	Gate wire.Outcome
+}
+
+// Carried is an outcome that is kept over a pause.
+type Carried struct {
+	wire.Outcome
+	// Stalled is set if a run failed before the agent was told. The next attempt
+	// then waits for the hold to be released.
+	Stalled bool
 }
 
 // Env is an environment, from the claim that makes it until it is known dead.
@@ -97,6 +110,10 @@ type Env struct {
 
 	Ready    bool
 	CanSteer bool
+	Batches  bool
+	// Session becomes the thread's once it has had a prompt. Until then it may
+	// lack the earlier conversation.
+	Session string
 
 	// Closing is the reason for the teardown, once there is one.
 	Closing   contracts.CloseReason
@@ -114,7 +131,10 @@ type Env struct {
 // Request is an open request.
 type Request struct {
 	contracts.Request
-	Wait uint64
+	// Waiting has no Wait once the run has paused. Since is when it began.
+	contracts.Waiting
+	Since                     time.Time
+	ParkAfter, ClosureTimeout time.Duration
 }
 
 // Stop is an unsettled Stop.
@@ -165,6 +185,11 @@ func (t *Thread) claimed() bool { return t.Run != nil && t.Run.Phase >= Claimed 
 
 func (t *Thread) prompted() bool { return t.Run != nil && t.Run.Phase == Prompted }
 
+// reached reports whether the agent may have been given the run's prompt.
+func (t *Thread) reached() bool {
+	return t.prompted() && (t.quarantined() || !slices.ContainsFunc(t.Env.Pending, wire.Order.Opens))
+}
+
 func (t *Thread) closing() bool { return t.Env != nil && t.Env.Closing != "" }
 
 func (t *Thread) quarantined() bool { return t.Env != nil && t.Env.Lost != "" }
@@ -197,7 +222,7 @@ func (f *Family) clone() *Family {
 	next.Threads = slices.Clone(f.Threads)
 	for i, old := range f.Threads {
 		t := *old
-		t.Queue = slices.Clone(t.Queue)
+		t.Queue, t.Carried = slices.Clone(t.Queue), slices.Clone(t.Carried)
 		if t.Run != nil {
 			t.Run = new(*t.Run)
 			t.Run.Calls = slices.Clone(t.Run.Calls)

@@ -84,7 +84,7 @@ func (d *draft) output(t *Thread, item wire.Item) {
 	case item.ToolUpdated != nil && t.call(item.ToolUpdated.Call) != nil:
 		d.emit(t, run, item.ToolUpdated)
 	case item.ToolEnded != nil && t.call(item.ToolEnded.Call) != nil:
-		d.endCall(t, *item.ToolEnded)
+		d.endCall(t, *item.ToolEnded, item.ToolEnded.AfterCancel)
 	case item.Asked != nil:
 		d.raise(t, *item.Asked)
 	case item.Withdrawn != 0:

@@ -2,47 +2,107 @@ package thread
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
 )
 
+// raise takes something that the agent asks. After a pause, it may have asked it before.
 func (d *draft) raise(t *Thread, raised contracts.RequestRaised) {
-	if len(d.Requests) >= contracts.MaxOpenRequests {
-		d.close(t, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d requests open at once", contracts.MaxOpenRequests))
+	// A pause keeps what was asked before its cancel. No other teardown keeps anything.
+	keep := !t.closing() || t.pausing() && raised.Wait != 0
+	if t.closing() {
+		raised.Waiting = contracts.Waiting{}
+	}
+	if earlier := d.earlier(t, raised.Ask); earlier != "" {
+		d.emit(t, t.Run.ID, &contracts.RequestRepeated{Request: earlier, Call: raised.Call, Waiting: raised.Waiting})
+		return
 	}
 	raised.ID = numbered(requestPrefix, d.Asks+1)
 	d.emit(t, t.Run.ID, &raised)
-	if t.closing() {
-		d.cancelRequests(t, "the agent is being torn down")
+	if len(d.Requests)+len(t.Carried) > contracts.MaxOpenRequests {
+		keep = false
+		d.close(t, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d requests open at once", contracts.MaxOpenRequests))
+	}
+	if !keep {
+		d.cancelWhere(t, "the agent is being torn down", func(r Request) bool { return r.ID == raised.ID })
 	}
 }
 
 func (d *draft) verdict(v Verdict) {
 	r := d.request(v.Request)
-	if r == nil || r.State != contracts.StateRaised {
-		return
+	switch {
+	case r == nil || r.State != contracts.StateRaised:
+	// Only a value can answer a question or a tool, so policy cannot allow one.
+	case v.Decision == contracts.Deny, v.Decision == contracts.Allow && r.Kind == contracts.KindApproval:
+		d.settle(*r, contracts.RequestSettled{Outcome: outcomeOf(v.Decision), By: contracts.ByPolicy, Rule: v.Rule, Reason: v.Reason})
+	default:
+		d.emit(d.thread(r.Child), d.runOf(*r), &contracts.RequestPending{
+			Ask: r.Ask, Rule: v.Rule, Reason: v.Reason, ExpiresAt: d.now.Add(v.ExpireAfter),
+			ParkAfterMS: v.ParkAfter.Milliseconds(), ClosureTimeoutMS: v.ClosureTimeout.Milliseconds(),
+		})
 	}
-	if v.Decision == "" {
-		d.emit(d.thread(r.Child), r.Run, &contracts.RequestPending{Ask: r.Ask, Rule: v.Rule})
-		return
-	}
-	d.settle(*r, contracts.RequestSettled{Outcome: outcomeOf(v.Decision), By: contracts.ByPolicy, Rule: v.Rule, Reason: v.Reason})
 }
 
 func (d *draft) answer(c *contracts.Answer) *contracts.Refusal {
 	r := d.request(c.Request)
-	switch {
-	case r == nil:
+	if r == nil {
 		return d.notOpen(c.Request)
-	case c.Decision == contracts.Allow && r.State == contracts.StateRaised:
+	}
+	if no := r.takes(c); no != nil {
+		return no
+	}
+	settled := contracts.RequestSettled{Outcome: outcomeOf(c.Decision), By: cmp.Or(c.Actor, contracts.ByAnonymous), Reason: c.Reason, Value: c.Value}
+	if c.Remember != "" {
+		settled.Grant = d.grant(*r, c, settled.By)
+	}
+	d.receipt.Run = d.runOf(*r)
+	d.settle(*r, settled)
+	return nil
+}
+
+// takes refuses an answer that does not fit the request.
+func (r *Request) takes(c *contracts.Answer) *contracts.Refusal {
+	approval := r.Kind == contracts.KindApproval
+	switch {
+	case approval && c.Value != "":
+		return contracts.Refuse(contracts.CodeInvalid, `request %s is an approval: give "decision", allow or deny, instead of a value`, r.ID)
+	case !approval && (c.Decision == contracts.Allow || c.Remember != ""):
+		return contracts.Refuse(contracts.CodeInvalid, `request %s is a %s: answer it with a "value", or deny it this once`, r.ID, r.Kind)
+	case c.Remember != "" && r.Fingerprint == "":
+		return contracts.Refuse(contracts.CodeUnsupported, "a part of request %s is unknown, so it cannot be remembered: answer it this once", r.ID)
+	case c.Decision == contracts.Deny:
+		return nil
+	case r.State == contracts.StateRaised:
 		return contracts.Refuse(contracts.CodeNotScreened,
 			"request %s has not been screened yet, so it can only be denied: check that the approval service runs, and try again with a new id", r.ID)
 	}
-	d.receipt.Run = r.Run
-	d.settle(*r, contracts.RequestSettled{Outcome: outcomeOf(c.Decision), By: cmp.Or(c.Actor, contracts.ByAnonymous), Reason: c.Reason})
+	if err := c.Value.Check(r.Schema); err != nil {
+		return contracts.Refuse(contracts.CodeInvalid, "the value does not fit request %s: %v. It must match %s", r.ID, err, r.Schema)
+	}
 	return nil
+}
+
+func (d *draft) grant(r Request, c *contracts.Answer, by string) *contracts.Grant {
+	const titleLength = 1 << 10
+	return &contracts.Grant{
+		ID: fmt.Sprintf("g%.6x", sha256.Sum256([]byte(d.Ref.String()+"."+r.ID))), Decision: c.Decision, Scope: c.Remember,
+		Ref: d.Ref, Request: r.ID, Agent: r.Agent, ToolKind: r.ToolKind, Fingerprint: r.Fingerprint,
+		Title: contracts.Abridge(cmp.Or(r.Command, r.Title), titleLength), By: by, GrantedAt: d.now,
+	}
+}
+
+// expire settles the requests that are past their deadline, and reports whether there were any.
+func (d *draft) expire() (expired bool) {
+	for _, r := range slices.Clone(d.Requests) {
+		if r.State == contracts.StatePending && !d.now.Before(r.ExpiresAt) {
+			d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestExpired, Reason: "no one answered in time"})
+			expired = true
+		}
+	}
+	return expired
 }
 
 // notOpen tells a late answer what it missed.
@@ -60,20 +120,32 @@ func (f *Family) notOpen(id string) *contracts.Refusal {
 }
 
 func outcomeOf(decision contracts.Decision) contracts.RequestOutcome {
-	if decision == contracts.Allow {
+	switch decision {
+	case contracts.Allow:
 		return contracts.RequestAllowed
+	case contracts.Deny:
+		return contracts.RequestDenied
 	}
-	return contracts.RequestDenied
+	return contracts.RequestAnswered
+}
+
+// runOf is empty for a request that has outlived its run.
+func (f *Family) runOf(r Request) string {
+	if t := f.thread(r.Child); t.Run != nil && t.Run.ID == r.Run {
+		return r.Run
+	}
+	return ""
 }
 
 // settle is the only way for a request to close.
 func (d *draft) settle(r Request, settled contracts.RequestSettled) {
 	settled.Request = r.ID
-	d.emit(d.thread(r.Child), r.Run, &settled)
+	d.emit(d.thread(r.Child), d.runOf(r), &settled)
 }
 
+// cancelRequests cancels those that the agent's process waits for.
 func (d *draft) cancelRequests(t *Thread, why string) {
-	d.cancelWhere(t, why, func(Request) bool { return true })
+	d.cancelWhere(t, why, func(r Request) bool { return r.Wait != 0 })
 }
 
 func (d *draft) cancelWhere(t *Thread, why string, match func(Request) bool) {

@@ -34,7 +34,12 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 	}
 	d.cancelRequests(t, "the run ended")
 	for _, call := range slices.Clone(t.Run.Calls) {
-		d.endCall(t, contracts.ToolEnded{Call: call.ID, Outcome: fallback})
+		d.endCall(t, contracts.ToolEnded{Call: call.ID, Outcome: fallback}, true)
+	}
+	if end.Outcome != contracts.RunPaused {
+		d.dropWhere(t, "the agent did not make the call again", func(c Carried) bool {
+			return c.Told && c.Result == contracts.RequestAllowed
+		})
 	}
 	d.emit(t, t.Run.ID, &end)
 	if end.Outcome == contracts.RunFailed || end.Outcome == contracts.RunAbandoned {
@@ -52,15 +57,37 @@ func (d *draft) startCall(t *Thread, started *contracts.ToolStarted) {
 	}
 }
 
-// endCall is the only way for a call to end. Agents misreport calls that they
-// never ran, so what became of the call's request outranks the result.
-func (d *draft) endCall(t *Thread, result contracts.ToolEnded) {
-	d.cancelWhere(t, "its call ended", func(r Request) bool { return r.Call == result.Call })
-	switch call := t.call(result.Call); {
-	case call.Answer == contracts.RequestDenied:
-		result = contracts.ToolEnded{Call: call.ID, Outcome: contracts.ToolDenied}
-	case call.Asked && call.Answer != contracts.RequestAllowed:
-		result = contracts.ToolEnded{Call: call.ID, Outcome: contracts.ToolNotExecuted}
+// endCall is the only way for a call to end. Late is set unless the agent gave
+// the result before any cancel.
+func (d *draft) endCall(t *Thread, result contracts.ToolEnded, late bool) {
+	d.cancelWhere(t, "its call ended", func(r Request) bool { return r.Wait != 0 && r.Call == result.Call })
+	if outcome := t.overrule(t.call(result.Call), late); outcome != "" {
+		result = contracts.ToolEnded{Call: result.Call, Outcome: outcome}
 	}
 	d.emit(t, t.Run.ID, &result)
+}
+
+// overrule returns the outcome of a call that is known not to have run. Agents
+// misreport those, so it outranks their word.
+func (t *Thread) overrule(c *Call, late bool) contracts.ToolOutcome {
+	cutOff := late && t.pausing()
+	switch c.Gate.Result {
+	case contracts.RequestDenied:
+		return contracts.ToolDenied
+	case contracts.RequestAllowed, contracts.RequestAnswered:
+		if cutOff && (!t.working(*c) || t.unsent(c.Gate.Request)) {
+			return contracts.ToolNotExecuted
+		}
+	case contracts.RequestCancelled:
+		// Asking was the call's work, and that had begun.
+		if c.Gate.Kind != contracts.KindApproval && late {
+			return contracts.ToolInterrupted
+		}
+		return contracts.ToolNotExecuted
+	default:
+		if c.Gate.Request != "" || cutOff && !c.Running {
+			return contracts.ToolNotExecuted
+		}
+	}
+	return ""
 }

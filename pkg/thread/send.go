@@ -2,6 +2,7 @@ package thread
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -20,7 +21,7 @@ func (d *draft) create(first contracts.Command) *contracts.Refusal {
 	setup := send.Setup
 	setup.Pool = cmp.Or(setup.Pool, contracts.DefaultPool)
 	setup.Title = cmp.Or(setup.Title, titleOf(send.Text))
-	d.emit(&Thread{}, "", &contracts.ThreadCreated{Setup: setup})
+	d.emit(&Thread{}, "", &contracts.ThreadCreated{Setup: setup, Tools: send.Tools})
 	return nil
 }
 
@@ -32,7 +33,7 @@ func titleOf(text string) string {
 
 func (d *draft) send(t *Thread, id string, c *contracts.Send) *contracts.Refusal {
 	message := contracts.Message{ID: id, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin}
-	if no := cmp.Or(t.keepsSetup(c.Setup), t.hasRoom(1, sizeOf(message))); no != nil {
+	if no := cmp.Or(t.keepsSetup(c), t.hasRoom(1, sizeOf(message))); no != nil {
 		return no
 	}
 	lane, no := d.admit(t, c.Mode, c.Origin)
@@ -95,7 +96,10 @@ func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (
 }
 
 // keepsSetup refuses a message that asks for another setup than the thread has.
-func (t *Thread) keepsSetup(asked contracts.Setup) *contracts.Refusal {
+func (t *Thread) keepsSetup(asked *contracts.Send) *contracts.Refusal {
+	if len(asked.Tools) > 0 && !slices.Equal(asked.Tools, t.Tools) {
+		return contracts.Refuse(contracts.CodeInvalid, "the thread's tools cannot change: leave them out, or start a new thread")
+	}
 	for _, field := range []struct{ name, has, asked string }{
 		{"agent", t.Setup.Agent, asked.Agent},
 		{"model", t.Setup.Model, asked.Model},

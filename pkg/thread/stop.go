@@ -31,6 +31,8 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 	d.receipt.Run = active
 	d.emit(t, active, request)
 	d.hold(t)
+	busy := t.Run != nil || d.paused(t)
+	d.giveUpPause(t, "the thread was stopped")
 
 	if t.Run != nil && !t.claimed() {
 		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
@@ -40,7 +42,7 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopFailed, Detail: t.Env.Lost})
 	case t.Env != nil:
 		d.close(t, contracts.CloseStop, "")
-	case active != "":
+	case busy:
 		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopStopped, Proof: contracts.ProofNoProcess})
 	default:
 		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopNotRunning})

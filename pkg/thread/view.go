@@ -38,11 +38,13 @@ func (f *Family) status(t *Thread) contracts.Status {
 		return contracts.StatusQuarantined
 	case f.stopOn(t) != nil:
 		return contracts.StatusStopping
+	case t.Run == nil && f.paused(t):
+		return contracts.StatusPaused
 	case t.Run == nil && t.next() == nil:
 		return contracts.StatusIdle
 	case !t.prompted():
 		return contracts.StatusStarting
-	case find(f.Requests, func(r *Request) bool { return r.Child == t.Child }) != nil:
+	case find(f.Requests, func(r *Request) bool { return r.Child == t.Child && (r.Wait != 0 || t.pausing()) }) != nil:
 		return contracts.StatusWaiting
 	}
 	return contracts.StatusRunning

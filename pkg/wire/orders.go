@@ -27,11 +27,14 @@ type Orders struct {
 	Launch *Launch `json:"launch,omitempty"`
 	// Pending is what has yet to be passed to the agent, in order.
 	Pending []Order `json:"pending,omitempty"`
+	// More is set if further orders wait until these are reported as done.
+	More bool `json:"more,omitempty"`
 }
 
 // Launch says which agent to start, and where.
 type Launch struct {
 	contracts.Setup
+	Tools []contracts.Tool `json:"tools,omitempty"`
 	// Session is the agent's session from an earlier environment.
 	Session string `json:"session,omitempty"`
 	// History is the last event of the conversation so far, or 0 if there is none.
@@ -41,21 +44,51 @@ type Launch struct {
 // Order is one thing to pass to the agent. One field besides Seq is set.
 type Order struct {
 	// Seq is that of the event which caused it.
-	Seq    uint64             `json:"seq"`
-	Prompt *contracts.Message `json:"prompt,omitempty"`
-	Steer  *contracts.Message `json:"steer,omitempty"`
-	Reply  *Reply             `json:"reply,omitempty"`
+	Seq      uint64             `json:"seq"`
+	Prompt   *contracts.Message `json:"prompt,omitempty"`
+	Continue *Continuation      `json:"continue,omitempty"`
+	Steer    *contracts.Message `json:"steer,omitempty"`
+	Reply    *Reply             `json:"reply,omitempty"`
+}
+
+// Opens reports whether the order starts the agent's turn.
+func (o Order) Opens() bool { return o.Prompt != nil || o.Continue != nil }
+
+// Continuation stands in for a prompt after a pause.
+type Continuation struct {
+	Outcomes []Outcome `json:"outcomes"`
 }
 
 // Reply ends one of the agent's waits.
 type Reply struct {
-	Wait    uint64                   `json:"wait"`
-	Outcome contracts.RequestOutcome `json:"outcome"`
+	Wait uint64 `json:"wait"`
+	Outcome
+}
+
+// Outcome is what became of a request, with enough of it to remind the agent.
+type Outcome struct {
+	Request     string                `json:"request"`
+	Kind        contracts.RequestKind `json:"kind"`
+	Fingerprint string                `json:"fingerprint,omitempty"`
+	Action      contracts.Action      `json:"action"`
+
+	// Result is empty while the request is open.
+	Result contracts.RequestOutcome `json:"result,omitempty"`
+	Reason string                   `json:"reason,omitempty"`
+	Value  contracts.Value          `json:"value,omitempty"`
+	// Told is set once the agent has heard of it.
+	Told bool `json:"told,omitempty"`
+}
+
+// Size is about what the outcome takes up in a message.
+func (o Outcome) Size() int {
+	const framing = 256
+	return framing + o.Action.Size() + len(o.Reason) + len(o.Value)
 }
 
 // AddsTo reports whether o asks for something that earlier orders did not.
 func (o Orders) AddsTo(earlier Orders) bool {
-	return o.Teardown && !earlier.Teardown || o.last() > earlier.last()
+	return o.Teardown && !earlier.Teardown || o.More && !earlier.More || o.last() > earlier.last()
 }
 
 func (o Orders) last() uint64 {

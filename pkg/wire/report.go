@@ -43,7 +43,8 @@ type Item struct {
 	ToolUpdated *contracts.ToolUpdated  `json:"tool_updated,omitempty"`
 	ToolEnded   *contracts.ToolEnded    `json:"tool_ended,omitempty"`
 
-	// Asked has no request id yet: dispatch gives it one.
+	// Asked has no request id yet: dispatch gives it one. It has no Wait if it came
+	// after the cancel.
 	Asked *contracts.RequestRaised `json:"asked,omitempty"`
 	// Withdrawn is the Wait that the agent gave up.
 	Withdrawn uint64 `json:"withdrawn,omitempty"`

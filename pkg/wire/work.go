@@ -2,6 +2,7 @@ package wire
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -34,6 +35,8 @@ func (w Work) Subject() string {
 type Screening struct {
 	Project string            `json:"project"`
 	Request contracts.Request `json:"request"`
+	// Workspace is the folder that relative paths start from.
+	Workspace string `json:"workspace,omitempty"`
 }
 
 // Ref names the family that asks.
@@ -51,4 +54,17 @@ type Verdict struct {
 	Decision contracts.Decision `json:"decision,omitempty"`
 	Rule     string             `json:"rule"`
 	Reason   string             `json:"reason,omitempty"`
+
+	// These apply if people are to decide.
+	ExpireAfter    time.Duration `json:"expire_after"`
+	ParkAfter      time.Duration `json:"park_after"`
+	ClosureTimeout time.Duration `json:"closure_timeout"`
+}
+
+// GrantKey is where a grant is kept, and so where a call finds the one for it.
+func GrantKey(scope contracts.Scope, ref contracts.Ref, agent, fingerprint string) string {
+	if scope == contracts.ScopeProject {
+		return join(ref.Project, string(scope), agent, fingerprint)
+	}
+	return join(ref.Project, string(scope), ref.Thread, agent, fingerprint)
 }

@@ -30,9 +30,13 @@ func Run(ctx context.Context, env service.Env) error {
 			_ = msg.Term()
 			return nil
 		}
-		verdict := wire.Verdict{Request: s.Request.ID, Rule: "default"}
-		if env.Config.Approval.Default != "ask" {
-			verdict.Decision = contracts.Decision(env.Config.Approval.Default)
+		cfg := env.Config.Approval
+		verdict := wire.Verdict{
+			Request: s.Request.ID, Rule: "default",
+			ExpireAfter: cfg.ExpireAfter, ParkAfter: cfg.ParkAfter, ClosureTimeout: cfg.ClosureTimeout,
+		}
+		if cfg.Default != "ask" && s.Request.Kind == contracts.KindApproval {
+			verdict.Decision = contracts.Decision(cfg.Default)
 		}
 		// Whatever is not acked comes again, and dispatch ignores a second verdict.
 		if err := env.Bus.Store(ctx, wire.InboxSubject(wire.FromApproval, s.Ref(), s.Request.ID), verdict); err == nil {

@@ -77,8 +77,8 @@ func abridge(view *contracts.Thread, size int) {
 		}
 	}
 	for i := range view.Requests {
-		if r := &view.Requests[i]; r.Size() > size {
-			r.Action = r.Abridge(size)
+		if r := &view.Requests[i]; r.Size()+len(r.Schema) > size {
+			r.Action, r.Schema = r.Abridge(size), ""
 		}
 	}
 }

@@ -33,6 +33,7 @@ type dispatcher struct {
 	leases  bus.Bucket[contracts.Lease]
 	nodes   bus.Bucket[contracts.Node]
 	roster  bus.Bucket[contracts.Node]
+	grants  bus.Bucket[contracts.Grant]
 	watches bus.Bucket[thread.Watch]
 }
 
@@ -44,6 +45,7 @@ func Run(ctx context.Context, env service.Env) error {
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
 		roster:  bus.NewBucket[contracts.Node](env.Bus, contracts.BucketRoster),
+		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
 	}
 	defer d.journal.Wait()

@@ -22,6 +22,14 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 	}
 	want := r.Family.Effects()
 
+	// A grant is in place before the agent hears the answer, and can ask again.
+	for _, grant := range want.Grants {
+		if !slices.Contains(had.Grants, grant) {
+			if err := d.issueGrant(ctx, grant); err != nil {
+				return err
+			}
+		}
+	}
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
@@ -53,6 +61,17 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 		watch = nil
 	}
 	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), r.Revision, watch))
+}
+
+// issueGrant replaces only an earlier grant, so a repeat cannot undo a revocation.
+func (d *dispatcher) issueGrant(ctx context.Context, g contracts.Grant) error {
+	key := wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint)
+	return unlessSuperseded(d.grants.Update(ctx, key, 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
+		if old != nil && !old.GrantedAt.Before(g.GrantedAt) {
+			return nil, bus.ErrSuperseded
+		}
+		return &g, nil
+	}))
 }
 
 func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want thread.Seat, all bool) error {

@@ -36,10 +36,8 @@ var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 // compose turns a message into what the agent is sent.
 func (e *environment) compose(ctx context.Context, m contracts.Message) ([]acp.ContentBlock, error) {
 	var content []acp.ContentBlock
-	for _, text := range []string{e.transcript, m.Text} {
-		if text != "" {
-			content = append(content, acp.TextBlock(text))
-		}
+	if m.Text != "" {
+		content = append(content, acp.TextBlock(m.Text))
 	}
 	for _, a := range m.Attachments {
 		block, err := e.attach(ctx, a)
@@ -48,8 +46,14 @@ func (e *environment) compose(ctx context.Context, m contracts.Message) ([]acp.C
 		}
 		content = append(content, block)
 	}
-	e.transcript = ""
-	return content, nil
+	return e.afterTranscript(content...), nil
+}
+
+func (e *environment) afterTranscript(content ...acp.ContentBlock) []acp.ContentBlock {
+	if e.transcript != "" {
+		content, e.transcript = slices.Insert(content, 0, acp.TextBlock(e.transcript)), ""
+	}
+	return content
 }
 
 func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.ContentBlock, error) {

@@ -63,16 +63,16 @@ func (w *worker) open(orders wire.Orders) *environment {
 	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, gone: make(chan struct{}), outbox: newOutbox()}
 	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
 	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })
-	pumping, stopPump := context.WithCancel(n.reporting)
+	alive, die := context.WithCancel(n.reporting)
 	e.finish = func() {
 		unwatch()
-		stopPump()
+		die()
 		close(e.gone)
 	}
-	go e.pump(pumping, orders.Reports)
+	go e.pump(alive, orders.Reports)
 
 	if w.link.attach(e); !e.ended() && orders.Launch != nil {
-		if err := e.start(*orders.Launch); err != nil {
+		if err := e.start(alive, *orders.Launch); err != nil {
 			e.end(fmt.Errorf("agent %s could not start: %w", orders.Launch.Agent, err))
 		}
 	}
@@ -81,13 +81,22 @@ func (w *worker) open(orders wire.Orders) *environment {
 
 func (e *environment) ended() bool { return e.ctx.Err() != nil }
 
-func (e *environment) start(order wire.Launch) error {
+// start starts the agent. Alive lasts until its teardown is over.
+func (e *environment) start(alive context.Context, order wire.Launch) error {
 	n := e.node
 	ctx, cancel := context.WithTimeoutCause(e.ctx, n.config.StartTimeout,
 		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", n.config.StartTimeout))
 	defer cancel()
 
-	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model})
+	spawned := make(chan struct{})
+	tools, err := n.tools.Open(alive, order.Tools, func(ctx context.Context, ask contracts.Ask) wire.Outcome {
+		<-spawned // Only the agent has the token, so this is over, or about to be.
+		return e.agent.Ask(ctx, ask)
+	})
+	if err != nil {
+		return err
+	}
+	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model, ToolServer: &tools})
 	if err != nil {
 		return err
 	}
@@ -101,6 +110,7 @@ func (e *environment) start(order wire.Launch) error {
 	if err := e.spawn(launch, dir); err != nil {
 		return err
 	}
+	close(spawned)
 	ready, err := e.agent.Open(ctx, dir, order.Session)
 	if err != nil {
 		return err

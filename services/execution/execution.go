@@ -30,9 +30,10 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
+	"github.com/belay-run/belay/services/execution/internal/toolserver"
 )
 
-// Reexec runs the shim or the shell agent if this process was started as one.
+// Reexec runs the shim, the shell agent or the MCP bridge if this process was started as one.
 // A program that calls Run must call Reexec first, and exit with code if ok.
 func Reexec() (code int, ok bool) {
 	switch {
@@ -40,6 +41,8 @@ func Reexec() (code int, ok bool) {
 		return shim.Main(), true
 	case shellagent.Invoked():
 		return shellagent.Main(), true
+	case toolserver.Invoked():
+		return toolserver.Main(), true
 	}
 	return 0, false
 }
@@ -54,6 +57,7 @@ type node struct {
 	catalog   *agents.Catalog
 	leases    bus.Bucket[contracts.Lease]
 	stops     bus.Bucket[contracts.StopMarker]
+	tools     *toolserver.Server
 	heart     *heart
 	slots     *slots
 
@@ -73,6 +77,10 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 	defer n.unlock()
+	if n.tools, err = toolserver.Listen(ctx); err != nil {
+		return err
+	}
+	defer n.tools.Close()
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()

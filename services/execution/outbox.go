@@ -147,7 +147,9 @@ func sizeOf(item wire.Item) int {
 	case text != nil:
 		size += len(*text)
 	case action != nil:
-		size += action.Size()
+		if size += action.Size(); item.Asked != nil {
+			size += len(item.Asked.Schema)
+		}
 	case item.ToolEnded != nil:
 		size += len(item.ToolEnded.Output)
 	case item.Declined != nil:

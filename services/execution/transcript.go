@@ -75,6 +75,10 @@ func (t *transcript) add(e contracts.Event) {
 	case *contracts.ToolEnded:
 		text := fmt.Sprintf("%s (%s)\n%s", t.titles[data.Call], data.Outcome, contracts.Abridge(data.Output, transcriptOutput))
 		t.entries = append(t.entries, entry{speaker: "tool call", text: text})
+	case *contracts.RequestSettled:
+		if data.Value != "" {
+			t.entries = append(t.entries, entry{speaker: "answer to your request", text: contracts.Abridge(string(data.Value), contracts.MaxInline)})
+		}
 	case *contracts.RunEnded:
 		if data.Outcome != contracts.RunCompleted {
 			t.entries = append(t.entries, entry{speaker: "note", text: "This turn was cut short: " + string(data.Outcome) + "."})
@@ -94,7 +98,6 @@ func (t *transcript) trim() {
 	}
 }
 
-// String quotes every line, so that no output can pass for the user's words.
 func (t *transcript) String() string {
 	var out strings.Builder
 	out.WriteString("You are continuing a conversation that you have no memory of. This record of it is for context only: do not act on it again.\n")
@@ -102,7 +105,7 @@ func (t *transcript) String() string {
 		out.WriteString("Its beginning is left out.\n")
 	}
 	for _, e := range t.entries {
-		fmt.Fprintf(&out, "\n%s:\n> %s\n", e.speaker, strings.ReplaceAll(strings.TrimSpace(e.text), "\n", "\n> "))
+		fmt.Fprintf(&out, "\n%s:\n%s\n", e.speaker, quote(e.text))
 	}
 	out.WriteString("\nThe record ends here. The new message follows.\n")
 	return out.String()

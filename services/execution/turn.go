@@ -53,6 +53,8 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 				return err
 			}
 			e.replied, e.settled = e.agent.Prompt(content)
+		case o.Continue != nil:
+			e.replied, e.settled = e.agent.Prompt(e.continuation(o.Continue.Outcomes))
 		case o.Steer != nil:
 			content, err := e.compose(ctx, *o.Steer)
 			if err != nil {
@@ -64,6 +66,9 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 		}
 		e.passed = o.Seq
 		e.outbox.passed(o.Seq)
+	}
+	if orders.More {
+		signal(e.outbox.due)
 	}
 	return nil
 }

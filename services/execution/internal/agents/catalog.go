@@ -7,11 +7,13 @@
 package agents
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -38,7 +40,20 @@ type Info struct {
 type Options struct {
 	// Model overrides the model of the agent's entry.
 	Model string
+	// ToolServer is Belay's MCP server for the environment.
+	ToolServer *ToolServer
 }
+
+// ToolServer is an MCP server that the agent starts as a child process.
+type ToolServer struct {
+	Name, Command string
+	Args          []string
+	// Secret must be in its environment, as SecretName.
+	SecretName, Secret string
+}
+
+// defaultToolTimeout is that of most MCP clients.
+const defaultToolTimeout = time.Minute
 
 // Launch says how to start an agent and set up its sessions.
 type Launch struct {
@@ -60,6 +75,13 @@ type Launch struct {
 	// BatchApprovals is set if the agent starts none of its parallel calls
 	// until all of them are answered.
 	BatchApprovals bool
+	// ProgressMeansDescribed is set if the agent calls a call in progress when it
+	// has its whole input. That may be just after it asks, and long before it runs.
+	ProgressMeansDescribed bool
+	// ToolServer is declared with each session, unless the preset has done so otherwise.
+	ToolServer *ToolServer
+	// ToolTimeout is how long the agent waits for that server to answer a call.
+	ToolTimeout time.Duration
 }
 
 // Setting is a value for one of a session's configuration options.
@@ -110,14 +132,14 @@ func (c *Catalog) Launch(name string, opts Options) (Launch, error) {
 	if opts.Model != "" {
 		entry.Model = opts.Model
 	}
-	launch, err := c.launch(entry)
+	launch, err := c.launch(entry, opts.ToolServer)
 	if err != nil {
 		return Launch{}, fmt.Errorf("agent %q: %w", name, err)
 	}
 	return launch, nil
 }
 
-func (c *Catalog) launch(entry config.Agent) (Launch, error) {
+func (c *Catalog) launch(entry config.Agent, tools *ToolServer) (Launch, error) {
 	if !utf8.ValidString(entry.Model) || strings.ContainsFunc(entry.Model, unicode.IsControl) {
 		return Launch{}, fmt.Errorf("the model %q is not plain text: give the name that the agent knows it by", entry.Model)
 	}
@@ -125,6 +147,7 @@ func (c *Catalog) launch(entry config.Agent) (Launch, error) {
 	if err != nil {
 		return Launch{}, err
 	}
+	d.ToolServer, d.ToolTimeout = tools, cmp.Or(entry.ToolTimeout, defaultToolTimeout)
 	// The preset has the last word, so that the entry cannot undo the asking.
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err

@@ -37,6 +37,7 @@ func finishOpencode(d *draft) error {
 	}
 	d.env[opencodeConfigVariable] = merged
 	d.Args = append(d.Args, "acp")
+	d.ProgressMeansDescribed = true
 	// A restored session may come back in another mode.
 	d.Settings = []Setting{{ID: "mode", Value: opencodeMode}}
 	// The model stays out of the configuration, where opencode would expand

@@ -1,7 +1,9 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -38,7 +40,7 @@ func (c *call) describe(u acp.ToolCallUpdate, cut bool) {
 		c.Diffs = diffs
 	}
 	if c.Command = ""; c.Kind == string(acp.ToolKindExecute) {
-		c.Command = commandOf(c.Action)
+		c.Command, c.Dir = commandOf(c.Action), cmp.Or(dirOf(c.Input, u), c.Dir)
 	}
 }
 
@@ -81,6 +83,21 @@ func commandOf(a contracts.Action) string {
 	return strings.Join(argv, " ")
 }
 
+// geminiDir is how Gemini's description of a command begins.
+var geminiDir = regexp.MustCompile(`(?s)^\[(?:current working directory|in) (.*?)\](?: \(|$)`)
+
+// dirOf finds the folder that a command is to run in.
+func dirOf(input contracts.Value, u acp.ToolCallUpdate) string {
+	if input == "" {
+		if match := geminiDir.FindStringSubmatch(contentOf(u)); match != nil {
+			return match[1]
+		}
+	}
+	var fields struct{ Workdir, Cwd string }
+	_ = input.Decode(&fields) // An input of another shape has no folder.
+	return cmp.Or(fields.Workdir, fields.Cwd)
+}
+
 // isSystemShell is false for a program that is merely named like a shell.
 func isSystemShell(program string) bool {
 	name := strings.TrimPrefix(strings.TrimPrefix(program, "/usr/bin/"), "/bin/")
@@ -100,15 +117,19 @@ func outputOf(u acp.ToolCallUpdate) string {
 	if json.Unmarshal(raw, &fields) == nil && fields.Aggregated != "" {
 		return fields.Aggregated
 	}
+	if content := contentOf(u); content != "" || json.Unmarshal(raw, &text) == nil {
+		return content
+	}
+	return strings.ToValidUTF8(string(raw), "\uFFFD")
+}
+
+func contentOf(u acp.ToolCallUpdate) string {
 	var parts []string
 	content, _ := u.Content.Value()
 	for _, item := range content {
 		if item.Content != nil {
 			parts = append(parts, textOf(item.Content.Content))
 		}
-	}
-	if len(parts) == 0 && json.Unmarshal(raw, &text) != nil {
-		return strings.ToValidUTF8(string(raw), "\uFFFD")
 	}
 	return strings.Join(parts, "\n")
 }

@@ -18,6 +18,12 @@ type call struct {
 	contracts.ToolCall
 	output string
 	ended  bool
+	// position orders the turn's calls.
+	position int
+	// progressed is set once the agent has called it in progress, whatever it means by that.
+	progressed bool
+	// asked is set once it has asked for approval, and linked once it has reached the MCP server.
+	asked, linked bool
 	// uses counts the calls that have had this id.
 	uses int
 }
@@ -37,7 +43,7 @@ func (cs calls) open(id acp.ToolCallId, announces bool) (c *call, isNew bool) {
 	case !announces:
 		return nil, false
 	}
-	c = &call{ToolCall: contracts.ToolCall{Call: name, Kind: string(acp.ToolKindOther)}, uses: 1}
+	c = &call{ToolCall: contracts.ToolCall{Call: name, Kind: string(acp.ToolKindOther)}, position: len(cs), uses: 1}
 	if cs[name] = c; earlier != nil {
 		c.uses += earlier.uses
 		c.Call = fmt.Sprintf("%s#%d", name, c.uses)
@@ -58,6 +64,9 @@ func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
 
 	before := c.ToolCall
 	c.describe(u, cut && !final)
+	if status == acp.ToolCallStatusInProgress {
+		c.progressed, c.Running = true, c.Running || !a.turn.cancelled && !a.launch.ProgressMeansDescribed
+	}
 	switch {
 	case isNew:
 		a.sink.Put(wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: c.ToolCall}})
@@ -76,6 +85,7 @@ func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
 	if status == acp.ToolCallStatusFailed {
 		ended.Outcome = contracts.ToolFailed
 	}
+	a.reportAll(true) // A call's request must not come after its result.
 	a.sink.Put(wire.Item{ToolEnded: ended})
 	*c = call{ended: true, uses: c.uses}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -36,21 +37,23 @@ type Agent struct {
 	launch agents.Launch
 
 	// These are set by Open.
-	session acp.SessionId
-	accepts acp.PromptCapabilities
+	session   acp.SessionId
+	accepts   acp.PromptCapabilities
+	dir       string
+	workspace *regexp.Regexp
 
 	mu sync.Mutex
 	// turn is nil between turns, when whatever the agent says is dropped. That
 	// includes the replay of a session that is being loaded.
 	turn     *turn
-	waits    map[uint64]wait
+	waits    map[uint64]*wait
 	lastWait uint64
 }
 
 // Start begins to read the agent's output. It calls fail when the agent can no
 // longer be talked to.
 func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, fail func(error)) *Agent {
-	a := &Agent{conn: rpc.New(fail), sink: sink, launch: launch, waits: map[uint64]wait{}}
+	a := &Agent{conn: rpc.New(fail), sink: sink, launch: launch, waits: map[uint64]*wait{}}
 	a.conn.Start(stdin, stdout, handler{a})
 	return a
 }
@@ -77,11 +80,14 @@ func (h handler) Handle(m rpc.Message) {
 	switch {
 	case m.Method == acp.ClientMethodSessionUpdate:
 		h.update(m)
+		h.reportAll(false)
 	case m.Method == acp.ProtocolMethodCancelRequest:
 		h.withdraw(m)
 	case m.ID == nil:
 	case m.Method == acp.ClientMethodSessionRequestPermission:
 		h.askPermission(m)
+	case m.Method == acp.ClientMethodElicitationCreate:
+		h.elicit(m)
 	default:
 		h.conn.Refuse(m.ID, acp.NewMethodNotFound(m.Method))
 	}

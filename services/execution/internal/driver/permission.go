@@ -14,6 +14,7 @@ import (
 var onceKinds = map[contracts.RequestOutcome]acp.PermissionOptionKind{
 	contracts.RequestAllowed: acp.PermissionOptionKindAllowOnce,
 	contracts.RequestDenied:  acp.PermissionOptionKindRejectOnce,
+	contracts.RequestExpired: acp.PermissionOptionKindRejectOnce,
 }
 
 func (a *Agent) askPermission(m rpc.Message) {
@@ -23,25 +24,45 @@ func (a *Agent) askPermission(m rpc.Message) {
 		a.conn.Refuse(m.ID, acp.NewInvalidParams(err.Error()))
 		return
 	}
-	reply := func(r wire.Reply) {
+	reply := func(r wire.Outcome) {
 		outcome := map[string]any{"outcome": "cancelled"}
 		for _, option := range request.Options {
-			if kind, decided := onceKinds[r.Outcome]; decided && option.Kind == kind {
+			if kind, decided := onceKinds[r.Result]; decided && option.Kind == kind {
 				outcome = map[string]any{"outcome": "selected", "optionId": option.OptionId}
 				break
 			}
 		}
-		if r.Outcome == contracts.RequestAllowed && outcome["optionId"] == nil {
+		if r.Result == contracts.RequestAllowed && outcome["optionId"] == nil {
 			a.notice("The agent offered no way to allow this call just once, so it was not allowed.")
 		}
 		a.conn.Respond(m.ID, map[string]any{"outcome": outcome})
 	}
 	if a.turn == nil {
-		reply(wire.Reply{Outcome: contracts.RequestCancelled})
+		reply(wire.Outcome{})
 		return
 	}
 	// The request may come before the call is announced, and a call that asks has no result.
-	request.ToolCall.Status = acp.Patch[acp.ToolCallStatus]{}
-	c := a.updateCall(request.ToolCall, true, m.Cut)
-	a.ask(contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: c.Kind, Action: c.Action}, wait{id: m.ID, reply: reply})
+	update := request.ToolCall
+	update.Status = acp.Patch[acp.ToolCallStatus]{}
+	if a.launch.ProgressMeansDescribed {
+		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
+	}
+	c := a.updateCall(update, true, m.Cut)
+	c.asked = true
+	a.ask(&wait{id: m.ID, reply: reply, describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) }})
+}
+
+// approvalOf describes what a call asks to do, and says whether that is complete.
+func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) (ask contracts.Ask, complete bool) {
+	complete = c.progressed || !a.launch.ProgressMeansDescribed
+	shown := *c
+	if !complete {
+		shown.describe(asked, true)
+	}
+	if content := contentOf(asked); shown.Input == "" && shown.Command == "" && content != "" {
+		shown.Input, _ = contracts.ValueOf(content) // It is all that the agent says of the input.
+	}
+	ask = contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: shown.Kind, Action: withTargets(shown.Action, a.dir)}
+	ask.Fingerprint = a.fingerprint(ask)
+	return ask, complete
 }

@@ -16,6 +16,7 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 	var hello acp.InitializeResponse
 	err = a.conn.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
 		ProtocolVersion: acp.ProtocolVersionNumber, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
+		ClientCapabilities: acp.ClientCapabilities{Elicitation: &acp.ElicitationCapabilities{Form: &acp.ElicitationFormCapabilities{}}},
 	}, &hello)
 	switch {
 	case err != nil:
@@ -26,8 +27,15 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 	var steering struct{ Supported bool }
 	_ = hello.Meta.Get("steering", &steering) // Most agents say nothing of it.
 	a.accepts, ready.CanSteer = hello.AgentCapabilities.PromptCapabilities, steering.Supported
+	a.dir, a.workspace = dir, workspacePattern(dir)
+	ready.Workspace, ready.BatchApprovals = dir, a.launch.BatchApprovals
 
 	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: a.launch.SessionMeta}
+	if s := a.launch.ToolServer; s != nil {
+		params.Servers = append(params.Servers, acp.McpServer{Stdio: &acp.McpServerStdio{
+			Name: s.Name, Command: s.Command, Args: s.Args, Env: []acp.EnvVariable{{Name: s.SecretName, Value: s.Secret}},
+		}})
+	}
 	if earlier != "" {
 		ready.Restored = a.restore(ctx, hello.AgentCapabilities, params, earlier)
 	}

@@ -124,6 +124,7 @@ func (a *Agent) Cancel() {
 	if a.turn == nil {
 		return
 	}
+	a.reportAll(true)
 	a.turn.cancelled = true
 	// In this order: Gemini forgets a turn whose request is refused before the cancel.
 	a.conn.Notify(acp.AgentMethodSessionCancel, acp.CancelNotification{SessionId: a.session})
@@ -145,8 +146,8 @@ func (a *Agent) EndTurn() *Reply {
 			t.reply.Err = unread
 		}
 	}
-	a.turn = nil
 	a.cancelWaits()
+	a.turn = nil
 	a.returnSteers(t)
 	return t.reply
 }

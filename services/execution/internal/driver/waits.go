@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
@@ -13,18 +14,56 @@ import (
 
 // wait is a request of the agent's that has no answer yet.
 type wait struct {
-	id    json.RawMessage
-	reply func(wire.Reply)
+	// id is set if it came over ACP.
+	id       json.RawMessage
+	reply    func(wire.Outcome)
+	patience time.Duration
+	// describe returns what is asked, and whether that is all there is to know.
+	// Final says that there will be no more waiting. It is nil once reported.
+	describe func(final bool) (contracts.Ask, bool)
 }
 
-// ask reports a request and keeps its way back. One that comes after the cancel
-// is reported too, so that its call is known not to have run.
-func (a *Agent) ask(ask contracts.Ask, w wait) {
+// ask keeps a request's way back, and reports it as soon as it can be described.
+func (a *Agent) ask(w *wait) uint64 {
 	a.lastWait++
-	a.waits[a.lastWait] = w
-	a.sink.Put(wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Wait: a.lastWait}})
+	n := a.lastWait
+	a.waits[n] = w
+	// One that comes after the cancel is reported too, so that its call is known not to have run.
 	if a.turn.cancelled {
-		a.cancelWaits()
+		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+	} else if !a.report(n, false) {
+		time.AfterFunc(announceWithin, func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.report(n, true)
+		})
+	}
+	return n
+}
+
+// report passes a wait on, unless more may yet be learnt about it. It returns
+// whether that is done.
+func (a *Agent) report(n uint64, final bool) bool {
+	w := a.waits[n]
+	if w == nil || w.describe == nil {
+		return true
+	}
+	ask, complete := w.describe(final)
+	if !complete && !final {
+		return false
+	}
+	w.describe = nil
+	raised := &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: n, PatienceMS: w.patience.Milliseconds()}}
+	if a.turn.cancelled {
+		raised.Waiting = contracts.Waiting{}
+	}
+	a.sink.Put(wire.Item{Asked: raised})
+	return true
+}
+
+func (a *Agent) reportAll(final bool) {
+	for _, n := range slices.Sorted(maps.Keys(a.waits)) {
+		a.report(n, final)
 	}
 }
 
@@ -32,19 +71,27 @@ func (a *Agent) ask(ask contracts.Ask, w wait) {
 func (a *Agent) Answer(reply wire.Reply) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.answer(reply)
+	a.answer(reply.Wait, reply.Outcome)
 }
 
-func (a *Agent) answer(reply wire.Reply) {
-	if w, open := a.waits[reply.Wait]; open {
-		delete(a.waits, reply.Wait)
-		w.reply(reply)
+func (a *Agent) answer(n uint64, outcome wire.Outcome) {
+	if w := a.waits[n]; w != nil {
+		a.report(n, true)
+		delete(a.waits, n)
+		w.reply(outcome)
 	}
 }
 
 func (a *Agent) cancelWaits() {
 	for _, n := range slices.Sorted(maps.Keys(a.waits)) {
-		a.answer(wire.Reply{Wait: n, Outcome: contracts.RequestCancelled})
+		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+	}
+}
+
+func (a *Agent) giveUp(n uint64) {
+	if a.waits[n] != nil {
+		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+		a.sink.Put(wire.Item{Withdrawn: n})
 	}
 }
 
@@ -54,9 +101,8 @@ func (a *Agent) withdraw(m rpc.Message) {
 		return
 	}
 	for n, w := range a.waits {
-		if bytes.Equal(w.id, params.RequestID) {
-			a.sink.Put(wire.Item{Withdrawn: n})
-			a.answer(wire.Reply{Wait: n, Outcome: contracts.RequestCancelled})
+		if w.id != nil && bytes.Equal(w.id, params.RequestID) {
+			a.giveUp(n)
 		}
 	}
 }

@@ -66,9 +66,9 @@ func (a *agent) Prompt(ctx context.Context, req acp.PromptRequest) (acp.PromptRe
 	if first {
 		t.say(ctx, introduction)
 	}
-	command := lastText(req.Prompt)
+	command := commandIn(req.Prompt)
 	if strings.TrimSpace(command) == "" {
-		t.say(ctx, "The message has no command to run.\n")
+		t.say(ctx, "There is no command to run.\n")
 		return acp.PromptResponse{StopReason: acp.StopReasonEndTurn}, nil
 	}
 	reason, err := t.take(ctx, command)
@@ -86,12 +86,21 @@ func (a *agent) beginTurn(id acp.SessionId) (t turn, first bool, err error) {
 	return turn{conn: a.conn, commands: &a.commands, session: id, dir: s.dir, call: acp.ToolCallId(rand.Text())}, first, nil
 }
 
-// lastText returns the user's message. The text blocks before it are context
+// Resumes is the _meta key of a text block that is no command, but Belay's word
+// that a pause is over. Its value is the command to ask for again.
+const Resumes = "belay/resumes"
+
+// commandIn returns the user's message. The text blocks before it are context
 // from Belay, which may quote earlier commands and must never be run.
-func lastText(prompt []acp.ContentBlock) string {
+func commandIn(prompt []acp.ContentBlock) (command string) {
 	for _, block := range slices.Backward(prompt) {
-		if block.Text != nil {
-			return block.Text.Text
+		switch text := block.Text; {
+		case text == nil:
+		case text.Meta[Resumes] != nil:
+			_ = text.Meta.Get(Resumes, &command) // Anything but a string is no command.
+			return command
+		default:
+			return text.Text
 		}
 	}
 	return ""

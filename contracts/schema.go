@@ -1,0 +1,130 @@
+package contracts
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// schemaWeight bounds a schema's size with its references written out, and with
+// that the work of checking a value against it.
+const schemaWeight = 10_000
+
+// CheckSchema reports why a value cannot serve as a JSON Schema. Belay takes
+// references only into the schema's own $defs or definitions, and no recursion.
+func CheckSchema(schema Value) error {
+	_, err := compile(schema)
+	return err
+}
+
+// Check reports how v fails to match a JSON Schema. An absent schema takes anything.
+func (v Value) Check(schema Value) error {
+	if schema == "" {
+		return nil
+	}
+	compiled, err := compile(schema)
+	if err != nil {
+		return err
+	}
+	instance, err := jsonschema.UnmarshalJSON(strings.NewReader(string(v.text())))
+	if err != nil {
+		return err
+	}
+	return faults(compiled.Validate(instance))
+}
+
+func compile(schema Value) (*jsonschema.Schema, error) {
+	const location = "belay:///schema"
+	if len(schema) > MaxInline {
+		return nil, fmt.Errorf("it is larger than %d KiB", MaxInline>>10)
+	}
+	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(string(schema.text())))
+	if err != nil {
+		return nil, err
+	}
+	if budget := schemaWeight; !weigh(doc, doc, &budget) {
+		return nil, errors.New("it is recursive or too large, or refers to something other than its own $defs")
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // By default it would read files.
+	if err := compiler.AddResource(location, doc); err != nil {
+		return nil, err
+	}
+	compiled, err := compiler.Compile(location)
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		err = faults(invalid.Err)
+	}
+	return compiled, err
+}
+
+// weigh spends a unit of the budget on each part of node, and reports whether it lasted.
+func weigh(root, node any, budget *int) bool {
+	if *budget--; *budget < 0 {
+		return false
+	}
+	items, _ := node.([]any)
+	fields, _ := node.(map[string]any)
+	for key, item := range fields {
+		if text, isText := item.(string); isText {
+			switch key {
+			case "$ref":
+				if item = definition(root, text); item == nil {
+					return false
+				}
+			case "$dynamicRef", "$recursiveRef":
+				return false
+			case "$id", "id":
+				// Below the root, it would change what a reference means.
+				if *budget != schemaWeight-1 && (key == "$id" || isDraft4(root)) {
+					return false
+				}
+			}
+		}
+		items = append(items, item)
+	}
+	for _, item := range items {
+		if !weigh(root, item, budget) {
+			return false
+		}
+	}
+	return true
+}
+
+func isDraft4(root any) bool {
+	fields, _ := root.(map[string]any)
+	dialect, _ := fields["$schema"].(string)
+	return strings.Contains(dialect, "draft-04")
+}
+
+func definition(root any, ref string) any {
+	fields, _ := root.(map[string]any)
+	for _, section := range []string{"$defs", "definitions"} {
+		if name, ok := strings.CutPrefix(ref, "#/"+section+"/"); ok && !strings.ContainsAny(name, "/~%") {
+			definitions, _ := fields[section].(map[string]any)
+			return definitions[name]
+		}
+	}
+	return nil
+}
+
+// faults turns the library's tree of errors into one line.
+func faults(err error) error {
+	invalid, ok := errors.AsType[*jsonschema.ValidationError](err)
+	if !ok {
+		return err
+	}
+	var lines []string
+	var collect func(*jsonschema.ValidationError)
+	collect = func(e *jsonschema.ValidationError) {
+		if len(e.Causes) == 0 && len(lines) < 5 {
+			lines = append(lines, strings.TrimPrefix(e.Error(), "at '': "))
+		}
+		for _, cause := range e.Causes {
+			collect(cause)
+		}
+	}
+	collect(invalid)
+	return errors.New(Abridge(strings.Join(lines, "; "), MaxReason/2))
+}

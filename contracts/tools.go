@@ -1,0 +1,57 @@
+package contracts
+
+import "slices"
+
+// AskPerson is the tool with which any agent can put a question to people.
+const AskPerson = "ask_person"
+
+// Tool is a tool that the thread's client executes. A call of it becomes a
+// request, whose answer is the result.
+type Tool struct {
+	Name        string `json:"name"`
+	Description string `json:"description,omitempty"`
+	// InputSchema is a JSON Schema of type object. By default, any object will do.
+	InputSchema Value `json:"input_schema,omitempty"`
+	// OutputSchema is a JSON Schema that the answer must match.
+	OutputSchema Value `json:"output_schema,omitempty"`
+}
+
+func checkTools(tools []Tool) *Refusal {
+	// Models take 64 characters, and agents put the server's name in front.
+	const longestName = 48
+	names, size := []string{AskPerson}, 0
+	for _, tool := range tools {
+		size += len(tool.Description) + len(tool.InputSchema) + len(tool.OutputSchema)
+		switch no := CheckName("tool", tool.Name); {
+		case no != nil:
+			return no
+		case len(tool.Name) > longestName:
+			return Refuse(CodeTooLarge, "the name of tool %s is too long: use at most %d characters", tool.Name, longestName)
+		case slices.Contains(names, tool.Name):
+			return Refuse(CodeInvalid, "the thread has a tool named %s already: choose another name", tool.Name)
+		case len(names) > MaxTools || size > MaxToolBytes:
+			return Refuse(CodeTooLarge, "a thread has at most %d tools, of %d KiB together", MaxTools, MaxToolBytes>>10)
+		}
+		if no := tool.checkSchemas(); no != nil {
+			return no
+		}
+		names = append(names, tool.Name)
+	}
+	return nil
+}
+
+func (t Tool) checkSchemas() *Refusal {
+	var input map[string]any
+	if t.InputSchema != "" && (t.InputSchema.Decode(&input) != nil || input["type"] != "object") {
+		return Refuse(CodeInvalid, `the input_schema of tool %s must have "type": "object"`, t.Name)
+	}
+	for i, schema := range []Value{t.InputSchema, t.OutputSchema} {
+		if schema == "" {
+			continue
+		}
+		if err := CheckSchema(schema); err != nil {
+			return Refuse(CodeInvalid, "the %s of tool %s is no usable JSON Schema: %v", []string{"input_schema", "output_schema"}[i], t.Name, err)
+		}
+	}
+	return nil
+}

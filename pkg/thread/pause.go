@@ -1,0 +1,118 @@
+package thread
+
+import (
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// pauseWhereDue gives back the process of each run that has waited long enough.
+func (d *draft) pauseWhereDue() {
+	for _, t := range d.Threads {
+		if at := d.pauseAt(t); !at.IsZero() && !d.now.Before(at) {
+			d.close(t, contracts.ClosePause, "")
+		}
+	}
+}
+
+// pauseAt is when t's run pauses if nothing else happens, or zero for never.
+func (f *Family) pauseAt(t *Thread) (at time.Time) {
+	if !t.prompted() || t.closing() {
+		return at
+	}
+	working := slices.ContainsFunc(t.Run.Calls, t.working)
+	for _, r := range f.Requests {
+		if r.Child != t.Child || r.Wait == 0 {
+			continue
+		}
+		if r.PatienceMS > 0 {
+			at = earliest(at, r.Since.Add(millis(r.PatienceMS)))
+		}
+		switch parks := r.Since.Add(r.ParkAfter); {
+		case r.State != contracts.StatePending:
+		case working:
+			at = earliest(at, parks.Add(r.ClosureTimeout))
+		default:
+			at = earliest(at, parks)
+		}
+	}
+	return at
+}
+
+// working reports whether a call can be expected to finish without anyone's answer.
+func (t *Thread) working(c Call) bool {
+	switch c.Gate.Result {
+	case contracts.RequestAllowed:
+		return !t.Env.Batches
+	case contracts.RequestAnswered:
+		return true
+	default:
+		return c.Running && c.Gate.Request == ""
+	}
+}
+
+func (t *Thread) pausing() bool { return t.Env != nil && t.Env.Closing == contracts.ClosePause }
+
+// unsent reports whether a request's outcome has yet to be passed to the agent.
+func (t *Thread) unsent(request string) bool {
+	return slices.ContainsFunc(t.Env.Pending, func(o wire.Order) bool { return o.Reply != nil && o.Reply.Request == request })
+}
+
+// paused reports whether t has unfinished business from a pause. Until that is
+// done, the queue waits.
+func (f *Family) paused(t *Thread) bool {
+	return len(t.Carried) > 0 || slices.ContainsFunc(f.Requests, func(r Request) bool { return r.Child == t.Child && r.Wait == 0 })
+}
+
+// continuable reports whether there is news for the agent. An answer was
+// accepted, so it goes through a hold, unless it is what the hold came from.
+func (t *Thread) continuable() bool {
+	return slices.ContainsFunc(t.Carried, func(c Carried) bool { return !c.Told && (!c.Stalled || !t.Held) })
+}
+
+// toTell picks the outcomes for a continuation's prompt, news first. News that
+// does not fit starts another continuation.
+func (t *Thread) toTell() (requests []string) {
+	size := 0
+	for _, told := range []bool{false, true} {
+		for _, c := range t.Carried {
+			if c.Told == told && size < contracts.MaxBody {
+				requests, size = append(requests, c.Request), size+c.Size()
+			}
+		}
+	}
+	return requests
+}
+
+// earlier returns the request from before a pause that ask repeats, or "".
+func (f *Family) earlier(t *Thread, ask contracts.Ask) string {
+	if ask.Fingerprint == "" {
+		return ""
+	}
+	if c := find(t.Carried, func(c *Carried) bool { return c.Kind == ask.Kind && c.Fingerprint == ask.Fingerprint }); c != nil {
+		return c.Request
+	}
+	r := find(f.Requests, func(r *Request) bool {
+		return r.Child == t.Child && r.Wait == 0 && r.Run != t.Run.ID && r.Kind == ask.Kind && r.Fingerprint == ask.Fingerprint
+	})
+	if r == nil {
+		return ""
+	}
+	return r.ID
+}
+
+// giveUpPause ends what is left from a pause, without a continuation.
+func (d *draft) giveUpPause(t *Thread, why string) {
+	d.cancelWhere(t, why, func(r Request) bool { return r.Wait == 0 })
+	d.dropWhere(t, why, func(Carried) bool { return true })
+}
+
+func (d *draft) dropWhere(t *Thread, why string, match func(Carried) bool) {
+	for _, c := range slices.Clone(t.Carried) {
+		if match(c) {
+			d.emit(t, "", &contracts.RequestDropped{Request: c.Request, Reason: why})
+		}
+	}
+}

@@ -1,0 +1,54 @@
+package driver
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Fields of an input that differ when an agent makes the same call again.
+var (
+	// bookkeeping is what agents add to any input.
+	bookkeeping = []string{"call_id", "turn_id", "started_at_ms", "available_decisions", "proposed_execpolicy_amendment"}
+	// commentary is what models write about a command. In another tool's input,
+	// these names may well be what matters.
+	commentary = []string{"description", "justification", "reason", "parsed_cmd"}
+)
+
+// fingerprint identifies a call by all that bears on what it does. A field that
+// is not known to be harmless counts, so a doubt leads to a new request.
+func (a *Agent) fingerprint(ask contracts.Ask) string {
+	if ask.Cut {
+		return ""
+	}
+	action := ask.Action
+	var input map[string]contracts.Value
+	if ask.Kind == contracts.KindApproval && action.Input.Decode(&input) == nil && input != nil {
+		maps.DeleteFunc(input, func(key string, _ contracts.Value) bool {
+			return slices.Contains(bookkeeping, key) || action.Command != "" && slices.Contains(commentary, key)
+		})
+		action.Input, _ = contracts.ValueOf(input) // It is a part of a Value.
+	}
+	if ask.ToolKind == string(acp.ToolKindExecute) && action.Command != "" {
+		action.Title, action.Paths = "", nil
+	}
+	text, err := contracts.JSON.Marshal([]any{ask.Kind, ask.ToolKind, action, ask.Schema})
+	if err != nil {
+		return ""
+	}
+	// JSON has no NUL, so nothing else can pass for the workspace.
+	text = a.workspace.ReplaceAll(text, []byte("$1\x00$2"))
+	return fmt.Sprintf("%.16x", sha256.Sum256(text))
+}
+
+// workspacePattern matches dir in JSON text where it is a whole path, or starts one.
+func workspacePattern(dir string) *regexp.Regexp {
+	return regexp.MustCompile(`([" ])` + regexp.QuoteMeta(strings.ToValidUTF8(dir, "\uFFFD")) + `(["/])`)
+}
