@@ -115,7 +115,7 @@ func orders(f *thread.Family) []string {
 		case order.Steer != nil:
 			lines = append(lines, sentence("steer", order.Steer.ID))
 		case order.Reply != nil:
-			lines = append(lines, sentence("reply", order.Reply.Wait, order.Reply.Outcome))
+			lines = append(lines, sentence("reply", order.Reply.Wait, order.Reply.Result))
 		}
 	}
 	return lines

@@ -98,7 +98,9 @@ func (d *driver) input(p phrase, line string) thread.Input {
 	case "repeat":
 		return d.last
 	case "screen":
-		return thread.Verdict{Request: p.word(0), Decision: contracts.Decision(p.word(1))}
+		return thread.Verdict{
+			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: 24 * time.Hour, ParkAfter: 5 * time.Minute,
+		}
 	case "tick": // tick 5s n1=i2, where "n1=" is a node without a heartbeat
 		passed, err := time.ParseDuration(cmp.Or(p.word(0), "0s"))
 		require.NoError(d.t, err)
@@ -206,7 +208,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"ask": func(d *driver, p phrase) wire.Item {
 		d.waits++
 		ask := contracts.Ask{Kind: contracts.KindApproval, Call: p.word(0), Action: contracts.Action{Input: `{"a":[1,"b"]}`}}
-		return wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Wait: d.waits}}
+		return wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: d.waits}}}
 	},
 	"withdraw": func(d *driver, p phrase) wire.Item { return wire.Item{Withdrawn: p.number("wait", d.waits)} },
 	// The agent declines the oldest steer that it was given.
