@@ -133,7 +133,8 @@ func (f *Family) apply(e contracts.Event) {
 			t.Env.ClosingAt = e.Time
 		}
 		t.Env.Closing, t.Env.Error = data.Reason, data.Error
-		if t.pausing() {
+		if t.pausing() && t.Run != nil {
+			t.Run.HeldBack = f.holdsBack(t)
 			f.detach(t)
 		}
 	case *contracts.EnvironmentReleased:

@@ -10,7 +10,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 1
+const StateVersion = 2
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -72,6 +72,8 @@ type Run struct {
 	Phase   Phase
 	// Calls are those without a result.
 	Calls []Call
+	// HeldBack is set if, when it began to pause, its allowed calls could not start.
+	HeldBack bool
 }
 
 // Phase is how far a run has come.

@@ -22,7 +22,8 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	if !t.prompted() || t.closing() {
 		return at
 	}
-	working := slices.ContainsFunc(t.Run.Calls, t.working)
+	heldBack := f.holdsBack(t)
+	working := slices.ContainsFunc(t.Run.Calls, func(c Call) bool { return c.working(heldBack) })
 	for _, r := range f.Requests {
 		if r.Child != t.Child || r.Wait == 0 {
 			continue
@@ -41,11 +42,19 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	return at
 }
 
+// holdsBack reports whether the agent keeps its allowed calls from starting. One
+// that batches approvals does so only until the last of them is answered.
+func (f *Family) holdsBack(t *Thread) bool {
+	return t.Env.Batches && slices.ContainsFunc(f.Requests, func(r Request) bool {
+		return r.Child == t.Child && r.Wait != 0 && r.Kind == contracts.KindApproval
+	})
+}
+
 // working reports whether a call can be expected to finish without anyone's answer.
-func (t *Thread) working(c Call) bool {
+func (c Call) working(heldBack bool) bool {
 	switch c.Gate.Result {
 	case contracts.RequestAllowed:
-		return !t.Env.Batches
+		return !heldBack
 	case contracts.RequestAnswered:
 		return true
 	default:

@@ -75,7 +75,7 @@ func (t *Thread) overrule(c *Call, late bool) contracts.ToolOutcome {
 	case contracts.RequestDenied:
 		return contracts.ToolDenied
 	case contracts.RequestAllowed, contracts.RequestAnswered:
-		if cutOff && (!t.working(*c) || t.unsent(c.Gate.Request)) {
+		if cutOff && (!c.working(t.Run.HeldBack) || t.unsent(c.Gate.Request)) {
 			return contracts.ToolNotExecuted
 		}
 	case contracts.RequestCancelled:
