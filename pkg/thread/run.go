@@ -75,7 +75,8 @@ func (t *Thread) overrule(c *Call, late bool) contracts.ToolOutcome {
 	case contracts.RequestDenied:
 		return contracts.ToolDenied
 	case contracts.RequestAllowed, contracts.RequestAnswered:
-		if cutOff && (!c.working(t.Run.HeldBack) || t.unsent(c.Gate.Request)) {
+		// A lost node may have passed on more than it ever reported.
+		if cutOff && (!c.working(t.Run.HeldBack) || t.unsent(c.Gate.Request) && !t.quarantined()) {
 			return contracts.ToolNotExecuted
 		}
 	case contracts.RequestCancelled:
