@@ -86,6 +86,9 @@ func (t *Thread) overrule(c *Call, late bool) contracts.ToolOutcome {
 		}
 		return contracts.ToolNotExecuted
 	default:
+		if answer := t.carried(c.Gate.Request); answer != nil && answer.Result == contracts.RequestDenied {
+			return contracts.ToolDenied
+		}
 		if c.Gate.Request != "" || cutOff && !c.Running {
 			return contracts.ToolNotExecuted
 		}
