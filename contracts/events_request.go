@@ -54,7 +54,8 @@ type RequestRepeated struct {
 	Waiting
 }
 
-// RequestDropped says that an outcome which was kept over a pause will not be used.
+// RequestDropped says that a request's outcome will not be used: it never reached
+// the agent, or it was kept over a pause for a call that was not made again.
 type RequestDropped struct {
 	event
 	Request string `json:"request"`
