@@ -42,7 +42,8 @@ func (f *Family) repeated(t *Thread, e contracts.Event, data *contracts.RequestR
 		}
 		t.gate(data.Call, r.outcome())
 	default:
-		t.reply(e.Seq, data.Wait, data.Call, t.uncarry(data.Request))
+		t.reply(e.Seq, data.Wait, data.Call, t.carried(data.Request).Outcome)
+		t.uncarry(data.Request)
 	}
 }
 
@@ -98,10 +99,8 @@ func (t *Thread) carried(request string) *Carried {
 	return find(t.Carried, func(c *Carried) bool { return c.Request == request })
 }
 
-func (t *Thread) uncarry(request string) wire.Outcome {
-	outcome := t.carried(request).Outcome
+func (t *Thread) uncarry(request string) {
 	t.Carried = slices.DeleteFunc(t.Carried, func(c Carried) bool { return c.Request == request })
-	return outcome
 }
 
 // carryUnused keeps an outcome that the agent was given, but that a pause left
@@ -119,10 +118,8 @@ func (t *Thread) carryUnused(end *contracts.ToolEnded) {
 // outlives only a further pause. What it was not told, it still must be.
 func (t *Thread) carryOver(end contracts.RunOutcome) {
 	if end == contracts.RunPaused {
-		for _, o := range t.Env.Pending {
-			if o.Reply != nil && o.Reply.Result != contracts.RequestCancelled {
-				t.Carried = append(t.Carried, Carried{Outcome: o.Reply.Outcome})
-			}
+		for _, o := range t.unsentOutcomes() {
+			t.Carried = append(t.Carried, Carried{Outcome: o})
 		}
 		return
 	}

@@ -64,7 +64,16 @@ func (c Call) working(heldBack bool) bool {
 
 func (t *Thread) pausing() bool { return t.Env != nil && t.Env.Closing == contracts.ClosePause }
 
-// unsent reports whether a request's outcome has yet to be passed to the agent.
+// unsentOutcomes have yet to be passed to the agent. Cancellations do not count.
+func (t *Thread) unsentOutcomes() (outcomes []wire.Outcome) {
+	for _, o := range t.Env.Pending {
+		if o.Reply != nil && o.Reply.Result != contracts.RequestCancelled {
+			outcomes = append(outcomes, o.Reply.Outcome)
+		}
+	}
+	return outcomes
+}
+
 func (t *Thread) unsent(request string) bool {
 	return slices.ContainsFunc(t.Env.Pending, func(o wire.Order) bool { return o.Reply != nil && o.Reply.Request == request })
 }

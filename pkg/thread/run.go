@@ -37,13 +37,29 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 		d.endCall(t, contracts.ToolEnded{Call: call.ID, Outcome: fallback}, true)
 	}
 	if end.Outcome != contracts.RunPaused {
-		d.dropWhere(t, "the agent did not make the call again", func(c Carried) bool {
-			return c.Told && c.Result == contracts.RequestAllowed
-		})
+		d.dropUnused(t)
 	}
 	d.emit(t, t.Run.ID, &end)
 	if end.Outcome == contracts.RunFailed || end.Outcome == contracts.RunAbandoned {
 		d.hold(t)
+	}
+}
+
+// dropUnused says which outcomes end with the run, so that none is accepted and
+// then silently ignored.
+func (d *draft) dropUnused(t *Thread) {
+	d.dropWhere(t, "the agent did not make the call again", func(c Carried) bool {
+		return c.Told && c.Result == contracts.RequestAllowed
+	})
+	if !t.prompted() {
+		return
+	}
+	why := "the run ended before the agent got the answer"
+	if t.quarantined() {
+		why = "the node was lost, and the agent may not have got the answer"
+	}
+	for _, o := range t.unsentOutcomes() {
+		d.emit(t, "", &contracts.RequestDropped{Request: o.Request, Reason: why})
 	}
 }
 
