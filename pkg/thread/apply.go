@@ -118,7 +118,10 @@ func (f *Family) apply(e contracts.Event) {
 	case *contracts.RunEnded:
 		t.carryOver(data.Outcome)
 		if t.reached() {
-			t.History, t.Session = e.Seq, t.Env.Session
+			t.History = e.Seq
+		}
+		if t.opened() {
+			t.Session = t.Env.Session
 		}
 		if t.claimed() {
 			t.Env.Pending = nil

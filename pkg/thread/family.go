@@ -187,10 +187,13 @@ func (t *Thread) claimed() bool { return t.Run != nil && t.Run.Phase >= Claimed 
 
 func (t *Thread) prompted() bool { return t.Run != nil && t.Run.Phase == Prompted }
 
-// reached reports whether the agent may have been given the run's prompt.
-func (t *Thread) reached() bool {
-	return t.prompted() && (t.quarantined() || !slices.ContainsFunc(t.Env.Pending, wire.Order.Opens))
+// opened reports whether the agent is known to have been given the run's prompt.
+func (t *Thread) opened() bool {
+	return t.prompted() && !slices.ContainsFunc(t.Env.Pending, wire.Order.Opens)
 }
+
+// reached reports whether it may have been.
+func (t *Thread) reached() bool { return t.opened() || t.prompted() && t.quarantined() }
 
 func (t *Thread) closing() bool { return t.Env != nil && t.Env.Closing != "" }
 
