@@ -12,7 +12,7 @@ import (
 // raise takes something that the agent asks. After a pause, it may have asked it before.
 func (d *draft) raise(t *Thread, raised contracts.RequestRaised) {
 	// A pause keeps what was asked before its cancel. No other teardown keeps anything.
-	keep := !t.closing() || t.pausing() && raised.Wait != 0
+	keep := raised.Wait != 0 && (!t.closing() || t.pausing())
 	if t.closing() {
 		raised.Waiting = contracts.Waiting{}
 	}
