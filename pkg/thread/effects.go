@@ -176,7 +176,9 @@ func firstOrders(pending []wire.Order) []wire.Order {
 		case o.Reply != nil:
 			size += o.Reply.Size()
 		default:
-			size += contracts.MaxBody
+			for _, outcome := range o.Continue.Outcomes {
+				size += outcome.Size()
+			}
 		}
 	}
 	return pending

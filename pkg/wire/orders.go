@@ -83,7 +83,9 @@ type Outcome struct {
 // Size is about what the outcome takes up in a message.
 func (o Outcome) Size() int {
 	const framing = 256
-	return framing + o.Action.Size() + len(o.Reason) + len(o.Value)
+	// MessagePack takes nine bytes for a number such as "0.5,".
+	values := len(o.Value) + len(o.Action.Input)
+	return framing + o.Action.Size() + len(o.Reason) + len(o.Value) + values*5/4
 }
 
 // AddsTo reports whether o asks for something that earlier orders did not.
