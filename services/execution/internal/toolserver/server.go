@@ -61,6 +61,7 @@ func (s *Server) Close() {
 
 // Open offers the tools until ctx ends, and says how an agent reaches them.
 func (s *Server) Open(ctx context.Context, tools []contracts.Tool, ask Asker) (agents.ToolServer, error) {
+	tools = append([]contracts.Tool{askPerson}, tools...)
 	server, err := newServer(tools, ask)
 	if err != nil {
 		return agents.ToolServer{}, err
@@ -74,10 +75,14 @@ func (s *Server) Open(ctx context.Context, tools []contracts.Tool, ask Asker) (a
 		defer s.mu.Unlock()
 		delete(s.sessions, token)
 	})
-	return agents.ToolServer{
+	reach := agents.ToolServer{
 		Name: name, Command: s.program, Args: []string{bridgeArgument, s.listener.Addr().String()},
 		SecretName: tokenVariable, Secret: token,
-	}, nil
+	}
+	for _, tool := range tools {
+		reach.Tools = append(reach.Tools, tool.Name)
+	}
+	return reach, nil
 }
 
 func (s *Server) accept() {

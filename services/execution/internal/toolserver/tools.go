@@ -36,7 +36,7 @@ func newServer(tools []contracts.Tool, ask Asker) (server *mcp.Server, err error
 		}
 	}()
 	server = mcp.NewServer(&mcp.Implementation{Name: name, Version: "1"}, nil)
-	for _, tool := range append([]contracts.Tool{askPerson}, tools...) {
+	for _, tool := range tools {
 		server.AddTool(&mcp.Tool{
 			Name: tool.Name, Description: tool.Description,
 			InputSchema: json.RawMessage(cmp.Or(tool.InputSchema, `{"type":"object"}`)),
