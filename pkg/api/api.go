@@ -2,6 +2,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -45,6 +46,8 @@ type Endpoint struct {
 	Handle  Handler
 	// InOrder picks the calls that are handled one at a time, as they arrived.
 	InOrder func(Call) bool
+
+	queue string
 }
 
 // Serve answers on the endpoints until ctx ends. It calls ready once they listen.
@@ -79,7 +82,8 @@ func (s server) serve(ctx context.Context, name string, ready func(), endpoints 
 	defer func() { _ = service.Stop() }() // It only fails if the connection is gone.
 	for _, e := range endpoints {
 		handler := micro.HandlerFunc(func(r micro.Request) { s.take(ctx, e, r) })
-		if err := service.AddEndpoint(e.Name, handler, micro.WithEndpointSubject(e.Subject)); err != nil {
+		queue := micro.WithEndpointQueueGroup(cmp.Or(e.queue, micro.DefaultQueueGroup))
+		if err := service.AddEndpoint(e.Name, handler, micro.WithEndpointSubject(e.Subject), queue); err != nil {
 			return err
 		}
 	}

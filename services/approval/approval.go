@@ -1,47 +1,50 @@
 // Package approval screens each request: it allows it, denies it, or leaves it to
-// people. It keeps nothing of its own, so any number of replicas can share the work.
+// people, whom it tells by webhook.
+//
+// It keeps nothing of its own, so any number of replicas can share the work. The
+// rules come from the configuration file (reload.go), and remembered decisions from
+// a bucket that dispatch fills (grants.go). A request is acked only once its verdict
+// is stored (screen.go), so a crash can repeat a verdict but not lose one.
 package approval
 
 import (
 	"context"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/approval/webhook"
 )
-
-// ackWait is how long a request waits for a replica that took it and died.
-const ackWait = 3 * time.Second
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, env service.Env) error {
-	consumer, err := env.Bus.Consumer(ctx, contracts.StreamRequests, jetstream.ConsumerConfig{Durable: "approval", AckWait: ackWait})
+	notifier := webhook.NewNotifier(env.Bus, env.Log)
+	defer notifier.Close()
+	g, ctx := errgroup.WithContext(ctx)
+
+	source, err := newSource(ctx, env, func(receivers []webhook.Receiver) { notifier.Set(ctx, receivers) })
 	if err != nil {
 		return err
 	}
-	env.Ready()
-	return env.Bus.Consume(ctx, consumer, func(msg jetstream.Msg) error {
-		var s wire.Screening
-		if err := contracts.Unmarshal(msg.Data(), &s); err != nil {
-			env.Log.Error("a request cannot be decoded", "subject", msg.Subject(), "error", err)
-			_ = msg.Term()
-			return nil
-		}
-		cfg := env.Config.Approval
-		verdict := wire.Verdict{
-			Request: s.Request.ID, Rule: "default",
-			ExpireAfter: cfg.ExpireAfter, ParkAfter: cfg.ParkAfter, ClosureTimeout: cfg.ClosureTimeout,
-		}
-		if cfg.Default != "ask" && s.Request.Kind == contracts.KindApproval {
-			verdict.Decision = contracts.Decision(cfg.Default)
-		}
-		// Whatever is not acked comes again, and dispatch ignores a second verdict.
-		if err := env.Bus.Store(ctx, wire.InboxSubject(wire.FromApproval, s.Ref(), s.Request.ID), verdict); err == nil {
-			_ = msg.Ack()
-		}
-		return nil
+	requests, err := env.Bus.Consumer(ctx, contracts.StreamRequests, jetstream.ConsumerConfig{Durable: "approval", AckWait: ackWait})
+	if err != nil {
+		return err
+	}
+	grants := grants{bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants)}
+	screener := screener{bus: env.Bus, log: env.Log, source: source, grants: grants}
+
+	g.Go(func() error { return screener.run(ctx, requests) })
+	g.Go(func() error { return source.watch(ctx) })
+	g.Go(func() error {
+		notifier.AwaitConsumers(ctx)
+		return api.Serve(ctx, env.Bus.Conn, env.Log, api.ApprovalService, env.Ready,
+			api.ApprovalEndpoint(contracts.VerbGrants, grants.list),
+			api.ApprovalEndpoint(contracts.VerbRevoke, grants.revoke),
+			api.ApprovalEndpoint(contracts.VerbPolicy, source.status))
 	})
+	return g.Wait()
 }

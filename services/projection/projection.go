@@ -61,7 +61,7 @@ func serve(ctx context.Context, env service.Env, path string) error {
 	g.Go(func() error { return r.write(running, commits) })
 	g.Go(func() error {
 		return api.Serve(running, env.Bus.Conn, env.Log, "belay-projection", env.Ready,
-			api.Endpoint{Name: "project", Subject: "belay.project.*.*", Handle: r.call})
+			api.ProjectionEndpoint(env.Bus.Conn, r.call))
 	})
 	err = g.Wait()
 	return errors.Join(context.Cause(ctx), err)

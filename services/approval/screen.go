@@ -1,0 +1,111 @@
+package approval
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/approval/policy"
+)
+
+const (
+	// ackWait is how long a request waits for a replica that took it and died.
+	ackWait = 3 * time.Second
+	// concurrency bounds the requests that one replica screens at a time.
+	concurrency = 64
+	// A request whose grants cannot be read is screened grantTries times,
+	// grantPause apart, before it gets a verdict without them.
+	grantTries = 3
+	grantPause = 250 * time.Millisecond
+)
+
+type screener struct {
+	bus    *bus.Bus
+	log    *slog.Logger
+	source *source
+	grants grants
+}
+
+func (s screener) run(ctx context.Context, requests jetstream.Consumer) error {
+	var working errgroup.Group
+	working.SetLimit(concurrency)
+	defer func() { _ = working.Wait() }() // None of them returns an error.
+	return s.bus.Consume(ctx, requests, func(msg jetstream.Msg) error {
+		working.Go(func() error {
+			s.screen(ctx, msg)
+			return nil
+		})
+		return nil
+	}, jetstream.PullMaxMessages(concurrency))
+}
+
+// screen ignores a failed ack: the request comes again, and dispatch ignores a
+// second verdict.
+func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
+	defer bus.KeepInProgress(msg, ackWait)()
+	var item wire.Screening
+	if err := contracts.Unmarshal(msg.Data(), &item); err != nil {
+		s.log.Error("a request cannot be decoded", "subject", msg.Subject(), "error", err)
+		_ = msg.Term()
+		return
+	}
+
+	settings := s.source.current(ctx)
+	verdict, err := s.judge(ctx, settings.policy, item)
+	if err != nil {
+		if meta, _ := msg.Metadata(); ctx.Err() != nil || meta != nil && meta.NumDelivered < grantTries {
+			_ = msg.NakWithDelay(grantPause)
+			return
+		}
+		s.log.Error("the grants for a request cannot be read", "subject", msg.Subject(), "error", err)
+	}
+
+	err = s.bus.Store(ctx, wire.InboxSubject(wire.FromApproval, item.Ref(), item.Request.ID), settings.stamp(item.Request.ID, verdict))
+	switch {
+	case err == nil:
+		_ = msg.Ack()
+	case ctx.Err() == nil:
+		s.log.Warn("a verdict was not stored, and will be made again", "subject", msg.Subject(), "error", err)
+	}
+}
+
+// judge lets a grant override the policy, unless that forbids the call. With an
+// error it still returns a verdict, which is never an allow: the grant that could
+// not be read may be a denial.
+func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screening) (policy.Verdict, error) {
+	r := item.Request
+	verdict := p.Judge(policy.Call{Project: item.Project, Agent: r.Agent, Workspace: item.Workspace, Ask: r.Ask})
+	if verdict.Forbidden || r.Kind != contracts.KindApproval || r.Fingerprint == "" {
+		return verdict, nil
+	}
+	switch grant, err := s.grants.covering(ctx, item.Ref(), r.Agent, r.Fingerprint); {
+	case err != nil && verdict.Decision == string(contracts.Allow):
+		return policy.Verdict{Decision: "ask", Rule: "grants", Reason: "the remembered decisions could not be read"}, err
+	case grant == nil:
+		return verdict, err
+	default:
+		return policy.Verdict{
+			Decision: string(grant.Decision), Rule: "grant " + grant.ID,
+			Reason: grant.By + " had this decision remembered for the " + string(grant.Scope),
+		}, nil
+	}
+}
+
+// stamp makes a verdict fit for dispatch.
+func (s *settings) stamp(request string, v policy.Verdict) wire.Verdict {
+	const ruleSize = 1 << 10
+	verdict := wire.Verdict{
+		Request: request, Rule: contracts.Abridge(v.Rule, ruleSize), Reason: contracts.Abridge(v.Reason, contracts.MaxReason),
+		ExpireAfter: s.ExpireAfter, ParkAfter: s.ParkAfter, ClosureTimeout: s.ClosureTimeout,
+	}
+	if decision := contracts.Decision(v.Decision); decision == contracts.Allow || decision == contracts.Deny {
+		verdict.Decision = decision
+	}
+	return verdict
+}
