@@ -49,8 +49,9 @@ func TestTheLargestCommitFits(t *testing.T) {
 				accepts(report(wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: label(n)}}}))
 			}
 			for n := range contracts.MaxOpenRequests {
-				accepts(report(wire.Item{Asked: &contracts.RequestRaised{Ask: contracts.Ask{Call: label(n)}}}))
+				accepts(report(wire.Item{Asked: &contracts.RequestRaised{Ask: contracts.Ask{Call: label(n)}, Waiting: contracts.Waiting{Wait: 1}}}))
 			}
+			require.Len(t, f.Requests, contracts.MaxOpenRequests)
 			// As many Stops as an inbox holds, or as many as the thread takes.
 			for n := 0; ending == "stop" && n < 2000; n++ {
 				if !accepts(command(contracts.VerbStop, fmt.Sprintf(`{"id": %q}`, label(n)))) {

@@ -24,12 +24,13 @@ type audit struct {
 	alive, lost bool
 	// Each maps an id to what last became of it.
 	runs, messages, calls, requests, stops map[string]string
+	answers                                answers
 }
 
 func newAudit(t *testing.T) *audit {
 	t.Helper()
 	type m = map[string]string
-	return &audit{t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}}
+	return &audit{t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}, answers: answers{}}
 }
 
 func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.Decision {
@@ -42,9 +43,15 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 	require.Equal(a.t, before, a.print(f), "the receiver was changed")
 
 	if d.Receipt != nil && d.Receipt.Status == contracts.Refused {
+		// Deadlines pass whatever the command is.
+		expired := f.Apply(thread.Change{Events: d.Events[:max(0, len(d.Events)-1)]})
+		for _, e := range d.Events[:max(0, len(d.Events)-1)] {
+			settled, ok := e.Data.(*contracts.RequestSettled)
+			require.True(a.t, e.Type == "run.dispatched" || ok && settled.Outcome == contracts.RequestExpired, "a refusal caused %s", e.Type)
+		}
 		same := *d.Next
-		same.Seq, same.UpdatedAt = f.Seq, f.UpdatedAt
-		require.Equal(a.t, before, a.print(&same), "a refusal changed something")
+		same.Seq, same.UpdatedAt = expired.Seq, expired.UpdatedAt
+		require.Equal(a.t, a.print(expired), a.print(&same), "a refusal changed something")
 	}
 	for i, e := range d.Events {
 		a.event(e)
@@ -58,6 +65,7 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 	}
 	if d.Next.Exists() {
 		a.view(d.Next.View())
+		a.watch(d.Next, now)
 	}
 	return d
 }
@@ -90,9 +98,11 @@ func (a *audit) event(e contracts.Event) {
 		must(len(those(a.stops, "waiting")) == 0, "while a Stop waits")
 	}
 	family, _, _ := strings.Cut(string(e.Type), ".")
-	if e.Type != "run.dispatched" && (e.Run != "" || slices.Contains([]string{"agent", "tool", "request"}, family)) {
+	if e.Type != "run.dispatched" && (e.Run != "" || slices.Contains([]string{"agent", "tool"}, family) || e.Type == "request.raised") {
 		must(e.Run != "" && e.Run == a.run, "outside its run")
 	}
+
+	a.answer(e)
 
 	switch data := e.Data.(type) {
 	case *contracts.MessageQueued:
@@ -116,7 +126,7 @@ func (a *audit) event(e contracts.Event) {
 		a.alive = true
 	case *contracts.RunEnded:
 		move(a.runs, e.Run, "ended", "dispatched", "started")
-		must(len(those(a.calls, "open"))+len(those(a.requests, "raised", "pending")) == 0, "with a call or a request open")
+		must(len(those(a.calls, "open")) == 0, "with a call open")
 		a.run = ""
 
 	case *contracts.EnvironmentReleased:
@@ -153,6 +163,21 @@ func (a *audit) event(e contracts.Event) {
 		must(!doomed || data.Outcome == contracts.StopFailed, "as anything but failed after a quarantine")
 		must(data.Outcome != contracts.StopStopped || !a.alive && a.run == "" && data.Proof != "", "as stopped without proof")
 		must(data.Outcome != contracts.StopFailed || a.lost || doomed, "as failed without a quarantine")
+	}
+}
+
+// watch checks that a Tick has work to do at the time that the family asks for
+// one, and none before.
+func (a *audit) watch(f *thread.Family, now time.Time) {
+	const forever = 1e6 * time.Hour
+	at := f.Effects().Watch.At
+	if at.IsZero() {
+		at = now.Add(forever)
+	} else {
+		require.False(a.t, f.Decide(thread.Tick{}, at).Empty(), "it wakes for nothing")
+	}
+	if at.After(now) {
+		require.Equal(a.t, "nothing", describe(f.Decide(thread.Tick{}, at.Add(-time.Nanosecond))), "it wakes too late")
 	}
 }
 

@@ -93,6 +93,9 @@ func effects(f *thread.Family) (lines []string) {
 			lines = append(lines, sentence("marker", m.Stop, m.Run, m.Node, "epoch", m.Epoch))
 		}
 	}
+	for _, g := range fx.Grants {
+		lines = append(lines, sentence("grant", g.Decision, g.Title, "in", g.Scope, "by", g.By))
+	}
 	for _, h := range fx.Watch.Hosts {
 		lines = append(lines, sentence("watch", h.Node, h.Incarnation))
 	}
@@ -115,7 +118,11 @@ func orders(f *thread.Family) []string {
 		case order.Steer != nil:
 			lines = append(lines, sentence("steer", order.Steer.ID))
 		case order.Reply != nil:
-			lines = append(lines, sentence("reply", order.Reply.Wait, order.Reply.Result))
+			lines = append(lines, sentence("reply", order.Reply.Wait, order.Reply.Result, order.Reply.Value))
+		case order.Continue != nil:
+			for _, o := range order.Continue.Outcomes {
+				lines = append(lines, sentence("tell", o.Request, o.Result, o.Value))
+			}
 		}
 	}
 	return lines

@@ -2,7 +2,6 @@ package thread_test
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -74,6 +73,12 @@ func (p phrase) number(key string, otherwise uint64) uint64 {
 	return otherwise
 }
 
+func (d *driver) duration(text, otherwise string) time.Duration {
+	duration, err := time.ParseDuration(cmp.Or(text, otherwise))
+	require.NoError(d.t, err)
+	return duration
+}
+
 // do carries out one line of a transcript, and describes the result.
 func (d *driver) do(line string) string {
 	p := parsePhrase(line)
@@ -99,12 +104,11 @@ func (d *driver) input(p phrase, line string) thread.Input {
 		return d.last
 	case "screen":
 		return thread.Verdict{
-			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: 24 * time.Hour, ParkAfter: 5 * time.Minute,
+			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: d.duration(p.options["expire"], "24h"),
+			ParkAfter: d.duration(p.options["park"], "5m"), ClosureTimeout: 30 * time.Minute,
 		}
 	case "tick": // tick 5s n1=i2, where "n1=" is a node without a heartbeat
-		passed, err := time.ParseDuration(cmp.Or(p.word(0), "0s"))
-		require.NoError(d.t, err)
-		d.now = d.now.Add(passed)
+		d.now = d.now.Add(d.duration(p.word(0), "0s"))
 		return thread.Tick{Nodes: p.options}
 	}
 	return d.command(p)
@@ -132,9 +136,12 @@ func (d *driver) command(p phrase) thread.Command {
 	}
 	var nodes thread.Liveness
 	for key, value := range p.options {
-		if key == "gone" {
+		switch key {
+		case "gone":
 			nodes = thread.Liveness{value: ""}
-		} else {
+		case "after": // Time passes without a tick.
+			d.now = d.now.Add(d.duration(value, ""))
+		default:
 			fields[key] = value
 		}
 	}
@@ -164,17 +171,19 @@ func (d *driver) claim(p phrase) thread.Report {
 // report sends a list of items. The node has passed its orders on to the agent
 // by then, unless the first item says read=no.
 func (d *driver) report(p phrase, list string) thread.Report {
-	orders := d.family.Orders("")
+	orders, r := d.family.Orders(""), d.sender(p)
+	r.Number = p.number("number", orders.Reports+1)
+	current := r.Node == orders.Node && r.Epoch == orders.Epoch && r.Number > orders.Reports
 	for _, o := range orders.Pending {
-		if p.options["read"] != "no" && o.Seq > d.done {
+		if current && p.options["read"] != "no" && o.Seq > d.done {
 			d.done = o.Seq
+			d.audit.passed(o)
 			if o.Steer != nil {
 				d.steers = append(d.steers, *o.Steer)
 			}
 		}
 	}
-	r := d.sender(p)
-	r.Number, r.Done = p.number("number", orders.Reports+1), d.done
+	r.Done = d.done
 	for text := range strings.SplitSeq(list, ",") {
 		if strings.TrimSpace(text) != "" {
 			item := parsePhrase(text)
@@ -184,50 +193,4 @@ func (d *driver) report(p phrase, list string) thread.Report {
 	}
 	d.last = r
 	return r
-}
-
-var items = map[string]func(*driver, phrase) wire.Item{
-	"ready": func(d *driver, p phrase) wire.Item {
-		return wire.Item{Ready: &contracts.EnvironmentReady{Epoch: d.family.Epochs, Session: "session", CanSteer: p.word(0) == "steerable"}}
-	},
-	"text":    func(*driver, phrase) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: "hi"}} },
-	"thought": func(*driver, phrase) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: "hm"}} },
-	"notice":  func(*driver, phrase) wire.Item { return wire.Item{Notice: &contracts.AgentNotice{Text: "cut"}} },
-	"plan":    func(*driver, phrase) wire.Item { return wire.Item{Plan: &contracts.AgentPlan{}} },
-	"usage":   func(*driver, phrase) wire.Item { return wire.Item{Usage: &contracts.AgentUsage{Cost: 0.5}} },
-	"call": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: p.word(0)}}}
-	},
-	"update": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: contracts.ToolCall{Call: p.word(0)}}}
-	},
-	"result": func(_ *driver, p phrase) wire.Item {
-		outcome := contracts.ToolOutcome(cmp.Or(p.word(1), "completed"))
-		return wire.Item{ToolEnded: &contracts.ToolEnded{Call: p.word(0), Outcome: outcome, AfterCancel: p.word(2) == "late"}}
-	},
-	"ask": func(d *driver, p phrase) wire.Item {
-		d.waits++
-		ask := contracts.Ask{Kind: contracts.KindApproval, Call: p.word(0), Action: contracts.Action{Input: `{"a":[1,"b"]}`}}
-		return wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: d.waits}}}
-	},
-	"withdraw": func(d *driver, p phrase) wire.Item { return wire.Item{Withdrawn: p.number("wait", d.waits)} },
-	// The agent declines the oldest steer that it was given.
-	"decline": func(d *driver, _ phrase) wire.Item {
-		if len(d.steers) == 0 {
-			return wire.Item{}
-		}
-		declined := d.steers[0]
-		d.steers = slices.Delete(d.steers, 0, 1)
-		return wire.Item{Declined: &declined}
-	},
-	"finished": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Finished: &wire.Finished{Error: p.options["error"]}}
-	},
-	"closing": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseReason(p.word(0)), Error: p.options["error"]}}
-	},
-	"released": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
-	},
-	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
 }

@@ -8,19 +8,24 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
 )
 
 // fill takes a step n times, unaudited for speed. A # in it counts from 1.
 func (d *driver) fill(n int, step string) {
 	for i := range n {
 		line := strings.ReplaceAll(step, "#", fmt.Sprint(i+1))
-		decision := d.family.Decide(d.input(parsePhrase(line), line), d.now)
-		require.NotContains(d.t, describe(decision), "refused")
-		for _, e := range decision.Events {
-			d.audit.event(e)
-		}
-		d.family = decision.Next
+		d.take(d.input(parsePhrase(line), line))
 	}
+}
+
+func (d *driver) take(in thread.Input) {
+	decision := d.family.Decide(in, d.now)
+	require.NotContains(d.t, describe(decision), "refused")
+	for _, e := range decision.Events {
+		d.audit.event(e)
+	}
+	d.family = decision.Next
 }
 
 func TestQueueIsLimitedInLength(t *testing.T) {
@@ -71,4 +76,33 @@ func TestAFloodOfStopsGetsOneOutcomeOverSeveralCommits(t *testing.T) {
 	require.Contains(t, story, "thread.recovered")
 	require.Equal(t, 100, strings.Count(story, "stop.settled"))
 	require.NotContains(t, story, "stopped")
+}
+
+// MessagePack takes more than twice as much as JSON for a list of fractions.
+func TestTheLargestOrdersFit(t *testing.T) {
+	const maxPayload = 1 << 20
+	fractions := func(size int) contracts.Value { return contracts.Value("[" + strings.Repeat("0.5,", size/4-32) + "0]") }
+	for _, first := range []int{contracts.MaxBody * 2 / 5, contracts.MaxBody - 4<<10} {
+		for _, paused := range []bool{false, true} {
+			d := newDriver(t)
+			d.given("running; report tool c1, tool c2, tool c3; screen q1; screen q2; screen q3")
+			if paused {
+				d.given("tick 5m; report released")
+			}
+			for i, size := range []int{first, contracts.MaxBody, contracts.MaxBody} {
+				answer := &contracts.Answer{Request: fmt.Sprint("q", i+1), Value: fractions(size)}
+				d.take(thread.Command{ID: answer.Request, Verb: answer.Verb(), Body: answer})
+			}
+			if paused {
+				d.fill(1, "claim")
+				d.fill(1, "report ready steerable")
+				d.fill(1, "send m2 text="+strings.Repeat("x", contracts.MaxBody-100))
+			}
+			orders := d.family.Orders("")
+			require.NotEmpty(t, orders.Pending)
+			body, err := contracts.MessagePack.Marshal(orders)
+			require.NoError(t, err)
+			require.Less(t, len(body), maxPayload)
+		}
+	}
 }

@@ -15,14 +15,20 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what happe
 
 // situations are the steps that "given" lines refer to by name.
 var situations = map[string]string{
-	"starting":    "send m1; claim",
-	"running":     "starting; report ready; report",
-	"steerable":   "starting; report ready steerable; report",
-	"warm":        "running; report finished",
-	"asking":      "running; report call c1, ask c1; screen q1",
-	"stopping":    "running; stop s1",
-	"stopped":     "stopping; report released",
-	"quarantined": "running; tick n1=",
+	"starting":       "send m1; claim",
+	"running":        "starting; report ready; report",
+	"steerable":      "starting; report ready steerable; report",
+	"warm":           "running; report finished",
+	"asking":         "running; report call c1, ask c1; screen q1",
+	"pausing":        "asking; tick 5m",
+	"paused":         "pausing; report released",
+	"continuing":     "paused; answer q1 allow; claim; report ready; report",
+	"both":           "report call c1, ask c1, call c2, ask c2; screen q1; screen q2",
+	"batching":       "starting; report ready batching; report",
+	"paused on both": "running; both; tick 5m; report released",
+	"stopping":       "running; stop s1",
+	"stopped":        "stopping; report released",
+	"quarantined":    "running; tick n1=",
 }
 
 // TestTranscripts plays testdata/*.txt. A line "= title" starts a new family,

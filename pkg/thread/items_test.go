@@ -1,0 +1,74 @@
+package thread_test
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// items are what a "report" line can list.
+var items = map[string]func(*driver, phrase) wire.Item{
+	"ready": func(d *driver, p phrase) wire.Item {
+		return wire.Item{Ready: &contracts.EnvironmentReady{
+			Epoch: d.family.Epochs, Session: cmp.Or(p.options["session"], "session"),
+			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching",
+		}}
+	},
+	"text":    func(*driver, phrase) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: "hi"}} },
+	"thought": func(*driver, phrase) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: "hm"}} },
+	"notice":  func(*driver, phrase) wire.Item { return wire.Item{Notice: &contracts.AgentNotice{Text: "cut"}} },
+	"plan":    func(*driver, phrase) wire.Item { return wire.Item{Plan: &contracts.AgentPlan{}} },
+	"usage":   func(*driver, phrase) wire.Item { return wire.Item{Usage: &contracts.AgentUsage{Cost: 0.5}} },
+	"call": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: p.word(0), Running: p.word(1) == "running"}}}
+	},
+	"update": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: contracts.ToolCall{Call: p.word(0), Running: p.word(1) == "running"}}}
+	},
+	"result": func(_ *driver, p phrase) wire.Item {
+		outcome := contracts.ToolOutcome(cmp.Or(p.word(1), "completed"))
+		return wire.Item{ToolEnded: &contracts.ToolEnded{Call: p.word(0), Outcome: outcome, AfterCancel: p.word(2) == "late"}}
+	},
+	"ask":      asks(contracts.KindApproval, ""),
+	"question": asks(contracts.KindQuestion, `{"enum":["red","blue"]}`),
+	"tool":     asks(contracts.KindTool, ""),
+	"withdraw": func(d *driver, p phrase) wire.Item { return wire.Item{Withdrawn: p.number("wait", d.waits)} },
+	// The agent declines the oldest steer that it was given.
+	"decline": func(d *driver, _ phrase) wire.Item {
+		if len(d.steers) == 0 {
+			return wire.Item{}
+		}
+		declined := d.steers[0]
+		d.steers = slices.Delete(d.steers, 0, 1)
+		return wire.Item{Declined: &declined}
+	},
+	"finished": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Finished: &wire.Finished{Error: p.options["error"]}}
+	},
+	"closing": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseReason(p.word(0)), Error: p.options["error"]}}
+	},
+	"released": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
+	},
+	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
+}
+
+// asks makes an item such as "ask c1 for=ls". Calls for the same thing are
+// identical, "for=?" has no fingerprint, and "late" is after the cancel.
+func asks(kind contracts.RequestKind, schema contracts.Value) func(*driver, phrase) wire.Item {
+	return func(d *driver, p phrase) wire.Item {
+		what := cmp.Or(p.options["for"], p.word(0))
+		raised := &contracts.RequestRaised{Ask: contracts.Ask{
+			Kind: kind, Call: p.word(0), Schema: schema, Fingerprint: when(what != "?", what),
+			Action: contracts.Action{Title: what, Input: `{"a":[1,"b"]}`},
+		}}
+		if p.word(1) != "late" {
+			d.waits++
+			raised.Waiting = contracts.Waiting{Wait: d.waits, PatienceMS: d.duration(p.options["patience"], "0s").Milliseconds()}
+		}
+		return wire.Item{Asked: raised}
+	}
+}
