@@ -44,8 +44,8 @@ func compile(schema Value) (*jsonschema.Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	if budget := schemaWeight; !weigh(doc, doc, &budget) {
-		return nil, errors.New("it is recursive or too large, or refers to something other than its own $defs")
+	if err := weigh(doc, doc, new(schemaWeight)); err != nil {
+		return nil, err
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // By default it would read files.
@@ -59,10 +59,10 @@ func compile(schema Value) (*jsonschema.Schema, error) {
 	return compiled, err
 }
 
-// weigh spends a unit of the budget on each part of node, and reports whether it lasted.
-func weigh(root, node any, budget *int) bool {
+// weigh spends a unit of the budget on each part of node, following its references.
+func weigh(root, node any, budget *int) error {
 	if *budget--; *budget < 0 {
-		return false
+		return errors.New("it is recursive, or too large with its references written out")
 	}
 	items, _ := node.([]any)
 	fields, _ := node.(map[string]any)
@@ -71,25 +71,25 @@ func weigh(root, node any, budget *int) bool {
 			switch key {
 			case "$ref":
 				if item = definition(root, text); item == nil {
-					return false
+					return fmt.Errorf("it refers to %q, which is not among its own $defs", Abridge(text, MaxLabel))
 				}
 			case "$dynamicRef", "$recursiveRef":
-				return false
+				return fmt.Errorf("it uses %s: refer to its own $defs with $ref instead", key)
 			case "$id", "id":
 				// Below the root, it would change what a reference means.
 				if *budget != schemaWeight-1 && (key == "$id" || isDraft4(root)) {
-					return false
+					return fmt.Errorf("it has %s below its root: leave that out", key)
 				}
 			}
 		}
 		items = append(items, item)
 	}
 	for _, item := range items {
-		if !weigh(root, item, budget) {
-			return false
+		if err := weigh(root, item, budget); err != nil {
+			return err
 		}
 	}
-	return true
+	return nil
 }
 
 func isDraft4(root any) bool {
