@@ -3,19 +3,25 @@ package contracts
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-// schemaWeight bounds a schema's size with its references written out, and with
-// that the work of checking a value against it.
-const schemaWeight = 10_000
+const (
+	// schemaWeight bounds the parts of a schema, with its references written out.
+	schemaWeight = 10_000
+	// checkWeight bounds those times the parts of a value. Each pair can cost an
+	// error, and the library collects them all.
+	checkWeight = 2_000_000
+)
 
 // CheckSchema reports why a value cannot serve as a JSON Schema. Belay takes
 // references only into the schema's own $defs or definitions, and no recursion.
 func CheckSchema(schema Value) error {
-	_, err := compile(schema)
+	_, _, err := compile(schema)
 	return err
 }
 
@@ -24,7 +30,7 @@ func (v Value) Check(schema Value) error {
 	if schema == "" {
 		return nil
 	}
-	compiled, err := compile(schema)
+	compiled, weight, err := compile(schema)
 	if err != nil {
 		return err
 	}
@@ -32,31 +38,45 @@ func (v Value) Check(schema Value) error {
 	if err != nil {
 		return err
 	}
+	if parts := partsOf(instance); parts > checkWeight/weight {
+		return fmt.Errorf("it has %d parts, and a schema of this size can check at most %d", parts, checkWeight/weight)
+	}
 	return faults(compiled.Validate(instance))
 }
 
-func compile(schema Value) (*jsonschema.Schema, error) {
+func partsOf(node any) int {
+	items, _ := node.([]any)
+	fields, _ := node.(map[string]any)
+	parts := 1
+	for _, item := range slices.AppendSeq(items, maps.Values(fields)) {
+		parts += partsOf(item)
+	}
+	return parts
+}
+
+func compile(schema Value) (compiled *jsonschema.Schema, weight int, err error) {
 	const location = "belay:///schema"
 	if len(schema) > MaxInline {
-		return nil, fmt.Errorf("it is larger than %d KiB", MaxInline>>10)
+		return nil, 0, fmt.Errorf("it is larger than %d KiB", MaxInline>>10)
 	}
 	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(string(schema.text())))
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	if err := weigh(doc, doc, new(schemaWeight)); err != nil {
-		return nil, err
+	budget := schemaWeight
+	if err := weigh(doc, doc, &budget); err != nil {
+		return nil, 0, err
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // By default it would read files.
 	if err := compiler.AddResource(location, doc); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	compiled, err := compiler.Compile(location)
+	compiled, err = compiler.Compile(location)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		err = faults(invalid.Err)
 	}
-	return compiled, err
+	return compiled, schemaWeight - budget, err
 }
 
 // weigh spends a unit of the budget on each part of node, following its references.

@@ -84,3 +84,10 @@ func TestASchemaReadsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWorkOfACheckIsBounded(t *testing.T) {
+	list := Value("[" + strings.Repeat("1,", MaxBody/2-2) + "1]")
+	require.NoError(t, list.Check(`{"items": {"type": "integer"}}`))
+	wide := Value(`{"items": {"allOf": [` + strings.Repeat(`{"type": "string"},`, 10) + `{}]}}`)
+	require.ErrorContains(t, list.Check(wide), "a schema of this size can check at most")
+}
