@@ -49,6 +49,28 @@ func BenchmarkStopToSettled(b *testing.B) {
 	})
 }
 
+// BenchmarkAskToVerdict runs from before the agent announces a call and asks
+// permission for it, until its process has read the answer that a rule gave.
+func BenchmarkAskToVerdict(b *testing.B) {
+	measure(b, func(r rig) time.Duration {
+		r.thread.Send("go")
+		turn := r.Puppet.Turn()
+		turn.Say("working")
+		r.await("agent.text")
+
+		start := time.Now()
+		outcome := turn.Ask("c1", "go test ./...").Outcome()
+		took := time.Since(start)
+
+		require.Equal(r.b, "allow", outcome)
+		require.NotEmpty(r.b, r.await("request.settled").(*contracts.RequestSettled).Rule)
+		turn.Update(puppet.Result("c1", "ok"))
+		turn.End()
+		r.await("run.ended")
+		return took
+	})
+}
+
 // measure reports the percentiles of sample, under each of the server's ways to sync.
 func measure(b *testing.B, sample func(rig) time.Duration) {
 	b.Helper()
@@ -61,12 +83,17 @@ func measure(b *testing.B, sample func(rig) time.Duration) {
 			for b.Loop() {
 				samples = append(samples, sample(r))
 			}
-			slices.Sort(samples)
-			b.ReportMetric(percentile(samples, 50), "p50-ms")
-			b.ReportMetric(percentile(samples, 99), "p99-ms")
-			b.ReportMetric(0, "ns/op") // It would count the steps between the samples.
+			reportPercentiles(b, samples)
 		})
 	}
+}
+
+func reportPercentiles(b *testing.B, samples []time.Duration) {
+	b.Helper()
+	slices.Sort(samples)
+	b.ReportMetric(percentile(samples, 50), "p50-ms")
+	b.ReportMetric(percentile(samples, 99), "p99-ms")
+	b.ReportMetric(0, "ns/op") // It would count the steps between the samples.
 }
 
 // percentile is the nearest rank, in milliseconds.
@@ -84,7 +111,9 @@ type rig struct {
 
 func newRig(b *testing.B, syncAlways bool) rig {
 	b.Helper()
-	d := harness.Start(b, harness.Options{SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true}})
+	d := harness.Start(b, harness.Options{
+		Config: `approval: {rules: [{decision: allow, command: "go test *"}]}`, SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true},
+	})
 	thread := d.Thread("t", "puppet")
 	live, err := d.Conn.SubscribeSync(contracts.LiveSubject(thread.Ref))
 	require.NoError(b, err)

@@ -1,3 +1,3 @@
-// Package bench measures Belay's own delays, with the four services as separate
-// processes and an agent that answers at once. Run it with `make bench`.
+// Package bench measures Belay's own delays and memory, with the four services as
+// separate processes and an agent that answers at once. Run it with `make bench`.
 package bench

@@ -2,9 +2,6 @@ package scenarios
 
 import (
 	"bytes"
-	"fmt"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -29,9 +26,9 @@ func TestAnEndlessFrameIsCutInBoundedMemory(t *testing.T) {
 
 	require.NoError(t, turn.Write(head))
 	pour(12) // The node keeps the beginning, so that much may cost memory.
-	before := residentMebibytes(t, d.Node)
+	before := d.Node.ResidentMebibytes()
 	pour(48)
-	require.Less(t, residentMebibytes(t, d.Node)-before, 24)
+	require.Less(t, d.Node.ResidentMebibytes()-before, 24.0)
 	require.NoError(t, turn.Write(tail))
 	turn.Say("after")
 	turn.End()
@@ -42,13 +39,4 @@ func TestAnEndlessFrameIsCutInBoundedMemory(t *testing.T) {
 	require.Equal(t, contracts.ToolCompleted, result.Outcome)
 	require.Contains(t, result.Output, "[cut")
 	require.Contains(t, strings.TrimLeft(readBlob(t, d, result.Whole), "y"), "cut by Belay")
-}
-
-func residentMebibytes(t *testing.T, s *harness.Service) int {
-	t.Helper()
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.PID()))
-	require.NoError(t, err)
-	pages, err := strconv.Atoi(strings.Fields(string(statm))[1])
-	require.NoError(t, err)
-	return pages * os.Getpagesize() >> 20
 }

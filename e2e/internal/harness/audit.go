@@ -15,6 +15,11 @@ type ledger struct {
 	states map[string]state
 	// owners has the run of each call and request.
 	owners map[string]string
+	// pausing is set from the start of a pause until its run ends.
+	pausing  bool
+	requests map[string]*request
+	// gates has the latest request of each call.
+	gates  map[string]*request
 	faults []string
 }
 
@@ -22,7 +27,8 @@ type state string
 
 const (
 	unknown state = ""
-	// What is waiting may stay so: a run without a node, or a queued message.
+	// What is waiting may stay so: a run without a node, a queued message, or
+	// a request that has outlived its run.
 	waiting state = "waiting"
 	open    state = "open"
 	closed  state = "closed"
@@ -30,7 +36,7 @@ const (
 
 // audit returns the ways in which a finished journal breaks the guarantees.
 func audit(events []contracts.Event) []string {
-	l := &ledger{states: map[string]state{}, owners: map[string]string{}}
+	l := &ledger{states: map[string]state{}, owners: map[string]string{}, requests: map[string]*request{}, gates: map[string]*request{}}
 	var last uint64
 	for _, e := range events {
 		if e.Seq != last+1 {
@@ -38,6 +44,7 @@ func audit(events []contracts.Event) []string {
 		}
 		last = e.Seq
 		l.enter(e)
+		l.enterRequest(e)
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.states)) {
 		if l.states[name] == open {
@@ -48,7 +55,7 @@ func audit(events []contracts.Event) []string {
 }
 
 func (l *ledger) enter(e contracts.Event) {
-	run := "run " + e.Child + e.Run
+	run := runOf(e)
 	if e.Run != "" && isOutput(e.Type) && l.states[run] != open {
 		l.fault(e, "comes while %s is not under way", run)
 	}
@@ -57,21 +64,18 @@ func (l *ledger) enter(e contracts.Event) {
 		l.move(e, run, waiting, unknown)
 	case *contracts.RunStarted:
 		l.move(e, run, open, waiting)
+	case *contracts.EnvironmentClosing:
+		l.pausing = l.pausing || data.Reason == contracts.ClosePause
 	case *contracts.RunEnded:
 		l.move(e, run, closed, waiting, open)
 		l.endRun(e, run, data.Outcome)
 	case *contracts.ToolStarted:
-		l.move(e, "call "+data.Call+" of "+run, open, unknown)
-		l.owners["call "+data.Call+" of "+run] = run
+		l.move(e, callOf(e, data.Call), open, unknown)
+		l.owners[callOf(e, data.Call)] = run
 	case *contracts.ToolUpdated:
-		l.move(e, "call "+data.Call+" of "+run, open, open)
+		l.move(e, callOf(e, data.Call), open, open)
 	case *contracts.ToolEnded:
-		l.move(e, "call "+data.Call+" of "+run, closed, open)
-	case *contracts.RequestRaised:
-		l.move(e, "request "+data.ID, open, unknown, waiting)
-		l.owners["request "+data.ID] = run
-	case *contracts.RequestSettled:
-		l.move(e, "request "+data.Request, closed, open, waiting)
+		l.move(e, callOf(e, data.Call), closed, open)
 	case *contracts.StopRequested:
 		l.move(e, "stop "+data.Stop, open, unknown)
 	case *contracts.StopSettled:
@@ -90,20 +94,29 @@ func (l *ledger) enter(e contracts.Event) {
 
 // endRun lets nothing of a run stay open, but the requests of a pause.
 func (l *ledger) endRun(e contracts.Event, run string, outcome contracts.RunOutcome) {
+	if outcome == contracts.RunPaused && !l.pausing {
+		l.fault(e, "is a pause without a teardown")
+	}
 	for name, owner := range l.owners {
 		switch {
 		case owner != run || l.states[name] != open:
-		case outcome == contracts.RunPaused && strings.HasPrefix(name, "request "):
+		case l.pausing && strings.HasPrefix(name, "request "):
 			l.states[name] = waiting
 		default:
 			l.fault(e, "leaves %s open", name)
 		}
 	}
+	l.pausing = false
 }
+
+func runOf(e contracts.Event) string { return "run " + e.Child + e.Run }
+
+func callOf(e contracts.Event, call string) string { return "call " + call + " of " + runOf(e) }
 
 func isOutput(kind contracts.EventType) bool {
 	group, _, _ := strings.Cut(string(kind), ".")
-	return group == "agent" || group == "tool" || kind == "request.raised" || kind == "message.delivered"
+	return group == "agent" || group == "tool" ||
+		slices.Contains([]contracts.EventType{"request.raised", "request.repeated", "message.delivered", "run.continued"}, kind)
 }
 
 func (l *ledger) move(e contracts.Event, name string, to state, from ...state) {

@@ -69,6 +69,12 @@ func Start(tb testing.TB, options Options) *Deployment {
 	tb.Cleanup(d.finish)
 
 	d.Dispatch, d.Node, d.Approval, d.Projection = d.add("dispatch"), d.add("execution"), d.add("approval"), d.add("projection")
+	d.startServices()
+	return d
+}
+
+func (d *Deployment) startServices() {
+	d.tb.Helper()
 	var ready []<-chan struct{}
 	for _, s := range d.services {
 		ready = append(ready, s.launch())
@@ -76,7 +82,26 @@ func Start(tb testing.TB, options Options) *Deployment {
 	for i, s := range d.services {
 		s.awaitReady(ready[i])
 	}
-	return d
+}
+
+// Outage kills every service and stops NATS, calls during, and starts them all again.
+func (d *Deployment) Outage(during func()) {
+	d.tb.Helper()
+	for _, s := range d.running() {
+		s.Kill()
+	}
+	d.NATS.Stop()
+	during()
+	d.NATS.Start()
+	d.startServices()
+	require.NoError(d.tb, d.Conn.FlushTimeout(Patience))
+}
+
+// Reconfigure replaces [Options.Config] under the running services.
+func (d *Deployment) Reconfigure(config string) {
+	d.tb.Helper()
+	d.options.Config = config
+	d.writeConfig()
 }
 
 // Add starts a further replica of a service. For execution, that is a further node.
@@ -116,7 +141,8 @@ func (d *Deployment) writeConfig() {
 	entry["command"] = append(wrapper, puppetBinary(d.tb), d.Puppet.Socket())
 	text, err := yaml.Marshal(config)
 	require.NoError(d.tb, err)
-	require.NoError(d.tb, os.WriteFile(d.configFile(), text, 0o600))
+	require.NoError(d.tb, os.WriteFile(d.configFile()+".new", text, 0o600))
+	require.NoError(d.tb, os.Rename(d.configFile()+".new", d.configFile())) // No service reads half a file.
 }
 
 func (d *Deployment) connect() {

@@ -79,6 +79,11 @@ func all(matches []Match, e contracts.Event) bool {
 // Await returns the first event, past or to come, of a type and with all matches.
 func (t *Thread) Await(kind contracts.EventType, matches ...Match) contracts.Event {
 	t.d.tb.Helper()
+	return t.await(string(kind), func(e contracts.Event) bool { return e.Type == kind && all(matches, e) })
+}
+
+func (t *Thread) await(what string, matches Match) contracts.Event {
+	t.d.tb.Helper()
 	live := make(chan *nats.Msg, 1)
 	sub, err := t.d.Conn.ChanSubscribe(contracts.LiveSubject(t.Ref), live)
 	require.NoError(t.d.tb, err)
@@ -87,7 +92,7 @@ func (t *Thread) Await(kind contracts.EventType, matches ...Match) contracts.Eve
 	timeout := time.After(Patience)
 	for seen := 0; ; {
 		for _, e := range t.Events()[seen:] {
-			if seen++; e.Type == kind && all(matches, e) {
+			if seen++; matches(e) {
 				return e
 			}
 		}
@@ -95,7 +100,7 @@ func (t *Thread) Await(kind contracts.EventType, matches ...Match) contracts.Eve
 		case <-live:
 		case <-time.After(time.Second): // A commit during a reconnection is not announced.
 		case <-timeout:
-			t.d.tb.Fatalf("thread %s waited in vain for %s", t.Thread, kind)
+			t.d.tb.Fatalf("thread %s waited in vain for %s", t.Thread, what)
 		}
 	}
 }
@@ -136,6 +141,24 @@ func (t *Thread) AwaitStop(stop contracts.Receipt) *contracts.StopSettled {
 func (t *Thread) AwaitPending(request string) *contracts.RequestPending {
 	t.d.tb.Helper()
 	return Await[*contracts.RequestPending](t, Where(func(r *contracts.RequestPending) bool { return r.ID == request }))
+}
+
+// AwaitVerdict waits until a request is screened, and returns "pending" or else its outcome.
+func (t *Thread) AwaitVerdict(request string) string {
+	t.d.tb.Helper()
+	pending := Where(func(r *contracts.RequestPending) bool { return r.ID == request })
+	settled := Where(func(s *contracts.RequestSettled) bool { return s.Request == request })
+	e := t.await("a verdict on "+request, func(e contracts.Event) bool { return pending(e) || settled(e) })
+	if pending(e) {
+		return string(contracts.StatePending)
+	}
+	return string(e.Data.(*contracts.RequestSettled).Outcome)
+}
+
+// AwaitSettled waits for the outcome of a request.
+func (t *Thread) AwaitSettled(request string) *contracts.RequestSettled {
+	t.d.tb.Helper()
+	return Await[*contracts.RequestSettled](t, Where(func(s *contracts.RequestSettled) bool { return s.Request == request }))
 }
 
 // AwaitResult waits for the result of a call.

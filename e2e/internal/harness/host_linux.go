@@ -2,9 +2,14 @@ package harness
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
+
+	"github.com/stretchr/testify/require"
 )
 
 // diesWithTest covers a test binary that times out, and runs no clean-up.
@@ -20,4 +25,14 @@ func marked(mark string) (commands []string) {
 		}
 	}
 	return commands
+}
+
+// ResidentMebibytes is the memory that the service's process has in RAM.
+func (s *Service) ResidentMebibytes() float64 {
+	s.tb.Helper()
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.PID()))
+	require.NoError(s.tb, err)
+	pages, err := strconv.Atoi(strings.Fields(string(statm))[1])
+	require.NoError(s.tb, err)
+	return float64(pages*os.Getpagesize()) / (1 << 20)
 }

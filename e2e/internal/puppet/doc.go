@@ -12,6 +12,9 @@
 //	thread.AwaitStop(thread.Stop())
 //	require.False(t, shell.Alive())
 //
+// [Turn.Tools] starts the MCP server that Belay declared, as a child of the process,
+// and [Turn.Elicit] puts a question over ACP.
+//
 // Left alone, the puppet shakes hands as its [Traits] say, ends its turn when it
 // is cancelled, and dies of SIGTERM. To hold a teardown up, give the node a long
 // cancel_grace, call [Turn.IgnoreCancel], and later [Turn.EndCancelled].

@@ -3,8 +3,6 @@ package puppet
 import (
 	"encoding/json"
 	"strings"
-
-	"github.com/stretchr/testify/require"
 )
 
 // Prompt is what a prompt or a steer says.
@@ -68,46 +66,27 @@ func Call(id, command string) Object {
 	}
 }
 
+// Planned is the update that announces a shell command which has not started.
+func Planned(id, command string) Object {
+	call := Call(id, command)
+	call["status"] = "pending"
+	return call
+}
+
+// Edit is the update that announces an edit of a file which has not started.
+func Edit(id, path string) Object {
+	return Object{
+		"sessionUpdate": "tool_call", "toolCallId": id, "status": "pending", "kind": "edit", "title": "Edit " + path,
+		"locations": []Object{{"path": path}}, "content": []Object{{"type": "diff", "path": path, "newText": "new"}},
+	}
+}
+
 // Result is the update that completes a call.
 func Result(id, output string) Object {
 	return Object{
 		"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "completed",
 		"content": []Object{{"type": "content", "content": Object{"type": "text", "text": output}}},
 	}
-}
-
-// Permission is a request for permission that the agent has made.
-type Permission struct {
-	turn  *Turn
-	await func() Message
-}
-
-// Ask announces a shell command as pending, and asks permission for it.
-func (t *Turn) Ask(id, command string) Permission {
-	t.puppet.tb.Helper()
-	call := Call(id, command)
-	call["status"] = "pending"
-	t.Update(call)
-	delete(call, "sessionUpdate")
-	return Permission{t, t.Request("session/request_permission", Object{"sessionId": t.Session, "toolCall": call, "options": []Object{
-		{"optionId": "always", "name": "Always", "kind": "allow_always"},
-		{"optionId": "allow", "name": "Allow", "kind": "allow_once"},
-		{"optionId": "deny", "name": "Deny", "kind": "reject_once"},
-	}})}
-}
-
-// Outcome waits for the answer: allow, always, deny or cancelled.
-func (p Permission) Outcome() string {
-	tb := p.turn.puppet.tb
-	tb.Helper()
-	var result struct {
-		Outcome struct{ Outcome, OptionID string }
-	}
-	require.NoError(tb, json.Unmarshal(p.await().Result, &result))
-	if result.Outcome.Outcome == "selected" {
-		return result.Outcome.OptionID
-	}
-	return result.Outcome.Outcome
 }
 
 // Steer is a native steer that waits for the agent's word.
@@ -134,6 +113,12 @@ func (s Steer) Decline() { s.process.Respond(s.request, Object{"outcome": "promp
 func (t *Turn) End() {
 	t.puppet.tb.Helper()
 	t.Respond(t.request, Object{"stopReason": "end_turn"})
+}
+
+// Fail answers the prompt with an error.
+func (t *Turn) Fail(message string) {
+	t.puppet.tb.Helper()
+	t.do("Write", Frame(Object{"id": t.request.ID, "error": Error{Code: -32603, Message: message}}))
 }
 
 // IgnoreCancel leaves it to the test to end the turn after a cancel.

@@ -35,6 +35,13 @@ type Surroundings struct {
 // Command is a shell script, and the file that it holds while any of it lives.
 type Command struct{ Script, Lifeline string }
 
+// Child is a program, and the socket that is its stdin and stdout.
+type Child struct {
+	Command   string
+	Args, Env []string
+	Socket    string
+}
+
 // Serve obeys the test at socket until that hangs up.
 func Serve(socket string, exit func(code int)) error {
 	conn, err := new(net.Dialer).DialContext(context.Background(), "unix", socket)
@@ -122,6 +129,28 @@ func (*Body) Shell(c Command, _ *None) error {
 	defer lifeline.Close()
 	cmd := exec.CommandContext(context.Background(), "/bin/sh", "-c", c.Script)
 	cmd.ExtraFiles = []*os.File{lifeline}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }()
+	return nil
+}
+
+// Spawn starts a program, which shares the lifeline of the process.
+func (b *Body) Spawn(c Child, _ *None) error {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: c.Socket})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	stdio, err := conn.File()
+	if err != nil {
+		return err
+	}
+	defer stdio.Close()
+	cmd := exec.CommandContext(context.Background(), c.Command, c.Args...)
+	cmd.Env, cmd.ExtraFiles = append(os.Environ(), c.Env...), []*os.File{b.lifeline}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdio, stdio, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return err
 	}
