@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
@@ -38,9 +39,12 @@ func ProjectionEndpoint(conn *nats.Conn, handle Handler) Endpoint {
 		case slices.Contains(approvalVerbs, call.Verb):
 			return nil, refuseIfDown(ctx, conn, call.Verb)
 		}
-		known := slices.Concat(projectionVerbs, approvalVerbs)
-		return nil, contracts.Refuse(contracts.CodeInvalid, "%q is no query about a project: use one of %v",
-			contracts.Abridge(string(call.Verb), contracts.MaxName), known)
+		var known []string
+		for _, verb := range slices.Concat(projectionVerbs, approvalVerbs) {
+			known = append(known, string(verb))
+		}
+		return nil, contracts.Refuse(contracts.CodeInvalid, "%q is no query about a project: use one of %s",
+			contracts.Abridge(string(call.Verb), contracts.MaxName), strings.Join(known, ", "))
 	}
 	return Endpoint{Name: "project", Subject: contracts.ProjectSubject("*", "*"), Handle: route}
 }

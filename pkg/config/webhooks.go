@@ -22,11 +22,11 @@ var WebhookEvents = []string{"request.pending", "run.ended"}
 type Webhook struct {
 	URL string `yaml:"url"`
 	// Secret signs what is sent. SecretEnv names a variable that holds it instead.
-	Secret    string `yaml:"secret"`
-	SecretEnv string `yaml:"secret_env"`
+	Secret    string `yaml:"secret,omitempty"`
+	SecretEnv string `yaml:"secret_env,omitempty"`
 	// Events and Projects narrow what is sent. Empty means all.
-	Events   []string `yaml:"events"`
-	Projects []string `yaml:"projects"`
+	Events   []string `yaml:"events,omitempty"`
+	Projects []string `yaml:"projects,omitempty"`
 }
 
 // Address identifies the receiver: it is the URL without a user and a password.

@@ -85,8 +85,8 @@ func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screeni
 		return verdict, nil
 	}
 	switch grant, err := s.grants.covering(ctx, item.Ref(), r.Agent, r.Fingerprint); {
-	case err != nil && verdict.Decision == string(contracts.Allow):
-		return policy.Verdict{Decision: "ask", Rule: "grants", Reason: "the remembered decisions could not be read"}, err
+	case err != nil && verdict.Decision == policy.Allow:
+		return policy.Verdict{Decision: policy.Ask, Rule: "grants", Reason: "the remembered decisions could not be read"}, err
 	case grant == nil:
 		return verdict, err
 	default:

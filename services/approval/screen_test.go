@@ -1,0 +1,119 @@
+package approval
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+const rules = `approval:
+  park_after: 1m
+  closure_timeout: 2m
+  expire_after: 3m
+  rules:
+    - {decision: allow, command: "go test *"}
+    - {decision: deny, command: "git push *", reason: open a pull request}
+`
+
+const undecided contracts.Decision = ""
+
+func TestRulesDecide(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	require.NoError(t, w.bus.Issue(t.Context(), "belay.screen.web.fix.q0", "no request"))
+	for command, want := range map[string]contracts.Decision{"go test ./...": contracts.Allow, "git push": contracts.Deny, "make": undecided} {
+		v := w.screen(fix, approval(command))
+		assert.Equal(t, want, v.Decision, command)
+		assert.NotEmpty(t, v.Rule, command)
+		assert.Equal(t, []time.Duration{time.Minute, 2 * time.Minute, 3 * time.Minute}, []time.Duration{v.ParkAfter, v.ClosureTimeout, v.ExpireAfter})
+	}
+}
+
+func TestGrantsOverrideAllButADenyRule(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	w.grant("g1", fix, contracts.ScopeThread, contracts.Allow, "make")
+	w.grant("g2", fix, contracts.ScopeProject, contracts.Allow, "ls")
+	w.grant("g3", fix, contracts.ScopeProject, contracts.Allow, "git")
+	w.grant("g4", fix, contracts.ScopeThread, contracts.Allow, "go")
+	w.grant("g5", fix, contracts.ScopeProject, contracts.Deny, "go")
+
+	sibling, foreign := contracts.Ref{Project: "web", Thread: "other"}, contracts.Ref{Project: "api", Thread: "fix"}
+	for _, c := range []struct {
+		ref     contracts.Ref
+		command string
+		want    contracts.Decision
+		grant   string
+	}{
+		{fix, "make", contracts.Allow, "g1"},
+		{sibling, "make", undecided, ""},
+		{sibling, "ls", contracts.Allow, "g2"},
+		{foreign, "ls", undecided, ""},
+		{fix, "git push", contracts.Deny, ""},
+		{fix, "go test", contracts.Deny, "g5"},
+	} {
+		v := w.screen(c.ref, approval(c.command))
+		assert.Equal(t, c.want, v.Decision, "%+v", c)
+		assert.Equal(t, c.grant != "", v.Rule == "grant "+c.grant, "%+v: %s", c, v.Rule)
+	}
+	assert.Equal(t, undecided, w.screen(fix, contracts.Ask{Kind: contracts.KindQuestion, Fingerprint: "make"}).Decision)
+}
+
+func TestUnreadableGrantsNeverAllow(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	_, err := w.bus.JS.Publish(t.Context(), "$KV."+bus.BucketGrants+"."+wire.GrantKey(contracts.ScopeProject, fix, "codex", "go"), []byte("{"))
+	require.NoError(t, err)
+	w.grant("g1", fix, contracts.ScopeThread, contracts.Allow, "go")
+	assert.Equal(t, undecided, w.decision("go test"))
+	assert.Equal(t, undecided, w.decision("go vet"))
+	assert.Contains(t, w.log.String(), "cannot be read")
+}
+
+func TestRevoke(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	w.grant("g1", fix, contracts.ScopeProject, contracts.Allow, "make")
+
+	assert.Equal(t, contracts.CodeNotFound, ask[contracts.Receipt](w, "api", contracts.VerbRevoke, `{"grant": "g1"}`).Code)
+	for body, code := range map[string]contracts.Code{
+		`{"grant": ">"}`: contracts.CodeNotFound, `{}`: contracts.CodeInvalid, `{"grant": "g1", "actor": "a\nb"}`: contracts.CodeInvalid,
+	} {
+		assert.Equal(t, code, ask[contracts.Receipt](w, "web", contracts.VerbRevoke, body).Code, body)
+	}
+	assert.Equal(t, contracts.CodeInvalid, ask[contracts.Receipt](w, "*", contracts.VerbRevoke, `{"grant": "g1"}`).Code)
+	require.Equal(t, contracts.Allow, w.decision("make"))
+
+	first := ask[contracts.Grant](w, "web", contracts.VerbRevoke, `{"grant": "g1", "actor": "bo"}`)
+	assert.Equal(t, "bo", first.RevokedBy)
+	assert.Equal(t, first, ask[contracts.Grant](w, "web", contracts.VerbRevoke, `{"grant": "g1", "actor": "cy"}`))
+	assert.Equal(t, undecided, w.decision("make"))
+	assert.Empty(t, ask[contracts.GrantPage](w, "web", contracts.VerbGrants, "").Grants)
+	assert.Equal(t, []contracts.Grant{first}, ask[contracts.GrantPage](w, "web", contracts.VerbGrants, `{"revoked": true}`).Grants)
+}
+
+func TestGrantsAreListedInPagesOldestFirst(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	w.grant("foreign", contracts.Ref{Project: "web2", Thread: "fix"}, contracts.ScopeProject, contracts.Allow, "a")
+	for _, id := range strings.Fields("e d c b a") {
+		w.grant(id, fix, contracts.ScopeThread, contracts.Allow, id)
+	}
+	var pages []string
+	for cursor := ""; cursor != "" || pages == nil; {
+		page, ids := ask[contracts.GrantPage](w, "web", contracts.VerbGrants, `{"limit": 2, "cursor": "`+cursor+`"}`), ""
+		for _, g := range page.Grants {
+			ids += g.ID
+		}
+		pages, cursor = append(pages, ids), page.Next
+	}
+	assert.Equal(t, []string{"ed", "cb", "a"}, pages)
+	assert.Equal(t, contracts.CodeInvalid, ask[contracts.Receipt](w, "web", contracts.VerbGrants, `{"cursor": "junk"}`).Code)
+}
