@@ -87,25 +87,44 @@ func refuseBlank(key string, entry value) error {
 	return nil
 }
 
-func (r *Rule) readTool(v value) error {
-	if err := text(&r.Tool)(v); err != nil {
+// pasted are what word processors make of quotes, dashes and spaces. A deny
+// rule with one of them would look right and never match.
+const pasted = "“”‘’–—\u00a0\u202f\u200b\ufeff"
+
+// condition reads text that is compared with a call.
+func condition(to *string, v value) error {
+	if err := text(to)(v); err != nil {
 		return err
 	}
-	if r.Tool = strings.TrimSpace(r.Tool); strings.Contains(r.Tool, "*") {
+	if *to = strings.TrimSpace(*to); strings.ContainsAny(*to, pasted) {
+		return v.mismatch("it with straight quotes, hyphens and plain spaces")
+	}
+	return nil
+}
+
+func (r *Rule) readTool(v value) error {
+	if err := condition(&r.Tool, v); err != nil {
+		return err
+	}
+	if strings.Contains(r.Tool, "*") {
 		return v.mismatch("one tool's whole name")
 	}
 	return nil
 }
 
+var backslashed = regexp.MustCompile(`\\([\w.]|\*\*)`)
+
 func (r *Rule) readPath(v value) error {
-	if err := text(&r.Path)(v); err != nil {
+	if err := condition(&r.Path, v); err != nil {
 		return err
 	}
-	switch r.Path = strings.TrimSpace(r.Path); {
+	switch {
 	case !doublestar.ValidatePattern(r.Path):
 		return v.mismatch("a glob such as src/**/*.go, with each [ and { closed")
 	case strings.HasPrefix(r.Path, "~"), strings.HasPrefix(r.Path, "$"):
 		return v.mismatch("an absolute path, or a glob such as /**/.ssh/**, as ~ and variables differ from node to node")
+	case backslashed.MatchString(r.Path):
+		return v.mismatch("a glob with forward slashes")
 	case slices.Contains(strings.Split(r.Path, "/"), ".."):
 		return v.mismatch("a glob without .., which is absolute if it points outside the workspace")
 	}
@@ -113,10 +132,10 @@ func (r *Rule) readPath(v value) error {
 }
 
 func (r *Rule) readCommand(v value) error {
-	if err := text(&r.Command)(v); err != nil {
+	if err := condition(&r.Command, v); err != nil {
 		return err
 	}
-	if r.Command = strings.TrimSpace(r.Command); r.Command == "" {
+	if r.Command == "" {
 		return refuseBlank("command", v)
 	}
 	if _, err := ParseCommand(r.Command); err != nil {
@@ -141,13 +160,13 @@ var (
 
 // ParseCommand reads a rule's command. Its error says what is wanted instead.
 func ParseCommand(pattern string) (p CommandPattern, err error) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(pattern), "")
+	file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(pattern), "")
 	if err != nil || len(file.Stmts) != 1 {
 		return p, errNotSimple
 	}
 	stmt := file.Stmts[0]
 	call, ok := stmt.Cmd.(*syntax.CallExpr)
-	if !ok || len(call.Args) == 0 || len(stmt.Redirs) > 0 || stmt.Background || stmt.Negated {
+	if !ok || len(call.Args) == 0 || len(stmt.Redirs)+len(stmt.Comments)+len(file.Last) > 0 || stmt.Background || stmt.Negated {
 		return p, errNotSimple
 	}
 	for _, assign := range call.Assigns {
@@ -169,6 +188,8 @@ func ParseCommand(pattern string) (p CommandPattern, err error) {
 	}
 	return p, nil
 }
+
+var escapedByte = regexp.MustCompile(`\\.`)
 
 // literal takes the quoting off a word, unless the shell would do more to it.
 func literal(word *syntax.Word) (string, bool) {
@@ -196,5 +217,3 @@ func literal(word *syntax.Word) (string, bool) {
 	fields, err := expand.Fields(&expand.Config{}, word)
 	return strings.Join(fields, ""), err == nil && len(fields) == 1
 }
-
-var escapedByte = regexp.MustCompile(`\\.`)

@@ -47,13 +47,14 @@ func (f frame) evaluate(script word) {
 
 // glimpseRunner tries each of a runner's arguments at which the command may begin.
 func (f frame) glimpseRunner(c command, operands int) {
+	c.env = slices.Clip(c.env)
 	var afterOption bool
 	for i, arg := range c.words {
 		isValue := afterOption
 		afterOption = isOption(arg.text) && !strings.Contains(arg.text, "=") && !arg.is("--")
 		switch {
 		case assignment.MatchString(arg.text):
-			c.env = append(slices.Clip(c.env), arg)
+			c.env = append(c.env, arg)
 			continue
 		case isOption(arg.text) || arg.is("-"):
 			if _, value, _ := strings.Cut(arg.text, "="); strings.Contains(value, " ") {

@@ -53,7 +53,9 @@ func newCommandPattern(text string) commandPattern {
 func isOption(arg string) bool { return len(arg) > 1 && (arg[0] == '-' || arg[0] == '+') }
 
 // isCluster tells -rf from -delete, by its length alone.
-func isCluster(arg string) bool { return isOption(arg) && arg[0] == '-' && arg[1] != '-' && len(arg) <= 5 }
+func isCluster(arg string) bool {
+	return isOption(arg) && arg[0] == '-' && arg[1] != '-' && len(arg) <= 5
+}
 
 // allows wants the pattern's own assignments and words, in their order.
 func (p commandPattern) allows(env, words []word) bool {

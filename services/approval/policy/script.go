@@ -43,9 +43,6 @@ func readCommand(call Call) []step {
 		f.opaque(call.Command, "the command is longer than 32 KiB")
 	}
 	f.script(call.Command[:min(len(call.Command), maxCommand)], syntax.LangBash)
-	if !slices.ContainsFunc(f.steps, func(s step) bool { return !s.glimpsed }) {
-		f.opaque(cmp.Or(call.Command, call.Title), "the call shows no command")
-	}
 	return f.places.settle(f.steps, f.redirects, call.Workspace)
 }
 
@@ -63,9 +60,13 @@ func (f frame) script(source string, language syntax.LangVariant) {
 	if strings.ContainsAny(source, "\r\x00") {
 		f.opaque(source, "it has a carriage return or a NUL character")
 	}
+	before := len(f.steps)
 	if err := f.parse(source, language); err != nil {
 		f.opaque(source, "it does not parse: "+err.Error())
 		f.salvage(source)
+	}
+	if !f.glimpsed && !slices.ContainsFunc(f.steps[before:], func(s step) bool { return !s.glimpsed }) {
+		f.opaque(source, "there is no command")
 	}
 }
 

@@ -39,6 +39,8 @@ func (f frame) visit(node syntax.Node) bool {
 	case *syntax.Stmt:
 		if call, ok := node.Cmd.(*syntax.CallExpr); ok {
 			f.call(call, node.Redirs)
+		} else if node.Cmd == nil {
+			f.doubt(node, "it is a redirect with no command")
 		}
 	case *syntax.CallExpr: // Its statement has read it.
 	case *syntax.Redirect:
@@ -86,7 +88,8 @@ func isInert(node syntax.Node) bool {
 	switch node := node.(type) {
 	case *syntax.ParamExp:
 		acts := []syntax.ParExpOperator{syntax.AssignUnset, syntax.AssignUnsetOrNull, syntax.OtherParamOps}
-		return !node.Excl && node.Slice == nil && len(node.Subscripts) == 0 && (node.Exp == nil || !slices.Contains(acts, node.Exp.Op))
+		computes := node.Excl || node.Slice != nil || node.Index != nil && !isConstant(node.Index)
+		return !computes && (node.Exp == nil || !slices.Contains(acts, node.Exp.Op))
 	case *syntax.ArithmExp:
 		return isConstant(node.X)
 	case *syntax.UnaryTest:
@@ -139,10 +142,7 @@ func (f frame) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
 	f.run(c)
 }
 
-var (
-	descriptor = regexp.MustCompile(`^(\d+-?|-)$`)
-	harmless   = []string{"/dev/null", "/dev/stdout", "/dev/stderr"}
-)
+var descriptor = regexp.MustCompile(`^(\d+-?|-)$`)
 
 func (f frame) redirect(r *syntax.Redirect) {
 	if r.N != nil && !number.MatchString(r.N.Value) {
@@ -164,7 +164,7 @@ func (f frame) redirect(r *syntax.Redirect) {
 	default:
 	}
 	// A process substitution is no file, and its commands are steps already.
-	if _, piped := r.Word.Parts[0].(*syntax.ProcSubst); piped && len(r.Word.Parts) == 1 || slices.ContainsFunc(harmless, target.is) {
+	if _, piped := r.Word.Parts[0].(*syntax.ProcSubst); piped && len(r.Word.Parts) == 1 || target.is("/dev/null") {
 		return
 	}
 	for _, kind := range kinds {
