@@ -11,8 +11,8 @@ import (
 const (
 	// keptOutcomes bounds Family.Settled.
 	keptOutcomes = 64
-	// repeatGrace is the least that a repeated request waits while there are
-	// carried outcomes. The agent may be about to ask for those too.
+	// repeatGrace is the least that a repeated request waits. The agent may be
+	// about to ask for more, and a verdict that missed the run would start another.
 	repeatGrace = time.Second
 )
 
@@ -36,10 +36,8 @@ func (f *Family) repeated(t *Thread, e contracts.Event, data *contracts.RequestR
 	case data.Wait == 0: // It came during a teardown, too late to use anything.
 		t.gate(data.Call, wire.Outcome{Request: data.Request})
 	case r != nil:
-		r.Waiting, r.Since, r.Call, r.Run = data.Waiting, e.Time, data.Call, e.Run
-		if len(t.Carried) > 0 {
-			r.Since = r.Since.Add(max(0, repeatGrace-r.ParkAfter))
-		}
+		r.Waiting, r.Call, r.Run = data.Waiting, data.Call, e.Run
+		r.Since = e.Time.Add(max(0, repeatGrace-r.ParkAfter))
 		t.gate(data.Call, r.outcome())
 	default:
 		t.reply(e.Seq, data.Wait, data.Call, t.carried(data.Request).Outcome)
