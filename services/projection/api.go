@@ -21,9 +21,9 @@ func (r *replica) call(ctx context.Context, c api.Call) (answer any, err error) 
 		answer, err = r.threads(ctx, c)
 	case contracts.VerbRequests:
 		answer, err = r.requests(ctx, c)
-	default:
-		err = contracts.Refuse(contracts.CodeInvalid, "%q is no query about a project: use %s or %s",
-			contracts.Abridge(string(c.Verb), contracts.MaxName), contracts.VerbThreads, contracts.VerbRequests)
+	case contracts.VerbAudit:
+		answer, err = r.audit(ctx, c)
+	default: // The endpoint passes on no other verb.
 	}
 	if needsRebuild(err) {
 		r.discard(err)
@@ -42,14 +42,14 @@ func (r *replica) threads(ctx context.Context, c api.Call) (page contracts.Threa
 		return page, contracts.Refuse(contracts.CodeInvalid, "status is %q: use one of %s",
 			contracts.Abridge(string(query.Status), contracts.MaxName), strings.Join(statuses, ", "))
 	}
-	from := cursor{time: math.MaxInt64}
+	from := cursor{rank: math.MaxInt64}
 	if err := from.parse(c.Verb, query.Cursor); err != nil {
 		return page, err
 	}
 	if err := r.catchUp(ctx); err != nil {
 		return page, err
 	}
-	page.Threads, page.Next, err = readPage[contracts.Summary](ctx, r.store, c, query.Limit, selectThreads, c.Project, from.time, from.thread, status)
+	page.Threads, page.Next, err = readPage[contracts.Summary](ctx, r.store, c, query.Limit, selectThreads, c.Project, from.rank, from.thread, status)
 	return page, err
 }
 
@@ -58,13 +58,13 @@ func (r *replica) requests(ctx context.Context, c api.Call) (page contracts.Requ
 	if no := contracts.Parse(c.Body, &query); no != nil {
 		return page, no
 	}
-	from := cursor{time: math.MinInt64}
+	from := cursor{rank: math.MinInt64}
 	if err := from.parse(c.Verb, query.Cursor); err != nil {
 		return page, err
 	}
 	if err := r.catchUp(ctx); err != nil {
 		return page, err
 	}
-	page.Requests, page.Next, err = readPage[contracts.Request](ctx, r.store, c, query.Limit, selectRequests, c.Project, from.time, from.thread, from.number)
+	page.Requests, page.Next, err = readPage[contracts.Request](ctx, r.store, c, query.Limit, selectRequests, c.Project, from.rank, from.thread, from.number)
 	return page, err
 }

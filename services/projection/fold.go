@@ -39,8 +39,12 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) error
 					return err
 				}
 			}
-			if err := touched[c.ref].apply(log, c); err != nil {
+			settled, err := touched[c.ref].apply(log, c)
+			if err != nil {
 				return fmt.Errorf("thread %s: %w", c.ref, err)
+			}
+			if err := saveAudit(ctx, tx, c, settled); err != nil {
+				return err
 			}
 		}
 		for _, f := range touched {
@@ -53,13 +57,14 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) error
 	})
 }
 
-func (f *family) apply(log *slog.Logger, c commit) error {
+// apply returns what the commit adds to the audit.
+func (f *family) apply(log *slog.Logger, c commit) ([]contracts.AuditEntry, error) {
 	record, err := journal.Decode(c.body)
 	switch {
 	case errors.Is(err, journal.ErrNewerFormat):
-		return err
+		return nil, err
 	case f.broken != "":
-		return nil
+		return nil, nil
 	}
 	var next *thread.Family
 	if err == nil {
@@ -68,10 +73,11 @@ func (f *family) apply(log *slog.Logger, c commit) error {
 	if err != nil {
 		log.Error("a thread's row is no longer updated", "thread", c.ref, "sequence", c.sequence, "error", err)
 		f.broken = contracts.Abridge(err.Error(), contracts.MaxReason)
-		return nil
+		return nil, nil
 	}
+	before := f.state
 	f.state = next
-	return nil
+	return settlements(before, record.Events), nil
 }
 
 func loadFamily(ctx context.Context, tx *sql.Tx, ref contracts.Ref) (*family, error) {

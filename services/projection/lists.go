@@ -24,13 +24,14 @@ const (
 // cursor is a row's place in its list. It comes from the journal alone, so it
 // holds on every replica, and after the row has gone.
 type cursor struct {
-	time   int64
+	// rank is a time, or in the audit a stream sequence.
+	rank   int64
 	thread string
 	number int
 }
 
 func (c *cursor) format(list contracts.Verb) string {
-	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %d %s %d", list, c.time, c.thread, c.number))
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %d %s %d", list, c.rank, c.thread, c.number))
 }
 
 // parse leaves c as it is if text is empty.
@@ -40,7 +41,7 @@ func (c *cursor) parse(list contracts.Verb, text string) error {
 	}
 	plain, err := base64.RawURLEncoding.DecodeString(text)
 	if err == nil {
-		_, err = fmt.Sscanf(string(plain), string(list)+" %d %s %d", &c.time, &c.thread, &c.number)
+		_, err = fmt.Sscanf(string(plain), string(list)+" %d %s %d", &c.rank, &c.thread, &c.number)
 	}
 	if err != nil {
 		return contracts.Refuse(contracts.CodeInvalid, `%q is no cursor for %s: give "next" from the page before, or none for the first page`,
@@ -66,7 +67,7 @@ func readPage[T any](ctx context.Context, s store, c api.Call, limit uint, query
 			blob []byte
 			item T
 		)
-		if err := rows.Scan(&at.time, &at.thread, &at.number, &blob); err != nil {
+		if err := rows.Scan(&at.rank, &at.thread, &at.number, &blob); err != nil {
 			return nil, "", err
 		}
 		if err := decodeBlob(blob, &item); err != nil {

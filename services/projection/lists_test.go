@@ -75,7 +75,8 @@ func TestBadQueriesAreRefused(t *testing.T) {
 		verb       contracts.Verb
 		body, want string
 	}{
-		{"thread", "", "use threads or requests"},
+		{"thread", "", "use one of threads, requests, audit"},
+		{"audit", `{"thread": "a.*"}`, "thread"},
 		{"threads", "{", "not valid JSON"},
 		{"threads", `{"status": "' OR 1 --"}`, "use one of idle, starting"},
 		{"threads", `{"limit": -1}`, "a whole number"},

@@ -97,7 +97,7 @@ func (w *world) raise(ref contracts.Ref, n int, command string) []contracts.Requ
 	asks := make([]wire.Item, n)
 	for i := range asks {
 		ask := contracts.Ask{Kind: contracts.KindApproval, Action: contracts.Action{Command: command}}
-		asks[i].Asked = &contracts.RequestRaised{Waiting: contracts.Waiting{Wait: uint64}(i) + 1, Ask: ask}
+		asks[i].Asked = &contracts.RequestRaised{Waiting: contracts.Waiting{Wait: uint64(i) + 1}, Ask: ask}
 	}
 	open := report(wire.Report{Epoch: 1, Number: 2, Items: asks}).Requests
 	require.Len(w, open, n)

@@ -1,7 +1,8 @@
-// Package projection lists a project's threads and open requests.
+// Package projection lists a project's threads, open requests and settled ones.
 //
 // Each replica follows the journals by itself (replica.go) and folds them into a
-// SQLite database of its own (fold.go), from which it answers (api.go, lists.go).
+// SQLite database of its own (fold.go), from which it answers (api.go, lists.go,
+// audit.go).
 // The rows and the stream sequence that they reflect change in one transaction,
 // so a crash neither skips a commit nor repeats one.
 //

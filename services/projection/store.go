@@ -15,7 +15,7 @@ import (
 )
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 1
+const schemaVersion = 2
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -46,6 +46,17 @@ CREATE TABLE requests (
 	PRIMARY KEY (project, thread, number)
 ) STRICT;
 CREATE INDEX requests_by_age ON requests (project, raised_at, thread, number);
+
+CREATE TABLE audit (
+	project  TEXT    NOT NULL,
+	sequence INTEGER NOT NULL, -- of the commit, in the stream
+	seq      INTEGER NOT NULL, -- of the event, in its family
+	thread   TEXT    NOT NULL,
+	time     INTEGER NOT NULL,
+	entry    BLOB    NOT NULL,
+	PRIMARY KEY (project, sequence, seq)
+) STRICT;
+CREATE INDEX audit_by_thread ON audit (project, thread, sequence, seq);
 `
 
 // errUnusable marks a database that only a rebuild can mend.
