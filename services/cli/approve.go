@@ -2,66 +2,64 @@ package cli
 
 import (
 	"context"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/cli/internal/local"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func (a *app) approve() *cobra.Command {
-	return a.deciding("approve", "Let a tool call run", contracts.Allow, "approved")
+	answer := contracts.Answer{Decision: contracts.Allow}
+	cmd := a.deciding("approve", "Let a tool call run", &answer, "approved")
+	cmd.Long += `
+
+With --all, it shows each pending approval of the project, or of THREAD, and
+approves those and no newer one. At a terminal it asks first.`
+	cmd.Example = "  belay approve fix q2 --remember thread\n  belay approve --all"
+
+	var all, yes bool
+	cmd.Flags().BoolVar(&all, "all", false, "approve all that are pending")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "with --all, do not ask first")
+	oneArgs, one := cmd.Args, cmd.RunE
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if all {
+			return cobra.MaximumNArgs(1)(cmd, args)
+		}
+		return oneArgs(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case !all:
+			return one(cmd, args)
+		case a.header.ID != "":
+			return usage("--id names one command, and --all sends several").try("Leave --id out.")
+		}
+		return a.answering(func(ctx context.Context, args []string) error { return a.approveAll(ctx, args, answer, yes) })(cmd, args)
+	}
+	return cmd
 }
 
 func (a *app) deny() *cobra.Command {
-	return a.deciding("deny", "Keep a tool call from running", contracts.Deny, "denied")
+	return a.deciding("deny", "Keep a tool call from running, or decline a question", &contracts.Answer{Decision: contracts.Deny}, "denied")
 }
 
-func (a *app) deciding(name, short string, decision contracts.Decision, done string) *cobra.Command {
-	answer := contracts.Answer{Decision: decision}
+func (a *app) deciding(name, short string, answer *contracts.Answer, done string) *cobra.Command {
 	cmd := a.commanding(&cobra.Command{
 		Use:               name + " THREAD [REQUEST]",
 		Short:             short,
 		Long:              short + ". REQUEST may be left out when exactly one is open.",
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: a.complete(a.threadNames, a.requestIDs),
-		RunE: a.connected(local.Running, func(ctx context.Context, args []string) error {
+		RunE: a.answering(func(ctx context.Context, args []string) error {
 			request, err := a.chooseRequest(ctx, args[0], args[1:])
 			if err != nil {
 				return err
 			}
-			answer.Request = request.ID
-			if err := a.command(ctx, args[0], &answer, "%s %s", done, request.ID); err != nil || a.json {
-				return err
-			}
-			story.Action(a.out, request.Action)
-			return nil
+			return a.settle(ctx, args[0], request, answer, done)
 		}),
 	})
 	cmd.Flags().StringVar(&answer.Reason, "reason", "", "the `text` to record with the decision")
+	cmd.Flags().StringVar((*string)(&answer.Remember), "remember", "", "decide the identical call the same way in this `scope`: thread or project")
+	completeFlag(cmd, "remember", oneOf(contracts.ScopeThread, contracts.ScopeProject))
 	return cmd
-}
-
-// chooseRequest returns the request that is named, or else the only open one.
-func (a *app) chooseRequest(ctx context.Context, name string, named []string) (contracts.Ask, error) {
-	thread, err := a.client.Get(ctx, name)
-	var open []string
-	for _, r := range thread.Requests {
-		if len(named) == 0 && len(thread.Requests) == 1 || len(named) == 1 && strings.EqualFold(named[0], r.ID) {
-			return r.Ask, nil
-		}
-		open = append(open, r.ID)
-	}
-	switch {
-	case len(named) == 1: // Dispatch can best say what became of it, and an answer can be stored without dispatch.
-		return contracts.Ask{ID: named[0]}, nil
-	case err != nil:
-		return contracts.Ask{}, err
-	case len(open) == 0:
-		return contracts.Ask{}, fail(exitNotFound, "not_found", "thread %s has no open request", name).try("%s lists those of all threads.", a.belay("requests"))
-	}
-	return contracts.Ask{}, usage("thread %s has several open requests: name one of %s", name, strings.Join(open, ", ")).
-		try("%s shows what they ask.", a.belay("show %s", name))
 }

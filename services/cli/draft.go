@@ -19,7 +19,8 @@ import (
 // draft is a message as the command line of send or run gives it.
 type draft struct {
 	contracts.Send
-	files []string
+	files     []string
+	toolsFile string
 	// defaultDir is the workspace of a new thread that is given none.
 	defaultDir string
 }
@@ -32,6 +33,9 @@ type posted struct {
 	before contracts.Thread
 }
 
+// isMessage is false if nothing was sent, and the thread was only picked up.
+func (p posted) isMessage() bool { return p.receipt.Message != "" }
+
 func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
 	flags := a.commanding(cmd).Flags()
 	flags.StringVar(&d.Agent, "agent", "", "the `name` of a new thread's agent")
@@ -41,6 +45,7 @@ func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
 	flags.StringVar(&d.Title, "title", "", "a new thread's `title`")
 	flags.StringVar((*string)(&d.Mode), "mode", "auto", "`how` to meet a run in progress: auto, queue, steer or restart")
 	flags.StringArrayVar(&d.files, "attach", nil, "a `file` or image to attach; may be repeated")
+	flags.StringVar(&d.toolsFile, "tools", "", "a JSON `file` that lists a new thread's tools, whose calls you answer")
 	completeFlag(cmd, "agent", a.completeAgent)
 	completeFlag(cmd, "mode", oneOf(contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart))
 	_ = cmd.MarkFlagDirname("dir")
@@ -53,10 +58,33 @@ func (d *draft) compose(words []string) (err error) {
 	if strings.TrimSpace(d.Text) == "" && len(d.files) == 0 {
 		return usage("the message is empty").try("Give its text, or - to read it from stdin.")
 	}
+	if d.toolsFile != "" {
+		if d.Tools, err = readTools(d.toolsFile); err != nil {
+			return usage("cannot use --tools %s: %v", d.toolsFile, err).
+				try(`It holds a list such as [{"name": "lookup", "description": "…", "input_schema": {…}, "output_schema": {…}}].`)
+		}
+	}
 	if d.Workspace.Dir != "" {
 		d.Workspace.Dir, err = filepath.Abs(d.Workspace.Dir)
 	}
 	return err
+}
+
+func readTools(path string) (tools []contracts.Tool, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	list, err := parseValue(strings.TrimPrefix(string(text), "\ufeff"))
+	if err != nil {
+		return nil, err
+	}
+	// This way, a misspelt field gets the same words as it would from dispatch.
+	var send contracts.Send
+	if no := contracts.Parse([]byte(`{"tools":`+list+`}`), &send); no != nil {
+		return nil, errors.New(no.Detail)
+	}
+	return send.Tools, nil
 }
 
 // textOf joins words, or reads stdin if they are a dash.
@@ -75,8 +103,7 @@ func textOf(words []string) (string, error) {
 func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
 	sent.thread = thread
 	sent.before, err = a.client.Get(ctx, thread)
-	no, _ := errors.AsType[*contracts.Refusal](err)
-	isNew := no != nil && no.Code == contracts.CodeNotFound
+	isNew := refusedAs(err, contracts.CodeNotFound)
 	// Without dispatch nothing is known of the thread, but the message can be stored.
 	if isNew || errors.Is(err, client.ErrUnavailable) && d.Agent != "" {
 		d.Workspace.Dir = cmp.Or(d.Workspace.Dir, d.defaultDir)

@@ -56,6 +56,11 @@ func (f *failure) try(format string, args ...any) *failure {
 	return f
 }
 
+func refusedAs(err error, code contracts.Code) bool {
+	no, refused := errors.AsType[*contracts.Refusal](err)
+	return refused && no.Code == code
+}
+
 // explain gives any error its exit code.
 func explain(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {

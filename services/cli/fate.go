@@ -7,19 +7,23 @@ type fate struct {
 	message string
 	// accepted is the last event of the commit that queued the message.
 	accepted uint64
-	// run is the run that starts with the message, or that was given it.
-	run string
+	// run is the run that starts with the message, or that was given it. After a
+	// pause it is the continuation, and paused is set until that has been dispatched.
+	run    string
+	paused bool
+	left   leftovers
 	// delivered is set while the message is out of the queue and with the agent.
 	delivered         bool
 	lane              contracts.Lane
 	held, quarantined bool
 	removed           bool
-	// end is set once the message's own run has ended.
+	// end is set once the message's last run has ended.
 	end *contracts.RunEnded
 }
 
 // see takes the next event, and reports whether there is nothing left to wait for.
 func (f *fate) see(e contracts.Event) (over bool) {
+	f.left.see(e)
 	switch d := e.Data.(type) {
 	case *contracts.MessageQueued:
 		if d.ID == f.message {
@@ -30,9 +34,7 @@ func (f *fate) see(e contracts.Event) (over bool) {
 			f.lane = d.Lane
 		}
 	case *contracts.RunDispatched:
-		if d.Message == f.message {
-			f.run = e.Run
-		}
+		f.dispatched(e.Run, d.Message)
 	case *contracts.MessageDelivered:
 		if d.ID == f.message {
 			f.run, f.delivered = e.Run, true
@@ -52,17 +54,40 @@ func (f *fate) see(e contracts.Event) (over bool) {
 	case *contracts.ThreadRecovered:
 		f.quarantined = false
 	case *contracts.RunEnded:
-		switch {
-		case e.Run != f.run:
-		case !f.delivered && (d.Outcome == contracts.RunCompleted || d.Outcome == contracts.RunRestarted):
-			f.run = "" // The message came back unread, and a later run gets it.
-		default:
-			f.end = d
+		if e.Run == f.run {
+			f.ended(d)
+		}
+	case *contracts.StopSettled:
+		if f.paused && d.Outcome != contracts.StopNotRunning {
+			f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
 		}
 	default:
 	}
 	stuck := f.quarantined && !f.delivered || f.run == "" && f.held && f.lane == ""
 	return f.end != nil || f.removed || stuck && e.Seq >= f.accepted
+}
+
+func (f *fate) dispatched(run, message string) {
+	switch continues := message == ""; {
+	case f.paused && continues:
+		f.run, f.paused = run, false
+	case f.paused:
+		f.end = &contracts.RunEnded{Outcome: contracts.RunRestarted}
+	case !continues && message == f.message:
+		f.run = run
+	}
+}
+
+func (f *fate) ended(end *contracts.RunEnded) {
+	completed, paused := end.Outcome == contracts.RunCompleted, end.Outcome == contracts.RunPaused
+	switch {
+	case !f.delivered && (completed || paused || end.Outcome == contracts.RunRestarted):
+		f.run = "" // The message came back unread, and a later run gets it.
+	case paused, completed && len(f.left) > 0:
+		f.paused = true
+	default:
+		f.end = end
+	}
 }
 
 // verdict is the exit of a command that followed the message until it was over.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -27,25 +28,32 @@ type follower struct {
 	withheld []contracts.Event
 }
 
-// follow returns nil if the message's run completed, and ctx's error if ctx ends first.
+// follow returns nil if the message's run completed, after any pauses, and ctx's error if ctx ends first.
 func (a *app) follow(ctx context.Context, sent posted, answers *answers) error {
 	before, receipt := sent.before, sent.receipt
-	if receipt.Seq <= before.Seq { // It was a retry, so its story lies in the past.
+	if sent.isMessage() && receipt.Seq <= before.Seq { // It was a retry, so its story lies in the past.
 		before = contracts.Thread{}
 	}
 	f := &follower{
 		app: a, thread: sent.thread, answers: answers, teller: story.Conversation(a.out, a.err),
-		fate:    fate{message: receipt.Message, accepted: receipt.Seq, held: before.Held, quarantined: before.Status == contracts.StatusQuarantined},
+		fate: fate{
+			message: receipt.Message, accepted: receipt.Seq, left: leftoversOf(before.Requests),
+			held: before.Held, quarantined: before.Status == contracts.StatusQuarantined,
+		},
 		pending: slices.DeleteFunc(before.Requests, func(r contracts.Request) bool { return r.State != contracts.StatePending }),
 	}
 	defer f.teller.Pause()
-	if a.json {
+	switch {
+	case !sent.isMessage():
+		f.fate.run, f.fate.paused, f.fate.delivered = cmp.Or(before.Run, before.LastRun), before.Run == "", true
+	case a.json:
 		if err := writeJSON(a.out, receipt); err != nil {
 			return err
 		}
-	} else if receipt.Run == "" {
+	case receipt.Run == "":
 		a.note("Message %s is queued, and waits for its turn.", receipt.Message)
 	}
+	a.explainPause(sent)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	return f.loop(ctx, before.Seq, max(sent.before.Seq, receipt.Seq))
@@ -72,6 +80,9 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 	health := time.NewTicker(time.Second)
 	defer health.Stop()
 	for {
+		for after >= present && f.asking == nil && len(f.pending) > 0 {
+			f.ask(ctx)
+		}
 		var lines <-chan line
 		if f.asking != nil {
 			lines = f.answers.lines
@@ -98,16 +109,13 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 			f.closePrompt()
 			return ctx.Err()
 		}
-		for after >= present && f.asking == nil && len(f.pending) > 0 {
-			f.ask(ctx)
-		}
 	}
 }
 
 func (f *follower) see(e contracts.Event) (over bool) {
 	switch d := e.Data.(type) {
 	case *contracts.RequestPending:
-		f.pending = append(f.pending, contracts.Request{Ask: d.Ask, Run: e.Run})
+		f.pending = append(f.pending, contracts.Request{Ask: d.Ask})
 	case *contracts.RequestSettled:
 		f.pending = slices.DeleteFunc(f.pending, func(r contracts.Request) bool { return r.ID == d.Request })
 		if f.asking != nil && f.asking.ID == d.Request {

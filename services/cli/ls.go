@@ -49,16 +49,19 @@ func status(t contracts.Summary) string {
 	return string(t.Status)
 }
 
-func ago(then time.Time) string {
+func ago(then time.Time) string { return span(time.Since(then)) + " ago" }
+
+// span words a duration in its largest unit.
+func span(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch age := max(time.Since(then), 0); {
-	case age < time.Minute:
-		return fmt.Sprintf("%ds ago", age/time.Second)
-	case age < time.Hour:
-		return fmt.Sprintf("%dm ago", age/time.Minute)
-	case age < day:
-		return fmt.Sprintf("%dh ago", age/time.Hour)
+	switch d = max(d, 0); {
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < day:
+		return fmt.Sprintf("%dh", d/time.Hour)
 	default:
-		return fmt.Sprintf("%dd ago", age/day)
+		return fmt.Sprintf("%dd", d/day)
 	}
 }

@@ -13,5 +13,5 @@ func TestMain(m *testing.M) {
 	if code, ok := execution.Reexec(); ok {
 		os.Exit(code)
 	}
-	testscript.Main(m, map[string]func(){"belay": func() { os.Exit(Main(os.Args[1:])) }})
+	testscript.Main(m, map[string]func(){"belay": func() { os.Exit(Main(os.Args[1:])) }, "asker": asker})
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -51,8 +50,9 @@ func (s *answers) listen() {
 	s.lines = make(chan line)
 	go func() {
 		defer close(s.lines)
-		for in := bufio.NewScanner(os.Stdin); in.Scan(); {
-			s.lines <- line{strings.ToLower(strings.Trim(in.Text(), "\ufeff \t")), time.Now()}
+		in := bufio.NewScanner(os.Stdin)
+		for in.Buffer(nil, contracts.MaxBody); in.Scan(); {
+			s.lines <- line{strings.Trim(in.Text(), "\ufeff \t"), time.Now()}
 		}
 	}()
 }
@@ -67,22 +67,30 @@ func (f *follower) ask(ctx context.Context) {
 	r.Action = f.wholeAction(ctx, r.Action)
 	f.teller.Pause()
 	if !f.json {
-		f.err.Println(screen.Yellow, fmt.Sprintf("%s needs your approval:", r.ID))
-		story.Action(f.err, r.Action)
+		needs := "answer"
+		if r.Kind == contracts.KindApproval {
+			needs = "approval"
+		}
+		f.err.Println(screen.Yellow, fmt.Sprintf("%s needs your %s:", r.ID, needs))
+		story.Ask(f.err, r.Ask)
 	}
-	// Piped answers were written for this message's run, and for no one else's.
-	if f.answers != nil && !f.answers.ended && (f.answers.typed || r.Run == f.fate.run) {
+	// Piped answers were written for this message's runs, and for no one else's.
+	if f.answers != nil && !f.answers.ended && (f.answers.typed || f.fate.delivered) {
 		f.answers.listen()
 		f.asking = &r
 	}
 	if f.asking != nil && f.answers.typed {
 		f.prompt()
 	} else {
-		f.refer(r.ID)
+		f.refer(r.Ask)
 	}
 }
 
 func (f *follower) prompt() {
+	if f.asking.Kind != contracts.KindApproval {
+		fmt.Fprintf(f.err, "Answer %s: ", f.asking.ID)
+		return
+	}
 	size := ""
 	if lines := strings.Count(strings.TrimSuffix(f.asking.Command, "\n"), "\n") + 1; lines > 1 {
 		size = fmt.Sprintf(", all %d lines", lines) // The first may have scrolled away.
@@ -90,35 +98,58 @@ func (f *follower) prompt() {
 	fmt.Fprintf(f.err, "Allow %s%s? [y/n] ", f.asking.ID, size)
 }
 
-func (f *follower) refer(request string) {
-	f.note("To answer from elsewhere: %s or %s.", f.belay("approve %s %s", f.thread, request), f.belay("deny %s %s", f.thread, request))
+func (f *follower) refer(request contracts.Ask) {
+	f.note("To answer from elsewhere: %s.", f.waysToAnswer(f.thread, request))
 }
 
 // hear takes a line, or with ok unset, the end of stdin.
 func (f *follower) hear(ctx context.Context, l line, ok bool) error {
-	id, typed := f.asking.ID, f.answers.typed
-	decision := map[string]contracts.Decision{"y": contracts.Allow, "yes": contracts.Allow, "n": contracts.Deny, "no": contracts.Deny}[l.text]
+	request, typed := f.asking.Ask, f.answers.typed
+	answer, problem := answerIn(request, l.text)
 	switch {
 	case !ok || f.answers.ended:
 		f.answers.ended = true
 		f.closePrompt()
-		if f.note("Stdin has no answer, so %s waits.", id); typed {
-			f.refer(id)
+		if f.note("Stdin has no answer, so %s waits.", request.ID); typed {
+			f.refer(request)
 		}
 	case typed && l.read.Before(f.answers.since):
-	case typed && (decision == "" || l.read.Before(f.answers.settled)):
+	case typed && (l.text == "" || l.read.Before(f.answers.settled)):
 		f.prompt()
-	case decision == "":
-		f.note("%q is neither y nor n.", contracts.Abridge(l.text, 40))
+	case problem != nil:
+		if f.note("%v.", problem); typed {
+			f.prompt()
+		}
 	default:
 		f.resume()
-		_, err := f.issue(ctx, f.thread, &contracts.Answer{Request: id, Decision: decision})
-		if no, refused := errors.AsType[*contracts.Refusal](err); !refused || no.Code != contracts.CodeAlreadySettled {
+		if _, err := f.issue(ctx, f.thread, answer); !refusedAs(err, contracts.CodeAlreadySettled) {
 			return err
 		}
-		f.note("Your answer came too late for %s.", id)
+		f.note("Your answer came too late for %s.", request.ID)
 	}
 	return nil
+}
+
+// answerIn reads a line as the answer to a request, or says why it is none.
+func answerIn(request contracts.Ask, text string) (answer *contracts.Answer, err error) {
+	answer = &contracts.Answer{Request: request.ID}
+	if request.Kind == contracts.KindApproval {
+		if answer.Decision = decisionIn(text); answer.Decision == "" {
+			return nil, fmt.Errorf("%q is neither y nor n", contracts.Abridge(text, 40))
+		}
+		return answer, nil
+	}
+	if answer.Value, err = valueFor(request, text); err == nil {
+		err = answer.Value.Check(request.Schema)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%q does not fit: %w", contracts.Abridge(text, 40), err)
+	}
+	return answer, nil
+}
+
+func decisionIn(text string) contracts.Decision {
+	return map[string]contracts.Decision{"y": contracts.Allow, "yes": contracts.Allow, "n": contracts.Deny, "no": contracts.Deny}[strings.ToLower(text)]
 }
 
 // closePrompt takes down a prompt that got no answer.

@@ -15,32 +15,114 @@ import (
 )
 
 func TestOnlyWhatIsTypedAtThePromptAnswersIt(t *testing.T) {
-	keyboard, terminal := openTerminal(t)
-	dir := t.TempDir()
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	run := exec.CommandContext(ctx, "belay", "run", "--agent=shell", "touch made")
-	run.Dir, run.Env = dir, []string{"HOME=" + dir, "PATH=" + os.Getenv("PATH"), "NO_COLOR=1"}
-	run.Stdin, run.Stdout, run.Stderr = terminal, terminal, terminal
-
-	var shown []byte
-	expect := func(text string) {
-		t.Helper()
-		for chunk := make([]byte, 4096); !bytes.Contains(shown, []byte(text)); {
-			n, err := keyboard.Read(chunk)
-			require.NoError(t, err, "%q is not in:\n%s", text, shown)
-			shown = append(shown, chunk[:n]...)
-		}
-	}
-	fmt.Fprint(keyboard, "y\ny")
-	require.NoError(t, run.Start())
-	require.NoError(t, terminal.Close())
-	expect("Allow q1? [y/n] ")
-	fmt.Fprint(keyboard, "\nn\n")
-	expect("q1 denied")
+	d := newDesk(t)
+	run := d.start("y\ny", "run", "--agent=shell", "touch made")
+	run.expect("Allow q1? [y/n] ")
+	run.press("\nn\n")
+	run.expect("q1 denied")
 	require.NoError(t, run.Wait())
-	require.NoFileExists(t, filepath.Join(dir, "made"))
-	require.NotContains(t, string(shown), "\x1b")
+	require.NoFileExists(t, filepath.Join(d.dir, "made"))
+	require.NotContains(t, string(run.shown), "\x1b")
+}
+
+func TestAQuestionStaysUpAcrossAPause(t *testing.T) {
+	d := newDesk(t)
+	config := "approval: {park_after: 0s}\nagents: {asker: {command: [asker]}}"
+	require.NoError(t, os.WriteFile(filepath.Join(d.dir, "belay.yaml"), []byte(config), 0o600))
+	run := d.start("", "run", "--config=belay.yaml", "--thread=t", "--agent=asker", `form {"properties":{"port":{"type":"integer"}}}`)
+	run.expect("Answer q1: ")
+	require.Contains(t, d.belay("watch", "t", "--until=run.ended"), "run paused")
+	run.press("eighty\n")
+	run.expect(`"eighty" does not fit`)
+	run.press("80\n")
+	run.expect(`> {"port":80}`)
+	require.NoError(t, run.Wait())
+}
+
+func TestApproveAllAnswersWhatItShowedAndNoMore(t *testing.T) {
+	d := newDesk(t)
+	d.start("", "up", "--port=0").expect("Belay is up")
+	raise := func(thread string) {
+		d.belay("send", thread, "--agent=shell", "echo "+thread)
+		d.belay("watch", thread, "--until=request.pending")
+	}
+	raise("first")
+	raise("second")
+
+	all := d.start("y\n", "approve", "--all")
+	all.expect("Approve all 2? [y/N] ")
+	all.press("\n")
+	all.expect("nothing was approved")
+	require.Error(t, all.Wait())
+
+	all = d.start("", "approve", "--all")
+	all.expect("│ echo second")
+	all.expect("Approve all 2? [y/N] ")
+	raise("newer")
+	d.belay("deny", "first", "--actor=ada")
+	all.press("y\n")
+	all.expect("passed over first q1: request q1 was already denied by ada")
+	all.expect("approved second q1")
+	require.NoError(t, all.Wait())
+	require.Regexp(t, `^THREAD.*\nnewer +q1 .*\n$`, d.belay("requests"))
+}
+
+// desk is a home folder in which someone runs belay.
+type desk struct {
+	*testing.T
+	dir string
+}
+
+func newDesk(t *testing.T) desk {
+	t.Helper()
+	return desk{t, t.TempDir()}
+}
+
+func (d desk) command(args ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(d.Context(), time.Minute)
+	d.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, "belay", args...)
+	cmd.Dir, cmd.Env = d.dir, []string{"HOME=" + d.dir, "PATH=" + os.Getenv("PATH"), "NO_COLOR=1"}
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, time.Minute
+	return cmd
+}
+
+func (d desk) belay(args ...string) string {
+	d.Helper()
+	out, err := d.command(args...).CombinedOutput()
+	require.NoError(d, err, "%s", out)
+	return string(out)
+}
+
+// window is a command at a terminal of its own.
+type window struct {
+	*exec.Cmd
+	t        *testing.T
+	keyboard *os.File
+	shown    []byte
+}
+
+func (d desk) start(typedAhead string, args ...string) *window {
+	d.Helper()
+	keyboard, terminal := openTerminal(d.T)
+	w := &window{Cmd: d.command(args...), t: d.T, keyboard: keyboard}
+	w.Stdin, w.Stdout, w.Stderr = terminal, terminal, terminal
+	w.press(typedAhead)
+	require.NoError(d, w.Start())
+	d.Cleanup(func() { _ = w.Wait() })
+	require.NoError(d, terminal.Close())
+	return w
+}
+
+func (w *window) press(keys string) { fmt.Fprint(w.keyboard, keys) }
+
+func (w *window) expect(text string) {
+	w.t.Helper()
+	for chunk := make([]byte, 4096); !bytes.Contains(w.shown, []byte(text)); {
+		n, err := w.keyboard.Read(chunk)
+		require.NoError(w.t, err, "%q is not in:\n%s", text, w.shown)
+		w.shown = append(w.shown, chunk[:n]...)
+	}
 }
 
 func openTerminal(t *testing.T) (keyboard, terminal *os.File) {

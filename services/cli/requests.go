@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,20 +18,32 @@ func (a *app) requests() *cobra.Command {
 		Long:  "List what agents are waiting for, oldest first. `belay show THREAD` has each request in full.",
 		Args:  cobra.NoArgs,
 		RunE: a.connected(local.History, func(ctx context.Context, _ []string) error {
-			var query contracts.ListQuery
-			all := contracts.RequestPage{Requests: []contracts.Request{}}
-			for more := true; more; more = query.Cursor != "" {
-				page, err := a.client.Requests(ctx, query)
-				if err != nil {
-					return err
+			open, err := a.openRequests(ctx)
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"THREAD", "REQUEST", "STATE", "AGENT", "KIND", "RAISED", "EXPIRES", "ASKS"}}
+			for _, r := range open {
+				expires := ""
+				if !r.ExpiresAt.IsZero() {
+					expires = "in " + span(time.Until(r.ExpiresAt))
 				}
-				all.Requests, query.Cursor = append(all.Requests, page.Requests...), page.Next
+				rows = append(rows, []string{r.Thread, r.ID, string(r.State), r.Agent, string(r.Kind), ago(r.RaisedAt), expires, story.Brief(r.Ask)})
 			}
-			rows := [][]string{{"THREAD", "REQUEST", "STATE", "AGENT", "RAISED", "ACTION"}}
-			for _, r := range all.Requests {
-				rows = append(rows, []string{r.Thread, r.ID, string(r.State), r.Agent, ago(r.RaisedAt), story.Gist(r.Action)})
-			}
-			return a.table(all, rows, "No open requests.")
+			return a.table(contracts.RequestPage{Requests: open}, rows, "No open requests.")
 		}),
 	}
+}
+
+func (a *app) openRequests(ctx context.Context) ([]contracts.Request, error) {
+	var query contracts.ListQuery
+	open := []contracts.Request{}
+	for more := true; more; more = query.Cursor != "" {
+		page, err := a.client.Requests(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		open, query.Cursor = append(open, page.Requests...), page.Next
+	}
+	return open, nil
 }

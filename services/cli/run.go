@@ -23,7 +23,8 @@ func (a *app) run() *cobra.Command {
 		Use:   "run TEXT...",
 		Short: "Have an agent do something in this folder, and watch it",
 		Long: `Have an agent do something in this folder. Its reply goes to stdout and all else
-to stderr. You approve its tool calls as they come, and Ctrl-C is a real Stop.
+to stderr. You approve its tool calls and answer its questions as they come, and
+Ctrl-C is a real Stop. With --thread and no TEXT, it picks up a paused thread.
 
 If no Belay is running, one is started and lasts as long as commands use it.
 A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
@@ -31,6 +32,9 @@ A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
   belay run "now the linter" --thread fix`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) == 0 && len(d.files) == 0 && thread != "" {
+				return a.pickUp(cmd.Context(), thread, file)
+			}
 			if err := d.compose(args); err != nil {
 				return err
 			}
@@ -79,16 +83,39 @@ func (a *app) converse(ctx context.Context, thread string, d *draft) error {
 		return ctx.Err()
 	}
 	// A message that was cut off in mid-flight could start a run that no one stops.
-	lasting := context.WithoutCancel(ctx)
-	sent, err := a.post(lasting, thread, d)
+	sent, err := a.post(context.WithoutCancel(ctx), thread, d)
 	if err != nil {
 		return err
 	}
 	if sent.before.Seq == 0 {
 		a.note("Thread %s. To continue it later: %s", thread, a.belay("run --thread %s TEXT", thread))
 	}
-	if err = a.follow(ctx, sent, newAnswers(a.err.Terminal)); ctx.Err() != nil && err != nil {
-		err = a.interrupt(lasting, sent)
+	return a.attend(ctx, sent)
+}
+
+// pickUp attends to what a thread was in the middle of, with no new message.
+func (a *app) pickUp(ctx context.Context, thread, file string) error {
+	if err := a.connectWith(ctx, file); err != nil {
+		return err
+	}
+	before, err := a.client.Get(ctx, thread)
+	switch {
+	case err != nil && !refusedAs(err, contracts.CodeNotFound):
+		return err
+	// A continuation may have begun as Belay started.
+	case before.Status != contracts.StatusPaused && before.Run == "":
+		return usage("the message is empty, and thread %s is not paused", thread).try("Give its text, or - to read it from stdin.")
+	case before.Run == "" && len(before.Requests) == 0:
+		return fail(exitHeld, "held", "thread %s has its answers, but is held", thread).try("%s lets it go on.", a.belay("run --thread %s TEXT", thread))
+	}
+	return a.attend(ctx, posted{thread: thread, before: before})
+}
+
+// attend follows the thread with the user at hand, to answer it or to stop it.
+func (a *app) attend(ctx context.Context, sent posted) error {
+	err := a.follow(ctx, sent, newAnswers(a.err.Terminal))
+	if ctx.Err() != nil && err != nil {
+		err = a.interrupt(context.WithoutCancel(ctx), sent)
 	}
 	if a.disconnect(ctx) {
 		a.note("Belay and its agents stay until the other belay commands have ended.")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -39,6 +40,7 @@ func (a *app) send() *cobra.Command {
 			}
 			a.warnIfBrief()
 			if sent.receipt.Run == "" {
+				a.explainPause(sent)
 				return a.say(sent.receipt, "message %s queued", sent.receipt.Message)
 			}
 			return a.say(sent.receipt, "message %s goes to run %s", sent.receipt.Message, sent.receipt.Run)
@@ -47,6 +49,14 @@ func (a *app) send() *cobra.Command {
 	a.drafting(cmd, &d, "an empty one")
 	cmd.Flags().BoolVar(&wait, "wait", false, "stream the reply, and exit as the run ends")
 	return cmd
+}
+
+// explainPause says why a message to a paused thread has not started.
+func (a *app) explainPause(sent posted) {
+	if sent.isMessage() && sent.receipt.Run == "" && sent.before.Status == contracts.StatusPaused && sent.receipt.Seq > sent.before.Seq {
+		a.note("The thread is paused, so the message waits until its requests are settled. %s has them, and %s cancels them and starts it.",
+			a.belay("show %s", sent.thread), a.belay("queue promote %s %s", sent.thread, sent.receipt.Message))
+	}
 }
 
 func (a *app) await(ctx context.Context, sent posted) error {

@@ -67,8 +67,9 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	}
 	a.out.Quote(screen.Red, t.Detail)
 	for _, r := range t.Requests {
-		a.out.Println(screen.Yellow, fmt.Sprintf("\n%s is %s: %s", r.ID, r.State, a.belay("approve %s %s", t.Thread, r.ID)))
-		story.Action(a.out, a.wholeAction(ctx, r.Action))
+		a.out.Println(screen.Yellow, fmt.Sprintf("\n%s %s is %s%s: %s", r.Kind, r.ID, r.State, story.Deadline(r.ExpiresAt), a.waysToAnswer(t.Thread, r.Ask)))
+		r.Action = a.wholeAction(ctx, r.Action)
+		story.Ask(a.out, r.Ask)
 	}
 	if len(t.Queue) == 0 {
 		return nil

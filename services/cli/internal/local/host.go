@@ -141,7 +141,10 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	own, stop := context.WithCancel(context.WithoutCancel(ctx))
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
-	env := service.Env{Config: h.Config, Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) }}
+	env := service.Env{
+		Config: h.Config, ConfigFile: h.ConfigFile,
+		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
+	}
 	go func() {
 		defer close(done)
 		err := service.Serve(own, name, "", env, run, nats.InProcessServer(h.server), nats.Token(h.token))

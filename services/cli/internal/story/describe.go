@@ -3,6 +3,7 @@ package story
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -55,7 +56,12 @@ func describe(e contracts.Event) entry {
 		return entry{background, screen.Dim, "queue resumed", ""}
 	case *contracts.RunStarted:
 		return entry{background, screen.Dim, "run started on " + d.Node, ""}
+	case *contracts.RunContinued:
+		return entry{news, screen.Dim, "the agent continues" + clause(", and is told of ", strings.Join(d.Requests, ", ")), ""}
 	case *contracts.RunEnded:
+		if d.Outcome == contracts.RunPaused {
+			return entry{news, screen.Yellow, "run paused: the agent has no process until there is an answer", ""}
+		}
 		return entry{background, tone(d.Outcome == contracts.RunCompleted), "run " + string(d.Outcome), d.Error}
 	case *contracts.EnvironmentReleased:
 		return entry{background, screen.Dim, fmt.Sprintf("the agent's processes are gone (proof: %s)", d.Proof), ""}
@@ -72,10 +78,13 @@ func describe(e contracts.Event) entry {
 		}
 		return entry{news, tone(d.Outcome == contracts.ToolCompleted), head + whole(d.Whole), d.Output}
 	case *contracts.RequestPending:
-		return entry{background, screen.Yellow, d.ID + " asks for " + string(d.Kind), ""}
+		return pending(d)
 	case *contracts.RequestSettled:
-		head := d.Request + " " + string(d.Outcome) + clause(" by ", d.By) + clause(": ", d.Reason)
-		return entry{news, tone(d.Outcome == contracts.RequestAllowed), head, ""}
+		return settled(d)
+	case *contracts.RequestRepeated:
+		return entry{background, screen.Dim, "the agent asks again, as in " + d.Request, ""}
+	case *contracts.RequestDropped:
+		return entry{news, screen.Yellow, "the answer to " + d.Request + " goes unused: " + d.Reason, ""}
 	case *contracts.StopRequested:
 		return entry{news, screen.Yellow, "Stop requested" + clause(" by ", e.Actor), ""}
 	case *contracts.StopSettled:
@@ -113,13 +122,16 @@ func Action(out *screen.Writer, a contracts.Action) {
 	} else {
 		out.Quote(screen.Bold, cmp.Or(a.Title, a.Tool))
 	}
-	if len(a.Diffs) == 0 {
-		for _, path := range a.Paths {
+	if a.Dir != "" {
+		out.Println(screen.Plain, "  in: "+screen.Line(a.Dir))
+	}
+	for _, path := range a.Paths {
+		if !slices.ContainsFunc(a.Diffs, func(d contracts.Diff) bool { return d.Path == path }) {
 			out.Println(screen.Plain, "  path: "+screen.Line(path))
 		}
-		if a.Command == "" && a.Input != "" {
-			out.Println(screen.Plain, "  input: "+string(a.Input))
-		}
+	}
+	if len(a.Diffs) == 0 && a.Command == "" && a.Input != "" {
+		out.Println(screen.Plain, "  input: "+string(a.Input))
 	}
 	for _, d := range a.Diffs {
 		out.Println(screen.Bold, "  file: "+screen.Line(d.Path))

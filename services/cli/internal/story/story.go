@@ -51,8 +51,8 @@ func (t *Teller) Tell(e contracts.Event) {
 		t.Pause()
 		t.headline(e, entry.style, entry.head)
 		t.out.Quote(screen.Plain, entry.body)
-		if pending, ok := data.(*contracts.RequestPending); ok {
-			Action(t.out, pending.Action)
+		if request, ok := data.(*contracts.RequestPending); ok {
+			Ask(t.out, request.Ask)
 		}
 	}
 }

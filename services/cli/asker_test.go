@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// asker is an ACP agent. The message "form SCHEMA" makes it elicit a form, and
+// "call TOOL ARGUMENTS" makes it call Belay's MCP server. It replies with what it
+// got, and to any other message with that message.
+func asker() {
+	out := json.NewEncoder(os.Stdout)
+	send := func(m object) { m["jsonrpc"] = "2.0"; _ = out.Encode(m) }
+	var turn json.RawMessage
+	var server askerServer
+	reply := func(text string) {
+		chunk := object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": text + "\n"}}
+		send(object{"method": "session/update", "params": object{"sessionId": "s", "update": chunk}})
+		send(object{"id": turn, "result": object{"stopReason": "end_turn"}})
+	}
+	for in := json.NewDecoder(os.Stdin); ; {
+		var m struct {
+			ID, Result json.RawMessage
+			Method     string
+			Params     struct {
+				MCPServers []askerServer
+				Prompt     []struct{ Text string }
+			}
+		}
+		if in.Decode(&m) != nil {
+			return
+		}
+		switch m.Method {
+		case "initialize":
+			send(object{"id": m.ID, "result": object{"protocolVersion": 1}})
+		case "session/new":
+			server = m.Params.MCPServers[0]
+			send(object{"id": m.ID, "result": object{"sessionId": "s"}})
+		case "session/prompt":
+			turn = m.ID
+			text := m.Params.Prompt[len(m.Params.Prompt)-1].Text
+			switch verb, rest, _ := strings.Cut(text, " "); verb {
+			case "form":
+				form := object{"sessionId": "s", "mode": "form", "message": "Fill this in", "requestedSchema": json.RawMessage(rest)}
+				send(object{"id": "form", "method": "elicitation/create", "params": form})
+			case "call":
+				tool, arguments, _ := strings.Cut(rest, " ")
+				reply("got " + server.call(tool, arguments))
+			default:
+				reply(text)
+			}
+		case "":
+			reply("got " + string(m.Result))
+		}
+	}
+}
+
+type object = map[string]any
+
+type askerServer struct {
+	Command string
+	Args    []string
+	Env     []struct{ Name, Value string }
+}
+
+func (s askerServer) call(tool, arguments string) string {
+	ctx := context.Background()
+	bridge := exec.CommandContext(ctx, s.Command, s.Args...)
+	for _, v := range s.Env {
+		bridge.Env = append(bridge.Env, v.Name+"="+v.Value)
+	}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "asker"}, nil).Connect(ctx, &mcp.CommandTransport{Command: bridge}, nil)
+	if err != nil {
+		return fmt.Sprint("error: ", err)
+	}
+	defer session.Close()
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments)})
+	if err != nil {
+		return fmt.Sprint("error: ", err)
+	}
+	return result.Content[0].(*mcp.TextContent).Text
+}
