@@ -10,6 +10,12 @@ func TestGemini(t *testing.T) { holdConversation(t, "gemini", "load") }
 
 func TestOpencode(t *testing.T) { holdConversation(t, "opencode", "resume") }
 
+func TestCodexAnsweredLate(t *testing.T) { answerLate(t, "codex") }
+
+func TestGeminiAnsweredLate(t *testing.T) { answerLate(t, "gemini") }
+
+func TestOpencodeAnsweredLate(t *testing.T) { answerLate(t, "opencode") }
+
 // opencode has no such test: without a login, it turns to a free hosted model.
 
 func TestCodexWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "codex", "npx @openai/codex login") }

@@ -27,8 +27,14 @@ type conversation struct {
 
 func converse(t *testing.T, agent realagents.Agent) *conversation {
 	t.Helper()
+	return converseWith(t, agent, "")
+}
+
+// converseWith adds sections to the configuration.
+func converseWith(t *testing.T, agent realagents.Agent, config string) *conversation {
+	t.Helper()
 	dir := t.TempDir()
-	d := harness.Start(t, harness.Options{Config: fmt.Sprintf("execution: {workspace_roots: [%q]}", dir), NodeEnv: agent.Env})
+	d := harness.Start(t, harness.Options{Config: fmt.Sprintf("execution: {workspace_roots: [%q]}\n%s", dir, config), NodeEnv: agent.Env})
 	c := &conversation{Thread: d.Thread("t", agent.Name), t: t, belay: d, dir: dir}
 	c.Setup.Workspace.Dir, c.Setup.Model = dir, agent.Model
 	return c
@@ -42,11 +48,17 @@ func (c *conversation) ask(text string, attachments ...contracts.Attachment) str
 	return run
 }
 
+// provoke sends a message, and waits for the request that it leads to.
+func (c *conversation) provoke(text string) (run string, request *contracts.RequestPending) {
+	c.t.Helper()
+	run = c.Do(&contracts.Send{Text: text, Tools: []contracts.Tool{findTicket}}).Run
+	return run, harness.Await[*contracts.RequestPending](c.Thread, harness.InRun(run))
+}
+
 // propose has the model call for a command, and waits until the agent asks about it.
 func (c *conversation) propose(command string) (run string, request *contracts.RequestPending) {
 	c.t.Helper()
-	run = c.Send("RUN: " + command).Run
-	request = harness.Await[*contracts.RequestPending](c.Thread, harness.InRun(run))
+	run, request = c.provoke("RUN: " + command)
 	require.Equal(c.t, "execute", request.ToolKind)
 	require.Equal(c.t, command, request.Command)
 	return run, request

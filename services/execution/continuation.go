@@ -2,21 +2,112 @@ package execution
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )
 
+// A continuation retells only so much of the run that was paused.
+const (
+	siblingEvents = 2000
+	mostSiblings  = 64
+)
+
+func (e *environment) continuation(outcomes []wire.Outcome) []acp.ContentBlock {
+	return e.afterTranscript(continuation(outcomes, nil))
+}
+
+// composeContinuation turns an order to continue into what the agent is sent.
+func (e *environment) composeContinuation(ctx context.Context, order wire.Order) ([]acp.ContentBlock, error) {
+	events, err := e.eventsBefore(ctx, order.Seq)
+	if err != nil {
+		return nil, fmt.Errorf("read the run that was paused: %w", err)
+	}
+	return e.afterTranscript(continuation(order.Continue.Outcomes, siblingsIn(events))), nil
+}
+
+// eventsBefore returns the thread's latest events before seq.
+func (e *environment) eventsBefore(ctx context.Context, seq uint64) (events []contracts.Event, err error) {
+	c, err := client.New(e.node.bus.Conn, e.seat.Project)
+	if err != nil {
+		return nil, err
+	}
+	after := seq - min(seq, siblingEvents)
+	err = retry.Do(ctx, e.log, "read the run that was paused", func() error {
+		for event, err := range c.Watch(ctx, e.seat.Thread, after) {
+			if err != nil || event.Seq >= seq {
+				return err
+			}
+			if after = event.Seq; event.Child == e.seat.Child {
+				events = append(events, event)
+			}
+		}
+		return ctx.Err()
+	})
+	return events, err
+}
+
+// A sibling is a call that ended while another waited for the pause. Codex keeps
+// results in the order of the calls, and so tells its model that such a call was
+// aborted. Left at that, the model would make it a second time.
+type sibling struct {
+	contracts.Action
+	result *contracts.ToolEnded
+}
+
+// siblingsIn finds those of the last run that has ended.
+func siblingsIn(events []contracts.Event) (siblings []sibling) {
+	var run string
+	waited := map[string]bool{}
+	for _, e := range slices.Backward(events) {
+		switch data := e.Data.(type) {
+		case *contracts.RunEnded:
+			run = cmp.Or(run, e.Run)
+		case *contracts.ToolEnded:
+			waited[data.Call] = waited[data.Call] || e.Run == run && data.Outcome == contracts.ToolNotExecuted
+		default:
+		}
+	}
+	actions, waiting := map[string]contracts.Action{}, false
+	for _, e := range events {
+		if e.Run != run {
+			continue
+		}
+		switch data := e.Data.(type) {
+		case *contracts.ToolStarted:
+			actions[data.Call], waiting = data.Action, waiting || waited[data.Call]
+		case *contracts.ToolUpdated:
+			actions[data.Call] = data.Action
+		case *contracts.ToolEnded:
+			if waiting && !waited[data.Call] && len(siblings) < mostSiblings {
+				siblings = append(siblings, sibling{actions[data.Call], data})
+			}
+		default:
+		}
+	}
+	return siblings
+}
+
 // continuation tells an agent what became of the requests that it was paused for.
 // The agent remembers those calls as cancelled, if it remembers them at all.
-func (e *environment) continuation(outcomes []wire.Outcome) []acp.ContentBlock {
+func continuation(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock {
 	var text strings.Builder
 	text.WriteString("Your last turn was paused while you waited for answers. The calls that waited have not run, whatever their results said.\n")
+	for _, s := range siblings {
+		fmt.Fprintf(&text, "\n%s\n%s\n", fateOf(s.result), quote(contracts.Abridge(reminderOf(s.Action), transcriptOutput)))
+		if s.result.Output != "" {
+			fmt.Fprintf(&text, "Its output:\n%s\n", quote(contracts.Abridge(s.result.Output, transcriptOutput)))
+		}
+	}
 	for _, o := range outcomes {
 		fmt.Fprintf(&text, "\n%s\n%s\n", verdictOn(o), quote(reminderOf(o.Action)))
 		if o.Value != "" {
@@ -35,8 +126,23 @@ func (e *environment) continuation(outcomes []wire.Outcome) []acp.ContentBlock {
 		again = first.Action.Command
 	}
 	_ = block.Text.Meta.Set(shellagent.Resumes, again) // A string always encodes.
-	return e.afterTranscript(block)
+	return block
 }
+
+func fateOf(result *contracts.ToolEnded) string {
+	switch {
+	case result.Outcome == contracts.ToolDenied:
+		return denial
+	case result.Outcome == contracts.ToolCompleted && !result.AfterCancel:
+		return "This call has run and completed, whatever its result said. Do not repeat it."
+	case result.Outcome == contracts.ToolFailed && !result.AfterCancel:
+		return "This call has run and failed, whatever its result said."
+	default:
+		return "This call was interrupted, and may have done a part of its work."
+	}
+}
+
+const denial = "This was denied. Do not try it again."
 
 func verdictOn(o wire.Outcome) string {
 	switch o.Result {
@@ -45,7 +151,7 @@ func verdictOn(o wire.Outcome) string {
 	case contracts.RequestAnswered:
 		return "This was answered, so there is no need to ask again."
 	case contracts.RequestDenied:
-		return "This was denied. Do not try it again."
+		return denial
 	default:
 		return "This request expired, because no one answered in time. Go on without it."
 	}

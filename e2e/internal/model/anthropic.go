@@ -24,7 +24,7 @@ func (q *anthropicRequest) conversation() conversation {
 		}
 		for _, b := range m.Content {
 			if b.Type == "tool_result" {
-				c.addResult(b.Content.String())
+				c.addResult(b.Call, b.Content.String())
 			} else {
 				c.addUser(b.Text)
 			}

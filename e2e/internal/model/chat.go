@@ -9,6 +9,7 @@ type chatRequest struct {
 	Messages []struct {
 		Role    string  `json:"role"`
 		Content content `json:"content"`
+		Call    string  `json:"tool_call_id"`
 	} `json:"messages"`
 	Tools []struct {
 		Function struct {
@@ -25,7 +26,7 @@ func (q *chatRequest) conversation() conversation {
 		case "user":
 			c.addUser(m.Content.String())
 		case "tool":
-			c.addResult(m.Content.String())
+			c.addResult(m.Call, m.Content.String())
 		}
 	}
 	for _, t := range q.Tools {

@@ -18,14 +18,16 @@ type message struct {
 	text string
 	// result marks the result of a tool call, as opposed to the user's words.
 	result bool
+	// call is the id of the call that it is the result of.
+	call string
 }
 
 func (c *conversation) addUser(text string) {
 	c.messages = append(c.messages, message{text: text})
 }
 
-func (c *conversation) addResult(text string) {
-	c.messages = append(c.messages, message{text: text, result: true})
+func (c *conversation) addResult(call, text string) {
+	c.messages = append(c.messages, message{text: text, result: true, call: call})
 }
 
 // A reply is text, or calls, or a failure.
@@ -51,7 +53,8 @@ type content []block
 type block struct {
 	Type string `json:"type"`
 	Text string `json:"text"`
-	// Content is the result in one of Anthropic's tool_result blocks.
+	// Call and Content are those of one of Anthropic's tool_result blocks.
+	Call    string  `json:"tool_use_id"`
 	Content content `json:"content"`
 }
 

@@ -10,7 +10,7 @@
 //	RUN: command          calls the agent's shell tool
 //	PARALLEL: a ;; b      calls the shell tool once for each command, in one reply
 //	WRITE: /path text     creates a file with the agent's own editing tool
-//	TOOL: name {json}     calls the named tool with those arguments
+//	TOOL: name {json}     calls the named tool, of any MCP server, with those arguments
 //	SUBAGENT: RUN: cmd    starts a native subagent, whose prompt is the rest of the line
 //	STREAM:               says "tick 1 ", "tick 2 ", ten a second, until the client leaves
 //	STREAM: 2s            the same, but ends after that long
@@ -22,6 +22,10 @@
 // Once its calls have results, the model says "DONE " and the results, joined
 // by " | ". With no directive it says "NO DIRECTIVE". A directive that cannot
 // be obeyed gets status 400 and the reason, which the agents pass on.
+//
+// When Belay continues after a pause, the model makes the directive's calls again
+// if they were allowed or have no real result. An answer that it is told counts
+// as its call's result.
 //
 // Of the presets, only claude has subagents.
 //

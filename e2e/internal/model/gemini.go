@@ -15,6 +15,7 @@ type geminiRequest struct {
 		Parts []struct {
 			Text   string `json:"text"`
 			Result *struct {
+				Call     string `json:"id"`
 				Response object `json:"response"`
 			} `json:"functionResponse"`
 		} `json:"parts"`
@@ -48,7 +49,7 @@ func (q *geminiRequest) conversation() conversation {
 		for _, part := range m.Parts {
 			switch {
 			case part.Result != nil:
-				c.addResult(geminiResult(part.Result.Response))
+				c.addResult(part.Result.Call, geminiResult(part.Result.Response))
 			case m.Role == "user":
 				c.addUser(part.Text)
 			}

@@ -17,7 +17,7 @@ func told(texts ...string) conversation {
 	c := conversation{model: "m", tools: []tool{shell}}
 	for _, text := range texts {
 		if result, ok := strings.CutPrefix(text, "="); ok {
-			c.addResult(result)
+			c.addResult("", result)
 		} else {
 			c.addUser(text)
 		}
@@ -111,5 +111,24 @@ func TestDialects(t *testing.T) {
 			assert.Equal(t, http.StatusOK, response.Code, tc.path)
 			assert.Contains(t, response.Body.String(), want, tc.path)
 		}
+	}
+}
+
+func TestAfterAPause(t *testing.T) {
+	const paused, a, b = "Your last turn was paused.\n\n", `bash{"command":"a"}`, `bash{"command":"b"}`
+	for _, tc := range []struct{ resultOfA, news, want string }{
+		{"aborted", "This call was allowed.\n> b\n", a + " " + b},
+		{"out", "This call was allowed.\n> b\n", b},
+		{"aborted", "This call has run and completed.\n> a\n\nThis call was allowed.\n> b\n", b},
+		{"aborted", "This was denied.\n> b\n", a},
+		{"out", "This was answered.\n> b\nThe answer, as JSON:\n> 42\n", "DONE out | answered 42"},
+	} {
+		c := told("PARALLEL: a ;; b")
+		first, err := c.reply(t.Context())
+		require.NoError(t, err)
+		c.addResult(first.calls[0].id, tc.resultOfA)
+		c.addResult(first.calls[1].id, "aborted")
+		c.addUser(paused + tc.news)
+		assert.Equal(t, tc.want, describe(c.reply(t.Context())), "%+v", tc)
 	}
 }

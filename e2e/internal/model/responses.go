@@ -14,6 +14,7 @@ type responsesRequest struct {
 		Role    string  `json:"role"`
 		Content content `json:"content"`
 		Output  content `json:"output"`
+		Call    string  `json:"call_id"`
 	} `json:"input"`
 	Tools []responsesTool `json:"tools"`
 }
@@ -32,7 +33,7 @@ func (q *responsesRequest) conversation() conversation {
 		case item.Role == "user":
 			c.addUser(item.Content.String())
 		case strings.HasSuffix(item.Type, "_output"):
-			c.addResult(item.Output.String())
+			c.addResult(item.Call, item.Output.String())
 		}
 	}
 	for _, t := range q.Tools {

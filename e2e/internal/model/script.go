@@ -32,22 +32,36 @@ func (c conversation) reply(ctx context.Context) (reply, error) {
 	if c.isAside() {
 		return say("Scripted title"), nil
 	}
-	var results []string
 	for i, m := range slices.Backward(c.messages) {
-		if m.result {
-			results = slices.Insert(results, 0, m.text)
-		}
 		found := m.directives()
 		if len(found) == 0 {
 			continue
 		}
-		if len(results) > 0 {
-			return c.conclude("DONE " + strings.Join(results, " | ")), nil
+		since, last := c.messages[i+1:], len(found)-1
+		paused := slices.ContainsFunc(c.messages[i:], message.continues)
+		if results := resultsIn(since); len(results) > 0 && !paused {
+			return c.done(results), nil
 		}
-		last := len(found) - 1
-		return c.obey(ctx, found[last], append(history(c.messages[:i]), lines(found[:last])...))
+		r, err := c.obey(ctx, found[last], append(history(c.messages[:i]), lines(found[:last])...))
+		if err != nil || !paused || len(r.calls) == 0 {
+			return r, err
+		}
+		return c.resume(r.calls, c.messages[i:]), nil
 	}
 	return say("NO DIRECTIVE"), nil
+}
+
+func resultsIn(messages []message) (results []string) {
+	for _, m := range messages {
+		if m.result {
+			results = append(results, m.text)
+		}
+	}
+	return results
+}
+
+func (c conversation) done(results []string) reply {
+	return c.conclude("DONE " + strings.Join(results, " | "))
 }
 
 // isAside spots what agents ask for themselves, such as a title or a guess at

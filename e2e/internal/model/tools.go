@@ -1,6 +1,7 @@
 package model
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -24,9 +25,9 @@ type schema struct {
 }
 
 type call struct {
-	id        string
-	tool      tool
-	arguments object
+	id, digest string
+	tool       tool
+	arguments  object
 }
 
 // fill calls the tool with those of the arguments that it declares, so that
@@ -36,7 +37,13 @@ func (t tool) fill(arguments object) call {
 		_, declared := t.schema.Properties[name]
 		return !declared
 	})
-	return call{id: newID("call"), tool: t, arguments: arguments}
+	return t.call(arguments)
+}
+
+func (t tool) call(arguments object) call {
+	// The id starts with a digest, by which a later request tells whose result is whose.
+	digest := fmt.Sprintf("call_%.4x", sha256.Sum256(encode(arguments)))
+	return call{id: newID(digest), digest: digest, tool: t, arguments: arguments}
 }
 
 func calling(calls ...call) reply {
@@ -82,6 +89,10 @@ func (c conversation) writeFile(path, text string) (reply, error) {
 }
 
 func (c conversation) callNamed(name, arguments string) (reply, error) {
+	// Most agents put the server's name before that of an MCP tool.
+	if i := slices.IndexFunc(c.tools, func(t tool) bool { return strings.HasSuffix("_"+t.name, "_"+name) }); i >= 0 {
+		name = c.tools[i].name
+	}
 	named, err := c.findTool(name)
 	if err != nil {
 		return reply{}, err
@@ -92,7 +103,7 @@ func (c conversation) callNamed(name, arguments string) (reply, error) {
 			return reply{}, fmt.Errorf("TOOL takes a name and a JSON object: %w", err)
 		}
 	}
-	return calling(call{id: newID("call"), tool: named, arguments: parsed}), nil
+	return calling(named.call(parsed)), nil
 }
 
 func (c conversation) startSubagent(prompt string) (reply, error) {

@@ -62,7 +62,7 @@ func geminiUser(modelURL string) user {
 	// Gemini takes "yolo" only as a flag. This policy is the nearest thing in a file.
 	const policy = `
 [[rule]]
-toolName = "*"
+toolName = ["run_shell_command", "write_file", "replace"]
 decision = "allow"
 priority = 999
 `

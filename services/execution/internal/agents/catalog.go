@@ -44,17 +44,6 @@ type Options struct {
 	ToolServer *ToolServer
 }
 
-// ToolServer is an MCP server that the agent starts as a child process.
-type ToolServer struct {
-	Name, Command string
-	Args          []string
-	// Secret must be in its environment, as SecretName.
-	SecretName, Secret string
-}
-
-// defaultToolTimeout is that of most MCP clients.
-const defaultToolTimeout = time.Minute
-
 // Launch says how to start an agent and set up its sessions.
 type Launch struct {
 	Path string
@@ -147,7 +136,7 @@ func (c *Catalog) launch(entry config.Agent, tools *ToolServer) (Launch, error) 
 	if err != nil {
 		return Launch{}, err
 	}
-	d.ToolServer, d.ToolTimeout = tools, cmp.Or(entry.ToolTimeout, defaultToolTimeout)
+	d.ToolServer, d.ToolTimeout = tools, min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
 	// The preset has the last word, so that the entry cannot undo the asking.
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err

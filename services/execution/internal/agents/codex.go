@@ -1,13 +1,18 @@
 package agents
 
-import "strconv"
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+)
 
 var codex = preset{
-	program:   "codex-acp",
-	npm:       "@zed-industries/codex-acp@0.16.0",
-	variables: []string{"CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
-	login:     "Run `npx @openai/codex login` as the node's user; for a key, add `--with-api-key` and give the key on standard input.",
-	finish:    finishCodex,
+	program:     "codex-acp",
+	npm:         "@zed-industries/codex-acp@0.16.0",
+	variables:   []string{"CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
+	login:       "Run `npx @openai/codex login` as the node's user; for a key, add `--with-api-key` and give the key on standard input.",
+	toolTimeout: longestToolTimeout,
+	finish:      finishCodex,
 }
 
 func finishCodex(d *draft) error {
@@ -20,9 +25,33 @@ func finishCodex(d *draft) error {
 		"-c", "features.multi_agent=false",
 	)
 	if d.model != "" {
-		// The value is TOML, whose strings are Go's but for the control
-		// characters that the catalog has refused.
-		d.Args = append(d.Args, "-c", "model="+strconv.Quote(d.model))
+		d.Args = append(d.Args, "-c", "model="+tomlString(d.model))
+	}
+	if d.ToolServer != nil {
+		connectCodex(d)
 	}
 	return nil
+}
+
+// connectCodex declares the server in the configuration, because one that comes
+// with a session can have neither a time-out nor leave to run without asking.
+func connectCodex(d *draft) {
+	s := d.ToolServer
+	args := make([]string, len(s.Args))
+	for i, arg := range s.Args {
+		args[i] = tomlString(arg)
+	}
+	d.Args = append(d.Args,
+		"-c", fmt.Sprintf(`mcp_servers.%s={command=%s,args=[%s],env_vars=[%s],tool_timeout_sec=%.3f,default_tools_approval_mode="approve"}`,
+			s.Name, tomlString(s.Command), strings.Join(args, ","), tomlString(s.SecretName), d.ToolTimeout.Seconds()),
+		// Unlike a list of variables to exclude, this adds to the user's own policy.
+		"-c", fmt.Sprintf(`shell_environment_policy.set.%s=""`, s.SecretName),
+	)
+	d.env[s.SecretName], d.ToolServer = s.Secret, nil
+}
+
+// tomlString uses JSON's escapes, all of which TOML has too.
+func tomlString(text string) string {
+	quoted, _ := json.Marshal(text) // A string always encodes.
+	return string(quoted)
 }

@@ -1,10 +1,8 @@
 package agents
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"time"
 )
 
 var gemini = preset{
@@ -15,8 +13,10 @@ var gemini = preset{
 		"GOOGLE_CLOUD_LOCATION", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GEMINI_BASE_URL",
 		"GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_VERTEX_BASE_URL",
 	},
-	login:  "Set GEMINI_API_KEY in the node's environment, or run `gemini` once as the node's user and sign in.",
-	finish: finishGemini,
+	login: "Set GEMINI_API_KEY in the node's environment, or run `gemini` once as the node's user and sign in.",
+	// Only its settings files could raise this, and they are the user's.
+	toolTimeout: 10 * time.Minute,
+	finish:      finishGemini,
 }
 
 // geminiPolicy is given as an administrator's, which outranks the user's own
@@ -33,11 +33,20 @@ decision = "deny"
 priority = 999
 `
 
+const geminiServerRule = `
+[[rule]]
+mcpName = %q
+toolName = "*"
+decision = "allow"
+priority = 999
+`
+
 func finishGemini(d *draft) error {
-	policy, err := filepath.Abs(filepath.Join(d.dir, "gemini-policy.toml"))
-	if err == nil {
-		err = replaceFile(policy, geminiPolicy)
+	rules := geminiPolicy
+	if d.ToolServer != nil {
+		rules += fmt.Sprintf(geminiServerRule, d.ToolServer.Name)
 	}
+	policy, err := d.writeFile("gemini-policy.toml", rules)
 	if err != nil {
 		return fmt.Errorf("write the policy that makes Gemini ask: %w", err)
 	}
@@ -47,22 +56,4 @@ func finishGemini(d *draft) error {
 		d.Args = append(d.Args, "--model="+d.model)
 	}
 	return nil
-}
-
-// replaceFile writes by renaming, because an agent that is starting meanwhile
-// would take a half-written policy for an empty one.
-func replaceFile(path, content string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".policy-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.WriteString(content)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }

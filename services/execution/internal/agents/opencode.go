@@ -14,8 +14,9 @@ var opencode = preset{
 		// opencode keeps its settings, logins and sessions in the XDG folders.
 		"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
 	},
-	login:  "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`.",
-	finish: finishOpencode,
+	login:       "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`.",
+	toolTimeout: longestToolTimeout,
+	finish:      finishOpencode,
 }
 
 const (
@@ -27,11 +28,11 @@ const (
 
 	// The last rule that matches wins. Subagents are denied because they have
 	// permissions of their own, and hang when one of those says to ask.
-	opencodeModeConfig = `{"mode":"primary","permission":{"*":"ask","read":{"*":"allow","*.env":"ask","*.env.*":"ask"},"task":"deny"}}`
+	opencodeRules = `"*":"ask","read":{"*":"allow","*.env":"ask","*.env.*":"ask"},"task":"deny"`
 )
 
 func finishOpencode(d *draft) error {
-	merged, err := withOpencodeMode(d.env[opencodeConfigVariable])
+	merged, err := opencodeConfig(d)
 	if err != nil {
 		return fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", opencodeConfigVariable, err)
 	}
@@ -46,26 +47,44 @@ func finishOpencode(d *draft) error {
 	return nil
 }
 
-// withOpencodeMode adds our mode to the user's configuration, and makes it the default.
-func withOpencodeMode(content string) (string, error) {
-	config, err := parseObject([]byte(strings.TrimSpace(content)))
+// opencodeConfig adds our mode to the user's configuration, and makes it the default.
+func opencodeConfig(d *draft) (string, error) {
+	config, err := parseObject([]byte(strings.TrimSpace(d.env[opencodeConfigVariable])))
 	if err != nil {
 		return "", err
 	}
+	rules := opencodeRules
+	if s := d.ToolServer; s != nil {
+		for _, name := range s.toolNames("%s_%s") {
+			rules += fmt.Sprintf(`,%q:"allow"`, name)
+		}
+		// Commands can read this configuration, so the server and its secret come
+		// with the session. It takes its time-out from this idle namesake.
+		namesake := fmt.Sprintf(`{"type":"local","command":["false"],"enabled":false,"timeout":%d}`, d.ToolTimeout.Milliseconds())
+		if err := setMember(config, "mcp", s.Name, namesake); err != nil {
+			return "", err
+		}
+	}
 	// "mode" is the old name of "agent", and is laid over it.
 	for _, key := range []string{"agent", "mode"} {
-		modes, err := parseObject(config[key])
-		if err != nil {
-			return "", fmt.Errorf("%q: %w", key, err)
-		}
-		modes[opencodeMode] = json.RawMessage(opencodeModeConfig)
-		if config[key], err = json.Marshal(modes); err != nil {
+		if err := setMember(config, key, opencodeMode, `{"mode":"primary","permission":{`+rules+`}}`); err != nil {
 			return "", err
 		}
 	}
 	config["default_agent"] = json.RawMessage(`"` + opencodeMode + `"`)
 	merged, err := json.Marshal(config)
 	return string(merged), err
+}
+
+// setMember sets config[key][name] to a JSON value.
+func setMember(config map[string]json.RawMessage, key, name, value string) error {
+	members, err := parseObject(config[key])
+	if err != nil {
+		return fmt.Errorf("%q: %w", key, err)
+	}
+	members[name] = json.RawMessage(value)
+	config[key], err = json.Marshal(members)
+	return err
 }
 
 // parseObject leaves the values raw, as the order of their keys has meaning to opencode.

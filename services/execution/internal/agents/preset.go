@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // A preset is what Belay knows about one kind of agent.
@@ -19,7 +20,9 @@ type preset struct {
 	// variables are taken from the node's environment without being asked for.
 	variables []string
 	login     string
-	// finish makes the agent ask, and chooses the model.
+	// toolTimeout is how long the finished agent waits for Belay's MCP server.
+	toolTimeout time.Duration
+	// finish makes the agent ask, but not for Belay's tools, and chooses the model.
 	finish func(*draft) error
 }
 

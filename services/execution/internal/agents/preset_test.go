@@ -66,12 +66,13 @@ func TestOpencodeMergesIntoTheUsersConfiguration(t *testing.T) {
 		"mode": {"belay": {"permission": "allow"}}
 	}`)
 
+	const mode = `{"mode":"primary","permission":{` + opencodeRules + `}}`
 	merged := parseEnvironment(launch.Env)[opencodeConfigVariable]
 	assert.JSONEq(t, `{
 		"default_agent": "belay",
 		"permission": `+permission+`,
-		"agent": {"belay": `+opencodeModeConfig+`, "review": {"model": "x"}},
-		"mode": {"belay": `+opencodeModeConfig+`}
+		"agent": {"belay": `+mode+`, "review": {"model": "x"}},
+		"mode": {"belay": `+mode+`}
 	}`, merged)
 	assert.Contains(t, merged, permission, "the order of rules decides which one wins")
 	assert.Equal(t, []Setting{{"mode", "belay"}, {"model", awkwardModel}}, launch.Settings)

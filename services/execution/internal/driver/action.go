@@ -109,13 +109,13 @@ func outputOf(u acp.ToolCallUpdate) string {
 	raw, _ := u.RawOutput.Value()
 	var text string
 	var fields struct {
-		Aggregated string `json:"aggregated_output"`
+		Aggregated *string `json:"aggregated_output"`
 	}
 	if json.Unmarshal(raw, &text) == nil && text != "" {
 		return text
 	}
-	if json.Unmarshal(raw, &fields) == nil && fields.Aggregated != "" {
-		return fields.Aggregated
+	if json.Unmarshal(raw, &fields) == nil && fields.Aggregated != nil {
+		return cmp.Or(*fields.Aggregated, contentOf(u))
 	}
 	if content := contentOf(u); content != "" || json.Unmarshal(raw, &text) == nil {
 		return content

@@ -1,8 +1,10 @@
 package driver
 
 import (
+	"encoding/json"
 	"testing"
 
+	"github.com/coder/acp-go-sdk"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
@@ -21,4 +23,10 @@ func TestTheCommandIsFoundWhereEachAgentPutsIt(t *testing.T) {
 	} {
 		require.Equal(t, want, commandOf(contracts.Action{Title: "the title", Input: input}), "input %s", input)
 	}
+}
+
+func TestASilentCommandOfCodexHasNoOutput(t *testing.T) {
+	var update acp.ToolCallUpdate
+	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c","rawOutput":{"aggregated_output":"","exit_code":0}}`), &update))
+	require.Empty(t, outputOf(update))
 }

@@ -13,12 +13,12 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// Fields of an input that differ when an agent makes the same call again.
+// Fields of an input that differ when an agent makes the same call again. In an
+// MCP tool's input, these names may well be what matters.
 var (
-	// bookkeeping is what agents add to any input.
+	// bookkeeping is what agents add to a command or an edit.
 	bookkeeping = []string{"call_id", "turn_id", "started_at_ms", "available_decisions", "proposed_execpolicy_amendment"}
-	// commentary is what models write about a command. In another tool's input,
-	// these names may well be what matters.
+	// commentary is what models write about a command.
 	commentary = []string{"description", "justification", "reason", "parsed_cmd"}
 )
 
@@ -30,7 +30,8 @@ func (a *Agent) fingerprint(ask contracts.Ask) string {
 	}
 	action := ask.Action
 	var input map[string]contracts.Value
-	if ask.Kind == contracts.KindApproval && action.Input.Decode(&input) == nil && input != nil {
+	builtin := action.Command != "" || len(action.Diffs) > 0
+	if builtin && action.Input.Decode(&input) == nil && input != nil {
 		maps.DeleteFunc(input, func(key string, _ contracts.Value) bool {
 			return slices.Contains(bookkeeping, key) || action.Command != "" && slices.Contains(commentary, key)
 		})

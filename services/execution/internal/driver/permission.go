@@ -2,6 +2,9 @@ package driver
 
 import (
 	"encoding/json"
+	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -42,7 +45,7 @@ func (a *Agent) askPermission(m rpc.Message) {
 		return
 	}
 	// The request may come before the call is announced, and a call that asks has no result.
-	update := request.ToolCall
+	update := withoutCodexForm(request.ToolCall)
 	update.Status = acp.Patch[acp.ToolCallStatus]{}
 	if a.launch.ProgressMeansDescribed {
 		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
@@ -61,8 +64,39 @@ func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) (ask contracts.Ask
 	}
 	if content := contentOf(asked); shown.Input == "" && shown.Command == "" && content != "" {
 		shown.Input, _ = contracts.ValueOf(content) // It is all that the agent says of the input.
+		shown.Cut = shown.Cut || geminiOmission.MatchString(content)
+	}
+	if shown.Dir != "" && !filepath.IsAbs(shown.Dir) {
+		shown.Dir = filepath.Join(a.dir, shown.Dir)
 	}
 	ask = contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: shown.Kind, Action: withTargets(shown.Action, a.dir)}
 	ask.Fingerprint = a.fingerprint(ask)
 	return ask, complete
+}
+
+// geminiOmission matches Gemini's words for an MCP tool's arguments, if it has shortened them.
+var geminiOmission = regexp.MustCompile(`^\[Payload omitted|\.\.\.$`)
+
+// withoutCodexForm takes an MCP call out of the form in which Codex asks about it.
+// As it comes, its title names no tool, and its input is never the same twice.
+func withoutCodexForm(u acp.ToolCallUpdate) acp.ToolCallUpdate {
+	var input struct {
+		Server  string `json:"server_name"`
+		Request struct {
+			Message string
+			Meta    struct {
+				Kind      string          `json:"codex_approval_kind"`
+				Arguments json.RawMessage `json:"tool_params"`
+			} `json:"_meta"`
+		}
+	}
+	// Any tool's arguments could have this shape, but they do not choose the title.
+	title, _ := u.Title.Value()
+	raw, _ := u.RawInput.Value()
+	if !strings.HasPrefix(title, "Approve ") || json.Unmarshal(raw, &input) != nil || input.Request.Meta.Kind != "mcp_tool_call" {
+		return u
+	}
+	raw, _ = json.Marshal(map[string]any{"server": input.Server, "arguments": input.Request.Meta.Arguments}) // They were JSON a moment ago.
+	u.Title, u.RawInput = acp.PatchSet(input.Request.Message), acp.PatchSet(raw)
+	return u
 }

@@ -31,6 +31,31 @@ func TestRunsOnlyTheLastTextBlock(t *testing.T) {
 	assert.Equal(t, []string{filepath.Join(c.dir, "made")}, files)
 }
 
+func continuation(t *testing.T, again any) acp.ContentBlock {
+	t.Helper()
+	block := acp.TextBlock("touch prose")
+	require.NoError(t, block.Text.Meta.Set(Resumes, again))
+	return block
+}
+
+func TestAsksAgainForTheCommandOfAContinuation(t *testing.T) {
+	c := resumedAgent(t)
+	c.prompt(acp.TextBlock("touch context"), continuation(t, "echo again"))
+	assert.Equal(t, "echo again", c.answer("allow_once").Title)
+	assert.Equal(t, "end_turn", c.reply().Result.StopReason)
+	assert.Equal(t, "again\n", c.said.String())
+}
+
+func TestAContinuationWithoutACommandRunsNothing(t *testing.T) {
+	for _, again := range []any{"", 7} {
+		c := resumedAgent(t)
+		c.prompt(acp.TextBlock("touch context"), continuation(t, again))
+		assert.Equal(t, "end_turn", c.reply().Result.StopReason)
+		assert.Contains(t, c.said.String(), "no command")
+		assert.Empty(t, c.call.Status)
+	}
+}
+
 func TestIntroducesItselfOnce(t *testing.T) {
 	c := startAgent(t)
 	c.request("session/new", object{"cwd": c.dir, "mcpServers": []any{}})

@@ -1,0 +1,88 @@
+package agents
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/pkg/config"
+)
+
+const secret = "open-sesame"
+
+func launchWithTools(t *testing.T, entry config.Agent) Launch {
+	t.Helper()
+	server := &ToolServer{
+		Name: "belay", Command: "/opt/a \"b\"\a/belay", Args: []string{"bridge", "127.0.0.1:1"},
+		SecretName: "TOKEN", Secret: secret, Tools: []string{"ask_person", "find"},
+	}
+	launch, err := catalogWith(t, map[string]config.Agent{"a": entry}).Launch("a", Options{ToolServer: server})
+	require.NoError(t, err)
+	require.Equal(t, secret, server.Secret, "the caller's server was changed")
+	return launch
+}
+
+func TestNoPresetPutsTheSecretInArguments(t *testing.T) {
+	for name := range presets {
+		assert.NotContains(t, strings.Join(launchWithTools(t, config.Agent{Preset: name}).Args, " "), secret, name)
+	}
+}
+
+func TestToolTimeout(t *testing.T) {
+	for _, tc := range []struct {
+		preset      string
+		entry, want time.Duration
+	}{
+		{"claude", 0, longestToolTimeout},
+		{"gemini", 0, 10 * time.Minute},
+		{"shell", 0, time.Minute},
+		{"codex", time.Hour, time.Hour},
+		{"opencode", 1000 * time.Hour, longestToolTimeout},
+	} {
+		assert.Equal(t, tc.want, launchWithTools(t, config.Agent{Preset: tc.preset, ToolTimeout: tc.entry}).ToolTimeout, tc.preset)
+	}
+}
+
+func TestClaudeIsToldWhereTheSecretIs(t *testing.T) {
+	launch := launchWithTools(t, config.Agent{Preset: "claude", ToolTimeout: time.Hour})
+	assert.Equal(t, "${TOKEN}", launch.ToolServer.Secret)
+	assert.Subset(t, launch.Env, []string{"TOKEN=" + secret, "MCP_TOOL_TIMEOUT=3600000"})
+
+	meta, err := json.Marshal(launch.SessionMeta)
+	require.NoError(t, err)
+	assert.Contains(t, string(meta), `"allowedTools":["mcp__belay__ask_person","mcp__belay__find"]`)
+	script, err := os.ReadFile(parseEnvironment(launch.Env)["CLAUDE_ENV_FILE"])
+	require.NoError(t, err)
+	assert.Equal(t, "unset TOKEN\n", string(script))
+}
+
+func TestClaudeKeepsTheEntrysScript(t *testing.T) {
+	launch := launchWithTools(t, config.Agent{Preset: "claude", Env: map[string]string{"CLAUDE_ENV_FILE": "/etc/mine.sh"}})
+	assert.Contains(t, launch.Env, "CLAUDE_ENV_FILE=/etc/mine.sh")
+}
+
+func TestCodexDeclaresTheServerItself(t *testing.T) {
+	launch := launchWithTools(t, config.Agent{Preset: "codex", ToolTimeout: time.Hour})
+	assert.Nil(t, launch.ToolServer)
+	assert.Contains(t, launch.Env, "TOKEN="+secret)
+	assert.Subset(t, launch.Args, []string{
+		`mcp_servers.belay={command="/opt/a \"b\"\u0007/belay",args=["bridge","127.0.0.1:1"],env_vars=["TOKEN"],` +
+			`tool_timeout_sec=3600.000,default_tools_approval_mode="approve"}`,
+		`shell_environment_policy.set.TOKEN=""`,
+	})
+}
+
+func TestOpencodeAllowsEachToolByName(t *testing.T) {
+	launch := launchWithTools(t, config.Agent{
+		Preset: "opencode", ToolTimeout: time.Hour, Env: map[string]string{opencodeConfigVariable: `{"mcp":{"mine":{"type":"remote"}}}`},
+	})
+	merged := parseEnvironment(launch.Env)[opencodeConfigVariable]
+	assert.Contains(t, merged, `"task":"deny","belay_ask_person":"allow","belay_find":"allow"}`)
+	assert.Contains(t, merged, `"timeout":3600000},"mine":{"type":"remote"}`)
+	assert.NotContains(t, merged, secret)
+}

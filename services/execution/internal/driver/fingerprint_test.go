@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/coder/acp-go-sdk"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// approvalFor is what Belay asks when an agent in the workspace sends the tool call.
+func approvalFor(t *testing.T, workspace, toolCall string) contracts.Ask {
+	t.Helper()
+	var update acp.ToolCallUpdate
+	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c",`+toolCall+`}`), &update))
+	c := new(call)
+	c.describe(withoutCodexForm(update), false)
+	ask, _ := (&Agent{dir: workspace, workspace: workspacePattern(workspace)}).approvalOf(c, update)
+	return ask
+}
+
+func command(input string) string {
+	return `"kind":"execute","title":"Shell","rawInput":{` + input + `}`
+}
+
+func tool(name, input string) string {
+	return `"kind":"other","title":"` + name + `","rawInput":{` + input + `}`
+}
+
+func edit(path, text, input string) string {
+	return `"kind":"edit","title":"Edit ` + path + `","rawInput":{` + input + `},"content":[{"type":"diff","path":"` + path + `","newText":"` + text + `"}]`
+}
+
+func described(kind, title, text string) string {
+	return `"kind":"` + kind + `","title":"` + title + `","content":[{"type":"content","content":{"type":"text","text":"` + text + `"}}]`
+}
+
+func codexForm(title, id, name, arguments string) string {
+	return tool(title, `"id":"`+id+`","server_name":"s","request":{"message":"Run `+name+`?",`+
+		`"_meta":{"codex_approval_kind":"mcp_tool_call","tool_params":{`+arguments+`}}}`)
+}
+
+const approveMCP = "Approve MCP tool call"
+
+func TestWhatMayDifferInTheSameCall(t *testing.T) {
+	for name, pair := range map[string][2]string{
+		"a command's description": {command(`"command":"make","description":"Build"`), command(`"command":"make","description":"Compile"`)},
+		"Gemini's description":    {described("execute", "make", "[in web] (Build)"), described("execute", "make", "[in /ws/web] (Compile)")},
+		"a command's ids":         {command(`"command":"make","call_id":"1","started_at_ms":1`), command(`"command":"make","call_id":"2","started_at_ms":2`)},
+		"an edit's ids":           {edit("/ws/a", "x", `"call_id":"1","turn_id":"1"`), edit("/ws/a", "x", `"call_id":"2","turn_id":"2"`)},
+		"the order of arguments":  {tool("t", `"a":1,"b":2`), tool("t", `"b":2,"a":1`)},
+		"the id of Codex's form":  {codexForm(approveMCP, "1", "t", `"a":1`), codexForm(approveMCP, "2", "t", `"a":1`)},
+	} {
+		first := approvalFor(t, "/ws", pair[0]).Fingerprint
+		assert.NotEmpty(t, first, name)
+		assert.Equal(t, first, approvalFor(t, "/ws", pair[1]).Fingerprint, name)
+	}
+}
+
+func TestWhatMakesAnotherCall(t *testing.T) {
+	for name, pair := range map[string][2]string{
+		"the command":               {command(`"command":"rm a"`), command(`"command":"rm  a"`)},
+		"the folder":                {command(`"command":"rm a","cwd":"/ws"`), command(`"command":"rm a","cwd":"/ws/web"`)},
+		"Gemini's folder":           {described("execute", "rm a", "[in web]"), described("execute", "rm a", "[in api]")},
+		"an unknown field":          {command(`"command":"make"`), command(`"command":"make","sandbox":false`)},
+		"an edit's path":            {edit("/ws/a", "x", ""), edit("/ws/b", "x", "")},
+		"an edit's text":            {edit("/ws/a", "x", ""), edit("/ws/a", "y", "")},
+		"the tool":                  {tool("open", `"a":1`), tool("close", `"a":1`)},
+		"a tool's description":      {tool("t", `"description":"a"`), tool("t", `"description":"b"`)},
+		"that beside a command":     {tool("t", `"command":"c","description":"a"`), tool("t", `"command":"c","description":"b"`)},
+		"a tool's call_id":          {tool("hang_up", `"call_id":"1"`), tool("hang_up", `"call_id":"2"`)},
+		"Gemini's explanation":      {described("other", "t", "a"), described("other", "t", "b")},
+		"the tool in Codex's form":  {codexForm(approveMCP, "1", "open", ""), codexForm(approveMCP, "1", "close", "")},
+		"arguments in Codex's form": {codexForm(approveMCP, "1", "t", `"description":"a"`), codexForm(approveMCP, "1", "t", `"description":"b"`)},
+		"arguments like that form":  {codexForm("t", "1", "t", ""), codexForm("t", "2", "t", "")},
+	} {
+		assert.NotEqual(t, approvalFor(t, "/ws", pair[0]).Fingerprint, approvalFor(t, "/ws", pair[1]).Fingerprint, name)
+	}
+}
+
+func TestPathsCountFromTheWorkspace(t *testing.T) {
+	for toolCall, same := range map[string]bool{
+		command(`"command":"make","cwd":"WS"`):    true,
+		command(`"command":"cat WS/a"`):           true,
+		edit("WS/a", "x", `"file_path":"WS/a"`):   true,
+		command(`"command":"cat WS-backup/a"`):    false,
+		command(`"command":"cat /elsewhereWS/a"`): false,
+	} {
+		in := func(workspace string) string {
+			return approvalFor(t, workspace, strings.ReplaceAll(toolCall, "WS", workspace)).Fingerprint
+		}
+		assert.Equal(t, same, in("/one") == in("/two"), toolCall)
+	}
+	intoOne := edit("/one/a", "x", "")
+	assert.NotEqual(t, approvalFor(t, "/one", intoOne).Fingerprint, approvalFor(t, "/two", intoOne).Fingerprint)
+}
+
+func TestACallThatIsKnownInPartHasNoFingerprint(t *testing.T) {
+	for _, text := range []string{"[Payload omitted due to length]", "the start of a long text..."} {
+		ask := approvalFor(t, "/ws", described("other", "t", text))
+		assert.True(t, ask.Cut, text)
+		assert.Empty(t, ask.Fingerprint, text)
+	}
+}
