@@ -126,7 +126,7 @@ func (s *speller) unknownFrom(at int) {
 // excerpt returns the start of a node as it was typed. Taking all of it would
 // copy nested substitutions once for each level.
 func excerpt(source string, node syntax.Node) string {
-	end := min(int(node.End().Offset()), len(source)) //nolint:gosec // The source is short.
-	start := min(int(node.Pos().Offset()), end)       //nolint:gosec // The source is short.
+	end := min(int(node.End().Offset()), len(source))
+	start := min(int(node.Pos().Offset()), end)
 	return source[start:min(end, start+2*maxText)]
 }
