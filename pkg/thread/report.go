@@ -55,6 +55,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		// Nothing but proof of its death is wanted from this environment.
 	case item.Unproven != "":
 		d.abandon(t, item.Unproven)
+	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t):
+		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
 		d.close(t, item.Closing.Reason, item.Closing.Error)
 	case item.Ready != nil:

@@ -143,6 +143,11 @@ func (d *draft) settle(r Request, settled contracts.RequestSettled) {
 	d.emit(d.thread(r.Child), d.runOf(r), &settled)
 }
 
+// waitsForPeople reports whether t's process waits for a request.
+func (f *Family) waitsForPeople(t *Thread) bool {
+	return slices.ContainsFunc(f.Requests, func(r Request) bool { return r.Child == t.Child && r.Wait != 0 })
+}
+
 // cancelRequests cancels those that the agent's process waits for.
 func (d *draft) cancelRequests(t *Thread, why string) {
 	d.cancelWhere(t, why, func(r Request) bool { return r.Wait != 0 })
