@@ -54,7 +54,11 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 			}
 			e.replied, e.settled = e.agent.Prompt(content)
 		case o.Continue != nil:
-			e.replied, e.settled = e.agent.Prompt(e.continuation(o.Continue.Outcomes))
+			content, err := e.composeContinuation(ctx, o)
+			if err != nil {
+				return err
+			}
+			e.replied, e.settled = e.agent.Prompt(content)
 		case o.Steer != nil:
 			content, err := e.compose(ctx, *o.Steer)
 			if err != nil {
