@@ -31,7 +31,7 @@ type Agent struct {
 	// until all of them are answered.
 	BatchApprovals bool `yaml:"batch_approvals"`
 	// ToolTimeout is how long the agent waits for an MCP tool.
-	ToolTimeout time.Duration `yaml:"tool_timeout"`
+	ToolTimeout time.Duration `yaml:"tool_timeout,omitempty"`
 }
 
 // NATS holds the settings for streams and buckets that do not exist yet.

@@ -66,7 +66,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 			MaxEnvironments: 10, Isolation: "process_group", StartTimeout: 36 * time.Hour, CancelGrace: 1500 * time.Millisecond,
 			StopTimeout: 500 * time.Millisecond, IdleTimeout: 168 * time.Hour, NodeTTL: time.Second,
 		},
-		Approval: config.Approval{Default: "deny"},
+		Approval: config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	require.NoError(t, err)
