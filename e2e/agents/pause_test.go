@@ -76,6 +76,7 @@ func TestCodexPausesBeforeItGivesUpOnAQuestion(t *testing.T) {
 // answerLate lets the run pause for each kind of request before it answers.
 func answerLate(t *testing.T, name string) {
 	t.Helper()
+	t.Parallel()
 	c := converseWith(t, realagents.Setup(t, name), "approval: {park_after: 0s}")
 
 	command := c.pauseFor("RUN: echo ran >>log")

@@ -22,6 +22,7 @@ import (
 // agents are slow to start. restoredBy is how it should get its session back.
 func holdConversation(t *testing.T, name, restoredBy string) {
 	t.Helper()
+	t.Parallel()
 	agent := realagents.Setup(t, name)
 	model := record(t, &agent)
 	allowImages(t, &agent)

@@ -22,10 +22,6 @@ const (
 	mostSiblings  = 64
 )
 
-func (e *environment) continuation(outcomes []wire.Outcome) []acp.ContentBlock {
-	return e.afterTranscript(continuation(outcomes, nil))
-}
-
 // composeContinuation turns an order to continue into what the agent is sent.
 func (e *environment) composeContinuation(ctx context.Context, order wire.Order) ([]acp.ContentBlock, error) {
 	events, err := e.eventsBefore(ctx, order.Seq)
