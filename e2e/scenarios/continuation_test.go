@@ -95,7 +95,7 @@ func TestAnAnswerDuringThePausesTeardownIsCarried(t *testing.T) {
 	require.Equal(t, "cancelled", turn.Ask("c1", "make").Outcome())
 	thread.Answer("q1", contracts.Allow)
 	turn.EndCancelled()
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 	require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c1").Outcome)
 
 	turn = d.Puppet.Turn()

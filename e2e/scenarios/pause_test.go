@@ -32,12 +32,13 @@ func pauseOn(t *testing.T, d *harness.Deployment, thread *harness.Thread, comman
 		thread.AwaitPending(fmt.Sprint("q", i+1))
 	}
 	finish()
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 }
 
-func requirePaused(t *testing.T, thread *harness.Thread, turn *puppet.Turn, run string) {
+// requirePaused waits until r1 has paused, and given its process back.
+func requirePaused(t *testing.T, thread *harness.Thread, turn *puppet.Turn) {
 	t.Helper()
-	thread.RequireEnd(run, contracts.RunPaused)
+	thread.RequireEnd("r1", contracts.RunPaused)
 	require.False(t, turn.Alive(), "the agent or its MCP server outlived the pause")
 }
 
@@ -67,7 +68,7 @@ func TestAPauseClosesASiblingOnceAndEndsTheRunLast(t *testing.T) {
 	turn.Say("last words")
 	turn.Crash("")
 
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 	require.Equal(t, "last words", thread.Reply("r1"))
 	require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c1").Outcome)
 	require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c2").Outcome)
@@ -99,7 +100,7 @@ func TestARunPausesThoughTheCancelFailsOrHangs(t *testing.T) {
 			turn.AwaitTerm()
 			awaitListed(t, d, thread, contracts.StatePending, "q1")
 			turn.Crash("")
-			requirePaused(t, thread, turn, "r1")
+			requirePaused(t, thread, turn)
 			require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c2").Outcome)
 			awaitListed(t, d, thread, contracts.StatePending, "q1")
 		})
@@ -125,7 +126,7 @@ func TestAnAllowedCallKeepsItsRealResultThoughItOutlastsParkAfter(t *testing.T) 
 	requireNotPausing(t, thread, turn)
 
 	turn.Update(puppet.Result("c1", "built"))
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 	require.Equal(t, &contracts.ToolEnded{Call: "c1", Outcome: contracts.ToolCompleted, Output: "built"}, thread.AwaitResult("c1"))
 	require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c2").Outcome)
 	awaitListed(t, d, thread, contracts.StatePending, "q2")
@@ -135,7 +136,7 @@ func TestAPauseDoesNotWaitForAnAgentThatBatchesItsApprovals(t *testing.T) {
 	d, thread := start(t, harness.Options{Config: parking + "agents: {puppet: {batch_approvals: true}}"})
 	turn := begin(d, thread, "work")
 	allowOneOfTwo(t, thread, turn)
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 	require.Equal(t, contracts.ToolNotExecuted, thread.AwaitResult("c1").Outcome)
 	awaitListed(t, d, thread, contracts.StatePending, "q2")
 
@@ -155,7 +156,7 @@ func TestACallThatNeverFinishesHoldsAPauseUpOnlyUntilClosureTimeout(t *testing.T
 	shell := runLongCommand(thread, turn)
 	turn.Ask("c2", "make")
 
-	requirePaused(t, thread, turn, "r1")
+	requirePaused(t, thread, turn)
 	require.False(t, shell.Alive())
 	require.Equal(t, contracts.ToolInterrupted, thread.AwaitResult("c1").Outcome)
 }
@@ -171,7 +172,7 @@ func TestACallAllowedByPolicyKeepsItsResultWhenAQuestionOrToolPauses(t *testing.
 			requireNotPausing(t, thread, turn)
 
 			turn.Update(puppet.Result("c1", "built"))
-			requirePaused(t, thread, turn, "r1")
+			requirePaused(t, thread, turn)
 			require.Equal(t, &contracts.ToolEnded{Call: "c1", Outcome: contracts.ToolCompleted, Output: "built"}, thread.AwaitResult("c1"))
 			awaitListed(t, d, thread, contracts.StatePending, "q2")
 		})

@@ -83,7 +83,7 @@ func TestAQuestionIsAnsweredAfterAPause(t *testing.T) {
 			d, thread := start(t, harness.Options{Config: parking})
 			turn := beginWith(d, thread, weather)
 			q.ask(turn, "c1")
-			requirePaused(t, thread, turn, "r1")
+			requirePaused(t, thread, turn)
 
 			thread.Do(&contracts.Answer{Request: "q1", Value: q.right})
 			turn = d.Puppet.Turn()
@@ -121,7 +121,7 @@ func TestARunPausesForTheAgentsToolTimeout(t *testing.T) {
 			turn := beginWith(d, thread, weather)
 			keepBusy(turn) // Not even a working call may hold this pause up.
 			turn.Tools().Call("c1", weather.Name, puppet.Object{"city": "Oslo"})
-			requirePaused(t, thread, turn, "r1")
+			requirePaused(t, thread, turn)
 			require.Less(t, harness.Await[*contracts.RequestRaised](thread).PatienceMS, int64(2000))
 
 			if state == contracts.StateRaised {
