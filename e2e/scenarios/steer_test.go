@@ -51,12 +51,12 @@ func TestDeclinedSteersReturnToTheHeadOfTheQueueInOrder(t *testing.T) {
 	d, thread := start(t, harness.Options{Puppet: puppet.Traits{Steering: true}})
 	turn := begin(d, thread, "work")
 	thread.SendAs(contracts.ModeQueue, "queued")
-	first := thread.SendAs(contracts.ModeSteer, "first")
-	thread.SendAs(contracts.ModeSteer, "second")
+	thread.SendAs(contracts.ModeSteer, "first")
+	second := thread.SendAs(contracts.ModeSteer, "second")
 
 	turn.Steer(2).Decline()
 	turn.Steer(1).Decline()
-	thread.Await("message.returned", harness.Where(func(m *contracts.MessageReturned) bool { return m.ID == first.Message }))
+	thread.Await("message.returned", harness.Where(func(m *contracts.MessageReturned) bool { return m.ID == second.Message }))
 	require.Equal(t, []string{"first", "second", "queued"}, thread.Queue())
 
 	turn.End()
