@@ -32,6 +32,7 @@ type sweeper struct {
 	settledAt time.Time
 	mu        sync.Mutex
 	watched   map[contracts.Ref]*watched
+	sweptAt   time.Time
 	// due is signalled when a deadline comes between two sweeps.
 	due chan struct{}
 }
@@ -49,12 +50,11 @@ func (d *dispatcher) sweep(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return d.watches.Watch(ctx, ">", s.note) })
 	g.Go(func() error {
-		ticker := time.NewTicker(sweepEvery)
-		defer ticker.Stop()
 		for {
 			select {
-			case <-ticker.C:
+			case <-time.After(s.untilNext(time.Now())):
 			case <-s.due:
+				continue
 			case <-ctx.Done():
 				return nil
 			}
@@ -74,14 +74,32 @@ func (s *sweeper) note(key string, watch *thread.Watch) {
 		return
 	}
 	s.watched[ref] = &watched{Watch: *watch}
-	if wait := time.Until(watch.At); !watch.At.IsZero() && wait < sweepEvery {
-		time.AfterFunc(wait, func() {
-			select {
-			case s.due <- struct{}{}:
-			default:
-			}
-		})
+	if !watch.At.IsZero() && time.Until(watch.At) < sweepEvery {
+		select {
+		case s.due <- struct{}{}:
+		default:
+		}
 	}
+}
+
+// untilNext is the time to the next deadline, or to the next look at the nodes.
+func (s *sweeper) untilNext(now time.Time) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.sweptAt.Add(sweepEvery)
+	for _, w := range s.watched {
+		if at := s.dueAt(w); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() {
+			next = at
+		}
+	}
+	return next.Sub(now)
+}
+
+func (s *sweeper) dueAt(w *watched) time.Time {
+	if w.Teardown && w.At.Before(s.settledAt) {
+		return s.settledAt
+	}
+	return w.At
 }
 
 func (s *sweeper) once(ctx context.Context) {
@@ -114,8 +132,9 @@ func (s *sweeper) hosts() map[thread.Host]bool {
 func (s *sweeper) pick(now time.Time, gone []thread.Host) (refs []contracts.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.sweptAt = now
 	for ref, w := range s.watched {
-		due := !w.At.IsZero() && !now.Before(w.At) && (!w.Teardown || now.After(s.settledAt))
+		due := !w.At.IsZero() && !now.Before(s.dueAt(w))
 		orphaned := slices.ContainsFunc(w.Hosts, func(h thread.Host) bool { return slices.Contains(gone, h) })
 		if (due || orphaned) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now
