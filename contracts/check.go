@@ -80,6 +80,8 @@ func (c *Answer) check() *Refusal {
 		return Refuse(CodeInvalid, `"decision" is missing: give allow or deny, or a "value" for a question or a tool`)
 	case c.Value != "" && (c.Decision != "" || c.Remember != ""):
 		return Refuse(CodeInvalid, `"value" goes with neither "decision" nor "remember": give one or the other`)
+	case c.Actor == ByPolicy:
+		return Refuse(CodeInvalid, "in the audit, the actor %q stands for a rule: give your own name", ByPolicy)
 	case len(c.Reason) > MaxReason:
 		return Refuse(CodeTooLarge, "reason has %d bytes: use at most %d", len(c.Reason), MaxReason)
 	case len(c.Value) > MaxBody:

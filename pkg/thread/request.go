@@ -112,7 +112,7 @@ func (f *Family) notOpen(id string) *contracts.Refusal {
 	case s != nil && s.By != "":
 		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s was already %s by %s", id, s.Outcome, s.By)
 	case s != nil:
-		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s was %s: %s", id, s.Outcome, s.Reason)
+		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s is already %s: %s", id, s.Outcome, s.Reason)
 	case issued(id, requestPrefix, f.Asks):
 		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s was settled long ago: the thread's events say how", id)
 	}

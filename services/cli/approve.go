@@ -59,7 +59,7 @@ func (a *app) deciding(name, short string, answer *contracts.Answer, done string
 		}),
 	})
 	cmd.Flags().StringVar(&answer.Reason, "reason", "", "the `text` to record with the decision")
-	cmd.Flags().StringVar((*string)(&answer.Remember), "remember", "", "decide the identical call the same way in this `scope`: thread or project")
+	cmd.Flags().StringVar((*string)(&answer.Remember), "remember", "", "decide the identical call the same way in this `scope`: thread, or project (in any of its workspaces)")
 	completeFlag(cmd, "remember", oneOf(contracts.ScopeThread, contracts.ScopeProject))
 	return cmd
 }

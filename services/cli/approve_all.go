@@ -21,16 +21,19 @@ func (a *app) approveAll(ctx context.Context, args []string, answer contracts.An
 		a.note("No approval is pending.")
 		return nil
 	}
-	switch asks := !yes && screen.IsTerminal(os.Stdin); {
-	case asks && !a.err.Terminal:
+	switch typed := !yes && screen.IsTerminal(os.Stdin); {
+	case typed && !a.err.Terminal:
 		return usage("stderr is no terminal, so you would not see what you approve").try("Leave it at the terminal, or give --yes.")
-	case asks:
+	case typed:
 		showApprovals(a.err, pending)
-		if err := a.confirm(ctx, fmt.Sprintf("Approve all %d?", len(pending))); err != nil {
-			return err
-		}
+		fmt.Fprintf(a.err, "Approve all %d? [y/N] ", len(pending))
 	case !a.json:
 		showApprovals(a.out, pending)
+	}
+	if !yes {
+		if err := a.confirm(ctx); err != nil {
+			return err
+		}
 	}
 
 	refused := 0
@@ -78,14 +81,13 @@ func showApprovals(to *screen.Writer, pending []contracts.Request) {
 	}
 }
 
-// confirm returns nil if the person at the terminal says yes.
-func (a *app) confirm(ctx context.Context, question string) error {
+// confirm returns nil if stdin says yes, or if it is no terminal and says nothing.
+func (a *app) confirm(ctx context.Context) error {
 	in := newAnswers(true)
 	in.listen()
-	fmt.Fprintf(a.err, "%s [y/N] ", question)
 	select {
-	case l := <-in.lines:
-		if !in.ended && decisionIn(l.text) == contracts.Allow {
+	case l, said := <-in.lines:
+		if !in.ended && decisionIn(l.text) == contracts.Allow || !in.typed && !said {
 			return nil
 		}
 		return fail(exitInterrupted, "declined", "nothing was approved")

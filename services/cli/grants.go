@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -29,7 +30,7 @@ func (a *app) grants() *cobra.Command {
 			for _, g := range all.Grants {
 				decision := string(g.Decision)
 				if !g.RevokedAt.IsZero() {
-					decision += ", revoked"
+					decision += ", revoked by " + cmp.Or(g.RevokedBy, contracts.ByAnonymous)
 				}
 				rows = append(rows, []string{g.ID, decision, string(g.Scope), g.Thread, g.Agent, g.By, ago(g.GrantedAt), contracts.Abridge(g.Title, 100)})
 			}
