@@ -30,7 +30,12 @@ var commands = map[string][]string{
 		`CI=1 npm test`,
 		`/usr/bin/git status`,
 		`"l"'s' -\l`,
-		`$'\x6c\163'`,
+		`grep -c $'\t' go.mod`,
+		`grep -E "^a$|b$" "${dir:-.}/go.mod" &>/dev/null`,
+		"echo `git status` \"$(git diff \\\n  --stat)\"",
+		"cat <<EOF | grep a\n$HOME isn't \"$(ls)\"\nEOF",
+		"cat <<-'EOF'\n\ta \\\n\tb\\\n\tEOF\nls",
+		"grep 'a\\\nb' go.mod",
 		`(ls; { echo a; }) &`,
 		`if grep -q x go.mod; then echo yes; else echo no >&2; fi`,
 		`for f in *.go; do cat "$f"; done`,
@@ -113,6 +118,18 @@ var commands = map[string][]string{
 	},
 	policy.Deny: {
 		`git push`,
+		`$'\x67it' push`,
+		`ls "${x:-'$(git push)'}"`,
+		"ls \"$\\\n(git pu\\\nsh)\"",
+		`ls &>/dev/null git push`,
+		`ls $'\' ; git push #'`,
+		`ls ${x:-<(git push)}`,
+		`. /dev/stdin <<< "git push"`,
+		`sudo -s <<< "git push"`,
+		`env -Sgit\ push`,
+		`su -lc'git push'`,
+		`fish --command "git push"`,
+		`fish --command="git push"`,
 		`git push -u origin HEAD`,
 		`git add -A && git commit -m wip && git push`,
 		`git -C /ws -c a=b --no-pager push`,
@@ -196,6 +213,59 @@ func TestWhatIsNotUnderstoodIsNeverAllowedByARule(t *testing.T) {
 			v := p.Judge(call)
 			assert.Equal(t, c.want, v.Decision, "%v: %.40s", c, call.Command)
 			assert.False(t, v.Forbidden)
+		}
+	}
+}
+
+// disputed are the commands that some shell reads otherwise than the parser.
+var disputed = []string{
+	`ls "${x:-'$(touch M)'}"`,
+	"ls \"${x-'`touch M`'}\"",
+	"ls <<E\n${x:-'$(touch M)'}\nE",
+	"ls \"$\\\n(touch M)\"",
+	"ls <<E\n$\\\n(touch M)\nE",
+	"ls <<EOF\nEO\\\nF\ntouch M\nEOF",
+	"ls <<$'E'\nE\ntouch M\n$E",
+	"ls <<E\n$(ls '\nE\ntouch M\n')\nE",
+	"ls $(ls <<'E'\nE)\ntouch M\nE\n)",
+	`ls &>/dev/null touch M`,
+	`ls $'\' ; touch M #'`,
+	`$'ls'`,
+	`ls > $'src/a'`,
+	`ls 10>&1`,
+	`ls ${x:-<(touch M)}`,
+	`ls ${PWD#<(touch M)}`,
+	"ls `ls '`;touch M;`'`",
+	`ls {Z..a}'$(touch M)'`,
+	`ls {a,$}{x@P}`,
+	`ls *(e:'touch M':)`,
+	`ls =(touch M)`,
+	`=ls`,
+	`ls $~x`,
+	`ls $x['$(touch M)']`,
+	`ls >! M`,
+}
+
+func TestWhatShellsDisputeIsNeverAllowedByARule(t *testing.T) {
+	p := load(t, policy.Ask, `{decision: allow, kind: execute}, {decision: allow, kind: edit, path: "**"}`)
+	for _, line := range disputed {
+		assert.Equal(t, policy.Ask, p.Judge(execute(line)).Decision, line)
+	}
+}
+
+func TestAScriptFromAStreamMightBeAnything(t *testing.T) {
+	p := load(t, policy.Allow, `{decision: deny, command: "git push *"}`)
+	for want, lines := range map[string][]string{
+		policy.Ask: {
+			`source <(echo git push)`, `echo git push | . /proc/self/fd/0`, `echo git push | bash //dev/stdin`,
+			`echo git push | xargs env`, `echo git push | xargs timeout 5`, `echo git push | parallel`,
+			`echo git push | sudo -s`, `echo git push | sudo -iu ci`, `echo git push | su ci`,
+			`env -Sgit push`, `fish -c 'true; and git push'`,
+		},
+		policy.Allow: {`source .venv/bin/activate`, `ls | xargs -0 grep x`, `sudo -n ls`, `su ci -c ls`, `env`},
+	} {
+		for _, line := range lines {
+			assert.Equal(t, want, p.Judge(execute(line)).Decision, line)
 		}
 	}
 }

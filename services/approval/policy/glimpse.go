@@ -1,10 +1,9 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strings"
-
-	"mvdan.cc/sh/v3/syntax"
 )
 
 // glimpse looks for the commands that a program may run. It knows no program's
@@ -15,8 +14,13 @@ func (f frame) glimpse(c command, text string) {
 	switch {
 	case name == "cd" || name == "pushd" || name == "chdir":
 		f.places.enter(args, f.repeats)
-	case name == "popd" || name == "source" || c.words[0].is("."):
+	case name == "popd":
 		f.places.lost = true
+	case name == "source" || c.words[0].is("."):
+		f.places.lost = true
+		if i := slices.IndexFunc(args, func(w word) bool { return !isOption(w.text) }); i >= 0 && !isScriptFile(args[i]) {
+			f.glimpseInput(c, text)
+		}
 	case name == "alias" && len(args) > 0:
 		f.opaque(text, "it defines an alias, which can change what runs")
 		for _, arg := range args {
@@ -29,11 +33,20 @@ func (f frame) glimpse(c command, text string) {
 		f.glimpseFind(args)
 	case name == "command" && len(args) > 0 && (args[0].is("-v") || args[0].is("-V")):
 	case name == "xargs" || name == "parallel":
-		f.glimpseRunner(command{env: c.env, words: fed(args)}, operands)
+		if !f.glimpseRunner(command{env: c.env, words: fed(args)}, operands, true) && name == "parallel" {
+			f.glimpseInput(c, text)
+		}
 	case slices.Contains(shells, name):
 		f.glimpseShell(c, text)
+	case slices.Contains(foreignShells, name):
+		f.glimpseForeignShell(c, text)
 	case isRunner:
-		f.glimpseRunner(command{c.env, args, c.input}, operands)
+		if name == "env" && slices.ContainsFunc(args, splitsString) {
+			f.opaque(text, "env splits the command by rules of its own")
+		}
+		if !f.glimpseRunner(command{c.env, args, c.input}, operands, false) && startsShell(name, args) {
+			f.glimpseInput(c, text)
+		}
 	}
 }
 
@@ -42,11 +55,13 @@ func (f frame) evaluate(script word) {
 	if !script.exact {
 		f.opaque(script.text, "the script is known only when the command runs")
 	}
-	f.deeper(script.text, func(f frame) { f.script(script.text, syntax.LangBash) })
+	f.deeper(script.text, func(f frame) { f.script(script.text) })
 }
 
-// glimpseRunner tries each of a runner's arguments at which the command may begin.
-func (f frame) glimpseRunner(c command, operands int) {
+// glimpseRunner tries each of a runner's arguments at which the command may
+// begin, and says whether it is sure that there is one. If the runner feeds its
+// command, what it adds is no program to itself, though it is to a runner inside.
+func (f frame) glimpseRunner(c command, operands int, feeds bool) (found bool) {
 	c.env = slices.Clip(c.env)
 	var afterOption bool
 	for i, arg := range c.words {
@@ -57,26 +72,45 @@ func (f frame) glimpseRunner(c command, operands int) {
 			c.env = append(c.env, arg)
 			continue
 		case isOption(arg.text) || arg.is("-"):
-			if _, value, _ := strings.Cut(arg.text, "="); strings.Contains(value, " ") {
-				f.evaluate(word{text: value, exact: arg.exact})
-			}
+			f.glimpseOption(arg)
 			continue
 		case strings.ContainsAny(arg.text, " \t\n;|&"):
 			f.evaluate(arg)
 		case f.work > maxWork:
 			f.opaque(arg.text, "it is nested too deeply")
-			return
-		case i < len(c.words)-1 || arg != fromInput:
+			return false
+		case feeds && i == len(c.words)-1:
+			return false
+		default:
 			inner := command{c.env, c.words[i:], c.input}
 			f.deeper(inner.text(), func(f frame) { f.run(inner) })
 		}
 		if !isValue {
 			if operands--; operands < 0 {
-				return
+				return true
 			}
 		}
 	}
+	return false
 }
+
+// glimpseOption reads a script that is attached to an option: --command='a b',
+// or -xc'a b', where any of the first letters may be the last option.
+func (f frame) glimpseOption(arg word) {
+	if !strings.ContainsAny(arg.text, " \t\n") {
+		return
+	}
+	if _, value, ok := strings.Cut(arg.text, "="); ok && strings.Contains(value, " ") {
+		f.evaluate(word{text: value, exact: arg.exact})
+	}
+	for i := 2; i <= len(shortOptions.FindString(arg.text)); i++ {
+		f.evaluate(word{text: arg.text[i:], exact: arg.exact})
+	}
+}
+
+var shortOptions = regexp.MustCompile(`^-[a-zA-Z]{1,4}`)
+
+func splitsString(arg word) bool { return arg.hasOption("-S") || strings.HasPrefix(arg.text, "--s") }
 
 // fromInput stands for the arguments that xargs adds.
 var fromInput = word{text: "…", many: true}
@@ -124,27 +158,4 @@ func (f frame) glimpseFind(args []word) {
 		}
 		args = args[end:]
 	}
-}
-
-func (f frame) glimpseShell(c command, text string) {
-	var inline, piped, isValue bool
-	for _, arg := range c.words[1:] {
-		switch {
-		case isValue:
-			isValue = false
-		case arg.is("--version") || arg.is("--help"):
-			return
-		case isOption(arg.text) && arg.exact || arg.is("-"):
-			inline = inline || scriptFlag.MatchString(arg.text)
-			piped = piped || arg.hasOption("-s")
-			isValue = arg.hasOption("-o") || arg.hasOption("-O") || arg.is("+o") || arg.is("--rcfile") || arg.is("--init-file")
-		case inline:
-			f.evaluate(arg)
-			return
-		case !piped && arg.exact && !strings.HasPrefix(arg.text, "/dev/"):
-			return // It runs a file, as any program may.
-		}
-	}
-	f.opaque(text, "the shell's script is not in its arguments")
-	f.evaluate(word{text: c.input, exact: true})
 }

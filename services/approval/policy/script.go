@@ -42,7 +42,7 @@ func readCommand(call Call) []step {
 	if len(call.Command) > maxCommand {
 		f.opaque(call.Command, "the command is longer than 32 KiB")
 	}
-	f.script(call.Command[:min(len(call.Command), maxCommand)], syntax.LangBash)
+	f.script(call.Command[:min(len(call.Command), maxCommand)])
 	return f.places.settle(f.steps, f.redirects, call.Workspace)
 }
 
@@ -55,14 +55,14 @@ func (f frame) opaque(text, why string) {
 	f.steps = append(f.steps, step{text: text, kind: kindExecute, opaque: true, doubt: why})
 }
 
-func (f frame) script(source string, language syntax.LangVariant) {
-	// The parser drops these, and shells do not.
-	if strings.ContainsAny(source, "\r\x00") {
-		f.opaque(source, "it has a carriage return or a NUL character")
-	}
+func (f frame) script(source string) {
 	before := len(f.steps)
-	if err := f.parse(source, language); err != nil {
+	stmts, err := f.parse(source)
+	if err != nil {
 		f.opaque(source, "it does not parse: "+err.Error())
+		f.salvage(source)
+	} else if strange := outsideSubset(source, stmts); strange != "" {
+		f.opaque(strange, "shells may read it differently, or run what it expands to")
 		f.salvage(source)
 	}
 	if !f.glimpsed && !slices.ContainsFunc(f.steps[before:], func(s step) bool { return !s.glimpsed }) {
@@ -71,10 +71,9 @@ func (f frame) script(source string, language syntax.LangVariant) {
 }
 
 // parse reads statements up to the first error, as a shell runs them.
-func (f frame) parse(source string, language syntax.LangVariant) (err error) {
+func (f frame) parse(source string) (stmts []*syntax.Stmt, err error) {
 	f.source = source
-	var stmts []*syntax.Stmt
-	parser := syntax.NewParser(syntax.Variant(language), syntax.KeepComments(true))
+	parser := syntax.NewParser(syntax.KeepComments(true))
 	for stmt, failure := range parser.StmtsSeq(strings.NewReader(source)) {
 		if err = cmp.Or(err, failure); err == nil {
 			stmts = append(stmts, stmt)
@@ -84,7 +83,7 @@ func (f frame) parse(source string, language syntax.LangVariant) (err error) {
 	for _, stmt := range stmts {
 		syntax.Walk(stmt, f.visit)
 	}
-	return err
+	return stmts, err
 }
 
 var (
@@ -92,18 +91,19 @@ var (
 	keywords  = regexp.MustCompile(`^(\s*(if|then|elif|else|while|until|do|[{!])\s)+`)
 )
 
-// salvage looks for denied commands in a script that does not parse.
+// salvage looks for denied commands in a script that is not understood. It
+// heeds no quotes, and reads each continuation both as one and as a line's end.
 func (f frame) salvage(source string) {
 	f.glimpsed = true
 	seen := map[string]bool{}
-	for _, piece := range separator.Split(source, -1) {
+	for _, piece := range separator.Split(source+"\n"+strings.ReplaceAll(source, "\\\n", ""), -1) {
 		if seen[piece] {
 			continue
 		}
 		seen[piece] = true
 		piece = keywords.ReplaceAllString(piece, "")
 		for _, closing := range []string{"", `'`, `"`} {
-			if f.parse(piece+closing, syntax.LangBash) == nil {
+			if _, err := f.parse(piece + closing); err == nil {
 				break
 			}
 		}

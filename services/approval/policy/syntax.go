@@ -2,7 +2,6 @@ package policy
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -14,7 +13,6 @@ const (
 )
 
 var (
-	number    = regexp.MustCompile(`^\d+$`)
 	lowerCase = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 	// zsh ties path to PATH, and some settings are spelled in lower case.
 	setting = regexp.MustCompile(`^npm_|(path|proxy)$`)
@@ -23,26 +21,15 @@ var (
 // isScratch says that no program is known to heed a variable.
 func isScratch(name string) bool { return lowerCase.MatchString(name) && !setting.MatchString(name) }
 
-// visit adds the steps of one node. Syntax that it does not list is opaque.
+// visit adds the steps of one node.
 func (f frame) visit(node syntax.Node) bool {
 	switch node := node.(type) {
-	case nil, *syntax.Word, *syntax.Lit, *syntax.SglQuoted, *syntax.DblQuoted, *syntax.Assign,
-		*syntax.BinaryCmd, *syntax.Block, *syntax.Subshell, *syntax.IfClause, *syntax.CaseClause, *syntax.CaseItem,
-		*syntax.CmdSubst, *syntax.ProcSubst, *syntax.ParenTest,
-		*syntax.BinaryArithm, *syntax.UnaryArithm, *syntax.ParenArithm:
-	case *syntax.Comment:
-		// The parser may join the next line to it, and shells never do.
-		if strings.HasSuffix(strings.TrimRight(node.Text, "\n"), `\`) {
-			f.opaque("#"+node.Text, "a comment ends in a backslash")
-			f.deeper(f.source, func(f frame) { f.salvage(f.source) })
-		}
 	case *syntax.Stmt:
 		if call, ok := node.Cmd.(*syntax.CallExpr); ok {
 			f.call(call, node.Redirs)
 		} else if node.Cmd == nil {
 			f.doubt(node, "it is a redirect with no command")
 		}
-	case *syntax.CallExpr: // Its statement has read it.
 	case *syntax.Redirect:
 		f.redirect(node)
 	case *syntax.ForClause, *syntax.WhileClause:
@@ -58,12 +45,8 @@ func (f frame) visit(node syntax.Node) bool {
 		}
 	case *syntax.DeclClause:
 		f.add(step{text: excerpt(f.source, node), words: []word{{text: node.Variant.Value, exact: true}, {many: true}}, doubt: setsVariable})
-	case *syntax.TimeClause, *syntax.CoprocClause, *syntax.TestClause:
+	case *syntax.TimeClause, *syntax.TestClause:
 		f.doubt(node, "it is shell syntax that no command rule can name")
-	default:
-		if !isInert(node) {
-			f.opaque(excerpt(f.source, node), "what it does depends on how the shell evaluates it")
-		}
 	}
 	return true
 }
@@ -79,38 +62,6 @@ func (f frame) loop(node syntax.Node) (descend bool) {
 	}
 	f.repeats = true
 	syntax.Walk(node, f.visit)
-	return false
-}
-
-// isInert says that an expression neither assigns nor runs anything by itself.
-// Arithmetic does both: with x='a[$(cmd)]', $((x)) runs cmd.
-func isInert(node syntax.Node) bool {
-	switch node := node.(type) {
-	case *syntax.ParamExp:
-		acts := []syntax.ParExpOperator{syntax.AssignUnset, syntax.AssignUnsetOrNull, syntax.OtherParamOps}
-		computes := node.Excl || node.Slice != nil || node.Index != nil && !isConstant(node.Index)
-		return !computes && (node.Exp == nil || !slices.Contains(acts, node.Exp.Op))
-	case *syntax.ArithmExp:
-		return isConstant(node.X)
-	case *syntax.UnaryTest:
-		return node.Op != syntax.TsVarSet && node.Op != syntax.TsRefVar
-	case *syntax.BinaryTest:
-		return !strings.HasPrefix(node.Op.String(), "-")
-	}
-	return false
-}
-
-func isConstant(expr syntax.ArithmExpr) bool {
-	switch expr := expr.(type) {
-	case *syntax.Word:
-		return number.MatchString(expr.Lit())
-	case *syntax.BinaryArithm:
-		return isConstant(expr.X) && isConstant(expr.Y)
-	case *syntax.UnaryArithm:
-		return isConstant(expr.X)
-	case *syntax.ParenArithm:
-		return isConstant(expr.X)
-	}
 	return false
 }
 
@@ -145,9 +96,6 @@ func (f frame) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
 var descriptor = regexp.MustCompile(`^(\d+-?|-)$`)
 
 func (f frame) redirect(r *syntax.Redirect) {
-	if r.N != nil && !number.MatchString(r.N.Value) {
-		f.doubt(r, setsVariable)
-	}
 	target := spell(f.source, r.Word)
 	kinds := []string{kindEdit}
 	switch r.Op {
@@ -164,7 +112,7 @@ func (f frame) redirect(r *syntax.Redirect) {
 	default:
 	}
 	// A process substitution is no file, and its commands are steps already.
-	if _, piped := r.Word.Parts[0].(*syntax.ProcSubst); piped && len(r.Word.Parts) == 1 || target.is("/dev/null") {
+	if isProcSubst(r.Word.Parts[0]) && len(r.Word.Parts) == 1 || target.is("/dev/null") {
 		return
 	}
 	for _, kind := range kinds {

@@ -4,8 +4,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"mvdan.cc/sh/v3/syntax"
 )
 
 // command is one program with what it is given.
@@ -25,11 +23,13 @@ var runners = map[string]int{
 	"parallel": 0, "pkexec": 0, "setsid": 0, "stdbuf": 0, "strace": 0, "sudo": 0, "time": 0, "trap": 0,
 	"unbuffer": 0, "unshare": 0, "uvx": 0, "watch": 0, "xargs": 0,
 	"chroot": 1, "chrt": 1, "flock": 1, "gtimeout": 1, "runuser": 1, "script": 1, "ssh": 1, "su": 1,
-	"taskset": 1, "timeout": 1,
+	"repeat": 1, "taskset": 1, "timeout": 1,
 }
 
 var (
-	shells = []string{"sh", "bash", "zsh", "dash", "ash", "ksh", "fish"}
+	shells = []string{"sh", "bash", "zsh", "dash", "ash", "ksh", "mksh"}
+	// foreignShells have a syntax and options of their own.
+	foreignShells = []string{"fish", "csh", "tcsh", "nu", "pwsh"}
 	// plainShells are those whose syntax the parser can vouch for.
 	plainShells = shells[:4]
 	// plainFlags change nothing about what a script's words mean.
@@ -82,13 +82,7 @@ func unwrap(c command) func(frame) {
 		}
 	case slices.Contains(plainShells, name) && len(c.env) == 0 && len(args) == 2:
 		if join(args).exact && plainFlags.MatchString(args[0].text) && !isOption(args[1].text) {
-			return func(f frame) {
-				f.script(args[1].text, syntax.LangBash)
-				// sh may be either, and they split `a &>/dev/null b` differently.
-				if name == "sh" || name == "dash" {
-					f.script(args[1].text, syntax.LangPOSIX)
-				}
-			}
+			return func(f frame) { f.script(args[1].text) }
 		}
 	}
 	return nil
