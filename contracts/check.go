@@ -7,6 +7,9 @@ import (
 )
 
 func (h *Header) checkHeader() *Refusal {
+	if fold(&h.Child); strings.HasPrefix(h.ID, OwnPrefix) {
+		return Refuse(CodeInvalid, "ids that start with %q are Belay's own: choose another", OwnPrefix)
+	}
 	return firstOf(
 		checkLabel("id", h.ID),
 		checkLabel("actor", h.Actor),
@@ -29,12 +32,18 @@ func (c *Send) check() *Refusal {
 	}
 	return firstOf(
 		choose("mode", &c.Mode, ModeAuto, ModeQueue, ModeSteer, ModeRestart),
-		optionalName("agent", &c.Agent),
-		optionalName("pool", &c.Pool),
-		checkLabel("title", c.Title),
-		checkLabel("model", c.Model),
-		c.Workspace.check(),
+		c.checkSetup(),
 		checkTools(c.Tools),
+	)
+}
+
+func (s *Setup) checkSetup() *Refusal {
+	return firstOf(
+		optionalName("agent", &s.Agent),
+		optionalName("pool", &s.Pool),
+		checkLabel("title", s.Title),
+		checkLabel("model", s.Model),
+		s.Workspace.check(),
 	)
 }
 

@@ -19,6 +19,9 @@ var commands = map[Verb]func() Command{
 	VerbAnswer:  func() Command { return new(Answer) },
 	VerbResume:  func() Command { return new(Resume) },
 	VerbRecover: func() Command { return new(Recover) },
+
+	VerbSchedule:   func() Command { return new(Schedule) },
+	VerbUnschedule: func() Command { return new(Unschedule) },
 }
 
 // Header holds the fields that every command has.

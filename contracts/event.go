@@ -85,6 +85,16 @@ var payloads = map[EventType]Payload{
 	"request.dropped":      (*RequestDropped)(nil),
 	"stop.requested":       (*StopRequested)(nil),
 	"stop.settled":         (*StopSettled)(nil),
+	"child.created":        (*ChildCreated)(nil),
+	"child.resumed":        (*ChildResumed)(nil),
+	"child.ended":          (*ChildEnded)(nil),
+	"task.awaited":         (*TaskAwaited)(nil),
+	"task.answered":        (*TaskAnswered)(nil),
+	"result.fetched":       (*ResultFetched)(nil),
+	"result.discarded":     (*ResultDiscarded)(nil),
+	"schedule.added":       (*ScheduleAdded)(nil),
+	"schedule.fired":       (*ScheduleFired)(nil),
+	"schedule.removed":     (*ScheduleRemoved)(nil),
 	"command.refused":      (*CommandRefused)(nil),
 }
 

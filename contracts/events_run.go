@@ -18,6 +18,8 @@ type RunStarted struct {
 	Isolation Proof  `json:"isolation"`
 	// StopTimeoutMS is how long the node may take over a teardown.
 	StopTimeoutMS int64 `json:"stop_timeout_ms"`
+	// Limits are set for a new environment.
+	Limits *Limits `json:"limits,omitempty"`
 }
 
 // RunContinued is to a continuation what MessageDelivered is to other runs.
@@ -115,6 +117,16 @@ type StopRequested struct {
 	Stop string `json:"stop"`
 	// Epochs are the environments that must be released before it settles.
 	Epochs []uint64 `json:"epochs,omitempty"`
+	// Children are the descendants that it reaches. Of the threads that it reaches,
+	// Spared are those whose run a person started, and which goes on.
+	Children []string `json:"children,omitempty"`
+	Spared   []string `json:"spared,omitempty"`
+	// Stale is set if it names a run that is not the latest, and so reaches nothing.
+	Stale bool `json:"stale,omitempty"`
+	// Busy is set if there is a run, a lease or a request to end.
+	Busy bool `json:"busy,omitempty"`
+	// Reason is set for a Stop that Belay or an agent made.
+	Reason string `json:"reason,omitempty"`
 }
 
 // StopSettled gives a Stop its outcome.

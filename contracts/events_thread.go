@@ -34,6 +34,8 @@ type Message struct {
 	Text        string       `json:"text"`
 	Attachments []Attachment `json:"attachments,omitempty"`
 	Origin      Origin       `json:"origin,omitempty"`
+	// Results are the tasks whose results a wake-up brings.
+	Results []string `json:"results,omitempty"`
 }
 
 // Lane marks a queued message that goes ahead of the others, through a hold too.
@@ -94,7 +96,11 @@ type MessageRemoved struct {
 }
 
 // QueueHeld keeps queued messages from starting, and empties the lanes.
-type QueueHeld struct{ event }
+type QueueHeld struct {
+	event
+	// Reason is set if neither a Stop nor a failure caused it.
+	Reason string `json:"reason,omitempty"`
+}
 
 // QueueResumed releases the hold.
 type QueueResumed struct{ event }

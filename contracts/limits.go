@@ -38,6 +38,15 @@ const (
 	// kept in the object store, with only its beginning in the journal.
 	MaxInline = 32 << 10
 
+	// MaxChildren is the number of children that a family may ever have.
+	MaxChildren = 500
+	// MaxResult is how many bytes of a task's last reply its parent gets.
+	MaxResult = 16 << 10
+	// MaxSchedules is the number of schedules of one thread.
+	MaxSchedules = 16
+	// MaxScheduleText is the size in bytes of a scheduled message.
+	MaxScheduleText = 8 << 10
+
 	// MaxPage is the number of events or rows in one answer.
 	MaxPage = 1000
 )

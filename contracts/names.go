@@ -12,6 +12,10 @@ const (
 	DefaultPool    = "default"
 )
 
+// OwnPrefix starts the ids of the messages and Stops that Belay makes itself. No
+// command's id may.
+const OwnPrefix = "belay:"
+
 // Ref names a root thread, and with it the thread's family and journal.
 type Ref struct {
 	Project string `json:"project"`

@@ -40,15 +40,13 @@ type Summary struct {
 // Thread answers VerbGet.
 type Thread struct {
 	Summary
+	// Child is set if the answer is about one.
+	Child string   `json:"child,omitempty"`
 	Queue []Queued `json:"queue"`
 	// Requests are the open requests of the whole family, in the order raised.
 	Requests []Request `json:"requests"`
-	Children []Child   `json:"children"`
-}
-
-// Child is a thread under a thread.
-type Child struct {
-	Child string `json:"child"`
+	// Children are all of the family's, oldest first.
+	Children []Child `json:"children"`
 }
 
 // Queued is a message in a queue.

@@ -45,12 +45,16 @@ const (
 	VerbAnswer  Verb = "answer"
 	VerbResume  Verb = "resume"
 	VerbRecover Verb = "recover"
+
+	VerbSchedule   Verb = "schedule"
+	VerbUnschedule Verb = "unschedule"
 )
 
 // Verbs that read a thread.
 const (
-	VerbGet    Verb = "get"
-	VerbEvents Verb = "events"
+	VerbGet       Verb = "get"
+	VerbEvents    Verb = "events"
+	VerbSchedules Verb = "schedules"
 )
 
 // Verbs about a whole project.

@@ -5,6 +5,9 @@ import "slices"
 // AskPerson is the tool with which any agent can put a question to people.
 const AskPerson = "ask_person"
 
+// ownTools are those that Belay offers every agent.
+var ownTools = []string{AskPerson, "start_task", "check_task", "wait_task", "message_task", "stop_task"}
+
 // Tool is a tool that the thread's client executes. A call of it becomes a
 // request, whose answer is the result.
 type Tool struct {
@@ -19,7 +22,7 @@ type Tool struct {
 func checkTools(tools []Tool) *Refusal {
 	// Models take 64 characters, and agents put the server's name in front.
 	const longestName = 48
-	names, size := []string{AskPerson}, 0
+	names, size := slices.Clone(ownTools), 0
 	for _, tool := range tools {
 		size += len(tool.Description) + len(tool.InputSchema) + len(tool.OutputSchema)
 		switch no := CheckName("tool", tool.Name); {
@@ -29,7 +32,7 @@ func checkTools(tools []Tool) *Refusal {
 			return Refuse(CodeTooLarge, "the name of tool %s is too long: use at most %d characters", tool.Name, longestName)
 		case slices.Contains(names, tool.Name):
 			return Refuse(CodeInvalid, "the thread has a tool named %s already: choose another name", tool.Name)
-		case len(names) > MaxTools || size > MaxToolBytes:
+		case len(names)-len(ownTools) >= MaxTools || size > MaxToolBytes:
 			return Refuse(CodeTooLarge, "a thread has at most %d tools, of %d KiB together", MaxTools, MaxToolBytes>>10)
 		}
 		if no := tool.checkSchemas(); no != nil {

@@ -13,6 +13,7 @@ type Config struct {
 	NATS      NATS             `yaml:"nats"`
 	Execution Execution        `yaml:"execution"`
 	Approval  Approval         `yaml:"approval"`
+	Limits    Limits           `yaml:"limits"`
 }
 
 // Agent says how to start an ACP agent. An entry that has a preset's name, or
@@ -68,6 +69,17 @@ type Approval struct {
 	Webhooks       []Webhook     `yaml:"webhooks"`
 }
 
+// Limits bound each family that a node runs. From Tokens on, 0 is no limit.
+type Limits struct {
+	Depth   int           `yaml:"depth"`
+	Tasks   int           `yaml:"tasks"`
+	Wakeups int           `yaml:"wakeups"`
+	Tokens  int           `yaml:"tokens"`
+	Cost    float64       `yaml:"cost"`
+	RunTime time.Duration `yaml:"run_time"`
+	Silence time.Duration `yaml:"silence"`
+}
+
 // Default returns the configuration that an empty file gives.
 func Default() Config {
 	return Config{
@@ -83,6 +95,7 @@ func Default() Config {
 			IdleTimeout:     10 * time.Minute,
 			NodeTTL:         30 * time.Second,
 		},
+		Limits:   Limits{Depth: 3, Tasks: 64, Wakeups: 20},
 		Approval: Approval{Default: "ask", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 7 * 24 * time.Hour},
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 func (c *Config) read(v value) error {
@@ -12,6 +14,7 @@ func (c *Config) read(v value) error {
 		"nats":      c.NATS.read,
 		"execution": c.Execution.read,
 		"approval":  c.Approval.read,
+		"limits":    c.Limits.read,
 	})
 }
 
@@ -96,5 +99,17 @@ func (a *Approval) read(v value) error {
 		"expire_after":    duration(&a.ExpireAfter, time.Millisecond),
 		"rules":           a.readRules,
 		"webhooks":        a.readWebhooks,
+	})
+}
+
+func (l *Limits) read(v value) error {
+	return v.section(keys{
+		"depth":    number(&l.Depth, 0, 16),
+		"tasks":    number(&l.Tasks, 1, contracts.MaxChildren),
+		"wakeups":  number(&l.Wakeups, 0, unbounded),
+		"tokens":   number(&l.Tokens, 0, unbounded),
+		"cost":     amount(&l.Cost),
+		"run_time": duration(&l.RunTime, 0),
+		"silence":  duration(&l.Silence, 0),
 	})
 }

@@ -169,3 +169,14 @@ func folder(to *string) reader {
 		return nil
 	}
 }
+
+func amount(to *float64) reader {
+	return func(v value) error {
+		n, err := strconv.ParseFloat(v.word(), 64)
+		if err != nil || !(n >= 0 && n < math.MaxFloat64) {
+			return v.mismatch("a number from 0 up, such as 12.50, without a currency")
+		}
+		*to = n
+		return nil
+	}
+}

@@ -5,12 +5,9 @@ import "github.com/belay-run/belay/contracts"
 // advance does whatever has become possible. It follows every accepted input,
 // and it is the only place where a run begins or a message reaches an agent.
 func (d *draft) advance() {
-	// What follows is the state's doing, and may concern anyone's message.
-	d.actor = ""
-
 	for _, t := range d.Threads {
-		// A Stop that is unsettled has its environment closing.
-		if t.closing() || t.quarantined() {
+		d.wakeUp(t)
+		if t.closing() || t.quarantined() || d.stopOn(t) != nil {
 			continue
 		}
 		if t.Run == nil {

@@ -44,6 +44,10 @@ func (f *Family) mark(m wire.Mark) {
 func (f *Family) apply(e contracts.Event) {
 	f.Seq, f.UpdatedAt = e.Seq, e.Time
 	t := f.thread(e.Child)
+	if t != nil {
+		f.spend(t, e)
+		f.applyKin(t, e)
+	}
 
 	switch data := e.Data.(type) {
 	case *contracts.ThreadCreated:
@@ -61,6 +65,8 @@ func (f *Family) apply(e contracts.Event) {
 		if data.LeftNode != "" {
 			t.Node, t.Session = "", ""
 		}
+	case *contracts.ChildCreated:
+		f.childCreated(e.Child, data)
 
 	case *contracts.MessageQueued:
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")
@@ -77,7 +83,7 @@ func (f *Family) apply(e contracts.Event) {
 		t.dequeue(data.ID)
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, data.Before)
 	case *contracts.MessageEdited:
-		t.queued(data.ID).Text = data.Text
+		t.queued(data.ID).Message = data.Message
 	case *contracts.MessageRemoved:
 		t.dequeue(data.ID)
 	case *contracts.MessageDelivered:
@@ -105,7 +111,10 @@ func (f *Family) apply(e contracts.Event) {
 			t.Queue = slices.Insert(t.Queue, 0, first)
 		}
 	case *contracts.RunStarted:
-		t.Run.Phase, t.Node = Claimed, data.Node
+		t.Run.Phase, t.Run.StartedAt, t.Node = Claimed, e.Time, data.Node
+		if data.Limits != nil {
+			f.Limits = *data.Limits
+		}
 		if t.Env == nil {
 			f.Epochs = data.Epoch
 			t.Env = &Env{
@@ -124,7 +133,7 @@ func (f *Family) apply(e contracts.Event) {
 			t.Session = t.Env.Session
 		}
 		if t.claimed() {
-			t.Env.Pending = nil
+			t.Env.Pending = slices.DeleteFunc(t.Env.Pending, func(o wire.Order) bool { return o.Reply == nil || !o.Reply.Native })
 		}
 		t.Run, t.LastRun, t.LastEnd = nil, e.Run, *data
 
@@ -147,12 +156,12 @@ func (f *Family) apply(e contracts.Event) {
 		}
 
 	case *contracts.ToolStarted:
-		t.Run.Calls = append(t.Run.Calls, Call{ID: data.Call, Running: data.Running})
+		*t.calls(e.Run) = append(*t.calls(e.Run), Call{ID: data.Call, Running: data.Running})
 	case *contracts.ToolUpdated:
-		t.call(data.Call).Running = data.Running
+		t.call(e.Run, data.Call).Running = data.Running
 	case *contracts.ToolEnded:
-		t.carryUnused(data)
-		t.Run.Calls = slices.DeleteFunc(t.Run.Calls, func(c Call) bool { return c.ID == data.Call })
+		t.carryUnused(e.Run, data)
+		*t.calls(e.Run) = slices.DeleteFunc(*t.calls(e.Run), func(c Call) bool { return c.ID == data.Call })
 
 	case *contracts.RequestRaised:
 		f.raised(t, e, data)
@@ -166,9 +175,16 @@ func (f *Family) apply(e contracts.Event) {
 		t.uncarry(data.Request)
 
 	case *contracts.StopRequested:
-		f.Stops = append(f.Stops, Stop{ID: data.Stop, Child: e.Child, Since: e.Time, Epochs: slices.Clone(data.Epochs)})
+		f.stopRequested(t, e.Time, data)
 	case *contracts.StopSettled:
 		f.Stops = slices.DeleteFunc(f.Stops, func(s Stop) bool { return s.ID == data.Stop })
+
+	case *contracts.ScheduleAdded:
+		f.Schedules = append(f.Schedules, Schedule{Scheduled: data.Scheduled})
+	case *contracts.ScheduleFired:
+		f.reschedule(data.Schedule, data.Message, data.Next)
+	case *contracts.ScheduleRemoved:
+		f.reschedule(data.Schedule, "", time.Time{})
 
 	default: // The rest is for readers alone.
 	}

@@ -23,7 +23,7 @@ func (f *Family) raised(t *Thread, e contracts.Event, data *contracts.RequestRai
 		Thread: f.Ref.Thread, Child: t.Child, Run: e.Run, Agent: t.Setup.Agent,
 	}}
 	f.Requests = append(f.Requests, r)
-	t.gate(data.Call, r.outcome())
+	t.gate(e.Run, data.Call, r.outcome())
 }
 
 func (r *Request) screened(data *contracts.RequestPending) {
@@ -34,13 +34,15 @@ func (r *Request) screened(data *contracts.RequestPending) {
 func (f *Family) repeated(t *Thread, e contracts.Event, data *contracts.RequestRepeated) {
 	switch r := f.request(data.Request); {
 	case data.Wait == 0: // It came during a teardown, too late to use anything.
-		t.gate(data.Call, wire.Outcome{Request: data.Request})
+		t.gate(e.Run, data.Call, wire.Outcome{Request: data.Request})
 	case r != nil:
 		r.Waiting, r.Call, r.Run = data.Waiting, data.Call, e.Run
 		r.Since = e.Time.Add(max(0, repeatGrace-r.ParkAfter))
-		t.gate(data.Call, r.outcome())
+		t.gate(e.Run, data.Call, r.outcome())
 	default:
-		t.reply(e.Seq, data.Wait, data.Call, t.carried(data.Request).Outcome)
+		outcome := t.carried(data.Request).Outcome
+		t.gate(e.Run, data.Call, outcome)
+		t.reply(e.Seq, wire.Reply{Wait: data.Wait, Outcome: outcome})
 		t.uncarry(data.Request)
 	}
 }
@@ -56,7 +58,8 @@ func (f *Family) settled(t *Thread, e contracts.Event, data *contracts.RequestSe
 	outcome.Result, outcome.Reason, outcome.Value = data.Outcome, data.Reason, data.Value
 	switch {
 	case r.Wait != 0:
-		t.reply(e.Seq, r.Wait, r.Call, outcome)
+		t.gate(r.Run, r.Call, outcome)
+		f.hostOf(r).reply(e.Seq, wire.Reply{Wait: r.Wait, Native: r.Run == "", Outcome: outcome})
 	case data.Outcome != contracts.RequestCancelled:
 		t.Carried = append(t.Carried, Carried{Outcome: outcome})
 	}
@@ -73,21 +76,20 @@ func (r Request) outcome() wire.Outcome {
 	return wire.Outcome{Request: r.ID, Kind: r.Kind, Fingerprint: r.Fingerprint, Action: action}
 }
 
-func (t *Thread) gate(call string, outcome wire.Outcome) {
-	if c := t.call(call); c != nil {
+func (t *Thread) gate(run, call string, outcome wire.Outcome) {
+	if c := t.call(run, call); c != nil {
 		c.Gate = outcome
 	}
 }
 
-func (t *Thread) reply(seq, wait uint64, call string, outcome wire.Outcome) {
-	t.gate(call, outcome)
-	t.Env.Pending = append(t.Env.Pending, wire.Order{Seq: seq, Reply: &wire.Reply{Wait: wait, Outcome: outcome}})
+func (t *Thread) reply(seq uint64, reply wire.Reply) {
+	t.Env.Pending = append(t.Env.Pending, wire.Order{Seq: seq, Reply: &reply})
 }
 
 // detach lets t's requests outlive its process.
 func (f *Family) detach(t *Thread) {
 	for i := range f.Requests {
-		if r := &f.Requests[i]; r.Child == t.Child {
+		if r := &f.Requests[i]; r.of(t) {
 			r.Waiting = contracts.Waiting{}
 		}
 	}
@@ -103,10 +105,10 @@ func (t *Thread) uncarry(request string) {
 
 // carryUnused keeps an outcome that the agent was given, but that a pause left
 // it no time to act on. It is no news to the agent, so it starts no continuation.
-func (t *Thread) carryUnused(end *contracts.ToolEnded) {
-	gate := t.call(end.Call).Gate
+func (t *Thread) carryUnused(run string, end *contracts.ToolEnded) {
+	gate := t.call(run, end.Call).Gate
 	unused := end.Outcome == contracts.ToolNotExecuted || end.Outcome == contracts.ToolDenied
-	if t.pausing() && unused && gate.Result != "" && gate.Result != contracts.RequestCancelled && !t.unsent(gate.Request) {
+	if run != "" && t.pausing() && unused && gate.Result != "" && gate.Result != contracts.RequestCancelled && !t.unsent(gate.Request) {
 		gate.Told = true
 		t.Carried = append(t.Carried, Carried{Outcome: gate})
 	}

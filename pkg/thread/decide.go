@@ -72,12 +72,20 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 	case Tick:
 		d.tick(in)
 	}
-	// A command leaves these to the Tick that is sure to come. An answer that
-	// beats that Tick spares the agent its pause.
-	if _, command := in.(Command); !command {
-		d.settleStops()
-		d.pauseWhereDue()
+	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
+	if command, ok := in.(Command); ok {
+		// What time brings is left to the Tick that is sure to come. An answer that
+		// beats that Tick spares the agent its pause.
+		d.endTasks()
+		d.advance()
+		d.settleStop(func(s *Stop) bool { return s.ID == command.ID })
+		return d.decision()
 	}
+	d.fireSchedules()
+	d.enforceLimits()
+	d.endTasks()
+	d.settleStops()
+	d.pauseWhereDue()
 	d.advance()
 	return d.decision()
 }
@@ -148,7 +156,7 @@ func (d *draft) command(in Command) *contracts.Refusal {
 	}
 	t := d.thread(head.Child)
 	if t == nil {
-		return contracts.Refuse(contracts.CodeNotFound, "thread %s has no child %q", d.Ref.Thread, head.Child)
+		return d.noChild(head.Child)
 	}
 
 	switch c := in.Body.(type) {
@@ -169,6 +177,10 @@ func (d *draft) command(in Command) *contracts.Refusal {
 		return d.stop(t, in.ID, c)
 	case *contracts.Answer:
 		return d.answer(c)
+	case *contracts.Schedule:
+		return d.schedule(t, in.ID, c)
+	case *contracts.Unschedule:
+		return d.unschedule(c)
 	case *contracts.Recover:
 		return d.recover(t, in.Nodes)
 	}
@@ -179,6 +191,10 @@ func (d *draft) command(in Command) *contracts.Refusal {
 func Missing(ref contracts.Ref) *contracts.Refusal {
 	return contracts.Refuse(contracts.CodeNotFound,
 		"project %s has no thread %s: check the name, or create it by sending a message", ref.Project, ref.Thread)
+}
+
+func (f *Family) noChild(child string) *contracts.Refusal {
+	return contracts.Refuse(contracts.CodeNotFound, "thread %s has no child %q: get the thread to see its children", f.Ref.Thread, child)
 }
 
 // The prefixes of the ids that a family counts out.

@@ -25,6 +25,8 @@ type Seat struct {
 	Marker *contracts.StopMarker
 	// Home is the node that the thread's runs go to, once it has one.
 	Home string
+	// Unused is set until the thread has had a run. Most native children never do.
+	Unused bool
 }
 
 // Watch says when a family needs a Tick: at a time, or when a node is gone.
@@ -64,7 +66,9 @@ func (f *Family) Effects() Effects {
 	var fx Effects
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
-		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node})
+		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
+		_, wakeAt := f.ready(t)
+		fx.Watch.wake(wakeAt)
 		if t.Env == nil || t.quarantined() {
 			continue
 		}
@@ -76,14 +80,21 @@ func (f *Family) Effects() Effects {
 			fx.Watch.Teardown = true
 		}
 		fx.Watch.wake(f.pauseAt(t))
+		if f.stopOn(t) == nil {
+			fx.Watch.wake(earliest(f.overtimeAt(t), f.silentAt(t)))
+		}
 	}
 	if slices.ContainsFunc(f.Stops, Stop.decided) {
 		fx.Watch.wake(f.UpdatedAt)
 	}
+	for _, s := range f.Schedules {
+		fx.Watch.wake(s.NextAt)
+	}
 	for _, r := range f.Requests {
 		fx.Watch.wake(r.ExpiresAt)
 		if r.State == contracts.StateRaised {
-			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request, Workspace: f.thread(r.Child).Workspace})
+			t := f.thread(r.Child)
+			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request, Workspace: t.Workspace, Lineage: f.lineage(t)})
 		}
 	}
 	for _, s := range f.Settled {
@@ -109,11 +120,11 @@ func (f *Family) work(t *Thread) []wire.Work {
 	var work []wire.Work
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
 	if t.Run != nil && !t.claimed() {
-		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: t.Node, Pool: t.Setup.Pool})
+		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
 	}
 	// A claimed run's item is with its node, and covers the teardown. The item
 	// for a lost environment waits for the node to come back and prove it dead.
-	if !t.claimed() && (f.stopOn(t) != nil || t.quarantined()) {
+	if !t.claimed() && t.Env != nil && (t.Env.Closing == contracts.CloseStop || f.stopOn(t) != nil || t.quarantined()) {
 		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
 	}
 	return work
@@ -121,7 +132,7 @@ func (f *Family) work(t *Thread) []wire.Work {
 
 func (f *Family) marker(t *Thread) *contracts.StopMarker {
 	s := f.stopOn(t)
-	if s == nil {
+	if s == nil || t.Env == nil {
 		return nil
 	}
 	m := &contracts.StopMarker{Ref: f.Ref, Child: t.Child, Stop: s.ID, Node: t.Env.Node, Epoch: t.Env.Epoch, Since: s.Since}
@@ -174,7 +185,7 @@ func firstOrders(pending []wire.Order) []wire.Order {
 		case m != nil:
 			size += sizeOf(*m)
 		case o.Reply != nil:
-			size += o.Reply.Size()
+			size += o.Reply.Size() + min(len(o.Reply.Tasks), 1)*contracts.MaxBody
 		default:
 			for _, outcome := range o.Continue.Outcomes {
 				size += outcome.Size()

@@ -18,7 +18,7 @@ func (d *draft) close(t *Thread, reason contracts.CloseReason, cause string) {
 		return
 	}
 	d.emit(t, "", &contracts.EnvironmentClosing{Epoch: env.Epoch, Reason: reason, Error: cause})
-	d.cancelRequests(t, "the agent is being torn down")
+	d.cancelWhere("the agent is being torn down", d.heldBy(t))
 }
 
 // release ends a teardown: the node has shown that every process is dead.
@@ -28,6 +28,7 @@ func (d *draft) release(t *Thread, released wire.Released) {
 		d.emit(t, "", &contracts.ThreadRecovered{Epoch: env.Epoch, Proof: env.Isolation})
 		return
 	}
+	d.endNatives(t)
 	if t.claimed() {
 		switch env.Closing {
 		case contracts.CloseStop:
@@ -52,6 +53,7 @@ func (d *draft) abandon(t *Thread, why string) {
 		return
 	}
 	d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
+	d.endNatives(t)
 	// A run that is unclaimed has nothing to do with this environment, and waits.
 	if t.claimed() {
 		d.endRun(t, t.failure(contracts.RunAbandoned, why, ""), contracts.ToolUnknown)
@@ -78,7 +80,8 @@ func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) con
 func (d *draft) tick(in Tick) {
 	for _, t := range d.Threads {
 		env := t.Env
-		if env == nil {
+		// A commit must fit in a message. The next Tick sees to the rest.
+		if env == nil || len(d.change.Events) > contracts.MaxOpenCalls {
 			continue
 		}
 		switch incarnation, known := in.Nodes[env.Node]; {
@@ -94,19 +97,23 @@ func (d *draft) tick(in Tick) {
 
 func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }
 
-// recover lifts a quarantine, and takes the thread off a node that is gone.
-func (d *draft) recover(t *Thread, nodes Liveness) *contracts.Refusal {
-	recovered := &contracts.ThreadRecovered{Proof: contracts.ProofOperator}
-	// A folder that the sender named exists on that node alone.
-	if incarnation, known := nodes[t.Node]; known && incarnation == "" && t.Setup.Workspace.Dir == "" {
-		recovered.LeftNode = t.Node
+// recover lifts the quarantines of top and its descendants, and takes them off a
+// node that is gone.
+func (d *draft) recover(top *Thread, nodes Liveness) *contracts.Refusal {
+	no := contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined and cannot leave its node, so there is nothing to recover")
+	for _, t := range d.subtree(top) {
+		recovered := &contracts.ThreadRecovered{Proof: contracts.ProofOperator}
+		// A folder that the sender named exists on that node alone.
+		if incarnation, known := nodes[t.Node]; known && incarnation == "" && t.Setup.Workspace.Dir == "" {
+			recovered.LeftNode = t.Node
+		}
+		if t.quarantined() {
+			recovered.Epoch = t.Env.Epoch
+		}
+		if t.quarantined() || t.Env == nil && recovered.LeftNode != "" {
+			d.emit(t, "", recovered)
+			no = nil
+		}
 	}
-	switch {
-	case t.quarantined():
-		recovered.Epoch = t.Env.Epoch
-	case t.Env != nil || recovered.LeftNode == "":
-		return contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined and cannot leave its node, so there is nothing to recover")
-	}
-	d.emit(t, "", recovered)
-	return nil
+	return no
 }

@@ -2,6 +2,8 @@ package thread
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -10,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 2
+const StateVersion = 3
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -27,7 +29,11 @@ type Family struct {
 	// Settled are the latest outcomes, to tell a late answer what it missed.
 	Settled []contracts.RequestSettled
 	// Stops are the unsettled ones.
-	Stops []Stop
+	Stops     []Stop
+	Schedules []Schedule
+
+	Limits contracts.Limits
+	Spent  Spent
 
 	// The last numbers given out.
 	Runs, Epochs, Asks uint64
@@ -37,14 +43,19 @@ type Family struct {
 type Thread struct {
 	// Child is empty for the root.
 	Child string
-	Setup contracts.Setup
-	Tools []contracts.Tool
+	Kin
+	// Delegates is set once the thread has started a task.
+	Delegates bool
+	Setup     contracts.Setup
+	Tools     []contracts.Tool
 	// Node has the thread's workspace and the agent's session.
 	Node      string
 	Workspace string
 	Session   string
 	// History is the last event of the last run that reached the agent.
 	History uint64
+	// Cost is the agent's latest total.
+	Cost float64
 
 	Queue []Queued
 	Held  bool
@@ -68,10 +79,13 @@ type Queued struct {
 type Run struct {
 	ID string
 	// Message is empty in a continuation.
-	Message string
-	Phase   Phase
+	Message   string
+	Phase     Phase
+	StartedAt time.Time
 	// Calls are those without a result.
 	Calls []Call
+	// Awaits are the agent's calls that wait for tasks.
+	Awaits []contracts.TaskAwaited
 	// HeldBack is set if, when it began to pause, its allowed calls could not start.
 	HeldBack bool
 }
@@ -124,6 +138,8 @@ type Env struct {
 	// Lost says why the thread is quarantined.
 	Lost string
 
+	// HeardAt is when the agent last did or was given anything.
+	HeardAt time.Time
 	// Reports is the number of the last report taken.
 	Reports uint64
 	// Pending are the orders that the node has not yet passed to the agent.
@@ -144,6 +160,9 @@ type Stop struct {
 	ID    string
 	Child string
 	Since time.Time
+	Busy  bool
+	// Threads start nothing until it is decided.
+	Threads []string
 	// Epochs are the environments that it still waits for.
 	Epochs []uint64
 	// Proof is the weakest among those released so far.
@@ -158,20 +177,25 @@ func New(ref contracts.Ref) *Family { return &Family{Ref: ref} }
 // Exists reports whether the root thread has been created.
 func (f *Family) Exists() bool { return len(f.Threads) > 0 }
 
+// thread returns nil for a child that the family does not have.
 func (f *Family) thread(child string) *Thread {
-	if i := slices.IndexFunc(f.Threads, func(t *Thread) bool { return t.Child == child }); i >= 0 {
-		return f.Threads[i]
+	n, _ := strconv.Atoi(strings.TrimPrefix(child, childPrefix))
+	if n < 0 || n >= len(f.Threads) || f.Threads[n].Child != child {
+		return nil
 	}
-	return nil
+	return f.Threads[n]
 }
+
+// of reports whether one of t's runs asked r. A native child asks without one.
+func (r Request) of(t *Thread) bool { return r.Child == t.Child && r.Run != "" }
 
 func (f *Family) request(id string) *Request {
 	return find(f.Requests, func(r *Request) bool { return r.ID == id })
 }
 
-// stopOn returns the first unsettled Stop that waits for t.
+// stopOn returns the first unsettled Stop that covers t.
 func (f *Family) stopOn(t *Thread) *Stop {
-	return find(f.Stops, func(s *Stop) bool { return t.Env != nil && !s.decided() && slices.Contains(s.Epochs, t.Env.Epoch) })
+	return find(f.Stops, func(s *Stop) bool { return !s.decided() && slices.Contains(s.Threads, t.Child) })
 }
 
 func (t *Thread) queued(id string) *Queued {
@@ -199,11 +223,16 @@ func (t *Thread) closing() bool { return t.Env != nil && t.Env.Closing != "" }
 
 func (t *Thread) quarantined() bool { return t.Env != nil && t.Env.Lost != "" }
 
-func (t *Thread) call(id string) *Call {
-	if t.Run == nil {
-		return nil
+// calls returns the open calls of a run or, without one, of t's life as a native child.
+func (t *Thread) calls(run string) *[]Call {
+	if run == "" {
+		return &t.Calls
 	}
-	return find(t.Run.Calls, func(c *Call) bool { return c.ID == id })
+	return &t.Run.Calls
+}
+
+func (t *Thread) call(run, id string) *Call {
+	return find(*t.calls(run), func(c *Call) bool { return c.ID == id })
 }
 
 func find[T any](items []T, match func(*T) bool) *T {
@@ -220,6 +249,7 @@ func (f *Family) clone() *Family {
 	next := *f
 	next.Requests = slices.Clone(f.Requests)
 	next.Settled = slices.Clone(f.Settled)
+	next.Schedules = slices.Clone(f.Schedules)
 	next.Stops = slices.Clone(f.Stops)
 	for i := range next.Stops {
 		next.Stops[i].Epochs = slices.Clone(next.Stops[i].Epochs)
@@ -227,10 +257,10 @@ func (f *Family) clone() *Family {
 	next.Threads = slices.Clone(f.Threads)
 	for i, old := range f.Threads {
 		t := *old
-		t.Queue, t.Carried = slices.Clone(t.Queue), slices.Clone(t.Carried)
+		t.Queue, t.Carried, t.Calls = slices.Clone(t.Queue), slices.Clone(t.Carried), slices.Clone(t.Calls)
 		if t.Run != nil {
 			t.Run = new(*t.Run)
-			t.Run.Calls = slices.Clone(t.Run.Calls)
+			t.Run.Calls, t.Run.Awaits = slices.Clone(t.Run.Calls), slices.Clone(t.Run.Awaits)
 		}
 		if t.Env != nil {
 			t.Env = new(*t.Env)

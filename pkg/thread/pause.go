@@ -19,13 +19,14 @@ func (d *draft) pauseWhereDue() {
 
 // pauseAt is when t's run pauses if nothing else happens, or zero for never.
 func (f *Family) pauseAt(t *Thread) (at time.Time) {
-	if !t.prompted() || t.closing() {
+	// A subagent would die with the process, and could not be continued.
+	if !t.prompted() || t.closing() || len(f.natives(t)) > 0 {
 		return at
 	}
 	heldBack := f.holdsBack(t)
-	working := slices.ContainsFunc(t.Run.Calls, func(c Call) bool { return c.working(heldBack) })
+	working := len(t.Run.Awaits) > 0 || slices.ContainsFunc(t.Run.Calls, func(c Call) bool { return c.working(heldBack) })
 	for _, r := range f.Requests {
-		if r.Child != t.Child || r.Wait == 0 {
+		if !r.of(t) || r.Wait == 0 {
 			continue
 		}
 		if r.PatienceMS > 0 {
@@ -46,7 +47,7 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 // that batches approvals does so only until the last of them is answered.
 func (f *Family) holdsBack(t *Thread) bool {
 	return t.Env.Batches && slices.ContainsFunc(f.Requests, func(r Request) bool {
-		return r.Child == t.Child && r.Wait != 0 && r.Kind == contracts.KindApproval
+		return r.of(t) && r.Wait != 0 && r.Kind == contracts.KindApproval
 	})
 }
 
@@ -67,7 +68,7 @@ func (t *Thread) pausing() bool { return t.Env != nil && t.Env.Closing == contra
 // unsentOutcomes have yet to be passed to the agent. Cancellations do not count.
 func (t *Thread) unsentOutcomes() (outcomes []wire.Outcome) {
 	for _, o := range t.Env.Pending {
-		if o.Reply != nil && o.Reply.Result != contracts.RequestCancelled {
+		if o.Reply != nil && o.Reply.Request != "" && !o.Reply.Native && o.Reply.Result != contracts.RequestCancelled {
 			outcomes = append(outcomes, o.Reply.Outcome)
 		}
 	}
@@ -81,7 +82,7 @@ func (t *Thread) unsent(request string) bool {
 // paused reports whether t has unfinished business from a pause. Until that is
 // done, the queue waits.
 func (f *Family) paused(t *Thread) bool {
-	return len(t.Carried) > 0 || slices.ContainsFunc(f.Requests, func(r Request) bool { return r.Child == t.Child && r.Wait == 0 })
+	return len(t.Carried) > 0 || slices.ContainsFunc(f.Requests, func(r Request) bool { return r.of(t) && r.Wait == 0 })
 }
 
 // continuable reports whether there is news for the agent. An answer was
@@ -113,7 +114,7 @@ func (f *Family) earlier(t *Thread, ask contracts.Ask) string {
 		return c.Request
 	}
 	r := find(f.Requests, func(r *Request) bool {
-		return r.Child == t.Child && r.Wait == 0 && r.Run != t.Run.ID && r.Kind == ask.Kind && r.Fingerprint == ask.Fingerprint
+		return r.of(t) && r.Wait == 0 && r.Run != t.Run.ID && r.Kind == ask.Kind && r.Fingerprint == ask.Fingerprint
 	})
 	if r == nil {
 		return ""
@@ -123,7 +124,7 @@ func (f *Family) earlier(t *Thread, ask contracts.Ask) string {
 
 // giveUpPause ends what is left from a pause, without a continuation.
 func (d *draft) giveUpPause(t *Thread, why string) {
-	d.cancelWhere(t, why, func(r Request) bool { return r.Wait == 0 })
+	d.cancelWhere(why, func(r Request) bool { return r.of(t) && r.Wait == 0 })
 	d.dropWhere(t, why, func(Carried) bool { return true })
 }
 

@@ -40,7 +40,9 @@ func (d *draft) remove(t *Thread, c *contracts.Remove) *contracts.Refusal {
 		return no
 	}
 	d.receipt.Message = q.ID
-	d.emit(t, "", &contracts.MessageRemoved{Message: q.Message})
+	removed := q.Message
+	d.emit(t, "", &contracts.MessageRemoved{Message: removed})
+	d.discard(removed.Results, "its wake-up was removed")
 	return nil
 }
 
@@ -114,4 +116,7 @@ func (d *draft) giveBack(t *Thread, m contracts.Message) {
 		lane = ""
 	}
 	d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m, Lane: lane})
+	if d.stopOn(t) != nil {
+		d.discard(m.Results, "its parent was stopped")
+	}
 }

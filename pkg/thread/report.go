@@ -1,6 +1,8 @@
 package thread
 
 import (
+	"slices"
+
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -33,17 +35,17 @@ func (d *draft) claim(t *Thread, r Report) {
 	if t.Run == nil || t.Run.ID != r.Claim.Run || t.claimed() || t.closing() || t.quarantined() {
 		return
 	}
-	epoch := d.Epochs + 1
+	epoch, limits := d.Epochs+1, &r.Claim.Limits
 	switch {
-	case t.Env == nil && r.Epoch == 0 && (t.Node == "" || t.Node == r.Node):
+	case t.Env == nil && r.Epoch == 0 && (d.home(t) == "" || d.home(t) == r.Node):
 	case t.Env != nil && r.Epoch == t.Env.Epoch && r.Node == t.Env.Node && r.Incarnation == t.Env.Incarnation:
-		epoch = r.Epoch
+		epoch, limits = r.Epoch, nil
 	default:
 		return
 	}
 	d.emit(t, t.Run.ID, &contracts.RunStarted{
 		Message: t.Run.Message, Node: r.Node, Incarnation: r.Incarnation, Epoch: epoch,
-		Isolation: r.Claim.Isolation, StopTimeoutMS: r.Claim.StopTimeout.Milliseconds(),
+		Isolation: r.Claim.Isolation, StopTimeoutMS: r.Claim.StopTimeout.Milliseconds(), Limits: limits,
 	})
 }
 
@@ -55,45 +57,57 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		// Nothing but proof of its death is wanted from this environment.
 	case item.Unproven != "":
 		d.abandon(t, item.Unproven)
-	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t):
+	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t) && len(d.natives(t)) == 0:
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
 		d.close(t, item.Closing.Reason, item.Closing.Error)
 	case item.Ready != nil:
 		d.emit(t, "", item.Ready)
-	case t.prompted():
-		d.output(t, item)
-	}
-}
-
-// output takes what an agent does during its turn. Between turns that is
-// dropped, so that run.ended stays the last word on a run.
-func (d *draft) output(t *Thread, item wire.Item) {
-	run := t.Run.ID
-	switch {
-	case item.Text != nil:
-		d.emit(t, run, item.Text)
-	case item.Thought != nil:
-		d.emit(t, run, item.Thought)
-	case item.Notice != nil:
-		d.emit(t, run, item.Notice)
-	case item.Plan != nil:
-		d.emit(t, run, item.Plan)
-	case item.Usage != nil:
-		d.emit(t, run, item.Usage)
-	case item.ToolStarted != nil:
-		d.startCall(t, item.ToolStarted)
-	case item.ToolUpdated != nil && t.call(item.ToolUpdated.Call) != nil:
-		d.emit(t, run, item.ToolUpdated)
-	case item.ToolEnded != nil && t.call(item.ToolEnded.Call) != nil:
-		d.endCall(t, *item.ToolEnded, item.ToolEnded.AfterCancel)
-	case item.Asked != nil:
-		d.raise(t, *item.Asked)
 	case item.Withdrawn != 0:
-		d.cancelWhere(t, "the agent withdrew it", func(r Request) bool { return r.Wait == item.Withdrawn })
+		d.withdraw(t, item.Withdrawn)
+	case item.Fetched != nil:
+		d.fetched(t, item.Fetched)
+	case item.Sub != "":
+		d.nativeItem(t, item)
+	// Between turns, the rest is dropped, so that run.ended stays the last word on a run.
+	case !t.prompted():
+	case item.Task != nil:
+		d.taskCall(t, *item.Task)
 	case item.Declined != nil:
 		d.giveBack(t, *item.Declined)
 	case item.Finished != nil:
 		d.finish(t, *item.Finished)
+	default:
+		d.output(t.speaker(), item)
+	}
+}
+
+func (d *draft) withdraw(t *Thread, wait uint64) {
+	d.cancelWhere("the agent withdrew it", func(r Request) bool { return r.Wait == wait && d.hostOf(r) == t })
+	if t.prompted() && slices.ContainsFunc(t.Run.Awaits, func(a contracts.TaskAwaited) bool { return a.Wait == wait }) {
+		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: wait, Error: "the agent gave up the wait"})
+	}
+}
+
+func (d *draft) output(s speaker, item wire.Item) {
+	switch {
+	case item.Text != nil:
+		d.emit(s.Thread, s.run, item.Text)
+	case item.Thought != nil:
+		d.emit(s.Thread, s.run, item.Thought)
+	case item.Notice != nil:
+		d.emit(s.Thread, s.run, item.Notice)
+	case item.Plan != nil:
+		d.emit(s.Thread, s.run, item.Plan)
+	case item.Usage != nil:
+		d.emit(s.Thread, s.run, item.Usage)
+	case item.ToolStarted != nil:
+		d.startCall(s, item.ToolStarted)
+	case item.ToolUpdated != nil && s.call(s.run, item.ToolUpdated.Call) != nil:
+		d.emit(s.Thread, s.run, item.ToolUpdated)
+	case item.ToolEnded != nil && s.call(s.run, item.ToolEnded.Call) != nil:
+		d.endCall(s, *item.ToolEnded, item.ToolEnded.AfterCancel)
+	case item.Asked != nil:
+		d.raise(s, *item.Asked)
 	}
 }

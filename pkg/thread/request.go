@@ -10,24 +10,26 @@ import (
 )
 
 // raise takes something that the agent asks. After a pause, it may have asked it before.
-func (d *draft) raise(t *Thread, raised contracts.RequestRaised) {
-	// A pause keeps what was asked before its cancel. No other teardown keeps anything.
-	keep := raised.Wait != 0 && (!t.closing() || t.pausing())
-	if t.closing() {
+func (d *draft) raise(s speaker, raised contracts.RequestRaised) {
+	// A pause keeps what its run asked before the cancel. No other teardown keeps anything.
+	keep := raised.Wait != 0 && (!s.host.closing() || s.host.pausing() && s.run != "")
+	if s.host.closing() {
 		raised.Waiting = contracts.Waiting{}
 	}
-	if earlier := d.earlier(t, raised.Ask); earlier != "" {
-		d.emit(t, t.Run.ID, &contracts.RequestRepeated{Request: earlier, Call: raised.Call, Waiting: raised.Waiting})
-		return
+	if s.run != "" {
+		if earlier := d.earlier(s.Thread, raised.Ask); earlier != "" {
+			d.emit(s.Thread, s.run, &contracts.RequestRepeated{Request: earlier, Call: raised.Call, Waiting: raised.Waiting})
+			return
+		}
 	}
 	raised.ID = numbered(requestPrefix, d.Asks+1)
-	d.emit(t, t.Run.ID, &raised)
-	if len(d.Requests)+len(t.Carried) > contracts.MaxOpenRequests {
+	d.emit(s.Thread, s.run, &raised)
+	if len(d.Requests)+len(s.Carried) > contracts.MaxOpenRequests {
 		keep = false
-		d.close(t, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d requests open at once", contracts.MaxOpenRequests))
+		d.close(s.host, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d requests open at once", contracts.MaxOpenRequests))
 	}
 	if !keep {
-		d.cancelWhere(t, "the agent is being torn down", func(r Request) bool { return r.ID == raised.ID })
+		d.cancelWhere("the agent is being torn down", func(r Request) bool { return r.ID == raised.ID })
 	}
 }
 
@@ -143,19 +145,16 @@ func (d *draft) settle(r Request, settled contracts.RequestSettled) {
 	d.emit(d.thread(r.Child), d.runOf(r), &settled)
 }
 
-// waitsForPeople reports whether t's process waits for a request.
-func (f *Family) waitsForPeople(t *Thread) bool {
-	return slices.ContainsFunc(f.Requests, func(r Request) bool { return r.Child == t.Child && r.Wait != 0 })
+// waitsForPeople reports whether t's process waits for a request, a subagent's too.
+func (f *Family) waitsForPeople(t *Thread) bool { return slices.ContainsFunc(f.Requests, f.heldBy(t)) }
+
+func (f *Family) heldBy(t *Thread) func(Request) bool {
+	return func(r Request) bool { return r.Wait != 0 && f.hostOf(r) == t }
 }
 
-// cancelRequests cancels those that the agent's process waits for.
-func (d *draft) cancelRequests(t *Thread, why string) {
-	d.cancelWhere(t, why, func(r Request) bool { return r.Wait != 0 })
-}
-
-func (d *draft) cancelWhere(t *Thread, why string, match func(Request) bool) {
+func (d *draft) cancelWhere(why string, match func(Request) bool) {
 	for _, r := range slices.Clone(d.Requests) {
-		if r.Child == t.Child && match(r) {
+		if match(r) {
 			d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestCancelled, Reason: why})
 		}
 	}

@@ -32,10 +32,7 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 			}
 		}
 	}
-	d.cancelRequests(t, "the run ended")
-	for _, call := range slices.Clone(t.Run.Calls) {
-		d.endCall(t, contracts.ToolEnded{Call: call.ID, Outcome: fallback}, true)
-	}
+	d.closeOpen(t.speaker(), "the run ended", fallback)
 	if end.Outcome != contracts.RunPaused {
 		d.dropUnused(t)
 	}
@@ -63,30 +60,45 @@ func (d *draft) dropUnused(t *Thread) {
 	}
 }
 
-func (d *draft) startCall(t *Thread, started *contracts.ToolStarted) {
+func (d *draft) closeOpen(s speaker, why string, fallback contracts.ToolOutcome) {
+	d.cancelWhere(why, s.asks)
+	for _, call := range slices.Clone(*s.calls(s.run)) {
+		d.endCall(s, contracts.ToolEnded{Call: call.ID, Outcome: fallback}, true)
+	}
+}
+
+func (d *draft) startCall(s speaker, started *contracts.ToolStarted) {
+	open := 0
+	for _, c := range d.natives(s.host) {
+		open += len(c.Calls)
+	}
+	if s.host.Run != nil {
+		open += len(s.host.Run.Calls)
+	}
 	switch {
-	case t.call(started.Call) != nil:
-	case len(t.Run.Calls) >= contracts.MaxOpenCalls:
-		d.close(t, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d tool calls open at once", contracts.MaxOpenCalls))
+	case s.call(s.run, started.Call) != nil:
+	case open >= contracts.MaxOpenCalls:
+		d.close(s.host, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d tool calls open at once", contracts.MaxOpenCalls))
 	default:
-		d.emit(t, t.Run.ID, started)
+		d.emit(s.Thread, s.run, started)
 	}
 }
 
 // endCall is the only way for a call to end. Late is set unless the agent gave
 // the result before any cancel.
-func (d *draft) endCall(t *Thread, result contracts.ToolEnded, late bool) {
-	d.cancelWhere(t, "its call ended", func(r Request) bool { return r.Wait != 0 && r.Call == result.Call })
-	if outcome := t.overrule(t.call(result.Call), late); outcome != "" {
+func (d *draft) endCall(s speaker, result contracts.ToolEnded, late bool) {
+	d.cancelWhere("its call ended", func(r Request) bool { return s.asks(r) && r.Call == result.Call })
+	if outcome := s.overrule(s.call(s.run, result.Call), late); outcome != "" {
 		result = contracts.ToolEnded{Call: result.Call, Outcome: outcome}
 	}
-	d.emit(t, t.Run.ID, &result)
+	d.emit(s.Thread, s.run, &result)
 }
 
 // overrule returns the outcome of a call that is known not to have run. Agents
 // misreport those, so it outranks their word.
-func (t *Thread) overrule(c *Call, late bool) contracts.ToolOutcome {
-	cutOff := late && t.pausing()
+func (s speaker) overrule(c *Call, late bool) contracts.ToolOutcome {
+	t := s.Thread
+	cutOff := late && s.run != "" && t.pausing()
 	switch c.Gate.Result {
 	case contracts.RequestDenied:
 		return contracts.ToolDenied

@@ -10,18 +10,22 @@ import (
 
 // create makes the root thread, if first is the command that may.
 func (d *draft) create(first contracts.Command) *contracts.Refusal {
-	send, ok := first.(*contracts.Send)
-	switch {
-	case !ok:
+	var created contracts.ThreadCreated
+	var text string
+	switch first := first.(type) {
+	case *contracts.Send:
+		created.Setup, created.Tools, text = first.Setup, first.Tools, first.Text
+	case *contracts.Schedule:
+		created.Setup, text = first.Setup, first.Text
+	default:
 		return Missing(d.Ref)
-	case send.Agent == "":
+	}
+	if created.Agent == "" {
 		return contracts.Refuse(contracts.CodeInvalid,
 			`thread %s is new, so its first message must name an "agent", such as codex or shell`, d.Ref.Thread)
 	}
-	setup := send.Setup
-	setup.Pool = cmp.Or(setup.Pool, contracts.DefaultPool)
-	setup.Title = cmp.Or(setup.Title, titleOf(send.Text))
-	d.emit(&Thread{}, "", &contracts.ThreadCreated{Setup: setup, Tools: send.Tools})
+	created.Pool, created.Title = cmp.Or(created.Pool, contracts.DefaultPool), cmp.Or(created.Title, titleOf(text))
+	d.emit(&Thread{}, "", &created)
 	return nil
 }
 
@@ -33,7 +37,7 @@ func titleOf(text string) string {
 
 func (d *draft) send(t *Thread, id string, c *contracts.Send) *contracts.Refusal {
 	message := contracts.Message{ID: id, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin}
-	if no := cmp.Or(t.keepsSetup(c), t.hasRoom(1, sizeOf(message))); no != nil {
+	if no := cmp.Or(t.keepsSetup(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message))); no != nil {
 		return no
 	}
 	lane, no := d.admit(t, c.Mode, c.Origin)
@@ -96,10 +100,7 @@ func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (
 }
 
 // keepsSetup refuses a message that asks for another setup than the thread has.
-func (t *Thread) keepsSetup(asked *contracts.Send) *contracts.Refusal {
-	if len(asked.Tools) > 0 && !slices.Equal(asked.Tools, t.Tools) {
-		return contracts.Refuse(contracts.CodeInvalid, "the thread's tools cannot change: leave them out, or start a new thread")
-	}
+func (t *Thread) keepsSetup(asked contracts.Setup) *contracts.Refusal {
 	for _, field := range []struct{ name, has, asked string }{
 		{"agent", t.Setup.Agent, asked.Agent},
 		{"model", t.Setup.Model, asked.Model},
@@ -110,6 +111,13 @@ func (t *Thread) keepsSetup(asked *contracts.Send) *contracts.Refusal {
 			return contracts.Refuse(contracts.CodeInvalid, "the thread's %s is %s and cannot change to %s: leave it out, or start a new thread",
 				field.name, cmp.Or(field.has, "the default"), field.asked)
 		}
+	}
+	return nil
+}
+
+func (t *Thread) keepsTools(asked []contracts.Tool) *contracts.Refusal {
+	if len(asked) > 0 && !slices.Equal(asked, t.Tools) {
+		return contracts.Refuse(contracts.CodeInvalid, "the thread's tools cannot change: leave them out, or start a new thread")
 	}
 	return nil
 }

@@ -1,29 +1,48 @@
 package thread
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // View returns the root thread as clients see it. The family must exist.
-func (f *Family) View() contracts.Thread {
-	root := f.Threads[0]
+func (f *Family) View() contracts.Thread { return f.view(f.Threads[0]) }
+
+// ViewOf is View for a child, or for the root if child is empty.
+func (f *Family) ViewOf(child string) (contracts.Thread, *contracts.Refusal) {
+	t := f.thread(child)
+	if t == nil {
+		return contracts.Thread{}, f.noChild(child)
+	}
+	return f.view(t), nil
+}
+
+func (f *Family) view(t *Thread) contracts.Thread {
 	view := contracts.Thread{
 		Summary: contracts.Summary{
-			Ref: f.Ref, Setup: root.Setup, Status: f.status(root), Seq: f.Seq, Node: root.Node, Held: root.Held,
-			LastRun: root.LastRun, LastOutcome: root.LastEnd.Outcome,
-			Queued: len(root.Queue), Open: len(f.Requests), CreatedAt: f.CreatedAt, UpdatedAt: f.UpdatedAt,
+			Ref: f.Ref, Setup: t.Setup, Status: f.status(t), Seq: f.Seq, Run: t.activeRun(), Node: t.Node, Held: t.Held,
+			LastRun: t.LastRun, LastOutcome: t.LastEnd.Outcome,
+			Queued: len(t.Queue), Open: len(f.Requests), CreatedAt: f.CreatedAt, UpdatedAt: f.UpdatedAt,
 		},
-		Queue:    make([]contracts.Queued, len(root.Queue)),
+		Child:    t.Child,
+		Queue:    make([]contracts.Queued, len(t.Queue)),
 		Requests: make([]contracts.Request, len(f.Requests)),
-		Children: []contracts.Child{},
+		Children: make([]contracts.Child, len(f.Threads)-1),
 	}
-	if root.Run != nil {
-		view.Run = root.Run.ID
-	} else {
-		view.Detail = root.LastEnd.Error
+	switch {
+	case t.quarantined():
+		view.Detail = t.Env.Lost
+	case t.Run == nil:
+		view.Detail = t.LastEnd.Error
 	}
-	if root.quarantined() {
-		view.Detail = root.Env.Lost
+	for i, c := range f.Threads[1:] {
+		view.Children[i] = contracts.Child{
+			Child: c.Child, Parent: c.Parent, Kind: c.Kind, Title: c.Setup.Title, Agent: c.Setup.Agent,
+			Status: f.status(c), Outcome: c.End.Outcome, Run: c.activeRun(), Held: c.Held, Queued: len(c.Queue),
+		}
 	}
-	for i, q := range root.Queue {
+	for i, q := range t.Queue {
 		view.Queue[i] = contracts.Queued{Message: q.Message, Lane: q.Lane}
 	}
 	for i, r := range f.Requests {
@@ -32,19 +51,30 @@ func (f *Family) View() contracts.Thread {
 	return view
 }
 
+func (t *Thread) activeRun() string {
+	if t.Run == nil {
+		return ""
+	}
+	return t.Run.ID
+}
+
 func (f *Family) status(t *Thread) contracts.Status {
 	switch {
 	case t.quarantined():
 		return contracts.StatusQuarantined
 	case f.stopOn(t) != nil:
 		return contracts.StatusStopping
+	case t.native() && t.Live && slices.ContainsFunc(f.Requests, speaker{Thread: t}.asks):
+		return contracts.StatusWaiting
+	case t.native() && t.Live:
+		return contracts.StatusRunning
 	case t.Run == nil && f.paused(t):
 		return contracts.StatusPaused
 	case t.Run == nil && t.next() == nil:
 		return contracts.StatusIdle
 	case !t.prompted():
 		return contracts.StatusStarting
-	case find(f.Requests, func(r *Request) bool { return r.Child == t.Child && (r.Wait != 0 || t.pausing()) }) != nil:
+	case f.waitsForPeople(t), t.pausing() && f.paused(t):
 		return contracts.StatusWaiting
 	}
 	return contracts.StatusRunning

@@ -62,7 +62,11 @@ type Continuation struct {
 // Reply ends one of the agent's waits.
 type Reply struct {
 	Wait uint64 `json:"wait"`
+	// Native is set if a subagent waits, which it may do past the end of a run.
+	Native bool `json:"native,omitempty"`
+	// Outcome has no Request if it answers a TaskCall, with Tasks or a Reason.
 	Outcome
+	Tasks []contracts.Task `json:"tasks,omitempty"`
 }
 
 // Outcome is what became of a request, with enough of it to remind the agent.

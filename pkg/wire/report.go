@@ -25,13 +25,18 @@ type Report struct {
 
 // Claim asks for a run.
 type Claim struct {
-	Run         string          `json:"run"`
-	Isolation   contracts.Proof `json:"isolation"`
-	StopTimeout time.Duration   `json:"stop_timeout"`
+	Run         string           `json:"run"`
+	Isolation   contracts.Proof  `json:"isolation"`
+	StopTimeout time.Duration    `json:"stop_timeout"`
+	Limits      contracts.Limits `json:"limits"`
 }
 
-// Item is one thing that happened in an environment. One field is set.
+// Item is one thing that happened in an environment. One field besides Sub is set.
 type Item struct {
+	// Sub is the agent's key for the native subagent that it is about, if any.
+	Sub      string    `json:"sub,omitempty"`
+	Subagent *Subagent `json:"subagent,omitempty"`
+
 	Ready *contracts.EnvironmentReady `json:"ready,omitempty"`
 
 	Text        *contracts.AgentText    `json:"text,omitempty"`
@@ -47,7 +52,10 @@ type Item struct {
 	// after the cancel.
 	Asked *contracts.RequestRaised `json:"asked,omitempty"`
 	// Withdrawn is the Wait that the agent gave up.
-	Withdrawn uint64 `json:"withdrawn,omitempty"`
+	Withdrawn uint64    `json:"withdrawn,omitempty"`
+	Task      *TaskCall `json:"task,omitempty"`
+	// Fetched are the tasks whose results a Reply has brought to the agent.
+	Fetched []string `json:"fetched,omitempty"`
 	// Declined is a steer that the agent did not take.
 	Declined *contracts.Message `json:"declined,omitempty"`
 	// Finished says that the agent ended its turn by itself.

@@ -16,6 +16,8 @@ type Work struct {
 	// Node is the only node that can do it. If it is empty, any node of Pool can.
 	Node string `json:"node,omitempty"`
 	Pool string `json:"pool,omitempty"`
+	// Depth counts the parents that may be waiting for the run.
+	Depth int `json:"depth,omitempty"`
 }
 
 // Subject is unique to the item. The stream keeps one message for a subject, so
@@ -37,6 +39,8 @@ type Screening struct {
 	Request contracts.Request `json:"request"`
 	// Workspace is the folder that relative paths start from.
 	Workspace string `json:"workspace,omitempty"`
+	// Lineage lists the agents that the one who asks works for. Their rules bind it too.
+	Lineage []string `json:"lineage,omitempty"`
 }
 
 // Ref names the family that asks.

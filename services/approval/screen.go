@@ -3,6 +3,7 @@ package approval
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -80,7 +81,7 @@ func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
 // not be read may be a denial.
 func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screening) (policy.Verdict, error) {
 	r := item.Request
-	verdict := p.Judge(policy.Call{Project: item.Project, Agent: r.Agent, Workspace: item.Workspace, Ask: r.Ask})
+	verdict := strictest(p, item)
 	if verdict.Forbidden || r.Kind != contracts.KindApproval || r.Fingerprint == "" {
 		return verdict, nil
 	}
@@ -95,6 +96,24 @@ func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screeni
 			Reason: grant.By + " had this decision remembered for the " + string(grant.Scope),
 		}, nil
 	}
+}
+
+// strictest judges a call as that of its agent, and of each that the agent works
+// for. No agent can therefore get past its own rules by delegating.
+func strictest(p *policy.Policy, item wire.Screening) (verdict policy.Verdict) {
+	rank := func(v policy.Verdict) int {
+		if v.Forbidden {
+			return 3
+		}
+		return slices.Index([]string{policy.Allow, policy.Ask, policy.Deny}, v.Decision)
+	}
+	for _, agent := range append([]string{item.Request.Agent}, item.Lineage...) {
+		v := p.Judge(policy.Call{Project: item.Project, Agent: agent, Workspace: item.Workspace, Ask: item.Request.Ask})
+		if rank(v) > rank(verdict) {
+			verdict = v
+		}
+	}
+	return verdict
 }
 
 // stamp makes a verdict fit for dispatch.

@@ -15,7 +15,9 @@ import (
 func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
 	return api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
 		Name: "thread", Subject: "belay.api.*.>", Handle: d.call,
-		InOrder: func(c api.Call) bool { return c.Verb != contracts.VerbGet && c.Verb != contracts.VerbEvents },
+		InOrder: func(c api.Call) bool {
+			return c.Verb != contracts.VerbGet && c.Verb != contracts.VerbEvents && c.Verb != contracts.VerbSchedules
+		},
 	})
 }
 
@@ -25,6 +27,12 @@ func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
 		return d.get(ctx, c)
 	case contracts.VerbEvents:
 		return d.events(ctx, c)
+	case contracts.VerbSchedules:
+		state, err := d.load(ctx, c, new(contracts.Header))
+		if err != nil {
+			return nil, err
+		}
+		return state.Family.ScheduleList(), nil
 	default:
 		return nil, d.forward(ctx, c)
 	}
@@ -58,12 +66,16 @@ func (d *dispatcher) load(ctx context.Context, c api.Call, query any) (journal.S
 }
 
 func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
-	state, err := d.load(ctx, c, new(contracts.Header))
+	var query contracts.Header
+	state, err := d.load(ctx, c, &query)
 	if err != nil {
 		return nil, err
 	}
+	view, no := state.Family.ViewOf(query.Child)
+	if no != nil {
+		return nil, no
+	}
 	// Every message and request must show, so it is their text that gives way.
-	view := state.Family.View()
 	for size := contracts.MaxInline; size > 0 && c.Size(view) > c.Room; size /= 4 {
 		abridge(&view, size)
 	}

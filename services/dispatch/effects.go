@@ -45,6 +45,9 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 		}
 	}
 	for i, seat := range want.Seats {
+		if seat.Unused {
+			continue
+		}
 		var old thread.Seat
 		if i < len(had.Seats) {
 			old = had.Seats[i]

@@ -24,6 +24,8 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 		switch body := in.Body.(type) {
 		case *contracts.Recover:
 			in.Nodes, err = d.liveness(ctx, ref)
+		case *contracts.Schedule:
+			in.Objection, err = d.checkAgent(ctx, body.Setup)
 		case *contracts.Send:
 			if in.Objection, err = d.checkAgent(ctx, body.Setup); in.Objection == nil && err == nil {
 				in.Objection, err = d.checkAttachments(ctx, ref.Project, body.Attachments)

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/shim"
+	"github.com/belay-run/belay/services/execution/internal/toolserver"
 )
 
 // Why an environment ends. Any other cause is a failure, in words for the user.
@@ -89,10 +90,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	defer cancel()
 
 	spawned := make(chan struct{})
-	tools, err := n.tools.Open(alive, order.Tools, func(ctx context.Context, ask contracts.Ask) wire.Outcome {
-		<-spawned // Only the agent has the token, so this is over, or about to be.
-		return e.agent.Ask(ctx, ask)
-	})
+	tools, err := n.tools.Open(alive, order.Tools, e.backend(spawned))
 	if err != nil {
 		return err
 	}
@@ -124,6 +122,27 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	ready.Epoch = e.epoch
 	e.outbox.Put(wire.Item{Ready: &ready})
 	return nil
+}
+
+// backend leads the MCP server's calls to the agent's driver. Only the agent has
+// the token, so by the first call, spawned is closed or about to be.
+func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
+	backend := toolserver.Backend{
+		Ask: func(ctx context.Context, ask contracts.Ask) wire.Outcome {
+			<-spawned
+			return e.agent.Ask(ctx, ask)
+		},
+		Task: func(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
+			<-spawned
+			return e.agent.Task(ctx, call, patience)
+		},
+	}
+	for _, agent := range e.node.catalog.List() {
+		if agent.Problem == "" {
+			backend.Agents = append(backend.Agents, agent.Name)
+		}
+	}
+	return backend
 }
 
 func (e *environment) spawn(launch agents.Launch, dir string) error {

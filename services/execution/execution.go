@@ -52,6 +52,7 @@ type node struct {
 	bus       *bus.Bus
 	log       *slog.Logger
 	config    config.Execution
+	limits    contracts.Limits
 	data      string
 	isolation shim.Isolation
 	catalog   *agents.Catalog
@@ -128,6 +129,11 @@ func newNode(env service.Env) (*node, error) {
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		slots:   newSlots(cfg.MaxEnvironments),
 		workers: map[string]*worker{},
+	}
+	limits := env.Config.Limits
+	n.limits = contracts.Limits{
+		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,
+		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(),
 	}
 	n.heart = newHeart(n)
 	return n, nil

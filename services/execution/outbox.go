@@ -69,22 +69,22 @@ func (o *outbox) put(item wire.Item) {
 		for end < len(rest) && !utf8.RuneStart(rest[end]) {
 			end--
 		}
-		*o.textTail(item.Thought != nil, end) += rest[:end]
+		*o.textTail(item.Sub, item.Thought != nil, end) += rest[:end]
 		rest, o.bytes = rest[end:], o.bytes+end
 	}
 }
 
 // textTail returns the text of the last item, after adding one if that is of
-// another kind or has no room.
-func (o *outbox) textTail(thought bool, room int) *string {
-	if n := len(o.items); n > 0 && (o.items[n-1].Thought != nil) == thought {
+// another kind or speaker, or has no room.
+func (o *outbox) textTail(sub string, thought bool, room int) *string {
+	if n := len(o.items); n > 0 && o.items[n-1].Sub == sub && (o.items[n-1].Thought != nil) == thought {
 		if text := textIn(o.items[n-1]); text != nil && len(*text)+room <= contracts.MaxInline/8 {
 			return text
 		}
 	}
-	item := wire.Item{Text: new(contracts.AgentText)}
+	item := wire.Item{Sub: sub, Text: new(contracts.AgentText)}
 	if thought {
-		item = wire.Item{Thought: new(contracts.AgentThought)}
+		item = wire.Item{Sub: sub, Thought: new(contracts.AgentThought)}
 	}
 	o.items, o.bytes = append(o.items, item), o.bytes+itemBytes
 	return textIn(item)
@@ -154,6 +154,8 @@ func sizeOf(item wire.Item) int {
 		size += len(item.ToolEnded.Output)
 	case item.Declined != nil:
 		size += reportBytes // It may be as large as a command, so it ends its report.
+	case item.Task != nil:
+		size += reportBytes // Its answer may be large, and is part of the same commit.
 	case item.Plan != nil:
 		size += contracts.MaxInline
 	}

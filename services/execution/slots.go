@@ -31,10 +31,12 @@ func (s *slots) awaitRoom(ctx context.Context) error {
 	return s.await(ctx, func() (bool, <-chan struct{}) { return s.used < s.limit || len(s.idle) > 0, s.changed })
 }
 
-func (s *slots) take(ctx context.Context) error {
+// take waits for a slot. Each level of delegation has one beyond the limit, which
+// the levels above cannot take: parents that wait never keep out all of their tasks.
+func (s *slots) take(ctx context.Context, depth int) error {
 	return s.await(ctx, func() (bool, <-chan struct{}) {
 		switch {
-		case s.used < s.limit:
+		case s.used < s.limit, len(s.idle) == 0 && s.used < s.limit+depth:
 			s.used++
 			return true, nil
 		case len(s.idle) == 0:

@@ -85,10 +85,9 @@ func (e *environment) cancelTurn() {
 	if orders := e.link.latest(); orders.Teardown {
 		_ = e.pass(ctx, orders)
 	}
-	if e.settled == nil {
+	if e.agent.Cancel(); e.settled == nil {
 		return
 	}
-	e.agent.Cancel()
 	select {
 	case <-e.settled:
 	case <-e.tree.Exited():

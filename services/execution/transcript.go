@@ -60,6 +60,8 @@ func (t *transcript) add(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageDelivered:
 		t.entries = append(t.entries, entry{speaker: "user", text: data.Text, message: data.ID})
+	case *contracts.ChildCreated:
+		t.entries = append(t.entries, entry{speaker: "note", text: "Another agent started you to work on: " + data.Title})
 	case *contracts.MessageReturned:
 		t.entries = slices.DeleteFunc(t.entries, func(e entry) bool { return e.message == data.ID })
 	case *contracts.AgentText:

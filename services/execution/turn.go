@@ -18,6 +18,14 @@ const askEvery = 10 * time.Second
 // carry passes orders to the agent until its turn is over and dispatch knows it,
 // or until the environment ends.
 func (e *environment) carry() {
+	if e.obey(func() <-chan struct{} { return e.replied }, nil) {
+		e.finishTurn()
+	}
+}
+
+// obey passes orders to the agent until the channel that until returns is closed or
+// signalled, or also is. It returns false if the environment ends first.
+func (e *environment) obey(until func() <-chan struct{}, also <-chan struct{}) bool {
 	ask := time.NewTicker(askEvery)
 	defer ask.Stop()
 	reconnected := e.node.bus.Conn.StatusChanged(nats.CONNECTED)
@@ -32,12 +40,14 @@ func (e *environment) carry() {
 			signal(e.outbox.due)
 		case <-reconnected:
 			signal(e.outbox.due)
-		case <-e.replied:
-			e.finishTurn()
-			return
+		case <-until():
+			return true
+		case <-also:
+			return true
 		case <-e.ctx.Done():
 		}
 	}
+	return false
 }
 
 // pass gives the agent the orders that it has not had.

@@ -58,10 +58,22 @@ func (w *worker) nextJob() (j *job) {
 	return j
 }
 
+// stayWarm returns when there may be something else to do. An environment with a
+// subagent at work is not idle.
 func (w *worker) stayWarm() {
+	if w.env.agent.HasSubagents() {
+		w.env.obey(w.env.agent.SubagentsChanged, w.assigned)
+		return
+	}
 	defer w.node.slots.offer(w.env)()
 	select {
 	case <-w.assigned:
+	case <-w.env.agent.SubagentsChanged():
+	// A subagent that has just ended may have left a request to cancel.
+	case <-w.link.changed:
+		if err := w.env.pass(w.env.ctx, w.link.latest()); err != nil {
+			w.env.end(err)
+		}
 	case <-w.env.ctx.Done():
 	case <-time.After(w.node.config.IdleTimeout):
 		w.env.end(errIdle)
@@ -86,14 +98,16 @@ func (w *worker) carryOut(j *job) bool {
 func (w *worker) claim(j *job) (granted bool, err error) {
 	n, cold := w.node, w.env == nil
 	if err = n.serving.Err(); err == nil && cold {
-		err = n.slots.take(n.serving)
+		err = n.slots.take(n.serving, j.Depth)
 	}
 	if err != nil {
 		return false, err
 	}
 	j.placed()
 
-	report := wire.Report{Claim: &wire.Claim{Run: j.Run, Isolation: contracts.Proof(n.isolation), StopTimeout: n.config.StopTimeout}}
+	report := wire.Report{Claim: &wire.Claim{
+		Run: j.Run, Isolation: contracts.Proof(n.isolation), StopTimeout: n.config.StopTimeout, Limits: n.limits,
+	}}
 	ctx := n.reporting
 	if !cold {
 		// A teardown cannot wait for dispatch. If the claim is granted after

@@ -11,7 +11,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// calls are those of one turn, by the agent's id.
+// calls are those of one voice, by the agent's id.
 type calls map[string]*call
 
 type call struct {
@@ -52,12 +52,12 @@ func (cs calls) open(id acp.ToolCallId, announces bool) (c *call, isNew bool) {
 }
 
 // updateCall reports what an update changes, and returns the call if it is open.
-func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
+func (a *Agent) updateCall(v *voice, u acp.ToolCallUpdate, announces, cut bool) *call {
 	status, _ := u.Status.Value()
 	final := status == acp.ToolCallStatusCompleted || status == acp.ToolCallStatusFailed
 	// An agent may repeat a result in full. That is no second call.
-	repeats := final && a.turn.calls[string(u.ToolCallId)] != nil
-	c, isNew := a.turn.calls.open(u.ToolCallId, announces && !repeats)
+	repeats := final && v.calls[string(u.ToolCallId)] != nil
+	c, isNew := v.calls.open(u.ToolCallId, announces && !repeats)
 	if c == nil {
 		return nil
 	}
@@ -65,13 +65,13 @@ func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
 	before := c.ToolCall
 	c.describe(u, cut && !final)
 	if status == acp.ToolCallStatusInProgress {
-		c.progressed, c.Running = true, c.Running || !a.turn.cancelled && !a.launch.ProgressMeansDescribed
+		c.progressed, c.Running = true, c.Running || !a.cancelled && !a.launch.ProgressMeansDescribed
 	}
 	switch {
 	case isNew:
-		a.sink.Put(wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: c.ToolCall}})
+		a.put(v, wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: c.ToolCall}})
 	case !reflect.DeepEqual(before, c.ToolCall):
-		a.sink.Put(wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: c.ToolCall}})
+		a.put(v, wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: c.ToolCall}})
 	}
 	// Content that comes with the input describes the call. It is no output.
 	if output := outputOf(u); output != "" && (final || status == acp.ToolCallStatusInProgress || u.RawInput.IsUnset() && !announces) {
@@ -81,12 +81,13 @@ func (a *Agent) updateCall(u acp.ToolCallUpdate, announces, cut bool) *call {
 		return c
 	}
 
-	ended := &contracts.ToolEnded{Call: c.Call, Outcome: contracts.ToolCompleted, Output: c.output, AfterCancel: a.turn.cancelled}
+	ended := &contracts.ToolEnded{Call: c.Call, Outcome: contracts.ToolCompleted, Output: c.output, AfterCancel: a.cancelled}
 	if status == acp.ToolCallStatusFailed {
 		ended.Outcome = contracts.ToolFailed
 	}
 	a.reportAll(true) // A call's request must not come after its result.
-	a.sink.Put(wire.Item{ToolEnded: ended})
+	a.callEnded(u.ToolCallId, c, ended.Outcome)
+	a.put(v, wire.Item{ToolEnded: ended})
 	*c = call{ended: true, uses: c.uses}
 	return nil
 }

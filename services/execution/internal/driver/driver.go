@@ -37,14 +37,19 @@ type Agent struct {
 	launch agents.Launch
 
 	// These are set by Open.
-	session   acp.SessionId
 	accepts   acp.PromptCapabilities
 	dir       string
 	workspace *regexp.Regexp
 
+	subagentsChanged chan struct{}
+
 	mu sync.Mutex
-	// turn is nil between turns, when whatever the agent says is dropped. That
-	// includes the replay of a session that is being loaded.
+	// session is empty until it is open.
+	session acp.SessionId
+	// cancelled is set for good: a cancel begins the teardown.
+	cancelled bool
+	subagents map[string]*voice
+	// turn is nil between turns, when only subagents are heard.
 	turn     *turn
 	waits    map[uint64]*wait
 	lastWait uint64
@@ -53,7 +58,10 @@ type Agent struct {
 // Start begins to read the agent's output. It calls fail when the agent can no
 // longer be talked to.
 func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, fail func(error)) *Agent {
-	a := &Agent{conn: rpc.New(fail), sink: sink, launch: launch, waits: map[uint64]*wait{}}
+	a := &Agent{
+		conn: rpc.New(fail), sink: sink, launch: launch,
+		waits: map[uint64]*wait{}, subagents: map[string]*voice{}, subagentsChanged: make(chan struct{}, 1),
+	}
 	a.conn.Start(stdin, stdout, handler{a})
 	return a
 }

@@ -27,7 +27,7 @@ func (a *Agent) askPermission(m rpc.Message) {
 		a.conn.Refuse(m.ID, acp.NewInvalidParams(err.Error()))
 		return
 	}
-	reply := func(r wire.Outcome) {
+	reply := func(r wire.Reply) {
 		outcome := map[string]any{"outcome": "cancelled"}
 		for _, option := range request.Options {
 			if kind, decided := onceKinds[r.Result]; decided && option.Kind == kind {
@@ -40,8 +40,11 @@ func (a *Agent) askPermission(m rpc.Message) {
 		}
 		a.conn.Respond(m.ID, map[string]any{"outcome": outcome})
 	}
-	if a.turn == nil {
-		reply(wire.Outcome{})
+	var raw struct{ ToolCall json.RawMessage }
+	_ = json.Unmarshal(m.Params, &raw) // It was valid a moment ago.
+	v := a.voiceOf(originOf(request.SessionId, raw.ToolCall), true)
+	if v == nil {
+		reply(wire.Reply{})
 		return
 	}
 	// The request may come before the call is announced, and a call that asks has no result.
@@ -50,9 +53,9 @@ func (a *Agent) askPermission(m rpc.Message) {
 	if a.launch.ProgressMeansDescribed {
 		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
 	}
-	c := a.updateCall(update, true, m.Cut)
+	c := a.updateCall(v, update, true, m.Cut)
 	c.asked = true
-	a.ask(&wait{id: m.ID, reply: reply, describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) }})
+	a.ask(&wait{id: m.ID, voice: v, reply: reply, describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) }})
 }
 
 // approvalOf describes what a call asks to do, and says whether that is complete.

@@ -25,33 +25,34 @@ const announceWithin = 500 * time.Millisecond
 func (a *Agent) Ask(ctx context.Context, ask contracts.Ask) wire.Outcome {
 	outcome := make(chan wire.Outcome, 1)
 	a.mu.Lock()
-	if a.turn == nil {
+	voices := a.voices()
+	if len(voices) == 0 {
 		a.mu.Unlock()
 		return wire.Outcome{Result: contracts.RequestCancelled}
 	}
-	t := a.turn
 	ask.Fingerprint = a.fingerprint(ask)
-	n := a.ask(&wait{
-		reply: func(o wire.Outcome) { outcome <- o },
-		// The run must pause before the agent gives up on the call.
-		patience: a.launch.ToolTimeout * 4 / 5,
-		describe: func(final bool) (contracts.Ask, bool) {
-			c := t.calls.behind(ask, final)
-			if c != nil {
-				ask.Call, c.linked = c.Call, true
+	w := &wait{voice: voices[0], patience: a.patience(), reply: func(r wire.Reply) { outcome <- r.Outcome }}
+	w.describe = func(final bool) (contracts.Ask, bool) {
+		// Subagents share the server, so the call also tells who asks.
+		for _, guess := range []bool{false, final} {
+			for _, v := range a.voices() {
+				if c := v.calls.behind(ask, guess); c != nil {
+					w.voice, ask.Call, c.linked = v, c.Call, true
+					return ask, true
+				}
 			}
-			return ask, c != nil
-		},
-	})
+		}
+		return ask, false
+	}
+	n := a.ask(w)
 	a.mu.Unlock()
 
-	defer context.AfterFunc(ctx, func() {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.giveUp(n)
-	})()
+	defer a.giveUpWith(ctx, n)()
 	return <-outcome
 }
+
+// patience ends before the agent would give up on a call to the MCP server.
+func (a *Agent) patience() time.Duration { return a.launch.ToolTimeout * 4 / 5 }
 
 // behind finds the open call that an MCP request belongs to. Nothing links the
 // two, so it goes by the tool's name and arguments, or with guess set, takes any
@@ -83,6 +84,7 @@ func (cs calls) behind(ask contracts.Ask, guess bool) (best *call) {
 func (a *Agent) elicit(m rpc.Message) {
 	var form struct {
 		Mode, Message   string
+		SessionID       acp.SessionId
 		ToolCallID      acp.ToolCallId
 		RequestedSchema contracts.Value
 	}
@@ -95,7 +97,7 @@ func (a *Agent) elicit(m rpc.Message) {
 		a.conn.Refuse(m.ID, acp.NewInvalidParams(err.Error()))
 		return
 	}
-	reply := func(o wire.Outcome) {
+	reply := func(o wire.Reply) {
 		response := map[string]any{"action": "cancel"}
 		switch o.Result {
 		case contracts.RequestAnswered:
@@ -106,14 +108,15 @@ func (a *Agent) elicit(m rpc.Message) {
 		}
 		a.conn.Respond(m.ID, response)
 	}
-	if a.turn == nil {
-		reply(wire.Outcome{})
+	v := a.voiceOf(origin{session: form.SessionID, call: form.ToolCallID}, true)
+	if v == nil {
+		reply(wire.Reply{})
 		return
 	}
 	ask := contracts.Ask{Kind: contracts.KindQuestion, Schema: form.RequestedSchema, Action: contracts.Action{Title: form.Message, Cut: m.Cut}}
-	if c, _ := a.turn.calls.open(form.ToolCallID, false); c != nil {
+	if c, _ := v.calls.open(form.ToolCallID, false); c != nil {
 		ask.Call = c.Call
 	}
 	ask.Fingerprint = a.fingerprint(ask)
-	a.ask(&wait{id: m.ID, reply: reply, describe: func(bool) (contracts.Ask, bool) { return ask, true }})
+	a.ask(&wait{id: m.ID, voice: v, reply: reply, describe: func(bool) (contracts.Ask, bool) { return ask, true }})
 }

@@ -16,7 +16,10 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 	var hello acp.InitializeResponse
 	err = a.conn.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
 		ProtocolVersion: acp.ProtocolVersionNumber, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
-		ClientCapabilities: acp.ClientCapabilities{Elicitation: &acp.ElicitationCapabilities{Form: &acp.ElicitationFormCapabilities{}}},
+		ClientCapabilities: acp.ClientCapabilities{
+			Elicitation: &acp.ElicitationCapabilities{Form: &acp.ElicitationFormCapabilities{}},
+			Subagents:   &acp.SubagentCapabilities{},
+		},
 	}, &hello)
 	switch {
 	case err != nil:
@@ -44,7 +47,9 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 			return ready, err
 		}
 	}
+	a.mu.Lock()
 	a.session = acp.SessionId(ready.Session)
+	a.mu.Unlock()
 	return ready, a.configure(ctx)
 }
 

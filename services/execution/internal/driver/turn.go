@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -14,8 +15,7 @@ import (
 // turn lasts from a prompt until EndTurn, which may be well after the reply: in a
 // teardown, the agent's output counts to its end.
 type turn struct {
-	calls     calls
-	cancelled bool
+	voice
 	// steers starts with the first that the agent has yet to take or decline.
 	steers  []*steer
 	reply   *Reply
@@ -39,7 +39,7 @@ type Reply struct {
 func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	t := &turn{calls: calls{}, replied: make(chan struct{}), settled: make(chan struct{})}
+	t := &turn{voice: voice{calls: calls{}}, replied: make(chan struct{}), settled: make(chan struct{})}
 	a.turn = t
 	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
@@ -117,18 +117,18 @@ func (a *Agent) returnSteers(t *turn) {
 	}
 }
 
-// Cancel asks the agent to end its turn.
+// Cancel asks the agent to end its turn and its subagents.
 func (a *Agent) Cancel() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.turn == nil {
+	if len(a.voices()) == 0 {
 		return
 	}
 	a.reportAll(true)
-	a.turn.cancelled = true
+	a.cancelled = true
 	// In this order: Gemini forgets a turn whose request is refused before the cancel.
 	a.conn.Notify(acp.AgentMethodSessionCancel, acp.CancelNotification{SessionId: a.session})
-	a.cancelWaits()
+	a.cancelWaits(nil)
 }
 
 // EndTurn stops taking the agent's output, and returns its reply if it gave one.
@@ -146,8 +146,16 @@ func (a *Agent) EndTurn() *Reply {
 			t.reply.Err = unread
 		}
 	}
-	a.cancelWaits()
+	a.reportAll(true)
+	a.cancelWaits(&t.voice)
 	a.turn = nil
+	for _, v := range a.voices() {
+		// The call that would have ended it is gone with the turn.
+		if v.parent == "" && strings.HasPrefix(v.key, "call") {
+			v.watched = false
+			a.begin(v)
+		}
+	}
 	a.returnSteers(t)
 	return t.reply
 }

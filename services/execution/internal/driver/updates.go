@@ -3,6 +3,7 @@ package driver
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -11,28 +12,45 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
 
+// journalled are the kinds of update that become events.
+var journalled = []string{"agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "plan", "usage_update"}
+
 func (a *Agent) update(m rpc.Message) {
-	var n struct{ Update json.RawMessage }
+	var n struct {
+		SessionID acp.SessionId
+		Update    json.RawMessage
+	}
 	var tag struct{ SessionUpdate string }
-	if a.turn == nil || json.Unmarshal(m.Params, &n) != nil || json.Unmarshal(n.Update, &tag) != nil {
+	if json.Unmarshal(m.Params, &n) != nil || json.Unmarshal(n.Update, &tag) != nil {
+		return
+	}
+	if tag.SessionUpdate == "subagent_update" {
+		a.updateSubagent(n.SessionID, n.Update)
+		return
+	}
+	if !slices.Contains(journalled, tag.SessionUpdate) {
+		return
+	}
+	v := a.voiceOf(originOf(n.SessionID, n.Update), tag.SessionUpdate == "tool_call")
+	if v == nil {
 		return
 	}
 	var err error
 	switch tag.SessionUpdate {
 	case "agent_message_chunk":
 		err = with(n.Update, func(u acp.SessionUpdateAgentMessageChunk) {
-			a.sink.Put(wire.Item{Text: &contracts.AgentText{Text: textOf(u.Content)}})
+			a.put(v, wire.Item{Text: &contracts.AgentText{Text: textOf(u.Content)}})
 		})
 	case "agent_thought_chunk":
 		err = with(n.Update, func(u acp.SessionUpdateAgentThoughtChunk) {
-			a.sink.Put(wire.Item{Thought: &contracts.AgentThought{Text: textOf(u.Content)}})
+			a.put(v, wire.Item{Thought: &contracts.AgentThought{Text: textOf(u.Content)}})
 		})
 	case "tool_call", "tool_call_update":
-		err = with(n.Update, func(u acp.ToolCallUpdate) { a.updateCall(u, tag.SessionUpdate == "tool_call", m.Cut) })
+		err = with(n.Update, func(u acp.ToolCallUpdate) { a.updateCall(v, u, tag.SessionUpdate == "tool_call", m.Cut) })
 	case "plan":
-		err = with(n.Update, func(u acp.SessionUpdatePlan) { a.sink.Put(wire.Item{Plan: planOf(u.Entries)}) })
+		err = with(n.Update, func(u acp.SessionUpdatePlan) { a.put(v, wire.Item{Plan: planOf(u.Entries)}) })
 	case "usage_update":
-		err = with(n.Update, func(u acp.SessionUsageUpdate) { a.sink.Put(wire.Item{Usage: usageOf(u)}) })
+		err = with(n.Update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: usageOf(u)}) })
 	}
 	if err != nil {
 		a.notice("The agent sent a %s that is not valid ACP: %s", tag.SessionUpdate, contracts.Abridge(err.Error(), contracts.MaxLabel))

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -16,21 +17,26 @@ import (
 type wait struct {
 	// id is set if it came over ACP.
 	id       json.RawMessage
-	reply    func(wire.Outcome)
+	voice    *voice
+	reply    func(wire.Reply)
 	patience time.Duration
 	// describe returns what is asked, and whether that is all there is to know.
 	// Final says that there will be no more waiting. It is nil once reported.
 	describe func(final bool) (contracts.Ask, bool)
 }
 
+func (a *Agent) keep(w *wait) uint64 {
+	a.lastWait++
+	a.waits[a.lastWait] = w
+	return a.lastWait
+}
+
 // ask keeps a request's way back, and reports it as soon as it can be described.
 func (a *Agent) ask(w *wait) uint64 {
-	a.lastWait++
-	n := a.lastWait
-	a.waits[n] = w
+	n := a.keep(w)
 	// One that comes after the cancel is reported too, so that its call is known not to have run.
-	if a.turn.cancelled {
-		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+	if a.cancelled {
+		a.cancel(n)
 	} else if !a.report(n, false) {
 		time.AfterFunc(announceWithin, func() {
 			a.mu.Lock()
@@ -54,10 +60,10 @@ func (a *Agent) report(n uint64, final bool) bool {
 	}
 	w.describe = nil
 	raised := &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: n, PatienceMS: w.patience.Milliseconds()}}
-	if a.turn.cancelled {
+	if a.cancelled {
 		raised.Waiting = contracts.Waiting{}
 	}
-	a.sink.Put(wire.Item{Asked: raised})
+	a.put(w.voice, wire.Item{Asked: raised})
 	return true
 }
 
@@ -71,26 +77,45 @@ func (a *Agent) reportAll(final bool) {
 func (a *Agent) Answer(reply wire.Reply) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.answer(reply.Wait, reply.Outcome)
+	a.answer(reply)
 }
 
-func (a *Agent) answer(n uint64, outcome wire.Outcome) {
-	if w := a.waits[n]; w != nil {
-		a.report(n, true)
-		delete(a.waits, n)
-		w.reply(outcome)
+func (a *Agent) answer(reply wire.Reply) {
+	if w := a.waits[reply.Wait]; w != nil {
+		a.report(reply.Wait, true)
+		delete(a.waits, reply.Wait)
+		w.reply(reply)
+		if w.voice.live {
+			a.begin(w.voice)
+		}
 	}
 }
 
-func (a *Agent) cancelWaits() {
+func (a *Agent) cancel(n uint64) {
+	a.answer(wire.Reply{Wait: n, Outcome: wire.Outcome{Result: contracts.RequestCancelled}})
+}
+
+// cancelWaits cancels those of one voice, or of all if it is nil.
+func (a *Agent) cancelWaits(of *voice) {
 	for _, n := range slices.Sorted(maps.Keys(a.waits)) {
-		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+		if of == nil || a.waits[n].voice == of {
+			a.cancel(n)
+		}
 	}
+}
+
+// giveUpWith withdraws a wait when ctx ends, until stop is called.
+func (a *Agent) giveUpWith(ctx context.Context, n uint64) (stop func() bool) {
+	return context.AfterFunc(ctx, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.giveUp(n)
+	})
 }
 
 func (a *Agent) giveUp(n uint64) {
 	if a.waits[n] != nil {
-		a.answer(n, wire.Outcome{Result: contracts.RequestCancelled})
+		a.cancel(n)
 		a.sink.Put(wire.Item{Withdrawn: n})
 	}
 }

@@ -1,5 +1,5 @@
-// Package toolserver gives each environment an MCP server with ask_person and its
-// thread's own tools.
+// Package toolserver gives each environment an MCP server with ask_person, the
+// tools for delegation, and its thread's own tools.
 //
 // Every ACP agent can start an MCP server as a child process. That child is a
 // bridge (bridge.go) to a loopback port of the node. It presents a token that was
@@ -14,6 +14,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -60,9 +61,9 @@ func (s *Server) Close() {
 }
 
 // Open offers the tools until ctx ends, and says how an agent reaches them.
-func (s *Server) Open(ctx context.Context, tools []contracts.Tool, ask Asker) (agents.ToolServer, error) {
-	tools = append([]contracts.Tool{askPerson}, tools...)
-	server, err := newServer(tools, ask)
+func (s *Server) Open(ctx context.Context, tools []contracts.Tool, backend Backend) (agents.ToolServer, error) {
+	tools = slices.Concat([]contracts.Tool{askPerson}, taskTools(backend.Agents), tools)
+	server, err := newServer(tools, backend)
 	if err != nil {
 		return agents.ToolServer{}, err
 	}

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -16,8 +18,16 @@ import (
 
 const name = "belay"
 
-// Asker raises a request and waits for its outcome. It withdraws the request if ctx ends.
-type Asker func(context.Context, contracts.Ask) wire.Outcome
+// Backend does what an environment's tools are called for. Its functions give up
+// when their context ends.
+type Backend struct {
+	// Ask raises a request, and waits for its outcome.
+	Ask func(context.Context, contracts.Ask) wire.Outcome
+	// Task asks dispatch about tasks, and waits for them no longer than it is told.
+	Task func(context.Context, wire.TaskCall, time.Duration) ([]contracts.Task, error)
+	// Agents are those that can take a task.
+	Agents []string
+}
 
 var askPerson = contracts.Tool{
 	Name: contracts.AskPerson,
@@ -28,7 +38,7 @@ var askPerson = contracts.Tool{
 		`"choices":{"type":"array","items":{"type":"string"},"description":"If given, the answer is exactly one of these."}}}`,
 }
 
-func newServer(tools []contracts.Tool, ask Asker) (server *mcp.Server, err error) {
+func newServer(tools []contracts.Tool, backend Backend) (server *mcp.Server, err error) {
 	defer func() {
 		// The SDK panics at a schema that it dislikes, and these come from users.
 		if cause := recover(); cause != nil {
@@ -47,7 +57,10 @@ func newServer(tools []contracts.Tool, ask Asker) (server *mcp.Server, err error
 			if err != nil {
 				return result(fmt.Sprintf("The arguments do not fit %s: %v", tool.Name, err), true), nil
 			}
-			return resultOf(ask(ctx, request)), nil
+			if verb := wire.TaskVerb(tool.Name); slices.Contains(wire.TaskVerbs, verb) {
+				return backend.callTask(ctx, verb, request.Input), nil
+			}
+			return resultOf(backend.Ask(ctx, request)), nil
 		})
 	}
 	return server, nil

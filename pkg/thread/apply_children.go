@@ -1,0 +1,90 @@
+package thread
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func (f *Family) childCreated(id string, data *contracts.ChildCreated) {
+	parent := f.thread(data.Parent)
+	child := &Thread{Child: id, Setup: data.Setup, Workspace: parent.Workspace, Kin: Kin{
+		Kind: data.Kind, Parent: data.Parent, Depth: parent.Depth, Live: true, ForPerson: parent.Personal,
+		Epoch: data.Epoch, Key: data.Key, Cohort: data.Cohort,
+	}}
+	if child.delegated() {
+		child.Depth, parent.Delegates = parent.Depth+1, true
+	}
+	f.Threads = append(f.Threads, child)
+}
+
+// applyKin is the part of apply that concerns children and their results.
+func (f *Family) applyKin(t *Thread, e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.ChildResumed:
+		t.Kin = Kin{
+			Kind: t.Kind, Parent: t.Parent, Depth: t.Depth, Live: true, Personal: t.Personal, ForPerson: t.ForPerson,
+			Epoch: t.Epoch, Key: t.Key, Cohort: data.Cohort,
+		}
+	case *contracts.ChildEnded:
+		t.Live, t.End, t.EndedAt, t.Due, t.Reply = false, *data, e.Time, t.delegated(), ""
+	case *contracts.ResultFetched, *contracts.ResultDiscarded:
+		t.Due = false
+	case *contracts.MessageDelivered:
+		f.setDue(data.Results, false)
+	case *contracts.MessageReturned:
+		f.setDue(data.Results, true)
+
+	case *contracts.TaskAwaited:
+		t.Run.Awaits = append(t.Run.Awaits, *data)
+	case *contracts.TaskAnswered:
+		t.Run.Awaits = slices.DeleteFunc(t.Run.Awaits, func(a contracts.TaskAwaited) bool { return a.Wait == data.Wait })
+		t.reply(e.Seq, wire.Reply{Wait: data.Wait, Tasks: data.Tasks, Outcome: wire.Outcome{Result: contracts.RequestAnswered, Reason: data.Error}})
+
+	case *contracts.RunDispatched:
+		if q := t.queued(data.Message); q != nil && t.Child != "" {
+			t.Personal = q.Origin == contracts.OriginUser
+		}
+		if t.native() && t.Session == "" {
+			t.History = e.Seq
+		}
+	default:
+		if t.delegated() && t.Live && !t.Personal {
+			t.noteWork(data)
+		}
+	}
+}
+
+func (f *Family) setDue(results []string, due bool) {
+	for _, id := range results {
+		c := f.thread(id)
+		c.Due = due && !c.Live
+	}
+}
+
+// noteWork keeps what will be a task's result. What it said before a tool call was none.
+func (t *Thread) noteWork(data contracts.Payload) {
+	switch data := data.(type) {
+	case *contracts.AgentText:
+		if !t.Speaking {
+			t.Reply, t.Speaking = "", true
+		}
+		t.Reply = lastOf(t.Reply+data.Text, contracts.MaxResult)
+	case *contracts.ToolStarted, *contracts.RunStarted:
+		t.Speaking = false
+	case *contracts.RunEnded:
+		t.Last = *data
+	default:
+	}
+}
+
+// lastOf is contracts.Abridge from the other end.
+func lastOf(text string, size int) string {
+	const ellipsis = "…"
+	if len(text) <= size {
+		return text
+	}
+	return ellipsis + strings.ToValidUTF8(text[len(text)-max(size-len(ellipsis), 0):], "")
+}

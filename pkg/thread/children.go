@@ -1,0 +1,93 @@
+package thread
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Kin is what only a child has.
+type Kin struct {
+	Kind   contracts.ChildKind
+	Parent string
+	Depth  int
+	// Live is set while the child works for its parent. After that, End says how it went.
+	Live    bool
+	End     contracts.ChildEnded
+	EndedAt time.Time
+
+	// Personal is set if a person's message began the child's latest run, and
+	// ForPerson if such a run of its parent made the child.
+	Personal, ForPerson bool
+
+	// A native child lives in the environment Epoch, under the agent's name Key.
+	Epoch uint64
+	Key   string
+	Calls []Call
+
+	// Cohort is the parent's run that gave a task its latest work.
+	Cohort string
+	// Reply is the end of what it has said since its last tool call.
+	Reply    string
+	Speaking bool
+	// Last is how its latest run for the parent ended.
+	Last contracts.RunEnded
+	// Due is set while the parent has yet to get the result.
+	Due bool
+	// Stopped is set once a Stop has covered the task, and Silenced if that Stop
+	// covered the parent too.
+	Stopped, Silenced bool
+}
+
+const childPrefix = "c"
+
+func (f *Family) children(t *Thread) (children []*Thread) {
+	for _, c := range f.Threads[1:] {
+		if c.Parent == t.Child {
+			children = append(children, c)
+		}
+	}
+	return children
+}
+
+// subtree returns t and its descendants, parents first.
+func (f *Family) subtree(t *Thread) []*Thread {
+	threads := []*Thread{t}
+	for i := 0; i < len(threads); i++ {
+		threads = append(threads, f.children(threads[i])...)
+	}
+	return threads
+}
+
+func (t *Thread) native() bool { return t.Kind == contracts.ChildNative }
+
+func (t *Thread) delegated() bool { return t.Kind == contracts.ChildDelegated }
+
+// home is the node with t's workspace, once it has one.
+func (f *Family) home(t *Thread) string {
+	if t.Node == "" {
+		return f.Threads[0].Node
+	}
+	return t.Node
+}
+
+// lineage lists the agents that t works for, nearest first.
+func (f *Family) lineage(t *Thread) (agents []string) {
+	for t.Child != "" {
+		if t = f.thread(t.Parent); !slices.Contains(agents, t.Setup.Agent) {
+			agents = append(agents, t.Setup.Agent)
+		}
+	}
+	return agents
+}
+
+func (d *draft) createChild(created *contracts.ChildCreated) (*Thread, error) {
+	if len(d.Threads) > contracts.MaxChildren {
+		return nil, fmt.Errorf("the thread has had %d children, which is the most: start a new thread", contracts.MaxChildren)
+	}
+	id := numbered(childPrefix, uint64(len(d.Threads)))
+	d.emit(&Thread{Child: id}, "", created)
+	return d.thread(id), nil
+}

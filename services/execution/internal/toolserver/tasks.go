@@ -1,0 +1,93 @@
+package toolserver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+const (
+	defaultWait = 10 * time.Minute
+	// longestText keeps a task's message well within a report.
+	longestText = 128 << 10
+)
+
+// taskTools describes delegation to a model. Agents are those that the node can start.
+func taskTools(agents []string) []contracts.Tool {
+	tool := func(verb wire.TaskVerb, description string, required []string, fields map[string]string) contracts.Tool {
+		properties := map[string]any{}
+		for name, about := range fields {
+			properties[name] = map[string]any{"type": "string", "description": about}
+		}
+		if verb == wire.WaitTask {
+			properties["timeout_seconds"] = map[string]any{"type": "number", "description": "Return after this long even if they go on. The default is 600."}
+		}
+		schema, _ := contracts.ValueOf(map[string]any{"type": "object", "properties": properties, "required": required}) // It is only strings.
+		return contracts.Tool{Name: string(verb), Description: description, InputSchema: schema}
+	}
+	const one, all = "The task's id, such as c1.", "The task's id, such as c1. Leave it out for all that are at work or have a new result."
+	return []contracts.Tool{
+		tool(wire.StartTask, "Give a task to another agent. It works in your workspace, beside you, and knows only what you tell it. "+
+			"This returns at once. Wait for the task, or end your turn: a message will wake you with its result.",
+			[]string{"agent", "prompt"}, map[string]string{
+				"agent":  "One of: " + strings.Join(agents, ", ") + ". The agent named shell runs the prompt as a shell command.",
+				"prompt": "All that it needs to know, and what to report.", "title": "A few words for people.", "model": "A model other than the agent's usual one.",
+			}),
+		tool(wire.CheckTask, "See how tasks stand, with the results of those that have ended.", []string{}, map[string]string{"task": all}),
+		tool(wire.WaitTask, "Wait until tasks have ended, and get their results.", []string{}, map[string]string{"task": all}),
+		tool(wire.MessageTask, "Send a task a further message. It reads it after its current turn, and then has a new result.",
+			[]string{"task", "message"}, map[string]string{"task": one, "message": "The message."}),
+		tool(wire.StopTask, "Stop a task and all that it started. This returns when their processes are dead.", []string{"task"}, map[string]string{"task": one}),
+	}
+}
+
+func (b Backend) callTask(ctx context.Context, verb wire.TaskVerb, input contracts.Value) *mcp.CallToolResult {
+	var args struct {
+		Task, Agent, Model, Title, Prompt, Message string
+		Timeout                                    float64 `json:"timeout_seconds"`
+	}
+	err := input.Decode(&args)
+	call := wire.TaskCall{
+		Verb: verb, Task: contracts.Abridge(strings.ToLower(strings.TrimSpace(args.Task)), contracts.MaxName),
+		Agent: contracts.Abridge(strings.TrimSpace(args.Agent), contracts.MaxLabel), Model: args.Model,
+		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message),
+	}
+	if err = cmp.Or(err, b.check(call)); err != nil {
+		return result(err.Error(), true)
+	}
+	patience := defaultWait
+	if args.Timeout > 0 {
+		patience = time.Duration(min(args.Timeout, 24*60*60) * float64(time.Second))
+	}
+	tasks, err := b.Task(ctx, call, patience)
+	if err != nil {
+		return result(err.Error(), true)
+	}
+	text, _ := json.Marshal(map[string]any{"tasks": append([]contracts.Task{}, tasks...)}) // It is only strings.
+	return result(string(text), false)
+}
+
+func (b Backend) check(call wire.TaskCall) error {
+	switch {
+	case call.Verb == wire.StartTask && !slices.Contains(b.Agents, call.Agent):
+		return fmt.Errorf("there is no agent %q on this node: choose one of %s", call.Agent, strings.Join(b.Agents, ", "))
+	case (call.Verb == wire.StartTask || call.Verb == wire.MessageTask) && strings.TrimSpace(call.Text) == "":
+		return errors.New("the text is empty: say what the task is to do")
+	case len(call.Text) > longestText:
+		return fmt.Errorf("the text has %d bytes: send at most %d, and put the rest in a file", len(call.Text), longestText)
+	case len(call.Model) > contracts.MaxLabel || strings.ContainsFunc(call.Model, unicode.IsControl):
+		return errors.New("the model is no model's name: leave it out")
+	}
+	return nil
+}
