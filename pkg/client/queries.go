@@ -17,6 +17,16 @@ func (c *Client) Get(ctx context.Context, thread string) (contracts.Thread, erro
 	return aboutThread[contracts.Thread](ctx, c, thread, contracts.VerbGet, struct{}{})
 }
 
+// GetChild is Get for one of the thread's children, or for the root if child is empty.
+func (c *Client) GetChild(ctx context.Context, thread, child string) (contracts.Thread, error) {
+	return aboutThread[contracts.Thread](ctx, c, thread, contracts.VerbGet, contracts.Header{Child: child})
+}
+
+// Schedules returns the thread's schedules that have yet to fire.
+func (c *Client) Schedules(ctx context.Context, thread string) (contracts.ScheduleList, error) {
+	return aboutThread[contracts.ScheduleList](ctx, c, thread, contracts.VerbSchedules, struct{}{})
+}
+
 // Events returns a page of a thread's events.
 func (c *Client) Events(ctx context.Context, thread string, q contracts.EventsQuery) (contracts.EventPage, error) {
 	return aboutThread[contracts.EventPage](ctx, c, thread, contracts.VerbEvents, q)
