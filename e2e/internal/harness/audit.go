@@ -9,14 +9,17 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// ledger follows runs, calls, requests, Stops and messages through a journal. It
-// shares no code with the state machine, so that the two cannot err alike.
+// ledger follows runs, calls, requests, Stops, messages and children through a
+// journal. It shares no code with the state machine, so that the two cannot err alike.
 type ledger struct {
 	states map[string]state
-	// owners has the run of each call and request.
-	owners map[string]string
-	// pausing is set from the start of a pause until its run ends.
-	pausing  bool
+	// owners has the run, or the native child, of each call and request.
+	owners  map[string]string
+	members map[string]*member
+	// personal has the messages and runs that a person started.
+	personal map[string]bool
+	// covered has the environments that each Stop must see released.
+	covered  map[string][]uint64
 	requests map[string]*request
 	// gates has the latest request of each call.
 	gates  map[string]*request
@@ -27,8 +30,8 @@ type state string
 
 const (
 	unknown state = ""
-	// What is waiting may stay so: a run without a node, a queued message, or
-	// a request that has outlived its run.
+	// What is waiting may stay so: a run without a node, a queued message, a
+	// request that has outlived its run, a task, or its result.
 	waiting state = "waiting"
 	open    state = "open"
 	closed  state = "closed"
@@ -36,7 +39,10 @@ const (
 
 // audit returns the ways in which a finished journal breaks the guarantees.
 func audit(events []contracts.Event) []string {
-	l := &ledger{states: map[string]state{}, owners: map[string]string{}, requests: map[string]*request{}, gates: map[string]*request{}}
+	l := &ledger{
+		states: map[string]state{}, owners: map[string]string{}, members: map[string]*member{}, personal: map[string]bool{},
+		covered: map[string][]uint64{}, requests: map[string]*request{}, gates: map[string]*request{},
+	}
 	var last uint64
 	for _, e := range events {
 		if e.Seq != last+1 {
@@ -45,6 +51,8 @@ func audit(events []contracts.Event) []string {
 		last = e.Seq
 		l.enter(e)
 		l.enterRequest(e)
+		l.enterChild(e)
+		l.enterEnvironment(e)
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.states)) {
 		if l.states[name] == open {
@@ -56,7 +64,7 @@ func audit(events []contracts.Event) []string {
 
 func (l *ledger) enter(e contracts.Event) {
 	run := runOf(e)
-	if e.Run != "" && isOutput(e.Type) && l.states[run] != open {
+	if isOutput(e.Type) && l.states[run] != open {
 		l.fault(e, "comes while %s is not under way", run)
 	}
 	switch data := e.Data.(type) {
@@ -65,7 +73,8 @@ func (l *ledger) enter(e contracts.Event) {
 	case *contracts.RunStarted:
 		l.move(e, run, open, waiting)
 	case *contracts.EnvironmentClosing:
-		l.pausing = l.pausing || data.Reason == contracts.ClosePause
+		m := l.member(e.Child)
+		m.pausing = m.pausing || data.Reason == contracts.ClosePause
 	case *contracts.RunEnded:
 		l.move(e, run, closed, waiting, open)
 		l.endRun(e, run, data.Outcome)
@@ -94,22 +103,29 @@ func (l *ledger) enter(e contracts.Event) {
 
 // endRun lets nothing of a run stay open, but the requests of a pause.
 func (l *ledger) endRun(e contracts.Event, run string, outcome contracts.RunOutcome) {
-	if outcome == contracts.RunPaused && !l.pausing {
+	m := l.member(e.Child)
+	if outcome == contracts.RunPaused && !m.pausing {
 		l.fault(e, "is a pause without a teardown")
 	}
 	for name, owner := range l.owners {
 		switch {
 		case owner != run || l.states[name] != open:
-		case l.pausing && strings.HasPrefix(name, "request "):
+		case m.pausing && strings.HasPrefix(name, "request "):
 			l.states[name] = waiting
 		default:
 			l.fault(e, "leaves %s open", name)
 		}
 	}
-	l.pausing = false
+	m.pausing = false
 }
 
-func runOf(e contracts.Event) string { return "run " + e.Child + e.Run }
+// runOf names whose output an event is. A native child stands in for the run that it lacks.
+func runOf(e contracts.Event) string {
+	if e.Run == "" {
+		return "child " + e.Child
+	}
+	return "run " + e.Child + e.Run
+}
 
 func callOf(e contracts.Event, call string) string { return "call " + call + " of " + runOf(e) }
 

@@ -64,6 +64,9 @@ type Match func(contracts.Event) bool
 // InRun matches the events of a run.
 func InRun(run string) Match { return func(e contracts.Event) bool { return e.Run == run } }
 
+// OfChild matches the events of a child, or of the root if child is empty.
+func OfChild(child string) Match { return func(e contracts.Event) bool { return e.Child == child } }
+
 // Where matches the events whose data is a P that meets a condition.
 func Where[P contracts.Payload](meets func(P) bool) Match {
 	return func(e contracts.Event) bool {
@@ -128,6 +131,14 @@ func (t *Thread) RequireEnd(run string, outcome contracts.RunOutcome) *contracts
 	t.d.tb.Helper()
 	ended := Await[*contracts.RunEnded](t, InRun(run))
 	require.Equal(t.d.tb, outcome, ended.Outcome, "the outcome of %s; its error is %q", run, ended.Error)
+	return ended
+}
+
+// RequireChildEnd waits for a child's first end, which must have the outcome.
+func (t *Thread) RequireChildEnd(child string, outcome contracts.ChildOutcome) *contracts.ChildEnded {
+	t.d.tb.Helper()
+	ended := Await[*contracts.ChildEnded](t, OfChild(child))
+	require.Equal(t.d.tb, outcome, ended.Outcome, "the outcome of %s; its error is %q", child, ended.Error)
 	return ended
 }
 

@@ -77,7 +77,7 @@ func (d *Deployment) dump() {
 		events := thread.Events()
 		for _, e := range events[max(0, len(events)-lastEvents):] {
 			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
-			fmt.Fprintf(&out, "%3d %s %-3s %s %.400s\n", e.Seq, e.Time.Format("04:05.000"), e.Run, e.Type, data)
+			fmt.Fprintf(&out, "%3d %s %-3s %-3s %s %.400s\n", e.Seq, e.Time.Format("04:05.000"), e.Child, e.Run, e.Type, data)
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (d *Deployment) Thread(name, agent string) *Thread {
 // Try sends a command and returns its receipt, which may be a refusal.
 func (t *Thread) Try(cmd contracts.Command) contracts.Receipt {
 	t.d.tb.Helper()
-	if send, ok := cmd.(*contracts.Send); ok && send.Setup == (contracts.Setup{}) {
+	if send, ok := cmd.(*contracts.Send); ok && send.Child == "" && send.Setup == (contracts.Setup{}) {
 		send.Setup = t.Setup
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
@@ -59,6 +59,12 @@ func (t *Thread) Send(text string) contracts.Receipt {
 func (t *Thread) SendAs(mode contracts.Mode, text string) contracts.Receipt {
 	t.d.tb.Helper()
 	return t.Do(&contracts.Send{Text: text, Mode: mode})
+}
+
+// SendTo sends a person's message to a child.
+func (t *Thread) SendTo(child, text string) contracts.Receipt {
+	t.d.tb.Helper()
+	return t.Do(&contracts.Send{Header: contracts.Header{Child: child}, Text: text})
 }
 
 // Stop returns once the Stop is accepted. [Thread.AwaitStop] waits for its outcome.

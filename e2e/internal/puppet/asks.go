@@ -8,22 +8,22 @@ import (
 
 // Permission is a request for permission that the agent has made.
 type Permission struct {
-	turn  *Turn
-	await func() Message
+	puppet *Puppet
+	await  func() Message
 }
 
 // Ask announces a shell command as pending, and asks permission for it.
-func (t *Turn) Ask(id, command string) Permission {
-	t.puppet.tb.Helper()
-	return t.AskFor(Planned(id, command))
+func (v Voice) Ask(id, command string) Permission {
+	v.process.puppet.tb.Helper()
+	return v.AskFor(Planned(id, command))
 }
 
 // AskFor announces a call, and asks permission for it.
-func (t *Turn) AskFor(call Object) Permission {
-	t.puppet.tb.Helper()
-	t.Update(call)
+func (v Voice) AskFor(call Object) Permission {
+	v.process.puppet.tb.Helper()
+	v.Update(call)
 	delete(call, "sessionUpdate")
-	return Permission{t, t.Request("session/request_permission", Object{"sessionId": t.Session, "toolCall": call, "options": []Object{
+	return Permission{v.process.puppet, v.process.Request("session/request_permission", Object{"sessionId": v.session, "toolCall": call, "options": []Object{
 		{"optionId": "always", "name": "Always", "kind": "allow_always"},
 		{"optionId": "allow", "name": "Allow", "kind": "allow_once"},
 		{"optionId": "deny", "name": "Deny", "kind": "reject_once"},
@@ -32,7 +32,7 @@ func (t *Turn) AskFor(call Object) Permission {
 
 // Outcome waits for the answer: allow, always, deny or cancelled.
 func (p Permission) Outcome() string {
-	tb := p.turn.puppet.tb
+	tb := p.puppet.tb
 	tb.Helper()
 	var result struct {
 		Outcome struct{ Outcome, OptionID string }
@@ -46,13 +46,13 @@ func (p Permission) Outcome() string {
 
 // Elicit asks for a form to be filled in. The function that it returns waits for
 // the response, as JSON.
-func (t *Turn) Elicit(message, schema string) (await func() string) {
-	t.puppet.tb.Helper()
-	response := t.Request("elicitation/create", Object{
-		"sessionId": t.Session, "mode": "form", "message": message, "requestedSchema": json.RawMessage(schema),
+func (v Voice) Elicit(message, schema string) (await func() string) {
+	v.process.puppet.tb.Helper()
+	response := v.process.Request("elicitation/create", Object{
+		"sessionId": v.session, "mode": "form", "message": message, "requestedSchema": json.RawMessage(schema),
 	})
 	return func() string {
-		t.puppet.tb.Helper()
+		v.process.puppet.tb.Helper()
 		return string(response().Result)
 	}
 }

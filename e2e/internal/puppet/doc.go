@@ -13,7 +13,8 @@
 //	require.False(t, shell.Alive())
 //
 // [Turn.Tools] starts the MCP server that Belay declared, as a child of the process,
-// and [Turn.Elicit] puts a question over ACP.
+// and [Voice.Elicit] puts a question over ACP. [Voice.Spawn] starts a native subagent,
+// and [Tools.StartTask] delegates.
 //
 // Left alone, the puppet shakes hands as its [Traits] say, ends its turn when it
 // is cancelled, and dies of SIGTERM. To hold a teardown up, give the node a long

@@ -86,18 +86,18 @@ func (p *Process) replyTo(m Message) []byte {
 		return append(update(prompt.Session, Text(Replay)), response(m, Object{})...)
 	case "session/prompt":
 		p.puppet.change(func() {
-			p.turn = &Turn{Process: p, Prompt: prompt, request: m}
+			p.turn = &Turn{Process: p, Prompt: prompt, Voice: Voice{process: p, session: prompt.Session}, request: m}
 			p.puppet.turns = append(p.puppet.turns, p.turn)
 		})
 	case "session/cancel":
-		return p.cancel()
+		return p.cancel(prompt.Session)
 	}
 	return nil
 }
 
-func (p *Process) cancel() (reply []byte) {
+func (p *Process) cancel(session string) (reply []byte) {
 	p.puppet.change(func() {
-		if t := p.turn; t != nil {
+		if t := p.turn; t != nil && t.Session == session {
 			if t.cancelled = true; !t.stubborn {
 				reply = response(t.request, Object{"stopReason": "cancelled"})
 			}

@@ -34,7 +34,7 @@ func (p *Process) Server() Server {
 
 // Tools is a connection to an MCP server, through the official client.
 type Tools struct {
-	turn    *Turn
+	voice   Voice
 	server  string
 	session *mcp.ClientSession
 }
@@ -71,12 +71,18 @@ func (t *Turn) Connect(server Server) (Tools, error) {
 	client := mcp.NewClient(&mcp.Implementation{Name: "puppet", Version: "1"}, nil)
 	session, err := client.Connect(ctx, &mcp.IOTransport{Reader: stdio, Writer: stdio}, nil)
 	require.NoError(tb, ctx.Err(), "the MCP server neither answered nor hung up")
-	return Tools{t, server.Name, session}, err
+	return Tools{t.Voice, server.Name, session}, err
+}
+
+// As returns the connection for a subagent's use: they share their parent's.
+func (t Tools) As(s Subagent) Tools {
+	t.voice = s.Voice
+	return t
 }
 
 // Names lists the server's tools.
 func (t Tools) Names() (names []string) {
-	tb := t.turn.puppet.tb
+	tb := t.voice.process.puppet.tb
 	tb.Helper()
 	ctx, cancel := context.WithTimeout(tb.Context(), Patience)
 	defer cancel()
@@ -96,9 +102,9 @@ type ToolResult struct {
 // Call announces a call over ACP, and makes it over MCP. The function that it
 // returns waits for the result.
 func (t Tools) Call(id, name string, arguments Object) (await func() ToolResult) {
-	p := t.turn.puppet
+	p := t.voice.process.puppet
 	p.tb.Helper()
-	t.turn.Update(Object{
+	t.voice.Update(Object{
 		"sessionUpdate": "tool_call", "toolCallId": id, "status": "in_progress",
 		"kind": "other", "title": t.server + "_" + name, "rawInput": arguments,
 	})

@@ -37,25 +37,11 @@ func (p Prompt) Text() string {
 type Turn struct {
 	*Process
 	Prompt
+	Voice
 	request Message
 
 	// These are guarded by puppet.mu.
 	stubborn, cancelled bool
-}
-
-// Frame encodes a session/update as a line, for [Process.Write].
-func (t *Turn) Frame(u Object) []byte { return update(t.Session, u) }
-
-// Update sends a session/update.
-func (t *Turn) Update(u Object) {
-	t.puppet.tb.Helper()
-	t.do("Write", t.Frame(u))
-}
-
-// Say sends a piece of the reply.
-func (t *Turn) Say(text string) {
-	t.puppet.tb.Helper()
-	t.Update(Text(text))
 }
 
 // Call is the update that announces a shell command as running.
@@ -89,6 +75,11 @@ func Result(id, output string) Object {
 	}
 }
 
+// Cost is the update that gives the session's cost so far.
+func Cost(dollars float64) Object {
+	return Object{"sessionUpdate": "usage_update", "used": 1, "size": 100, "cost": Object{"amount": dollars, "currency": "USD"}}
+}
+
 // Steer is a native steer that waits for the agent's word.
 type Steer struct {
 	Prompt
@@ -113,6 +104,13 @@ func (s Steer) Decline() { s.process.Respond(s.request, Object{"outcome": "promp
 func (t *Turn) End() {
 	t.puppet.tb.Helper()
 	t.Respond(t.request, Object{"stopReason": "end_turn"})
+}
+
+// EndHaving ends the turn, and reports the tokens that it used.
+func (t *Turn) EndHaving(input, output int) {
+	t.puppet.tb.Helper()
+	usage := Object{"inputTokens": input, "outputTokens": output, "totalTokens": input + output}
+	t.Respond(t.request, Object{"stopReason": "end_turn", "usage": usage})
 }
 
 // Fail answers the prompt with an error.
