@@ -62,6 +62,10 @@ func (t *transcript) add(e contracts.Event) {
 		t.entries = append(t.entries, entry{speaker: "user", text: data.Text, message: data.ID})
 	case *contracts.ChildCreated:
 		t.entries = append(t.entries, entry{speaker: "note", text: "Another agent started you to work on: " + data.Title})
+	case *contracts.AgentNotice:
+		if e.Run == "" { // It is how a native subagent was briefed.
+			t.entries = append(t.entries, entry{speaker: "note", text: data.Text})
+		}
 	case *contracts.MessageReturned:
 		t.entries = slices.DeleteFunc(t.entries, func(e entry) bool { return e.message == data.ID })
 	case *contracts.AgentText:

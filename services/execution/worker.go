@@ -69,7 +69,7 @@ func (w *worker) stayWarm() {
 	select {
 	case <-w.assigned:
 	case <-w.env.agent.SubagentsChanged():
-	// A subagent that has just ended may have left a request to cancel.
+	// Dispatch keeps its answers to an ended subagent until they have been passed.
 	case <-w.link.changed:
 		if err := w.env.pass(w.env.ctx, w.link.latest()); err != nil {
 			w.env.end(err)

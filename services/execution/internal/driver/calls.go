@@ -24,6 +24,8 @@ type call struct {
 	progressed bool
 	// asked is set once it has asked for approval, and linked once it has reached the MCP server.
 	asked, linked bool
+	// refused is set if it was not allowed. The agent may never say that it has ended.
+	refused bool
 	// uses counts the calls that have had this id.
 	uses int
 }

@@ -48,7 +48,9 @@ type Agent struct {
 	session acp.SessionId
 	// cancelled is set for good: a cancel begins the teardown.
 	cancelled bool
+	// subagents are those that are known, by key, and working those that have not ended.
 	subagents map[string]*voice
+	working   []*voice
 	// turn is nil between turns, when only subagents are heard.
 	turn     *turn
 	waits    map[uint64]*wait
@@ -63,6 +65,7 @@ func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, f
 		waits: map[uint64]*wait{}, subagents: map[string]*voice{}, subagentsChanged: make(chan struct{}, 1),
 	}
 	a.conn.Start(stdin, stdout, handler{a})
+	go a.watchQuiet()
 	return a
 }
 

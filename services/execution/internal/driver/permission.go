@@ -55,7 +55,14 @@ func (a *Agent) askPermission(m rpc.Message) {
 	}
 	c := a.updateCall(v, update, true, m.Cut)
 	c.asked = true
-	a.ask(&wait{id: m.ID, voice: v, reply: reply, describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) }})
+	a.ask(&wait{
+		id: m.ID, voice: v,
+		describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) },
+		reply: func(r wire.Reply) {
+			c.refused = r.Result != contracts.RequestAllowed
+			reply(r)
+		},
+	})
 }
 
 // approvalOf describes what a call asks to do, and says whether that is complete.

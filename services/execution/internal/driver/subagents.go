@@ -2,11 +2,9 @@ package driver
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/coder/acp-go-sdk"
@@ -19,93 +17,15 @@ import (
 // have nothing open and say nothing, to count as ended.
 const quietSubagent = time.Minute
 
-// voice is whose output something is: the turn's, or a native subagent's.
-type voice struct {
-	// key is empty for the turn.
-	key   string
-	calls calls
-
-	parent, title string
-	live          bool
-	// watched is set while the agent can be counted on to say when the subagent ends.
-	watched bool
-	quiet   *time.Timer
+// HasSubagents reports whether any native subagent is at work.
+func (a *Agent) HasSubagents() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.working) > 0
 }
 
-// origin is how a message says whose it is.
-type origin struct {
-	session acp.SessionId
-	// call is the one that it is about, and parentCall the one that started its subagent.
-	call, parentCall acp.ToolCallId
-}
-
-func originOf(session acp.SessionId, update json.RawMessage) origin {
-	var u struct {
-		ToolCallID acp.ToolCallId
-		Meta       struct {
-			ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
-		} `json:"_meta"`
-	}
-	_ = json.Unmarshal(update, &u) // What it does not say stays empty.
-	return origin{session: session, call: u.ToolCallID, parentCall: u.Meta.ClaudeCode.ParentToolUseID}
-}
-
-func keyOf(kind, id string) string { return fmt.Sprintf("%s-%.8x", kind, sha256.Sum256([]byte(id))) }
-
-// voiceOf returns nil for what is no one's: the parent's words between turns, or an
-// ended subagent's, unless acts says that it is at work again.
-func (a *Agent) voiceOf(o origin, acts bool) *voice {
-	var v *voice
-	switch {
-	case a.session == "": // A session that is being loaded replays its past.
-		return nil
-	case o.session != "" && o.session != a.session:
-		v = a.subagent(keyOf("session", string(o.session)))
-	case o.parentCall != "":
-		v = a.subagent(keyOf("call", string(o.parentCall)))
-		if owner, c := a.owner(o.parentCall); c != nil && v.title == "" {
-			v.parent, v.title, v.watched = owner.key, c.Title, true
-		}
-	default:
-		if v, _ = a.owner(o.call); v == nil || v.key == "" {
-			return a.turnVoice()
-		}
-	}
-	if !v.live && v.calls != nil && !acts {
-		return nil
-	}
-	a.begin(v)
-	return v
-}
-
-func (a *Agent) turnVoice() *voice {
-	if a.turn == nil {
-		return nil
-	}
-	return &a.turn.voice
-}
-
-// voices returns those that may speak, the turn's first.
-func (a *Agent) voices() (voices []*voice) {
-	if a.turn != nil {
-		voices = append(voices, &a.turn.voice)
-	}
-	for _, key := range slices.Sorted(maps.Keys(a.subagents)) {
-		if v := a.subagents[key]; v.live {
-			voices = append(voices, v)
-		}
-	}
-	return voices
-}
-
-func (a *Agent) owner(id acp.ToolCallId) (*voice, *call) {
-	for _, v := range a.voices() {
-		if c, _ := v.calls.open(id, false); c != nil && id != "" {
-			return v, c
-		}
-	}
-	return nil, nil
-}
+// SubagentsChanged is signalled when one begins or ends.
+func (a *Agent) SubagentsChanged() <-chan struct{} { return a.subagentsChanged }
 
 func (a *Agent) subagent(key string) *voice {
 	if a.subagents[key] == nil {
@@ -114,111 +34,157 @@ func (a *Agent) subagent(key string) *voice {
 	return a.subagents[key]
 }
 
-func (a *Agent) put(v *voice, item wire.Item) {
-	item.Sub = v.key
-	a.sink.Put(item)
-}
-
-// begin notes that a subagent is at work.
-func (a *Agent) begin(v *voice) {
-	if !v.live {
-		v.live, v.calls = true, calls{}
-		a.put(v, wire.Item{Subagent: &wire.Subagent{Parent: v.parent, Title: contracts.Abridge(v.title, contracts.MaxLabel)}})
-		a.changed()
-	}
-	if v.quiet != nil {
-		v.quiet.Stop()
-	}
-	if !v.watched {
-		v.quiet = time.AfterFunc(quietSubagent, func() {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			if !v.watched && !a.hasOpen(v) {
-				a.end(v, contracts.ChildCompleted)
-			}
-		})
+// hear notes that a subagent is at work.
+func (a *Agent) hear(v *voice) {
+	if v.heard = time.Now(); !slices.Contains(a.working, v) {
+		a.working, v.ended, v.calls = append(a.working, v), false, calls{}
+		a.announce(v, wire.Subagent{Parent: v.parent, Title: contracts.Abridge(v.title, contracts.MaxLabel)})
 	}
 }
 
-func (a *Agent) hasOpen(v *voice) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(v.calls)), func(c *call) bool { return !c.ended }) ||
-		slices.ContainsFunc(slices.Collect(maps.Values(a.waits)), func(w *wait) bool { return w.voice == v })
-}
-
-// end reports a subagent's end. Dispatch closes what it left open.
+// end reports a subagent's end, and refuses what it still asks. Dispatch closes its calls.
 func (a *Agent) end(v *voice, outcome contracts.ChildOutcome) {
-	if !v.live {
+	i := slices.Index(a.working, v)
+	if i < 0 {
 		return
 	}
 	a.reportAll(true)
+	a.cancelWaits(v)
 	if a.cancelled {
 		outcome = contracts.ChildStopped
 	}
-	v.live, v.watched, v.calls = false, false, calls{}
-	a.put(v, wire.Item{Subagent: &wire.Subagent{Ended: outcome}})
-	a.changed()
+	a.working, v.ended, v.reported, v.calls = slices.Delete(a.working, i, i+1), true, false, nil
+	a.announce(v, wire.Subagent{Ended: outcome})
+}
+
+func (a *Agent) announce(v *voice, news wire.Subagent) {
+	a.put(v, wire.Item{Subagent: &news})
+	select {
+	case a.subagentsChanged <- struct{}{}:
+	default:
+	}
+}
+
+// stopOutcomes are those of the stop reasons that are no failure.
+var stopOutcomes = map[string]contracts.ChildOutcome{
+	"": contracts.ChildCompleted, "end_turn": contracts.ChildCompleted, "cancelled": contracts.ChildStopped,
 }
 
 // updateSubagent takes ACP's word on a subagent of the session parent.
 func (a *Agent) updateSubagent(parent acp.SessionId, update json.RawMessage) {
 	var u struct {
-		SessionID, Title, Description string
-		State                         struct{ State, StopReason string }
+		SessionID          acp.SessionId
+		Title, Description string
+		State              struct{ State, StopReason string }
 	}
-	if json.Unmarshal(update, &u) != nil || u.SessionID == "" || a.session == "" {
+	if json.Unmarshal(update, &u) != nil || a.session == "" || a.isMain(u.SessionID) {
 		return
 	}
-	v := a.subagent(keyOf("session", u.SessionID))
-	v.title = cmp.Or(u.Title, v.title, u.Description)
-	if parent != a.session {
-		v.parent = keyOf("session", string(parent))
+	key, state := sessionKey(u.SessionID), u.State.State
+	// Dispatch limits the subagents that work, but never hears of one that is idle from the start.
+	if state == "idle" && a.subagents[key] == nil && len(a.subagents) >= contracts.MaxChildren {
+		return
 	}
-	switch u.State.State {
+	v := a.subagent(key)
+	v.title = contracts.Abridge(cmp.Or(u.Title, v.title, u.Description), contracts.MaxLabel)
+	if !a.isMain(parent) && parent != u.SessionID {
+		v.parent = sessionKey(parent)
+		a.voiceOf(origin{session: parent}, false) // This may be the first sign of the parent.
+	}
+	switch state {
 	case "idle":
-		outcomes := map[string]contracts.ChildOutcome{"": contracts.ChildCompleted, "end_turn": contracts.ChildCompleted, "cancelled": contracts.ChildStopped}
-		a.end(v, cmp.Or(outcomes[u.State.StopReason], contracts.ChildFailed))
+		a.end(v, cmp.Or(stopOutcomes[u.State.StopReason], contracts.ChildFailed))
+		return
 	case "running", "requires_action":
-		v.watched = true
-		a.begin(v)
+		v.reported = true
+	case "": // The state stays as it was.
 	default:
-		if v.calls == nil {
-			a.begin(v)
-		}
+		v.reported = false
+	}
+	if v.reported || !v.ended {
+		a.hear(v)
+	}
+}
+
+// brief puts what a subagent is told into its timeline, which is all that a later
+// run of that child knows of its work.
+func (a *Agent) brief(session acp.SessionId, update json.RawMessage) {
+	var u struct {
+		RecipientSessionID acp.SessionId
+		Content            []acp.ContentBlock
+	}
+	// Each message comes twice: in the sender's session, and in the recipient's.
+	if json.Unmarshal(update, &u) != nil || a.isMain(session) || u.RecipientSessionID != session {
+		return
+	}
+	lines := []string{"Message from another agent:"}
+	for _, block := range u.Content {
+		lines = append(lines, textOf(block))
+	}
+	if v := a.voiceOf(origin{session: session}, true); v != nil {
+		a.put(v, wire.Item{Notice: &contracts.AgentNotice{Text: contracts.Abridge(strings.Join(lines, "\n"), contracts.MaxInline)}})
 	}
 }
 
 // callEnded ends the subagent that a call stood for, unless that goes on in the background.
 func (a *Agent) callEnded(id acp.ToolCallId, c *call, outcome contracts.ToolOutcome) {
-	v := a.subagents[keyOf("call", string(id))]
+	v := a.subagents[callKey(id)]
+	if v == nil {
+		return
+	}
 	var input struct {
 		Background bool `json:"run_in_background"`
 	}
 	_ = c.Input.Decode(&input) // An input of another shape asks for no background.
 	switch {
-	case v == nil || !v.live:
-	case input.Background:
-		v.watched = false
-		a.begin(v)
 	case outcome == contracts.ToolFailed:
 		a.end(v, contracts.ChildFailed)
-	default:
+	case !input.Background:
 		a.end(v, contracts.ChildCompleted)
 	}
 }
 
-// HasSubagents reports whether any native subagent is at work.
-func (a *Agent) HasSubagents() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.voices(), func(v *voice) bool { return v.key != "" })
+// watchQuiet lasts as long as the agent's output.
+func (a *Agent) watchQuiet() {
+	tick := time.NewTicker(quietSubagent / 6)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			a.endQuiet()
+		case <-a.Drained():
+			return
+		}
+	}
 }
 
-// SubagentsChanged is signalled when one begins or ends.
-func (a *Agent) SubagentsChanged() <-chan struct{} { return a.subagentsChanged }
-
-func (a *Agent) changed() {
-	select {
-	case a.subagentsChanged <- struct{}{}:
-	default:
+// endQuiet ends the subagents that would otherwise keep the environment for ever.
+// That is a guess, so they are forgotten, and any word of theirs brings them back.
+func (a *Agent) endQuiet() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, v := range slices.Clone(a.working) {
+		if a.busy(v) {
+			v.heard = time.Now()
+		} else if time.Since(v.heard) >= quietSubagent {
+			a.end(v, contracts.ChildCompleted)
+			delete(a.subagents, v.key)
+		}
 	}
+}
+
+// busy reports whether more is to be expected of a subagent, however quiet it is.
+func (a *Agent) busy(v *voice) bool {
+	for _, c := range v.calls {
+		if !c.ended && !c.refused {
+			return true
+		}
+	}
+	for _, w := range a.waits {
+		if w.voice == v {
+			return true
+		}
+	}
+	_, start := a.owner(v.startedBy)
+	return v.reported || start != nil
 }

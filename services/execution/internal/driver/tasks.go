@@ -14,19 +14,20 @@ import (
 func (a *Agent) Task(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
 	replied := make(chan wire.Reply, 1)
 	a.mu.Lock()
-	if a.turn == nil || a.cancelled {
+	t := a.turn
+	if t == nil || a.cancelled {
 		a.mu.Unlock()
 		return nil, errors.New("tasks can only be used during a turn of the main agent")
 	}
-	call.Wait = a.keep(&wait{voice: &a.turn.voice, reply: func(r wire.Reply) {
-		// Only a result that reaches a call which still waits has been fetched.
+	call.Wait = a.keep(&wait{voice: &t.voice, reply: func(r wire.Reply) {
 		var fetched []string
 		for _, task := range r.Tasks {
 			if task.New {
 				fetched = append(fetched, task.Task)
 			}
 		}
-		if fetched != nil {
+		// A result that no one will read must still wake the parent.
+		if fetched != nil && ctx.Err() == nil && t.reply == nil {
 			a.sink.Put(wire.Item{Fetched: fetched})
 		}
 		replied <- r

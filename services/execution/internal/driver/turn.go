@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -149,13 +148,6 @@ func (a *Agent) EndTurn() *Reply {
 	a.reportAll(true)
 	a.cancelWaits(&t.voice)
 	a.turn = nil
-	for _, v := range a.voices() {
-		// The call that would have ended it is gone with the turn.
-		if v.parent == "" && strings.HasPrefix(v.key, "call") {
-			v.watched = false
-			a.begin(v)
-		}
-	}
 	a.returnSteers(t)
 	return t.reply
 }

@@ -24,36 +24,38 @@ func (a *Agent) update(m rpc.Message) {
 	if json.Unmarshal(m.Params, &n) != nil || json.Unmarshal(n.Update, &tag) != nil {
 		return
 	}
-	if tag.SessionUpdate == "subagent_update" {
+	switch kind := tag.SessionUpdate; {
+	case kind == "subagent_update":
 		a.updateSubagent(n.SessionID, n.Update)
-		return
+	case kind == "session_message":
+		a.brief(n.SessionID, n.Update)
+	case slices.Contains(journalled, kind):
+		if v := a.voiceOf(originOf(n.SessionID, n.Update), kind == "tool_call"); v != nil {
+			a.journal(v, kind, n.Update, m.Cut)
+		}
 	}
-	if !slices.Contains(journalled, tag.SessionUpdate) {
-		return
-	}
-	v := a.voiceOf(originOf(n.SessionID, n.Update), tag.SessionUpdate == "tool_call")
-	if v == nil {
-		return
-	}
+}
+
+func (a *Agent) journal(v *voice, kind string, update json.RawMessage, cut bool) {
 	var err error
-	switch tag.SessionUpdate {
+	switch kind {
 	case "agent_message_chunk":
-		err = with(n.Update, func(u acp.SessionUpdateAgentMessageChunk) {
+		err = with(update, func(u acp.SessionUpdateAgentMessageChunk) {
 			a.put(v, wire.Item{Text: &contracts.AgentText{Text: textOf(u.Content)}})
 		})
 	case "agent_thought_chunk":
-		err = with(n.Update, func(u acp.SessionUpdateAgentThoughtChunk) {
+		err = with(update, func(u acp.SessionUpdateAgentThoughtChunk) {
 			a.put(v, wire.Item{Thought: &contracts.AgentThought{Text: textOf(u.Content)}})
 		})
 	case "tool_call", "tool_call_update":
-		err = with(n.Update, func(u acp.ToolCallUpdate) { a.updateCall(v, u, tag.SessionUpdate == "tool_call", m.Cut) })
+		err = with(update, func(u acp.ToolCallUpdate) { a.updateCall(v, u, kind == "tool_call", cut) })
 	case "plan":
-		err = with(n.Update, func(u acp.SessionUpdatePlan) { a.put(v, wire.Item{Plan: planOf(u.Entries)}) })
+		err = with(update, func(u acp.SessionUpdatePlan) { a.put(v, wire.Item{Plan: planOf(u.Entries)}) })
 	case "usage_update":
-		err = with(n.Update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: usageOf(u)}) })
+		err = with(update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: usageOf(u)}) })
 	}
 	if err != nil {
-		a.notice("The agent sent a %s that is not valid ACP: %s", tag.SessionUpdate, contracts.Abridge(err.Error(), contracts.MaxLabel))
+		a.notice("The agent sent a %s that is not valid ACP: %s", kind, contracts.Abridge(err.Error(), contracts.MaxLabel))
 	}
 }
 

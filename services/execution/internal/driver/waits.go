@@ -85,9 +85,6 @@ func (a *Agent) answer(reply wire.Reply) {
 		a.report(reply.Wait, true)
 		delete(a.waits, reply.Wait)
 		w.reply(reply)
-		if w.voice.live {
-			a.begin(w.voice)
-		}
 	}
 }
 

@@ -1,0 +1,112 @@
+package driver
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/coder/acp-go-sdk"
+
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// voice is whose output something is: the turn's, or a native subagent's.
+type voice struct {
+	// key is empty for the turn, which has none of the fields after calls.
+	key   string
+	calls calls
+
+	parent, title string
+	// startedBy is the call that stands for it, if it has no session of its own.
+	startedBy acp.ToolCallId
+	// reported is set while the agent says that it is at work, and so will say when it ends.
+	reported bool
+	ended    bool
+	heard    time.Time
+}
+
+// origin is how a message says whose it is.
+type origin struct {
+	session acp.SessionId
+	// call is the one that it is about, and parentCall the one that started its subagent.
+	call, parentCall acp.ToolCallId
+}
+
+func originOf(session acp.SessionId, update json.RawMessage) origin {
+	var u struct {
+		ToolCallID acp.ToolCallId
+		Meta       struct {
+			ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
+		} `json:"_meta"`
+	}
+	_ = json.Unmarshal(update, &u) // What it does not say stays empty.
+	return origin{session: session, call: u.ToolCallID, parentCall: u.Meta.ClaudeCode.ParentToolUseID}
+}
+
+func sessionKey(id acp.SessionId) string {
+	return fmt.Sprintf("session-%.8x", sha256.Sum256([]byte(id)))
+}
+
+func callKey(id acp.ToolCallId) string { return fmt.Sprintf("call-%.8x", sha256.Sum256([]byte(id))) }
+
+func (a *Agent) isMain(session acp.SessionId) bool { return session == "" || session == a.session }
+
+// voiceOf returns nil for what is no one's: the parent's words between turns, or an
+// ended subagent's, unless acts says that it is at work again.
+func (a *Agent) voiceOf(o origin, acts bool) *voice {
+	var v *voice
+	switch {
+	case a.session == "": // A session that is being loaded replays its past.
+		return nil
+	case !a.isMain(o.session):
+		v = a.subagent(sessionKey(o.session))
+	case o.parentCall != "":
+		v = a.subagent(callKey(o.parentCall))
+		if owner, c := a.owner(o.parentCall); c != nil {
+			v.parent, v.title, v.startedBy = owner.key, c.Title, o.parentCall
+		}
+	default:
+		if v, _ = a.owner(o.call); v == nil || v.key == "" {
+			return a.turnVoice()
+		}
+	}
+	if v.ended && !acts {
+		return nil
+	}
+	a.hear(v)
+	return v
+}
+
+func (a *Agent) turnVoice() *voice {
+	if a.turn == nil {
+		return nil
+	}
+	return &a.turn.voice
+}
+
+// voices returns those that may speak, the turn's first.
+func (a *Agent) voices() (voices []*voice) {
+	if a.turn != nil {
+		voices = append(voices, &a.turn.voice)
+	}
+	return append(voices, a.working...)
+}
+
+// owner finds an open call, and who made it.
+func (a *Agent) owner(id acp.ToolCallId) (*voice, *call) {
+	if id == "" {
+		return nil, nil
+	}
+	for _, v := range a.voices() {
+		if c, _ := v.calls.open(id, false); c != nil {
+			return v, c
+		}
+	}
+	return nil, nil
+}
+
+func (a *Agent) put(v *voice, item wire.Item) {
+	item.Sub = v.key
+	a.sink.Put(item)
+}
