@@ -74,17 +74,21 @@ func BenchmarkAskToVerdict(b *testing.B) {
 // measure reports the percentiles of sample, under each of the server's ways to sync.
 func measure(b *testing.B, sample func(rig) time.Duration) {
 	b.Helper()
-	for _, sync := range []string{"always", "default"} {
-		b.Run("sync="+sync, func(b *testing.B) {
-			r := newRig(b, sync == "always")
-			sample(r) // The first creates the thread and starts the agent.
+	withEachSync(b, func(r rig) {
+		sample(r) // The first creates the thread and starts the agent.
 
-			var samples []time.Duration
-			for b.Loop() {
-				samples = append(samples, sample(r))
-			}
-			reportPercentiles(b, samples)
-		})
+		var samples []time.Duration
+		for r.b.Loop() {
+			samples = append(samples, sample(r))
+		}
+		reportPercentiles(r.b, samples)
+	})
+}
+
+func withEachSync(b *testing.B, run func(rig)) {
+	b.Helper()
+	for _, sync := range []string{"always", "default"} {
+		b.Run("sync="+sync, func(b *testing.B) { run(newRig(b, sync == "always")) })
 	}
 }
 
@@ -114,10 +118,16 @@ func newRig(b *testing.B, syncAlways bool) rig {
 	d := harness.Start(b, harness.Options{
 		Config: `approval: {rules: [{decision: allow, command: "go test *"}]}`, SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true},
 	})
-	thread := d.Thread("t", "puppet")
-	live, err := d.Conn.SubscribeSync(contracts.LiveSubject(thread.Ref))
-	require.NoError(b, err)
-	return rig{Deployment: d, b: b, thread: thread, live: live}
+	return rig{Deployment: d, b: b}.on("t")
+}
+
+// on returns a rig for another thread of the same deployment.
+func (r rig) on(thread string) rig {
+	var err error
+	r.thread = r.Thread(thread, "puppet")
+	r.live, err = r.Conn.SubscribeSync(contracts.LiveSubject(r.thread.Ref))
+	require.NoError(r.b, err)
+	return r
 }
 
 // publish does not wait for the receipt, which may come after what is measured.

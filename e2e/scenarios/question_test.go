@@ -140,8 +140,9 @@ func TestAnMCPServerActsForItsOwnEnvironmentOnly(t *testing.T) {
 	other := d.Thread("other", "puppet")
 	turn, otherTurn := beginWith(d, thread, weather), begin(d, other, "work")
 	tools, otherTools := turn.Tools(), otherTurn.Tools()
-	require.ElementsMatch(t, []string{contracts.AskPerson, weather.Name}, tools.Names())
-	require.Equal(t, []string{contracts.AskPerson}, otherTools.Names())
+	builtIn := []string{contracts.AskPerson, "start_task", "check_task", "wait_task", "message_task", "stop_task"}
+	require.ElementsMatch(t, append(builtIn, weather.Name), tools.Names())
+	require.ElementsMatch(t, builtIn, otherTools.Names())
 	require.True(t, otherTools.Call("c1", weather.Name, puppet.Object{"city": "Oslo"})().Failed)
 
 	tools.Call("c1", contracts.AskPerson, puppet.Object{"question": "Mine?"})
