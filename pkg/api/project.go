@@ -18,7 +18,7 @@ const ApprovalService = "belay-approval"
 
 // Two services share belay.project.*.*, and each verb belongs to one of them.
 var (
-	projectionVerbs = []contracts.Verb{contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit}
+	projectionVerbs = []contracts.Verb{contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit, contracts.VerbSchedules}
 	approvalVerbs   = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
 )
 

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 )
 
@@ -40,6 +41,11 @@ func (c *Client) Threads(ctx context.Context, q contracts.ThreadsQuery) (contrac
 // Requests returns a page of the project's open requests.
 func (c *Client) Requests(ctx context.Context, q contracts.ListQuery) (contracts.RequestPage, error) {
 	return ask[contracts.RequestPage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbRequests), q)
+}
+
+// ProjectSchedules returns a page of the schedules of all the project's threads.
+func (c *Client) ProjectSchedules(ctx context.Context, q contracts.ListQuery) (api.SchedulePage, error) {
+	return ask[api.SchedulePage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSchedules), q)
 }
 
 func aboutThread[T any](ctx context.Context, c *Client, thread string, verb contracts.Verb, query any) (answer T, err error) {

@@ -23,6 +23,8 @@ func (r *replica) call(ctx context.Context, c api.Call) (answer any, err error) 
 		answer, err = r.requests(ctx, c)
 	case contracts.VerbAudit:
 		answer, err = r.audit(ctx, c)
+	case contracts.VerbSchedules:
+		answer, err = r.schedules(ctx, c)
 	default: // The endpoint passes on no other verb.
 	}
 	if needsRebuild(err) {

@@ -45,13 +45,13 @@ func (r *replica) audit(ctx context.Context, c api.Call) (page contracts.AuditPa
 }
 
 // settlements returns an entry for each request that a commit's events settle.
-func settlements(before *thread.Family, events []contracts.Event) (entries []contracts.AuditEntry) {
+func settlements(before, after *thread.Family, events []contracts.Event) (entries []contracts.AuditEntry) {
 	for i, e := range events {
 		settled, ok := e.Data.(*contracts.RequestSettled)
 		if !ok {
 			continue
 		}
-		asked := openRequest(before, events[:i], settled.Request)
+		asked := openRequest(before, after, events[:i], settled.Request)
 		entry := contracts.AuditEntry{
 			Time: e.Time, Thread: before.Ref.Thread, Child: e.Child, Seq: e.Seq, Agent: asked.Agent, Ask: asked.Ask,
 			Outcome: settled.Outcome, By: settled.By, Rule: settled.Rule, Reason: settled.Reason,
@@ -65,7 +65,7 @@ func settlements(before *thread.Family, events []contracts.Event) (entries []con
 }
 
 // openRequest finds a request that was open before a commit, or that its events raised.
-func openRequest(before *thread.Family, events []contracts.Event, id string) (request contracts.Request) {
+func openRequest(before, after *thread.Family, events []contracts.Event, id string) (request contracts.Request) {
 	for _, r := range before.Requests {
 		if r.ID == id {
 			return r.Request
@@ -74,7 +74,7 @@ func openRequest(before *thread.Family, events []contracts.Event, id string) (re
 	for _, e := range events {
 		if raised, ok := e.Data.(*contracts.RequestRaised); ok && raised.ID == id {
 			request.Ask = raised.Ask
-			for _, t := range before.Threads {
+			for _, t := range after.Threads { // The commit may have made the child too.
 				if t.Child == e.Child {
 					request.Agent = t.Setup.Agent
 				}

@@ -39,11 +39,16 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) error
 					return err
 				}
 			}
-			settled, err := touched[c.ref].apply(log, c)
+			f := touched[c.ref]
+			before := f.state
+			events, err := f.apply(log, c)
 			if err != nil {
 				return fmt.Errorf("thread %s: %w", c.ref, err)
 			}
-			if err := saveAudit(ctx, tx, c, settled); err != nil {
+			if err := saveAudit(ctx, tx, c, settlements(before, f.state, events)); err != nil {
+				return err
+			}
+			if err := f.saveSchedules(ctx, tx, events); err != nil {
 				return err
 			}
 		}
@@ -57,8 +62,8 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) error
 	})
 }
 
-// apply returns what the commit adds to the audit.
-func (f *family) apply(log *slog.Logger, c commit) ([]contracts.AuditEntry, error) {
+// apply returns the commit's events, unless it is passed over.
+func (f *family) apply(log *slog.Logger, c commit) ([]contracts.Event, error) {
 	record, err := journal.Decode(c.body)
 	switch {
 	case errors.Is(err, journal.ErrNewerFormat):
@@ -75,9 +80,8 @@ func (f *family) apply(log *slog.Logger, c commit) ([]contracts.AuditEntry, erro
 		f.broken = contracts.Abridge(err.Error(), contracts.MaxReason)
 		return nil, nil
 	}
-	before := f.state
 	f.state = next
-	return settlements(before, record.Events), nil
+	return record.Events, nil
 }
 
 func loadFamily(ctx context.Context, tx *sql.Tx, ref contracts.Ref) (*family, error) {

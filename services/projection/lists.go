@@ -24,7 +24,7 @@ const (
 // cursor is a row's place in its list. It comes from the journal alone, so it
 // holds on every replica, and after the row has gone.
 type cursor struct {
-	// rank is a time, or in the audit a stream sequence.
+	// rank is a time, or a sequence in the stream or in a family.
 	rank   int64
 	thread string
 	number int

@@ -75,7 +75,7 @@ func TestBadQueriesAreRefused(t *testing.T) {
 		verb       contracts.Verb
 		body, want string
 	}{
-		{"thread", "", "use one of threads, requests, audit"},
+		{"thread", "", "use one of threads, requests, audit, schedules"},
 		{"audit", `{"thread": "a.*"}`, "thread"},
 		{"threads", "{", "not valid JSON"},
 		{"threads", `{"status": "' OR 1 --"}`, "use one of idle, starting"},

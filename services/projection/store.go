@@ -15,7 +15,7 @@ import (
 )
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 2
+const schemaVersion = 3
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -57,6 +57,15 @@ CREATE TABLE audit (
 	PRIMARY KEY (project, sequence, seq)
 ) STRICT;
 CREATE INDEX audit_by_thread ON audit (project, thread, sequence, seq);
+
+CREATE TABLE schedules (
+	project  TEXT    NOT NULL,
+	thread   TEXT    NOT NULL,
+	id       TEXT    NOT NULL,
+	seq      INTEGER NOT NULL, -- of the event that added it
+	schedule BLOB    NOT NULL,
+	PRIMARY KEY (project, thread, id)
+) STRICT;
 `
 
 // errUnusable marks a database that only a rebuild can mend.
