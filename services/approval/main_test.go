@@ -86,7 +86,7 @@ func approval(command string) contracts.Ask {
 	}
 }
 
-func (w *world) screen(ref contracts.Ref, ask contracts.Ask) (verdict wire.Verdict) {
+func (w *world) screen(ref contracts.Ref, ask contracts.Ask, lineage ...string) (verdict wire.Verdict) {
 	w.Helper()
 	w.requests++
 	ask.ID = fmt.Sprint("q", w.requests)
@@ -94,6 +94,7 @@ func (w *world) screen(ref contracts.Ref, ask contracts.Ask) (verdict wire.Verdi
 	verdicts, err := w.bus.Conn.SubscribeSync(wire.InboxSubject(wire.FromApproval, ref, ask.ID))
 	require.NoError(w, err)
 	item := wire.Screening{Project: ref.Project, Workspace: "/src", Request: contracts.Request{Ask: ask, Thread: ref.Thread, Agent: "codex"}}
+	item.Lineage = lineage
 	require.NoError(w, w.bus.Issue(w.Context(), item.Subject(), item))
 	msg, err := verdicts.NextMsg(patience)
 	require.NoError(w, err, w.log.String())

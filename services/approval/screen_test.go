@@ -117,3 +117,35 @@ func TestGrantsAreListedInPagesOldestFirst(t *testing.T) {
 	assert.Equal(t, []string{"ed", "cb", "a"}, pages)
 	assert.Equal(t, contracts.CodeInvalid, ask[contracts.Receipt](w, "web", contracts.VerbGrants, `{"cursor": "junk"}`).Code)
 }
+
+func TestAChildIsHeldToTheRulesOfAllThatItWorksFor(t *testing.T) {
+	w := newWorld(t, `approval:
+  rules:
+    - {decision: allow, command: "go *"}
+    - {decision: allow, agent: codex, command: "make"}
+    - {decision: ask, agent: gemini, command: "go *"}
+    - {decision: deny, agent: claude, command: "go run *", reason: not for claude}
+    - {decision: deny, agent: codex, command: "go clean"}
+`)
+	w.start()
+	for _, c := range []struct {
+		command, lineage string
+		want             contracts.Decision
+	}{
+		{"go run .", "", contracts.Allow},
+		{"go run .", "opencode", contracts.Allow},
+		{"go run .", "opencode gemini", undecided},
+		{"go run .", "claude gemini", contracts.Deny},
+		{"go run .", "gemini claude", contracts.Deny},
+		{"go clean", "opencode", contracts.Deny},
+		{"make", "", contracts.Allow},
+		{"make", "opencode", undecided},
+	} {
+		assert.Equal(t, c.want, w.screen(fix, approval(c.command), strings.Fields(c.lineage)...).Decision, "%+v", c)
+	}
+
+	w.grant("g1", fix, contracts.ScopeProject, contracts.Allow, "go")
+	v := w.screen(fix, approval("go run ."), "claude")
+	assert.Equal(t, contracts.Deny, v.Decision, "the child's grant does not lift its parent's deny rule")
+	assert.Equal(t, "not for claude", v.Reason)
+}
