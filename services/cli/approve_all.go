@@ -76,7 +76,7 @@ func (a *app) pendingApprovals(ctx context.Context, args []string) (pending []co
 
 func showApprovals(to *screen.Writer, pending []contracts.Request) {
 	for _, r := range pending {
-		to.Println(screen.Yellow, fmt.Sprintf("%s %s, from %s:", r.Thread, r.ID, r.Agent))
+		to.Println(screen.Yellow, fmt.Sprintf("%s %s, from %s:", r.Thread, r.ID, whoAsks(r.Agent, r.Child)))
 		story.Ask(to, r.Ask)
 	}
 }

@@ -13,15 +13,24 @@ import (
 
 // asker is an ACP agent. The message "form SCHEMA" makes it elicit a form, and
 // "call TOOL ARGUMENTS" makes it call Belay's MCP server. It replies with what it
-// got, and to any other message with that message.
+// got, and to any other message with that message. "subagent COMMAND" starts one
+// that outlives the turn, and asks to run the command.
 func asker() {
 	out := json.NewEncoder(os.Stdout)
 	send := func(m object) { m["jsonrpc"] = "2.0"; _ = out.Encode(m) }
 	var turn json.RawMessage
 	var server askerServer
+	update := func(session string, update object) {
+		send(object{"method": "session/update", "params": object{"sessionId": session, "update": update}})
+	}
+	say := func(session, text string) {
+		update(session, object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": text + "\n"}})
+	}
+	subagent := func(state string) {
+		update("s", object{"sessionUpdate": "subagent_update", "sessionId": "sub", "title": "Look around", "state": object{"state": state}})
+	}
 	reply := func(text string) {
-		chunk := object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": text + "\n"}}
-		send(object{"method": "session/update", "params": object{"sessionId": "s", "update": chunk}})
+		say("s", text)
 		send(object{"id": turn, "result": object{"stopReason": "end_turn"}})
 	}
 	for in := json.NewDecoder(os.Stdin); ; {
@@ -52,10 +61,21 @@ func asker() {
 			case "call":
 				tool, arguments, _ := strings.Cut(rest, " ")
 				reply("got " + server.call(tool, arguments))
+			case "subagent":
+				subagent("running")
+				call := object{"toolCallId": "look", "title": rest, "kind": "execute", "rawInput": object{"command": rest}}
+				options := []object{{"optionId": "yes", "name": "Yes", "kind": "allow_once"}, {"optionId": "no", "name": "No", "kind": "reject_once"}}
+				send(object{"id": "sub", "method": "session/request_permission", "params": object{"sessionId": "sub", "toolCall": call, "options": options}})
+				reply("it is under way")
 			default:
 				reply(text)
 			}
 		case "":
+			if string(m.ID) == `"sub"` {
+				say("sub", "the subagent got "+string(m.Result))
+				subagent("idle")
+				continue
+			}
 			reply("got " + string(m.Result))
 		}
 	}

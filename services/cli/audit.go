@@ -27,7 +27,7 @@ func (a *app) audit() *cobra.Command {
 			return err
 		},
 		RunE: a.connected(local.History, func(ctx context.Context, _ []string) error {
-			rows := [][]string{{"TIME", "THREAD", "REQUEST", "KIND", "OUTCOME", "BY", "RULE", "ASKED", "REASON"}}
+			rows := [][]string{{"TIME", "THREAD", "REQUEST", "KIND", "OUTCOME", "BY", "RULE", "AGENT", "ASKED", "REASON"}}
 			for more := true; more; more = query.Cursor != "" {
 				page, err := a.client.Audit(ctx, query)
 				if err != nil {
@@ -55,7 +55,7 @@ func (a *app) audit() *cobra.Command {
 func auditRow(e contracts.AuditEntry) []string {
 	return []string{
 		e.Time.Local().Format(time.RFC3339), e.Thread, e.ID, string(e.Kind), string(e.Outcome), e.By, e.Rule,
-		story.Gist(e.Action), contracts.Abridge(e.Reason, 100),
+		whoAsks(e.Agent, e.Child), story.Gist(e.Action), contracts.Abridge(e.Reason, 100),
 	}
 }
 

@@ -102,9 +102,9 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Work", a.run(), a.send(), a.stop(), a.approve(), a.deny(), a.answer(), a.queue())
-	group("Look", a.ls(), a.show(), a.watch(), a.events(), a.requests(), a.audit(), a.blob())
-	group("Operate", a.up(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.recover(), a.decode())
+	group("Work", a.run(), a.aiming(a.send()), a.aiming(a.stop()), a.approve(), a.deny(), a.answer(), a.queue(), a.schedule())
+	group("Look", a.ls(), a.aiming(a.show()), a.aiming(a.watch()), a.aiming(a.events()), a.requests(), a.audit(), a.blob())
+	group("Operate", a.up(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.aiming(a.recover()), a.decode())
 	return root
 }
 

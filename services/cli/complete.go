@@ -74,9 +74,28 @@ func (a *app) messageIDs(ctx context.Context, args []string) (ids []string) {
 	if len(args) == 0 { // A flag can come before the thread.
 		return nil
 	}
-	thread, _ := a.client.Get(ctx, args[0])
+	thread, _ := a.get(ctx, args[0])
 	for _, q := range thread.Queue {
 		ids = append(ids, choice(q.ID, q.Text))
+	}
+	return ids
+}
+
+func (a *app) childIDs(ctx context.Context, args []string) (ids []string) {
+	if len(args) == 0 {
+		return nil
+	}
+	thread, _ := a.client.Get(ctx, args[0])
+	for _, c := range thread.Children {
+		ids = append(ids, choice(c.Child, c.Title))
+	}
+	return ids
+}
+
+func (a *app) scheduleIDs(ctx context.Context, args []string) (ids []string) {
+	list, _ := a.client.Schedules(ctx, args[0])
+	for _, s := range list.Schedules {
+		ids = append(ids, choice(s.ID, s.Text))
 	}
 	return ids
 }

@@ -84,7 +84,7 @@ func userName() string {
 // do sends the command that the user asked for. With --json, the receipt of a
 // refusal is a result like any other.
 func (a *app) do(ctx context.Context, thread string, cmd contracts.Command) (contracts.Receipt, error) {
-	cmd.Head().ID = a.header.ID
+	cmd.Head().ID, cmd.Head().Child = a.header.ID, a.header.Child
 	receipt, err := a.issue(ctx, thread, cmd)
 	if receipt.Status == contracts.Refused && a.json {
 		_ = writeJSON(a.out, receipt)

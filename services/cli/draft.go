@@ -36,18 +36,32 @@ type posted struct {
 // isMessage is false if nothing was sent, and the thread was only picked up.
 func (p posted) isMessage() bool { return p.receipt.Message != "" }
 
+// start is the state from which the message's story is told.
+func (p posted) start() contracts.Thread {
+	if p.isMessage() && p.receipt.Seq <= p.before.Seq { // It was a retry, so its story lies in the past.
+		return contracts.Thread{}
+	}
+	return p.before
+}
+
 func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
 	flags := a.commanding(cmd).Flags()
-	flags.StringVar(&d.Agent, "agent", "", "the `name` of a new thread's agent")
-	flags.StringVar(&d.Model, "model", "", "the `name` of a new thread's model")
-	flags.StringVar(&d.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
-	flags.StringVar(&d.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
-	flags.StringVar(&d.Title, "title", "", "a new thread's `title`")
+	a.settingUp(cmd, &d.Setup, defaultDir)
 	flags.StringVar((*string)(&d.Mode), "mode", "auto", "`how` to meet a run in progress: auto, queue, steer or restart")
 	flags.StringArrayVar(&d.files, "attach", nil, "a `file` or image to attach; may be repeated")
 	flags.StringVar(&d.toolsFile, "tools", "", "a JSON `file` that lists a new thread's tools, whose calls you answer")
-	completeFlag(cmd, "agent", a.completeAgent)
 	completeFlag(cmd, "mode", oneOf(contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart))
+}
+
+// settingUp adds the flags of a subcommand that can create a thread.
+func (a *app) settingUp(cmd *cobra.Command, s *contracts.Setup, defaultDir string) {
+	flags := cmd.Flags()
+	flags.StringVar(&s.Agent, "agent", "", "the `name` of a new thread's agent")
+	flags.StringVar(&s.Model, "model", "", "the `name` of a new thread's model")
+	flags.StringVar(&s.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
+	flags.StringVar(&s.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
+	flags.StringVar(&s.Title, "title", "", "a new thread's `title`")
+	completeFlag(cmd, "agent", a.completeAgent)
 	_ = cmd.MarkFlagDirname("dir")
 }
 
@@ -99,16 +113,25 @@ func textOf(words []string) (string, error) {
 	return strings.TrimPrefix(string(text), "\ufeff"), err
 }
 
-// post checks a draft against the thread and the nodes, and sends it.
-func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
-	sent.thread = thread
-	sent.before, err = a.client.Get(ctx, thread)
+// prepare checks a draft against the thread and the nodes. It returns the thread,
+// or the zero value if that is new.
+func (a *app) prepare(ctx context.Context, thread string, d *draft) (contracts.Thread, error) {
+	before, err := a.get(ctx, thread)
 	isNew := refusedAs(err, contracts.CodeNotFound)
+	if isNew && a.header.Child != "" { // Only an agent makes a child.
+		return before, err
+	}
 	// Without dispatch nothing is known of the thread, but the message can be stored.
 	if isNew || errors.Is(err, client.ErrUnavailable) && d.Agent != "" {
 		d.Workspace.Dir = cmp.Or(d.Workspace.Dir, d.defaultDir)
 	}
-	if err := a.vet(ctx, d, cmp.Or(sent.before.Pool, d.Pool, contracts.DefaultPool), isNew); err != nil {
+	return before, a.vet(ctx, d, cmp.Or(before.Pool, d.Pool, contracts.DefaultPool), isNew)
+}
+
+// post prepares a draft, and sends it.
+func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
+	sent.thread = thread
+	if sent.before, err = a.prepare(ctx, thread, d); err != nil {
 		return sent, err
 	}
 	for _, file := range d.files {

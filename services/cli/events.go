@@ -23,12 +23,16 @@ func (a *app) events() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			read := a.history
+			thread, err := a.get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			read, scope := a.history, subtreeOf(thread)
 			if follow {
 				read = a.client.Watch
 			}
 			for e, err := range read(ctx, args[0], after) {
-				if err == nil {
+				if err == nil && scope.takes(e) {
 					err = a.print(e, func() error { return a.printEvent(e) })
 				}
 				if err != nil {
@@ -46,7 +50,8 @@ func (a *app) events() *cobra.Command {
 func (a *app) printEvent(e contracts.Event) error {
 	data, err := contracts.JSON.Marshal(e.Data)
 	if err == nil {
-		_, err = fmt.Fprintf(a.out, "%4d  %s  %-3s  %-20s  %s\n", e.Seq, e.Time.Local().Format("15:04:05.000"), cmp.Or(e.Run, "-"), e.Type, data)
+		_, err = fmt.Fprintf(a.out, "%4d  %s  %-3s  %-3s  %-20s  %s\n",
+			e.Seq, e.Time.Local().Format("15:04:05.000"), cmp.Or(e.Child, "-"), cmp.Or(e.Run, "-"), e.Type, data)
 	}
 	return err
 }

@@ -10,12 +10,16 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
-// follower streams a thread until one message has met its fate.
+// follower streams a thread until one message has met its fate, or until its aftermath is over too.
 type follower struct {
 	*app
 	thread string
+	scope  subtree
 	fate   fate
-	teller *story.Teller
+	// aftermath is nil unless the follower stays for it, and staying is set once the user knows.
+	aftermath *aftermath
+	staying   bool
+	teller    *story.Teller
 	// answers is nil if the user is not to be asked.
 	answers *answers
 
@@ -29,21 +33,23 @@ type follower struct {
 }
 
 // follow returns nil if the message's run completed, after any pauses, and ctx's error if ctx ends first.
-func (a *app) follow(ctx context.Context, sent posted, answers *answers) error {
-	before, receipt := sent.before, sent.receipt
-	if sent.isMessage() && receipt.Seq <= before.Seq { // It was a retry, so its story lies in the past.
-		before = contracts.Thread{}
-	}
+func (a *app) follow(ctx context.Context, sent posted, answers *answers, aftermath *aftermath) error {
+	before, receipt := sent.start(), sent.receipt
+	before.Child = a.header.Child
 	f := &follower{
-		app: a, thread: sent.thread, answers: answers, teller: story.Conversation(a.out, a.err),
-		fate: fate{
-			message: receipt.Message, accepted: receipt.Seq, left: leftoversOf(before.Requests),
-			held: before.Held, quarantined: before.Status == contracts.StatusQuarantined,
-		},
-		pending: slices.DeleteFunc(before.Requests, func(r contracts.Request) bool { return r.State != contracts.StatePending }),
+		app: a, thread: sent.thread, scope: subtreeOf(before), fate: fateFrom(before), aftermath: aftermath,
+		answers: answers, teller: story.Conversation(a.out, a.err, before.Child),
+	}
+	f.fate.message, f.fate.accepted = receipt.Message, receipt.Seq
+	for _, r := range before.Requests {
+		if r.State == contracts.StatePending && f.scope.has(r.Child) {
+			f.pending = append(f.pending, r)
+		}
 	}
 	defer f.teller.Pause()
 	switch {
+	case !sent.isMessage() && before.Run == "" && before.Status != contracts.StatusPaused: // Only children are left.
+		f.fate.end, f.fate.delivered, f.staying = &contracts.RunEnded{Outcome: contracts.RunCompleted}, true, true
 	case !sent.isMessage():
 		f.fate.run, f.fate.paused, f.fate.delivered = cmp.Or(before.Run, before.LastRun), before.Run == "", true
 	case a.json:
@@ -92,7 +98,7 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 			after = e.Seq
 			if over := f.see(e); over {
 				f.closePrompt()
-				return f.verdict(f.thread, &f.fate)
+				return f.exit()
 			}
 		case l, ok := <-lines:
 			if err := f.hear(ctx, l, ok); err != nil {
@@ -113,9 +119,43 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 }
 
 func (f *follower) see(e contracts.Event) (over bool) {
+	if f.scope.takes(e) {
+		if f.track(e); f.json || !f.repliesToAnother(e) {
+			f.tell(e)
+		}
+	}
+	over = f.fate.see(e)
+	if f.aftermath == nil {
+		return over
+	}
+	f.aftermath.see(e)
+	// A message that never ran has no aftermath, and after a restart it is another's.
+	if end := f.fate.end; end == nil || end.Outcome == contracts.RunRestarted {
+		return over
+	}
+	if f.aftermath.over() {
+		return true
+	}
+	if !f.staying && f.aftermath.stop == nil && f.aftermath.cast.AtWork() && f.asking == nil {
+		f.staying = true
+		f.teller.Pause()
+		f.note("The run has ended, but its children are still at work. Ctrl-C stops them all.")
+	}
+	return false
+}
+
+func (f *follower) exit() error {
+	if err := f.verdict(f.thread, &f.fate); err != nil || f.aftermath == nil {
+		return err
+	}
+	return f.lastWord(f.thread, f.aftermath)
+}
+
+// track keeps the list of pending requests.
+func (f *follower) track(e contracts.Event) {
 	switch d := e.Data.(type) {
 	case *contracts.RequestPending:
-		f.pending = append(f.pending, contracts.Request{Ask: d.Ask})
+		f.pending = append(f.pending, contracts.Request{Ask: d.Ask, Child: e.Child})
 	case *contracts.RequestSettled:
 		f.pending = slices.DeleteFunc(f.pending, func(r contracts.Request) bool { return r.ID == d.Request })
 		if f.asking != nil && f.asking.ID == d.Request {
@@ -124,19 +164,22 @@ func (f *follower) see(e contracts.Event) (over bool) {
 		}
 	default:
 	}
-	over = f.fate.see(e)
-	f.tell(e)
-	return over
+}
+
+// repliesToAnother picks the text that does not belong on stdout, which is for
+// the reply to this message and to its wake-ups alone.
+func (f *follower) repliesToAnother(e contracts.Event) bool {
+	_, isText := e.Data.(*contracts.AgentText)
+	ours := e.Run != "" && (e.Run == f.fate.run || f.aftermath != nil && f.aftermath.wakes(e.Run))
+	return isText && e.Child == f.fate.child && !ours
 }
 
 func (f *follower) tell(e contracts.Event) {
-	_, isText := e.Data.(*contracts.AgentText)
 	switch {
 	case f.asking != nil && f.answers.typed:
 		f.withheld = append(f.withheld, e)
 	case f.json:
 		_ = writeJSON(f.out, e)
-	case isText && e.Run != f.fate.run: // Stdout is for the reply to this message alone.
 	default:
 		f.teller.Tell(e)
 	}

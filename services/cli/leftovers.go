@@ -6,10 +6,12 @@ import "github.com/belay-run/belay/contracts"
 // now. The value is set for one that is settled, of which the agent has yet to hear.
 type leftovers map[string]bool
 
-func leftoversOf(open []contracts.Request) leftovers {
+func leftoversOf(t contracts.Thread) leftovers {
 	left := leftovers{}
-	for _, r := range open {
-		left[r.ID] = false
+	for _, r := range t.Requests {
+		if r.Child == t.Child && r.Run != "" {
+			left[r.ID] = false
+		}
 	}
 	return left
 }
@@ -17,11 +19,15 @@ func leftoversOf(open []contracts.Request) leftovers {
 func (left leftovers) see(e contracts.Event) {
 	switch d := e.Data.(type) {
 	case *contracts.RequestRaised:
-		left[d.ID] = false
+		if e.Run != "" { // What a subagent asks pauses nothing.
+			left[d.ID] = false
+		}
 	case *contracts.RequestSettled:
 		// The event has no run if the request has outlived its own.
-		if left[d.Request] = true; e.Run != "" || d.Outcome == contracts.RequestCancelled {
+		if e.Run != "" || d.Outcome == contracts.RequestCancelled {
 			delete(left, d.Request)
+		} else if _, open := left[d.Request]; open {
+			left[d.Request] = true
 		}
 	case *contracts.RequestRepeated:
 		if left[d.Request] && d.Wait != 0 {

@@ -71,7 +71,7 @@ func (f *follower) ask(ctx context.Context) {
 		if r.Kind == contracts.KindApproval {
 			needs = "approval"
 		}
-		f.err.Println(screen.Yellow, fmt.Sprintf("%s needs your %s:", r.ID, needs))
+		f.err.Println(screen.Yellow, fmt.Sprintf("%s needs your %s%s:", r.ID, needs, f.scope.cast.Asker(r.Child)))
 		story.Ask(f.err, r.Ask)
 	}
 	// Piped answers were written for this message's runs, and for no one else's.

@@ -16,7 +16,9 @@ func (a *app) queue() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.queueList(), a.queueEdit(), a.queueMove(), a.queueRemove(), a.queuePromote(), a.queueResume())
+	for _, sub := range []*cobra.Command{a.queueList(), a.queueEdit(), a.queueMove(), a.queueRemove(), a.queuePromote(), a.queueResume()} {
+		cmd.AddCommand(a.aiming(sub))
+	}
 	return cmd
 }
 
@@ -28,12 +30,12 @@ func (a *app) queueList() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			thread, err := a.client.Get(ctx, args[0])
+			thread, err := a.get(ctx, args[0])
 			if err != nil {
 				return err
 			}
 			if thread.Held && !a.json {
-				a.note("The queue is held. %s releases it.", a.belay("queue resume %s", args[0]))
+				a.note("The queue is held. %s releases it.", a.belay("queue resume %s", a.aimed(args[0])))
 			}
 			return a.table(map[string]any{"held": thread.Held, "queue": thread.Queue}, queueRows(thread.Queue), "The queue is empty.")
 		}),
@@ -98,7 +100,7 @@ func (a *app) queueResume() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.Running, func(ctx context.Context, args []string) error {
-			return a.command(ctx, args[0], &contracts.Resume{}, "resumed %s", args[0])
+			return a.command(ctx, args[0], &contracts.Resume{}, "resumed %s", a.aimed(args[0]))
 		}),
 	})
 }

@@ -18,7 +18,7 @@ not, two agents may work in one folder. A node that returns lifts it by itself.`
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			return a.command(ctx, args[0], &contracts.Recover{}, "recovered %s", args[0])
+			return a.command(ctx, args[0], &contracts.Recover{}, "recovered %s", a.aimed(args[0]))
 		}),
 	})
 }

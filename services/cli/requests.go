@@ -28,11 +28,18 @@ func (a *app) requests() *cobra.Command {
 				if !r.ExpiresAt.IsZero() {
 					expires = "in " + span(time.Until(r.ExpiresAt))
 				}
-				rows = append(rows, []string{r.Thread, r.ID, string(r.State), r.Agent, string(r.Kind), ago(r.RaisedAt), expires, story.Brief(r.Ask)})
+				rows = append(rows, []string{r.Thread, r.ID, string(r.State), whoAsks(r.Agent, r.Child), string(r.Kind), ago(r.RaisedAt), expires, story.Brief(r.Ask)})
 			}
 			return a.table(contracts.RequestPage{Requests: open}, rows, "No open requests.")
 		}),
 	}
+}
+
+func whoAsks(agent, child string) string {
+	if child == "" {
+		return agent
+	}
+	return agent + " (" + child + ")"
 }
 
 func (a *app) openRequests(ctx context.Context) ([]contracts.Request, error) {

@@ -24,7 +24,8 @@ func (a *app) run() *cobra.Command {
 		Short: "Have an agent do something in this folder, and watch it",
 		Long: `Have an agent do something in this folder. Its reply goes to stdout and all else
 to stderr. You approve its tool calls and answer its questions as they come, and
-Ctrl-C is a real Stop. With --thread and no TEXT, it picks up a paused thread.
+Ctrl-C is a real Stop. It stays until the agent's subagents and tasks are done
+too. With --thread and no TEXT, it picks up a paused thread, or its children.
 
 If no Belay is running, one is started and lasts as long as commands use it.
 A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
@@ -102,6 +103,7 @@ func (a *app) pickUp(ctx context.Context, thread, file string) error {
 	switch {
 	case err != nil && !refusedAs(err, contracts.CodeNotFound):
 		return err
+	case !aftermathOf(before).over():
 	// A continuation may have begun as Belay started.
 	case before.Status != contracts.StatusPaused && before.Run == "":
 		return usage("the message is empty, and thread %s is not paused", thread).try("Give its text, or - to read it from stdin.")
@@ -113,7 +115,7 @@ func (a *app) pickUp(ctx context.Context, thread, file string) error {
 
 // attend follows the thread with the user at hand, to answer it or to stop it.
 func (a *app) attend(ctx context.Context, sent posted) error {
-	err := a.follow(ctx, sent, newAnswers(a.err.Terminal))
+	err := a.follow(ctx, sent, newAnswers(a.err.Terminal), aftermathOf(sent.start()))
 	if ctx.Err() != nil && err != nil {
 		err = a.interrupt(context.WithoutCancel(ctx), sent)
 	}

@@ -55,14 +55,14 @@ func (a *app) send() *cobra.Command {
 func (a *app) explainPause(sent posted) {
 	if sent.isMessage() && sent.receipt.Run == "" && sent.before.Status == contracts.StatusPaused && sent.receipt.Seq > sent.before.Seq {
 		a.note("The thread is paused, so the message waits until its requests are settled. %s has them, and %s cancels them and starts it.",
-			a.belay("show %s", sent.thread), a.belay("queue promote %s %s", sent.thread, sent.receipt.Message))
+			a.belay("show %s", sent.thread), a.belay("queue promote %s %s", a.aimed(sent.thread), sent.receipt.Message))
 	}
 }
 
 func (a *app) await(ctx context.Context, sent posted) error {
-	err := a.follow(ctx, sent, nil)
+	err := a.follow(ctx, sent, nil, nil)
 	if errors.Is(err, context.Canceled) {
-		return explain(err).try("The thread goes on. %s ends it.", a.belay("stop %s", sent.thread))
+		return explain(err).try("The thread goes on. %s ends it.", a.belay("stop %s", a.aimed(sent.thread)))
 	}
 	return err
 }

@@ -16,17 +16,17 @@ import (
 func (a *app) show() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show THREAD",
-		Short:             "Show a thread's timeline and its state",
+		Short:             "Show a thread's timeline, its state and its children",
 		Long:              "Show a thread's timeline and its state. --json gives the state alone: `belay events` has the rest.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			thread, err := a.client.Get(ctx, args[0])
+			thread, err := a.get(ctx, args[0])
 			if err != nil {
 				return err
 			}
 			return a.print(thread, func() error {
-				teller := story.Timeline(a.out)
+				teller, scope := story.Timeline(a.out, thread.Child), subtreeOf(thread)
 				for e, err := range a.history(ctx, args[0], 0) {
 					if err != nil {
 						return err
@@ -34,7 +34,9 @@ func (a *app) show() *cobra.Command {
 					if e.Seq > thread.Seq {
 						break
 					}
-					teller.Tell(e)
+					if scope.takes(e) {
+						teller.Tell(e)
+					}
 				}
 				teller.Pause()
 				return a.showState(ctx, thread)
@@ -45,11 +47,16 @@ func (a *app) show() *cobra.Command {
 
 func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	fmt.Fprintln(a.out)
+	scope, standing := subtreeOf(t), status(t.Summary)
+	if t.Child != "" {
+		standing = story.Standing(scope.cast[t.Child])
+	}
 	var facts [][]string
 	for _, fact := range [][]string{
 		{"thread", t.Thread},
+		{"child", t.Child},
 		{"title", t.Title},
-		{"status", status(t.Summary)},
+		{"status", standing},
 		{"run", t.Run},
 		{"agent", t.Agent},
 		{"model", t.Model},
@@ -66,8 +73,18 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 		return err
 	}
 	a.out.Quote(screen.Red, t.Detail)
+	if tree := story.Tree(t.Children, t.Child); len(tree) > 0 {
+		fmt.Fprintln(a.out)
+		if err := a.out.Table(append([][]string{{"CHILD", "KIND", "AGENT", "STATUS", "TITLE"}}, tree...)); err != nil {
+			return err
+		}
+	}
 	for _, r := range t.Requests {
-		a.out.Println(screen.Yellow, fmt.Sprintf("\n%s %s is %s%s: %s", r.Kind, r.ID, r.State, story.Deadline(r.ExpiresAt), a.waysToAnswer(t.Thread, r.Ask)))
+		if !scope.has(r.Child) {
+			continue
+		}
+		a.out.Println(screen.Yellow, fmt.Sprintf("\n%s %s is %s%s%s: %s",
+			r.Kind, r.ID, r.State, story.Deadline(r.ExpiresAt), scope.cast.Asker(r.Child), a.waysToAnswer(t.Thread, r.Ask)))
 		r.Action = a.wholeAction(ctx, r.Action)
 		story.Ask(a.out, r.Ask)
 	}

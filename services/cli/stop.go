@@ -14,7 +14,7 @@ func (a *app) stop() *cobra.Command {
 	var stop contracts.Stop
 	cmd := a.commanding(&cobra.Command{
 		Use:               "stop THREAD",
-		Short:             "End the run and every process of the agent, and hold the queue",
+		Short:             "End the run, its children and all their processes, and hold the queue",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: a.connected(local.Running, func(ctx context.Context, args []string) error {
@@ -42,7 +42,7 @@ func (a *app) stop() *cobra.Command {
 func (a *app) awaitStop(ctx context.Context, thread string, receipt contracts.Receipt) (*contracts.StopSettled, error) {
 	settled, err := a.client.AwaitStop(ctx, thread, receipt)
 	if err != nil {
-		return nil, explain(err).try("The Stop stands. To wait for its outcome: %s", a.belay("stop %s --id %s", thread, receipt.ID))
+		return nil, explain(err).try("The Stop stands. To wait for its outcome: %s", a.belay("stop %s --id %s", a.aimed(thread), receipt.ID))
 	}
 	return settled, nil
 }
@@ -52,5 +52,6 @@ func (a *app) stopFailure(thread string, settled *contracts.StopSettled) error {
 		return nil
 	}
 	return fail(exitStopFailed, "stop_failed", "the agent may still be alive, so the thread is quarantined: %s", settled.Detail).
-		try("Bring its node back, or make sure that the agent is dead and run %s.", a.belay("recover %s", thread))
+		try("Bring its node back, or make sure that the agent is dead and run %s. If it is a child's, as %s tells, name that with --child.",
+			a.belay("recover %s", a.aimed(thread)), a.belay("show %s", thread))
 }

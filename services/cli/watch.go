@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,22 +21,27 @@ func (a *app) watch() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:               "watch THREAD",
-		Short:             "Show a thread's timeline, and follow it live",
+		Short:             "Show the timeline of a thread and its children, and follow it live",
 		Example:           "  belay watch fix --run r2 --until request.pending,run.ended",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		PreRunE:           func(*cobra.Command, []string) error { return checkEventTypes(until) },
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			teller := story.Timeline(a.out)
+			thread, err := a.get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			teller, scope := story.Timeline(a.out, thread.Child), subtreeOf(thread)
 			defer teller.Pause()
 			for e, err := range a.client.Watch(ctx, args[0], after) {
 				if err != nil {
 					return err
 				}
-				if run != "" && e.Run != run {
+				if !scope.takes(e) || run != "" && e.Run != run {
 					continue
 				}
-				if err := a.print(e, func() error { teller.Tell(e); return nil }); err != nil || slices.Contains(until, string(e.Type)) {
+				awaited := slices.Contains(until, string(e.Type)) && (run != "" || concerns(thread.Child, e))
+				if err := a.print(e, func() error { teller.Tell(e); return nil }); err != nil || awaited {
 					return err
 				}
 			}
@@ -49,6 +55,13 @@ func (a *app) watch() *cobra.Command {
 	cmd.Flags().StringVar(&run, "run", "", "take only the events of this `run`")
 	cmd.Flags().StringSliceVar(&until, "until", nil, "exit after the first event, past or new, of one of these `types`")
 	return cmd
+}
+
+// concerns reports whether an event of a thread, or from under it, can end a wait
+// on that thread. A script that waits for run.ended does not mean a task's.
+func concerns(child string, e contracts.Event) bool {
+	topic, _, _ := strings.Cut(string(e.Type), ".")
+	return e.Child == child || topic == "request" || child == "" && (topic == "child" || topic == "result")
 }
 
 // checkEventTypes keeps a typo from becoming an endless wait.

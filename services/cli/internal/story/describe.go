@@ -36,8 +36,14 @@ func describe(e contracts.Event) entry {
 	case *contracts.ThreadRecovered:
 		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof), ""}
 	case *contracts.MessageQueued:
-		return entry{background, screen.Bold, "message " + d.ID + clause(" from ", e.Actor) + clause(", to ", string(d.Lane)), message(d.Message)}
+		if len(d.Results) > 0 { // Its text repeats what the tasks said.
+			return entry{background, screen.Bold, "message " + d.ID + " brings the results of " + strings.Join(d.Results, ", "), ""}
+		}
+		return entry{background, screen.Bold, "message " + d.ID + clause(" from ", sender(e.Actor, d.Origin)) + clause(", to ", string(d.Lane)), message(d.Message)}
 	case *contracts.MessageDelivered:
+		if len(d.Results) > 0 {
+			return entry{news, screen.Dim, "the agent wakes to the results of " + strings.Join(d.Results, ", "), ""}
+		}
 		if d.Steer {
 			return entry{news, screen.Dim, "message " + d.ID + " steers the run", ""}
 		}
@@ -45,12 +51,18 @@ func describe(e contracts.Event) entry {
 	case *contracts.MessageReturned:
 		return entry{news, screen.Yellow, "message " + d.ID + " is back in the queue, unread", ""}
 	case *contracts.MessageEdited:
+		if len(d.Results) > 0 && e.Actor == "" {
+			return entry{background, screen.Dim, "message " + d.ID + " now brings the results of " + strings.Join(d.Results, ", "), ""}
+		}
 		return entry{news, screen.Dim, "message " + d.ID + " edited" + clause(" by ", e.Actor), d.Text}
 	case *contracts.MessageMoved:
 		return entry{background, screen.Dim, "message " + d.ID + " moved" + clause(" before ", d.Before) + clause(" up, to ", string(d.Lane)), ""}
 	case *contracts.MessageRemoved:
 		return entry{background, screen.Dim, "message " + d.ID + " removed" + clause(" by ", e.Actor), ""}
 	case *contracts.QueueHeld:
+		if d.Reason != "" {
+			return entry{news, screen.Yellow, "queue held: " + d.Reason, ""}
+		}
 		return entry{background, screen.Yellow, "queue held", ""}
 	case *contracts.QueueResumed:
 		return entry{background, screen.Dim, "queue resumed", ""}
@@ -86,7 +98,7 @@ func describe(e contracts.Event) entry {
 	case *contracts.RequestDropped:
 		return entry{news, screen.Yellow, "the answer to " + d.Request + " goes unused: " + d.Reason, ""}
 	case *contracts.StopRequested:
-		return entry{news, screen.Yellow, "Stop requested" + clause(" by ", e.Actor), ""}
+		return stopRequested(e.Actor, d)
 	case *contracts.StopSettled:
 		return entry{background, tone(d.Outcome != contracts.StopFailed), Stop(d), ""}
 	case *contracts.CommandRefused:
@@ -94,7 +106,7 @@ func describe(e contracts.Event) entry {
 	case *contracts.Unknown:
 		return entry{background, screen.Dim, string(e.Type), ""}
 	default:
-		return entry{}
+		return describeFamily(e)
 	}
 }
 
@@ -140,6 +152,11 @@ func Action(out *screen.Writer, a contracts.Action) {
 	if a.Cut {
 		out.Println(screen.Red, "  This is not all of it"+whole(a.Whole))
 	}
+}
+
+// sender names who sent a message. Those that Belay queues have only an origin.
+func sender(actor string, origin contracts.Origin) string {
+	return cmp.Or(actor, map[contracts.Origin]string{contracts.OriginAgent: "an agent", contracts.OriginSchedule: "a schedule"}[origin])
 }
 
 func message(m contracts.Message) string {

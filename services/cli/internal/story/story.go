@@ -1,8 +1,10 @@
-// Package story tells a thread's events to people.
+// Package story tells a family's events to people.
 package story
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,59 +12,160 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
-// Teller writes events as they come. It joins the pieces of the agent's text.
+// Teller writes events as they come. It joins the pieces of each agent's text.
 type Teller struct {
 	out *screen.Writer
-	// reply takes the agent's text as it is. Without it, the text is quoted in out.
+	// reply takes the lead's text as it is. Without it, the text is quoted in out.
 	reply *screen.Writer
-	// speaking is the type of the text that is being joined.
+	// lead is the child that the story is about, or empty for the root.
+	lead   string
+	cast   Cast
+	voices map[string]*voice
+
+	// speaker is whose text is being joined, and speaking is its type.
+	speaker  string
 	speaking contracts.EventType
-	// unfinished is the writer whose last line has not ended.
-	unfinished *screen.Writer
-	// said is the end of the text that is being joined.
+	// unfinished are the writers whose last line has not ended.
+	unfinished map[*screen.Writer]bool
+}
+
+// voice is the text of one thread since its last other event.
+type voice struct {
+	// said is the end of it.
 	said string
+	// held is the part that waits for its line to end, and last the event that brought it.
+	held string
+	last contracts.Event
 }
 
 // Timeline tells everything in one place, with times.
-func Timeline(out *screen.Writer) *Teller { return &Teller{out: out} }
+func Timeline(out *screen.Writer, lead string) *Teller { return Conversation(nil, out, lead) }
 
-// Conversation tells the agent's text to reply, and what else matters to aside.
-func Conversation(reply, aside *screen.Writer) *Teller { return &Teller{out: aside, reply: reply} }
+// Conversation tells the lead's text to reply, and what else matters to aside.
+func Conversation(reply, aside *screen.Writer, lead string) *Teller {
+	return &Teller{out: aside, reply: reply, lead: lead, cast: Cast{}, voices: map[string]*voice{}, unfinished: map[*screen.Writer]bool{}}
+}
 
 // Tell writes one event, or nothing if it is only bookkeeping.
 func (t *Teller) Tell(e contracts.Event) {
-	switch data := e.Data.(type) {
+	if e.Child != t.lead {
+		t.cast.See(e)
+	}
+	if t.voices[e.Child] == nil {
+		t.voices[e.Child] = new(voice)
+	}
+	switch v := t.voices[e.Child]; data := e.Data.(type) {
 	case *contracts.AgentText:
-		if t.reply != nil {
-			t.speak(e, t.reply, "", "", data.Text)
-		} else {
-			t.speak(e, t.out, "agent", screen.Gutter, data.Text)
-		}
+		t.hear(v, e, data.Text)
 	case *contracts.AgentThought:
-		t.speak(e, t.out, "agent thinks", screen.Gutter, data.Text)
+		t.hear(v, e, data.Text)
 	default:
-		entry := describe(e)
-		if entry.rank == bookkeeping || entry.rank == background && t.reply != nil {
-			return
-		}
-		if _, ok := data.(*contracts.ToolEnded); ok && strings.HasSuffix(t.said, entry.body) {
-			entry.body = "" // The agent streamed the output as its reply.
-		}
-		t.Pause()
-		t.headline(e, entry.style, entry.head)
-		t.out.Quote(screen.Plain, entry.body)
-		if request, ok := data.(*contracts.RequestPending); ok {
-			Ask(t.out, request.Ask)
-		}
+		t.narrate(v, e)
 	}
 }
 
-// Pause ends the agent's line, so that something else can be written.
+// Pause writes what is held back and ends its line, so that something else can be written.
 func (t *Teller) Pause() {
-	if t.unfinished != nil {
-		fmt.Fprintln(t.unfinished)
+	for _, child := range slices.Sorted(maps.Keys(t.voices)) {
+		t.release(t.voices[child])
 	}
-	t.speaking, t.unfinished, t.said = "", nil, ""
+	t.yield(t.lead)
+}
+
+func (t *Teller) narrate(v *voice, e contracts.Event) {
+	entry := describe(e)
+	if entry.rank == bookkeeping {
+		return
+	}
+	_, runEnded := e.Data.(*contracts.RunEnded)
+	if t.release(v); entry.rank == background && t.reply != nil {
+		if runEnded { // The reply of a later run starts on its own line.
+			t.yield(e.Child)
+		}
+		return
+	}
+	if _, ok := e.Data.(*contracts.ToolEnded); ok && strings.HasSuffix(v.said, entry.body) {
+		entry.body = "" // The agent streamed the output as its reply.
+	}
+	v.said = ""
+	t.yield(e.Child)
+	t.headline(e, entry.style, entry.head)
+	t.out.Quote(screen.Plain, entry.body)
+	if request, ok := e.Data.(*contracts.RequestPending); ok {
+		Ask(t.out, request.Ask)
+	}
+}
+
+// hear passes on a piece of text. Where several may speak at once, it passes on
+// whole lines, or their words would be shuffled together.
+func (t *Teller) hear(v *voice, e contracts.Event, text string) {
+	if v.last.Type != e.Type {
+		t.release(v)
+		v.said = ""
+	}
+	v.said = v.said[max(len(v.said)-contracts.MaxInline, 0):] + text
+	v.held, v.last = v.held+text, e
+	alone := e.Child == t.lead && (t.isReply(e) || !t.cast.AtWork())
+	if alone || len(v.held) > contracts.MaxInline {
+		t.release(v)
+		return
+	}
+	end := strings.LastIndexByte(v.held, '\n') + 1
+	t.speak(e, v.held[:end])
+	v.held = v.held[end:]
+}
+
+func (t *Teller) release(v *voice) {
+	t.speak(v.last, v.held)
+	v.held = ""
+}
+
+func (t *Teller) isReply(e contracts.Event) bool {
+	_, isText := e.Data.(*contracts.AgentText)
+	return isText && t.reply != nil && e.Child == t.lead
+}
+
+func (t *Teller) speak(e contracts.Event, text string) {
+	if text == "" {
+		return
+	}
+	to, head, gutter := t.out, "agent", screen.Gutter
+	if _, thinks := e.Data.(*contracts.AgentThought); thinks {
+		head = "agent thinks"
+	}
+	switch goesOn := t.speaker == e.Child && t.speaking == e.Type; {
+	case t.isReply(e):
+		to, gutter = t.reply, ""
+		t.endLine(t.out)
+	case !goesOn:
+		t.yield(e.Child)
+		t.headline(e, screen.Dim, head)
+	}
+	t.speaker, t.speaking = e.Child, e.Type
+	for line := range strings.Lines(text) {
+		if !t.unfinished[to] {
+			line = gutter + line
+		}
+		fmt.Fprint(to, line)
+		t.unfinished[to] = !strings.HasSuffix(line, "\n")
+	}
+}
+
+// yield makes way for a line about a thread. Only the lead can break a line of
+// its reply, unless that is on the screen too.
+func (t *Teller) yield(to string) {
+	if t.reply != nil && (to == t.lead || t.reply.Terminal) {
+		t.endLine(t.reply)
+	}
+	t.endLine(t.out)
+	t.speaking = ""
+}
+
+func (t *Teller) endLine(w *screen.Writer) {
+	if t.unfinished[w] {
+		fmt.Fprintln(w)
+	}
+	delete(t.unfinished, w)
 }
 
 func (t *Teller) headline(e contracts.Event, style screen.Style, head string) {
@@ -70,24 +173,8 @@ func (t *Teller) headline(e contracts.Event, style screen.Style, head string) {
 	if t.reply == nil {
 		prefix = fmt.Sprintf("%s %-3s ", e.Time.Local().Format(time.TimeOnly), e.Run)
 	}
+	if e.Child != "" {
+		prefix += "[" + e.Child + "] "
+	}
 	t.out.Println(style, screen.Line(prefix+head))
-}
-
-func (t *Teller) speak(e contracts.Event, to *screen.Writer, head, gutter, text string) {
-	if t.speaking != e.Type {
-		t.Pause()
-		if t.speaking = e.Type; head != "" {
-			t.headline(e, screen.Dim, head)
-		}
-	}
-	t.said = t.said[max(len(t.said)-contracts.MaxInline, 0):] + text
-	for line := range strings.Lines(text) {
-		if t.unfinished == nil {
-			line = gutter + line
-		}
-		fmt.Fprint(to, line)
-		if t.unfinished = to; strings.HasSuffix(line, "\n") {
-			t.unfinished = nil
-		}
-	}
 }

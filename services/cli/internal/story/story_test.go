@@ -1,6 +1,7 @@
 package story
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -24,11 +25,55 @@ func TestAnEditShowsAsADiff(t *testing.T) {
 
 func TestATimelineQuotesTheReplyAcrossItsPieces(t *testing.T) {
 	var got strings.Builder
-	teller := Timeline(screen.New(&got))
+	teller := Timeline(screen.New(&got), "")
 	for _, piece := range []string{"on", "e\n", "two\nthr", "ee"} {
 		teller.Tell(contracts.Event{Type: "agent.text", Data: &contracts.AgentText{Text: piece}})
 	}
 	teller.Pause()
 	_, reply, _ := strings.Cut(got.String(), "agent\n")
 	assert.Equal(t, "  │ one\n  │ two\n  │ three\n", reply)
+}
+
+func chorus(teller *Teller) {
+	teller.Tell(contracts.Event{Child: "c1", Data: &contracts.ChildCreated{Setup: contracts.Setup{Agent: "a", Title: "x\ny"}}})
+	for _, piece := range [][2]string{{"", "ro"}, {"c1", "fir"}, {"c2", "sec"}, {"c1", "st\nmo"}, {"", "ot\n"}, {"c2", "ond\n"}, {"c1", "re"}} {
+		teller.Tell(contracts.Event{Type: "agent.text", Child: piece[0], Data: &contracts.AgentText{Text: piece[1]}})
+	}
+	teller.Pause()
+}
+
+func TestATimelineKeepsSpeakersApart(t *testing.T) {
+	var got strings.Builder
+	chorus(Timeline(screen.New(&got), ""))
+	assert.Equal(t, `[c1] task started (a: "x\ny")
+[c1] agent
+  │ first
+agent
+  │ root
+[c2] agent
+  │ second
+[c1] agent
+  │ more
+`, regexp.MustCompile(`(?m)^[\d:]+ +`).ReplaceAllString(got.String(), ""))
+}
+
+func TestChildrenLeaveTheReplyAsItIs(t *testing.T) {
+	var reply, aside strings.Builder
+	chorus(Conversation(screen.New(&reply), screen.New(&aside), ""))
+	assert.Equal(t, "root\n", reply.String())
+	assert.Contains(t, aside.String(), "· [c2] agent\n  │ second\n")
+}
+
+func TestTheTreeNestsChildrenUnderTheirParents(t *testing.T) {
+	idle := contracts.StatusIdle
+	children := []contracts.Child{
+		{Child: "c1", Status: contracts.StatusRunning},
+		{Child: "c2", Status: contracts.StatusWaiting, Outcome: contracts.ChildCompleted},
+		{Child: "c3", Parent: "c1", Status: idle, Outcome: contracts.ChildFailed, Held: true},
+	}
+	var lines []string
+	for _, row := range Tree(children, "") {
+		lines = append(lines, row[0]+" "+row[3])
+	}
+	assert.Equal(t, []string{"├─ c1 running", "│  └─ c3 failed, held", "└─ c2 completed, now waiting"}, lines)
 }
