@@ -57,7 +57,7 @@ func eventOf(p Payload) Event {
 func TestBothEncodingsSayTheSame(t *testing.T) {
 	samples := []any{
 		&Commit{}, &Receipt{}, &Thread{}, &EventsQuery{}, &EventPage{}, &ThreadsQuery{}, &ThreadPage{},
-		&RequestPage{}, &Node{}, &Lease{}, &StopMarker{},
+		&RequestPage{}, &Node{}, &Lease{}, &StopMarker{}, &ScheduleList{},
 	}
 	for _, p := range payloads {
 		samples = append(samples, p)

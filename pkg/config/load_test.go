@@ -39,6 +39,7 @@ execution:
   node_ttl: 1s
 approval:
   default: Deny
+limits: {depth: 0, tasks: 500, wakeups: "5", tokens: 2000000, cost: 12.50, run_time: 2h, silence: 0}
 `
 
 func load(t *testing.T, text string) (config.Config, error) {
@@ -67,6 +68,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 			StopTimeout: 500 * time.Millisecond, IdleTimeout: 168 * time.Hour, NodeTTL: time.Second,
 		},
 		Approval: config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},
+		Limits:   config.Limits{Tasks: 500, Wakeups: 5, Tokens: 2_000_000, Cost: 12.5, RunTime: 2 * time.Hour},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	require.NoError(t, err)
@@ -114,7 +116,7 @@ func TestAnEntryOverridesWhatItMerges(t *testing.T) {
 
 func TestErrorsNameThePlaceAndTheRemedy(t *testing.T) {
 	for text, want := range map[string]string{ //nolint:gosec // pass_env is a key, not a password.
-		"nats:\nexecutoin:":                         "line 2: executoin: unknown key: use one of agents, approval, execution, nats",
+		"nats:\nexecutoin:":                         "line 2: executoin: unknown key: use one of agents, approval, execution, limits, nats",
 		"nats:\n  \"\\e[2J\": 1":                    `line 2: nats."\x1b[2J": unknown key`,
 		"nats:\n  replicas: 1\n  replicas: 3":       "line 3: nats.replicas: duplicate key, first set on line 2: keep one",
 		"nats: {}\n---\nnats: {}":                   "line 2: a second YAML document starts here: remove",
@@ -140,6 +142,15 @@ func TestErrorsNameThePlaceAndTheRemedy(t *testing.T) {
 		"execution:\n  pool: [a]":                   `line 2: execution.pool: found a list: give text`,
 		"execution:\n  workspace_roots:\n  - code":  `line 3: execution.workspace_roots[0]: found "code": give an absolute path`,
 		"approval:\n  default: [ask]":               `line 2: approval.default: found a list: give one of allow, ask, deny`,
+		"limits:\n  depth: 17":                      `line 2: limits.depth: found "17": give a whole number from 0 to 16`,
+		"limits:\n  tasks: 0":                       `line 2: limits.tasks: found "0": give a whole number from 1 to 500`,
+		"limits:\n  tokens: 2M":                     `line 2: limits.tokens: found "2M": give a whole number from 0 up`,
+		"limits:\n  cost: $5":                       `line 2: limits.cost: found "$5": give a number from 0 up, such as 12.50, without a currency`,
+		"limits:\n  cost: 12,50":                    `line 2: limits.cost: found "12,50": give a number`,
+		"limits:\n  cost: -1":                       `line 2: limits.cost: found "-1": give a number`,
+		"limits:\n  cost: NaN":                      `line 2: limits.cost: found "NaN": give a number`,
+		"limits:\n  silence: 600":                   `line 2: limits.silence: found "600": give a duration with a unit`,
+		"limits:\n  runtime: 1h":                    `line 2: limits.runtime: unknown key: use one of cost, depth, run_time,`,
 		"agents:\n  my agent: {preset: shell}":      `line 2: agents."my agent": "my agent" is no agent name`,
 		"agents:\n  a:\n    model: large":           "line 2: agents.a: the agent names no program: give it a `command`",
 		"agents:\n  a: {preset: gpt}":               `line 2: agents.a.preset: found "gpt": give one of claude, codex,`,
