@@ -6,8 +6,7 @@ import "github.com/belay-run/belay/contracts"
 // and it is the only place where a run begins or a message reaches an agent.
 func (d *draft) advance() {
 	for _, t := range d.Threads {
-		d.wakeUp(t)
-		if t.closing() || t.quarantined() || d.stopOn(t) != nil {
+		if !d.wakeUp(t) || t.closing() || t.quarantined() || d.stopOn(t) != nil {
 			continue
 		}
 		if t.Run == nil {

@@ -43,6 +43,9 @@ func (f *Family) mark(m wire.Mark) {
 
 func (f *Family) apply(e contracts.Event) {
 	f.Seq, f.UpdatedAt = e.Seq, e.Time
+	if created, ok := e.Data.(*contracts.ChildCreated); ok {
+		f.childCreated(e.Child, created)
+	}
 	t := f.thread(e.Child)
 	if t != nil {
 		f.spend(t, e)
@@ -65,8 +68,6 @@ func (f *Family) apply(e contracts.Event) {
 		if data.LeftNode != "" {
 			t.Node, t.Session = "", ""
 		}
-	case *contracts.ChildCreated:
-		f.childCreated(e.Child, data)
 
 	case *contracts.MessageQueued:
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")

@@ -15,8 +15,14 @@ func (f *Family) childCreated(id string, data *contracts.ChildCreated) {
 		Epoch: data.Epoch, Key: data.Key, Cohort: data.Cohort,
 	}}
 	if child.delegated() {
-		child.Depth, parent.Delegates = parent.Depth+1, true
+		child.Depth++
+	} else {
+		host := f.host(data.Epoch)
+		host.Env.Natives = append(slices.Clip(host.Env.Natives), len(f.Threads))
+		// A subagent's own subagent is no part of a run that a person has on it.
+		child.ForPerson = child.ForPerson && host == parent
 	}
+	parent.Children = append(slices.Clip(parent.Children), len(f.Threads))
 	f.Threads = append(f.Threads, child)
 }
 
@@ -33,9 +39,16 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 	case *contracts.ResultFetched, *contracts.ResultDiscarded:
 		t.Due = false
 	case *contracts.MessageDelivered:
-		f.setDue(data.Results, false)
+		for _, id := range data.Results {
+			c := f.thread(id)
+			c.Due, c.Carrier = false, data.ID
+		}
 	case *contracts.MessageReturned:
-		f.setDue(data.Results, true)
+		for _, id := range data.Results {
+			if c := f.thread(id); c.Carrier == data.ID {
+				c.Due, c.Carrier = true, ""
+			}
+		}
 
 	case *contracts.TaskAwaited:
 		t.Run.Awaits = append(t.Run.Awaits, *data)
@@ -54,13 +67,6 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 		if t.delegated() && t.Live && !t.Personal {
 			t.noteWork(data)
 		}
-	}
-}
-
-func (f *Family) setDue(results []string, due bool) {
-	for _, id := range results {
-		c := f.thread(id)
-		c.Due = due && !c.Live
 	}
 }
 

@@ -36,6 +36,8 @@ type Kin struct {
 	Last contracts.RunEnded
 	// Due is set while the parent has yet to get the result.
 	Due bool
+	// Carrier is the wake-up that took the result to the parent.
+	Carrier string
 	// Stopped is set once a Stop has covered the task, and Silenced if that Stop
 	// covered the parent too.
 	Stopped, Silenced bool
@@ -43,13 +45,14 @@ type Kin struct {
 
 const childPrefix = "c"
 
-func (f *Family) children(t *Thread) (children []*Thread) {
-	for _, c := range f.Threads[1:] {
-		if c.Parent == t.Child {
-			children = append(children, c)
-		}
+func (f *Family) children(t *Thread) []*Thread { return f.at(t.Children) }
+
+func (f *Family) at(places []int) []*Thread {
+	threads := make([]*Thread, len(places))
+	for i, place := range places {
+		threads[i] = f.Threads[place]
 	}
-	return children
+	return threads
 }
 
 // subtree returns t and its descendants, parents first.

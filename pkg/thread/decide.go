@@ -112,6 +112,8 @@ type draft struct {
 	actor   string
 	change  Change
 	receipt *contracts.Receipt
+	// weight is the size of the first weighed events.
+	weighed, weight int
 }
 
 // draft starts with the requests that are past their deadline, so that no input

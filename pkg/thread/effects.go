@@ -63,12 +63,11 @@ func earliest(a, b time.Time) time.Time {
 
 // Effects returns what the state asks of the outside world.
 func (f *Family) Effects() Effects {
-	var fx Effects
+	fx := Effects{Seats: make([]Seat, 0, len(f.Threads))}
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
 		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
-		_, wakeAt := f.ready(t)
-		fx.Watch.wake(wakeAt)
+		fx.Watch.wake(f.wakeUpAt(t))
 		if t.Env == nil || t.quarantined() {
 			continue
 		}
@@ -84,7 +83,7 @@ func (f *Family) Effects() Effects {
 			fx.Watch.wake(earliest(f.overtimeAt(t), f.silentAt(t)))
 		}
 	}
-	if slices.ContainsFunc(f.Stops, Stop.decided) {
+	if f.behind() {
 		fx.Watch.wake(f.UpdatedAt)
 	}
 	for _, s := range f.Schedules {

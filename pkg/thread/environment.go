@@ -79,20 +79,27 @@ func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) con
 
 func (d *draft) tick(in Tick) {
 	for _, t := range d.Threads {
-		env := t.Env
-		// A commit must fit in a message. The next Tick sees to the rest.
-		if env == nil || len(d.change.Events) > contracts.MaxOpenCalls {
-			continue
-		}
-		switch incarnation, known := in.Nodes[env.Node]; {
-		case known && incarnation == "":
-			d.abandon(t, fmt.Sprintf("node %s stopped sending heartbeats", env.Node))
-		case known && incarnation != env.Incarnation:
-			d.abandon(t, fmt.Sprintf("node %s was restarted", env.Node))
-		case t.closing() && !d.now.Before(env.deadline()):
-			d.abandon(t, fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout))
+		if why := t.lost(in.Nodes, d.now); why != "" && !d.full() {
+			d.abandon(t, why)
 		}
 	}
+}
+
+// lost says why t's environment must be given up, if it must.
+func (t *Thread) lost(nodes Liveness, now time.Time) string {
+	env := t.Env
+	if env == nil {
+		return ""
+	}
+	switch incarnation, known := nodes[env.Node]; {
+	case known && incarnation == "":
+		return fmt.Sprintf("node %s stopped sending heartbeats", env.Node)
+	case known && incarnation != env.Incarnation:
+		return fmt.Sprintf("node %s was restarted", env.Node)
+	case t.closing() && !now.Before(env.deadline()):
+		return fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout)
+	}
+	return ""
 }
 
 func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }

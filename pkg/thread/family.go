@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 3
+const StateVersion = 4
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -44,10 +44,10 @@ type Thread struct {
 	// Child is empty for the root.
 	Child string
 	Kin
-	// Delegates is set once the thread has started a task.
-	Delegates bool
-	Setup     contracts.Setup
-	Tools     []contracts.Tool
+	// Children are places in Family.Threads.
+	Children []int
+	Setup    contracts.Setup
+	Tools    []contracts.Tool
 	// Node has the thread's workspace and the agent's session.
 	Node      string
 	Workspace string
@@ -137,6 +137,10 @@ type Env struct {
 	Error     string
 	// Lost says why the thread is quarantined.
 	Lost string
+	// Stopped is set once a Stop has covered it, and outlasts a Stop that fails.
+	Stopped bool
+	// Natives are the places in Family.Threads of its subagents, ended ones too.
+	Natives []int
 
 	// HeardAt is when the agent last did or was given anything.
 	HeardAt time.Time
@@ -161,7 +165,7 @@ type Stop struct {
 	Child string
 	Since time.Time
 	Busy  bool
-	// Threads start nothing until it is decided.
+	// Threads start nothing until it is decided. They are sorted.
 	Threads []string
 	// Epochs are the environments that it still waits for.
 	Epochs []uint64
@@ -187,7 +191,7 @@ func (f *Family) thread(child string) *Thread {
 }
 
 // of reports whether one of t's runs asked r. A native child asks without one.
-func (r Request) of(t *Thread) bool { return r.Child == t.Child && r.Run != "" }
+func (r *Request) of(t *Thread) bool { return r.Child == t.Child && r.Run != "" }
 
 func (f *Family) request(id string) *Request {
 	return find(f.Requests, func(r *Request) bool { return r.ID == id })
@@ -195,7 +199,10 @@ func (f *Family) request(id string) *Request {
 
 // stopOn returns the first unsettled Stop that covers t.
 func (f *Family) stopOn(t *Thread) *Stop {
-	return find(f.Stops, func(s *Stop) bool { return !s.decided() && slices.Contains(s.Threads, t.Child) })
+	return find(f.Stops, func(s *Stop) bool {
+		_, covers := slices.BinarySearch(s.Threads, t.Child)
+		return covers && !s.decided()
+	})
 }
 
 func (t *Thread) queued(id string) *Queued {

@@ -54,33 +54,48 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 // enforceLimits stops a family that has passed one.
 func (d *draft) enforceLimits() {
 	for _, t := range d.Threads {
-		reason := d.breach(t)
-		if reason == "" {
-			continue
+		if reason := d.breach(t); reason != "" && !d.full() {
+			d.cover(d.culprit(t), true, d.ownID("limit"), reason)
 		}
-		// What a person started on a child is stopped by itself.
-		root := d.Threads[0]
-		if reached, _ := d.reach(root, true); !t.Personal && t.Run != nil && slices.Contains(reached, t) {
-			t = root
-		}
-		d.cover(t, true, d.ownID("limit"), reason)
 	}
 }
 
-func (d *draft) breach(t *Thread) string {
-	if !d.active(t) && (t.next() == nil || d.paused(t)) || t.closing() || t.quarantined() || d.stopOn(t) != nil {
-		return ""
+// culprit is the root, except that what a person started on a child is stopped by itself.
+func (f *Family) culprit(t *Thread) *Thread {
+	personal := t.Personal
+	if !f.active(t) {
+		personal = t.next().Origin == contracts.OriginUser
 	}
+	if reached, _ := f.reach(f.Threads[0], true); personal || !slices.Contains(reached, t) {
+		return t
+	}
+	return f.Threads[0]
+}
+
+// stoppable reports whether t works or is about to, and nothing is ending that.
+func (f *Family) stoppable(t *Thread) bool {
+	return (f.active(t) || t.next() != nil && !f.paused(t)) && !t.closing() && !t.quarantined() && f.stopOn(t) == nil
+}
+
+func (d *draft) breach(t *Thread) string {
 	passed := func(at time.Time) bool { return !at.IsZero() && !d.now.Before(at) }
-	switch limits := d.Limits; {
-	case limits.Tokens > 0 && d.Spent.Tokens > limits.Tokens:
-		return fmt.Sprintf("the family used %d tokens, and limits.tokens is %d", d.Spent.Tokens, limits.Tokens)
-	case limits.Cost > 0 && d.Spent.Cost > limits.Cost:
-		return fmt.Sprintf("the family cost %.4g, and limits.cost is %.4g", d.Spent.Cost, limits.Cost)
+	switch {
+	case !d.stoppable(t):
+		return ""
 	case passed(d.overtimeAt(t)):
-		return fmt.Sprintf("run %s took longer than limits.run_time, %s", t.Run.ID, millis(limits.RunTimeMS))
+		return fmt.Sprintf("run %s took longer than limits.run_time, %s", t.Run.ID, millis(d.Limits.RunTimeMS))
 	case passed(d.silentAt(t)):
-		return fmt.Sprintf("agent %s said nothing for limits.silence, %s", t.Setup.Agent, millis(limits.SilenceMS))
+		return fmt.Sprintf("agent %s said nothing for limits.silence, %s", t.Setup.Agent, millis(d.Limits.SilenceMS))
+	}
+	return d.overspent()
+}
+
+func (f *Family) overspent() string {
+	switch {
+	case f.Limits.Tokens > 0 && f.Spent.Tokens > f.Limits.Tokens:
+		return fmt.Sprintf("the family used %d tokens, and limits.tokens is %d", f.Spent.Tokens, f.Limits.Tokens)
+	case f.Limits.Cost > 0 && f.Spent.Cost > f.Limits.Cost:
+		return fmt.Sprintf("the family cost %.6g, and limits.cost is %.6g", f.Spent.Cost, f.Limits.Cost)
 	}
 	return ""
 }

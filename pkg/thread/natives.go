@@ -39,21 +39,18 @@ func (f *Family) hostOf(r Request) *Thread {
 }
 
 // natives returns the live subagents in t's environment.
-func (f *Family) natives(t *Thread) (live []*Thread) {
+func (f *Family) natives(t *Thread) []*Thread {
 	if t.Env == nil {
 		return nil
 	}
-	for _, c := range f.Threads {
-		if c.Live && c.Epoch == t.Env.Epoch {
-			live = append(live, c)
-		}
-	}
-	return live
+	return slices.DeleteFunc(f.at(t.Env.Natives), func(c *Thread) bool { return !c.Live })
 }
 
 func (f *Family) nativeOf(host *Thread, key string) *Thread {
-	if i := slices.IndexFunc(f.Threads, func(c *Thread) bool { return c.Epoch == host.Env.Epoch && c.Key == key }); i >= 0 {
-		return f.Threads[i]
+	for _, c := range f.at(host.Env.Natives) {
+		if c.Key == key {
+			return c
+		}
 	}
 	return nil
 }

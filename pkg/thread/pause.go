@@ -25,7 +25,8 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	}
 	heldBack := f.holdsBack(t)
 	working := len(t.Run.Awaits) > 0 || slices.ContainsFunc(t.Run.Calls, func(c Call) bool { return c.working(heldBack) })
-	for _, r := range f.Requests {
+	for i := range f.Requests {
+		r := &f.Requests[i]
 		if !r.of(t) || r.Wait == 0 {
 			continue
 		}

@@ -111,12 +111,21 @@ func (d *draft) releaseHold(t *Thread) {
 
 // giveBack returns a message that the agent has not read to the head of the queue.
 func (d *draft) giveBack(t *Thread, m contracts.Message) {
-	lane := contracts.LaneNext
-	if d.stopOn(t) != nil {
-		lane = ""
+	if !t.Env.Stopped {
+		d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m, Lane: contracts.LaneNext})
+		return
 	}
-	d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m, Lane: lane})
-	if d.stopOn(t) != nil {
-		d.discard(m.Results, "its parent was stopped")
+	d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m})
+	d.discard(m.Results, parentStopped)
+	if t.Child != "" {
+		d.dropInstructions(t)
+		d.holdUnattended(t)
 	}
+}
+
+// retract removes a message that no person sent. One commit may do so for a whole
+// family, so the text is not repeated in full.
+func (d *draft) retract(t *Thread, m contracts.Message) {
+	m.Text = titleOf(m.Text)
+	d.emit(t, "", &contracts.MessageRemoved{Message: m})
 }

@@ -65,12 +65,12 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.emit(t, "", item.Ready)
 	case item.Withdrawn != 0:
 		d.withdraw(t, item.Withdrawn)
-	case item.Fetched != nil:
-		d.fetched(t, item.Fetched)
 	case item.Sub != "":
 		d.nativeItem(t, item)
 	// Between turns, the rest is dropped, so that run.ended stays the last word on a run.
 	case !t.prompted():
+	case item.Fetched != nil:
+		d.fetched(t, item.Fetched)
 	case item.Task != nil:
 		d.taskCall(t, *item.Task)
 	case item.Declined != nil:

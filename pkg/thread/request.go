@@ -24,13 +24,22 @@ func (d *draft) raise(s speaker, raised contracts.RequestRaised) {
 	}
 	raised.ID = numbered(requestPrefix, d.Asks+1)
 	d.emit(s.Thread, s.run, &raised)
-	if len(d.Requests)+len(s.Carried) > contracts.MaxOpenRequests {
+	if d.unfinishedRequests() > contracts.MaxOpenRequests {
 		keep = false
 		d.close(s.host, contracts.CloseFailure, fmt.Sprintf("the agent had more than %d requests open at once", contracts.MaxOpenRequests))
 	}
 	if !keep {
 		d.cancelWhere("the agent is being torn down", func(r Request) bool { return r.ID == raised.ID })
 	}
+}
+
+// unfinishedRequests counts those that a Stop of the family would have to close.
+func (f *Family) unfinishedRequests() int {
+	count := len(f.Requests)
+	for _, t := range f.Threads {
+		count += len(t.Carried)
+	}
+	return count
 }
 
 func (d *draft) verdict(v Verdict) {
@@ -153,9 +162,13 @@ func (f *Family) heldBy(t *Thread) func(Request) bool {
 }
 
 func (d *draft) cancelWhere(why string, match func(Request) bool) {
-	for _, r := range slices.Clone(d.Requests) {
+	var matches []Request
+	for _, r := range d.Requests {
 		if match(r) {
-			d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestCancelled, Reason: why})
+			matches = append(matches, r)
 		}
+	}
+	for _, r := range matches {
+		d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestCancelled, Reason: why})
 	}
 }

@@ -16,6 +16,8 @@ const (
 	linger = 3 * time.Second
 	// resultBytes is shared by the results in one answer or one wake-up.
 	resultBytes = 96 << 10
+
+	parentStopped = "its parent was stopped"
 )
 
 // describeTasks tells the parent t how its tasks stand.
@@ -49,28 +51,34 @@ func (d *draft) fetched(t *Thread, ids []string) {
 	}
 }
 
-// ready returns the tasks whose results are for t's wake-up, and the time before
-// which a new one should not be queued.
-func (f *Family) ready(t *Thread) (ready []*Thread, notBefore time.Time) {
-	if !t.Delegates {
-		return nil, notBefore
+// ready returns the tasks whose results are for t's wake-up.
+func (f *Family) ready(t *Thread) []*Thread {
+	return slices.DeleteFunc(f.children(t), func(c *Thread) bool { return !c.Due || t.promised(c) })
+}
+
+// wakeUpAt is when t's wake-up must be queued or rewritten, or zero for never.
+func (f *Family) wakeUpAt(t *Thread) (at time.Time) {
+	ready := f.ready(t)
+	if len(ready) == 0 {
+		return at
 	}
-	children := f.children(t)
-	for _, c := range children {
-		if c.Due && !t.promised(c) {
-			ready = append(ready, c)
-		}
+	switch queued := t.wakeups(); {
+	case len(queued) > 0 && slices.Equal(queued[0].Results, idsOf(ready)):
+		return at
+	case len(queued) > 0 || t.Run != nil:
+		return f.UpdatedAt
+	}
+	atWork := map[string]bool{}
+	for _, c := range f.children(t) {
+		atWork[c.Cohort] = atWork[c.Cohort] || c.Live
 	}
 	for _, c := range ready {
-		if !slices.ContainsFunc(children, func(sibling *Thread) bool { return sibling.Live && sibling.Cohort == c.Cohort }) {
-			return ready, time.Time{}
+		if !atWork[c.Cohort] {
+			return f.UpdatedAt
 		}
-		notBefore = earliest(notBefore, c.EndedAt.Add(linger))
+		at = earliest(at, c.EndedAt.Add(linger))
 	}
-	if t.Run != nil || len(t.wakeups()) > 0 {
-		return ready, time.Time{}
-	}
-	return ready, notBefore
+	return at
 }
 
 func (t *Thread) wakeups() (messages []contracts.Message) {
@@ -83,26 +91,29 @@ func (t *Thread) wakeups() (messages []contracts.Message) {
 }
 
 // wakeUp keeps one queued message in step with the results that t has yet to get.
-func (d *draft) wakeUp(t *Thread) {
-	ready, notBefore := d.ready(t)
-	var q *contracts.Message
+// It reports false if that has to wait for the next commit.
+func (d *draft) wakeUp(t *Thread) bool {
 	for i, m := range t.wakeups() {
-		if i == 0 {
-			q = &m
-		} else { // One came back unread after the next was queued.
-			d.emit(t, "", &contracts.MessageRemoved{Message: m})
+		// There are two if one came back unread after the next was queued.
+		if i > 0 || len(d.ready(t)) == 0 {
+			d.retract(t, m)
 		}
 	}
-	if q == nil && (len(ready) == 0 || d.now.Before(notBefore)) || q != nil && slices.Equal(q.Results, idsOf(ready)) {
-		return
+	// The clock of the last writer may have been ahead.
+	if at := d.wakeUpAt(t); at.IsZero() || d.now.Before(at) && at.After(d.UpdatedAt) {
+		return true
 	}
-	if len(ready) == 0 {
-		d.emit(t, "", &contracts.MessageRemoved{Message: *q})
-		return
+	if d.full() {
+		return false
 	}
+	d.writeWakeUp(t, d.ready(t))
+	return true
+}
+
+func (d *draft) writeWakeUp(t *Thread, ready []*Thread) {
 	message := contracts.Message{ID: d.ownID("wake"), Text: wakeText(d.describeTasks(t, ready)), Origin: contracts.OriginAgent, Results: idsOf(ready)}
-	if q != nil {
-		message.ID = q.ID
+	if queued := t.wakeups(); len(queued) > 0 {
+		message.ID = queued[0].ID
 		d.emit(t, "", &contracts.MessageEdited{Message: message})
 		return
 	}

@@ -3,7 +3,6 @@ package thread
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -24,7 +23,7 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 		return nil
 	case len(d.Stops) >= contracts.MaxOpenStops:
 		return contracts.Refuse(contracts.CodeBusy, "%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)
-	case c.Run == "" && slices.ContainsFunc(d.subtree(t), func(c *Thread) bool { return t.native() && c.Live && c.Epoch == t.Epoch }):
+	case c.Run == "" && t.native() && slices.ContainsFunc(d.subtree(t), func(c *Thread) bool { return c.Live && c.Epoch == t.Epoch }):
 		return contracts.Refuse(contracts.CodeUnsupported,
 			"child %s is a subagent inside its parent's process, and cannot be stopped alone: stop the parent, or name a run of the child's own", t.Child)
 	}
@@ -67,92 +66,46 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) {
 	}
 	d.emit(top, run, request)
 
-	for _, t := range reached {
-		if t != top {
-			d.discard([]string{t.Child}, "its parent was stopped")
-		}
-		for _, q := range slices.Clone(t.Queue) {
-			if t.delegated() && q.Origin == contracts.OriginAgent && len(q.Results) == 0 {
-				d.emit(t, "", &contracts.MessageRemoved{Message: q.Message})
-			}
-		}
+	d.dropInstructions(top)
+	if !slices.Contains(spared, top) {
+		d.hold(top)
+		d.halt(top)
+	}
+
+	d.actor = "" // On each event of a large family, the name would outgrow the commit.
+	for _, t := range reached[1:] {
+		d.discard([]string{t.Child}, parentStopped)
+		d.dropInstructions(t)
 		if !slices.Contains(spared, t) {
-			d.halt(t, t == top)
+			d.holdUnattended(t)
+			d.halt(t)
 		}
 	}
 }
 
-func (d *draft) halt(t *Thread, top bool) {
-	// What a person has queued on a child is theirs, like a run that they started.
-	if top || find(t.Queue, func(q *Queued) bool { return q.Origin != contracts.OriginUser && len(q.Results) == 0 }) != nil {
+// dropInstructions removes what its parent has queued for a task.
+func (d *draft) dropInstructions(t *Thread) {
+	for _, q := range slices.Clone(t.Queue) {
+		if q.instructs() {
+			d.retract(t, q.Message)
+		}
+	}
+}
+
+// holdUnattended holds a child that a program has sent to. What a person has
+// queued there is theirs, like a run that they started.
+func (d *draft) holdUnattended(t *Thread) {
+	if find(t.Queue, func(q *Queued) bool { return q.Origin != contracts.OriginUser && len(q.Results) == 0 }) != nil {
 		d.hold(t)
 	}
+}
+
+func (d *draft) halt(t *Thread) {
 	d.giveUpPause(t, "the thread was stopped")
 	if t.Run != nil && !t.claimed() {
 		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
 	}
 	if t.Env != nil {
 		d.close(t, contracts.CloseStop, "")
-	}
-}
-
-func (f *Family) stopRequested(top *Thread, at time.Time, data *contracts.StopRequested) {
-	s := Stop{ID: data.Stop, Child: top.Child, Since: at, Busy: data.Busy, Epochs: slices.Clone(data.Epochs)}
-	for _, child := range append([]string{top.Child}, data.Children...) {
-		if !slices.Contains(data.Spared, child) {
-			s.Threads = append(s.Threads, child)
-		}
-		if t := f.thread(child); t.delegated() && t.Live && !data.Stale {
-			t.Stopped, t.Silenced = true, t.Silenced || t != top
-		}
-	}
-	for _, epoch := range s.Epochs {
-		s.Failure = cmp.Or(s.Failure, f.host(epoch).Env.Lost)
-	}
-	f.Stops = append(f.Stops, s)
-}
-
-// settledAtOnce keeps a commit within a message. A Tick settles the rest.
-const settledAtOnce = 64
-
-// decided reports whether all of the Stop's environments are released, or one is lost.
-func (s Stop) decided() bool { return len(s.Epochs) == 0 || s.Failure != "" }
-
-func (d *draft) settleStops() {
-	for range settledAtOnce {
-		if !d.settleStop(func(*Stop) bool { return true }) {
-			return
-		}
-	}
-}
-
-// settleStop settles the first decided Stop that matches, and reports whether there was one.
-func (d *draft) settleStop(match func(*Stop) bool) bool {
-	s := find(d.Stops, func(s *Stop) bool { return s.decided() && match(s) })
-	if s == nil {
-		return false
-	}
-	settled := &contracts.StopSettled{Stop: s.ID, Outcome: contracts.StopNotRunning}
-	switch {
-	case s.Failure != "":
-		settled.Outcome, settled.Detail = contracts.StopFailed, s.Failure
-	case s.Busy:
-		settled.Outcome, settled.Proof = contracts.StopStopped, cmp.Or(s.Proof, contracts.ProofNoProcess)
-	}
-	d.emit(d.thread(s.Child), "", settled)
-	return true
-}
-
-// proofsByStrength starts with the weakest.
-var proofsByStrength = []contracts.Proof{contracts.ProofProcessGroup, contracts.ProofSubreaper, contracts.ProofNamespace}
-
-func (s *Stop) release(epoch uint64, proof contracts.Proof) {
-	i := slices.Index(s.Epochs, epoch)
-	if i < 0 {
-		return
-	}
-	s.Epochs = slices.Delete(s.Epochs, i, i+1)
-	if s.Proof == "" || slices.Index(proofsByStrength, proof) < slices.Index(proofsByStrength, s.Proof) {
-		s.Proof = proof
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
@@ -82,10 +83,12 @@ func (f *Family) roomForTask() error {
 func (d *draft) messageTask(t, c *Thread, text string) error {
 	message := d.fromAgent(text)
 	switch no := c.hasRoom(1, sizeOf(message)); {
-	case c.Held || c.quarantined() || d.stopOn(c) != nil:
+	case c.Held || c.quarantined() || c.Live && c.Stopped || d.stopOn(c) != nil:
 		return fmt.Errorf("task %s was stopped or has failed, and only a person can resume it: start a new task", c.Child)
 	case no != nil:
 		return errors.New(no.Detail)
+	case d.instructions() >= contracts.MaxChildren:
+		return errors.New("too many messages wait for tasks: wait for a task to end")
 	case c.Due:
 		return fmt.Errorf("task %s has a result that you have not seen: check it first", c.Child)
 	case !c.Live:
@@ -102,69 +105,23 @@ func (d *draft) fromAgent(text string) contracts.Message {
 	return contracts.Message{ID: d.ownID("task"), Text: text, Origin: contracts.OriginAgent}
 }
 
-// ownID names a message or a Stop that no command brought.
-func (d *draft) ownID(kind string) string { return numbered(contracts.OwnPrefix+kind+"-", d.Seq+1) }
+// instructs reports whether the message is from a task's parent.
+func (q *Queued) instructs() bool { return strings.HasPrefix(q.ID, contracts.OwnPrefix+"task-") }
 
-// endTasks ends each task that has nothing more to do, children first, and
-// answers the calls that waited for them.
-func (d *draft) endTasks() {
-	for _, c := range slices.Backward(d.Threads) {
-		if !c.delegated() || !c.Live {
-			continue
-		}
-		if outcome := d.taskOutcome(c); outcome != "" {
-			silenced := c.Silenced
-			d.emit(c, "", &contracts.ChildEnded{Outcome: outcome, Result: c.Reply, Error: contracts.Abridge(c.Last.Error, contracts.MaxReason)})
-			if silenced {
-				d.emit(c, "", &contracts.ResultDiscarded{Reason: "its parent was stopped"})
+// instructions counts the messages that a Stop of the family would have to remove.
+func (f *Family) instructions() (count int) {
+	for _, t := range f.Threads {
+		for _, q := range t.Queue {
+			if q.instructs() {
+				count++
 			}
 		}
 	}
-	for _, t := range d.Threads {
-		if t.prompted() && !t.closing() {
-			d.answerWaits(t)
-		}
-	}
+	return count
 }
 
-// taskOutcome is empty while the task goes on.
-func (f *Family) taskOutcome(c *Thread) contracts.ChildOutcome {
-	switch {
-	case c.Run != nil && !c.Personal, c.Stopped && c.closing() && !c.quarantined():
-		return ""
-	case c.quarantined() && c.Stopped, c.Last.Outcome == contracts.RunAbandoned:
-		return contracts.ChildAbandoned
-	case c.Stopped, c.Last.Outcome == contracts.RunRestarted:
-		return contracts.ChildStopped
-	case c.Last.Outcome == contracts.RunFailed:
-		return contracts.ChildFailed
-	case f.paused(c) && !c.Personal:
-		return ""
-	}
-	unfinished := find(c.Queue, func(q *Queued) bool { return q.Origin == contracts.OriginAgent }) != nil ||
-		slices.ContainsFunc(f.children(c), func(task *Thread) bool { return task.delegated() && !task.ForPerson && (task.Live || task.Due) })
-	switch {
-	case unfinished && c.Held:
-		return contracts.ChildFailed
-	case unfinished:
-		return ""
-	case c.Last.Outcome != contracts.RunCompleted: // A person removed its message, or ended its pause.
-		return contracts.ChildStopped
-	}
-	return contracts.ChildCompleted
-}
-
-func (d *draft) answerWaits(t *Thread) {
-	for _, wait := range slices.Clone(t.Run.Awaits) {
-		var tasks []*Thread
-		for _, id := range wait.Children {
-			tasks = append(tasks, d.thread(id))
-		}
-		if !slices.ContainsFunc(tasks, func(c *Thread) bool { return c.Live }) {
-			d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: wait.Wait, Tasks: d.describeTasks(t, tasks)})
-		}
-	}
-}
+// ownID names a message or a Stop that no command brought.
+func (d *draft) ownID(kind string) string { return numbered(contracts.OwnPrefix+kind+"-", d.Seq+1) }
 
 func idsOf(threads []*Thread) (ids []string) {
 	for _, t := range threads {
