@@ -118,7 +118,7 @@ func (t *Thread) carryUnused(run string, end *contracts.ToolEnded) {
 // outlives only a further pause. What it was not told, it still must be.
 func (t *Thread) carryOver(end contracts.RunOutcome) {
 	if end == contracts.RunPaused {
-		for _, o := range t.unsentOutcomes() {
+		for _, o := range t.unsentOutcomes(false) {
 			t.Carried = append(t.Carried, Carried{Outcome: o})
 		}
 		return

@@ -20,14 +20,14 @@ type answer struct {
 	waited bool
 	// spent is set from when the agent is given an allow, until its call is known not to have run.
 	spent, heard, dropped bool
-	// run and call are where it was last asked.
-	run, call string
+	// child, run and call are where it was last asked.
+	child, run, call string
 }
 
 func (a *audit) answer(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.RequestRaised:
-		a.answers[data.ID] = &answer{Ask: data.Ask, waited: data.Wait != 0, run: e.Run, call: data.Call}
+		a.answers[data.ID] = &answer{Ask: data.Ask, waited: data.Wait != 0, child: e.Child, run: e.Run, call: data.Call}
 	case *contracts.RequestPending:
 		a.answers[data.ID].deadline = data.ExpiresAt
 	case *contracts.RequestRepeated:
@@ -49,17 +49,21 @@ func (a *audit) answer(e contracts.Event) {
 
 	case *contracts.ToolEnded:
 		for _, q := range a.answers {
-			if q.run == e.Run && q.call == data.Call && data.Outcome == contracts.ToolNotExecuted {
+			if q.child == e.Child && q.run == e.Run && q.call == data.Call && data.Outcome == contracts.ToolNotExecuted {
 				q.spent = false
 			}
 		}
 	case *contracts.EnvironmentClosing:
 		for _, q := range a.answers {
-			q.waited = q.waited && data.Reason != contracts.ClosePause
+			q.waited = q.waited && (data.Reason != contracts.ClosePause || q.child != e.Child || q.run == "")
 		}
 	case *contracts.RunEnded:
 		for _, q := range a.answers {
-			require.False(a.t, q.waited, "%s outlives its run without a pause", q.ID)
+			require.False(a.t, q.waited && q.run == e.Run, "%s outlives its run without a pause", q.ID)
+		}
+	case *contracts.ChildEnded:
+		for _, q := range a.answers {
+			require.False(a.t, q.outcome == "" && q.child == e.Child && q.run == "", "%s outlives its subagent", q.ID)
 		}
 	}
 }
@@ -75,7 +79,7 @@ func (a *audit) passed(o wire.Order) {
 		return q
 	}
 	switch {
-	case o.Reply != nil:
+	case o.Reply != nil && o.Reply.Request != "":
 		hear(o.Reply.Outcome).spent = o.Reply.Result == contracts.RequestAllowed
 	case o.Continue != nil:
 		news := false
@@ -92,5 +96,9 @@ func (a *audit) atRest() {
 	for _, q := range a.answers {
 		require.NotEmpty(a.t, q.outcome, "%s is stranded", q.ID)
 		require.True(a.t, q.heard || q.dropped || q.outcome == contracts.RequestCancelled, "%s was %s and ignored", q.ID, q.outcome)
+	}
+	for id, m := range a.members {
+		require.False(a.t, m.live, "%s never ends", id)
+		require.NotEqual(a.t, "due", m.result, "the result of %s is lost", id)
 	}
 }

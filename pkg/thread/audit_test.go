@@ -17,11 +17,11 @@ import (
 // audit holds each decision to the guarantees. It knows only the events, so it
 // shares no mistake with the state that it judges.
 type audit struct {
-	t   *testing.T
-	seq uint64
-	run string
-	// alive is set from a new environment until the proof of its death.
-	alive, lost bool
+	t       *testing.T
+	seq     uint64
+	members map[string]*member
+	// reaches maps a Stop to what it covers.
+	reaches map[string]reach
 	// Each maps an id to what last became of it.
 	runs, messages, calls, requests, stops map[string]string
 	answers                                answers
@@ -30,7 +30,10 @@ type audit struct {
 func newAudit(t *testing.T) *audit {
 	t.Helper()
 	type m = map[string]string
-	return &audit{t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}, answers: answers{}}
+	return &audit{
+		t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}, answers: answers{},
+		members: map[string]*member{"": {queue: map[string]contracts.Message{}}}, reaches: map[string]reach{},
+	}
 }
 
 func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.Decision {
@@ -47,7 +50,8 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 		expired := f.Apply(thread.Change{Events: d.Events[:max(0, len(d.Events)-1)]})
 		for _, e := range d.Events[:max(0, len(d.Events)-1)] {
 			settled, ok := e.Data.(*contracts.RequestSettled)
-			require.True(a.t, e.Type == "run.dispatched" || ok && settled.Outcome == contracts.RequestExpired, "a refusal caused %s", e.Type)
+			overdue := e.Type == "run.dispatched" || e.Type == "queue.held" || strings.Contains(describeEvent(e), "belay:wake")
+			require.True(a.t, overdue || ok && settled.Outcome == contracts.RequestExpired, "a refusal caused %s", e.Type)
 		}
 		same := *d.Next
 		same.Seq, same.UpdatedAt = expired.Seq, expired.UpdatedAt
@@ -64,7 +68,7 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 		require.Equal(a.t, a.seq, d.Receipt.Seq)
 	}
 	if d.Next.Exists() {
-		a.view(d.Next.View())
+		a.view(d.Next)
 		a.watch(d.Next, now)
 	}
 	return d
@@ -93,13 +97,18 @@ func (a *audit) event(e contracts.Event) {
 		things[id] = to
 	}
 	must := func(holds bool, otherwise string) { require.True(a.t, holds, "%s %s", e.Type, otherwise) }
+	a.kin(e)
+	m, calls := a.members[e.Child], e.Child+"/"+e.Run+"/"
 	mayEnter := func() {
-		must(!a.lost, "in quarantine")
-		must(len(those(a.stops, "waiting")) == 0, "while a Stop waits")
+		must(!m.lost, "in quarantine")
+		must(!a.stopping(e.Child), "while a Stop waits")
+	}
+	noCallOpen := func() {
+		must(!slices.ContainsFunc(those(a.calls, "open"), func(call string) bool { return strings.HasPrefix(call, calls) }), "with a call open")
 	}
 	family, _, _ := strings.Cut(string(e.Type), ".")
 	if e.Type != "run.dispatched" && (e.Run != "" || slices.Contains([]string{"agent", "tool"}, family) || e.Type == "request.raised") {
-		must(e.Run != "" && e.Run == a.run, "outside its run")
+		must(e.Run != "" && e.Run == m.run || e.Run == "" && m.live && m.host != nil, "outside its run")
 	}
 
 	a.answer(e)
@@ -117,34 +126,38 @@ func (a *audit) event(e contracts.Event) {
 
 	case *contracts.RunDispatched:
 		mayEnter()
-		must(a.run == "", "during another run")
+		must(m.run == "", "during another run")
 		move(a.runs, e.Run, "dispatched", "")
-		a.run = e.Run
+		m.run = e.Run
 	case *contracts.RunStarted:
 		mayEnter()
 		move(a.runs, e.Run, "started", "dispatched")
-		a.alive = true
+		m.epoch = data.Epoch
 	case *contracts.RunEnded:
 		move(a.runs, e.Run, "ended", "dispatched", "started")
-		must(len(those(a.calls, "open")) == 0, "with a call open")
-		a.run = ""
+		noCallOpen()
+		m.run = ""
+	case *contracts.ChildEnded:
+		noCallOpen()
 
 	case *contracts.EnvironmentReleased:
-		a.alive = false
+		m.epoch = 0
 	case *contracts.ThreadQuarantined:
-		a.lost = true
+		m.lost = true
 		for _, id := range those(a.stops, "waiting") {
-			a.stops[id] = "doomed"
+			if slices.Contains(a.reaches[id].environments, m.epoch) {
+				a.stops[id] = "doomed"
+			}
 		}
 	case *contracts.ThreadRecovered:
-		a.alive, a.lost = false, false
+		m.epoch, m.lost = 0, false
 
 	case *contracts.ToolStarted:
-		move(a.calls, e.Run+data.Call, "open", "")
+		move(a.calls, calls+data.Call, "open", "")
 	case *contracts.ToolUpdated:
-		move(a.calls, e.Run+data.Call, "open", "open")
+		move(a.calls, calls+data.Call, "open", "open")
 	case *contracts.ToolEnded:
-		move(a.calls, e.Run+data.Call, "ended", "open")
+		move(a.calls, calls+data.Call, "ended", "open")
 
 	case *contracts.RequestRaised:
 		move(a.requests, data.ID, "raised", "")
@@ -157,12 +170,16 @@ func (a *audit) event(e contracts.Event) {
 
 	case *contracts.StopRequested:
 		move(a.stops, data.Stop, "waiting", "")
+		a.cover(e.Child, data)
 	case *contracts.StopSettled:
 		doomed := a.stops[data.Stop] == "doomed"
 		move(a.stops, data.Stop, "settled", "waiting", "doomed")
 		must(!doomed || data.Outcome == contracts.StopFailed, "as anything but failed after a quarantine")
-		must(data.Outcome != contracts.StopStopped || !a.alive && a.run == "" && data.Proof != "", "as stopped without proof")
-		must(data.Outcome != contracts.StopFailed || a.lost || doomed, "as failed without a quarantine")
+		must(data.Outcome != contracts.StopStopped || data.Proof != "", "as stopped without proof")
+		must(data.Outcome != contracts.StopFailed || doomed, "as failed without a quarantine")
+		if !doomed {
+			a.allEnded(a.reaches[data.Stop])
+		}
 	}
 }
 
@@ -182,17 +199,21 @@ func (a *audit) watch(f *thread.Family, now time.Time) {
 }
 
 // view checks that clients are shown all that the events left open.
-func (a *audit) view(v contracts.Thread) {
+func (a *audit) view(f *thread.Family) {
 	var queue, requests []string
-	for _, q := range v.Queue {
-		queue = append(queue, q.ID)
+	for child, m := range a.members {
+		v, no := f.ViewOf(child)
+		require.Nil(a.t, no)
+		for _, q := range v.Queue {
+			queue = append(queue, q.ID)
+		}
+		require.Equal(a.t, a.stopping(child) && !m.lost, v.Status == contracts.StatusStopping, "%q is %s", child, v.Status)
 	}
-	for _, r := range v.Requests {
+	for _, r := range f.View().Requests {
 		requests = append(requests, r.ID)
 	}
 	require.Equal(a.t, those(a.messages, "queued"), slices.Sorted(slices.Values(queue)))
 	require.Equal(a.t, those(a.requests, "raised", "pending"), slices.Sorted(slices.Values(requests)))
-	require.Equal(a.t, len(those(a.stops, "waiting")) > 0, v.Status == contracts.StatusStopping)
 }
 
 func those(things map[string]string, states ...string) []string {

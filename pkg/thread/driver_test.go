@@ -11,7 +11,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 var (
@@ -27,16 +26,26 @@ type driver struct {
 	now    time.Time
 	audit  *audit
 	ids    int
+	events []contracts.Event
+	// hurried leaves out all of the audit but that of the events.
+	hurried bool
+
+	// child is whom the current line is about. It is empty for the root.
+	child string
 
 	// What the node remembers.
-	done, waits uint64
-	last        thread.Report
-	steers      []contracts.Message
+	limits contracts.Limits
+	waits  uint64
+	last   thread.Report
+	seats  map[string]*seat
 }
 
 func newDriver(t *testing.T) *driver {
 	t.Helper()
-	return &driver{t: t, family: thread.New(ref), now: start, audit: newAudit(t)}
+	return &driver{
+		t: t, family: thread.New(ref), now: start, audit: newAudit(t),
+		limits: contracts.Limits{Depth: 3, Tasks: 64, Wakeups: 20}, seats: map[string]*seat{},
+	}
 }
 
 // phrase is "name word word key=value".
@@ -51,7 +60,7 @@ func parsePhrase(text string) phrase {
 	p := phrase{name: fields[0], options: map[string]string{}}
 	for _, field := range fields[1:] {
 		if key, value, ok := strings.Cut(field, "="); ok {
-			p.options[key] = value
+			p.options[key] = strings.TrimSuffix(value, ",")
 		} else {
 			p.words = append(p.words, field)
 		}
@@ -73,6 +82,11 @@ func (p phrase) number(key string, otherwise uint64) uint64 {
 	return otherwise
 }
 
+func (p phrase) amount(key string) float64 {
+	n, _ := strconv.ParseFloat(p.options[key], 64)
+	return n
+}
+
 func (d *driver) duration(text, otherwise string) time.Duration {
 	duration, err := time.ParseDuration(cmp.Or(text, otherwise))
 	require.NoError(d.t, err)
@@ -81,20 +95,38 @@ func (d *driver) duration(text, otherwise string) time.Duration {
 
 // do carries out one line of a transcript, and describes the result.
 func (d *driver) do(line string) string {
-	p := parsePhrase(line)
-	if query, ok := queries[p.name]; ok {
-		return cmp.Or(strings.Join(query(d.family), ", "), "nothing")
+	if query, ok := queries[d.address(line)]; ok {
+		return cmp.Or(strings.Join(query(d), ", "), "nothing")
 	}
-	return describe(d.decide(d.input(p, line)))
+	return describe(d.decide(d.input(line)))
+}
+
+// address takes the "c1:" off a line that is about a child.
+func (d *driver) address(line string) string {
+	child, rest, found := strings.Cut(line, ": ")
+	if d.child = when(found, child); !found {
+		rest = line
+	}
+	return strings.TrimSpace(rest)
 }
 
 func (d *driver) decide(in thread.Input) thread.Decision {
-	decision := d.audit.decide(d.family, in, d.now)
-	d.family = decision.Next
+	var decision thread.Decision
+	if d.hurried {
+		decision = d.family.Decide(in, d.now)
+		for _, e := range decision.Events {
+			d.audit.event(e)
+		}
+	} else {
+		decision = d.audit.decide(d.family, in, d.now)
+	}
+	d.family, d.events = decision.Next, append(d.events, decision.Events...)
 	return decision
 }
 
-func (d *driver) input(p phrase, line string) thread.Input {
+func (d *driver) input(line string) thread.Input {
+	line = d.address(line)
+	p := parsePhrase(line)
 	switch p.name {
 	case "claim":
 		return d.claim(p)
@@ -116,19 +148,21 @@ func (d *driver) input(p phrase, line string) thread.Input {
 
 // positions names the fields that a verb's words fill. Options fill the others.
 var positions = map[contracts.Verb][]string{
-	contracts.VerbSend:    {"id", "mode"},
-	contracts.VerbStop:    {"id"},
-	contracts.VerbPromote: {"message"},
-	contracts.VerbRemove:  {"message"},
-	contracts.VerbEdit:    {"message", "text"},
-	contracts.VerbMove:    {"message"},
-	contracts.VerbAnswer:  {"request", "decision"},
+	contracts.VerbSend:       {"id", "mode"},
+	contracts.VerbStop:       {"id"},
+	contracts.VerbPromote:    {"message"},
+	contracts.VerbRemove:     {"message"},
+	contracts.VerbEdit:       {"message", "text"},
+	contracts.VerbMove:       {"message"},
+	contracts.VerbSchedule:   {"id"},
+	contracts.VerbUnschedule: {"schedule"},
+	contracts.VerbAnswer:     {"request", "decision"},
 }
 
 func (d *driver) command(p phrase) thread.Command {
 	d.ids++
-	verb, fields := contracts.Verb(p.name), map[string]string{"id": "id" + strconv.Itoa(d.ids)}
-	if verb == contracts.VerbSend {
+	verb, fields := contracts.Verb(p.name), map[string]string{"id": "id" + strconv.Itoa(d.ids), "child": d.child}
+	if verb == contracts.VerbSend || verb == contracts.VerbSchedule {
 		fields["text"], fields["agent"] = "hello", "shell"
 	}
 	for i, word := range p.words {
@@ -142,55 +176,11 @@ func (d *driver) command(p phrase) thread.Command {
 		case "after": // Time passes without a tick.
 			d.now = d.now.Add(d.duration(value, ""))
 		default:
-			fields[key] = value
+			fields[key] = strings.ReplaceAll(value, "_", " ")
 		}
 	}
 	body, err := contracts.JSON.Marshal(fields)
 	require.NoError(d.t, err)
 	cmd, no := contracts.ParseCommand(verb, body)
 	return thread.Command{ID: fields["id"], Verb: verb, Body: cmd, Objection: no, Nodes: nodes}
-}
-
-// sender speaks as the node that the orders name, unless options say otherwise.
-func (d *driver) sender(p phrase) thread.Report {
-	orders := d.family.Orders("")
-	return thread.Report{Node: cmp.Or(p.options["node"], orders.Node, "n1"), Report: wire.Report{
-		Incarnation: cmp.Or(p.options["life"], orders.Incarnation, "i1"), Epoch: p.number("epoch", orders.Epoch),
-	}}
-}
-
-func (d *driver) claim(p phrase) thread.Report {
-	r := d.sender(p)
-	r.Claim = &wire.Claim{
-		Run: cmp.Or(p.word(0), d.family.Orders("").Run), StopTimeout: time.Minute,
-		Isolation: contracts.Proof(cmp.Or(p.options["isolation"], "namespace")),
-	}
-	return r
-}
-
-// report sends a list of items. The node has passed its orders on to the agent
-// by then, unless the first item says read=no.
-func (d *driver) report(p phrase, list string) thread.Report {
-	orders, r := d.family.Orders(""), d.sender(p)
-	r.Number = p.number("number", orders.Reports+1)
-	current := r.Node == orders.Node && r.Epoch == orders.Epoch && r.Number > orders.Reports
-	for _, o := range orders.Pending {
-		if current && p.options["read"] != "no" && o.Seq > d.done {
-			d.done = o.Seq
-			d.audit.passed(o)
-			if o.Steer != nil {
-				d.steers = append(d.steers, *o.Steer)
-			}
-		}
-	}
-	r.Done = d.done
-	for text := range strings.SplitSeq(list, ",") {
-		if strings.TrimSpace(text) != "" {
-			item := parsePhrase(text)
-			require.Contains(d.t, items, item.name)
-			r.Items = append(r.Items, items[item.name](d, item))
-		}
-	}
-	d.last = r
-	return r
 }

@@ -16,11 +16,15 @@ var items = map[string]func(*driver, phrase) wire.Item{
 			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching",
 		}}
 	},
-	"text":    func(*driver, phrase) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: "hi"}} },
+	"text": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Text: &contracts.AgentText{Text: cmp.Or(p.word(0), "hi")}}
+	},
 	"thought": func(*driver, phrase) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: "hm"}} },
 	"notice":  func(*driver, phrase) wire.Item { return wire.Item{Notice: &contracts.AgentNotice{Text: "cut"}} },
 	"plan":    func(*driver, phrase) wire.Item { return wire.Item{Plan: &contracts.AgentPlan{}} },
-	"usage":   func(*driver, phrase) wire.Item { return wire.Item{Usage: &contracts.AgentUsage{Cost: 0.5}} },
+	"usage": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Usage: &contracts.AgentUsage{OutputTokens: int64(p.amount("tokens")), Cost: p.amount("cost")}}
+	},
 	"call": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: p.word(0), Running: p.word(1) == "running"}}}
 	},
@@ -34,14 +38,18 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"ask":      asks(contracts.KindApproval, ""),
 	"question": asks(contracts.KindQuestion, `{"enum":["red","blue"]}`),
 	"tool":     asks(contracts.KindTool, ""),
-	"withdraw": func(d *driver, p phrase) wire.Item { return wire.Item{Withdrawn: p.number("wait", d.waits)} },
+	"withdraw": func(d *driver, p phrase) wire.Item {
+		wait := p.number("wait", d.waits)
+		d.seat().givenUp = append(d.seat().givenUp, wait)
+		return wire.Item{Withdrawn: wait}
+	},
 	// The agent declines the oldest steer that it was given.
 	"decline": func(d *driver, _ phrase) wire.Item {
-		if len(d.steers) == 0 {
+		if len(d.seat().steers) == 0 {
 			return wire.Item{}
 		}
-		declined := d.steers[0]
-		d.steers = slices.Delete(d.steers, 0, 1)
+		declined := d.seat().steers[0]
+		d.seat().steers = slices.Delete(d.seat().steers, 0, 1)
 		return wire.Item{Declined: &declined}
 	},
 	"finished": func(_ *driver, p phrase) wire.Item {
@@ -54,6 +62,19 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
 	},
 	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
+
+	// Any item is a native subagent's if it has sub=KEY.
+	"subagent": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Subagent: &wire.Subagent{Parent: p.options["parent"], Ended: contracts.ChildOutcome(p.word(0))}}
+	},
+	"start_task": aboutTasks, "check_task": aboutTasks, "wait_task": aboutTasks, "message_task": aboutTasks, "stop_task": aboutTasks,
+}
+
+func aboutTasks(d *driver, p phrase) wire.Item {
+	d.waits++
+	return wire.Item{Task: &wire.TaskCall{
+		Wait: p.number("wait", d.waits), Verb: wire.TaskVerb(p.name), Task: p.word(0), Agent: "shell", Text: cmp.Or(p.options["text"], "hello"),
+	}}
 }
 
 // asks makes an item such as "ask c1 for=ls". Calls for the same thing are

@@ -15,17 +15,16 @@ import (
 func (d *driver) fill(n int, step string) {
 	for i := range n {
 		line := strings.ReplaceAll(step, "#", fmt.Sprint(i+1))
-		d.take(d.input(parsePhrase(line), line))
+		d.take(d.input(line))
 	}
 }
 
 func (d *driver) take(in thread.Input) {
-	decision := d.family.Decide(in, d.now)
-	require.NotContains(d.t, describe(decision), "refused")
-	for _, e := range decision.Events {
-		d.audit.event(e)
+	defer func(was bool) { d.hurried = was }(d.hurried)
+	d.hurried = true
+	if receipt := d.decide(in).Receipt; receipt != nil {
+		require.NoError(d.t, receipt.Err())
 	}
-	d.family = decision.Next
 }
 
 func TestQueueIsLimitedInLength(t *testing.T) {
@@ -80,7 +79,6 @@ func TestAFloodOfStopsGetsOneOutcomeOverSeveralCommits(t *testing.T) {
 
 // MessagePack takes more than twice as much as JSON for a list of fractions.
 func TestTheLargestOrdersFit(t *testing.T) {
-	const maxPayload = 1 << 20
 	fractions := func(size int) contracts.Value { return contracts.Value("[" + strings.Repeat("0.5,", size/4-32) + "0]") }
 	for _, first := range []int{contracts.MaxBody * 2 / 5, contracts.MaxBody - 4<<10} {
 		for _, paused := range []bool{false, true} {

@@ -103,4 +103,7 @@ func (d *draft) endNatives(host *Thread) {
 	for _, c := range slices.Backward(d.natives(host)) {
 		d.endNative(host, c, outcome, contracts.ToolUnknown)
 	}
+	for _, o := range host.unsentOutcomes(true) {
+		d.emit(host, "", &contracts.RequestDropped{Request: o.Request, Reason: "the process ended, and the subagent may not have got the answer"})
+	}
 }

@@ -66,10 +66,11 @@ func (c Call) working(heldBack bool) bool {
 
 func (t *Thread) pausing() bool { return t.Env != nil && t.Env.Closing == contracts.ClosePause }
 
-// unsentOutcomes have yet to be passed to the agent. Cancellations do not count.
-func (t *Thread) unsentOutcomes() (outcomes []wire.Outcome) {
+// unsentOutcomes have yet to be passed to the agent, or else to its native
+// children. Cancellations do not count.
+func (t *Thread) unsentOutcomes(native bool) (outcomes []wire.Outcome) {
 	for _, o := range t.Env.Pending {
-		if o.Reply != nil && o.Reply.Request != "" && !o.Reply.Native && o.Reply.Result != contracts.RequestCancelled {
+		if o.Reply != nil && o.Reply.Request != "" && o.Reply.Native == native && o.Reply.Result != contracts.RequestCancelled {
 			outcomes = append(outcomes, o.Reply.Outcome)
 		}
 	}

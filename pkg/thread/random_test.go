@@ -1,7 +1,7 @@
 package thread_test
 
 import (
-	"cmp"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -11,7 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
 )
+
+var seeds = flag.Uint64("seeds", 60, "how many random families to try")
 
 // steps are drawn with no regard for what would make sense. {new} is a fresh
 // number, {old} a recent one, and {a|b} a choice.
@@ -47,9 +50,35 @@ var pausingSteps = []string{
 
 var mishaps = []string{"stop s{new}", "send m{new} {steer|restart}", "report released {|read=no}", "report closing idle", "tick n1="}
 
+// familySteps keep several agents at work. {seat} is any thread, {busy} one with
+// a prompted agent, and {child} any child.
+var familySteps = []string{
+	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
+	"{busy}report start_task {|read=no}, {|start_task|finished}", "{busy}report start_task",
+	"{busy}report {check_task|wait_task|wait_task|message_task|stop_task} {{child}|{child}|} {|read=no}, {||withdraw}",
+	"{busy}report text {||read=no}, finished {||||error=x}", "{busy}report text, finished",
+	"{busy}report subagent sub={a|b|c} parent={|a} {|read=no}, {text|usage tokens=40|subagent completed} sub={a|b}",
+	"{seat}report call k{new} sub={a|b|}, ask k{last} sub={a|b|} {|read=no}, {|withdraw|result k{last} sub=a}",
+	"{seat}report subagent {completed|failed} sub={a|b|c}",
+	"screen q{request} {|||allow} park={0s|5m}", "answer q{request} {allow|deny}",
+	"{seat}send m{new} {auto|queue|steer|restart} origin={user|user|system}",
+	"{seat}{stop s{new}|stop s{new}|resume|resume|recover|{promote|remove} {queued}|report decline}",
+	"{seat}report {closing idle|closing failure error=x|released read=no|unproven|text|usage tokens=40}",
+	"{tick {1s|3s|3s|61s|5m} {|||||||n1=}|schedule w{new} at=2030-01-01T00:01}",
+}
+
+var familyLimits = []string{"limits", "limits", "limits depth=2 tasks=3 wakeups=1", "limits tokens=100 silence=1m run_time=4m"}
+
 type dice struct {
 	*rand.Rand
 	count int
+}
+
+func (r *dice) pick(choices []string, otherwise string) string {
+	if len(choices) == 0 {
+		return otherwise
+	}
+	return choices[r.IntN(len(choices))]
 }
 
 func (r *dice) step(d *driver, steps []string) string {
@@ -66,10 +95,20 @@ func (r *dice) step(d *driver, steps []string) string {
 			r.count++
 			word = strconv.Itoa(r.count)
 		case "next":
-			word = cmp.Or(d.duty([]string{"", "steerable", "batching"}[r.IntN(3)]), "report text")
+			word = r.pick(d.duties([]string{"", "steerable", "batching"}[r.IntN(3)]), "report text")
 			if d.family.View().Status == contracts.StatusIdle {
 				word = "send m{new}"
 			}
+		case "duty":
+			word = r.pick(d.duties("steerable"), "{busy}report")
+		case "seat":
+			word = prefix(r.pick(d.threads(func(wire.Orders) bool { return true }), ""))
+		case "busy":
+			word = prefix(r.pick(d.threads(func(o wire.Orders) bool { return o.Claimed && o.Launch == nil }), ""))
+		case "child":
+			word = fmt.Sprint("c", 1+r.IntN(len(d.family.Threads)))
+		case "queued":
+			word = r.pick(those(d.audit.messages, "queued"), "none")
 		case "other":
 			word = mishaps[r.IntN(len(mishaps))]
 		case "last":
@@ -86,7 +125,7 @@ func (r *dice) step(d *driver, steps []string) string {
 }
 
 func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d, r := newDriver(t), dice{Rand: rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // A seed must repeat its run.
 			var transcript []string
@@ -95,60 +134,27 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 					t.Log("\n" + strings.Join(transcript, "\n"))
 				}
 			}()
-			d.do("send m0")
+			d.given(when(seed%3 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
 			for range 150 {
-				step := r.step(d, [][]string{steps, pausingSteps}[seed%2])
+				step := r.step(d, [][]string{steps, pausingSteps, familySteps}[seed%3])
 				transcript = append(transcript, step)
 				// A node settles each steer before it reports the end of the turn.
-				if !d.family.Orders("").Claimed {
-					d.steers = nil
+				for child, seat := range d.seats {
+					if !d.family.Orders(child).Claimed {
+						seat.steers = nil
+					}
 				}
 				transcript[len(transcript)-1] += " -> " + d.do(step)
 			}
 
 			d.heal()
 			require.Empty(t, those(d.audit.stops, "waiting"))
-			require.True(t, d.family.View().Held || len(those(d.audit.messages, "queued")) == 0)
-			d.do("resume")
-			d.heal()
-			require.Equal(t, contracts.StatusIdle, d.family.View().Status)
+			d.resumeAll()
 			require.Empty(t, those(d.audit.messages, "queued"))
+			for d.child = range d.audit.members {
+				require.Equal(t, contracts.StatusIdle, d.view().Status)
+			}
 			d.audit.atRest()
 		})
 	}
-}
-
-// duty is what the effects ask of a node besides running the agent, or "".
-func (d *driver) duty(agent string) string {
-	fx := d.family.Effects()
-	switch orders := fx.Seats[0].Orders; {
-	case orders.Teardown:
-		return "report released"
-	case orders.Claimed && orders.Launch != nil:
-		return "report ready " + agent
-	case len(fx.Work) > 0:
-		return "claim node=" + fx.Work[0].Node
-	}
-	return ""
-}
-
-// heal plays sound services, which do what the effects ask and nothing else,
-// and people who answer nothing.
-func (d *driver) heal() {
-	for range 1000 {
-		fx := d.family.Effects()
-		switch duty := d.duty("steerable"); {
-		case duty != "":
-			d.do(duty)
-		case fx.Seats[0].Orders.Claimed:
-			d.do("report finished")
-		case len(fx.Screenings) > 0:
-			d.do("screen " + fx.Screenings[0].Request.ID)
-		case !fx.Watch.At.IsZero():
-			d.do("tick " + max(0, fx.Watch.At.Sub(d.now)).String())
-		default:
-			return
-		}
-	}
-	require.Fail(d.t, "the family never comes to rest")
 }

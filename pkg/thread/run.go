@@ -55,7 +55,7 @@ func (d *draft) dropUnused(t *Thread) {
 	if t.quarantined() {
 		why = "the node was lost, and the agent may not have got the answer"
 	}
-	for _, o := range t.unsentOutcomes() {
+	for _, o := range t.unsentOutcomes(false) {
 		d.emit(t, "", &contracts.RequestDropped{Request: o.Request, Reason: why})
 	}
 }

@@ -29,10 +29,16 @@ var situations = map[string]string{
 	"stopping":       "running; stop s1",
 	"stopped":        "stopping; report released",
 	"quarantined":    "running; tick n1=",
+	"subagent":       "running; report subagent sub=a",
+	"background":     "subagent; report finished; report call k1 sub=a, ask k1 sub=a; screen q1",
+	"a task":         "running; report start_task; c1 at work",
+	"three tasks":    "running; report start_task, start_task, start_task; c1 at work; c2 at work; c3 at work",
+	"nested tasks":   "a task; c1: report start_task; c2 at work",
 }
 
 // TestTranscripts plays testdata/*.txt. A line "= title" starts a new family,
 // "given a; b" takes steps that must have an effect, and "step -> result" checks one.
+// A step that starts with "c1:" is about that child.
 func TestTranscripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -77,7 +83,15 @@ func (d *driver) given(steps string) {
 			d.given(more)
 			continue
 		}
-		decision := d.decide(d.input(parsePhrase(step), step))
+		if p := parsePhrase(step); p.name == "limits" {
+			d.configure(p)
+			continue
+		}
+		if child, found := strings.CutSuffix(step, " at work"); found {
+			d.given(strings.ReplaceAll("#: claim; #: report ready steerable; #: report", "#", child))
+			continue
+		}
+		decision := d.decide(d.input(step))
 		require.False(d.t, decision.Empty(), step)
 		require.NotContains(d.t, describe(decision), "refused", step)
 	}

@@ -1,0 +1,98 @@
+package thread_test
+
+import (
+	"strconv"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// queries are the lines of a transcript that only look.
+var queries = map[string]func(*driver) []string{
+	"status": func(d *driver) []string { return []string{sentence(d.view().Status, d.view().Run)} },
+	"detail": func(d *driver) []string { return []string{strconv.Quote(d.view().Detail)} },
+	"queue": func(d *driver) (lines []string) {
+		if d.view().Held {
+			lines = append(lines, "held")
+		}
+		for _, q := range d.view().Queue {
+			lines = append(lines, sentence(q.ID, when(q.Text != "hello", strconv.Quote(q.Text)), q.Lane))
+		}
+		return lines
+	},
+	"requests": func(d *driver) (lines []string) {
+		for _, r := range d.view().Requests {
+			lines = append(lines, sentence(r.ID, r.State, when(r.Child != "", "from "+r.Child)))
+		}
+		return lines
+	},
+	"children": func(d *driver) (lines []string) {
+		for _, c := range d.view().Children {
+			lines = append(lines, sentence(c.Child, c.Status, c.Run, c.Outcome, when(c.Held, "held")))
+		}
+		return lines
+	},
+	"schedules": func(d *driver) (lines []string) {
+		for _, s := range d.family.ScheduleList().Schedules {
+			lines = append(lines, sentence(s.ID, nextTime(s.NextAt)))
+		}
+		return lines
+	},
+	"effects": effects,
+	"orders":  orders,
+}
+
+func (d *driver) view() contracts.Thread {
+	view, no := d.family.ViewOf(d.child)
+	require.Nil(d.t, no)
+	return view
+}
+
+func effects(d *driver) (lines []string) {
+	fx := d.family.Effects()
+	for _, w := range fx.Work {
+		lines = append(lines, w.Subject())
+	}
+	for _, s := range fx.Screenings {
+		lines = append(lines, s.Subject())
+	}
+	for _, seat := range fx.Seats {
+		if m := seat.Marker; m != nil {
+			lines = append(lines, sentence("marker", m.Stop, m.Run, m.Node, "epoch", m.Epoch))
+		}
+	}
+	for _, g := range fx.Grants {
+		lines = append(lines, sentence("grant", g.Decision, g.Title, "in", g.Scope, "by", g.By))
+	}
+	for _, h := range fx.Watch.Hosts {
+		lines = append(lines, sentence("watch", h.Node, h.Incarnation))
+	}
+	if !fx.Watch.At.IsZero() {
+		lines = append(lines, sentence("wake at", fx.Watch.At.Sub(start)))
+	}
+	return lines
+}
+
+func orders(d *driver) []string {
+	o := d.family.Orders(d.child)
+	lines := []string{sentence("epoch", o.Epoch, o.Run, when(o.Claimed, "claimed"), when(o.Teardown, "teardown"))}
+	if o.Launch != nil {
+		lines = append(lines, sentence("launch", o.Launch.Agent, o.Launch.Session, when(o.Launch.History > 0, "with history")))
+	}
+	for _, order := range o.Pending {
+		switch {
+		case order.Prompt != nil:
+			lines = append(lines, sentence("prompt", order.Prompt.ID, when(order.Prompt.Text != "hello", strconv.Quote(order.Prompt.Text))))
+		case order.Steer != nil:
+			lines = append(lines, sentence("steer", order.Steer.ID))
+		case order.Reply != nil:
+			lines = append(lines, sentence("reply", order.Reply.Wait, order.Reply.Result, order.Reply.Value))
+		case order.Continue != nil:
+			for _, o := range order.Continue.Outcomes {
+				lines = append(lines, sentence("tell", o.Request, o.Result, o.Value))
+			}
+		}
+	}
+	return lines
+}
