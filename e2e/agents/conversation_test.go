@@ -68,13 +68,18 @@ func (c *conversation) propose(command string) (run string, request *contracts.R
 // command does, and some would refuse a bare sleep.
 func (c *conversation) begin(script string) (run, call string) {
 	c.t.Helper()
-	require.NoError(c.t, os.WriteFile(c.file("script.sh"), []byte(script), 0o600))
+	c.write("script.sh", script)
 	run, request := c.propose("sh script.sh")
 	c.Answer(request.ID, contracts.Allow)
 	return run, request.Call
 }
 
 func (c *conversation) file(name string) string { return filepath.Join(c.dir, name) }
+
+func (c *conversation) write(name, content string) {
+	c.t.Helper()
+	require.NoError(c.t, os.WriteFile(c.file(name), []byte(content), 0o600))
+}
 
 func (c *conversation) running(command string) bool {
 	return slices.ContainsFunc(c.belay.AgentProcesses(), func(line string) bool { return strings.TrimSpace(line) == command })

@@ -32,6 +32,7 @@ func holdConversation(t *testing.T, name, restoredBy string) {
 	c.approve()
 	c.deny()
 	c.answerQueries()
+	c.useTaskTools()
 	c.approveLookalike()
 	c.hideToken()
 	c.useChosenModel()

@@ -1,6 +1,7 @@
 package realagents
 
 import (
+	"cmp"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -35,18 +36,12 @@ const (
 )
 
 // Setup starts a scripted model and makes a HOME in which the named agent uses
-// it and never asks. Both go when the test ends, so stop the node before then;
-// a cleanup that is registered after Setup runs in time.
-func Setup(t *testing.T, name string) Agent {
+// it and never asks, as do the others, which it can then give tasks to. Both go
+// when the test ends, so stop the node before then; a cleanup that is registered
+// after Setup runs in time.
+func Setup(t *testing.T, name string, others ...string) Agent {
 	t.Helper()
-	describe, ok := users[name]
-	require.True(t, ok, "there is no real agent named %q", name)
 	requireIsolation(t)
-	tools := toolsDir(t)
-	if _, err := os.Stat(filepath.Join(tools, "agents", name, "installed")); err != nil {
-		unavailable(t, name+" is not installed: run `scripts/install-agents.sh .tools "+name+"`")
-	}
-
 	server := httptest.NewServer(model.Handler())
 	t.Cleanup(func() {
 		// Close would wait for ever on a reply that streams until its client leaves.
@@ -54,23 +49,36 @@ func Setup(t *testing.T, name string) Agent {
 		server.Close()
 	})
 
-	user, home := describe(server.URL), t.TempDir()
-	for file, content := range user.files {
+	agent := Agent{Name: name, Home: t.TempDir()}
+	var path []string
+	for _, name := range append([]string{name}, others...) {
+		path = append(path, programsOf(t, name))
+		user := users[name](server.URL)
+		user.writeSettings(t, agent.Home)
+		agent.Env, agent.Model = append(agent.Env, user.env...), cmp.Or(agent.Model, user.modelPrefix+ChosenModel)
+	}
+	path = append(path, filepath.Join(toolsDir(t), "node", "bin"), os.Getenv("PATH"))
+	agent.Env = append(agent.Env, "PATH="+strings.Join(path, string(filepath.ListSeparator)), "HOME="+agent.Home, "TMPDIR="+t.TempDir())
+	return agent
+}
+
+// programsOf returns the folder that the agent is installed in.
+func programsOf(t *testing.T, name string) string {
+	t.Helper()
+	require.Contains(t, users, name, "there is no real agent of that name")
+	dir := filepath.Join(toolsDir(t), "agents", name)
+	if _, err := os.Stat(filepath.Join(dir, "installed")); err != nil {
+		unavailable(t, name+" is not installed: run `scripts/install-agents.sh .tools "+name+"`")
+	}
+	return filepath.Join(dir, "node_modules", ".bin")
+}
+
+func (u user) writeSettings(t *testing.T, home string) {
+	t.Helper()
+	for file, content := range u.files {
 		path := filepath.Join(home, file)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-	}
-	path := strings.Join([]string{
-		filepath.Join(tools, "agents", name, "node_modules", ".bin"),
-		filepath.Join(tools, "node", "bin"),
-		os.Getenv("PATH"),
-	}, string(filepath.ListSeparator))
-
-	return Agent{
-		Name:  name,
-		Home:  home,
-		Env:   append([]string{"PATH=" + path, "HOME=" + home, "TMPDIR=" + t.TempDir()}, user.env...),
-		Model: user.modelPrefix + ChosenModel,
 	}
 }
 

@@ -121,7 +121,7 @@ func (a *Agent) brief(session acp.SessionId, update json.RawMessage) {
 	for _, block := range u.Content {
 		lines = append(lines, textOf(block))
 	}
-	if v := a.voiceOf(origin{session: session}, true); v != nil {
+	if v := a.voiceOf(origin{session: session}, false); v != nil {
 		a.put(v, wire.Item{Notice: &contracts.AgentNotice{Text: contracts.Abridge(strings.Join(lines, "\n"), contracts.MaxInline)}})
 	}
 }

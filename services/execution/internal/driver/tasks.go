@@ -9,13 +9,19 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+var errTurnEnding = errors.New("this turn is being ended")
+
 // Task passes a tool call about tasks to dispatch, and returns its answer. A wait
 // ends after patience, or before the agent would give up, with how the tasks stand.
 func (a *Agent) Task(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
 	replied := make(chan wire.Reply, 1)
 	a.mu.Lock()
 	t := a.turn
-	if t == nil || a.cancelled {
+	switch {
+	case a.cancelled:
+		a.mu.Unlock()
+		return nil, errTurnEnding
+	case t == nil:
 		a.mu.Unlock()
 		return nil, errors.New("tasks can only be used during a turn of the main agent")
 	}
@@ -47,7 +53,7 @@ func (a *Agent) Task(ctx context.Context, call wire.TaskCall, patience time.Dura
 	}
 	switch r := <-replied; {
 	case r.Result != contracts.RequestAnswered:
-		return nil, errors.New("this turn is being ended")
+		return nil, errTurnEnding
 	case r.Reason != "":
 		return nil, errors.New(r.Reason)
 	default:

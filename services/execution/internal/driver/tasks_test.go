@@ -69,11 +69,13 @@ func TestWaitBecomesACheckBeforeTheAgentWouldGiveUp(t *testing.T) {
 	})
 }
 
-func TestTasksAreRefusedBetweenTurns(t *testing.T) {
-	inTurn(t, func(p *peer) {
-		p.EndTurn()
-		_, err := p.Task(p.t.Context(), wire.TaskCall{Verb: wire.StartTask}, time.Minute)
-		assert.ErrorContains(t, err, "during a turn")
-		p.expect()
-	})
+func TestTasksNeedATurnThatGoesOn(t *testing.T) {
+	for reason, end := range map[string]func(*peer){"during a turn": func(p *peer) { p.EndTurn() }, "being ended": (*peer).Cancel} {
+		inTurn(t, func(p *peer) {
+			end(p)
+			_, err := p.Task(p.t.Context(), wire.TaskCall{Verb: wire.StartTask}, time.Minute)
+			assert.ErrorContains(t, err, reason)
+			p.expect()
+		})
+	}
 }
