@@ -116,8 +116,9 @@ func (p *peer) replyToPrompt() {
 	p.send(`"id":3,"result":{"stopReason":"end_turn"}`)
 }
 
-func (p *peer) decide(wait uint64, result contracts.RequestOutcome) {
-	p.Answer(wire.Reply{Wait: wait, Outcome: wire.Outcome{Result: result}})
+// decide answers the first wait.
+func (p *peer) decide(result contracts.RequestOutcome) {
+	p.Answer(wire.Reply{Wait: 1, Outcome: wire.Outcome{Result: result}})
 }
 
 // expect compares the items since the last call.

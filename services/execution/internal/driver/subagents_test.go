@@ -29,7 +29,7 @@ func TestAnnouncedSubagentOutlivesTheTurn(t *testing.T) {
 		p.say("main", "out of turn")
 		p.request("main", "stray")
 		p.request("scout", "ls")
-		p.decide(1, contracts.RequestAllowed)
+		p.decide(contracts.RequestAllowed)
 		p.expect("s1 calls ls", "s1 asks 1 about ls")
 		p.expectAnswers(`"stray" cancelled`, `"ls" selected`)
 		assert.True(t, p.HasSubagents())
@@ -61,7 +61,7 @@ func TestSubagentsBehindCalls(t *testing.T) {
 		p.expect("turn calls outer", `s1 begins "outer" under turn`, "s1 calls inner",
 			`s2 begins "inner" under s1`, "s2 calls ls", "s2 asks 1 about ls")
 
-		p.decide(1, contracts.RequestAllowed)
+		p.decide(contracts.RequestAllowed)
 		p.endCall("main", "ls", "completed")
 		<-time.After(time.Hour)
 		p.endCall("main", "inner", "failed")
@@ -75,7 +75,7 @@ func TestUnannouncedSessions(t *testing.T) {
 		inTurn(t, func(p *peer) {
 			p.setState("main", "child", "running", "")
 			p.request("grandchild", "ls")
-			p.decide(1, contracts.RequestAllowed)
+			p.decide(contracts.RequestAllowed)
 			p.expect(`s1 begins "child" under turn`, `s2 begins "" under turn`, "s2 calls ls", "s2 asks 1 about ls")
 			p.expectAnswers(`"ls" selected`)
 		})
@@ -91,7 +91,7 @@ func TestUnannouncedSessions(t *testing.T) {
 func TestSubagentEndsAndItsRequestEndsInEitherOrder(t *testing.T) {
 	end := func(p *peer) { p.setState("main", "scout", "idle", "") }
 	withdraw := func(p *peer) { p.send(`"method":"$/cancel_request","params":{"requestId":"ls"}`) }
-	allow := func(p *peer) { p.decide(1, contracts.RequestAllowed) }
+	allow := func(p *peer) { p.decide(contracts.RequestAllowed) }
 	for name, c := range map[string]struct {
 		first, second func(*peer)
 		items         []string
@@ -126,7 +126,7 @@ func TestSubagentsWhoseEndIsNeverAnnounced(t *testing.T) {
 		},
 		"a denied call without a result": func(p *peer) {
 			p.request("scout", "rm")
-			p.decide(1, contracts.RequestDenied)
+			p.decide(contracts.RequestDenied)
 		},
 		"a call for the background": func(p *peer) {
 			p.startCall("main", "agent", `"rawInput":{"run_in_background":true}`)

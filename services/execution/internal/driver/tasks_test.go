@@ -52,7 +52,7 @@ func TestResultIsNotFetchedByACallThatIsOver(t *testing.T) {
 				done := p.waitForTask(ctx, time.Minute)
 				over(p, giveUp)
 				p.Answer(taskResults)
-				<-done
+				p.t.Log("the call returned:", <-done)
 				assert.NotContains(t, p.take(&p.lines), "turn fetched [c1]")
 			})
 		})
@@ -64,7 +64,7 @@ func TestWaitBecomesACheckBeforeTheAgentWouldGiveUp(t *testing.T) {
 		done := p.waitForTask(p.t.Context(), 24*time.Hour)
 		<-time.After(p.launch.ToolTimeout - time.Minute)
 		p.expect("turn check_task 1 c1")
-		p.decide(1, contracts.RequestAnswered)
+		p.decide(contracts.RequestAnswered)
 		assert.NoError(t, <-done)
 	})
 }
