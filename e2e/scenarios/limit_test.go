@@ -17,7 +17,7 @@ func requireLimit(t *testing.T, d *harness.Deployment, thread *harness.Thread, l
 	require.Contains(t, stop.Reason, limit)
 	requireStopped(t, thread, contracts.Receipt{ID: stop.Stop})
 	thread.RequireEnd("r1", contracts.RunStopped)
-	requireHeld(t, thread, contracts.StatusIdle)
+	require.True(t, thread.Get().Held)
 	d.AwaitNoAgents()
 }
 
