@@ -1,7 +1,6 @@
 package thread
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -86,9 +85,9 @@ func (f *Family) lineage(t *Thread) (agents []string) {
 	return agents
 }
 
-func (d *draft) createChild(created *contracts.ChildCreated) (*Thread, error) {
+func (d *draft) createChild(created *contracts.ChildCreated) (*Thread, *contracts.Refusal) {
 	if len(d.Threads) > contracts.MaxChildren {
-		return nil, fmt.Errorf("the thread has had %d children, which is the most: start a new thread", contracts.MaxChildren)
+		return nil, contracts.Refuse(contracts.CodeTooLarge, "the thread has had %d children, which is the most: start a new thread", contracts.MaxChildren)
 	}
 	id := numbered(childPrefix, uint64(len(d.Threads)))
 	d.emit(&Thread{Child: id}, "", created)

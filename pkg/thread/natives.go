@@ -71,9 +71,9 @@ func (d *draft) nativeItem(host *Thread, item wire.Item) {
 	case c == nil:
 		created := &contracts.ChildCreated{Kind: contracts.ChildNative, Setup: host.Setup, Epoch: host.Env.Epoch, Key: item.Sub}
 		created.Parent, created.Title = cmp.Or(d.nativeOf(host, about.Parent), host).Child, cmp.Or(titleOf(about.Title), "subagent")
-		var err error
-		if c, err = d.createChild(created); err != nil {
-			d.close(host, contracts.CloseFailure, err.Error())
+		var no *contracts.Refusal
+		if c, no = d.createChild(created); no != nil {
+			d.close(host, contracts.CloseFailure, no.Detail)
 			return
 		}
 	case !c.Live:

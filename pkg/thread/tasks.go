@@ -2,8 +2,6 @@ package thread
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -14,10 +12,10 @@ import (
 // taskCall does what an agent asks about its tasks. Each call is answered once:
 // now, or when the tasks that it waits for have ended.
 func (d *draft) taskCall(t *Thread, call wire.TaskCall) {
-	tasks, err := d.doTask(t, call)
+	tasks, no := d.doTask(t, call)
 	switch {
-	case err != nil:
-		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: call.Wait, Error: contracts.Abridge(err.Error(), contracts.MaxReason)})
+	case no != nil:
+		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: call.Wait, Error: contracts.Abridge(no.Detail, contracts.MaxReason)})
 	case call.Verb.Waits() && slices.ContainsFunc(tasks, func(c *Thread) bool { return c.Live }):
 		d.emit(t, t.Run.ID, &contracts.TaskAwaited{Wait: call.Wait, Children: idsOf(tasks)})
 	default:
@@ -25,13 +23,13 @@ func (d *draft) taskCall(t *Thread, call wire.TaskCall) {
 	}
 }
 
-func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, error) {
+func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, *contracts.Refusal) {
 	if t.closing() {
-		return nil, errors.New("this turn is being ended")
+		return nil, contracts.Refuse(contracts.CodeRunStopping, "this turn is being ended")
 	}
 	if call.Verb == wire.StartTask {
-		c, err := d.startTask(t, call)
-		return []*Thread{c}, err
+		c, no := d.startTask(t, call)
+		return []*Thread{c}, no
 	}
 	tasks := slices.DeleteFunc(d.children(t), func(c *Thread) bool { return !c.delegated() })
 	if call.Task == "" && (call.Verb == wire.CheckTask || call.Verb == wire.WaitTask) {
@@ -39,7 +37,7 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, error) {
 	}
 	c := d.thread(call.Task)
 	if !slices.Contains(tasks, c) {
-		return nil, fmt.Errorf("there is no task %q: your tasks are %v", call.Task, idsOf(tasks))
+		return nil, contracts.Refuse(contracts.CodeNotFound, "there is no task %q: your tasks are %v", call.Task, idsOf(tasks))
 	}
 	switch {
 	case call.Verb == wire.MessageTask:
@@ -50,24 +48,24 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, error) {
 	return []*Thread{c}, nil
 }
 
-func (d *draft) startTask(t *Thread, call wire.TaskCall) (*Thread, error) {
+func (d *draft) startTask(t *Thread, call wire.TaskCall) (*Thread, *contracts.Refusal) {
 	if t.Depth >= d.Limits.Depth {
-		return nil, fmt.Errorf("tasks may nest %d deep, and this one would be deeper: do the work yourself", d.Limits.Depth)
+		return nil, contracts.Refuse(contracts.CodeTooLarge, "tasks may nest %d deep, and this one would be deeper: do the work yourself", d.Limits.Depth)
 	}
-	if err := d.roomForTask(); err != nil {
-		return nil, err
+	if no := d.roomForTask(); no != nil {
+		return nil, no
 	}
 	setup := t.Setup
 	setup.Agent, setup.Model, setup.Title = call.Agent, call.Model, titleOf(cmp.Or(call.Title, call.Text))
-	c, err := d.createChild(&contracts.ChildCreated{Kind: contracts.ChildDelegated, Parent: t.Child, Setup: setup, Cohort: t.Run.ID})
-	if err != nil {
-		return nil, err
+	c, no := d.createChild(&contracts.ChildCreated{Kind: contracts.ChildDelegated, Parent: t.Child, Setup: setup, Cohort: t.Run.ID})
+	if no != nil {
+		return nil, no
 	}
 	d.emit(c, "", &contracts.MessageQueued{Message: d.fromAgent(call.Text)})
 	return c, nil
 }
 
-func (f *Family) roomForTask() error {
+func (f *Family) roomForTask() *contracts.Refusal {
 	live := 0
 	for _, c := range f.Threads {
 		if c.delegated() && c.Live {
@@ -75,25 +73,26 @@ func (f *Family) roomForTask() error {
 		}
 	}
 	if live >= f.Limits.Tasks {
-		return fmt.Errorf("%d tasks are at work, which is the most: wait for one to end", live)
+		return contracts.Refuse(contracts.CodeBusy, "%d tasks are at work, which is the most: wait for one to end", live)
 	}
 	return nil
 }
 
-func (d *draft) messageTask(t, c *Thread, text string) error {
+func (d *draft) messageTask(t, c *Thread, text string) *contracts.Refusal {
 	message := d.fromAgent(text)
 	switch no := c.hasRoom(1, sizeOf(message)); {
 	case c.Held || c.quarantined() || c.Live && c.Stopped || d.stopOn(c) != nil:
-		return fmt.Errorf("task %s was stopped or has failed, and only a person can resume it: start a new task", c.Child)
+		return contracts.Refuse(contracts.CodeUnsupported,
+			"task %s was stopped or has failed, and only a person can resume it: start a new task", c.Child)
 	case no != nil:
-		return errors.New(no.Detail)
+		return no
 	case d.instructions() >= contracts.MaxChildren:
-		return errors.New("too many messages wait for tasks: wait for a task to end")
+		return contracts.Refuse(contracts.CodeQueueFull, "too many messages wait for tasks: wait for a task to end")
 	case c.Due:
-		return fmt.Errorf("task %s has a result that you have not seen: check it first", c.Child)
+		return contracts.Refuse(contracts.CodeBusy, "task %s has a result that you have not seen: check it first", c.Child)
 	case !c.Live:
-		if err := d.roomForTask(); err != nil {
-			return err
+		if no := d.roomForTask(); no != nil {
+			return no
 		}
 		d.emit(c, "", &contracts.ChildResumed{Cohort: t.Run.ID})
 	}
