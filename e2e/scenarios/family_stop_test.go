@@ -50,7 +50,7 @@ func TestAStopEndsAWholeFamilyAndItsLateChildrenForGood(t *testing.T) {
 	require.Equal(t, "c3", tools.StartTask("puppet", "sibling"))
 
 	stop := holdStop(thread, parent)
-	requireToolError(t, tools, "start_task", puppet.Object{"agent": "puppet", "prompt": "too late"}, "turn")
+	requireToolError(t, tools, "start_task", puppet.Object{"agent": "puppet", "prompt": "too late"}, "being ended")
 	parent.Spawn("late subagent").Update(puppet.Call("late", "make"))
 	parent.EndCancelled()
 	requireStopped(t, thread, stop)
