@@ -61,6 +61,18 @@ type ScheduleList struct {
 	Schedules []Scheduled `json:"schedules"`
 }
 
+// ThreadSchedule is a schedule, with the thread that it sends to.
+type ThreadSchedule struct {
+	Thread string `json:"thread"`
+	Scheduled
+}
+
+// SchedulePage answers VerbSchedules about a project, by thread and then oldest first.
+type SchedulePage struct {
+	Schedules []ThreadSchedule `json:"schedules"`
+	Next      string           `json:"next,omitempty"`
+}
+
 // ScheduleAdded accepts a schedule.
 type ScheduleAdded struct {
 	event

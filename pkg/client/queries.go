@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 )
 
@@ -44,8 +43,8 @@ func (c *Client) Requests(ctx context.Context, q contracts.ListQuery) (contracts
 }
 
 // ProjectSchedules returns a page of the schedules of all the project's threads.
-func (c *Client) ProjectSchedules(ctx context.Context, q contracts.ListQuery) (api.SchedulePage, error) {
-	return ask[api.SchedulePage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSchedules), q)
+func (c *Client) ProjectSchedules(ctx context.Context, q contracts.ListQuery) (contracts.SchedulePage, error) {
+	return ask[contracts.SchedulePage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSchedules), q)
 }
 
 func aboutThread[T any](ctx context.Context, c *Client, thread string, verb contracts.Verb, query any) (answer T, err error) {

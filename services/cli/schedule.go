@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
@@ -134,18 +133,18 @@ func (a *app) scheduleList() *cobra.Command {
 			if len(all) > 0 {
 				a.warnIfNoneFire()
 			}
-			return a.table(api.SchedulePage{Schedules: all}, rows, "No schedules.")
+			return a.table(contracts.SchedulePage{Schedules: all}, rows, "No schedules.")
 		}),
 	}
 }
 
 // schedules returns those of the thread in args, or of the project.
-func (a *app) schedules(ctx context.Context, args []string) ([]api.ThreadSchedule, error) {
-	all := []api.ThreadSchedule{}
+func (a *app) schedules(ctx context.Context, args []string) ([]contracts.ThreadSchedule, error) {
+	all := []contracts.ThreadSchedule{}
 	if len(args) > 0 {
 		list, err := a.client.Schedules(ctx, args[0])
 		for _, s := range list.Schedules {
-			all = append(all, api.ThreadSchedule{Thread: args[0], Scheduled: s})
+			all = append(all, contracts.ThreadSchedule{Thread: args[0], Scheduled: s})
 		}
 		return all, err
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -58,8 +57,8 @@ func TestSchedulesArePagedUntilTheyEnd(t *testing.T) {
 	add := func(to contracts.Ref, text, timing string) {
 		w.command(to, contracts.VerbSchedule, fmt.Sprintf(`{"agent": "shell", "text": %q, %s}`, text, timing))
 	}
-	list := func(body string) (texts []string, page api.SchedulePage) {
-		page = answer[api.SchedulePage](w, contracts.VerbSchedules, body)
+	list := func(body string) (texts []string, page contracts.SchedulePage) {
+		page = answer[contracts.SchedulePage](w, contracts.VerbSchedules, body)
 		for _, s := range page.Schedules {
 			texts = append(texts, s.Thread+" "+s.Text)
 		}

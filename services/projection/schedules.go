@@ -14,7 +14,7 @@ const selectSchedules = `
 	WHERE project = ? AND (thread, seq) > (?, ?)
 	ORDER BY thread, seq`
 
-func (r *replica) schedules(ctx context.Context, c api.Call) (page api.SchedulePage, err error) {
+func (r *replica) schedules(ctx context.Context, c api.Call) (page contracts.SchedulePage, err error) {
 	var query contracts.ListQuery
 	if no := contracts.Parse(c.Body, &query); no != nil {
 		return page, no
@@ -26,7 +26,7 @@ func (r *replica) schedules(ctx context.Context, c api.Call) (page api.ScheduleP
 	if err := r.catchUp(ctx); err != nil {
 		return page, err
 	}
-	page.Schedules, page.Next, err = readPage[api.ThreadSchedule](ctx, r.store, c, query.Limit, selectSchedules, c.Project, from.thread, from.rank)
+	page.Schedules, page.Next, err = readPage[contracts.ThreadSchedule](ctx, r.store, c, query.Limit, selectSchedules, c.Project, from.thread, from.rank)
 	return page, err
 }
 
@@ -55,7 +55,7 @@ func (f *family) saveSchedule(ctx context.Context, tx *sql.Tx, id string, seq ui
 		if s.ID != id {
 			continue
 		}
-		schedule, err := contracts.MessagePack.Marshal(api.ThreadSchedule{Thread: ref.Thread, Scheduled: s})
+		schedule, err := contracts.MessagePack.Marshal(contracts.ThreadSchedule{Thread: ref.Thread, Scheduled: s})
 		if err == nil {
 			_, err = tx.ExecContext(ctx, `INSERT INTO schedules VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET schedule = excluded.schedule`,
 				ref.Project, ref.Thread, id, seq, schedule)
