@@ -5,6 +5,9 @@ NATS := $(TOOLS)/nats-v0.5.0/nats
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
+# These start no goroutine, and the race detector would make them ten times slower.
+PURE := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy)
+
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
@@ -21,7 +24,8 @@ test: ## Run every test but those with Claude
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
 	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
-	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) work
+	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) $$(go list work | grep -vxF $(PURE:%=-e %))
+	scripts/test.sh $(PURE)
 
 test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude

@@ -109,7 +109,7 @@ type Limits struct {
 	// Depth is how deep tasks may nest, and Tasks how many may be at work at once.
 	Depth int `json:"depth"`
 	Tasks int `json:"tasks"`
-	// The next three count from the last message that no agent sent.
+	// The next three count from when the family's work was last begun from outside.
 	Wakeups int `json:"wakeups"`
 	// From here on, 0 is no limit.
 	Tokens    int64   `json:"tokens,omitempty"`

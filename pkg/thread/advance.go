@@ -45,7 +45,12 @@ func (d *draft) dispatch(t *Thread) {
 	switch {
 	case t.continuable():
 		d.emit(t, run, &contracts.RunDispatched{})
-	case next != nil && !d.paused(t):
+	case next == nil || d.paused(t):
+	// A Stop spares a person's run, and with it the environment. So that must hold
+	// nothing which the child started for its parent.
+	case t.Child != "" && next.Origin == contracts.OriginUser && t.Env != nil && !t.Personal:
+		d.close(t, contracts.CloseRestart, "")
+	default:
 		message := next.ID
 		d.emit(t, run, &contracts.RunDispatched{Message: message})
 		d.credit(message, run)

@@ -74,12 +74,9 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 func (t *Thread) noteWork(data contracts.Payload) {
 	switch data := data.(type) {
 	case *contracts.AgentText:
-		if !t.Speaking {
-			t.Reply, t.Speaking = "", true
-		}
 		t.Reply = lastOf(t.Reply+data.Text, contracts.MaxResult)
 	case *contracts.ToolStarted, *contracts.RunStarted:
-		t.Speaking = false
+		t.Reply = ""
 	case *contracts.RunEnded:
 		t.Last = *data
 	default:

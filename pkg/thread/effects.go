@@ -123,7 +123,7 @@ func (f *Family) work(t *Thread) []wire.Work {
 	}
 	// A claimed run's item is with its node, and covers the teardown. The item
 	// for a lost environment waits for the node to come back and prove it dead.
-	if !t.claimed() && t.Env != nil && (t.Env.Closing == contracts.CloseStop || f.stopOn(t) != nil || t.quarantined()) {
+	if !t.claimed() && t.Env != nil && (t.Env.Closing == contracts.CloseStop || t.Env.Closing == contracts.CloseRestart || f.stopOn(t) != nil || t.quarantined()) {
 		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
 	}
 	return work

@@ -8,7 +8,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// Spent is what a family has used since the last message that no agent sent.
+// Spent is what a family has used since its work was last begun from outside.
 type Spent struct {
 	Wakeups int
 	Tokens  int64
@@ -19,7 +19,10 @@ type Spent struct {
 func (f *Family) spend(t *Thread, e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageQueued:
-		if data.Origin != contracts.OriginAgent && data.Origin != contracts.OriginMCP {
+		// A program's message begins new work only if the old has come to rest.
+		// Otherwise a schedule would keep a runaway family going.
+		outside := data.Origin != contracts.OriginAgent && data.Origin != contracts.OriginMCP
+		if data.Origin == contracts.OriginUser || outside && f.atRest() {
 			f.Spent = Spent{}
 		}
 	case *contracts.QueueResumed:
@@ -49,6 +52,10 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 	if t != nil && t.Env != nil {
 		t.Env.HeardAt = e.Time
 	}
+}
+
+func (f *Family) atRest() bool {
+	return !slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Run != nil || t.Live || t.Due })
 }
 
 // enforceLimits stops a family that has passed one.

@@ -119,7 +119,7 @@ func (d *draft) giveBack(t *Thread, m contracts.Message) {
 	d.discard(m.Results, parentStopped)
 	if t.Child != "" {
 		d.dropInstructions(t)
-		d.holdUnattended(t)
+		d.holdQueued(t)
 	}
 }
 

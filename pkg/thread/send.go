@@ -81,7 +81,8 @@ func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (
 	case mode == contracts.ModeQueue:
 		return "", nil
 	case mode == contracts.ModeAuto:
-		if user && len(t.Queue) == 0 && t.prompted() && !t.closing() && t.Env.CanSteer {
+		// On a child, a person's message is a run of its own, not a part of the task.
+		if user && (t.Child == "" || t.Personal) && len(t.Queue) == 0 && t.prompted() && !t.closing() && t.Env.CanSteer {
 			return contracts.LaneSteer, nil
 		}
 		return "", nil

@@ -77,7 +77,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) {
 		d.discard([]string{t.Child}, parentStopped)
 		d.dropInstructions(t)
 		if !slices.Contains(spared, t) {
-			d.holdUnattended(t)
+			d.holdQueued(t)
 			d.halt(t)
 		}
 	}
@@ -92,10 +92,9 @@ func (d *draft) dropInstructions(t *Thread) {
 	}
 }
 
-// holdUnattended holds a child that a program has sent to. What a person has
-// queued there is theirs, like a run that they started.
-func (d *draft) holdUnattended(t *Thread) {
-	if find(t.Queue, func(q *Queued) bool { return q.Origin != contracts.OriginUser && len(q.Results) == 0 }) != nil {
+// holdQueued holds a child that has messages. The others stay open to their parent.
+func (d *draft) holdQueued(t *Thread) {
+	if find(t.Queue, func(q *Queued) bool { return len(q.Results) == 0 }) != nil {
 		d.hold(t)
 	}
 }

@@ -57,13 +57,16 @@ func (f *Family) taskOutcome(c *Thread) contracts.ChildOutcome {
 	return contracts.ChildCompleted
 }
 
+// unsettled reports whether a task is at work, or being stopped.
+func (f *Family) unsettled(c *Thread) bool { return c.Live || f.stopOn(c) != nil }
+
 // answerable returns a call of t's agent whose tasks have all ended, or nil.
 func (f *Family) answerable(t *Thread) *contracts.TaskAwaited {
 	if !t.prompted() || t.closing() {
 		return nil
 	}
 	return find(t.Run.Awaits, func(wait *contracts.TaskAwaited) bool {
-		return !slices.ContainsFunc(wait.Children, func(id string) bool { return f.thread(id).Live })
+		return !slices.ContainsFunc(wait.Children, func(id string) bool { return f.unsettled(f.thread(id)) })
 	})
 }
 

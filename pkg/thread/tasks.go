@@ -16,7 +16,7 @@ func (d *draft) taskCall(t *Thread, call wire.TaskCall) {
 	switch {
 	case no != nil:
 		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: call.Wait, Error: contracts.Abridge(no.Detail, contracts.MaxReason)})
-	case call.Verb.Waits() && slices.ContainsFunc(tasks, func(c *Thread) bool { return c.Live }):
+	case call.Verb.Waits() && slices.ContainsFunc(tasks, d.unsettled):
 		d.emit(t, t.Run.ID, &contracts.TaskAwaited{Wait: call.Wait, Children: idsOf(tasks)})
 	default:
 		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: call.Wait, Tasks: d.describeTasks(t, tasks)})
@@ -42,7 +42,8 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, *contracts.Ref
 	switch {
 	case call.Verb == wire.MessageTask:
 		return []*Thread{c}, d.messageTask(t, c, call.Text)
-	case call.Verb == wire.StopTask && c.Live && d.stopOn(c) == nil:
+	// A task that has ended may have left processes, or tasks of its own.
+	case call.Verb == wire.StopTask && d.stopOn(c) == nil && slices.ContainsFunc(d.subtree(c), func(t *Thread) bool { return t.Live || t.Env != nil }):
 		d.cover(c, false, d.ownID("stop"), "its parent stopped it")
 	}
 	return []*Thread{c}, nil

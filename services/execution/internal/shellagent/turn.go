@@ -54,6 +54,7 @@ func (t turn) take(ctx context.Context, command string) (acp.StopReason, error) 
 		return "", fmt.Errorf("ask for permission: %w", err)
 	case answer.Outcome.Selected == nil || answer.Outcome.Selected.OptionId != optionAllow:
 		t.fail(ctx, "Not run: permission was denied.")
+		t.say(ctx, "[not run: permission was denied]\n")
 		return acp.StopReasonEndTurn, nil
 	}
 
@@ -76,6 +77,9 @@ func (t turn) run(ctx context.Context, command string) {
 	status := acp.ToolCallStatusCompleted
 	if code != 0 {
 		status = acp.ToolCallStatusFailed
+	}
+	if code != 0 && !cancelled(ctx) {
+		t.say(ctx, fmt.Sprintf("[exit status %d]\n", code))
 	}
 	t.update(ctx, acp.UpdateToolCall(t.call,
 		acp.WithUpdateStatus(status), withText(out.tail), acp.WithUpdateRawOutput(map[string]int{"exit_code": code})))

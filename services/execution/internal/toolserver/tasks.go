@@ -46,7 +46,7 @@ func taskTools(agents []string) []contracts.Tool {
 			}),
 		tool(wire.CheckTask, "See how tasks stand, with the results of those that have ended.", []string{}, map[string]string{"task": all}),
 		tool(wire.WaitTask, "Wait until tasks have ended, and get their results.", []string{}, map[string]string{"task": all}),
-		tool(wire.MessageTask, "Send a task a further message. It reads it after its current turn, and then has a new result.",
+		tool(wire.MessageTask, "Send a task a further message. It reads it after its current turn. Its result is its reply to the last message.",
 			[]string{"task", "message"}, map[string]string{"task": one, "message": "The message."}),
 		tool(wire.StopTask, "Stop a task and all that it started. This returns when their processes are dead.", []string{"task"}, map[string]string{"task": one}),
 	}
