@@ -26,12 +26,11 @@ func (a *app) approveAll(ctx context.Context, args []string, answer contracts.An
 		return usage("stderr is no terminal, so you would not see what you approve").try("Leave it at the terminal, or give --yes.")
 	case typed:
 		showApprovals(a.err, pending)
-		fmt.Fprintf(a.err, "Approve all %d? [y/N] ", len(pending))
 	case !a.json:
 		showApprovals(a.out, pending)
 	}
 	if !yes {
-		if err := a.confirm(ctx); err != nil {
+		if err := a.confirm(ctx, fmt.Sprintf("Approve all %d?", len(pending))); err != nil {
 			return err
 		}
 	}
@@ -82,9 +81,11 @@ func showApprovals(to *screen.Writer, pending []contracts.Request) {
 }
 
 // confirm returns nil if stdin says yes, or if it is no terminal and says nothing.
-func (a *app) confirm(ctx context.Context) error {
+func (a *app) confirm(ctx context.Context, question string) error {
 	in := newAnswers(true)
-	in.listen()
+	if in.listen(); in.typed {
+		fmt.Fprintf(a.err, "%s [y/N] ", question)
+	}
 	select {
 	case l, said := <-in.lines:
 		if !in.ended && decisionIn(l.text) == contracts.Allow || !in.typed && !said {

@@ -3,6 +3,7 @@ package puppet
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/rpc"
@@ -154,6 +155,10 @@ func (p *Process) do(method string, argument any) {
 	p.puppet.tb.Helper()
 	select {
 	case call := <-p.body.Go("Body."+method, argument, new(body.None), nil).Done:
+		// What it writes can get it killed before it has said that it wrote.
+		if method == "Write" && call.Error != nil && !errors.Is(call.Error, rpc.ErrShutdown) {
+			return
+		}
 		require.NoError(p.puppet.tb, call.Error, "puppet %d: %s", p.number, method)
 	case <-time.After(Patience):
 		p.puppet.tb.Fatalf("puppet %d never finished %s", p.number, method)

@@ -58,7 +58,9 @@ func TestProcessGroupCoversThatGroupOnly(t *testing.T) {
 
 func TestProgramInheritsNothingOfTheShim(t *testing.T) {
 	inEachIsolation(t, func(r *rig) {
-		r.startNode(`ls /proc/$$/fd; exec grep -E '^Sig(Blk|Ign)' /proc/self/status`)
+		// The C library keeps signals 32 and 33 for itself, and its posix_spawn leaves
+		// them ignored in whatever make starts. No program can use them.
+		r.startNode(`ls /proc/$$/fd; exec sed -nE 's/^(SigIgn:.0{7})[01][08]/\100/; /^Sig(Blk|Ign)/p' /proc/self/status`)
 		for _, line := range []string{"0", "1", "2", "9", "SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000"} {
 			r.expect(line)
 		}
