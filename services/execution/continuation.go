@@ -10,8 +10,6 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )
@@ -24,32 +22,12 @@ const (
 
 // composeContinuation turns an order to continue into what the agent is sent.
 func (e *environment) composeContinuation(ctx context.Context, order wire.Order) ([]acp.ContentBlock, error) {
-	events, err := e.eventsBefore(ctx, order.Seq)
+	var events []contracts.Event
+	err := e.replay(ctx, order.Seq, siblingEvents, func(event contracts.Event) { events = append(events, event) })
 	if err != nil {
 		return nil, fmt.Errorf("read the run that was paused: %w", err)
 	}
 	return e.afterTranscript(continuation(order.Continue.Outcomes, siblingsIn(events))), nil
-}
-
-// eventsBefore returns the thread's latest events before seq.
-func (e *environment) eventsBefore(ctx context.Context, seq uint64) (events []contracts.Event, err error) {
-	c, err := client.New(e.node.bus.Conn, e.seat.Project)
-	if err != nil {
-		return nil, err
-	}
-	after := seq - min(seq, siblingEvents)
-	err = retry.Do(ctx, e.log, "read the run that was paused", func() error {
-		for event, err := range c.Watch(ctx, e.seat.Thread, after) {
-			if err != nil || event.Seq >= seq {
-				return err
-			}
-			if after = event.Seq; event.Child == e.seat.Child {
-				events = append(events, event)
-			}
-		}
-		return ctx.Err()
-	})
-	return events, err
 }
 
 // A sibling is a call that ended while another waited for the pause. Codex keeps

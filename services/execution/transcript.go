@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/retry"
 )
 
 // A transcript keeps the end of a conversation.
@@ -21,26 +19,8 @@ const (
 // transcribe retells the conversation up to the event last, for an agent that
 // cannot restore its session.
 func (e *environment) transcribe(ctx context.Context, last uint64) (string, error) {
-	c, err := client.New(e.node.bus.Conn, e.seat.Project)
-	if err != nil {
-		return "", err
-	}
-	after := last - min(last, transcriptEvents)
-	t := transcript{titles: map[string]string{}, partial: after > 0}
-	err = retry.Do(ctx, e.log, "read the conversation", func() error {
-		for event, err := range c.Watch(ctx, e.seat.Thread, after) {
-			if err != nil {
-				return err
-			}
-			if after = event.Seq; event.Child == e.seat.Child {
-				t.add(event)
-			}
-			if after >= last {
-				return nil
-			}
-		}
-		return ctx.Err()
-	})
+	t := transcript{titles: map[string]string{}, partial: last > transcriptEvents}
+	err := e.replay(ctx, last, transcriptEvents, t.add)
 	return t.String(), err
 }
 
