@@ -13,7 +13,6 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
-	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
 )
 
@@ -46,7 +45,7 @@ type environment struct {
 	finish func()
 
 	// tree and agent are nil if the start failed before them.
-	tree  *shim.Tree
+	tree  Tree
 	agent *driver.Agent
 	// transcript goes before the first prompt of an agent that has no memory.
 	transcript string
@@ -90,7 +89,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	defer cancel()
 
 	spawned := make(chan struct{})
-	tools, err := n.tools.Open(alive, order.Tools, e.backend(spawned))
+	tools, err := n.machine.OfferTools(alive, order.Tools, e.backend(spawned))
 	if err != nil {
 		return err
 	}
@@ -147,15 +146,16 @@ func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
 
 func (e *environment) spawn(launch agents.Launch, dir string) error {
 	n := e.node
-	tree, err := n.heart.start(shim.Spec{
-		Isolation: n.isolation, Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir,
+	tree, err := n.heart.start(Spec{
+		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir,
 		KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch),
 	})
 	if err != nil {
 		return err
 	}
 	broken := make(chan error, 1)
-	e.tree, e.agent = tree, driver.Start(launch, tree.Stdin, tree.Stdout, e.outbox, func(err error) {
+	stdin, stdout := tree.Pipes()
+	e.tree, e.agent = tree, driver.Start(launch, stdin, stdout, e.outbox, func(err error) {
 		select {
 		case broken <- err:
 		default:
@@ -165,7 +165,7 @@ func (e *environment) spawn(launch agents.Launch, dir string) error {
 	return nil
 }
 
-func awaitCrash(ctx context.Context, tree *shim.Tree, broken <-chan error) error {
+func awaitCrash(ctx context.Context, tree Tree, broken <-chan error) error {
 	var cause error
 	// A dying agent's pipes close a moment before its exit is known, which says more.
 	var moment <-chan time.Time

@@ -49,18 +49,17 @@ func Reexec() (code int, ok bool) {
 
 type node struct {
 	identity
-	bus       *bus.Bus
-	log       *slog.Logger
-	config    config.Execution
-	limits    contracts.Limits
-	data      string
-	isolation shim.Isolation
-	catalog   *agents.Catalog
-	leases    bus.Bucket[contracts.Lease]
-	stops     bus.Bucket[contracts.StopMarker]
-	tools     *toolserver.Server
-	heart     *heart
-	slots     *slots
+	bus     *bus.Bus
+	log     *slog.Logger
+	config  config.Execution
+	limits  contracts.Limits
+	data    string
+	machine Machine
+	catalog *agents.Catalog
+	leases  bus.Bucket[contracts.Lease]
+	stops   bus.Bucket[contracts.StopMarker]
+	heart   *heart
+	slots   *slots
 
 	// serving ends when the node is told to shut down. Reports and heartbeats go
 	// on after that, for as long as reporting lasts.
@@ -73,15 +72,25 @@ type node struct {
 
 // Run serves until ctx ends, and then tears down every environment.
 func Run(ctx context.Context, env service.Env) error {
-	n, err := newNode(env)
+	isolation, err := shim.Choose(env.Config.Execution.Isolation)
+	if err != nil {
+		return err
+	}
+	tools, err := toolserver.Listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer tools.Close()
+	return RunOn(ctx, env, computer{isolation, tools})
+}
+
+// RunOn is Run with the agents on machine.
+func RunOn(ctx context.Context, env service.Env, machine Machine) error {
+	n, err := newNode(env, machine)
 	if err != nil {
 		return err
 	}
 	defer n.unlock()
-	if n.tools, err = toolserver.Listen(ctx); err != nil {
-		return err
-	}
-	defer n.tools.Close()
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
@@ -96,7 +105,7 @@ func Run(ctx context.Context, env service.Env) error {
 	if err := n.heart.join(ctx); err != nil {
 		return err
 	}
-	n.log.Info("joined", "pool", n.config.Pool, "isolation", n.isolation)
+	n.log.Info("joined", "pool", n.config.Pool, "isolation", machine.Isolation())
 
 	g.Go(func() error { return n.heart.beat(reporting) })
 	g.Go(func() error { return n.watchStops(reporting) })
@@ -108,12 +117,8 @@ func Run(ctx context.Context, env service.Env) error {
 	return g.Wait()
 }
 
-func newNode(env service.Env) (*node, error) {
+func newNode(env service.Env, machine Machine) (*node, error) {
 	cfg := env.Config.Execution
-	isolation, err := shim.Choose(cfg.Isolation)
-	if err != nil {
-		return nil, err
-	}
 	data, err := filepath.Abs(env.Data)
 	if err != nil {
 		return nil, err
@@ -123,7 +128,7 @@ func newNode(env service.Env) (*node, error) {
 		return nil, err
 	}
 	n := &node{
-		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, isolation: isolation,
+		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
 		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),

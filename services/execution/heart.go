@@ -10,7 +10,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/services/execution/internal/shim"
 )
 
 // heart renews the node's key, and passes each renewal on to the shims. When the
@@ -23,7 +22,7 @@ type heart struct {
 
 	mu    sync.Mutex
 	until time.Time
-	trees map[*shim.Tree]bool
+	trees map[Tree]bool
 }
 
 var errReplaced = errors.New("another process has joined under this node's name")
@@ -31,14 +30,14 @@ var errReplaced = errors.New("another process has joined under this node's name"
 func newHeart(n *node) *heart {
 	return &heart{
 		node: n, nodes: bus.NewBucket[contracts.Node](n.bus, contracts.BucketNodes),
-		startedAt: time.Now().UTC(), trees: map[*shim.Tree]bool{},
+		startedAt: time.Now().UTC(), trees: map[Tree]bool{},
 	}
 }
 
 func (h *heart) describe() *contracts.Node {
 	n := h.node
 	described := &contracts.Node{
-		Name: n.name, Incarnation: n.incarnation, Pool: n.config.Pool, Isolation: contracts.Proof(n.isolation),
+		Name: n.name, Incarnation: n.incarnation, Pool: n.config.Pool, Isolation: n.machine.Isolation(),
 		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt,
 	}
 	for _, agent := range n.catalog.List() {
@@ -118,11 +117,11 @@ func (h *heart) leave(ctx context.Context) {
 }
 
 // start starts a tree that lives only while the node is known to.
-func (h *heart) start(spec shim.Spec) (*shim.Tree, error) {
+func (h *heart) start(spec Spec) (Tree, error) {
 	h.mu.Lock()
 	spec.Until = h.until
 	h.mu.Unlock()
-	tree, err := shim.Start(spec)
+	tree, err := h.node.machine.Start(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +132,7 @@ func (h *heart) start(spec shim.Spec) (*shim.Tree, error) {
 	return tree, nil
 }
 
-func (h *heart) forget(tree *shim.Tree) {
+func (h *heart) forget(tree Tree) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.trees, tree)

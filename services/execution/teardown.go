@@ -13,7 +13,6 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
-	"github.com/belay-run/belay/services/execution/internal/shim"
 )
 
 // teardown ends the worker's environment, whatever the cause. It reports whether
@@ -111,7 +110,8 @@ func (e *environment) kill() (stderr string, err error) {
 	case <-e.agent.Drained():
 	case <-time.After(time.Second): // A process that the proof does not cover has the pipe.
 	}
-	_, _ = e.tree.Stdin.Close(), e.tree.Stdout.Close()
+	stdin, stdout := e.tree.Pipes()
+	_, _ = stdin.Close(), stdout.Close()
 	<-e.agent.Drained()
 	return strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD"), err
 }
@@ -150,7 +150,7 @@ func (w *worker) proveDead(ctx context.Context, epoch uint64) bool {
 		return false
 	}
 	// Without a record, the tree was either never started or already proven dead.
-	if _, err := shim.Prove(ctx, n.recordOf(w.seat, epoch)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := n.machine.Prove(ctx, n.recordOf(w.seat, epoch)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		w.log.Warn("a lost environment cannot be shown to be dead", "epoch", epoch, "error", err)
 		return false
 	}

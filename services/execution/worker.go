@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -106,7 +105,7 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	j.placed()
 
 	report := wire.Report{Claim: &wire.Claim{
-		Run: j.Run, Isolation: contracts.Proof(n.isolation), StopTimeout: n.config.StopTimeout, Limits: n.limits,
+		Run: j.Run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
 	}}
 	ctx := n.reporting
 	if !cold {

@@ -39,6 +39,9 @@ type Tree struct {
 	verdict  error
 }
 
+// Pipes returns Stdin and Stdout.
+func (t *Tree) Pipes() (io.WriteCloser, io.ReadCloser) { return t.Stdin, t.Stdout }
+
 // Extend replaces the tree's deadline, and never blocks. When the deadline
 // passes, the shim kills the tree with no grace.
 func (t *Tree) Extend(until time.Time) {
