@@ -27,6 +27,11 @@ linters:
           list-mode: strict
           files: ["**/pkg/thread/**", "!$test"]
           allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/pkg/wire$]
+        verify:
+          files: ["**/pkg/verify/**"]
+          deny:
+            - {pkg: github.com/belay-run/belay/pkg/thread, desc: the auditor shares no logic with the state machine}
+            - {pkg: github.com/belay-run/belay/pkg/journal, desc: the auditor shares no logic with the state machine}
         pkg:
           files: ["**/pkg/**"]
           deny:

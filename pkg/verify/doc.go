@@ -1,0 +1,10 @@
+// Package verify checks Belay's five guarantees against what is stored.
+//
+// A [Journal] judges one family's commits, in order. [Deployment] does that for
+// every family of a live deployment, and compares each with the leases, Stop
+// markers, work items, screenings and indexed receipts.
+//
+// The rules are written from docs/guarantees.md and share no code with the state
+// machine, so that the two cannot err alike. They can only judge what was
+// recorded: whether a process is really dead is the node's word.
+package verify
