@@ -1,0 +1,192 @@
+//go:build linux
+
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+// nodeTTL is about as long as an election, so some outages cost runs and some do not.
+const nodeTTL = 8 * time.Second
+
+const belayConfig = `
+nats: {replicas: 3}
+agents:
+  able: {command: [%[1]q, -evidence, %[2]q]}
+  plain: {command: [%[1]q, -evidence, %[2]q, -plain]}
+  task: {command: [%[1]q, -evidence, %[2]q, -task]}
+execution: {node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s}
+approval: {default: ask, park_after: 2s, expire_after: 1m}
+`
+
+// The servers gossip about neither their clients' ports nor their real routes,
+// so nothing finds a way around its links.
+const serverConfig = `
+server_name: %[1]s
+listen: "127.0.0.1:-1"
+jetstream {store_dir: %[1]s, sync_interval: always, max_file_store: 2GB}
+cluster {name: chaos, listen: "127.0.0.1:-1", no_advertise: true, advertise: %[2]q, routes: [%[3]s], ping_interval: 2s}
+accounts {
+  BELAY {jetstream {max_file: %[4]d}, users: [{user: belay, password: belay}]}
+  SYS {users: [{user: system, password: system}]}
+}
+system_account: SYS
+no_auth_user: belay
+`
+
+var (
+	clientAddress = regexp.MustCompile(`Listening for client connections on (\S+)\n`)
+	routeAddress  = regexp.MustCompile(`Listening for route connections on (\S+)\n`)
+	ready         = regexp.MustCompile(`"msg":"(ready)"`)
+)
+
+// deployment is three servers and two of each service.
+type deployment struct {
+	t   *testing.T
+	dir string
+	// processes are by kind: server, or the name of a service.
+	processes map[string][]*process
+	links     []*link
+
+	// No fault aims at the links of these connections.
+	conn, system *nats.Conn
+	js           jetstream.JetStream
+	client       *client.Client
+}
+
+var services = []string{"dispatch", "execution", "approval", "projection"}
+
+func deploy(t *testing.T) *deployment {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "belay-chaos-") // A failed test keeps it.
+	require.NoError(t, err)
+	d := &deployment{t: t, dir: dir, processes: map[string][]*process{}}
+	t.Cleanup(d.remove)
+	bin := t.TempDir()
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", bin+"/",
+		"github.com/nats-io/nats-server/v2", "./agent").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	d.write("evidence", "")
+	d.write("belay.yaml", fmt.Sprintf(belayConfig, filepath.Join(bin, "agent"), d.evidenceFile(), nodeTTL))
+	d.addServers(filepath.Join(bin, "nats-server"))
+	for _, service := range services {
+		d.addService(service, service+"1")
+		d.addService(service, service+"2")
+	}
+	for _, p := range d.all() {
+		p.start()
+	}
+	d.conn, d.system = d.connect("test"), d.connect("system", nats.UserInfo("system", "system"))
+	d.js, err = jetstream.New(d.conn)
+	require.NoError(t, err)
+	d.client, err = client.New(d.conn, contracts.DefaultProject)
+	require.NoError(t, err)
+	require.True(t, d.awaitReady())
+	return d
+}
+
+func (d *deployment) addServers(binary string) {
+	for _, name := range []string{"server1", "server2", "server3"} {
+		d.add("server", name, nil, binary, "--config", name+".conf")
+	}
+	deadEnd := newLink(d.t, "", "", func() string { return "" })
+	for _, server := range d.processes["server"] {
+		routes := d.linksFrom(server.name, routeAddress, `"nats://%s"`)
+		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, deadEnd.address(), routes, storeLimit))
+	}
+}
+
+func (d *deployment) addService(service, name string) {
+	env := []string{"NATS_URL=" + d.linksFrom(name, clientAddress, "nats://%s"), "PATH=" + os.Getenv("PATH"), "HOME=" + d.dir, "GORACE=atexit_sleep_ms=0"}
+	d.add(service, name, env, harness.Binary(d.t, "belay-"+service), "--config", "belay.yaml", "--data", filepath.Join(d.dir, name))
+}
+
+func (d *deployment) add(kind, name string, env []string, args ...string) {
+	d.processes[kind] = append(d.processes[kind], &process{t: d.t, name: name, dir: d.dir, args: args, env: append(env, d.mark(name))})
+}
+
+// mark is in the environment of a process. A node passes it on to its agents,
+// because its name makes it a part of the locale.
+func (d *deployment) mark(name string) string {
+	return harness.MarkVariable + "=" + filepath.Join(d.dir, name)
+}
+
+// linksFrom makes a link to each other server, and lists their addresses.
+func (d *deployment) linksFrom(name string, address *regexp.Regexp, format string) string {
+	var urls []string
+	for _, server := range d.processes["server"] {
+		if server.name != name {
+			l := newLink(d.t, name, server.name, func() string { return server.said(address) })
+			d.links, urls = append(d.links, l), append(urls, fmt.Sprintf(format, l.address()))
+		}
+	}
+	return strings.Join(urls, ",")
+}
+
+func (d *deployment) connect(name string, options ...nats.Option) *nats.Conn {
+	conn, err := nats.Connect(d.linksFrom(name, clientAddress, "nats://%s"), append(options,
+		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(200*time.Millisecond),
+		nats.PingInterval(time.Second), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
+	require.NoError(d.t, err)
+	d.t.Cleanup(conn.Close)
+	return conn
+}
+
+func (d *deployment) all() []*process { return d.of(append([]string{"server"}, services...)...) }
+
+func (d *deployment) of(kinds ...string) (processes []*process) {
+	for _, kind := range kinds {
+		processes = slices.Concat(processes, d.processes[kind])
+	}
+	return processes
+}
+
+func (d *deployment) awaitReady() bool {
+	return d.eventually("every service is ready", func(context.Context) error {
+		for _, p := range d.of(services...) {
+			if p.said(ready) == "" {
+				return fmt.Errorf("%s is not", p.name)
+			}
+		}
+		return nil
+	})
+}
+
+func (d *deployment) evidenceFile() string { return filepath.Join(d.dir, "evidence") }
+
+func (d *deployment) write(name, text string) {
+	require.NoError(d.t, os.WriteFile(filepath.Join(d.dir, name), []byte(text), 0o600))
+}
+
+func (d *deployment) remove() {
+	for _, p := range d.all() {
+		p.kill()
+		if log, _ := os.ReadFile(p.logFile()); strings.Contains(string(log), "WARNING: DATA RACE") {
+			d.t.Errorf("%s has a data race", p.name)
+		}
+	}
+	if d.t.Failed() {
+		_ = os.Rename(d.evidenceFile(), d.evidenceFile()+".jsonl") // This ends any writer that was leaked.
+		d.t.Logf("the logs, stores, journals and evidence are kept in %s", d.dir)
+		return
+	}
+	require.NoError(d.t, os.RemoveAll(d.dir))
+}

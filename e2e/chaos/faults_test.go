@@ -1,0 +1,105 @@
+//go:build linux
+
+package chaos
+
+import (
+	"math/rand/v2"
+	"strings"
+	"time"
+)
+
+// A fault is aimed when it is planned, so that the seed alone decides it.
+type fault struct {
+	kind, target string
+	// begin returns once the fault is in force. end is nil if there is nothing to undo.
+	begin, end func()
+	// least is how long it must last to be of its kind.
+	least time.Duration
+}
+
+// deck returns one fault of each kind, in random order.
+func (d *deployment) deck(r *rand.Rand) []fault {
+	server := func() *process { return pick(r, d.of("server")) }
+	node := func() *process { return pick(r, d.of("execution")) }
+	dispatch := func() *process { return pick(r, d.of("dispatch")) }
+	other := func() *process { return pick(r, d.of("approval", "projection")) }
+	busy := func() *process { return pick(r, d.of("dispatch", "execution", "dispatch", "execution", "approval", "projection")) }
+	lost := freeze("freeze node past its ttl", node())
+	lost.least = nodeTTL + time.Second
+
+	deck := []fault{
+		kill("kill server", server()), freeze("freeze server", server()),
+		kill("kill node", node()), freeze("freeze node", node()), lost,
+		kill("kill dispatch", dispatch()), freeze("freeze dispatch", dispatch()),
+		kill("kill approval or projection", other()), freeze("freeze approval or projection", other()),
+		sever("cut service link", d.uplinks(busy()), (*link).cut),
+		sever("black-hole service link", d.uplinks(busy()), (*link).blackHole),
+		sever("cut route", d.routes(r), (*link).cut),
+		sever("black-hole route", d.routes(r), (*link).blackHole),
+		d.streamStepDown(r), d.consumerStepDown(r), d.metaStepDown(),
+		kill("restart cluster", d.of(pick(r, [][]string{{"server"}, append([]string{"server"}, services...)})...)...),
+		d.fillStore(),
+	}
+	r.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+func pick[T any](r *rand.Rand, among []T) T { return among[r.IntN(len(among))] }
+
+func kill(kind string, targets ...*process) fault {
+	var names []string
+	for _, p := range targets {
+		names = append(names, p.name)
+	}
+	each := func(do func(*process)) func() {
+		return func() {
+			for _, p := range targets {
+				do(p)
+			}
+		}
+	}
+	return fault{kind: kind, target: strings.Join(names, " "), begin: each((*process).kill), end: each((*process).start)}
+}
+
+func freeze(kind string, p *process) fault {
+	return fault{kind: kind, target: p.name, begin: p.freeze, end: p.thaw}
+}
+
+func sever(kind string, links []*link, how func(*link, int)) fault {
+	var names []string
+	for _, l := range links {
+		names = append(names, l.from+">"+l.to)
+	}
+	by := func(n int) func() {
+		return func() {
+			for _, l := range links {
+				how(l, n)
+			}
+		}
+	}
+	return fault{kind: kind, target: strings.Join(names, " "), begin: by(+1), end: by(-1)}
+}
+
+func (d *deployment) uplinks(p *process) (links []*link) {
+	for _, l := range d.links {
+		if l.from == p.name {
+			links = append(links, l)
+		}
+	}
+	return links
+}
+
+// routes picks those between two servers, or all of one server's. Its clients stay
+// with it either way.
+func (d *deployment) routes(r *rand.Rand) (links []*link) {
+	servers, order := d.of("server"), r.Perm(3)
+	one := servers[order[0]].name
+	for _, i := range order[1 : 2+r.IntN(2)] {
+		for _, l := range d.links {
+			if other := servers[i].name; l.from == one && l.to == other || l.from == other && l.to == one {
+				links = append(links, l)
+			}
+		}
+	}
+	return links
+}
