@@ -87,13 +87,16 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 	defer fail(nil)
 	errClosed := errors.New("NATS closed the connection")
 
+	// A silent link, or a silent attempt to make one, must be given up well within
+	// a node's time to live.
+	patience := min(max(env.Config.Execution.NodeTTL/10, 500*time.Millisecond), 2*time.Second)
 	conn, err := nats.Connect(url, append([]nats.Option{
 		nats.Name("belay-" + name),
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(200 * time.Millisecond),
-		// A silent link must be given up well within a node's time to live.
-		nats.PingInterval(2 * time.Second),
+		nats.PingInterval(patience),
+		nats.Timeout(patience),
 		nats.ClosedHandler(func(c *nats.Conn) {
 			fail(fmt.Errorf("%w (%w): check NATS_URL and NATS_CREDS", errClosed, c.LastError()))
 		}),

@@ -33,6 +33,8 @@ type environment struct {
 	log   *slog.Logger
 	link  *link
 	epoch uint64
+	// term is the heart's, from when dispatch last said that the epoch is this node's.
+	term uint64
 
 	// ctx ends when the environment must be torn down. The first cause stands.
 	ctx context.Context
@@ -58,9 +60,9 @@ type environment struct {
 
 // open makes the environment that a claim was granted for, and starts its agent.
 // If that fails, the environment has ended.
-func (w *worker) open(orders wire.Orders) *environment {
+func (w *worker) open(orders wire.Orders, term uint64) *environment {
 	n := w.node
-	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, gone: make(chan struct{}), outbox: newOutbox()}
+	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, term: term, gone: make(chan struct{}), outbox: newOutbox()}
 	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
 	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })
 	alive, die := context.WithCancel(n.reporting)
@@ -183,13 +185,35 @@ func awaitCrash(ctx context.Context, tree Tree, broken <-chan error) error {
 	}
 }
 
+// confirm asks dispatch again if the heartbeat has lapsed since the claim, as it
+// may have given up on the environment. If it has, the answer ends ctx.
+func (e *environment) confirm(ctx context.Context) error {
+	term, err := e.node.heart.await(ctx)
+	if err != nil || term == e.term {
+		return err
+	}
+	if _, err := e.link.exchange(ctx, wire.Report{}); err != nil {
+		return err
+	}
+	e.term = term
+	return ctx.Err()
+}
+
 // takeLease replaces a lease of an earlier epoch. Dispatch grants a new epoch
 // only once the one before is released or recovered.
 func (e *environment) takeLease(ctx context.Context) error {
 	n := e.node
 	lease := &contracts.Lease{Node: n.name, Incarnation: n.incarnation, Epoch: e.epoch, Since: time.Now().UTC()}
 	return retry.Do(ctx, e.log, "take the lease", func() error {
-		err := n.leases.Set(ctx, e.seat.Key(), e.epoch, lease)
+		if err := e.confirm(ctx); err != nil {
+			return err
+		}
+		err := n.leases.Update(ctx, e.seat.Key(), e.epoch, 0, func(*contracts.Lease) (*contracts.Lease, error) {
+			if !n.heart.lasts(e.term) {
+				return nil, errLapsed
+			}
+			return lease, nil
+		})
 		if errors.Is(err, bus.ErrSuperseded) {
 			return retry.Permanent(errors.New("a later environment holds the thread's lease"))
 		}

@@ -22,15 +22,23 @@ type heart struct {
 
 	mu    sync.Mutex
 	until time.Time
-	trees map[Tree]bool
+	// term counts the unbroken series of renewals. Between two of them, dispatch
+	// may have given up on the node.
+	term uint64
+	// renewed is closed, and replaced, at each renewal.
+	renewed chan struct{}
+	trees   map[Tree]bool
 }
 
-var errReplaced = errors.New("another process has joined under this node's name")
+var (
+	errReplaced = errors.New("another process has joined under this node's name")
+	errLapsed   = errors.New("the node's heartbeat has lapsed")
+)
 
 func newHeart(n *node) *heart {
 	return &heart{
 		node: n, nodes: bus.NewBucket[contracts.Node](n.bus, contracts.BucketNodes),
-		startedAt: time.Now().UTC(), trees: map[Tree]bool{},
+		startedAt: time.Now().UTC(), renewed: make(chan struct{}), trees: map[Tree]bool{},
 	}
 }
 
@@ -59,22 +67,29 @@ func (h *heart) join(ctx context.Context) error {
 
 // beat renews the key until ctx ends, and then removes it.
 func (h *heart) beat(ctx context.Context) error {
-	// Often enough that an outage of half the time to live ends before the shims act.
-	interval := h.node.config.NodeTTL / 6
-	for {
+	// An outage of half the time to live that begins just before a renewal leaves
+	// over a fifth of it to reconnect and renew in, before the shims act.
+	interval := h.node.config.NodeTTL / 12
+	// There is no backing off, which would use up that fifth.
+	const again = 50 * time.Millisecond
+	for pause := interval; ; {
 		select {
-		case <-time.After(interval):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			h.leave(context.WithoutCancel(ctx))
 			return nil
 		}
-		err := retry.Do(ctx, h.node.log, "renew the heartbeat", func() error {
-			try, cancel := context.WithTimeout(ctx, max(interval/2, 500*time.Millisecond))
-			defer cancel()
-			return h.renew(try, false)
-		})
-		if errors.Is(err, errReplaced) {
+		try, cancel := context.WithTimeout(ctx, max(interval, 500*time.Millisecond))
+		err := h.renew(try, false)
+		cancel()
+		switch {
+		case err == nil:
+			pause = interval
+		case errors.Is(err, errReplaced):
 			return fmt.Errorf("%w, %s: give each node its own execution.node", err, h.node.name)
+		case pause != again && ctx.Err() == nil:
+			h.node.log.Warn("retrying", "what", "renew the heartbeat", "error", err)
+			pause = again
 		}
 	}
 }
@@ -88,7 +103,7 @@ func (h *heart) renew(ctx context.Context, joining bool) error {
 	stored := (ttl + time.Second - 1).Truncate(time.Second)
 	err := h.nodes.Update(ctx, h.node.name, 0, stored, func(old *contracts.Node) (*contracts.Node, error) {
 		if !joining && old != nil && old.Incarnation != h.node.incarnation {
-			return nil, retry.Permanent(errReplaced)
+			return nil, errReplaced
 		}
 		return h.describe(), nil
 	})
@@ -97,11 +112,40 @@ func (h *heart) renew(ctx context.Context, joining bool) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if !time.Now().Before(h.until) {
+		h.term++
+	}
 	h.until = until
 	for tree := range h.trees {
 		tree.Extend(until)
 	}
+	close(h.renewed)
+	h.renewed = make(chan struct{})
 	return nil
+}
+
+// await returns the term, once the node is known to be alive.
+func (h *heart) await(ctx context.Context) (uint64, error) {
+	for {
+		h.mu.Lock()
+		term, until, renewed := h.term, h.until, h.renewed
+		h.mu.Unlock()
+		if time.Now().Before(until) {
+			return term, nil
+		}
+		select {
+		case <-renewed:
+		case <-ctx.Done():
+			return 0, errors.Join(errLapsed, context.Cause(ctx))
+		}
+	}
+}
+
+// lasts reports whether no renewal has come too late since term began.
+func (h *heart) lasts(term uint64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.term == term && time.Now().Before(h.until)
 }
 
 // leave spares dispatch the wait for the key to expire.

@@ -102,6 +102,14 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	var term uint64
+	if cold {
+		// Dispatch would abandon the run of a node that it finds missing.
+		if term, err = n.heart.await(n.serving); err != nil {
+			n.slots.free()
+			return false, err
+		}
+	}
 	j.placed()
 
 	report := wire.Report{Claim: &wire.Claim{
@@ -117,7 +125,7 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	granted = err == nil && orders.Run == j.Run && orders.Claimed && orders.Incarnation == n.incarnation
 	switch {
 	case cold && granted:
-		w.env = w.open(orders)
+		w.env = w.open(orders, term)
 	case cold:
 		n.slots.free()
 	}
