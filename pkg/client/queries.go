@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
@@ -55,6 +57,34 @@ func aboutThread[T any](ctx context.Context, c *Client, thread string, verb cont
 	return ask[T](ctx, c, "dispatch", contracts.APISubject(ref, verb), query)
 }
 
+// inquire repeats a query until it has an answer, and takes the first. A replica
+// that is frozen or cut off keeps getting its share of the queue group's requests
+// for minutes, so each repeat is a new chance to reach another.
+func (c *Client) inquire(ctx context.Context, query *nats.Msg) (*nats.Msg, error) {
+	const again = 300 * time.Millisecond
+	answers, err := c.conn.SubscribeSync(c.conn.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answers.Unsubscribe() }()
+	query.Reply = answers.Subject
+	for {
+		if waiting, _, _ := answers.Pending(); waiting <= 0 {
+			if err := c.conn.PublishMsg(query); err != nil {
+				return nil, err
+			}
+		}
+		wait, cancel := context.WithTimeout(ctx, again)
+		answer, err := answers.NextMsgWithContext(wait)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return answer, err
+		}
+		// On a slow link the answer may be under way, and a round trip ends after it.
+		_ = c.conn.FlushWithContext(ctx)
+	}
+}
+
 func ask[T any](ctx context.Context, c *Client, service, subject string, query any) (answer T, err error) {
 	msg, err := bus.Message(subject, query)
 	if err != nil {
@@ -62,7 +92,11 @@ func ask[T any](ctx context.Context, c *Client, service, subject string, query a
 	}
 	try, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
 	defer cancel()
-	reply, err := c.conn.RequestMsgWithContext(try, msg)
+	request := c.inquire
+	if strings.HasSuffix(subject, "."+string(contracts.VerbRevoke)) { // It is the one that changes something.
+		request = c.conn.RequestMsgWithContext
+	}
+	reply, err := request(try, msg)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 		return answer, fmt.Errorf("%w: check that the %s service runs", ErrUnavailable, service)
