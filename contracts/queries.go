@@ -47,6 +47,18 @@ type Thread struct {
 	Requests []Request `json:"requests"`
 	// Children are all of the family's, oldest first.
 	Children []Child `json:"children"`
+	// WaitsFor is set while no live node can take a run of the thread, or of one under it.
+	WaitsFor *Absence `json:"waits_for,omitempty"`
+}
+
+// Absence names either a node that is gone, or a pool that has no live node.
+type Absence struct {
+	Node string `json:"node,omitempty"`
+	Pool string `json:"pool,omitempty"`
+	// Movable is set if VerbRecover on the root would take the family off Node.
+	Movable bool `json:"movable,omitempty"`
+	// Detail says the same in words, with the ways out.
+	Detail string `json:"detail"`
 }
 
 // Queued is a message in a queue.

@@ -85,13 +85,15 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 	// A local deployment can end under us, and a watch would wait for it for ever.
 	health := time.NewTicker(time.Second)
 	defer health.Stop()
+	absences := f.absences(ctx, f.thread)
 	for {
 		for after >= present && f.asking == nil && len(f.pending) > 0 {
 			f.ask(ctx)
 		}
 		var lines <-chan line
+		remarks := absences
 		if f.asking != nil {
-			lines = f.answers.lines
+			lines, remarks = f.answers.lines, nil
 		}
 		select {
 		case e := <-events:
@@ -103,6 +105,11 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 		case l, ok := <-lines:
 			if err := f.hear(ctx, l, ok); err != nil {
 				return err
+			}
+		case remark, ok := <-remarks:
+			if ok {
+				f.teller.Pause()
+				f.note("%s", remark)
 			}
 		case <-health.C:
 			if f.visit != nil && f.visit.Gone() {

@@ -39,6 +39,9 @@ func (a *app) send() *cobra.Command {
 				return a.await(ctx, sent)
 			}
 			a.warnIfBrief()
+			if now, err := a.get(ctx, args[0]); err == nil && now.WaitsFor != nil { // Only a remark depends on it.
+				a.note("%s", a.absent(args[0], *now.WaitsFor))
+			}
 			if sent.receipt.Run == "" {
 				a.explainPause(sent)
 				return a.say(sent.receipt, "message %s queued", sent.receipt.Message)

@@ -73,6 +73,9 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 		return err
 	}
 	a.out.Quote(screen.Red, t.Detail)
+	if t.WaitsFor != nil {
+		a.out.Quote(screen.Yellow, a.absent(t.Thread, *t.WaitsFor))
+	}
 	if tree := story.Tree(t.Children, t.Child); len(tree) > 0 {
 		fmt.Fprintln(a.out)
 		if err := a.out.Table(append([][]string{{"CHILD", "KIND", "AGENT", "STATUS", "TITLE"}}, tree...)); err != nil {

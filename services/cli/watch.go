@@ -33,6 +33,7 @@ func (a *app) watch() *cobra.Command {
 			}
 			teller, scope := story.Timeline(a.out, thread.Child), subtreeOf(thread)
 			defer teller.Pause()
+			defer a.noteAbsences(ctx, args[0])()
 			for e, err := range a.client.Watch(ctx, args[0], after) {
 				if err != nil {
 					return err

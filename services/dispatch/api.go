@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -44,6 +45,10 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	if len(c.Body) > contracts.MaxBody {
 		return contracts.Parse(c.Body, new(struct{}))
 	}
+	// Its sender has moved on, and a Stop that came this late could hit a later run.
+	if !d.awake.steady(time.Now()) {
+		return contracts.Refuse(contracts.CodeBusy, "this replica of dispatch was frozen, and later commands may have overtaken this one: send it again")
+	}
 	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{
 		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
 	})
@@ -74,6 +79,9 @@ func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
 	view, no := state.Family.ViewOf(query.Child)
 	if no != nil {
 		return nil, no
+	}
+	if view.WaitsFor, err = d.absence(ctx, state.Family, query.Child); err != nil {
+		return nil, err
 	}
 	// Every message and request must show, so it is their text that gives way.
 	for size := contracts.MaxInline; size > 0 && c.Size(view) > c.Room; size /= 4 {

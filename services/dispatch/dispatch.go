@@ -12,6 +12,7 @@ package dispatch
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,6 +29,12 @@ type dispatcher struct {
 	log     *slog.Logger
 	agents  map[string]config.Agent
 	journal *journal.Journal
+	// awake is steady unless this process has just been frozen.
+	awake *vigil
+	// inTouch is steady once the nodes have had time to reconnect, renew their keys
+	// and report, after a time in which this replica could not hear them. Until
+	// then, their silence says nothing about them.
+	inTouch *vigil
 
 	stops   bus.Bucket[contracts.StopMarker]
 	leases  bus.Bucket[contracts.Lease]
@@ -41,6 +48,8 @@ type dispatcher struct {
 func Run(ctx context.Context, env service.Env) error {
 	d := &dispatcher{
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
+		awake:   newVigil(time.Now(), time.Second),
+		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
@@ -56,6 +65,7 @@ func Run(ctx context.Context, env service.Env) error {
 	}
 	g.Go(func() error { return d.takeStrays(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
+	g.Go(func() error { return d.awake.keep(ctx) })
 	g.Go(func() error { return d.serveAPI(ctx, env.Ready) })
 	return g.Wait()
 }

@@ -30,6 +30,14 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 			}
 		}
 	}
+	// A node that a thread has left may never come back for its items. If this is
+	// missed, they only take up room. Those of threads that stay are issued again.
+	for _, node := range left(had, want) {
+		if err := d.bus.Withdraw(ctx, contracts.StreamRuns, wire.NodeWork(node)+"."+r.Family.Ref.String()+".*"); err != nil {
+			return err
+		}
+		had.Work = nil
+	}
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
@@ -66,6 +74,16 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), r.Revision, watch))
 }
 
+// left returns the nodes that a thread of the family has been taken off.
+func left(had, want thread.Effects) (nodes []string) {
+	for i, seat := range had.Seats {
+		if seat.Home != "" && seat.Home != want.Seats[i].Home && !slices.Contains(nodes, seat.Home) {
+			nodes = append(nodes, seat.Home)
+		}
+	}
+	return nodes
+}
+
 // issueGrant replaces only an earlier grant, so a repeat cannot undo a revocation.
 func (d *dispatcher) issueGrant(ctx context.Context, g contracts.Grant) error {
 	key := wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint)
@@ -87,13 +105,6 @@ func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want 
 	// A node removes its own lease, unless an operator has spoken for it.
 	if want.Orders.Epoch == 0 && (all || had.Orders.Epoch != 0) {
 		if err := unlessSuperseded(d.leases.Set(ctx, key, r.Family.Epochs, nil)); err != nil {
-			return err
-		}
-	}
-	// A node that the thread has left may never come back for its items. If this
-	// is missed, they only take up room.
-	if had.Home != "" && want.Home != had.Home {
-		if err := d.bus.Withdraw(ctx, contracts.StreamRuns, wire.NodeWork(had.Home)+"."+r.Family.Ref.String()+".*"); err != nil {
 			return err
 		}
 	}

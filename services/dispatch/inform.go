@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
@@ -19,6 +20,7 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 	switch in := in.(type) {
 	case thread.Tick:
 		in.Nodes, err = d.liveness(ctx, ref)
+		maps.DeleteFunc(in.Nodes, func(_, incarnation string) bool { return d.mayReturn(incarnation) })
 		return in, err
 	case thread.Command:
 		switch body := in.Body.(type) {
@@ -60,6 +62,11 @@ func (d *dispatcher) incarnation(ctx context.Context, name string) (string, erro
 		return "", err
 	}
 	return node.Incarnation, nil
+}
+
+// mayReturn reports whether a node's key may have expired only because NATS was away.
+func (d *dispatcher) mayReturn(incarnation string) bool {
+	return incarnation == "" && !d.inTouch.steady(time.Now())
 }
 
 // checkAgent refuses an agent that neither this service's configuration nor any

@@ -27,12 +27,9 @@ const (
 // leases would not do: a node can die between its claim and its lease.
 type sweeper struct {
 	*dispatcher
-	// settledAt is when the nodes have had time to report what they did while
-	// dispatch was away. Until then, their deadlines say nothing about them.
-	settledAt time.Time
-	mu        sync.Mutex
-	watched   map[contracts.Ref]*watched
-	sweptAt   time.Time
+	mu      sync.Mutex
+	watched map[contracts.Ref]*watched
+	sweptAt time.Time
 	// due is signalled when a deadline comes between two sweeps.
 	due chan struct{}
 }
@@ -43,10 +40,7 @@ type watched struct {
 }
 
 func (d *dispatcher) sweep(ctx context.Context) error {
-	s := &sweeper{
-		dispatcher: d, settledAt: time.Now().Add(failover + time.Second),
-		watched: map[contracts.Ref]*watched{}, due: make(chan struct{}, 1),
-	}
+	s := &sweeper{dispatcher: d, watched: map[contracts.Ref]*watched{}, due: make(chan struct{}, 1)}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return d.watches.Watch(ctx, ">", s.note) })
 	g.Go(func() error {
@@ -86,35 +80,49 @@ func (s *sweeper) note(key string, watch *thread.Watch) {
 func (s *sweeper) untilNext(now time.Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next := s.sweptAt.Add(sweepEvery)
+	next, inTouch := s.sweptAt.Add(sweepEvery), s.inTouch.steady(now)
 	for _, w := range s.watched {
-		if at := s.dueAt(w); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() {
+		if at := w.dueAt(inTouch); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() {
 			next = at
 		}
 	}
 	return next.Sub(now)
 }
 
-func (s *sweeper) dueAt(w *watched) time.Time {
-	if w.Teardown && w.At.Before(s.settledAt) {
-		return s.settledAt
+// dueAt is zero for a teardown whose report may be on its way.
+func (w *watched) dueAt(inTouch bool) time.Time {
+	if w.Teardown && !inTouch {
+		return time.Time{}
 	}
 	return w.At
 }
 
 func (s *sweeper) once(ctx context.Context) {
-	var gone []thread.Host
-	for host := range s.hosts() {
-		// An error proves nothing about the node.
-		if current, err := s.incarnation(ctx, host.Node); err == nil && current != host.Incarnation {
-			gone = append(gone, host)
-		}
-	}
+	gone := s.gone(ctx)
 	for _, ref := range s.pick(time.Now(), gone) {
 		if err := s.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, "sweep"), struct{}{}); err != nil && ctx.Err() == nil {
 			s.log.Warn("a tick was not stored", "thread", ref, "error", err)
 		}
 	}
+}
+
+// gone returns the hosts that are known to have died or restarted.
+func (s *sweeper) gone(ctx context.Context) (gone []thread.Host) {
+	heard := true
+	for host := range s.hosts() {
+		current, err := s.incarnation(ctx, host.Node)
+		if err != nil { // That proves nothing about the node.
+			heard = false
+			continue
+		}
+		if s.inTouch.mark(time.Now()); current != host.Incarnation && !s.mayReturn(current) {
+			gone = append(gone, host)
+		}
+	}
+	if heard { // With no host, there is nothing to miss.
+		s.inTouch.mark(time.Now())
+	}
+	return gone
 }
 
 func (s *sweeper) hosts() map[thread.Host]bool {
@@ -133,8 +141,10 @@ func (s *sweeper) pick(now time.Time, gone []thread.Host) (refs []contracts.Ref)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweptAt = now
+	inTouch := s.inTouch.steady(now)
 	for ref, w := range s.watched {
-		due := !w.At.IsZero() && !now.Before(s.dueAt(w))
+		at := w.dueAt(inTouch)
+		due := !at.IsZero() && !now.Before(at)
 		orphaned := slices.ContainsFunc(w.Hosts, func(h thread.Host) bool { return slices.Contains(gone, h) })
 		if (due || orphaned) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now

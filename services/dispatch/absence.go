@@ -1,0 +1,42 @@
+package dispatch
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+// absence returns the node or pool that a run of the thread, or of one under it,
+// waits for in vain. It is no part of the journal: it ends when a node joins.
+func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string) (*contracts.Absence, error) {
+	t, node := f.Unclaimed(child)
+	switch {
+	case t == nil:
+		return nil, nil
+	case node == "":
+		return d.emptyPool(ctx, t.Setup.Pool)
+	}
+	if incarnation, err := d.incarnation(ctx, node); incarnation != "" || err != nil {
+		return nil, err
+	}
+	absence := &contracts.Absence{Node: node, Movable: t.Setup.Workspace.Dir == ""}
+	ways := "start it again with its data folder, or stop the thread"
+	if absence.Movable {
+		ways = "start it again with its data folder, recover the thread to go on in an empty folder on another node, or stop the thread"
+	}
+	absence.Detail = fmt.Sprintf("node %s has the workspace, and is gone: %s", node, ways)
+	return absence, nil
+}
+
+func (d *dispatcher) emptyPool(ctx context.Context, pool string) (*contracts.Absence, error) {
+	nodes, err := d.nodes.List(ctx, "*")
+	if err != nil || slices.ContainsFunc(nodes, func(n contracts.Node) bool { return n.Pool == pool }) {
+		return nil, err
+	}
+	return &contracts.Absence{
+		Pool: pool, Detail: fmt.Sprintf("pool %s has no live node: start one with execution.pool set to that, or stop the thread", pool),
+	}, nil
+}

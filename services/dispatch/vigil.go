@@ -1,0 +1,52 @@
+package dispatch
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// lapse is the longest time between two marks that still counts as no break.
+const lapse = 2 * time.Second
+
+// vigil notices breaks in something that this replica does all the time.
+type vigil struct {
+	// grace is how long the after-effects of a break last.
+	grace time.Duration
+
+	mu             sync.Mutex
+	last, steadyAt time.Time
+}
+
+// newVigil returns one that is steady from a time on.
+func newVigil(steadyAt time.Time, grace time.Duration) *vigil {
+	return &vigil{grace: grace, last: time.Now(), steadyAt: steadyAt}
+}
+
+func (v *vigil) mark(now time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if now.Sub(v.last) > lapse {
+		v.steadyAt = now.Add(v.grace)
+	}
+	v.last = now
+}
+
+// steady is false during a break, before any mark has ended it, and for the grace after it.
+func (v *vigil) steady(now time.Time) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return now.Sub(v.last) <= lapse && !now.Before(v.steadyAt)
+}
+
+// keep marks for as long as the process runs, so that a break is a freeze.
+func (v *vigil) keep(ctx context.Context) error {
+	for {
+		select {
+		case <-time.After(lapse / 4):
+			v.mark(time.Now())
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
