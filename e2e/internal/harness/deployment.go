@@ -56,6 +56,7 @@ type Deployment struct {
 	dir      string
 	mark     string
 	services []*Service
+	links    []*Link
 	dead     []*jetstream.RawStreamMsg
 }
 
@@ -66,6 +67,7 @@ func Start(tb testing.TB, options Options) *Deployment {
 	d.NATS, d.Puppet = startServer(tb, options.SyncAlways), puppet.New(tb, options.Puppet)
 	d.writeConfig()
 	d.connect()
+	tb.Cleanup(d.closeLinks)
 	tb.Cleanup(d.finish)
 
 	d.Dispatch, d.Node, d.Approval, d.Projection = d.add("dispatch"), d.add("execution"), d.add("approval"), d.add("projection")
