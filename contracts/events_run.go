@@ -115,6 +115,8 @@ type StopRequested struct {
 	event
 	// Stop is the id of the command.
 	Stop string `json:"stop"`
+	// Named is the run that the command named, if it named one.
+	Named string `json:"named,omitempty"`
 	// Epochs are the environments that must be released before it settles.
 	Epochs []uint64 `json:"epochs,omitempty"`
 	// Children are the descendants that it reaches. Of the threads that it reaches,

@@ -18,7 +18,7 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 	}
 	switch latest := cmp.Or(t.activeRun(), t.LastRun); {
 	case c.Run != "" && c.Run != latest:
-		d.emit(t, "", &contracts.StopRequested{Stop: id, Stale: true})
+		d.emit(t, "", &contracts.StopRequested{Stop: id, Named: c.Run, Stale: true})
 		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopNotRunning, Detail: "run " + c.Run + " is not the thread's latest"})
 		return nil
 	case len(d.Stops) >= contracts.MaxOpenStops:
@@ -28,7 +28,7 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 			"child %s is a subagent inside its parent's process, and cannot be stopped alone: stop the parent, or name a run of the child's own", t.Child)
 	}
 	d.receipt.Run = t.activeRun()
-	d.cover(t, true, id, "")
+	d.cover(t, true, id, "").Named = c.Run
 	return nil
 }
 
@@ -49,7 +49,8 @@ func (f *Family) reach(top *Thread, whole bool) (reached, spared []*Thread) {
 
 // cover is the only way to stop anything. Every environment that the Stop covers
 // starts to close in this one decision, so none can start a child behind its back.
-func (d *draft) cover(top *Thread, whole bool, id, reason string) {
+// It returns the event that accepts the Stop.
+func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.StopRequested {
 	reached, spared := d.reach(top, whole)
 	request, run := &contracts.StopRequested{Stop: id, Children: idsOf(reached[1:]), Spared: idsOf(spared), Reason: reason}, ""
 	for _, t := range reached {
@@ -81,6 +82,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) {
 			d.halt(t)
 		}
 	}
+	return request
 }
 
 // dropInstructions removes what its parent has queued for a task.

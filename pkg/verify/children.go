@@ -26,6 +26,8 @@ type thread struct {
 
 	// atWork is set while a child works for its parent.
 	atWork bool
+	// forPerson is set if that work came of a person's run on the parent.
+	forPerson bool
 	// result is set while that of a task has yet to reach its parent.
 	result bool
 	// A native child does its work in the environment host.
@@ -58,6 +60,7 @@ func (j *Journal) createChild(e *contracts.Event, data *contracts.ChildCreated) 
 // dies with its host. A task would outlive the Stop.
 func (j *Journal) admit(e *contracts.Event, t *thread) {
 	t.atWork = true
+	t.forPerson = t.parent.personal && (t.kind != contracts.ChildNative || t.host == t.parent.env)
 	switch env := t.parent.env; t.kind {
 	case contracts.ChildNative:
 		if t.host == nil || t.host.lost || t.host.released {

@@ -41,11 +41,23 @@ func (j *Journal) requestStop(e *contracts.Event, t *thread, data *contracts.Sto
 	}
 	s := &stop{requested: momentOf(e)}
 	j.stops[data.Stop] = s
+	switch earlier := data.Named != t.latest; {
+	case data.Named == "":
+	case earlier && !data.Stale:
+		j.fault(stoppedMeansStopped, e, "names run %s, and hits the later run %s", data.Named, t.latest)
+	case !earlier && data.Stale:
+		j.fault(stoppedMeansStopped, e, "passes over run %s, though no later one exists", data.Named)
+	}
 	if data.Stale {
 		return
 	}
 	j.cover(e, s, t, data.Spared)
-	j.requireHold(e, t)
+	switch {
+	case !slices.Contains(data.Spared, t.name):
+		j.requireHold(e, t)
+	case !isOwn(data.Stop): // A parent may stop its task, but not a person's run on it.
+		j.fault(stoppedMeansStopped, e, "spares the thread that it was sent to")
+	}
 	j.atCommitEnd(func() {
 		for _, env := range s.envs {
 			if env.closing == "" && !env.lost && !env.released {
@@ -59,12 +71,20 @@ func (j *Journal) requestStop(e *contracts.Event, t *thread, data *contracts.Sto
 }
 
 func (j *Journal) cover(e *contracts.Event, s *stop, t *thread, spared []string) {
-	if slices.Contains(spared, t.name) {
-		if t.name == e.Child || !t.personal {
-			j.fault(stoppedMeansStopped, e, "spares %q, which has no run of a person's", t.name)
-		}
-		return
+	spare := slices.Contains(spared, t.name)
+	if !spare {
+		s.take(t)
+	} else if !t.personal || t.run == nil && !t.paused() {
+		j.fault(stoppedMeansStopped, e, "spares %q, which has no run of a person's", t.name)
 	}
+	for _, child := range t.children {
+		if !spare || !child.forPerson {
+			j.cover(e, s, child, spared)
+		}
+	}
+}
+
+func (s *stop) take(t *thread) {
 	t.stops++
 	clear(t.ahead)
 	s.threads = append(s.threads, t)
@@ -75,9 +95,6 @@ func (j *Journal) cover(e *contracts.Event, s *stop, t *thread, spared []string)
 	if t.env != nil {
 		t.env.stopped = true
 		s.envs = append(s.envs, t.env)
-	}
-	for _, child := range t.children {
-		j.cover(e, s, child, spared)
 	}
 }
 
