@@ -116,4 +116,6 @@ type Limits struct {
 	Cost      float64 `json:"cost,omitempty"`
 	RunTimeMS int64   `json:"run_time_ms,omitempty"`
 	SilenceMS int64   `json:"silence_ms,omitempty"`
+	// Output is how many bytes one run may put out.
+	Output int64 `json:"output,omitempty"`
 }

@@ -11,6 +11,8 @@ import (
 )
 
 const (
+	codeAccountFull       = 10002
+	codeServerFull        = 10023
 	codeStoreFailed       = 10077
 	codeDuplicateInFlight = 10158
 )
@@ -36,4 +38,17 @@ func IsSubjectFull(err error) bool {
 // BacklogFull is the refusal for a command that met the inbox's cap.
 func BacklogFull() *contracts.Refusal {
 	return contracts.Refuse(contracts.CodeBusy, "%d commands like this one wait for the thread already: send it again when dispatch has caught up", Backlog)
+}
+
+// IsStoreFull reports whether a write met the storage limit of the server, the
+// account or the stream.
+func IsStoreFull(err error) bool {
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && (refused.ErrorCode == codeAccountFull || refused.ErrorCode == codeServerFull ||
+		refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "maximum bytes"))
+}
+
+// StoreFull is the refusal for a command that the server had no room for.
+func StoreFull() *contracts.Refusal {
+	return contracts.Refuse(contracts.CodeBusy, "the store is full: raise its limit in NATS or free some room, then send the command again with the same id")
 }

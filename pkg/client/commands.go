@@ -86,6 +86,8 @@ func notStored(err error) error {
 	switch {
 	case bus.IsSubjectFull(err):
 		return bus.BacklogFull()
+	case bus.IsStoreFull(err):
+		return bus.StoreFull()
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		return fmt.Errorf("%w: the server has no stream %s yet: start a Belay service against it", ErrUnavailable, contracts.StreamInbox)
 	}

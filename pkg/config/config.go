@@ -35,9 +35,12 @@ type Agent struct {
 	ToolTimeout time.Duration `yaml:"tool_timeout,omitempty"`
 }
 
-// NATS holds the settings for streams and buckets that do not exist yet.
+// NATS describes the servers.
 type NATS struct {
+	// Replicas applies to streams and buckets that do not exist yet.
 	Replicas int `yaml:"replicas"`
+	// MaxStore is the servers' max_file_store, which no client can see.
+	MaxStore Size `yaml:"max_store"`
 }
 
 // Execution configures a node.
@@ -78,6 +81,7 @@ type Limits struct {
 	Cost    float64       `yaml:"cost"`
 	RunTime time.Duration `yaml:"run_time"`
 	Silence time.Duration `yaml:"silence"`
+	Output  Size          `yaml:"output"`
 }
 
 // Default returns the configuration that an empty file gives.
@@ -95,7 +99,7 @@ func Default() Config {
 			IdleTimeout:     10 * time.Minute,
 			NodeTTL:         30 * time.Second,
 		},
-		Limits:   Limits{Depth: 3, Tasks: 64, Wakeups: 20},
+		Limits:   Limits{Depth: 3, Tasks: 64, Wakeups: 20, Output: 256 << 20},
 		Approval: Approval{Default: "ask", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 7 * 24 * time.Hour},
 	}
 }

@@ -72,7 +72,7 @@ func (a *Agent) readEnv(v value) error {
 }
 
 func (n *NATS) read(v value) error {
-	return v.section(keys{"replicas": number(&n.Replicas, 1, 5)})
+	return v.section(keys{"replicas": number(&n.Replicas, 1, 5), "max_store": size(&n.MaxStore)})
 }
 
 func (e *Execution) read(v value) error {
@@ -111,5 +111,6 @@ func (l *Limits) read(v value) error {
 		"cost":     amount(&l.Cost),
 		"run_time": duration(&l.RunTime, 0),
 		"silence":  duration(&l.Silence, 0),
+		"output":   size(&l.Output),
 	})
 }

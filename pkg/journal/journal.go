@@ -91,6 +91,8 @@ type Result struct {
 	State
 	// Receipt is set for a command.
 	Receipt *contracts.Receipt
+	// Unrecorded is set if no commit has the receipt.
+	Unrecorded bool
 }
 
 // Submit decides an input and commits what it causes. After an error the commit
@@ -115,7 +117,8 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 			continue
 		}
 		if !bus.IsConflict(err) {
-			return Result{Before: before, State: e.State, Receipt: record.Receipt}, err
+			// Only a receipt that was decided just now has its id in the record.
+			return Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}, err
 		}
 	}
 }
@@ -123,7 +126,8 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 // decide returns no family if there is nothing to commit.
 func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Record, next *thread.Family, err error) {
 	defer contain(&err)
-	if c, ok := in.(thread.Command); ok {
+	c, isCommand := in.(thread.Command)
+	if isCommand {
 		if r.Fingerprint, err = fingerprint(c); err != nil {
 			return r, nil, fmt.Errorf("%w: %w", ErrBroken, err)
 		}
@@ -135,6 +139,10 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	d := e.Family.Decide(in, time.Now())
 	r.Version, r.Receipt, r.Seq, r.Mark = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark
 	r.Events = append([]contracts.Event{}, d.Events...)
+	if c.Cramped && d.Receipt.Status == contracts.Refused {
+		r.Receipt.Seq = e.Family.Seq
+		return r, nil, nil
+	}
 	if !d.Next.Exists() || d.Empty() && d.Receipt == nil {
 		return r, nil, nil
 	}

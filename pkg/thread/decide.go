@@ -24,6 +24,8 @@ type Command struct {
 	Objection *contracts.Refusal
 	// Nodes is needed for a recover.
 	Nodes Liveness
+	// Cramped is set while the store is nearly full. A refusal then leaves no trace.
+	Cramped bool
 }
 
 // Report is a node's report.
@@ -31,13 +33,19 @@ type Report struct {
 	// Node comes from the subject, which permissions can pin.
 	Node string
 	wire.Report
+	// Cramped is set while the store has no room for new work.
+	Cramped bool
 }
 
 // Verdict is the approval service's word on a request.
 type Verdict wire.Verdict
 
 // Tick lets time pass, and says which nodes are alive.
-type Tick struct{ Nodes Liveness }
+type Tick struct {
+	Nodes Liveness
+	// Cramped is set while the store has no room for new work.
+	Cramped bool
+}
 
 // Liveness maps each node that was looked up to its current incarnation, or to
 // "" if its heartbeat has expired.
@@ -66,10 +74,12 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 			return f.refuse(in, no, now)
 		}
 	case Report:
+		d.cramped = in.Cramped
 		d.report(in)
 	case Verdict:
 		d.verdict(in)
 	case Tick:
+		d.cramped = in.Cramped
 		d.tick(in)
 	}
 	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
@@ -112,6 +122,7 @@ type draft struct {
 	actor   string
 	change  Change
 	receipt *contracts.Receipt
+	cramped bool
 	// weight is the size of the first weighed events.
 	weighed, weight int
 }

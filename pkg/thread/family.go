@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 5
+const StateVersion = 6
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -139,6 +139,8 @@ type Env struct {
 	Lost string
 	// Stopped is set once a Stop has covered it, and outlasts a Stop that fails.
 	Stopped bool
+	// Output is how many bytes the agent and its subagents have put out in this run.
+	Output int64
 	// Natives are the places in Family.Threads of its subagents, ended ones too.
 	Natives []int
 

@@ -51,6 +51,7 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 	}
 	if t != nil && t.Env != nil {
 		t.Env.HeardAt = e.Time
+		t.Env.weigh(e.Data)
 	}
 }
 
@@ -93,6 +94,8 @@ func (d *draft) breach(t *Thread) string {
 		return fmt.Sprintf("run %s took longer than limits.run_time, %s", t.Run.ID, millis(d.Limits.RunTimeMS))
 	case passed(d.silentAt(t)):
 		return fmt.Sprintf("agent %s said nothing for limits.silence, %s", t.Setup.Agent, millis(d.Limits.SilenceMS))
+	case d.Limits.Output > 0 && t.Env != nil && t.Env.Output > d.Limits.Output:
+		return fmt.Sprintf("agent %s put out %d bytes in one run, and limits.output is %d", t.Setup.Agent, t.Env.Output, d.Limits.Output)
 	}
 	return d.overspent()
 }

@@ -60,6 +60,8 @@ func (d *draft) fireSchedules() {
 		// One that fires only once would be lost, and there are few of those.
 		case s.Cron != "" && root.hasRoom(1, sizeOf(message)) != nil:
 			fired.Skipped = "the queue is full"
+		case s.Cron != "" && d.cramped:
+			fired.Skipped = "the store is nearly full"
 		default:
 			fired.Message = message.ID
 		}

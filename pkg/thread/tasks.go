@@ -27,6 +27,9 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, *contracts.Ref
 	if t.closing() {
 		return nil, contracts.Refuse(contracts.CodeRunStopping, "this turn is being ended")
 	}
+	if d.cramped && (call.Verb == wire.StartTask || call.Verb == wire.MessageTask) {
+		return nil, contracts.Refuse(contracts.CodeBusy, "Belay's store is nearly full, so tasks take no new work: do it yourself, or try later")
+	}
 	if call.Verb == wire.StartTask {
 		c, no := d.startTask(t, call)
 		return []*Thread{c}, no

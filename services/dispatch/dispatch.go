@@ -29,6 +29,7 @@ type dispatcher struct {
 	log     *slog.Logger
 	agents  map[string]config.Agent
 	journal *journal.Journal
+	store   *bus.Gauge
 	// awake is steady unless this process has just been frozen.
 	awake *vigil
 	// inTouch is steady once the nodes have had time to reconnect, renew their keys
@@ -50,6 +51,7 @@ func Run(ctx context.Context, env service.Env) error {
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
 		awake:   newVigil(time.Now(), time.Second),
 		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
+		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
@@ -64,6 +66,7 @@ func Run(ctx context.Context, env service.Env) error {
 		g.Go(func() error { return d.takePartition(ctx, n) })
 	}
 	g.Go(func() error { return d.takeStrays(ctx) })
+	g.Go(func() error { return d.store.Run(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
 	g.Go(func() error { return d.awake.keep(ctx) })
 	g.Go(func() error { return d.serveAPI(ctx, env.Ready) })

@@ -107,13 +107,16 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 	if err != nil {
 		return err
 	}
-	result, err := d.journal.Submit(ctx, l.ref, in)
+	result, err := d.journal.Submit(ctx, l.ref, ration(in, d.store.Usage()))
 	if err != nil {
 		return err
 	}
 
-	if err := d.issue(ctx, result, l.again || mayLackEffects(in, result)); err != nil {
-		return err
+	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
+	if !result.Unrecorded {
+		if err := d.issue(ctx, result, l.again || mayLackEffects(in, result)); err != nil {
+			return err
+		}
 	}
 	if report, ok := in.(thread.Report); ok {
 		orders := result.Family.Orders(report.Child)

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -120,8 +121,11 @@ func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal
 	return d.reply(l, no.Receipt(id))
 }
 
-// bury keeps a letter among the dead letters, with the reason.
+// bury keeps a letter among the dead letters, with the reason, if there is room.
 func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
+	if d.store.Usage().Past(bus.WorkMark) {
+		return nil
+	}
 	subject := "belay.dead.unaddressed"
 	if l.ref.Check() == nil {
 		subject = "belay.dead." + l.ref.String()
@@ -130,6 +134,9 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 	// Only a body that is too large anyway needs cutting to make room for these.
 	body := l.body[:min(len(l.body), contracts.MaxBody+1)]
 	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: header, Data: body}, jetstream.WithMsgID(l.id))
+	if bus.IsStoreFull(err) {
+		return nil
+	}
 	return err
 }
 

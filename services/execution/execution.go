@@ -58,6 +58,7 @@ type node struct {
 	catalog *agents.Catalog
 	leases  bus.Bucket[contracts.Lease]
 	stops   bus.Bucket[contracts.StopMarker]
+	store   *bus.Gauge
 	heart   *heart
 	slots   *slots
 
@@ -108,6 +109,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	n.log.Info("joined", "pool", n.config.Pool, "isolation", machine.Isolation())
 
 	g.Go(func() error { return n.heart.beat(reporting) })
+	g.Go(func() error { return n.store.Run(reporting) })
 	g.Go(func() error { return n.watchStops(reporting) })
 	g.Go(func() error {
 		defer stopReporting()
@@ -132,13 +134,14 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
+		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
 		slots:   newSlots(cfg.MaxEnvironments),
 		workers: map[string]*worker{},
 	}
 	limits := env.Config.Limits
 	n.limits = contracts.Limits{
 		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,
-		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(),
+		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(), Output: int64(limits.Output),
 	}
 	n.heart = newHeart(n)
 	return n, nil

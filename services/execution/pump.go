@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -26,6 +27,10 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		if len(items) > 0 || done > reported {
 			number++
 			report.Number, reported = number, done
+		}
+		// The outbox then fills, and the agent waits too. A teardown may use the reserve.
+		if len(items) > 0 {
+			e.node.store.AwaitBelow(e.ctx, bus.ReserveMark)
 		}
 		for _, item := range items {
 			e.setAside(ctx, item)
@@ -53,9 +58,13 @@ func (e *environment) setAside(ctx context.Context, item wire.Item) {
 	}
 }
 
-// store returns nil if the object store will not take data. The run goes on with
-// what fits the journal.
+// store returns nil if the object store has no room for data, or will not take it.
+// The run goes on with what fits the journal.
 func (e *environment) store(ctx context.Context, data []byte) *contracts.Blob {
+	after := e.node.store.Usage()
+	if after.Used += int64(len(data)); after.Past(bus.ReserveMark) {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	var stored contracts.Blob
