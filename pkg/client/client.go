@@ -61,6 +61,9 @@ func New(conn *nats.Conn, project string) (*Client, error) {
 	return &Client{conn: conn, js: js, project: project}, err
 }
 
+// Conn returns the connection.
+func (c *Client) Conn() *nats.Conn { return c.conn }
+
 // Close closes the connection.
 func (c *Client) Close() { c.conn.Close() }
 

@@ -25,6 +25,8 @@ const (
 	exitUndecided
 	exitHeld
 	exitError
+	exitViolated
+	exitOverdue
 	exitInterrupted = 130
 )
 
@@ -32,6 +34,7 @@ const exitCodes = `Exit codes:
   0 done         3 refused       6 unreachable           9 the message is held
   1 run failed   4 run stopped   7 not found            10 any other error
   2 usage        5 Stop failed   8 stored, undecided   130 interrupted
+  verify: 11 a guarantee is broken, 12 work is overdue
 `
 
 // failure is an error as the user gets it.

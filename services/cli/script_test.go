@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/belay-run/belay/internal/natstest"
@@ -26,10 +28,11 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("HOME", env.WorkDir+"/home")
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Defer(func() { verifyAtEnd(env) })
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"up": up, "down": down, "exits": exits, "await": await, "keep": keep,
+			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge,
 			// bare points NATS_URL at a server that has the streams and no services.
 			"bare": func(ts *testscript.TestScript, _ bool, _ []string) {
 				url := natstest.Server(t)
@@ -38,6 +41,27 @@ func TestScripts(t *testing.T) {
 			},
 		},
 	})
+}
+
+// verifyAtEnd audits what a script has left in the default data folder.
+func verifyAtEnd(env *testscript.Env) {
+	cmd := exec.Command("belay", "verify") //nolint:noctx // The script's context has ended.
+	for _, name := range []string{"HOME", "PATH", "TMPDIR", "GORACE"} {
+		cmd.Env = append(cmd.Env, name+"="+env.Getenv(name))
+	}
+	out, err := cmd.CombinedOutput()
+	if nothingStored := bytes.Contains(out, []byte(local.ErrNone.Error())); err != nil && !nothingStored {
+		env.T().Fatal("belay verify: ", err, "\n", string(out))
+	}
+}
+
+// forge SUBJECT BODY stores a message behind the back of the Belay at NATS_URL.
+func forge(ts *testscript.TestScript, _ bool, args []string) {
+	conn, err := nats.Connect(ts.Getenv("NATS_URL"))
+	ts.Check(err)
+	defer conn.Close()
+	_, err = conn.Request(args[0], []byte(args[1]), time.Minute)
+	ts.Check(err)
 }
 
 // up [FLAG...] starts `belay up`, and sets UP_PID, UP_URL and UP_TOKEN once it is ready.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/verify"
 )
 
 // AgentProcesses returns the command lines of the agents' processes that live, at any depth.
@@ -51,10 +53,18 @@ func (d *Deployment) finish() {
 	for _, s := range d.services {
 		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
 	}
-	for _, thread := range d.journals() {
-		assert.Empty(d.tb, audit(thread.Events()), "the journal of %s breaks a guarantee", thread.Ref)
-	}
+	d.verify()
 	d.AwaitNoAgents()
+}
+
+// verify is `belay verify`, and also lets nothing outlast the nodes. With every
+// service stopped no store can catch up, so a short grace will do.
+func (d *Deployment) verify() {
+	report, err := verify.Deployment(context.Background(), d.Conn, verify.Options{Grace: pollEvery})
+	require.NoError(d.tb, err)
+	assert.Empty(d.tb, report.Violations, "a guarantee is broken")
+	assert.Zero(d.tb, report.Running, "a run or a subagent has not ended")
+	assert.Zero(d.tb, report.Stopping, "a Stop has not settled")
 }
 
 func (d *Deployment) running() []*Service {

@@ -1,0 +1,157 @@
+package verify_test
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/verify"
+)
+
+const (
+	journal = "belay.events.p.t"
+	lease   = "$KV.belay_leases.p.t"
+	marker  = "$KV.belay_stops.p.t"
+)
+
+var receipt = fmt.Sprintf("$KV.belay_receipts.p.t.%.16x", sha256.Sum256([]byte("a")))
+
+// stores is a server without services, which a test writes to in their place.
+type stores struct {
+	*bus.Bus
+	t *testing.T
+}
+
+func withJournal(t *testing.T, story string) stores {
+	t.Helper()
+	s := stores{natstest.Bus(t, natstest.Server(t)), t}
+	for _, c := range commits(story) {
+		require.NoError(t, s.Store(t.Context(), journal, c))
+	}
+	return s
+}
+
+func (s stores) put(subject, body string) {
+	_, err := s.JS.Publish(s.t.Context(), subject, []byte(body))
+	require.NoError(s.t, err)
+}
+
+func (s stores) verify(opts verify.Options) verify.Report {
+	report, err := verify.Deployment(s.t.Context(), s.Conn, opts)
+	require.NoError(s.t, err)
+	return report
+}
+
+var brief = verify.Options{Grace: time.Millisecond}
+
+func TestTheOtherStoresAreComparedWithTheJournal(t *testing.T) {
+	type puts = map[string]string
+	for name, c := range map[string]struct {
+		story  string
+		puts   puts
+		detail string
+	}{
+		"a lease":              {"", puts{lease: `{"node":"n","epoch":1}`}, ""},
+		"a released lease":     {"end free1", puts{lease: `{"node":"n","epoch":1}`}, "belay_leases p.t is a lease"},
+		"another epoch":        {"", puts{lease: `{"node":"n","epoch":2}`}, "for environment 2"},
+		"a child's lease":      {"", puts{lease + ".c1": `{"node":"n","epoch":1}`}, "belay_leases p.t.c1"},
+		"no journal":           {"", puts{"$KV.belay_leases.p.other": `{"epoch":1}`}, "belay_leases p.other"},
+		"no lease":             {"", puts{lease: `?`}, "is no lease"},
+		"a marker":             {stopping, puts{marker: `{"stop":"s"}`}, ""},
+		"a settled marker":     {stopping + "stopped free1 settle", puts{marker: `{"stop":"s"}`}, `marks Stop "s"`},
+		"a receipt":            {"+a", puts{receipt: `{"receipt":{"id":"a","status":"accepted","seq":5}}`}, ""},
+		"another receipt":      {"+a", puts{receipt: `{"receipt":{"id":"a","status":"refused","seq":5}}`}, "is not the receipt"},
+		"an unindexed receipt": {"+a", puts{"$KV.belay_snapshots.p.t": `{"revision":3}`}, ""},
+		"a lost receipt":       {"+a", puts{"$KV.belay_snapshots.p.t": `{"revision":4}`}, "is missing"},
+		"a work item":          {"end queue2 dispatch2", puts{"belay.work.node.n.p.t.r2": `{}`}, ""},
+		"no work item":         {"end queue2 dispatch2", nil, "no work item"},
+		"a screening":          {"ask", puts{"belay.screen.p.t.q1": `{}`}, ""},
+		"no screening":         {"ask", nil, "no screening"},
+		"a report":             {"", puts{journal: `{"v":1,"seq":5,"mark":{"epoch":1}}`}, ""},
+		"a stale report":       {"", puts{journal: `{"v":1,"seq":5,"mark":{"epoch":7}}`}, "stale epoch 7"},
+		"news":                 {"", puts{journal: `{"v":1,"x":1,"seq":6,"events":[{"seq":6,"type":"x.y","data":[1]}]}`}, ""},
+		"no commit":            {"", puts{journal: `hello`}, "is no commit"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := withJournal(t, running+c.story)
+			for subject, body := range c.puts {
+				s.put(subject, body)
+			}
+			report := s.verify(brief)
+			assert.Empty(t, report.Overdue)
+			if c.detail == "" {
+				assert.Empty(t, report.Violations)
+			} else if assert.Len(t, report.Violations, 1) {
+				assert.Contains(t, report.Violations[0].Detail, c.detail)
+			}
+		})
+	}
+}
+
+func TestAnEffectThatComesWithinTheGraceIsNoFinding(t *testing.T) {
+	s := withJournal(t, running+"ask")
+	// The auditor looks at the inbox only once it has a doubt.
+	_, err := s.Conn.Subscribe("$JS.API.STREAM.MSG.GET."+contracts.StreamInbox, func(*nats.Msg) {
+		assert.NoError(t, s.Conn.Publish("belay.screen.p.t.q1", nil))
+	})
+	require.NoError(t, err)
+	report := s.verify(verify.Options{Grace: time.Minute})
+	assert.Empty(t, report.Violations)
+	assert.Empty(t, report.Overdue)
+}
+
+func TestAnEffectThatDispatchStillOwesIsOnlyOverdue(t *testing.T) {
+	s := withJournal(t, running+"ask")
+	s.put("belay.report.p.t.n", "{}")
+	report := s.verify(brief)
+	assert.Empty(t, report.Violations)
+	require.Len(t, report.Overdue, 1)
+	assert.Contains(t, report.Overdue[0].Detail, "waits for dispatch")
+}
+
+func TestWhatTakesTooLongIsOverdue(t *testing.T) {
+	for story, detail := range map[string]string{
+		stopping:    `Stop "s" has not settled`,
+		"park1":     "has not torn environment 1 down",
+		"ask":       "has not screened request q1",
+		"ask lapse": "past its deadline",
+	} {
+		s := withJournal(t, running+story)
+		s.put("belay.screen.p.t.q1", "{}")
+		assert.Empty(t, s.verify(verify.Options{Overdue: 2 * time.Hour}).Overdue, story)
+		overdue := s.verify(verify.Options{Overdue: time.Nanosecond}).Overdue
+		require.Len(t, overdue, 1, story)
+		assert.Contains(t, overdue[0].Detail, detail)
+	}
+}
+
+func TestALaterFormatIsAnError(t *testing.T) {
+	s := withJournal(t, running)
+	s.put(journal, `{"events":"of another shape","v":2}`)
+	_, err := verify.Deployment(t.Context(), s.Conn, brief)
+	require.ErrorIs(t, err, verify.ErrNewerFormat)
+	assert.ErrorContains(t, err, "p.t")
+}
+
+func TestAServerWithoutBelayIsAnError(t *testing.T) {
+	conn, err := nats.Connect(natstest.Server(t))
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = verify.Deployment(t.Context(), conn, brief)
+	assert.ErrorIs(t, err, verify.ErrNoDeployment)
+}
+
+func TestAFloodOfFindingsIsCountedAndNotKept(t *testing.T) {
+	report := withJournal(t, running+"end"+strings.Repeat(" text", 50)).verify(brief)
+	assert.Len(t, report.Violations, 20)
+	assert.Equal(t, 30, report.Omitted)
+}
