@@ -1,0 +1,64 @@
+package contracts_test
+
+import (
+	"reflect"
+	"testing"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/fixture"
+)
+
+func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
+	held := func() []contracts.Event {
+		return []contracts.Event{{Type: "queue.held", Data: new(contracts.QueueHeld)}}
+	}
+	kinds := fixture.Kinds{
+		"commit":  &contracts.Commit{Version: contracts.FormatVersion, Events: held()},
+		"receipt": new(contracts.Receipt),
+
+		"bucket grant":       new(contracts.Grant),
+		"bucket lease":       new(contracts.Lease),
+		"bucket node":        new(contracts.Node),
+		"bucket stop marker": new(contracts.StopMarker),
+
+		"query audit":   new(contracts.AuditQuery),
+		"query events":  new(contracts.EventsQuery),
+		"query grants":  new(contracts.GrantsQuery),
+		"query revoke":  new(contracts.Revocation),
+		"query threads": new(contracts.ThreadsQuery),
+
+		"answer audit":    new(contracts.AuditPage),
+		"answer events":   &contracts.EventPage{Events: held()},
+		"answer get":      new(contracts.Thread),
+		"answer grants":   new(contracts.GrantPage),
+		"answer policy":   new(contracts.PolicyStatus),
+		"answer requests": new(contracts.RequestPage),
+		"answer threads":  new(contracts.ThreadPage),
+
+		"answer schedules of a project": new(contracts.SchedulePage),
+		"answer schedules of a thread":  new(contracts.ScheduleList),
+		"answer about a task":           new(contracts.Task),
+	}
+	for name, payload := range contracts.Payloads {
+		data := reflect.New(reflect.TypeOf(payload).Elem()).Interface().(contracts.Payload)
+		kinds["event "+string(name)] = &contracts.Event{Type: name, Data: data}
+	}
+	for verb, blank := range contracts.Commands {
+		kinds["command "+string(verb)] = blank()
+	}
+	fixture.Bodies(t, "testdata/bodies.txt", kinds, contracts.JSON, contracts.MessagePack)
+	kinds.CoverPackage(t)
+}
+
+func TestWordsAndSubjectsKeepTheirSpelling(t *testing.T) {
+	ref := contracts.Ref{Project: "p", Thread: "t"}
+	names := fixture.Constants(t)
+	names["CommandSubject"] = contracts.CommandSubject(ref, "verb")
+	names["APISubject"] = contracts.APISubject(ref, "verb")
+	names["ProjectSubject"] = contracts.ProjectSubject("p", "verb")
+	names["EventsSubject"] = contracts.EventsSubject(ref)
+	names["LiveSubject"] = contracts.LiveSubject(ref)
+	names["ReplyPrefix"] = contracts.ReplyPrefix("p")
+	names["BlobBucket"] = contracts.BlobBucket("p")
+	fixture.Facts(t, "testdata/names.txt", names)
+}
