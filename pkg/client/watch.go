@@ -89,7 +89,11 @@ func next(ctx context.Context, live *nats.Subscription) (*contracts.Commit, erro
 		return nil, err
 	}
 	commit := new(contracts.Commit)
-	return commit, contracts.Unmarshal(msg.Data, commit)
+	err = contracts.Unmarshal(msg.Data, commit)
+	if commit.Version > contracts.FormatVersion {
+		return nil, nil // The dispatch that wrote it answers for its events in the old way.
+	}
+	return commit, err
 }
 
 func (w *watcher) catchUp(ctx context.Context) error {

@@ -39,6 +39,7 @@ func Run(ctx context.Context, env service.Env) error {
 
 	g.Go(func() error { return screener.run(ctx, requests) })
 	g.Go(func() error { return source.watch(ctx) })
+	g.Go(func() error { return notifier.Wait(ctx) })
 	g.Go(func() error {
 		notifier.AwaitConsumers(ctx)
 		return api.Serve(ctx, env.Bus.Conn, env.Log, api.ApprovalService, env.Ready,

@@ -2,6 +2,8 @@ package dispatch
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,12 +16,26 @@ import (
 )
 
 func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
-	return api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
-		Name: "thread", Subject: "belay.api.*.>", Handle: d.call,
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	err := api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
+		Name: "thread", Subject: "belay.api.*.>",
+		Handle: func(ctx context.Context, c api.Call) (any, error) {
+			answer, err := d.call(ctx, c)
+			// A replica that stayed would go on taking queries from those that can answer.
+			if errors.Is(err, journal.ErrNewerFormat) {
+				fail(fmt.Errorf("thread %s: %w", c.Ref, err))
+			}
+			return answer, err
+		},
 		InOrder: func(c api.Call) bool {
 			return c.Verb != contracts.VerbGet && c.Verb != contracts.VerbEvents && c.Verb != contracts.VerbSchedules
 		},
 	})
+	if cause := context.Cause(ctx); errors.Is(cause, journal.ErrNewerFormat) {
+		return cause
+	}
+	return err
 }
 
 func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {

@@ -3,6 +3,7 @@ package webhook
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/retry"
 )
 
@@ -47,6 +49,7 @@ type feed struct {
 	// opened is closed once the consumer exists.
 	opened chan struct{}
 	stop   context.CancelFunc
+	fail   func(error)
 }
 
 func (f *feed) run(ctx context.Context) {
@@ -113,6 +116,9 @@ func (f *feed) deliver(ctx context.Context, msg jetstream.Msg) {
 	switch {
 	case err == nil:
 		_ = msg.Ack()
+	case errors.Is(err, journal.ErrNewerFormat):
+		_ = msg.NakWithDelay(firstDelay)
+		f.fail(err)
 	// Handed back at once, it could go to this feed's last pull and be lost for ackWait.
 	case ctx.Err() != nil:
 		_ = msg.NakWithDelay(firstDelay)
@@ -144,11 +150,11 @@ func (f *feed) send(ctx context.Context, msg jetstream.Msg, sequence uint64) err
 	if err != nil || stored == nil || stored.Sequence != sequence {
 		return err // A commit that was purged has nothing left to tell.
 	}
-	var commit contracts.Commit
-	if err := contracts.Unmarshal(stored.Data, &commit); err != nil {
-		return err
-	}
 	ref := familyOf(msg)
+	commit, err := journal.Decode(stored.Data)
+	if err != nil {
+		return fmt.Errorf("thread %s: %w", ref, err)
+	}
 	for _, e := range commit.Events {
 		if f.receiver.wants(ref.Project, string(e.Type)) {
 			err = errors.Join(err, f.receiver.post(ctx, f.client, ref, e))

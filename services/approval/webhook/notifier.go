@@ -24,6 +24,7 @@ type Notifier struct {
 	bus     *bus.Bus
 	log     *slog.Logger
 	running sync.WaitGroup
+	failed  chan error
 
 	mu    sync.Mutex
 	feeds map[string]*feed
@@ -31,7 +32,24 @@ type Notifier struct {
 
 // NewNotifier returns a Notifier with no receivers.
 func NewNotifier(b *bus.Bus, log *slog.Logger) *Notifier {
-	return &Notifier{bus: b, log: log}
+	return &Notifier{bus: b, log: log, failed: make(chan error, 1)}
+}
+
+// Wait returns when ctx ends, or with an error that only an upgrade can mend.
+func (n *Notifier) Wait(ctx context.Context) error {
+	select {
+	case err := <-n.failed:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+func (n *Notifier) fail(err error) {
+	select {
+	case n.failed <- err:
+	default: // The first is enough.
+	}
 }
 
 // Set replaces the receivers, without waiting for anything. A new one is told of
@@ -59,7 +77,7 @@ func (n *Notifier) start(ctx context.Context, r Receiver) *feed {
 	ctx, stop := context.WithCancel(ctx)
 	f := &feed{
 		bus: n.bus, log: n.log.With("receiver", r.host, "consumer", r.consumer), receiver: r, client: newClient(),
-		since: time.Now(), slots: make(chan struct{}, concurrency), opened: make(chan struct{}), stop: stop,
+		since: time.Now(), slots: make(chan struct{}, concurrency), opened: make(chan struct{}), stop: stop, fail: n.fail,
 	}
 	n.running.Go(func() { f.run(ctx) })
 	return f
