@@ -103,6 +103,9 @@ func packedTree(dec *msgpack.Decoder) (any, error) {
 	if t, ok := scalar.(time.Time); ok {
 		return t.UTC().Format(time.RFC3339Nano), err
 	}
+	if scalar == 0.0 {
+		return int64(0), err // As in number, there is no -0.
+	}
 	return scalar, err
 }
 

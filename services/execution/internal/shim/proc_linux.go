@@ -24,13 +24,17 @@ func readStat(pid int) (stat, error) {
 	if err != nil {
 		return stat{}, err
 	}
+	return parseStat(data)
+}
+
+func parseStat(data []byte) (stat, error) {
 	// The name before these fields may itself hold spaces and parentheses.
 	f := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
 	if len(f) < 20 {
-		return stat{}, fmt.Errorf("/proc/%d/stat has too few fields", pid)
+		return stat{}, fmt.Errorf("a process's stat has too few fields: %q", data)
 	}
 	st := stat{state: f[0]}
-	_, err = fmt.Sscan(f[1]+" "+f[17]+" "+f[19], &st.parent, &st.threads, &st.start)
+	_, err := fmt.Sscan(f[1]+" "+f[17]+" "+f[19], &st.parent, &st.threads, &st.start)
 	return st, err
 }
 

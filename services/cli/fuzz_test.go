@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Where a string is wanted, the answer is what was typed, whatever it looks like.
+func FuzzTypedAnswer(f *testing.F) {
+	for _, text := range []string{"yes", "007", `"quoted"`, `{"a":`, "null", " [1]"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		value, err := valueFor(contracts.Ask{Schema: `{"type":"string"}`}, text)
+		require.NoError(t, err)
+		var answer string
+		require.NoError(t, value.Decode(&answer))
+		require.True(t, answer == text || !utf8.ValidString(text))
+
+		if value, err := valueFor(contracts.Ask{}, text); err == nil {
+			require.True(t, json.Valid([]byte(value)))
+		}
+	})
+}
+
+// A time for --since can be sent in a query, and means the same there.
+func FuzzSince(f *testing.F) {
+	for _, text := range []string{"24h", "2026-01-31", "2026-01-31 09:00:00", "2026-01-31T09:00:00+05:30", "-1h", "9999-12-31T23:59:59-01:00"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		since, err := parseSince(text, time.Unix(1900000000, 0))
+		if err != nil {
+			return
+		}
+		body, err := contracts.MessagePack.Marshal(contracts.AuditQuery{Since: since})
+		require.NoError(t, err)
+		var query contracts.AuditQuery
+		if no := contracts.Parse(body, &query); no == nil {
+			require.True(t, since.Equal(query.Since))
+		} else {
+			require.NotContains(t, []int{2, 3}, since.Year()/1000, no.Detail)
+		}
+	})
+}
