@@ -65,11 +65,18 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	if !d.awake.steady(time.Now()) {
 		return contracts.Refuse(contracts.CodeBusy, "this replica of dispatch was frozen, and later commands may have overtaken this one: send it again")
 	}
+	// Even a short stay in the inbox would take from the reserve.
+	if store := d.store.Usage(); store.Past(bus.ReserveMark) && !hasRoom(c.Verb, store) {
+		return store.Refusal()
+	}
 	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{
 		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
 	})
-	if bus.IsSubjectFull(err) {
+	switch {
+	case bus.IsSubjectFull(err):
 		return bus.BacklogFull()
+	case bus.IsStoreFull(err):
+		return bus.StoreFull()
 	}
 	return err
 }
