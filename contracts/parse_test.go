@@ -19,6 +19,8 @@ func TestBadCommandsAreToldTheCause(t *testing.T) {
 		{VerbSend, `{"text": " \n"}`, `invalid: the message is empty`},
 		{VerbSend, `hello`, `invalid: the body is not valid JSON: line 1`},
 		{VerbSend, "{\n\"text\": \"a\",\n}", `line 3`},
+		{VerbSend, "{\n\"text\": \"é\",}", `line 2, column 13: invalid character '}'`},
+		{VerbSend, `{"text": "a"} // why`, `no comments or trailing commas`},
 		{VerbSend, `{"text": "a"} {}`, `not valid JSON`},
 		{VerbSend, `["a"]`, `not an object`},
 		{VerbSend, "{\"text\": \"caf\xe9\"}", `not UTF-8`},

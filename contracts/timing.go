@@ -54,9 +54,15 @@ func parseZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
+// atLayouts include an offset without a colon, which is what strftime's %z gives.
+var atLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05",
+	"2006-01-02T15:04Z07:00", "2006-01-02T15:04Z0700", "2006-01-02T15:04",
+}
+
 func parseAt(text string, zone *time.Location) (time.Time, error) {
 	spelled := strings.Replace(strings.ToUpper(text), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04"} {
+	for _, layout := range atLayouts {
 		switch at, err := time.Parse(layout, spelled); {
 		case err != nil || at.Year() < 2000 || at.Year() >= 3000:
 		case strings.Contains(layout, "Z"):

@@ -37,6 +37,8 @@ func TestSchedulesFireWhenPeopleMeanThemTo(t *testing.T) {
 		{Timing{At: "2030-07-01 09:00", Zone: paris}, "01-01 00:00", "07-01 07:00"},
 		{Timing{At: "2030-07-01t09:00:00z", Zone: paris}, "01-01 00:00", "07-01 09:00"},
 		{Timing{At: "2030-07-01T09:00-04:00"}, "01-01 00:00", "07-01 13:00"},
+		{Timing{At: "2030-07-01T09:00:00+0530", Zone: paris}, "01-01 00:00", "07-01 03:30"},
+		{Timing{At: "2030-07-01 09:00-0400"}, "01-01 00:00", "07-01 13:00"},
 		{Timing{At: "2030-03-10 02:30", Zone: newYork}, "01-01 00:00", "03-10 07:30"},
 	} {
 		command, no := parseSchedule(t, c.Timing)

@@ -30,13 +30,21 @@ func (e Encoding) tree(body []byte) (any, error) {
 	}
 	if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(body[:syntax.Offset], []byte("\n")), err)
+			return nil, locate(syntax, body)
 		}
 		return nil, err
 	}
 	dec := json.NewDecoder(bytes.NewReader(body))
 	dec.UseNumber()
 	return jsonTree(dec, maxNesting)
+}
+
+// locate gives the column too, as most bodies are one long line.
+func locate(err *json.SyntaxError, text []byte) error {
+	before := text[:max(err.Offset-1, 0)]
+	line := 1 + bytes.Count(before, []byte("\n"))
+	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	return fmt.Errorf("line %d, column %d: %w: use straight double quotes, and no comments or trailing commas", line, column, err)
 }
 
 func jsonTree(dec *json.Decoder, depth int) (any, error) {

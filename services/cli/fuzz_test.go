@@ -29,6 +29,12 @@ func FuzzTypedAnswer(f *testing.F) {
 	})
 }
 
+func TestSinceTakesAnOffsetAsStrftimeWritesIt(t *testing.T) {
+	since, err := parseSince("2026-01-31T09:00:00+0530", time.Time{})
+	require.NoError(t, err)
+	require.Equal(t, time.Date(2026, 1, 31, 3, 30, 0, 0, time.UTC), since.UTC())
+}
+
 // A time for --since can be sent in a query, and means the same there.
 func FuzzSince(f *testing.F) {
 	for _, text := range []string{"24h", "2026-01-31", "2026-01-31 09:00:00", "2026-01-31T09:00:00+05:30", "-1h", "9999-12-31T23:59:59-01:00"} {
