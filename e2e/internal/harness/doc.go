@@ -18,7 +18,7 @@
 //
 // When the test ends, the services are shut down, nodes first. The test fails if
 // one of them raced, died or exited badly, if a process of its agents is left, or
-// if a journal breaks a guarantee (audit.go). A run that has started must be able
+// if package verify finds a violation. A run that has started must be able
 // to end by then, so leave dispatch running. A test that has failed prints every
 // thread's events, what the puppet received, and the services' logs.
 //
