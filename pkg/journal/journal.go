@@ -54,6 +54,7 @@ type entry struct {
 	// indexed is set if older ones are.
 	indexed       bool
 	sinceSnapshot int
+	snapshotting  bool
 }
 
 // answer is what a command id was told, and what it had asked.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
+	"strconv"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -13,6 +15,9 @@ import (
 // snapshotEvery bounds the commits that loading a family has to read.
 const snapshotEvery = 256
 
+// partBytes is how much of a state fits in one message, once it is in base64.
+const partBytes = 512 << 10
+
 // snapshot is a stored State. The receipts up to it are in the index.
 type snapshot struct {
 	Version  int    `json:"version"`
@@ -20,15 +25,31 @@ type snapshot struct {
 	// Family is MessagePack, so that a snapshot of another version is never
 	// decoded into the wrong shape.
 	Family []byte `json:"family"`
+	// More is the number of further parts that Family is continued in.
+	More int `json:"more,omitempty"`
 }
 
 func receiptKey(ref contracts.Ref, id string) string { return ref.String() + "." + digest(id) }
+
+func partKey(ref contracts.Ref, n int) string {
+	if n == 0 {
+		return ref.String()
+	}
+	return ref.String() + "." + strconv.Itoa(n)
+}
 
 // restore starts an entry from its snapshot, if there is one that it can use.
 func (j *Journal) restore(ctx context.Context, e *entry) error {
 	s, err := j.snapshots.Get(ctx, e.Family.Ref.String())
 	if s == nil || s.Version != thread.StateVersion {
 		return err
+	}
+	for n := 1; n <= s.More; n++ {
+		part, err := j.snapshots.Get(ctx, partKey(e.Family.Ref, n))
+		if part == nil || part.Revision != s.Revision || part.Version != s.Version {
+			return err // A later snapshot is half written.
+		}
+		s.Family = append(s.Family, part.Family...)
 	}
 	if family := new(thread.Family); contracts.Unmarshal(s.Family, family) == nil {
 		e.State, e.indexed = State{family, s.Revision}, true
@@ -37,17 +58,21 @@ func (j *Journal) restore(ctx context.Context, e *entry) error {
 }
 
 // snapshotIfDue writes a snapshot beside the decisions that follow. One that
-// fails costs nothing but a slower load until the next.
+// fails costs nothing but a slower load until the next. There is one at a time,
+// or under a flood each would copy and write all that those before it have not.
 func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
-	if e.sinceSnapshot < snapshotEvery {
+	if e.sinceSnapshot < snapshotEvery || e.snapshotting {
 		return
 	}
-	e.sinceSnapshot = 0
+	e.sinceSnapshot, e.snapshotting = 0, true
 	state, receipts := e.State, maps.Clone(e.recent)
 	j.background.Go(func() {
 		if err := j.snapshot(ctx, e, state, receipts); err != nil && ctx.Err() == nil && !errors.Is(err, bus.ErrSuperseded) {
 			j.log.Warn("no snapshot was written", "thread", state.Family.Ref, "error", err)
 		}
+		e.Lock()
+		defer e.Unlock()
+		e.snapshotting = false
 	})
 }
 
@@ -67,5 +92,13 @@ func (j *Journal) snapshot(ctx context.Context, e *entry, state State, receipts 
 	if err != nil {
 		return err
 	}
-	return j.snapshots.Set(ctx, ref.String(), state.Revision, &snapshot{Version: thread.StateVersion, Revision: state.Revision, Family: family})
+	// The first part leads to the others, so it is written last.
+	parts := slices.Collect(slices.Chunk(family, partBytes))
+	for n, part := range slices.Backward(parts) {
+		s := &snapshot{Version: thread.StateVersion, Revision: state.Revision, Family: part, More: len(parts) - 1 - n}
+		if err := j.snapshots.Set(ctx, partKey(ref, n), state.Revision, s); err != nil {
+			return err
+		}
+	}
+	return nil
 }
