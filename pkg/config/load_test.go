@@ -39,7 +39,7 @@ execution:
   node_ttl: 1s
 approval:
   default: Deny
-limits: {depth: 0, tasks: 500, wakeups: "5", tokens: 2000000, cost: 12.50, run_time: 2h, silence: 0}
+limits: {depth: 0, tasks: 500, wakeups: "5", tokens: 2000000, cost: 12.50, run_time: 2h, silence: 0, output: 1GB}
 `
 
 func load(t *testing.T, text string) (config.Config, error) {
@@ -68,7 +68,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 			StopTimeout: 500 * time.Millisecond, IdleTimeout: 168 * time.Hour, NodeTTL: time.Second,
 		},
 		Approval: config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},
-		Limits:   config.Limits{Tasks: 500, Wakeups: 5, Tokens: 2_000_000, Cost: 12.5, RunTime: 2 * time.Hour},
+		Limits:   config.Limits{Tasks: 500, Wakeups: 5, Tokens: 2_000_000, Cost: 12.5, RunTime: 2 * time.Hour, Output: 1 << 30},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	require.NoError(t, err)
@@ -150,7 +150,7 @@ func TestErrorsNameThePlaceAndTheRemedy(t *testing.T) {
 		"limits:\n  cost: -1":                       `line 2: limits.cost: found "-1": give a number`,
 		"limits:\n  cost: NaN":                      `line 2: limits.cost: found "NaN": give a number`,
 		"limits:\n  silence: 600":                   `line 2: limits.silence: found "600": give a duration with a unit`,
-		"limits:\n  runtime: 1h":                    `line 2: limits.runtime: unknown key: use one of cost, depth, run_time,`,
+		"limits:\n  runtime: 1h":                    `line 2: limits.runtime: unknown key: use one of cost, depth, output, run_time,`,
 		"agents:\n  my agent: {preset: shell}":      `line 2: agents."my agent": "my agent" is no agent name`,
 		"agents:\n  a:\n    model: large":           "line 2: agents.a: the agent names no program: give it a `command`",
 		"agents:\n  a: {preset: gpt}":               `line 2: agents.a.preset: found "gpt": give one of claude, codex,`,

@@ -64,12 +64,27 @@ func (d *draft) steer(t *Thread) {
 		case next == nil:
 			return
 		case next.Lane == contracts.LaneSteer && t.Env.CanSteer:
+			if !t.Env.takes(next.Message) {
+				return
+			}
 			d.deliver(t, next.Message, true)
 		default:
 			d.close(t, contracts.CloseRestart, "")
 			return
 		}
 	}
+}
+
+// takes reports whether m may join the messages that the node has yet to pass on.
+// One commit may return them all, and a wake-up can come on top of a full queue.
+func (e *Env) takes(m contracts.Message) bool {
+	unread := 0
+	for _, o := range e.Pending {
+		if earlier := messageOf(o); earlier != nil {
+			unread += sizeOf(*earlier)
+		}
+	}
+	return unread == 0 || unread+sizeOf(m) <= contracts.MaxQueueBytes
 }
 
 func (d *draft) deliver(t *Thread, m contracts.Message, steer bool) {
