@@ -72,25 +72,30 @@ func TestANodeThatIsCutOffAfterItsClaimTakesNoLeaseAndStartsNoAgentWhenItReturns
 
 func TestARestartedNodeLiftsTheQuarantineOfEveryTreeThatItHad(t *testing.T) {
 	d, thread := start(t, harness.Options{Config: mortal})
-	warm := d.Thread("warm", "puppet")
-	converse(t, d, warm, "r1", "hello").Shell("sleep 600")
-	tools := begin(d, thread, "work").Tools()
-	delegate(t, d, tools, "first")
-	delegate(t, d, tools, "second")
+	busy := d.Thread("busy", "puppet")
+	begin(d, busy, "work").Shell("sleep 600")
+	parent := begin(d, thread, "delegate")
+	tools := parent.Tools()
+	for _, task := range []string{"c1", "c2"} {
+		endWith(delegate(t, d, tools, task), "done")
+		tools.Tasks("wait_task", about(task))()
+	}
+	parent.End()
+	d.Until("the family is warm and has no work", func() bool { return len(thread.Work()) == 0 })
 	d.Node.Kill()
 	thread.Await("thread.quarantined", harness.OfChild("c2"))
-	warm.Await("thread.quarantined")
+	busy.Await("thread.quarantined")
 	// The operator's word for one child takes nothing from the others.
 	thread.Do(&contracts.Recover{Header: contracts.Header{Child: "c1"}})
 
 	d.Node.Start()
 	proof := harness.Await[*contracts.RunStarted](thread).Isolation
-	require.Equal(t, proof, harness.Await[*contracts.ThreadRecovered](warm).Proof)
+	require.Equal(t, proof, harness.Await[*contracts.ThreadRecovered](busy).Proof)
 	require.Equal(t, proof, harness.Await[*contracts.ThreadRecovered](thread, harness.OfChild("")).Proof)
 	require.Equal(t, proof, harness.Await[*contracts.ThreadRecovered](thread, harness.OfChild("c2")).Proof)
 	require.Nil(t, thread.Lease())
-	require.Nil(t, warm.Lease())
-	converse(t, d, warm, "r2", "go on")
+	require.Nil(t, busy.Lease())
+	converse(t, d, busy, "r2", "go on")
 }
 
 func onlyNode(t *testing.T, d *harness.Deployment) string {
