@@ -4,10 +4,7 @@ package chaos
 
 import (
 	"flag"
-	"maps"
-	"math"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,15 +15,15 @@ import (
 
 var (
 	length = flag.Duration("chaos.for", 0, "how long to go on with faults; by default, each kind comes once")
-	seed   = flag.Uint64("chaos.seed", 0, "the seed of the faults; by default, a new one")
+	seed   = flag.Uint64("chaos.seed", 0, "the seed of the faults; a soak picks a new one by default")
 )
 
 func TestTheGuaranteesSurviveChaos(t *testing.T) {
 	if deadline, ok := t.Deadline(); ok && *length > 0 {
 		require.Less(t, *length+patience, time.Until(deadline), "go test would time out first: give it -timeout 0")
 	}
-	if *seed == 0 {
-		*seed = uint64(time.Now().UnixNano()) % 1e9
+	if *seed == 0 && *length > 0 {
+		*seed = random(0, uint64(time.Now().UnixNano())).Uint64N(1e9)
 	}
 	t.Logf("-chaos.seed %d", *seed)
 	d := deploy(t)
@@ -40,9 +37,13 @@ func TestTheGuaranteesSurviveChaos(t *testing.T) {
 	if u.finish(); !t.Failed() && d.awaitReady() && d.awaitNothingLeft() {
 		d.compareLists(u.threads())
 	}
-	d.log("the deployment is at rest")
+	d.log("the verdict is next")
 
-	violations := d.convict(d.histories(u.decisions()), tally)
+	all := d.histories(u.decisions())
+	for _, h := range all {
+		tally.countHistory(h)
+	}
+	violations := d.convict(all, d.audit())
 	t.Logf("seed %d:\n%s%6d violations", *seed, tally, violations)
 }
 
@@ -93,27 +94,6 @@ func (d *deployment) strike(r *rand.Rand, group []fault) {
 		})
 	}
 	faults.Wait()
-}
-
-// convict judges each history, prints the events around what it finds, and counts that.
-func (d *deployment) convict(all histories, tally figures) (count int) {
-	const around, mostShown = 20, 5
-	for _, thread := range slices.Sorted(maps.Keys(all)) {
-		h := all[thread]
-		tally.countHistory(h)
-		for _, v := range judge(h) {
-			if d.t.Errorf("%s: %s", thread, v.text); count < mostShown {
-				d.t.Log("\n" + h.excerpt(max(v.near, around)-around, v.near+around))
-			}
-			count++
-		}
-	}
-	if d.t.Failed() {
-		for thread, h := range all {
-			d.write(thread+".events", h.excerpt(0, math.MaxUint64))
-		}
-	}
-	return count
 }
 
 func (d *deployment) log(text string) {

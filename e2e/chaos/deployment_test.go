@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,7 +37,7 @@ execution: {node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeo
 approval: {default: ask, park_after: 2s, expire_after: 1m}
 `
 
-// The servers gossip about neither their clients' ports nor their real routes,
+// The servers tell clients of no address, and each other of one that leads nowhere,
 // so nothing finds a way around its links.
 const serverConfig = `
 server_name: %[1]s
@@ -75,7 +76,7 @@ var services = []string{"dispatch", "execution", "approval", "projection"}
 
 func deploy(t *testing.T) *deployment {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "belay-chaos-") // A failed test keeps it.
+	dir, err := os.MkdirTemp(scratch(), "belay-chaos-") // A failed test keeps it.
 	require.NoError(t, err)
 	d := &deployment{t: t, dir: dir, processes: map[string][]*process{}}
 	t.Cleanup(d.remove)
@@ -103,14 +104,26 @@ func deploy(t *testing.T) *deployment {
 	return d
 }
 
+// scratch is a folder in memory if there is room, and otherwise the usual one. No
+// fault here loses the page cache, and each sync on a disk that others are writing
+// to can take seconds.
+func scratch() string {
+	const memory, needed = "/dev/shm", 2 << 30
+	var fs syscall.Statfs_t
+	if syscall.Statfs(memory, &fs) == nil && float64(fs.Bavail)*float64(fs.Bsize) > needed {
+		return memory
+	}
+	return ""
+}
+
 func (d *deployment) addServers(binary string) {
 	for _, name := range []string{"server1", "server2", "server3"} {
 		d.add("server", name, nil, binary, "--config", name+".conf")
 	}
-	deadEnd := newLink(d.t, "", "", func() string { return "" })
+	nowhere := deadEnd(d.t)
 	for _, server := range d.processes["server"] {
 		routes := d.linksFrom(server.name, routeAddress, `"nats://%s"`)
-		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, deadEnd.address(), routes, storeLimit))
+		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, nowhere, routes, storeLimit))
 	}
 }
 

@@ -135,7 +135,8 @@ func (u *users) newID(prefix string) string {
 // do repeats a command with its id until a receipt comes.
 func (u *users) do(c *client.Client, thread string, command contracts.Command) (receipt contracts.Receipt) {
 	fact := fmt.Sprintf("%s %s on %s has a receipt", command.Verb(), command.Head().ID, thread)
-	u.d.eventually(fact, func(ctx context.Context) (err error) {
+	// Do backs off while it waits. Short attempts would undo that, and flood the inbox.
+	u.d.eventuallyEach(5*attempt, fact, func(ctx context.Context) (err error) {
 		if receipt, err = c.Do(ctx, thread, command); receipt.Seq == 0 {
 			return err
 		}
