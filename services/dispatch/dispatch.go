@@ -29,6 +29,7 @@ type dispatcher struct {
 	log     *slog.Logger
 	agents  map[string]config.Agent
 	journal *journal.Journal
+	issued  issued
 	store   *bus.Gauge
 	// awake is steady unless this process has just been frozen.
 	awake *vigil
@@ -49,6 +50,7 @@ type dispatcher struct {
 func Run(ctx context.Context, env service.Env) error {
 	d := &dispatcher{
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
+		issued:  newIssued(),
 		awake:   newVigil(time.Now(), time.Second),
 		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
 		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),

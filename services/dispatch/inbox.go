@@ -114,8 +114,13 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 
 	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
 	if !result.Unrecorded {
-		if err := d.issue(ctx, result, l.again || mayLackEffects(in, result)); err != nil {
+		complete := d.issued.has(result.Before)
+		all := l.again || mayLackEffects(in, result, complete)
+		if err := d.issue(ctx, result, all); err != nil {
 			return err
+		}
+		if all || complete {
+			d.issued.add(result.Family)
 		}
 	}
 	if report, ok := in.(thread.Report); ok {
@@ -137,11 +142,13 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 
 // mayLackEffects reports whether an input that committed nothing may stand for
 // effects that were never issued. A tick may be the sweep's complaint about one.
-// Anything else may have been committed just before a crash: the delivery count
-// does not always tell, because a server that dies too forgets its last deliveries.
-func mayLackEffects(in thread.Input, r journal.Result) bool {
+// Anything else may have been committed just before a crash, unless the effects are
+// known to be complete: the delivery count does not always tell, because a server
+// that dies too forgets its last deliveries.
+func mayLackEffects(in thread.Input, r journal.Result, complete bool) bool {
 	if report, ok := in.(thread.Report); ok && report.Number == 0 && report.Claim == nil {
 		return false // It only asks for orders.
 	}
-	return r.Before == r.Family
+	_, tick := in.(thread.Tick)
+	return r.Before == r.Family && (tick || !complete)
 }

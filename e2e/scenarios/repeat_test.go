@@ -1,0 +1,32 @@
+package scenarios
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+)
+
+// Repeats come when dispatch is behind, so costly ones would keep it there.
+func TestRepeatsOfACommandDoNotIssueItsEffectsAgain(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	send := &contracts.Send{Text: "work"}
+	first := thread.Do(send)
+	turn := d.Puppet.Turn()
+	thread.Do(send) // Dispatch cannot know that it did not crash before this one.
+
+	reads, err := d.Conn.SubscribeSync("$JS.API.STREAM.MSG.GET.KV_" + contracts.BucketStops)
+	require.NoError(t, err)
+	for range 5 {
+		thread.Send("more")
+		require.Equal(t, first, thread.Do(send))
+	}
+	count, _, err := reads.Pending()
+	require.NoError(t, err)
+	require.Zero(t, count, "dispatch went over the thread's Stop marker again")
+
+	thread.AwaitStop(thread.Stop())
+	require.False(t, turn.Alive())
+}
