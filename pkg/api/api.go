@@ -44,7 +44,7 @@ type Endpoint struct {
 	Name    string
 	Subject string
 	Handle  Handler
-	// InOrder picks the calls that are handled one at a time, as they arrived.
+	// InOrder picks the calls that are handled one at a time for each thread, as they arrived.
 	InOrder func(Call) bool
 
 	queue string
@@ -52,7 +52,7 @@ type Endpoint struct {
 
 // Serve answers on the endpoints until ctx ends. It calls ready once they listen.
 func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint) error {
-	s := server{conn: conn, log: log, slots: make(chan struct{}, concurrency)}
+	s := server{conn: conn, log: log, slots: make(chan struct{}, concurrency), lanes: newLanes()}
 	ready = sync.OnceFunc(ready)
 	// A micro service stops itself when a flood overruns a subscription.
 	for ctx.Err() == nil {
@@ -63,6 +63,7 @@ func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, 
 	for range concurrency {
 		s.slots <- struct{}{}
 	}
+	s.lanes.wait()
 	return nil
 }
 
@@ -70,6 +71,7 @@ type server struct {
 	conn  *nats.Conn
 	log   *slog.Logger
 	slots chan struct{}
+	lanes *lanes
 }
 
 func (s server) serve(ctx context.Context, name string, ready func(), endpoints []Endpoint) error {
@@ -101,7 +103,9 @@ func (s server) take(ctx context.Context, e Endpoint, r micro.Request) {
 	case no != nil:
 		s.refuse(call, no)
 	case e.InOrder != nil && e.InOrder(call):
-		s.answer(ctx, e, call)
+		if no := s.lanes.add(ctx, call, func() { s.answer(ctx, e, call) }); no != nil {
+			s.refuse(call, no)
+		}
 	default:
 		select {
 		case s.slots <- struct{}{}:

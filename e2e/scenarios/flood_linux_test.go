@@ -1,0 +1,79 @@
+package scenarios
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+)
+
+func peakMebibytes(t *testing.T, s *harness.Service) int {
+	t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
+	require.NoError(t, err)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var kibibytes int
+	_, err = fmt.Sscan(rest, &kibibytes)
+	require.NoError(t, err)
+	return kibibytes >> 10
+}
+
+// memoryCap is in MiB. The race detector multiplies what a program takes.
+func memoryCap() int {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 1024
+	}
+	return 256
+}
+
+func TestHostileCommandsAreRefusedUnderAMemoryCap(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	turn := begin(d, thread, "work")
+	const most = contracts.MaxBody - 16
+	for _, hostile := range []struct {
+		name, body string
+		code       contracts.Code
+		copies     int
+	}{
+		{"oversized", `{"text": "` + strings.Repeat("x", 1000<<10) + `"}`, contracts.CodeTooLarge, 48},
+		{"nested JSON", `{"value": ` + strings.Repeat("[", most), contracts.CodeInvalid, 16},
+		{"nested MessagePack", "\x81\xa5value" + strings.Repeat("\x91", most), contracts.CodeInvalid, 16},
+		{"wide MessagePack", "\x81\xa5value\xdd\x00\x03\xff\xf0" + strings.Repeat("\x80", most), contracts.CodeInvalid, 2},
+		{"a list that lies", "\x81\xa5value\xdd\xff\xff\xff\xff", contracts.CodeInvalid, 64},
+		{"a map that lies", "\xdf\xff\xff\xff\xff", contracts.CodeInvalid, 64},
+		{"a string that lies", "\x81\xa4text\xdb\xff\xff\xff\xff", contracts.CodeInvalid, 64},
+		{"lists that all lie", "\x81\xa5value" + strings.Repeat("\xdc\xff\xff", most/3), contracts.CodeInvalid, 16},
+	} {
+		for _, door := range []string{"cmd", "api"} {
+			replies, err := d.Conn.SubscribeSync(d.Conn.NewInbox())
+			require.NoError(t, err)
+			for n := range hostile.copies {
+				// They go to many threads, so that every partition works at once.
+				subject := fmt.Sprintf("belay.%s.default.t%d.send", door, n)
+				require.NoError(t, d.Conn.PublishMsg(addressed(subject, replies.Subject, []byte(hostile.body))))
+			}
+			for range hostile.copies {
+				reply, err := replies.NextMsg(harness.Patience)
+				require.NoError(t, err, "%s on belay.%s", hostile.name, door)
+				var receipt contracts.Receipt
+				require.NoError(t, contracts.Unmarshal(reply.Data, &receipt))
+				require.Equal(t, hostile.code, receipt.Code, "%s on belay.%s: %s", hostile.name, door, receipt.Detail)
+			}
+			t.Logf("after %s on belay.%s, dispatch has taken %d MiB", hostile.name, door, peakMebibytes(t, d.Dispatch))
+		}
+	}
+
+	for _, s := range []*harness.Service{d.Dispatch, d.Node, d.Approval, d.Projection} {
+		t.Logf("%s took %d MiB at most", s.Name, peakMebibytes(t, s))
+		require.Less(t, peakMebibytes(t, s), memoryCap(), s.Name)
+	}
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+}

@@ -1,0 +1,74 @@
+package execution
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/services/execution/internal/rpc"
+)
+
+// The test is here because no other package sees the limits on an agent's frames.
+func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
+	text, err := os.ReadFile("../../docs/limits.md")
+	require.NoError(t, err)
+	table, _, _ := strings.Cut(string(text), "\n## ")
+	documented := map[string][]int{}
+	for _, row := range regexp.MustCompile(`(?m)^\| (.+?) \| (.+?) \|`).FindAllStringSubmatch(table, -1)[1:] {
+		name, _, _ := strings.Cut(row[1], ":")
+		documented[name] = figuresIn(t, row[2])
+	}
+
+	limits := config.Default().Limits
+	require.Equal(t, map[string][]int{
+		"A project, thread, pool or agent name":               {contracts.MaxName},
+		"An id, actor, title or model":                        {contracts.MaxLabel},
+		"The reason for a decision":                           {contracts.MaxReason},
+		"A command":                                           {contracts.MaxBody},
+		"Nesting of a value":                                  {contracts.MaxDepth},
+		"A thread's queue":                                    {contracts.MaxQueue, contracts.MaxQueueBytes},
+		"Attachments to a message":                            {contracts.MaxAttachments, contracts.MaxAttachment},
+		"A thread's tools":                                    {contracts.MaxTools, contracts.MaxToolBytes},
+		"A thread's schedules":                                {contracts.MaxSchedules, contracts.MaxScheduleText},
+		"Stops that wait for one teardown":                    {contracts.MaxOpenStops},
+		"Undecided commands of one verb and thread":           {bus.Backlog, api.VerbBytes},
+		"Events or rows in one answer":                        {contracts.MaxPage},
+		"A family's children, native and ended ones included": {contracts.MaxChildren},
+		"Messages from parents that wait in a family":         {contracts.MaxChildren},
+		"A task's result":                                     {contracts.MaxResult},
+		"Open calls in a run":                                 {contracts.MaxOpenCalls},
+		"Open requests in a family":                           {contracts.MaxOpenRequests},
+		"An action or an output in the journal":               {contracts.MaxInline},
+		"A string from an agent":                              {rpc.MaxString},
+		"A message from an agent":                             {rpc.MaxFrame},
+		"`limits.depth`":                                      {limits.Depth},
+		"`limits.tasks`":                                      {limits.Tasks},
+		"`limits.wakeups`":                                    {limits.Wakeups},
+		"`limits.output`":                                     {int(limits.Output)},
+		"`limits.tokens`, `limits.cost`":                      {limits.Tokens + int(limits.Cost)},
+		"`limits.run_time`":                                   {int(limits.RunTime)},
+		"`limits.silence`":                                    {int(limits.Silence)},
+		"The store, for new work":                             {bus.WorkMark},
+		"The store, for agents' output":                       {bus.ReserveMark},
+	}, documented)
+}
+
+func figuresIn(t *testing.T, cell string) (figures []int) {
+	t.Helper()
+	cell = strings.NewReplacer(",", "", "none", "0").Replace(cell)
+	for _, found := range regexp.MustCompile(`(\d+)(?: ([KM])iB)?`).FindAllStringSubmatch(cell, -1) {
+		var n int
+		_, err := fmt.Sscan(found[1], &n)
+		require.NoError(t, err)
+		figures = append(figures, n<<map[string]int{"K": 10, "M": 20}[found[2]])
+	}
+	return figures
+}
