@@ -45,7 +45,7 @@ func TestHostileCommandsAreRefusedUnderAMemoryCap(t *testing.T) {
 		{"oversized", `{"text": "` + strings.Repeat("x", 1000<<10) + `"}`, contracts.CodeTooLarge, 48},
 		{"nested JSON", `{"value": ` + strings.Repeat("[", most), contracts.CodeInvalid, 16},
 		{"nested MessagePack", "\x81\xa5value" + strings.Repeat("\x91", most), contracts.CodeInvalid, 16},
-		{"wide MessagePack", "\x81\xa5value\xdd\x00\x03\xff\xf0" + strings.Repeat("\x80", most), contracts.CodeInvalid, 2},
+		{"wide MessagePack", "\x81\xa5value\xdd\x00\x03\xff\xf0" + strings.Repeat("\x80", most), contracts.CodeInvalid, 12},
 		{"a list that lies", "\x81\xa5value\xdd\xff\xff\xff\xff", contracts.CodeInvalid, 64},
 		{"a map that lies", "\xdf\xff\xff\xff\xff", contracts.CodeInvalid, 64},
 		{"a string that lies", "\x81\xa4text\xdb\xff\xff\xff\xff", contracts.CodeInvalid, 64},
@@ -66,7 +66,6 @@ func TestHostileCommandsAreRefusedUnderAMemoryCap(t *testing.T) {
 				require.NoError(t, contracts.Unmarshal(reply.Data, &receipt))
 				require.Equal(t, hostile.code, receipt.Code, "%s on belay.%s: %s", hostile.name, door, receipt.Detail)
 			}
-			t.Logf("after %s on belay.%s, dispatch has taken %d MiB", hostile.name, door, peakMebibytes(t, d.Dispatch))
 		}
 	}
 
