@@ -38,6 +38,9 @@ func TestANearlyFullStoreRefusesNewWorkAndFinishesTheOld(t *testing.T) {
 	requireNoRoom(t, d.Thread("new", "puppet").Try(&contracts.Send{Text: "late"}), "nearly full")
 	requireNoRoom(t, submit(t, d, "belay.api.default.main.schedule", []byte(`{"text": "late", "cron": "* * * * *"}`)), "nearly full")
 	require.Equal(t, contracts.CodeInvalid, submit(t, d, "belay.cmd.default.main.send", []byte(`{"id": "x", "txet": ""}`)).Code)
+	early := thread.Try(&contracts.Answer{Request: "q1", Decision: contracts.Allow})
+	requireNoRoom(t, early, "nearly full") // It is not recorded, so not_found would not last.
+	require.Zero(t, early.Seq)
 	require.Equal(t, accepted, thread.Try(queued), "a retry still gets its receipt")
 	require.Equal(t, before, thread.Events(), "refusals take no room")
 	require.Empty(t, d.DeadLetters())

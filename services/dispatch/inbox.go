@@ -107,9 +107,15 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 	if err != nil {
 		return err
 	}
-	result, err := d.journal.Submit(ctx, l.ref, ration(in, d.store.Usage()))
+	store := d.store.Usage()
+	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
 	if err != nil {
 		return err
+	}
+	// There was no room to record the refusal, so the id may yet get another
+	// receipt. The sender must not be given a reason that sounds final.
+	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
+		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
 	}
 
 	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
