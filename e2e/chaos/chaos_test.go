@@ -27,7 +27,6 @@ func TestTheGuaranteesSurviveChaos(t *testing.T) {
 	}
 	t.Logf("-chaos.seed %d", *seed)
 	d := deploy(t)
-	require.True(t, d.addBallastStream())
 	u, tally := &users{d: d}, figures{}
 
 	stop := u.start(*seed)

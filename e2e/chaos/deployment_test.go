@@ -72,7 +72,10 @@ type deployment struct {
 	client       *client.Client
 }
 
-var services = []string{"dispatch", "execution", "approval", "projection"}
+var (
+	services   = []string{"dispatch", "execution", "approval", "projection"}
+	everything = append([]string{"server"}, services...)
+)
 
 func deploy(t *testing.T) *deployment {
 	t.Helper()
@@ -92,7 +95,7 @@ func deploy(t *testing.T) *deployment {
 		d.addService(service, service+"1")
 		d.addService(service, service+"2")
 	}
-	for _, p := range d.all() {
+	for _, p := range d.of("server") {
 		p.start()
 	}
 	d.conn, d.system = d.connect("test"), d.connect("system", nats.UserInfo("system", "system"))
@@ -100,6 +103,10 @@ func deploy(t *testing.T) *deployment {
 	require.NoError(t, err)
 	d.client, err = client.New(d.conn, contracts.DefaultProject)
 	require.NoError(t, err)
+	require.True(t, d.prepareStore())
+	for _, p := range d.of(services...) {
+		p.start()
+	}
 	require.True(t, d.awaitReady())
 	return d
 }
@@ -123,7 +130,7 @@ func (d *deployment) addServers(binary string) {
 	nowhere := deadEnd(d.t)
 	for _, server := range d.processes["server"] {
 		routes := d.linksFrom(server.name, routeAddress, `"nats://%s"`)
-		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, nowhere, routes, storeLimit))
+		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, nowhere, routes, storeLimit()))
 	}
 }
 
@@ -163,8 +170,6 @@ func (d *deployment) connect(name string, options ...nats.Option) *nats.Conn {
 	return conn
 }
 
-func (d *deployment) all() []*process { return d.of(append([]string{"server"}, services...)...) }
-
 func (d *deployment) of(kinds ...string) (processes []*process) {
 	for _, kind := range kinds {
 		processes = slices.Concat(processes, d.processes[kind])
@@ -190,7 +195,7 @@ func (d *deployment) write(name, text string) {
 }
 
 func (d *deployment) remove() {
-	for _, p := range d.all() {
+	for _, p := range d.of(everything...) {
 		p.kill()
 		if log, _ := os.ReadFile(p.logFile()); strings.Contains(string(log), "WARNING: DATA RACE") {
 			d.t.Errorf("%s has a data race", p.name)

@@ -23,7 +23,7 @@ func (d *deployment) deck(r *rand.Rand) []fault {
 	node := func() *process { return pick(r, d.of("execution")) }
 	dispatch := func() *process { return pick(r, d.of("dispatch")) }
 	other := func() *process { return pick(r, d.of("approval", "projection")) }
-	busy := func() *process { return pick(r, d.of("dispatch", "execution", "dispatch", "execution", "approval", "projection")) }
+	service := func() *process { return pick(r, append(d.of(services...), d.of("dispatch", "execution")...)) }
 	lost := freeze("freeze node past its ttl", node())
 	lost.least = nodeTTL + time.Second
 
@@ -32,12 +32,12 @@ func (d *deployment) deck(r *rand.Rand) []fault {
 		kill("kill node", node()), freeze("freeze node", node()), lost,
 		kill("kill dispatch", dispatch()), freeze("freeze dispatch", dispatch()),
 		kill("kill approval or projection", other()), freeze("freeze approval or projection", other()),
-		sever("cut service link", d.uplinks(busy()), (*link).cut),
-		sever("black-hole service link", d.uplinks(busy()), (*link).blackHole),
+		sever("cut service link", d.uplinks(service()), (*link).cut),
+		sever("black-hole service link", d.uplinks(service()), (*link).blackHole),
 		sever("cut route", d.routes(r), (*link).cut),
 		sever("black-hole route", d.routes(r), (*link).blackHole),
 		d.streamStepDown(r), d.consumerStepDown(r), d.metaStepDown(),
-		kill("restart cluster", d.of(pick(r, [][]string{{"server"}, append([]string{"server"}, services...)})...)...),
+		kill("restart cluster", d.of(pick(r, [][]string{{"server"}, everything})...)...),
 		d.fillStore(),
 	}
 	r.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })

@@ -66,15 +66,25 @@ func stepDown(ctx context.Context, conn *nats.Conn, api string) error {
 	return nil
 }
 
-// storeLimit is the account's, over all replicas. Belay reserves 64 MiB of each.
-const storeLimit = 256 << 20
+// storeLimit is the account's, over all replicas. It is small, to be quick to fill,
+// and grows with the journals of a soak.
+func storeLimit() int { return 24<<20 + int(length.Minutes()*(4<<20)) }
 
 const ballast = "BALLAST"
 
-func (d *deployment) addBallastStream() bool {
-	return d.eventually("there is a stream for ballast", func(ctx context.Context) error {
-		_, err := d.js.CreateStream(ctx, jetstream.StreamConfig{Name: ballast, Subjects: []string{"ballast"}, Replicas: 3})
-		return err
+// prepareStore comes before the services start, which would reserve 64 MiB of each
+// server for dead letters.
+func (d *deployment) prepareStore() bool {
+	return d.eventually("the cluster takes streams", func(ctx context.Context) error {
+		for _, stream := range []jetstream.StreamConfig{
+			{Name: ballast, Subjects: []string{"ballast"}, Replicas: 3},
+			{Name: contracts.StreamDead, Subjects: []string{"belay.dead.>"}, Replicas: 3, MaxBytes: 1 << 20},
+		} {
+			if _, err := d.js.CreateStream(ctx, stream); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -95,7 +105,7 @@ func (d *deployment) fillStore() fault {
 	return fault{
 		kind: "fill store", least: 2 * time.Second,
 		begin: func() {
-			for _, size := range []int{1000 << 10, 32 << 10, 1 << 10, 1} {
+			for _, size := range []int{512 << 10, 64 << 10, 8 << 10, 1 << 10, 1} {
 				d.eventually("the store is full", func(ctx context.Context) error { return fill(ctx, size) })
 			}
 		},

@@ -132,7 +132,8 @@ func (u *users) newID(prefix string) string {
 	return fmt.Sprint(prefix, u.ids)
 }
 
-// do repeats a command with its id until a receipt comes.
+// do repeats a command with its id until a receipt comes. A refusal without a seq,
+// as from a full store, is none.
 func (u *users) do(c *client.Client, thread string, command contracts.Command) (receipt contracts.Receipt) {
 	fact := fmt.Sprintf("%s %s on %s has a receipt", command.Verb(), command.Head().ID, thread)
 	// Do backs off while it waits. Short attempts would undo that, and flood the inbox.
