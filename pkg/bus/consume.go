@@ -40,6 +40,8 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 			FilterSubjects: []string{subject},
 			DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
 			InactiveThreshold: 30 * time.Second,
+			// The library would try for ever, deaf to ctx.
+			MaxResetAttempts: 1,
 		})
 		if err != nil {
 			return nil, err
