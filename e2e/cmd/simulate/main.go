@@ -1,0 +1,146 @@
+// Simulate makes histories of package simulation, and says which broke a guarantee.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/e2e/simulation/repeatable"
+)
+
+var (
+	from  = flag.Uint64("from", 1, "the first `seed`")
+	count = flag.Uint64("histories", 100_000, "how many to make")
+	limit = flag.Duration("for", 0, "stop after this long")
+	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many to make at a time")
+	seed  = flag.Uint64("replay", 0, "print each step of this one `seed`")
+)
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "simulate:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	dir, err := os.MkdirTemp("", "simulate")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	program, err := repeatable.Build(ctx, dir)
+	if err != nil {
+		return err
+	}
+	if *seed != 0 {
+		*from, *count, *jobs = *seed, 1, 1
+	}
+
+	t := &tally{began: time.Now(), counts: map[string]int{}, digests: map[uint64]string{}}
+	g, working := errgroup.WithContext(ctx)
+	for range *jobs {
+		g.Go(func() error { return t.work(working, program) })
+	}
+	if err = g.Wait(); err == nil && *seed == 0 {
+		err = t.replay(ctx, program)
+	}
+	t.print()
+	if t.broken > 0 {
+		return errors.Join(err, errors.New("see what happened with `make simulate SEED=n`"))
+	}
+	return err
+}
+
+type tally struct {
+	began time.Time
+
+	mu            sync.Mutex
+	taken, broken uint64
+	counts        map[string]int
+	digests       map[uint64]string
+}
+
+func (t *tally) work(ctx context.Context, program string) error {
+	worker, err := repeatable.Start(ctx, program, *seed != 0)
+	if err != nil {
+		return err
+	}
+	defer worker.Close()
+	for seed, more := t.take(); more; seed, more = t.take() {
+		outcome, err := worker.Run(seed)
+		if err != nil {
+			return err
+		}
+		t.add(seed, outcome)
+	}
+	return nil
+}
+
+func (t *tally) take() (seed uint64, more bool) {
+	const enough = 30
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.taken == *count || t.broken >= enough || *limit > 0 && time.Since(t.began) > *limit {
+		return 0, false
+	}
+	t.taken++
+	return *from + t.taken - 1, true
+}
+
+func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
+	const replayEvery = 100
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(outcome.Violations) > 0 {
+		t.broken++
+		fmt.Printf("seed %d: %.400s\n", seed, outcome.Violations[0])
+	}
+	for what, n := range outcome.Counts {
+		t.counts[what] += n
+	}
+	if (seed-*from)%replayEvery == 0 {
+		t.digests[seed] = outcome.Digest
+	}
+}
+
+// replay makes a sample of the histories again, in another process and another order.
+func (t *tally) replay(ctx context.Context, program string) error {
+	worker, err := repeatable.Start(ctx, program, false)
+	if err != nil {
+		return err
+	}
+	defer worker.Close()
+	for _, seed := range slices.Backward(slices.Sorted(maps.Keys(t.digests))) {
+		outcome, err := worker.Run(seed)
+		if err != nil {
+			return err
+		}
+		if outcome.Digest != t.digests[seed] {
+			return fmt.Errorf("seed %d came out differently the second time: some code takes a chance that the seed does not decide", seed)
+		}
+	}
+	fmt.Printf("%d histories were replayed, and came out the same.\n", len(t.digests))
+	return nil
+}
+
+func (t *tally) print() {
+	for _, what := range slices.Sorted(maps.Keys(t.counts)) {
+		fmt.Printf("%12d %s\n", t.counts[what], what)
+	}
+	fmt.Printf("%d histories from seed %d, in %s: %d with a violation.\n", t.taken, *from, time.Since(t.began).Round(time.Second), t.broken)
+}

@@ -1,0 +1,158 @@
+package simulation
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/belay-run/belay/services/execution"
+)
+
+type object = map[string]any
+
+// agent speaks ACP. What it does in a turn is in turn.go.
+type agent struct {
+	*tree
+	*mind
+	tools execution.ToolBackend
+	// deaf agents ignore a cancel.
+	steers, deaf bool
+
+	// work ends with a cancel, and turn with the reply too.
+	work, turn context.Context
+	cancel     context.CancelFunc
+	answers    map[string]chan json.RawMessage
+}
+
+// mind is what an agent's session keeps from one process to the next.
+type mind struct {
+	// wanted are the commands that it asked about and got no decision on.
+	wanted []string
+	tasks  []string
+}
+
+type frame struct {
+	ID     json.RawMessage
+	Method string
+	Result json.RawMessage
+	Params struct {
+		Prompt     []struct{ Text string }
+		McpServers []struct{ Env []struct{ Value string } }
+	}
+}
+
+func newAgent(t *tree) *agent {
+	if t.minds[t.seat] == nil {
+		t.minds[t.seat] = new(mind)
+	}
+	a := &agent{tree: t, mind: t.minds[t.seat], steers: t.chance(0.5), deaf: t.chance(0.2), answers: map[string]chan json.RawMessage{}}
+	a.work, a.cancel = context.WithCancel(t.alive)
+	return a
+}
+
+func (a *agent) listen() {
+	rest(a.alive, a.upTo(500*time.Millisecond))
+	for lines := bufio.NewScanner(a.stdin); lines.Scan() && !a.stdout.closed; {
+		var f frame
+		if err := json.Unmarshal(lines.Bytes(), &f); err != nil {
+			a.violate("an agent was sent %q: %v", lines.Bytes(), err)
+		}
+		a.handle(f)
+	}
+}
+
+func (a *agent) handle(f frame) {
+	switch f.Method {
+	case "":
+		if waiting := a.answers[string(f.ID)]; waiting != nil {
+			delete(a.answers, string(f.ID))
+			waiting <- f.Result
+		} else {
+			a.violate("the agent of %s got a second answer to %s", a.record, f.ID)
+		}
+	case "initialize":
+		a.reply(f, object{
+			"protocolVersion": 1, "agentCapabilities": object{"loadSession": a.chance(0.8)},
+			"_meta": object{"steering": object{"supported": a.steers}},
+		})
+	case "session/new", "session/load":
+		a.tools = a.backends[f.Params.McpServers[0].Env[0].Value]
+		a.reply(f, object{"sessionId": a.seat})
+	case "session/prompt":
+		a.prompted(f)
+	case "_session/steering":
+		if a.turn == nil || a.turn.Err() != nil || a.chance(0.2) {
+			a.reply(f, object{"outcome": "promptRequired"})
+			return
+		}
+		a.read(a.tree, f.text())
+		if !a.misbehaves(0.05) {
+			a.reply(f, object{"outcome": "injected"})
+		}
+	case "session/cancel":
+		if !a.deaf {
+			a.cancel()
+		}
+	}
+}
+
+func (a *agent) prompted(f frame) {
+	if a.turn != nil && a.turn.Err() == nil {
+		a.violate("the agent of %s was prompted during a turn", a.record)
+	}
+	a.read(a.tree, f.text())
+	turn, end := context.WithCancel(a.work)
+	a.turn = turn
+	a.running.Go(func() {
+		a.act(turn, a.seat)
+		reason := "end_turn"
+		if turn.Err() != nil {
+			reason = "cancelled"
+		}
+		if end(); a.misbehaves(0.04) {
+			a.write(object{"id": f.ID, "error": object{"code": -32603, "message": "overloaded"}})
+		} else {
+			a.reply(f, object{"stopReason": reason})
+		}
+		if a.misbehaves(0.1) && rest(a.alive, a.upTo(time.Second)) {
+			a.update(a.seat, object{"sessionUpdate": "tool_call", "toolCallId": a.unique("late"), "title": "out of turn"})
+		}
+	})
+}
+
+// text leaves out a transcript, which comes first.
+func (f frame) text() string { return f.Params.Prompt[len(f.Params.Prompt)-1].Text }
+
+func (a *agent) misbehaves(odds float64) bool { return a.storm.Err() == nil && a.chance(odds) }
+
+func (a *agent) reply(to frame, result object) { a.write(object{"id": to.ID, "result": result}) }
+
+func (a *agent) update(session string, update object) {
+	a.write(object{"method": "session/update", "params": object{"sessionId": session, "update": update}})
+}
+
+// call returns nil if the agent ends, or withdraws the request, before its answer.
+func (a *agent) call(method string, params object) json.RawMessage {
+	id, answer := a.unique("ask"), make(chan json.RawMessage, 1)
+	a.answers[`"`+id+`"`] = answer
+	a.write(object{"id": id, "method": method, "params": params})
+	var impatience <-chan time.Time
+	if a.misbehaves(0.1) {
+		impatience = time.After(a.upTo(2 * time.Second))
+	}
+	select {
+	case result := <-answer:
+		return result
+	case <-impatience:
+		a.write(object{"method": "$/cancel_request", "params": object{"requestId": id}})
+	case <-a.alive.Done():
+	}
+	return nil
+}
+
+// write fails only once the agent has gone.
+func (a *agent) write(message object) {
+	message["jsonrpc"] = "2.0"
+	_ = json.NewEncoder(a.stdout).Encode(message)
+}

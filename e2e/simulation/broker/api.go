@@ -1,0 +1,133 @@
+package broker
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+type failure struct {
+	Error *jetstream.APIError `json:"error"`
+}
+
+type object = map[string]any
+
+func (b *Broker) answer(request *Message, answer any) {
+	if data, err := json.Marshal(answer); err == nil && request.Reply != "" {
+		b.tell(request.Reply, &Message{Subject: request.Reply, Data: data}, "")
+	}
+}
+
+// serve answers a request to the JetStream API.
+func (b *Broker) serve(request string, m *Message) {
+	if b.lost(m.Subject) {
+		return
+	}
+	// Stream names have capitals too, so the operation is known by its start.
+	is := func(operation string) (s *stream, consumer string, ok bool) {
+		rest, ok := strings.CutPrefix(request, operation+".")
+		if !ok {
+			return nil, "", false
+		}
+		names := append(strings.Split(rest, "."), "")
+		return b.stream(names[0]), names[1], true
+	}
+	if s, name, ok := is("CONSUMER.MSG.NEXT"); ok {
+		if c := s.consumer(name); c != nil {
+			b.pull(c, m)
+		} else {
+			b.status(m.Reply, "503", nil)
+		}
+	} else if s, _, ok := is("STREAM.MSG.GET"); ok && s != nil {
+		b.answer(m, b.get(s, m))
+	} else if s, name, ok := is("CONSUMER.CREATE"); ok {
+		b.answer(m, s.createConsumer(name, m))
+	} else if s, name, ok := is("CONSUMER.DELETE"); ok {
+		s.consumers = slices.DeleteFunc(s.consumers, func(c *consumer) bool { return c.name == name })
+		b.answer(m, object{"success": true})
+	} else if _, _, ok := is("CONSUMER.UNPIN"); ok {
+		b.answer(m, object{})
+	} else if s, _, ok := is("STREAM.PURGE"); ok {
+		b.answer(m, s.purge(m))
+	} else if s, _, ok := is("STREAM.CREATE"); ok {
+		b.answer(m, b.createStream(s, m))
+	} else if s, _, ok := is("STREAM.INFO"); ok && s != nil {
+		b.answer(m, object{"config": s.config})
+	} else {
+		b.describe(request, m)
+	}
+}
+
+func (b *Broker) describe(request string, m *Message) {
+	switch request {
+	case "INFO":
+		b.answer(m, object{"api": object{"level": 2}, "limits": object{"max_storage": -1}})
+	case "STREAM.NAMES":
+		names := []string{}
+		for _, s := range b.streams {
+			names = append(names, s.config.Name)
+		}
+		b.answer(m, object{"streams": names, "total": len(names)})
+	default:
+		b.witness.Unsupported(m.Subject)
+	}
+}
+
+// decode reads what the client library wrote, which is always valid.
+func decode[T any](m *Message) (v T) {
+	_ = json.Unmarshal(m.Data, &v)
+	return v
+}
+
+func (b *Broker) get(s *stream, request *Message) any {
+	query := decode[struct {
+		Seq  uint64 `json:"seq"`
+		Last string `json:"last_by_subj"`
+		Next string `json:"next_by_subj"`
+	}](request)
+	at := time.Now()
+	if b.befalls(b.Odds.Stale, "stale", query.Last+query.Next) {
+		at = at.Add(-b.upTo(3 * time.Second))
+	}
+	m := s.last(query.Last, at)
+	if query.Next != "" {
+		m = s.next([]string{query.Next}, query.Seq-1, at)
+	}
+	if m == nil {
+		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+	}
+	return object{"message": object{"subject": m.Subject, "seq": m.Seq, "hdrs": encodeHeader(m.Header, ""), "data": m.Data}}
+}
+
+func (b *Broker) createStream(existing *stream, request *Message) any {
+	if existing == nil {
+		b.streams = append(b.streams, &stream{config: decode[jetstream.StreamConfig](request), bySubject: map[string][]*Message{}})
+	}
+	return object{"config": json.RawMessage(request.Data)}
+}
+
+func (s *stream) createConsumer(name string, request *Message) any {
+	config := decode[struct{ Config jetstream.ConsumerConfig }](request).Config
+	if s.consumer(name) == nil {
+		c := &consumer{stream: s, name: name, config: config, filters: config.FilterSubjects, passed: max(config.OptStartSeq, 1) - 1}
+		if c.filters == nil {
+			c.filters = []string{cmp.Or(config.FilterSubject, ">")}
+		}
+		s.consumers = append(s.consumers, c)
+	}
+	return object{"stream_name": s.config.Name, "name": name, "config": config}
+}
+
+func (s *stream) purge(request *Message) any {
+	filter := decode[jetstream.StreamPurgeRequest](request).Subject
+	for _, m := range s.messages {
+		if m.removed.IsZero() && matches(filter, m.Subject) {
+			s.remove(m)
+		}
+	}
+	return object{"success": true}
+}

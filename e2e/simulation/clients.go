@@ -1,0 +1,131 @@
+package simulation
+
+import (
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+// clients are the people and programs that send commands.
+type clients struct {
+	*world
+	*client.Client
+	threads []string
+	// waiting counts the commands that have no receipt yet.
+	waiting int
+	sent    []sent
+}
+
+type sent struct {
+	thread  string
+	command contracts.Command
+}
+
+func (w *world) newClients() *clients {
+	// It does not fail while the broker is up.
+	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
+	return &clients{world: w, Client: c, threads: []string{"a", "b", "c"}[:pick(w, 1, 1, 2, 3)]}
+}
+
+// race sends commands without waiting for the ones before.
+func (c *clients) race() {
+	pace := pick(c.world, 500*time.Millisecond, 2*time.Second)
+	for range 10 + c.dice.IntN(20) {
+		thread := pick(c.world, c.threads...)
+		switch command := c.invent(c.family(thread)); {
+		case len(c.sent) > 0 && c.chance(0.05):
+			again := pick(c.world, c.sent...)
+			c.do(again.thread, again.command)
+		case c.chance(0.3):
+			c.fireAndForget(thread, command)
+		default:
+			c.do(thread, command)
+		}
+		rest(c.life, c.upTo(pace))
+	}
+}
+
+// do sends a command until it has a receipt.
+func (c *clients) do(thread string, command contracts.Command) {
+	if head := command.Head(); head.ID == "" {
+		head.ID = c.unique("id")
+	}
+	c.waiting++
+	c.sent = append(c.sent, sent{thread, command})
+	c.running.Go(func() {
+		for ; ; rest(c.life, 200*time.Millisecond) {
+			receipt, err := c.Do(c.life, thread, command)
+			if _, refused := errors.AsType[*contracts.Refusal](err); err == nil || refused {
+				c.waiting--
+				c.answered(thread, receipt)
+				return
+			}
+			if c.life.Err() != nil {
+				return
+			}
+		}
+	})
+}
+
+// fireAndForget has no retry to hide a command that dispatch drops.
+func (c *clients) fireAndForget(thread string, command contracts.Command) {
+	command.Head().ID = c.unique("id")
+	if msg, err := bus.Message(contracts.CommandSubject(c.family(thread).ref, command.Verb()), command); err == nil {
+		_ = c.Conn().PublishMsg(msg) // One that is not stored is owed nothing.
+	}
+}
+
+// invent aims at the latest that the journal shows, which may be gone on arrival.
+func (c *clients) invent(f *family) contracts.Command {
+	var head contracts.Header
+	if len(f.children) > 0 && c.chance(0.2) {
+		head.Child = c.latest(f.children, "")
+	}
+	if c.chance(0.15) {
+		head.Origin = contracts.OriginSystem
+	}
+	message, roll := c.latest(f.queued, "none"), c.dice.IntN(100)
+	switch {
+	case len(f.open) > 0 && c.chance(0.35):
+		return c.answer(pick(c.world, f.open...))
+	case f.seq == 0 || roll < 45:
+		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
+		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}
+	case roll < 62:
+		return &contracts.Stop{Header: head, Run: pick(c.world, "", "", c.latest(f.runs, "r1"))}
+	case roll < 71:
+		return &contracts.Promote{Header: head, Message: message}
+	case roll < 75:
+		return &contracts.Edit{Header: head, Message: message, Text: c.unique("#edit")}
+	case roll < 78:
+		return &contracts.Move{Header: head, Message: message, Before: pick(c.world, "", c.latest(f.queued, ""))}
+	case roll < 81:
+		return &contracts.Remove{Header: head, Message: message}
+	case roll < 90:
+		return &contracts.Resume{Header: head}
+	case roll < 93:
+		return &contracts.Recover{Header: head}
+	case roll < 96:
+		return &contracts.Answer{Request: "q1", Decision: contracts.Allow}
+	case roll < 99:
+		at := time.Now().Add(time.Second + c.upTo(5*time.Second)).UTC().Format(time.RFC3339)
+		return &contracts.Schedule{Text: c.unique("#scheduled"), Timing: contracts.Timing{At: at}}
+	default:
+		return &contracts.Unschedule{Schedule: c.latest(f.schedules, "none")}
+	}
+}
+
+func (c *clients) answer(request contracts.Ask) contracts.Command {
+	if request.Kind != contracts.KindApproval {
+		return &contracts.Answer{Request: request.ID, Value: `"that"`}
+	}
+	return &contracts.Answer{
+		Request: request.ID, Decision: pick(c.world, contracts.Allow, contracts.Allow, contracts.Deny),
+		Remember: pick(c.world, "", "", "", contracts.ScopeThread),
+	}
+}

@@ -1,0 +1,14 @@
+// Package simulation runs the real dispatch, execution and approval services, two
+// of each, in one process under a virtual clock, and does its worst to them.
+//
+// Only what lies outside Belay is simulated: the NATS cluster and the network
+// (package broker), the process trees (machine.go) and the agents (agent.go).
+// Clients race every verb (clients.go) while faults strike (faults.go). A witness
+// checks safety at each step (witness.go). Then the faults end, and all work must
+// finish without an operator (heal.go).
+//
+// A seed decides everything, down to which goroutine runs next, so it replays
+// exactly. That takes a few edits to the Go runtime (package repeatable), which is
+// why the simulation is run by e2e/cmd/simulate. It is also why nothing here takes
+// a lock: a goroutine runs until it blocks.
+package simulation

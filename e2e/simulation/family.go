@@ -1,0 +1,181 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/verify"
+)
+
+// family is what the witness has seen of one journal.
+type family struct {
+	ref   contracts.Ref
+	audit *verify.Journal
+	seq   uint64
+
+	// undecided are the stored commands that have no commit, in their order.
+	undecided []string
+	stored    map[string]bool
+	receipts  map[string]contracts.Receipt
+	// These are by a message's text, and by a command line.
+	delivered      map[string]bool
+	reads, allowed map[string]int
+	// prompts is by run.
+	prompts  map[string][]string
+	ended    map[string]bool
+	released map[uint64]contracts.Proof
+	covers   map[string][]uint64
+	commands map[string]string
+
+	// These are for clients to aim at.
+	queued, runs, children, schedules []string
+	open                              []contracts.Ask
+	held                              map[string]bool
+	quarantines                       int
+}
+
+func (w *witness) family(thread string) *family {
+	if w.families[thread] == nil {
+		ref := contracts.Ref{Project: contracts.DefaultProject, Thread: thread}
+		w.families[thread] = &family{
+			ref: ref, audit: verify.NewJournal(ref), stored: map[string]bool{}, receipts: map[string]contracts.Receipt{},
+			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
+			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
+			commands: map[string]string{}, held: map[string]bool{},
+		}
+	}
+	return w.families[thread]
+}
+
+// expect notes a stored command. One that finds no thread leaves no commit.
+func (f *family) expect(id string) {
+	if !f.stored[id] && f.seq > 0 {
+		f.undecided = append(f.undecided, id)
+	}
+	f.stored[id] = true
+}
+
+func (w *witness) committed(f *family, commit contracts.Commit) {
+	w.count("commits")
+	if commit.Receipt != nil {
+		f.receipts[commit.ID] = *commit.Receipt
+		if i := slices.Index(f.undecided, commit.ID); i > 0 {
+			w.violate("command %s was decided before %s, which was stored first", commit.ID, f.undecided[0])
+		}
+		f.undecided = without(f.undecided, commit.ID)
+	}
+	for _, e := range commit.Events {
+		if w.trace != nil {
+			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
+			w.note("%s %d %s %s %s %.300s", f.ref.Thread, e.Seq, e.Child, e.Run, e.Type, data)
+		}
+		w.count(kindOf(e))
+		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
+		f.remember(e)
+		w.check(f, e)
+	}
+	for _, v := range f.audit.Add(commit) {
+		w.violate("%v", v)
+	}
+}
+
+// check holds an event against the world.
+func (w *witness) check(f *family, e contracts.Event) {
+	requireDead := func(epochs ...uint64) {
+		for _, t := range w.living(f.ref.Thread) {
+			if slices.Contains(epochs, t.epoch) {
+				w.violate("%s was committed while tree %s lives", kindOf(e), t.record)
+			}
+		}
+	}
+	switch data := e.Data.(type) {
+	case *contracts.EnvironmentReleased:
+		requireDead(data.Epoch)
+	case *contracts.ThreadRecovered:
+		requireDead(data.Epoch)
+	case *contracts.StopSettled:
+		if data.Outcome != contracts.StopFailed {
+			requireDead(f.covers[data.Stop]...)
+		}
+	case *contracts.MessageReturned:
+		if f.reads[data.Text] > 0 {
+			w.violate("%s went back to the queue, though an agent has read it", data.Text)
+		}
+	case *contracts.RunEnded:
+		for _, text := range f.prompts[e.Run] {
+			if data.Outcome == contracts.RunCompleted && f.delivered[text] && f.reads[text] == 0 {
+				w.violate("run %s of %s completed, and no agent has read %s", e.Run, f.ref.Thread, text)
+			}
+		}
+	}
+}
+
+func (f *family) remember(e contracts.Event) {
+	switch f.seq = e.Seq; data := e.Data.(type) {
+	case *contracts.MessageQueued:
+		f.queued = append(f.queued, data.ID)
+	case *contracts.MessageDelivered:
+		if f.queued, f.delivered[data.Text] = without(f.queued, data.ID), true; strings.HasPrefix(data.Text, "#") {
+			f.prompts[e.Run] = append(f.prompts[e.Run], data.Text)
+		}
+	case *contracts.MessageReturned:
+		f.queued, f.delivered[data.Text] = append(f.queued, data.ID), false
+	case *contracts.MessageRemoved:
+		f.queued = without(f.queued, data.ID)
+	case *contracts.QueueHeld:
+		f.held[e.Child] = true
+	case *contracts.QueueResumed:
+		delete(f.held, e.Child)
+	case *contracts.RunDispatched:
+		f.runs = append(f.runs, e.Run)
+	case *contracts.RunEnded:
+		f.ended[e.Run] = true
+	case *contracts.EnvironmentReleased:
+		f.released[data.Epoch] = data.Proof
+	case *contracts.ThreadQuarantined:
+		f.quarantines++
+	case *contracts.ThreadRecovered:
+		if data.Epoch != 0 {
+			f.released[data.Epoch], f.quarantines = data.Proof, f.quarantines-1
+		}
+	case *contracts.StopRequested:
+		f.covers[data.Stop] = data.Epochs
+	case *contracts.RequestRaised:
+		f.open, f.commands[data.ID] = append(f.open, data.Ask), data.Command
+	case *contracts.RequestSettled:
+		f.open = slices.DeleteFunc(f.open, func(ask contracts.Ask) bool { return ask.ID == data.Request })
+		if data.Outcome == contracts.RequestAllowed {
+			f.allowed[f.commands[data.Request]]++
+		}
+	case *contracts.ChildCreated:
+		f.children = append(f.children, e.Child)
+	case *contracts.ScheduleAdded:
+		f.schedules = append(f.schedules, data.ID)
+	case *contracts.ScheduleFired:
+		f.schedules = without(f.schedules, data.Schedule)
+	case *contracts.ScheduleRemoved:
+		f.schedules = without(f.schedules, data.Schedule)
+	}
+}
+
+// kindOf names an event for the counts, which show what the histories reach.
+func kindOf(e contracts.Event) string {
+	var outcome string
+	switch data := e.Data.(type) {
+	case *contracts.RunEnded:
+		outcome = string(data.Outcome)
+	case *contracts.StopSettled:
+		outcome = string(data.Outcome)
+	case *contracts.ToolEnded:
+		outcome = string(data.Outcome)
+	case *contracts.RequestSettled:
+		outcome = string(data.Outcome)
+	}
+	return strings.TrimSpace(string(e.Type) + " " + outcome)
+}
+
+func without(ids []string, id string) []string {
+	return slices.DeleteFunc(ids, func(other string) bool { return other == id })
+}

@@ -1,0 +1,48 @@
+package simulation
+
+import (
+	"time"
+
+	"github.com/belay-run/belay/e2e/simulation/broker"
+)
+
+// strike makes faults until the storm is over. Each history has some kinds and
+// not others: one that has them all seldom gets far enough to matter.
+func (w *world) strike() {
+	odds := func() float64 { return pick(w, 0, 0, 0.002, 0.02) }
+	w.broker.Odds = broker.Odds{Delay: odds(), Lose: odds(), Repeat: 5 * odds(), Stale: 5 * odds()}
+	defer func() { w.broker.Odds = broker.Odds{} }()
+
+	all := []struct {
+		name string
+		do   func(*process)
+	}{
+		{"killed", func(p *process) {
+			p.kill()
+			p.restartAfter(w.upTo(10 * time.Second))
+		}},
+		{"shut down", func(p *process) { p.current.stop() }},
+		{"frozen", func(p *process) { p.current.cable.Stall(w.upTo(12 * time.Second)) }},
+		{"cut off", func(p *process) { p.current.cable.Cut(w.upTo(12 * time.Second)) }},
+		{"cluster restarted", func(*process) { w.broker.Restart(w.upTo(8 * time.Second)) }},
+	}
+	w.dice.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	faults, calm := all[:1+w.dice.IntN(len(all))], pick(w, time.Second, 3*time.Second, 10*time.Second)
+
+	for rest(w.storm, w.upTo(calm)) {
+		// Approval does least, so it is hit least.
+		p, fault := w.processes[min(w.dice.IntN(6), w.dice.IntN(8))], pick(w, faults...)
+		if p.current == nil {
+			continue
+		}
+		// A fault strikes between two steps, not between two idle moments.
+		self, steps := p.current, w.dice.IntN(12)
+		self.cable.BeforeWrite = func() {
+			if steps--; steps == -1 && p.current == self && w.storm.Err() == nil {
+				w.count(fault.name)
+				w.note("%s: %s", p.name, fault.name)
+				fault.do(p)
+			}
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+)
+
+// heal checks progress, now that nothing goes wrong any more. People still answer
+// and resume, but no one has to recover a thread or repeat a Stop.
+func (w *world) heal(c *clients) {
+	w.note("the storm is over")
+	people := func() {
+		for _, thread := range c.threads {
+			for _, request := range w.family(thread).open {
+				c.do(thread, c.answer(request))
+			}
+		}
+	}
+	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
+		return slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("quarantine %v", make([]int, f.quarantines)))
+	})
+	drained := settled && w.until(c, "every message has run", func() {
+		people()
+		for _, thread := range c.threads {
+			for _, child := range slices.Sorted(maps.Keys(w.family(thread).held)) {
+				c.do(thread, &contracts.Resume{Header: contracts.Header{Child: child}})
+			}
+		}
+	}, func(f *family) []string {
+		return slices.Concat(f.audit.Outstanding(), each("message %v", f.queued), each("schedule %v", f.schedules))
+	})
+	if !drained {
+		return
+	}
+
+	// Each Stop goes to a child too, as that of the root spares what a person started there.
+	for _, thread := range c.threads {
+		for _, child := range append([]string{""}, w.family(thread).children...) {
+			c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
+		}
+	}
+	first := c.sent[:min(len(c.sent), 2)]
+	for _, again := range first {
+		c.do(again.thread, again.command)
+	}
+	w.until(c, "nothing is left", people, func(f *family) []string { return slices.Concat(f.audit.Outstanding(), w.leftovers(f)) })
+}
+
+// until lets time pass, and calls meanwhile whenever the clients are free, until
+// no family has anything left.
+func (w *world) until(c *clients, goal string, meanwhile func(), left func(*family) []string) bool {
+	// The longest wait by design is that of a node for an answer that was lost.
+	const patience = 90 * time.Second
+	w.note("waiting until %s", goal)
+	var all []string
+	for began := time.Now(); time.Since(began) < patience && len(w.violations) == 0; {
+		rest(w.life, 200*time.Millisecond+time.Since(began)/10)
+		all = each("receipt %v", make([]int, c.waiting))
+		for _, thread := range c.threads {
+			f := w.family(thread)
+			all = slices.Concat(all, each(thread+": %v", left(f)), each(thread+": command %v", f.undecided))
+		}
+		if len(all) == 0 {
+			return true
+		}
+		if c.waiting == 0 {
+			meanwhile()
+		}
+	}
+	if len(w.violations) == 0 {
+		w.violate("it never came to be that %s: %q", goal, all)
+	}
+	return false
+}
+
+func (w *world) leftovers(f *family) (left []string) {
+	for _, t := range w.trees {
+		if t.thread == f.ref.Thread && t.alive.Err() == nil {
+			left = append(left, "tree "+t.record)
+		}
+	}
+	for _, stream := range []string{
+		contracts.StreamInbox, contracts.StreamRuns, contracts.StreamRequests,
+		"KV_" + contracts.BucketLeases, "KV_" + contracts.BucketStops, "KV_" + bus.BucketWatches,
+	} {
+		for _, m := range w.broker.Contents(stream) {
+			if len(m.Data) > 0 {
+				left = append(left, m.Subject)
+			}
+		}
+	}
+	return left
+}
+
+func each[T any](format string, items []T) (lines []string) {
+	for _, item := range items {
+		lines = append(lines, fmt.Sprintf(format, item))
+	}
+	return lines
+}

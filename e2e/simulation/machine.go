@@ -1,0 +1,160 @@
+package simulation
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution"
+)
+
+// machine is the computer under one life of a node. It keeps the shim's promises,
+// as late as the shim may.
+type machine struct {
+	*process
+	self     *incarnation
+	backends map[string]execution.ToolBackend
+}
+
+func newMachine(p *process, self *incarnation) *machine {
+	return &machine{process: p, self: self, backends: map[string]execution.ToolBackend{}}
+}
+
+func (*machine) Isolation() contracts.Proof { return contracts.ProofNamespace }
+
+func (m *machine) OfferTools(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.ToolServer, error) {
+	secret := m.unique("secret")
+	m.backends[secret] = backend
+	return execution.ToolServer{Name: "belay", Secret: secret}, nil
+}
+
+func (m *machine) Start(spec execution.Spec) (execution.Tree, error) {
+	if m.self.dead || m.storm.Err() == nil && m.chance(0.01) {
+		return nil, fs.ErrPermission
+	}
+	t := &tree{
+		machine: m, owner: m.self, record: filepath.Base(spec.Record), grace: spec.KillGrace,
+		stdin: newPipe(), stdout: newPipe(), exited: make(chan struct{}),
+	}
+	seat, epoch, _ := strings.Cut(t.record, ".")
+	t.seat, t.thread = seat, strings.Split(seat, "-")[0]
+	t.epoch, _ = strconv.ParseUint(epoch, 10, 64)
+	t.alive, t.die = context.WithCancel(m.life)
+	t.deadline = time.AfterFunc(time.Until(spec.Until), func() { t.signal(0) })
+	m.started(t)
+	m.running.Go(newAgent(t).listen)
+	return t, nil
+}
+
+func (m *machine) Prove(ctx context.Context, record string) error {
+	i := slices.IndexFunc(m.trees, func(t *tree) bool { return t.process == m.process && t.record == filepath.Base(record) })
+	if i < 0 {
+		return fs.ErrNotExist
+	}
+	return m.trees[i].await(ctx)
+}
+
+// tree is an agent and what it has started.
+type tree struct {
+	*machine
+	owner                *incarnation
+	record, seat, thread string
+	epoch                uint64
+
+	stdin, stdout *pipe
+	grace         time.Duration
+	deadline      *time.Timer
+	// exited is closed when the agent has gone, and alive ends when all its processes have.
+	exited chan struct{}
+	alive  context.Context
+	die    context.CancelFunc
+}
+
+func (t *tree) Pipes() (io.WriteCloser, io.ReadCloser) { return t.stdin, t.stdout }
+func (t *tree) Exited() <-chan struct{}                { return t.exited }
+func (*tree) ExitReason() string                       { return "exit status 1" }
+func (*tree) Stderr() string                           { return "" }
+
+func (t *tree) Extend(until time.Time) {
+	if !t.owner.dead {
+		t.deadline.Reset(time.Until(until))
+	}
+}
+
+func (t *tree) Kill(ctx context.Context) error {
+	t.signal(pick(t.world, 0, t.upTo(t.grace), t.grace))
+	return t.await(ctx)
+}
+
+// signal ends the tree after a grace. Now and then, a process is stuck in the kernel.
+func (t *tree) signal(grace time.Duration) {
+	if grace += t.upTo(20 * time.Millisecond); t.storm.Err() == nil && t.chance(0.03) {
+		grace += t.upTo(8 * time.Second)
+	}
+	time.AfterFunc(grace, func() {
+		if t.alive.Err() == nil {
+			t.note("tree %s is dead", t.record)
+		}
+		t.exit()
+		t.die()
+		t.deadline.Stop()
+	})
+}
+
+func (t *tree) await(ctx context.Context) error {
+	select {
+	case <-t.alive.Done():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *tree) exit() {
+	if !t.stdout.closed {
+		close(t.exited)
+	}
+	_, _ = t.stdin.Close(), t.stdout.Close()
+}
+
+// pipe never makes its writer wait, and can be read to its end once closed.
+type pipe struct {
+	data     bytes.Buffer
+	readable chan struct{}
+	closed   bool
+}
+
+func newPipe() *pipe { return &pipe{readable: make(chan struct{}, 1)} }
+
+func (p *pipe) Read(into []byte) (int, error) {
+	for p.data.Len() == 0 && !p.closed {
+		<-p.readable
+	}
+	return p.data.Read(into)
+}
+
+func (p *pipe) Write(data []byte) (int, error) {
+	if p.closed {
+		return 0, io.ErrClosedPipe
+	}
+	select {
+	case p.readable <- struct{}{}:
+	default:
+	}
+	return p.data.Write(data)
+}
+
+func (p *pipe) Close() error {
+	if !p.closed {
+		p.closed = true
+		close(p.readable)
+	}
+	return nil
+}

@@ -1,0 +1,58 @@
+// Package repeatable builds the simulation so that one seed replays exactly.
+package repeatable
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/e2e/internal/overlay"
+)
+
+// scale shrinks two figures, so that a short history meets what they govern:
+// threads that share a partition, and snapshots.
+var scale = []overlay.Edit{
+	{File: "pkg/bus/topology.go", Old: "const Partitions = 32", New: "const Partitions = 2"},
+	{File: "pkg/journal/snapshot.go", Old: "const snapshotEvery = 256", New: "const snapshotEvery = 24"},
+}
+
+// Build compiles the simulation into dir, with the given edits to Belay's source,
+// and returns the program.
+func Build(ctx context.Context, dir string, edits ...overlay.Edit) (string, error) {
+	goroot, err := ask(ctx, "env", "GOROOT")
+	if err != nil {
+		return "", err
+	}
+	root, err := Root(ctx)
+	if err != nil {
+		return "", err
+	}
+	flag, err := overlay.Write(dir, slices.Concat(overlay.Under(filepath.Join(goroot, "src"), goEdits), overlay.Under(root, slices.Concat(scale, edits))))
+	if err != nil {
+		return "", err
+	}
+	program := filepath.Join(dir, "simulation")
+	build := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-tags=simulation", flag, "-o", program, "github.com/belay-run/belay/e2e/simulation")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the simulation: %w\n%s", err, out)
+	}
+	return program, nil
+}
+
+// Root returns the folder of Belay's source.
+func Root(ctx context.Context) (string, error) {
+	return ask(ctx, "list", "-m", "-f", "{{.Dir}}", "github.com/belay-run/belay")
+}
+
+func ask(ctx context.Context, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, "go", args...).Output()
+	if err != nil {
+		return "", fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
+	}
+	return strings.TrimSpace(string(out)), nil
+}

@@ -1,0 +1,86 @@
+package repeatable
+
+import "github.com/belay-run/belay/e2e/internal/overlay"
+
+// goEdits take chance out of a synctest bubble. With them, one processor and the
+// collector off, a goroutine runs until it blocks, and every choice that the
+// runtime makes follows from the choices before it.
+var goEdits = []overlay.Edit{
+	// A bubble has dice of its own, and numbers its goroutines.
+	{File: "runtime/synctest.go", Old: "type synctestBubble struct {", New: "type synctestBubble struct {\n\tdice, born uint64"},
+	{File: "runtime/runtime2.go", Old: "\tbubble  *synctestBubble\n", New: "\tbubble  *synctestBubble\n\tnumber uint64\n"},
+	{
+		File: "runtime/proc.go", Old: "newg.bubble = callergp.bubble",
+		New: "if newg.bubble = callergp.bubble; newg.bubble != nil {\nnewg.bubble.born++\nnewg.number = newg.bubble.born\n}",
+	},
+	{File: "runtime/proc.go", New: dice},
+
+	// They choose among ready cases, due timers and runnable goroutines.
+	{File: "runtime/select.go", Old: "cheaprandn(uint32(norder + 1))", New: "roll(gp.bubble) % uint32(norder+1)"},
+	{File: "runtime/time.go", Old: "t.rand = cheaprand()", New: "t.rand = roll(getg().bubble)"},
+	{File: "runtime/proc.go", Old: "if !haveSysmon && next {", New: "if next {"},
+	{File: "runtime/proc.go", Old: "func runqget(pp *p) (gp *g, inheritTime bool) {", New: "func runqget(pp *p) (gp *g, inheritTime bool) {\n\tchooseNext(pp)"},
+
+	// Real time preempts no one, and starves no one who waits for a mutex.
+	{File: "runtime/proc.go", Old: "func retake(now int64) uint32 {", New: "func retake(now int64) uint32 {\n\tif now != 0 {\nreturn 0\n}"},
+	{File: "runtime/sema.go", Old: "func internal_sync_nanotime() int64 {\n\treturn nanotime()", New: "func internal_sync_nanotime() int64 {\n\treturn 1"},
+
+	// Virtual time passes for one who waits for a mutex. Its holder may be waiting for the network.
+	{
+		File: "runtime/runtime2.go", Old: "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
+		New: "var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexLock: true, waitReasonSyncRWMutexRLock: true,",
+	},
+
+	// Maps keep their order from one process to the next.
+	{File: "runtime/rand.go", Old: "globalRand.state.Init(*seed)\n\tclear(seed[:])\n\n\tif startupRand", New: "globalRand.state.Init([32]byte{})\n\n\tif startupRand"},
+	{File: "runtime/rand.go", Old: "func rand() uint64 {", New: "func rand() uint64 {\n\tif getg().bubble != nil {\nreturn 0x9e3779b97f4a7c15\n}"},
+
+	// A context's children are keyed by address, so they need an order of their own.
+	{File: "context/context.go", Old: "import (", New: "import (\n\"cmp\"\n\"maps\"\n\"slices\""},
+	{File: "context/context.go", Old: "children map[canceler]struct{}", New: "children map[canceler]uint64"},
+	{File: "context/context.go", Old: "make(map[canceler]struct{})", New: "make(map[canceler]uint64)"},
+	{File: "context/context.go", Old: "p.children[child] = struct{}{}", New: "p.children[child] = born.Add(1)"},
+	{
+		File: "context/context.go", Old: "for child := range c.children {",
+		New: "for _, child := range slices.SortedFunc(maps.Keys(c.children), func(a, b canceler) int { return cmp.Compare(c.children[a], c.children[b]) }) {",
+	},
+	{File: "context/context.go", New: "\nvar born atomic.Uint64\n"},
+}
+
+const dice = `
+func scramble(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+func roll(b *synctestBubble) uint32 {
+	if b == nil {
+		return cheaprand()
+	}
+	b.dice += 0x9e3779b97f4a7c15
+	return uint32(scramble(b.dice + uint64(b.now)))
+}
+
+// chooseNext moves one goroutine to the head of the queue. The choice ignores the
+// order in which they became runnable, which may be that of their addresses.
+func chooseNext(pp *p) {
+	const size = uint32(len(pp.runq))
+	var bubble *synctestBubble
+	best, lowest := pp.runqhead, ^uint64(0)
+	for i := pp.runqhead; i != pp.runqtail; i++ {
+		gp := pp.runq[i%size].ptr()
+		if gp.bubble == nil || gp == gp.bubble.root {
+			best, bubble = i, nil
+			break
+		}
+		if rank := scramble(gp.bubble.dice + uint64(gp.bubble.now) + scramble(gp.number)); rank <= lowest {
+			best, lowest, bubble = i, rank, gp.bubble
+		}
+	}
+	if bubble != nil {
+		roll(bubble)
+	}
+	pp.runq[pp.runqhead%size], pp.runq[best%size] = pp.runq[best%size], pp.runq[pp.runqhead%size]
+}
+`

@@ -1,0 +1,193 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/e2e/simulation/broker"
+	"github.com/belay-run/belay/e2e/simulation/repeatable"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/approval"
+	"github.com/belay-run/belay/services/dispatch"
+	"github.com/belay-run/belay/services/execution"
+)
+
+// world is one history in the making.
+type world struct {
+	*witness
+	dice   *rand.Rand
+	broker *broker.Broker
+	config config.Config
+	// dir has the nodes' data folders.
+	dir       string
+	processes []*process
+	minds     map[string]*mind
+	serial    int
+
+	// storm ends with the faults, and life with the history.
+	storm, life context.Context
+	running     sync.WaitGroup
+}
+
+// Run makes one history. It must be called in a synctest bubble, with crypto/rand
+// seeded. If trace is not nil, it gets each step.
+func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
+	w := &world{witness: newWitness(trace), dice: rand.New(rand.NewPCG(seed, 0)), dir: dir, minds: map[string]*mind{}} //nolint:gosec // It has to repeat.
+	w.broker, w.config = broker.New(w.dice, w.witness), w.configure()
+	life, die := context.WithCancel(context.Background())
+	storm, calm := context.WithCancel(life)
+	w.life, w.storm = life, storm
+	network, unplug := context.WithCancel(context.Background())
+	go w.broker.Run(network)
+
+	for _, name := range []string{"dispatch", "execution", "approval"} {
+		for n := range 2 {
+			p := &process{world: w, service: name, name: fmt.Sprint(name, n+1)}
+			w.processes = append(w.processes, p)
+			p.start()
+			rest(life, 100*time.Millisecond)
+		}
+	}
+	c := w.newClients()
+	w.running.Go(w.strike)
+	c.race()
+	calm()
+	w.heal(c)
+
+	outcome := w.outcome()
+	w.over = true
+	die()
+	c.Close()
+	for _, p := range w.processes {
+		p.kill()
+	}
+	stuck := time.AfterFunc(5*time.Minute, func() {
+		debug.SetTraceback("all")
+		panic("a service or an agent did not end when it was told to")
+	})
+	w.running.Wait()
+	stuck.Stop()
+	rest(network, time.Minute) // What the client library has begun must end too.
+	unplug()
+	return outcome
+}
+
+// configure makes every time-out short enough to fire within a history.
+func (w *world) configure() config.Config {
+	const ms = time.Millisecond
+	c := config.Default()
+	c.Agents = map[string]config.Agent{"actor": {Command: []string{"/bin/sh"}, BatchApprovals: w.chance(0.2)}}
+	e := &c.Execution
+	e.MaxEnvironments, e.IdleTimeout = pick(w, 1, 2, 64), pick(w, 300*ms, time.Hour)
+	e.NodeTTL, e.CancelGrace, e.KillGrace, e.StopTimeout = 3000*ms, 300*ms, 200*ms, pick(w, 2000*ms, time.Minute)
+	a := &c.Approval
+	a.ParkAfter, a.ClosureTimeout, a.ExpireAfter = pick(w, 0, 300*ms, time.Hour), pick(w, 100*ms, time.Hour), pick(w, 1000*ms, time.Hour)
+	a.Rules = []config.Rule{{Decision: "allow", Command: "ls *"}, {Decision: "deny", Command: "rm *"}}
+	c.Limits.Depth, c.Limits.Tasks, c.Limits.RunTime = 2, 4, pick(w, 0, 0, 0, 2000*ms)
+	return c
+}
+
+// process is one replica of a service, through all its lives.
+type process struct {
+	*world
+	service, name string
+	lives         int
+	// current is nil while it is down.
+	current *incarnation
+}
+
+type incarnation struct {
+	cable *broker.Cable
+	stop  context.CancelFunc
+	dead  bool
+}
+
+func (p *process) start() {
+	ctx, stop := context.WithCancel(p.life)
+	self := &incarnation{cable: p.broker.Cable(), stop: stop}
+	p.current, p.lives = self, p.lives+1
+	env := service.Env{Config: p.config, Log: slog.New(slog.DiscardHandler), Ready: func() {}}
+	if p.trace != nil {
+		env.Log = slog.New(slog.NewTextHandler(logWriter{p, self}, nil))
+	}
+	run := dispatch.Run
+	switch p.service {
+	case "approval":
+		run = approval.Run
+	case "execution":
+		env.Data = p.folder()
+		run = func(ctx context.Context, env service.Env) error {
+			return execution.RunOn(ctx, env, newMachine(p, self))
+		}
+	}
+	p.running.Go(func() {
+		err := service.Serve(ctx, p.service, "", env, run, nats.InProcessServer(self.cable), nats.ReconnectJitter(0, 0))
+		if err != nil && ctx.Err() == nil {
+			p.violate("%s gave up: %v", p.name, err)
+		}
+		if p.current == self {
+			p.kill()
+			p.restartAfter(p.upTo(6 * time.Second))
+		}
+	})
+}
+
+// kill is SIGKILL. The goroutines wind down unheard.
+func (p *process) kill() {
+	self := p.current
+	if self == nil {
+		return
+	}
+	p.current, self.dead = nil, true
+	self.cable.Sever()
+	self.stop()
+	for _, t := range p.trees {
+		if t.owner == self {
+			t.signal(0)
+		}
+	}
+}
+
+func (p *process) restartAfter(downtime time.Duration) {
+	p.running.Go(func() {
+		if rest(p.storm, downtime); p.life.Err() == nil {
+			p.note("%s starts", p.name)
+			p.start()
+		}
+	})
+}
+
+// folder returns a data folder with the node's id. Each life has its own, as the
+// goroutines of the last may still hold its lock.
+func (p *process) folder() string {
+	dir := filepath.Join(p.dir, fmt.Sprint(p.name, "-", p.lives))
+	if os.Mkdir(dir, 0o700) == nil {
+		if err := os.WriteFile(filepath.Join(dir, "id"), []byte(p.name), 0o600); err != nil {
+			p.violate("%v", err)
+		}
+	}
+	return dir
+}
+
+type logWriter struct {
+	*process
+	self *incarnation
+}
+
+func (l logWriter) Write(line []byte) (int, error) {
+	if !l.self.dead {
+		l.note("%s logs %s", l.name, line[:len(line)-1])
+	}
+	return len(line), nil
+}
