@@ -52,7 +52,7 @@ func newAgent(t *tree) *agent {
 }
 
 func (a *agent) listen() {
-	rest(a.alive, a.upTo(500*time.Millisecond))
+	rest(a.alive, a.upTo(200*time.Millisecond))
 	for lines := bufio.NewScanner(a.stdin); lines.Scan() && !a.stdout.closed; {
 		var f frame
 		if err := json.Unmarshal(lines.Bytes(), &f); err != nil {

@@ -2,6 +2,8 @@ package simulation
 
 import (
 	"errors"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,24 +31,29 @@ type sent struct {
 func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
-	return &clients{world: w, Client: c, threads: []string{"a", "b", "c"}[:pick(w, 1, 1, 2, 3)]}
+	return &clients{world: w, Client: c, threads: strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")}
 }
 
-// race sends commands without waiting for the ones before.
+// race sends commands to each thread, without waiting for the ones before.
 func (c *clients) race() {
-	pace := pick(c.world, 500*time.Millisecond, 2*time.Second)
-	for range 10 + c.dice.IntN(20) {
-		thread := pick(c.world, c.threads...)
-		switch command := c.invent(c.family(thread)); {
-		case len(c.sent) > 0 && c.chance(0.05):
-			again := pick(c.world, c.sent...)
-			c.do(again.thread, again.command)
-		case c.chance(0.3):
-			c.fireAndForget(thread, command)
-		default:
-			c.do(thread, command)
-		}
-		rest(c.life, c.upTo(pace))
+	pace := pick(c.world, 2*time.Second, 6*time.Second)
+	var racing sync.WaitGroup
+	defer racing.Wait()
+	for _, thread := range c.threads {
+		racing.Go(func() {
+			for range 3 + c.dice.IntN(min(30, 100/len(c.threads))) {
+				switch command := c.invent(c.family(thread)); {
+				case len(c.sent) > 0 && c.chance(0.05):
+					again := pick(c.world, c.sent...)
+					c.do(again.thread, again.command)
+				case c.chance(0.3):
+					c.fireAndForget(thread, command)
+				default:
+					c.do(thread, command)
+				}
+				rest(c.life, c.upTo(pace))
+			}
+		})
 	}
 }
 
@@ -93,10 +100,10 @@ func (c *clients) invent(f *family) contracts.Command {
 	switch {
 	case len(f.open) > 0 && c.chance(0.35):
 		return c.answer(pick(c.world, f.open...))
-	case f.seq == 0 || roll < 45:
+	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
 		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}
-	case roll < 62:
+	case roll < 58:
 		return &contracts.Stop{Header: head, Run: pick(c.world, "", "", c.latest(f.runs, "r1"))}
 	case roll < 71:
 		return &contracts.Promote{Header: head, Message: message}

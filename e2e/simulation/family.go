@@ -18,7 +18,9 @@ type family struct {
 	// undecided are the stored commands that have no commit, in their order.
 	undecided []string
 	stored    map[string]bool
-	receipts  map[string]contracts.Receipt
+	// misread is set once a read of the journal has been stale.
+	misread  bool
+	receipts map[string]contracts.Receipt
 	// These are by a message's text, and by a command line.
 	delivered      map[string]bool
 	reads, allowed map[string]int

@@ -6,7 +6,7 @@ import (
 	"github.com/belay-run/belay/e2e/simulation/broker"
 )
 
-// strike makes faults until the storm is over. Each history has some kinds and
+// strike makes faults until the storm is over. Each world has some kinds and
 // not others: one that has them all seldom gets far enough to matter.
 func (w *world) strike() {
 	odds := func() float64 { return pick(w, 0, 0, 0.002, 0.02) }
@@ -36,7 +36,7 @@ func (w *world) strike() {
 			continue
 		}
 		// A fault strikes between two steps, not between two idle moments.
-		self, steps := p.current, w.dice.IntN(12)
+		self, steps := p.current, w.dice.IntN(20)
 		self.cable.BeforeWrite = func() {
 			if steps--; steps == -1 && p.current == self && w.storm.Err() == nil {
 				w.count(fault.name)

@@ -40,6 +40,9 @@ func (w *world) heal(c *clients) {
 
 	// Each Stop goes to a child too, as that of the root spares what a person started there.
 	for _, thread := range c.threads {
+		if len(w.living(thread)) == 0 {
+			continue
+		}
 		for _, child := range append([]string{""}, w.family(thread).children...) {
 			c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
 		}

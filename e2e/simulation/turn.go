@@ -11,7 +11,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// act is the work of a turn, or of a subagent. After the storm, agents only talk.
+// act is the work of a turn, or of a subagent. After the storm, agents say one thing.
 func (a *agent) act(ctx context.Context, session string) {
 	var parallel sync.WaitGroup
 	defer parallel.Wait()
@@ -21,11 +21,14 @@ func (a *agent) act(ctx context.Context, session string) {
 		}
 		a.wanted = nil
 	}
-	for steps := 1 + a.dice.IntN(4); steps > 0 && rest(ctx, a.upTo(400*time.Millisecond)); steps-- {
+	for steps := 1 + a.dice.IntN(4); steps > 0 && rest(ctx, a.upTo(200*time.Millisecond)); steps-- {
 		switch roll := a.dice.IntN(100); {
-		case roll < 15 || a.storm.Err() != nil:
+		case a.storm.Err() != nil:
+			steps = 0
+			fallthrough
+		case roll < 10:
 			a.update(session, object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": "Done."}})
-		case roll < 25:
+		case roll < 20:
 			a.run(session, a.announce(session, "date"))
 		case roll < 37:
 			a.gated(session, a.command())
@@ -37,11 +40,11 @@ func (a *agent) act(ctx context.Context, session string) {
 			a.running.Go(func() { a.subagent(session) })
 		case roll < 66:
 			a.subagent(session)
-		case roll < 88:
+		case roll < 86:
 			a.delegate()
-		case roll < 95:
+		case roll < 94:
 			<-a.untilEither(ctx, a.storm)
-		case roll < 97:
+		case roll < 96:
 			fmt.Fprintln(a.stdout, "npm warn deprecated")
 		default:
 			a.exit()

@@ -22,7 +22,7 @@ type witness struct {
 	began    time.Time
 	families map[string]*family
 	trees    []*tree
-	// over is set when the history has been judged.
+	// over is set when the world has been judged.
 	over       bool
 	violations []string
 	digest     hash.Hash
@@ -51,7 +51,13 @@ func (w *witness) count(what string) {
 }
 
 func (w *witness) outcome() repeatable.Outcome {
-	return repeatable.Outcome{Violations: slices.Clone(w.violations), Digest: fmt.Sprintf("%.8x", w.digest.Sum(nil)), Counts: w.counts}
+	histories := 0
+	for _, f := range w.families {
+		if f.seq > 0 {
+			histories++
+		}
+	}
+	return repeatable.Outcome{Histories: histories, Violations: slices.Clone(w.violations), Digest: fmt.Sprintf("%.8x", w.digest.Sum(nil)), Counts: w.counts}
 }
 
 func (w *witness) Unsupported(what string) {
@@ -59,6 +65,9 @@ func (w *witness) Unsupported(what string) {
 }
 
 func (w *witness) Mishap(kind, subject string) {
+	if thread, ok := strings.CutPrefix(subject, "belay.events.default."); ok && kind == "stale" {
+		w.family(thread).misread = true
+	}
 	if w.count(kind); subject != "" && !strings.HasPrefix(subject, "_INBOX") {
 		w.note("%s: %.70s", kind, subject)
 	}
@@ -74,6 +83,10 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 			w.violate("a commit cannot be read: %v", err)
 		}
 		w.committed(w.family(tokens[3]), commit)
+	// A stale read can hide a thread that is seconds old. The refusal changes nothing.
+	case stream == contracts.StreamDead && w.family(tokens[3]).misread:
+		f := w.family(tokens[3])
+		f.undecided = without(f.undecided, contracts.PeekID(m.Data))
 	case stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient):
 		w.family(tokens[5]).expect(contracts.PeekID(m.Data))
 		fallthrough

@@ -23,7 +23,7 @@ import (
 	"github.com/belay-run/belay/services/execution"
 )
 
-// world is one history in the making.
+// world is what one seed makes: some threads, whose histories share the services and the faults.
 type world struct {
 	*witness
 	dice   *rand.Rand
@@ -35,12 +35,12 @@ type world struct {
 	minds     map[string]*mind
 	serial    int
 
-	// storm ends with the faults, and life with the history.
+	// storm ends with the faults, and life with the world.
 	storm, life context.Context
 	running     sync.WaitGroup
 }
 
-// Run makes one history. It must be called in a synctest bubble, with crypto/rand
+// Run makes the histories of one seed. It must be called in a synctest bubble, with crypto/rand
 // seeded. If trace is not nil, it gets each step.
 func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	w := &world{witness: newWitness(trace), dice: rand.New(rand.NewPCG(seed, 0)), dir: dir, minds: map[string]*mind{}} //nolint:gosec // It has to repeat.
@@ -89,7 +89,7 @@ func (w *world) configure() config.Config {
 	c := config.Default()
 	c.Agents = map[string]config.Agent{"actor": {Command: []string{"/bin/sh"}, BatchApprovals: w.chance(0.2)}}
 	e := &c.Execution
-	e.MaxEnvironments, e.IdleTimeout = pick(w, 1, 2, 64), pick(w, 300*ms, time.Hour)
+	e.MaxEnvironments, e.IdleTimeout = pick(w, 2, 6, 64, 64), pick(w, 300*ms, time.Hour)
 	e.NodeTTL, e.CancelGrace, e.KillGrace, e.StopTimeout = 3000*ms, 300*ms, 200*ms, pick(w, 2000*ms, time.Minute)
 	a := &c.Approval
 	a.ParkAfter, a.ClosureTimeout, a.ExpireAfter = pick(w, 0, 300*ms, time.Hour), pick(w, 100*ms, time.Hour), pick(w, 1000*ms, time.Hour)

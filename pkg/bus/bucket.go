@@ -115,7 +115,7 @@ func (k Bucket[T]) write(ctx context.Context, key string, value *T, version, exp
 	} else if msg.Data, err = contracts.JSON.Marshal(value); err != nil {
 		return err
 	}
-	_, err = k.bus.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(expected), jetstream.WithMsgTTL(ttl))
+	_, err = k.bus.Publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(expected), jetstream.WithMsgTTL(ttl))
 	return err
 }
 

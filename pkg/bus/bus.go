@@ -52,11 +52,23 @@ func Message(subject string, v any) (*nats.Msg, error) {
 	return &nats.Msg{Subject: subject, Header: nats.Header{}, Data: body}, err
 }
 
+// Publish stores a message, and returns its sequence. A lost answer costs Timeout:
+// the library alone would wait until the deadline of ctx, however far off that is.
+func (b *Bus) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	ack, err := b.JS.PublishMsg(ctx, msg, opts...)
+	if err != nil {
+		return 0, err
+	}
+	return ack.Sequence, nil
+}
+
 // Store puts v in the stream that listens on subject.
 func (b *Bus) Store(ctx context.Context, subject string, v any) error {
 	msg, err := Message(subject, v)
 	if err == nil {
-		_, err = b.JS.PublishMsg(ctx, msg)
+		_, err = b.Publish(ctx, msg)
 	}
 	return err
 }

@@ -52,15 +52,11 @@ type entry struct {
 	// recent has the receipts that are not yet known to be in the index.
 	recent map[string]answer
 	// indexed is set if older ones are.
-	indexed       bool
+	indexed bool
+	// fresh has the digests of the ids that went there last.
+	fresh         []string
 	sinceSnapshot int
 	snapshotting  bool
-}
-
-// answer is what a command id was told, and what it had asked.
-type answer struct {
-	Fingerprint string            `json:"fingerprint"`
-	Receipt     contracts.Receipt `json:"receipt"`
 }
 
 // New returns a Journal with an empty cache.
@@ -150,40 +146,19 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	return r, d.Next, nil
 }
 
-// repeat returns the receipt for a command whose id has been used, or nil.
-func (j *Journal) repeat(ctx context.Context, e *entry, id, fingerprint string) (*contracts.Receipt, error) {
-	first, found := e.recent[id]
-	if !found && e.indexed {
-		indexed, err := j.receipts.Get(ctx, receiptKey(e.Family.Ref, id))
-		if indexed == nil || err != nil {
-			return nil, err
-		}
-		first, found = *indexed, true
-	}
-	switch {
-	case !found:
-		return nil, nil
-	case first.Fingerprint == fingerprint:
-		return &first.Receipt, nil
-	}
-	conflict := contracts.Refuse(contracts.CodeIDConflict, "id %q was used for another command: give this one a new id", id).Receipt(id)
-	conflict.Seq = first.Receipt.Seq
-	return &conflict, nil
-}
-
 func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.Family) error {
 	msg, err := r.message(next.Ref)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, err)
 	}
-	ack, err := j.bus.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(e.Revision))
+	revision, err := j.bus.Publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(e.Revision))
 	if errors.Is(err, nats.ErrMaxPayload) {
 		return fmt.Errorf("%w: a commit of %d bytes is past the server's max_payload: raise that to 1 MB or more", ErrBroken, len(msg.Data))
 	}
 	if err != nil {
 		return err
 	}
-	e.advance(r, State{next, ack.Sequence})
+	e.advance(r, State{next, revision})
 	j.snapshotIfDue(ctx, e)
 	return nil
 }

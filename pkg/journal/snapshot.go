@@ -27,9 +27,9 @@ type snapshot struct {
 	Family []byte `json:"family"`
 	// More is the number of further parts that Family is continued in.
 	More int `json:"more,omitempty"`
+	// Fresh is the entry's. Only the first part has it.
+	Fresh []string `json:"fresh,omitempty"`
 }
-
-func receiptKey(ref contracts.Ref, id string) string { return ref.String() + "." + digest(id) }
 
 func partKey(ref contracts.Ref, n int) string {
 	if n == 0 {
@@ -52,7 +52,7 @@ func (j *Journal) restore(ctx context.Context, e *entry) error {
 		s.Family = append(s.Family, part.Family...)
 	}
 	if family := new(thread.Family); contracts.Unmarshal(s.Family, family) == nil {
-		e.State, e.indexed = State{family, s.Revision}, true
+		e.State, e.indexed, e.fresh = State{family, s.Revision}, true, s.Fresh
 	}
 	return nil
 }
@@ -78,16 +78,10 @@ func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
 
 func (j *Journal) snapshot(ctx context.Context, e *entry, state State, receipts map[string]answer) error {
 	ref := state.Family.Ref
-	for id, a := range receipts {
-		if err := j.receipts.Set(ctx, receiptKey(ref, id), 0, &a); err != nil {
-			return err
-		}
+	fresh, err := j.index(ctx, e, ref, receipts)
+	if err != nil {
+		return err
 	}
-	e.Lock()
-	e.indexed = true
-	maps.DeleteFunc(e.recent, func(id string, _ answer) bool { _, done := receipts[id]; return done })
-	e.Unlock()
-
 	family, err := contracts.MessagePack.Marshal(state.Family)
 	if err != nil {
 		return err
@@ -96,6 +90,9 @@ func (j *Journal) snapshot(ctx context.Context, e *entry, state State, receipts 
 	parts := slices.Collect(slices.Chunk(family, partBytes))
 	for n, part := range slices.Backward(parts) {
 		s := &snapshot{Version: thread.StateVersion, Revision: state.Revision, Family: part, More: len(parts) - 1 - n}
+		if n == 0 {
+			s.Fresh = fresh
+		}
 		if err := j.snapshots.Set(ctx, partKey(ref, n), state.Revision, s); err != nil {
 			return err
 		}

@@ -104,7 +104,8 @@ func (s speaker) overrule(c *Call, late bool) contracts.ToolOutcome {
 		return contracts.ToolDenied
 	case contracts.RequestAllowed, contracts.RequestAnswered:
 		// A lost node may have passed on more than it ever reported.
-		if cutOff && (!c.working(t.Run.HeldBack) || t.unsent(c.Gate.Request) && !t.quarantined()) {
+		unheard := s.run != "" && t.unsent(c.Gate.Request) && !t.quarantined()
+		if unheard && (cutOff || c.Gate.Kind == contracts.KindApproval) || cutOff && !c.working(t.Run.HeldBack) {
 			return contracts.ToolNotExecuted
 		}
 	case contracts.RequestCancelled:

@@ -18,6 +18,8 @@ type Work struct {
 	Pool string `json:"pool,omitempty"`
 	// Depth counts the parents that may be waiting for the run.
 	Depth int `json:"depth,omitempty"`
+	// Revision is that of a state which asks for it. Older Orders say nothing about it.
+	Revision uint64 `json:"revision,omitempty"`
 }
 
 // Subject is unique to the item. The stream keeps one message for a subject, so

@@ -69,7 +69,7 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	if store := d.store.Usage(); store.Past(bus.ReserveMark) && !hasRoom(c.Verb, store) {
 		return store.Refusal()
 	}
-	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{
+	_, err := d.bus.Publish(ctx, &nats.Msg{
 		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
 	})
 	switch {

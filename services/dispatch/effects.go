@@ -40,6 +40,7 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 	}
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
+			work.Revision = r.Revision
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
 				return err
 			}

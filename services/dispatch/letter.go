@@ -151,7 +151,7 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 	header := nats.Header{contracts.HeaderSubject: {headerText(l.subject)}, contracts.HeaderReason: {headerText(reason)}}
 	// Only a body that is too large anyway needs cutting to make room for these.
 	body := l.body[:min(len(l.body), contracts.MaxBody+1)]
-	_, err := d.bus.JS.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: header, Data: body}, jetstream.WithMsgID(l.id))
+	_, err := d.bus.Publish(ctx, &nats.Msg{Subject: subject, Header: header, Data: body}, jetstream.WithMsgID(l.id))
 	if bus.IsStoreFull(err) {
 		return nil
 	}

@@ -91,6 +91,9 @@ func (e *environment) fetch(ctx context.Context, object string) (data []byte, er
 	ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout)
 	defer cancel()
 	err = retry.Do(ctx, e.log, "fetch an attachment", func() error {
+		// A lost answer must leave time for another try.
+		ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout/4)
+		defer cancel()
 		r, err := blob.Open(ctx, e.node.bus.JS, e.seat.Project, object)
 		if errors.Is(err, blob.ErrNotFound) {
 			return retry.Permanent(errors.New("it is no longer in the object store: remove the message, and send it again"))

@@ -102,7 +102,8 @@ func (h *heart) renew(ctx context.Context, joining bool) error {
 	// The server counts whole seconds, and would round down.
 	stored := (ttl + time.Second - 1).Truncate(time.Second)
 	err := h.nodes.Update(ctx, h.node.name, 0, stored, func(old *contracts.Node) (*contracts.Node, error) {
-		if !joining && old != nil && old.Incarnation != h.node.incarnation {
+		// A stale read can still show the incarnation that this one replaced.
+		if !joining && old != nil && old.Incarnation != h.node.incarnation && !old.StartedAt.Before(h.startedAt) {
 			return nil, errReplaced
 		}
 		return h.describe(), nil

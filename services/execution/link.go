@@ -20,9 +20,11 @@ type link struct {
 	// changed is signalled when there are new orders.
 	changed chan struct{}
 
-	mu      sync.Mutex
-	orders  wire.Orders
-	waiting map[string]chan struct{}
+	mu     sync.Mutex
+	orders wire.Orders
+	// revision is the latest that the journal is known to have.
+	revision uint64
+	waiting  map[string]chan struct{}
 	// env is ended when the orders say so.
 	env *environment
 }
@@ -73,15 +75,24 @@ func (l *link) latest() wire.Orders {
 	return l.orders
 }
 
+// receive takes old orders for no answer at all. The replica that sent them was
+// behind, and may have dropped the report as one about an unknown environment.
 func (l *link) receive(orders wire.Orders) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if orders.Revision >= l.orders.Revision {
-		l.orders = orders
+	if orders.Revision >= l.revision {
+		l.orders, l.revision = orders, orders.Revision
 		l.enforce()
 		signal(l.changed)
+		signal(l.waiting[orders.Token])
 	}
-	signal(l.waiting[orders.Token])
+}
+
+// expect notes that the journal has got as far as revision.
+func (l *link) expect(revision uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.revision = max(l.revision, revision)
 }
 
 func (l *link) attach(e *environment) {

@@ -3,7 +3,6 @@ package execution
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
@@ -65,10 +64,12 @@ func (e *environment) store(ctx context.Context, data []byte) *contracts.Blob {
 	if after.Used += int64(len(data)); after.Past(bus.ReserveMark) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 3*bus.Timeout)
 	defer cancel()
 	var stored contracts.Blob
 	err := retry.Do(ctx, e.log, "store a large output", func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout) // A lost answer must leave time for another try.
+		defer cancel()
 		stored, err = blob.Put(ctx, e.node.bus.JS, e.seat.Ref, data)
 		return err
 	})

@@ -76,6 +76,8 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 			}
 			e.agent.Steer(*o.Steer, content)
 		case o.Reply != nil:
+			// Dispatch must not hear of the call's result before it hears of this.
+			e.outbox.passed(o.Seq)
 			e.agent.Answer(*o.Reply)
 		}
 		e.passed = o.Seq

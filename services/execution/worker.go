@@ -51,6 +51,7 @@ func (w *worker) nextJob() (j *job) {
 	switch {
 	case len(w.jobs) > 0:
 		j, w.jobs = w.jobs[0], w.jobs[1:]
+		w.link.expect(j.Revision)
 	case w.env == nil:
 		delete(w.node.workers, w.seat.Key())
 	}

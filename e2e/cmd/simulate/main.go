@@ -21,9 +21,9 @@ import (
 
 var (
 	from  = flag.Uint64("from", 1, "the first `seed`")
-	count = flag.Uint64("histories", 100_000, "how many to make")
+	count = flag.Int("histories", 100_000, "how many to make")
 	limit = flag.Duration("for", 0, "stop after this long")
-	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many to make at a time")
+	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many seeds to take at a time")
 	seed  = flag.Uint64("replay", 0, "print each step of this one `seed`")
 )
 
@@ -71,6 +71,7 @@ type tally struct {
 
 	mu            sync.Mutex
 	taken, broken uint64
+	histories     int
 	counts        map[string]int
 	digests       map[uint64]string
 }
@@ -95,7 +96,7 @@ func (t *tally) take() (seed uint64, more bool) {
 	const enough = 30
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.taken == *count || t.broken >= enough || *limit > 0 && time.Since(t.began) > *limit {
+	if t.histories >= *count || t.broken >= enough || *limit > 0 && time.Since(t.began) > *limit {
 		return 0, false
 	}
 	t.taken++
@@ -103,13 +104,14 @@ func (t *tally) take() (seed uint64, more bool) {
 }
 
 func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
-	const replayEvery = 100
+	const replayEvery = 50
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(outcome.Violations) > 0 {
 		t.broken++
 		fmt.Printf("seed %d: %.400s\n", seed, outcome.Violations[0])
 	}
+	t.histories += outcome.Histories
 	for what, n := range outcome.Counts {
 		t.counts[what] += n
 	}
@@ -118,7 +120,7 @@ func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
 	}
 }
 
-// replay makes a sample of the histories again, in another process and another order.
+// replay takes a sample of the seeds again, in another process and another order.
 func (t *tally) replay(ctx context.Context, program string) error {
 	worker, err := repeatable.Start(ctx, program, false)
 	if err != nil {
@@ -134,7 +136,7 @@ func (t *tally) replay(ctx context.Context, program string) error {
 			return fmt.Errorf("seed %d came out differently the second time: some code takes a chance that the seed does not decide", seed)
 		}
 	}
-	fmt.Printf("%d histories were replayed, and came out the same.\n", len(t.digests))
+	fmt.Printf("%d seeds were replayed, and came out the same.\n", len(t.digests))
 	return nil
 }
 
@@ -142,5 +144,6 @@ func (t *tally) print() {
 	for _, what := range slices.Sorted(maps.Keys(t.counts)) {
 		fmt.Printf("%12d %s\n", t.counts[what], what)
 	}
-	fmt.Printf("%d histories from seed %d, in %s: %d with a violation.\n", t.taken, *from, time.Since(t.began).Round(time.Second), t.broken)
+	fmt.Printf("%d histories from seeds %d to %d, in %s. Seeds with a violation: %d.\n",
+		t.histories, *from, *from+t.taken-1, time.Since(t.began).Round(time.Second), t.broken)
 }

@@ -12,8 +12,10 @@ import (
 	"time"
 )
 
-// Outcome is what a history came to.
+// Outcome is what a seed came to.
 type Outcome struct {
+	// Histories counts its threads, each with all its children.
+	Histories  int
 	Violations []string
 	// Digest covers each event and each write, with its time.
 	Digest string
@@ -21,7 +23,7 @@ type Outcome struct {
 	Counts map[string]int
 }
 
-// Worker is a process that makes histories, one at a time.
+// Worker is a process that takes one seed at a time.
 type Worker struct {
 	cmd    *exec.Cmd
 	seeds  io.WriteCloser
@@ -44,7 +46,7 @@ func Start(ctx context.Context, program string, trace bool) (_ *Worker, err erro
 	return w, w.cmd.Start()
 }
 
-// Run makes the history of a seed. An error means that it ended the process.
+// Run makes the histories of a seed. An error means that it ended the process.
 func (w *Worker) Run(seed uint64) (outcome Outcome, err error) {
 	// Code that spins stops virtual time. Go then prints its goroutines, and exits.
 	defer time.AfterFunc(20*time.Second, func() { _ = w.cmd.Process.Signal(syscall.SIGQUIT) }).Stop()

@@ -1,0 +1,83 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// freshIDs is how many of the ids that were indexed last are remembered. A server
+// that does not yet know that it has lost the lead answers reads without them.
+const freshIDs = 512
+
+// answer is what a command id was told, and what it had asked.
+type answer struct {
+	Fingerprint string            `json:"fingerprint"`
+	Receipt     contracts.Receipt `json:"receipt"`
+}
+
+func receiptKey(ref contracts.Ref, id string) string { return ref.String() + "." + digest(id) }
+
+// repeat returns the receipt for a command whose id has been used, or nil.
+func (j *Journal) repeat(ctx context.Context, e *entry, id, fingerprint string) (*contracts.Receipt, error) {
+	switch first, err := j.answerTo(ctx, e, id); {
+	case first == nil:
+		return nil, err
+	case first.Fingerprint == fingerprint:
+		return &first.Receipt, nil
+	default:
+		conflict := contracts.Refuse(contracts.CodeIDConflict, "id %q was used for another command: give this one a new id", id).Receipt(id)
+		conflict.Seq = first.Receipt.Seq
+		return &conflict, nil
+	}
+}
+
+func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, error) {
+	if first, found := e.recent[id]; found {
+		return &first, nil
+	}
+	if !e.indexed {
+		return nil, nil
+	}
+	first, err := j.receipts.Get(ctx, receiptKey(e.Family.Ref, id))
+	if first == nil && err == nil && slices.Contains(e.fresh, digest(id)) {
+		return j.search(ctx, e.Family.Ref, id)
+	}
+	return first, err
+}
+
+// search reads the whole journal for an id that is known to be in it.
+func (j *Journal) search(ctx context.Context, ref contracts.Ref, id string) (*answer, error) {
+	for after := uint64(0); ; {
+		r, revision, err := j.next(ctx, ref, after)
+		switch after = revision; {
+		case err != nil:
+			return nil, err
+		case revision == 0:
+			return nil, errors.New("the server that answered is behind")
+		case r.ID == id && r.Receipt != nil:
+			return &answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}, nil
+		}
+	}
+}
+
+// index moves receipts out of an entry, and returns its fresh ids.
+func (j *Journal) index(ctx context.Context, e *entry, ref contracts.Ref, receipts map[string]answer) (fresh []string, err error) {
+	bySeq := func(a, b string) int { return cmp.Compare(receipts[a].Receipt.Seq, receipts[b].Receipt.Seq) }
+	for _, id := range slices.SortedFunc(maps.Keys(receipts), bySeq) {
+		if err := j.receipts.Set(ctx, receiptKey(ref, id), 0, new(receipts[id])); err != nil {
+			return nil, err
+		}
+		fresh = append(fresh, digest(id))
+	}
+	e.Lock()
+	defer e.Unlock()
+	fresh = slices.Concat(e.fresh, fresh)
+	e.indexed, e.fresh = true, fresh[max(0, len(fresh)-freshIDs):]
+	maps.DeleteFunc(e.recent, func(id string, _ answer) bool { _, done := receipts[id]; return done })
+	return e.fresh, nil
+}
