@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // CommandVerbs lists the verbs that change a thread.
@@ -33,6 +34,7 @@ func ParseCommand(verb Verb, body []byte) (Command, *Refusal) {
 // PeekID returns the id in a command that ParseCommand refused, if it can be
 // made out.
 func PeekID(body []byte) string {
+	defer takeTurn(body)()
 	fields, _ := parseFields(body)
 	if id, ok := fields["id"].(string); ok && checkLabel("id", id) == nil {
 		return id
@@ -43,6 +45,7 @@ func PeekID(body []byte) string {
 // Parse reads a client's body, in either encoding, into the struct at v. Unlike
 // Unmarshal, it refuses what it does not understand. An empty body is {}.
 func Parse(body []byte, v any) *Refusal {
+	defer takeTurn(body)()
 	fields, no := parseFields(body)
 	if no != nil {
 		return no
@@ -64,6 +67,20 @@ func Parse(body []byte, v any) *Refusal {
 		return Refuse(CodeInvalid, "%v", err)
 	}
 	return nil
+}
+
+// parsing is for the whole process, as its memory is.
+var parsing sync.Mutex
+
+// takeTurn has large bodies parsed one at a time. One that is all empty maps takes
+// over a hundred times its size, and a service works on dozens of bodies at once.
+func takeTurn(body []byte) (done func()) {
+	const large = 8 << 10
+	if len(body) < large {
+		return func() {}
+	}
+	parsing.Lock()
+	return parsing.Unlock
 }
 
 func parseFields(body []byte) (map[string]any, *Refusal) {

@@ -33,7 +33,7 @@ func memoryCap() int {
 	return 256
 }
 
-func TestHostileCommandsAreRefusedUnderAMemoryCap(t *testing.T) {
+func TestHostileBodiesAreRefusedUnderAMemoryCap(t *testing.T) {
 	d, thread := start(t, harness.Options{})
 	turn := begin(d, thread, "work")
 	const most = contracts.MaxBody - 16
@@ -51,20 +51,19 @@ func TestHostileCommandsAreRefusedUnderAMemoryCap(t *testing.T) {
 		{"a string that lies", "\x81\xa4text\xdb\xff\xff\xff\xff", contracts.CodeInvalid, 64},
 		{"lists that all lie", "\x81\xa5value" + strings.Repeat("\xdc\xff\xff", most/3), contracts.CodeInvalid, 16},
 	} {
-		for _, door := range []string{"cmd", "api"} {
+		for _, door := range []string{"belay.cmd.default.t%d.send", "belay.api.default.t%d.send", "belay.api.default.t%d.get"} {
 			replies, err := d.Conn.SubscribeSync(d.Conn.NewInbox())
 			require.NoError(t, err)
 			for n := range hostile.copies {
 				// They go to many threads, so that every partition works at once.
-				subject := fmt.Sprintf("belay.%s.default.t%d.send", door, n)
-				require.NoError(t, d.Conn.PublishMsg(addressed(subject, replies.Subject, []byte(hostile.body))))
+				require.NoError(t, d.Conn.PublishMsg(addressed(fmt.Sprintf(door, n), replies.Subject, []byte(hostile.body))))
 			}
 			for range hostile.copies {
 				reply, err := replies.NextMsg(harness.Patience)
-				require.NoError(t, err, "%s on belay.%s", hostile.name, door)
+				require.NoError(t, err, "%s on %s", hostile.name, door)
 				var receipt contracts.Receipt
 				require.NoError(t, contracts.Unmarshal(reply.Data, &receipt))
-				require.Equal(t, hostile.code, receipt.Code, "%s on belay.%s: %s", hostile.name, door, receipt.Detail)
+				require.Equal(t, hostile.code, receipt.Code, "%s on %s: %s", hostile.name, door, receipt.Detail)
 			}
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -79,7 +78,6 @@ func (l letter) decode() (thread.Input, *contracts.Refusal) {
 }
 
 func (l letter) command(verb contracts.Verb) (thread.Input, *contracts.Refusal) {
-	defer l.takeTurn()()
 	body, no := contracts.ParseCommand(verb, l.body)
 	if no != nil {
 		if id := contracts.PeekID(l.body); id != "" {
@@ -91,20 +89,6 @@ func (l letter) command(verb contracts.Verb) (thread.Input, *contracts.Refusal) 
 		body.Head().ID = l.id
 	}
 	return thread.Command{ID: body.Head().ID, Verb: verb, Body: body}, nil
-}
-
-// parsing is for the whole process, as its memory is.
-var parsing sync.Mutex
-
-// takeTurn has large bodies parsed one at a time. One that is all empty maps takes
-// over a hundred times its size, and every partition could have one at once.
-func (l letter) takeTurn() (done func()) {
-	const large = 8 << 10
-	if len(l.body) < large {
-		return func() {}
-	}
-	parsing.Lock()
-	return parsing.Unlock
 }
 
 func (l letter) unpack(v any) *contracts.Refusal {
@@ -130,9 +114,7 @@ func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal
 	if err := d.bury(ctx, l, no.Detail); err != nil {
 		return err
 	}
-	done := l.takeTurn()
 	id := contracts.PeekID(l.body)
-	done()
 	if id == "" {
 		id = l.id
 	}
