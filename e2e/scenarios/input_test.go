@@ -75,7 +75,7 @@ func addressed(subject, replyTo string, body []byte) *nats.Msg {
 
 func TestBadInputIsRefusedWithItsCauseAndBlocksNobody(t *testing.T) {
 	// The API answers these by itself, so they never reach the inbox.
-	turnedAway := []string{"an oversized body", "a bad thread name", "a bad project name", "too few tokens", "too many tokens"}
+	turnedAway := []string{"an oversized body", "an unknown verb", "a bad thread name", "a bad project name", "too few tokens", "too many tokens"}
 	d, thread := start(t, harness.Options{})
 	turn := begin(d, thread, "work")
 	before := thread.Events()

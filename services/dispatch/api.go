@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,6 +15,10 @@ import (
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
 )
+
+var commandVerbs = contracts.CommandVerbs()
+
+func isCommand(c api.Call) bool { return slices.Contains(commandVerbs, c.Verb) }
 
 func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
 	ctx, fail := context.WithCancelCause(ctx)
@@ -28,9 +33,7 @@ func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
 			}
 			return answer, err
 		},
-		InOrder: func(c api.Call) bool {
-			return c.Verb != contracts.VerbGet && c.Verb != contracts.VerbEvents && c.Verb != contracts.VerbSchedules
-		},
+		InOrder: isCommand,
 	})
 	if cause := context.Cause(ctx); errors.Is(cause, journal.ErrNewerFormat) {
 		return cause
@@ -58,8 +61,10 @@ func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
 // forward gives a command the same path as one that was published. The replica
 // that decides it sends the receipt.
 func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
-	if len(c.Body) > contracts.MaxBody {
-		return contracts.Parse(c.Body, new(struct{}))
+	// In the inbox, each made-up verb would have a backlog of its own.
+	if !isCommand(c) || len(c.Body) > contracts.MaxBody {
+		_, no := contracts.ParseCommand(c.Verb, c.Body)
+		return no
 	}
 	// Its sender has moved on, and a Stop that came this late could hit a later run.
 	if !d.awake.steady(time.Now()) {
