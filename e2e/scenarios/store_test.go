@@ -37,7 +37,9 @@ func TestANearlyFullStoreRefusesNewWorkAndFinishesTheOld(t *testing.T) {
 	requireNoRoom(t, thread.Try(late), "of nats.max_store (80 MiB)")
 	requireNoRoom(t, d.Thread("new", "puppet").Try(&contracts.Send{Text: "late"}), "nearly full")
 	requireNoRoom(t, submit(t, d, "belay.api.default.main.schedule", []byte(`{"text": "late", "cron": "* * * * *"}`)), "nearly full")
-	require.Equal(t, contracts.CodeInvalid, submit(t, d, "belay.cmd.default.main.send", []byte(`{"id": "x", "txet": ""}`)).Code)
+	unreadable := submit(t, d, "belay.cmd.default.main.send", []byte(`{"id": "x", "txet": ""}`))
+	require.Equal(t, contracts.CodeInvalid, unreadable.Code)
+	require.Zero(t, unreadable.Seq)
 	early := thread.Try(&contracts.Answer{Request: "q1", Decision: contracts.Allow})
 	requireNoRoom(t, early, "nearly full") // It is not recorded, so not_found would not last.
 	require.Zero(t, early.Seq)

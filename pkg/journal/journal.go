@@ -137,7 +137,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	r.Version, r.Receipt, r.Seq, r.Mark = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark
 	r.Events = append([]contracts.Event{}, d.Events...)
 	if c.Cramped && d.Receipt.Status == contracts.Refused {
-		r.Receipt.Seq = e.Family.Seq
+		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
 		return r, nil, nil
 	}
 	if !d.Next.Exists() || d.Empty() && d.Receipt == nil {
