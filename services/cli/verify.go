@@ -32,7 +32,8 @@ func (a *app) verify() *cobra.Command {
 		Short: "Check the journals and buckets against the five guarantees",
 		Long: `Check the journals, and the leases, markers, queues and receipts that go with them,
 against the five guarantees. It only reads, and is safe while Belay is at work.
-It covers every project, unless a project or a thread is named.`,
+It covers every project, unless a project or a thread is named.
+It exits with 11 if a guarantee is broken, and with 12 if work is only overdue.`,
 		Example:           "  belay verify\n  belay verify fix --project web",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
@@ -82,6 +83,8 @@ func (a *app) runVerify(ctx context.Context, opts verify.Options) error {
 	case len(report.Overdue) > 0:
 		return fail(exitOverdue, "overdue", "no guarantee is broken, but work is overdue").
 			try("Check that dispatch and approval are running, and see `belay nodes`.")
+	case report.Threads == 0 && opts.Project != "":
+		a.note("Project %s has no threads, so nothing was checked.", opts.Project)
 	}
 	return nil
 }
