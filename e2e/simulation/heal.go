@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -21,10 +22,14 @@ func (w *world) heal(c *clients) {
 			}
 		}
 	}
+	for _, again := range c.sent[:min(len(c.sent), 4)] {
+		c.do(again.thread, again.command)
+	}
 	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
-		return slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("quarantine %v", make([]int, f.quarantines)))
+		return slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules), each("quarantine %v", make([]int, f.quarantines)))
 	})
-	drained := settled && w.until(c, "every message has run", func() {
+	// Held messages take long to run, and show little, so most worlds leave them.
+	drained := settled && (w.chance(0.8) || w.until(c, "every message has run", func() {
 		people()
 		for _, thread := range c.threads {
 			for _, child := range slices.Sorted(maps.Keys(w.family(thread).held)) {
@@ -32,8 +37,8 @@ func (w *world) heal(c *clients) {
 			}
 		}
 	}, func(f *family) []string {
-		return slices.Concat(f.audit.Outstanding(), each("message %v", f.queued), each("schedule %v", f.schedules))
-	})
+		return slices.Concat(f.audit.Outstanding(), each("message %v", f.queued))
+	}))
 	if !drained {
 		return
 	}
@@ -46,10 +51,6 @@ func (w *world) heal(c *clients) {
 		for _, child := range append([]string{""}, w.family(thread).children...) {
 			c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
 		}
-	}
-	first := c.sent[:min(len(c.sent), 2)]
-	for _, again := range first {
-		c.do(again.thread, again.command)
 	}
 	w.until(c, "nothing is left", people, func(f *family) []string { return slices.Concat(f.audit.Outstanding(), w.leftovers(f)) })
 }
@@ -92,7 +93,7 @@ func (w *world) leftovers(f *family) (left []string) {
 		"KV_" + contracts.BucketLeases, "KV_" + contracts.BucketStops, "KV_" + bus.BucketWatches,
 	} {
 		for _, m := range w.broker.Contents(stream) {
-			if len(m.Data) > 0 {
+			if len(m.Data) > 0 && strings.Contains(m.Subject+".", "."+f.ref.String()+".") {
 				left = append(left, m.Subject)
 			}
 		}

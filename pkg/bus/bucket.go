@@ -92,13 +92,21 @@ func (k Bucket[T]) Update(ctx context.Context, key string, version uint64, ttl t
 		// What an operator put there by hand counts as nothing, to be overwritten.
 		old, _ := decodeEntry[T](stored)
 		value, err := change(old)
-		if err != nil || value == nil && stored.empty() {
+		if err != nil {
 			return err
+		}
+		// A key that seems absent is removed all the same. The read may be stale, and
+		// only the write would show it.
+		if value == nil && stored != nil && stored.empty() && had == version {
+			return nil
 		}
 		if text, _ := contracts.JSON.Marshal(value); ttl == 0 && old != nil && had == version && bytes.Equal(text, stored.Data) {
 			return nil
 		}
-		if err := k.write(ctx, key, value, version, expected, ttl); !IsConflict(err) {
+		switch err := k.write(ctx, key, value, version, expected, ttl); {
+		case value == nil && stored.empty() && IsStoreFull(err):
+			return nil
+		case !IsConflict(err):
 			return err
 		}
 	}

@@ -104,7 +104,7 @@ func (s speaker) overrule(c *Call, late bool) contracts.ToolOutcome {
 		return contracts.ToolDenied
 	case contracts.RequestAllowed, contracts.RequestAnswered:
 		// A lost node may have passed on more than it ever reported.
-		unheard := s.run != "" && t.unsent(c.Gate.Request) && !t.quarantined()
+		unheard := s.host.unsent(c.Gate.Request) && !s.host.quarantined()
 		if unheard && (cutOff || c.Gate.Kind == contracts.KindApproval) || cutOff && !c.working(t.Run.HeldBack) {
 			return contracts.ToolNotExecuted
 		}

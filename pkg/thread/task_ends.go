@@ -14,10 +14,10 @@ func (d *draft) endTasks() {
 		case outcome == "":
 		// These end before their Stop settles, however many, so they carry no result.
 		case c.Silenced:
-			d.emit(c, "", &contracts.ChildEnded{Outcome: outcome})
+			d.endTask(c, contracts.ChildEnded{Outcome: outcome})
 			d.emit(c, "", &contracts.ResultDiscarded{Reason: parentStopped})
 		case !d.full():
-			d.emit(c, "", &contracts.ChildEnded{Outcome: outcome, Result: c.Reply, Error: contracts.Abridge(c.Last.Error, contracts.MaxReason)})
+			d.endTask(c, contracts.ChildEnded{Outcome: outcome, Result: c.Reply, Error: contracts.Abridge(c.Last.Error, contracts.MaxReason)})
 		}
 	}
 	for _, t := range d.Threads {
@@ -25,6 +25,12 @@ func (d *draft) endTasks() {
 			d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: wait.Wait, Tasks: d.describeTasks(t, d.awaited(wait))})
 		}
 	}
+}
+
+// endTask cancels what a pause has kept open, as no one waits for that work any more.
+func (d *draft) endTask(c *Thread, end contracts.ChildEnded) {
+	d.cancelWhere("the task ended", func(r Request) bool { return r.of(c) && !c.Personal })
+	d.emit(c, "", &end)
 }
 
 // taskOutcome is empty unless c is a task that is ready to end.
