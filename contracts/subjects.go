@@ -23,6 +23,8 @@ const (
 const (
 	// HeaderReplyTo, on a command, names an inbox for its receipt.
 	HeaderReplyTo = "Belay-Reply-To"
+	// HeaderRepeat, on a query, says that it was sent before with the same reply subject.
+	HeaderRepeat = "Belay-Repeat"
 	// HeaderEvents, on a commit, lists the types of its events.
 	HeaderEvents = "Belay-Events"
 	// HeaderSubject, on a dead letter, is the subject that it was sent to.

@@ -80,6 +80,7 @@ func (c *Client) inquire(ctx context.Context, query *nats.Msg) (*nats.Msg, error
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			return answer, err
 		}
+		query.Header.Set(contracts.HeaderRepeat, "true")
 		// On a slow link the answer may be under way, and a round trip ends after it.
 		_ = c.conn.FlushWithContext(ctx)
 	}
