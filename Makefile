@@ -11,7 +11,7 @@ PURE := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/pol
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build demo test test-claude bench lint clean
+.PHONY: build demo test test-claude simulate plant chaos fuzz bench lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
@@ -26,17 +26,30 @@ test: ## Run every test but those with Claude
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
 	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) $$(go list work | grep -vxF $(PURE:%=-e %))
 	scripts/test.sh $(PURE)
+	go run ./e2e/cmd/simulate -for 30s
 
 test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude
 	CI=true scripts/test.sh -tags claude -run Claude ./e2e/agents
+
+simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
+	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM))
+
+plant: ## Plant faults in Belay, one at a time, and see the simulation catch each
+	go run ./e2e/cmd/plant
+
+chaos: ## Break a real cluster for 30 minutes, or FOR as long as given
+	go test ./e2e/chaos -v -count=1 -timeout 0 -chaos.for $(or $(FOR),30m) $(if $(SEED),-chaos.seed $(SEED))
+
+fuzz: ## Fuzz each parser for 10 seconds, or FOR as long as given
+	scripts/fuzz.sh $(FOR)
 
 bench: ## Measure Belay's own delays
 	go test -run '^$$' -bench . -timeout 30m ./e2e/bench
 
 lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,simulation ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...

@@ -137,6 +137,8 @@ func (a *agent) call(method string, params object) json.RawMessage {
 	id, answer := a.unique("ask"), make(chan json.RawMessage, 1)
 	a.answers[`"`+id+`"`] = answer
 	a.write(object{"id": id, "method": method, "params": params})
+	a.asking++
+	defer func() { a.asking-- }()
 	var impatience <-chan time.Time
 	if a.misbehaves(0.1) {
 		impatience = time.After(a.upTo(2 * time.Second))

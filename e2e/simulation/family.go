@@ -30,6 +30,11 @@ type family struct {
 	released map[uint64]contracts.Proof
 	covers   map[string][]uint64
 	commands map[string]string
+	// results has the epoch of each call whose result an agent has written.
+	results map[string]uint64
+	lost    map[uint64]bool
+	// pausing is set once any run has begun to pause.
+	pausing bool
 
 	// These are for clients to aim at.
 	queued, runs, children, schedules []string
@@ -45,7 +50,7 @@ func (w *witness) family(thread string) *family {
 			ref: ref, audit: verify.NewJournal(ref), stored: map[string]bool{}, receipts: map[string]contracts.Receipt{},
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
-			commands: map[string]string{}, held: map[string]bool{},
+			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
 		}
 	}
 	return w.families[thread]
@@ -101,6 +106,12 @@ func (w *witness) check(f *family, e contracts.Event) {
 		if data.Outcome != contracts.StopFailed {
 			requireDead(f.covers[data.Stop]...)
 		}
+	case *contracts.ToolEnded:
+		// A pause says not_executed of a call that began after the cancel, whatever the agent says.
+		own := data.Outcome == contracts.ToolCompleted || data.Outcome == contracts.ToolNotExecuted && f.pausing
+		if epoch, written := f.results[data.Call]; written && !f.lost[epoch] && !own {
+			w.violate("%s ended as %s, though the agent had written its result", data.Call, data.Outcome)
+		}
 	case *contracts.MessageReturned:
 		if f.reads[data.Text] > 0 {
 			w.violate("%s went back to the queue, though an agent has read it", data.Text)
@@ -134,10 +145,12 @@ func (f *family) remember(e contracts.Event) {
 		f.runs = append(f.runs, e.Run)
 	case *contracts.RunEnded:
 		f.ended[e.Run] = true
+	case *contracts.EnvironmentClosing:
+		f.pausing = f.pausing || data.Reason == contracts.ClosePause
 	case *contracts.EnvironmentReleased:
 		f.released[data.Epoch] = data.Proof
 	case *contracts.ThreadQuarantined:
-		f.quarantines++
+		f.lost[data.Epoch], f.quarantines = true, f.quarantines+1
 	case *contracts.ThreadRecovered:
 		if data.Epoch != 0 {
 			f.released[data.Epoch], f.quarantines = data.Proof, f.quarantines-1

@@ -26,7 +26,16 @@ func (w *world) heal(c *clients) {
 		c.do(again.thread, again.command)
 	}
 	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
-		return slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules), each("quarantine %v", make([]int, f.quarantines)))
+		left := slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules))
+		if f.quarantines > 0 {
+			left = append(left, "a quarantine")
+		}
+		for _, t := range w.living(f.ref.Thread) {
+			if t.asking > 0 {
+				left = append(left, "the agent of "+t.record+" waits for an answer")
+			}
+		}
+		return left
 	})
 	// Held messages take long to run, and show little, so most worlds leave them.
 	drained := settled && (w.chance(0.8) || w.until(c, "every message has run", func() {
@@ -64,7 +73,9 @@ func (w *world) until(c *clients, goal string, meanwhile func(), left func(*fami
 	var all []string
 	for began := time.Now(); time.Since(began) < patience && len(w.violations) == 0; {
 		rest(w.life, 200*time.Millisecond+time.Since(began)/10)
-		all = each("receipt %v", make([]int, c.waiting))
+		if all = nil; c.waiting > 0 {
+			all = append(all, "a client waits for a receipt")
+		}
 		for _, thread := range c.threads {
 			f := w.family(thread)
 			all = slices.Concat(all, each(thread+": %v", left(f)), each(thread+": command %v", f.undecided))

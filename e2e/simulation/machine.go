@@ -67,6 +67,8 @@ type tree struct {
 	owner                *incarnation
 	record, seat, thread string
 	epoch                uint64
+	// asking counts the agent's requests that have no answer yet.
+	asking int
 
 	stdin, stdout *pipe
 	grace         time.Duration

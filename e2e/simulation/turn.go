@@ -98,6 +98,9 @@ func (a *agent) run(session string, call object) {
 	if !rest(a.alive, a.upTo(2*time.Second)) || a.misbehaves(0.1) {
 		return
 	}
+	if session == a.seat && !a.stdout.closed {
+		a.family(a.thread).results[call["toolCallId"].(string)] = a.epoch
+	}
 	a.progress(session, call, object{"status": "completed", "rawOutput": "ok"})
 	if a.misbehaves(0.1) {
 		a.progress(session, call, object{"status": "failed", "rawOutput": "on second thoughts"})

@@ -1,0 +1,47 @@
+package main
+
+import "github.com/belay-run/belay/e2e/internal/overlay"
+
+type fault struct {
+	name string
+	overlay.Edit
+}
+
+func plant(name, file, old, broken string) fault {
+	return fault{name, overlay.Edit{File: file, Old: old, New: broken}}
+}
+
+var faults = []fault{
+	plant("settle before teardown", "pkg/thread/settle.go",
+		`return len(s.Epochs) == 0 || s.Failure != ""`, `return true`),
+	plant("release before the kill is done", "services/execution/teardown.go",
+		`err = e.tree.Kill(ctx)`, `go e.tree.Kill(ctx)`),
+	plant("skip the Stop gate on promote", "pkg/thread/send.go",
+		`lane, no := d.admit(t, contracts.ModeSteer, c.Origin)`,
+		`lane, no := d.admit(t, contracts.ModeSteer, c.Origin)
+		if no != nil && no.Code == contracts.CodeRunStopping { lane, no = contracts.LaneSteer, nil }`),
+	plant("ack a command early", "services/dispatch/inbox.go",
+		`defer bus.KeepInProgress(msg, failover)()`, `_ = msg.Ack()`),
+	plant("ack a run early", "services/execution/worker.go",
+		`	if granted {`, `	if granted { _ = j.msg.Ack()`),
+	plant("accept a stale epoch", "pkg/thread/report.go",
+		`t.Env.Epoch != r.Epoch || `, ``),
+	plant("overwrite a real result", "pkg/thread/run.go",
+		`	d.emit(s.Thread, s.run, &result)`,
+		`	if result.AfterCancel && result.Outcome == contracts.ToolCompleted { result = contracts.ToolEnded{Call: result.Call, Outcome: contracts.ToolInterrupted} }
+		d.emit(s.Thread, s.run, &result)`),
+	plant("skip the sweep", "services/dispatch/dispatch.go",
+		`g.Go(func() error { return d.sweep(ctx) })`, ``),
+	plant("miss a native child's request when it asks", "pkg/thread/natives.go",
+		`	d.output(speaker{Thread: c, host: host}, item)`, `	if item.Asked == nil { d.output(speaker{Thread: c, host: host}, item) }`),
+	plant("miss a native child's request when it ends", "pkg/thread/natives.go",
+		`r.Run == s.run && r.Wait != 0`, `r.Run == s.run && r.Wait != 0 && r.Run != ""`),
+	plant("admit a late sibling", "pkg/thread/tasks.go",
+		"if t.closing() {\n\t\treturn nil, contracts.Refuse(", "if false {\n\t\treturn nil, contracts.Refuse("),
+	plant("commit without the expected sequence", "pkg/journal/journal.go",
+		`jetstream.WithExpectLastSequencePerSubject(e.Revision)`, `jetstream.WithRetryAttempts(1)`),
+	plant("forget old receipts", "pkg/journal/receipts.go",
+		`if !e.indexed {`, `if true {`),
+	plant("send a lost node's message again", "pkg/thread/run.go",
+		`if t.prompted() && !t.quarantined() {`, `if t.prompted() {`),
+}
