@@ -21,6 +21,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 )
 
@@ -90,10 +91,12 @@ func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.C
 func (e *environment) fetch(ctx context.Context, object string) (data []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout)
 	defer cancel()
+	// A lost answer must leave time for another try, and a slow download get it.
+	patience := bus.Timeout
 	err = retry.Do(ctx, e.log, "fetch an attachment", func() error {
-		// A lost answer must leave time for another try.
-		ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout/4)
+		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
+		patience = min(4*patience, e.node.config.StartTimeout)
 		r, err := blob.Open(ctx, e.node.bus.JS, e.seat.Project, object)
 		if errors.Is(err, blob.ErrNotFound) {
 			return retry.Permanent(errors.New("it is no longer in the object store: remove the message, and send it again"))
