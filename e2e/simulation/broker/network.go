@@ -49,7 +49,7 @@ func (c *Cable) Cut(d time.Duration) {
 // Sever is the death of the process. Nothing that it does from now on gets out.
 func (c *Cable) Sever() {
 	if c.severed = true; c.conn != nil {
-		c.conn.Close()
+		_ = c.conn.Close()
 	}
 }
 
