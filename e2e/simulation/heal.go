@@ -12,7 +12,7 @@ import (
 )
 
 // heal checks progress, now that nothing goes wrong any more. People still answer
-// and resume, but no one has to recover a thread or repeat a Stop.
+// and resume, but no one has to recover a thread.
 func (w *world) heal(c *clients) {
 	w.note("the storm is over")
 	people := func() {
@@ -52,16 +52,17 @@ func (w *world) heal(c *clients) {
 		return
 	}
 
-	// Each Stop goes to a child too, as that of the root spares what a person started there.
-	for _, thread := range c.threads {
-		if len(w.living(thread)) == 0 {
-			continue
+	w.until(c, "nothing is left", func() {
+		for _, thread := range c.threads {
+			if len(w.living(thread)) == 0 {
+				continue
+			}
+			// Each child gets its own Stop, as that of the root spares what a person started there.
+			for _, child := range append([]string{""}, w.family(thread).children...) {
+				c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
+			}
 		}
-		for _, child := range append([]string{""}, w.family(thread).children...) {
-			c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
-		}
-	}
-	w.until(c, "nothing is left", people, func(f *family) []string { return slices.Concat(f.audit.Outstanding(), w.leftovers(f)) })
+	}, func(f *family) []string { return slices.Concat(f.audit.Outstanding(), w.leftovers(f)) })
 }
 
 // until lets time pass, and calls meanwhile whenever the clients are free, until
