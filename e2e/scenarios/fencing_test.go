@@ -66,7 +66,8 @@ func TestANodeThatIsCutOffAfterItsClaimTakesNoLeaseAndStartsNoAgentWhenItReturns
 	awaitEmptyNode(t, d, name)
 	leases, err := d.JS.Stream(t.Context(), "KV_"+contracts.BucketLeases)
 	require.NoError(t, err)
-	require.Zero(t, leases.CachedInfo().State.LastSeq)
+	require.EqualValues(t, 1, leases.CachedInfo().State.LastSeq, "the only write is the removal that recover makes")
+	require.Nil(t, thread.Lease())
 	require.Empty(t, d.Puppet.Processes())
 }
 

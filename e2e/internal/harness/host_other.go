@@ -6,5 +6,7 @@ import "syscall"
 
 func diesWithTest() *syscall.SysProcAttr { return nil }
 
+func awaitStopped(int) error { return nil }
+
 // marked finds nothing without /proc. The puppet's lifelines work everywhere.
 func marked(string) []string { return nil }

@@ -98,8 +98,12 @@ func (s *Service) Restart() {
 	s.Start()
 }
 
-// Freeze sends SIGSTOP.
-func (s *Service) Freeze() { s.signal(syscall.SIGSTOP) }
+// Freeze sends SIGSTOP, and waits until that has taken effect.
+func (s *Service) Freeze() {
+	s.tb.Helper()
+	s.signal(syscall.SIGSTOP)
+	require.NoError(s.tb, awaitStopped(s.PID()))
+}
 
 // Thaw sends SIGCONT.
 func (s *Service) Thaw() { s.signal(syscall.SIGCONT) }

@@ -146,8 +146,8 @@ func TestEverythingAsAnUnprivilegedUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("the other tests already run unprivileged")
 	}
-	// By way of /proc the binary runs even from a folder closed to that user.
-	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v")
+	// By way of /proc the binary runs even from a folder closed to that user. Its fixtures may be out of reach.
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.skip=EarlierRelease")
 	cmd.Dir = "/"
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "CI=" + os.Getenv("CI"), "GORACE=atexit_sleep_ms=0"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
