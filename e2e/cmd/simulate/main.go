@@ -104,14 +104,16 @@ func (t *tally) take() (seed uint64, more bool) {
 }
 
 func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
-	const replayEvery = 50
+	const replayEvery, progressEvery = 50, 5000
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(outcome.Violations) > 0 {
 		t.broken++
 		fmt.Printf("seed %d: %.400s\n", seed, outcome.Violations[0])
 	}
-	t.histories += outcome.Histories
+	if t.histories += outcome.Histories; t.histories%progressEvery < outcome.Histories {
+		fmt.Printf("%d histories after %s\n", t.histories, time.Since(t.began).Round(time.Second))
+	}
 	for what, n := range outcome.Counts {
 		t.counts[what] += n
 	}
