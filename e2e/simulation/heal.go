@@ -54,7 +54,7 @@ func (w *world) heal(c *clients) {
 
 	w.until(c, "nothing is left", func() {
 		for _, thread := range c.threads {
-			if len(w.living(thread)) == 0 {
+			if len(w.living(thread))+len(w.family(thread).open) == 0 {
 				continue
 			}
 			// Each child gets its own Stop, as that of the root spares what a person started there.
