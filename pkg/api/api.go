@@ -52,7 +52,7 @@ type Endpoint struct {
 
 // Serve answers on the endpoints until ctx ends. It calls ready once they listen.
 func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint) error {
-	s := server{conn: conn, log: log, slots: make(chan struct{}, concurrency), lanes: newLanes(), unanswered: new(sync.Map)}
+	s := server{conn: conn, log: log, queries: newQueries(), lanes: newLanes()}
 	ready = sync.OnceFunc(ready)
 	// A micro service stops itself when a flood overruns a subscription.
 	for ctx.Err() == nil {
@@ -60,20 +60,16 @@ func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, 
 			return err
 		}
 	}
-	for range concurrency {
-		s.slots <- struct{}{}
-	}
+	s.queries.wait()
 	s.lanes.wait()
 	return nil
 }
 
 type server struct {
-	conn  *nats.Conn
-	log   *slog.Logger
-	slots chan struct{}
-	lanes *lanes
-	// unanswered has the reply subjects of the queries that are being worked on.
-	unanswered *sync.Map
+	conn    *nats.Conn
+	log     *slog.Logger
+	queries *queries
+	lanes   *lanes
 }
 
 func (s server) serve(ctx context.Context, name string, ready func(), endpoints []Endpoint) error {
@@ -109,24 +105,8 @@ func (s server) take(ctx context.Context, e Endpoint, r micro.Request) {
 			s.refuse(call, no)
 		}
 	default:
-		s.query(ctx, e, call, r.Headers().Get(contracts.HeaderRepeat) != "")
-	}
-}
-
-// query drops the repeat of one that is being worked on. Otherwise a slow query
-// would be slowed further by its own copies.
-func (s server) query(ctx context.Context, e Endpoint, call Call, repeat bool) {
-	if _, working := s.unanswered.LoadOrStore(call.Reply, nil); working && repeat {
-		return
-	}
-	select {
-	case s.slots <- struct{}{}:
-		go func() {
-			defer func() { <-s.slots }()
-			defer s.unanswered.Delete(call.Reply)
-			s.answer(ctx, e, call)
-		}()
-	case <-ctx.Done():
+		repeat := r.Headers().Get(contracts.HeaderRepeat) != ""
+		s.queries.add(ctx, call, repeat, func() { s.answer(ctx, e, call) }, func(no *contracts.Refusal) { s.refuse(call, no) })
 	}
 }
 

@@ -131,6 +131,9 @@ func abridge(view *contracts.Thread, size int) {
 	}
 }
 
+// pageTime is how long a page of events may take to fill.
+const pageTime = time.Second
+
 func (d *dispatcher) events(ctx context.Context, c api.Call) (any, error) {
 	var query struct {
 		contracts.Header
@@ -141,11 +144,13 @@ func (d *dispatcher) events(ctx context.Context, c api.Call) (any, error) {
 		return nil, err
 	}
 	page, room := contracts.EventPage{Events: []contracts.Event{}, Seq: state.Family.Seq}, c.Room
+	// Each commit is a read of its own, and a slow page would keep other queries waiting.
+	enough := time.Now().Add(pageTime)
 	for event, err := range d.journal.Events(ctx, state, query.After) {
 		if err != nil {
 			return nil, err
 		}
-		if room -= c.Size(event) + 1; room < 0 && len(page.Events) > 0 {
+		if room -= c.Size(event) + 1; (room < 0 || time.Now().After(enough)) && len(page.Events) > 0 {
 			break
 		}
 		if page.Events = append(page.Events, event); len(page.Events) == contracts.PageSize(query.Limit) {
