@@ -13,6 +13,8 @@ type thread struct {
 	run      *run
 	latest   string
 	personal bool
+	// parked is set from a pause until a run completes. Answers may be kept for it.
+	parked bool
 	// env is nil once it is released.
 	env *environment
 	// stops counts the unsettled Stops that cover the thread.

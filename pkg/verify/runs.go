@@ -33,6 +33,7 @@ func (j *Journal) enterRun(e *contracts.Event, t *thread) {
 	case *contracts.RunEnded:
 		if r := j.current(e, t); r != nil {
 			j.endRun(e, t, r, data.Outcome)
+			t.parked = data.Outcome == contracts.RunPaused || t.parked && data.Outcome != contracts.RunCompleted
 		}
 	default:
 	}
@@ -49,7 +50,7 @@ func (j *Journal) dispatch(e *contracts.Event, t *thread, data *contracts.RunDis
 	// A continuation goes through a hold, and is for whoever the paused run was for.
 	if data.Message != "" {
 		m := j.find(e, t, data.Message, queued)
-		t.personal = m != nil && m.personal
+		t.personal, t.parked = m != nil && m.personal, false
 		if t.held && !t.ahead[data.Message] {
 			j.fault(stoppedMeansStopped, e, "starts %q past the hold", data.Message)
 		}

@@ -74,7 +74,7 @@ func (j *Journal) cover(e *contracts.Event, s *stop, t *thread, spared []string)
 	spare := slices.Contains(spared, t.name)
 	if !spare {
 		s.take(t)
-	} else if !t.personal || t.run == nil && !t.paused() {
+	} else if !t.personal || t.run == nil && !t.paused() && !t.parked {
 		j.fault(stoppedMeansStopped, e, "spares %q, which has no run of a person's", t.name)
 	}
 	for _, child := range t.children {
