@@ -17,7 +17,10 @@ type agent struct {
 	*mind
 	tools execution.ToolBackend
 	// deaf agents ignore a cancel.
-	steers, deaf bool
+	steers, deaf, batches bool
+	// working counts the allowed calls in progress, and cutShort is set once a batch was cancelled.
+	working  int
+	cutShort bool
 
 	// work ends with a cancel, and turn with the reply too.
 	work, turn context.Context
@@ -47,6 +50,7 @@ func newAgent(t *tree) *agent {
 		t.minds[t.seat] = new(mind)
 	}
 	a := &agent{tree: t, mind: t.minds[t.seat], steers: t.chance(0.5), deaf: t.chance(0.2), answers: map[string]chan json.RawMessage{}}
+	a.batches = t.config.Agents["actor"].BatchApprovals
 	a.work, a.cancel = context.WithCancel(t.alive)
 	return a
 }
@@ -140,7 +144,7 @@ func (a *agent) call(method string, params object) json.RawMessage {
 	a.asking++
 	defer func() { a.asking-- }()
 	var impatience <-chan time.Time
-	if a.misbehaves(0.1) {
+	if a.misbehaves(0.1) && !a.batches {
 		impatience = time.After(a.upTo(2 * time.Second))
 	}
 	select {

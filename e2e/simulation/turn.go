@@ -76,21 +76,35 @@ func (a *agent) progress(session string, call, update object) {
 	a.update(session, update)
 }
 
+// gated asks before it runs a command. An agent with batch_approvals runs none
+// while it asks, and none of a batch that was cancelled.
 func (a *agent) gated(session, command string) {
+	a.inBatchAwait(&a.working)
 	call := a.announce(session, command)
 	answer := a.call("session/request_permission", object{"sessionId": session, "toolCall": call, "options": []object{
 		{"optionId": "yes", "name": "Yes", "kind": "allow_once"}, {"optionId": "no", "name": "No", "kind": "reject_once"},
 	}})
+	a.cutShort = a.cutShort || a.batches && bytes.Contains(answer, []byte(`"cancelled"`))
+	a.inBatchAwait(&a.asking)
 	switch {
-	case bytes.Contains(answer, []byte(`"yes"`)):
+	case bytes.Contains(answer, []byte(`"yes"`)) && !a.cutShort && a.alive.Err() == nil:
 		a.ran(a.tree, command)
+		a.working++
 		a.run(session, call)
+		a.working--
 		return
 	case !bytes.Contains(answer, []byte(`"no"`)) && a.storm.Err() == nil:
 		a.wanted = append(a.wanted, command)
 	}
 	// Some agents call a command completed that never ran.
 	a.progress(session, call, object{"status": pick(a.world, "failed", "completed")})
+}
+
+// inBatchAwait has an agent with batch_approvals wait until a count is 0.
+func (a *agent) inBatchAwait(count *int) {
+	for a.batches && *count > 0 && a.alive.Err() == nil {
+		rest(a.alive, 20*time.Millisecond)
+	}
 }
 
 func (a *agent) run(session string, call object) {

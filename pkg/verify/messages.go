@@ -68,7 +68,8 @@ func (j *Journal) queue(e *contracts.Event, t *thread, data *contracts.MessageQu
 	}
 	if t.held && !m.personal {
 		j.atCommitEnd(func() {
-			if !t.held || data.Lane != "" {
+			// What fell due can share a commit with the command that releases the hold.
+			if (!t.held || data.Lane != "") && (!j.commanded || data.ID == j.command) {
 				j.fault(stoppedMeansStopped, e, "takes %q past the hold, though no user sent it", data.ID)
 			}
 		})
