@@ -13,7 +13,7 @@ type thread struct {
 	run      *run
 	latest   string
 	personal bool
-	// parked is set from a pause until a run completes. Answers may be kept for it.
+	// parked is set from the start of a pause until a run completes. Answers may be kept for it.
 	parked bool
 	// env is nil once it is released.
 	env *environment

@@ -101,7 +101,7 @@ func TestAnEffectThatComesWithinTheGraceIsNoFinding(t *testing.T) {
 	s := withJournal(t, running+"ask")
 	// The auditor looks at the inbox only once it has a doubt.
 	_, err := s.Conn.Subscribe("$JS.API.STREAM.MSG.GET."+contracts.StreamInbox, func(*nats.Msg) {
-		assert.NoError(t, s.Conn.Publish("belay.screen.p.t.q1", nil))
+		_ = s.Conn.Publish("belay.screen.p.t.q1", nil) // The last look may come as the test ends.
 	})
 	require.NoError(t, err)
 	report := s.verify(verify.Options{Grace: time.Minute})

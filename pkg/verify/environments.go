@@ -51,6 +51,7 @@ func (j *Journal) enterEnvironment(e *contracts.Event, t *thread) {
 	case *contracts.EnvironmentReady:
 		j.environment(e, t, data.Epoch)
 	case *contracts.EnvironmentClosing:
+		t.parked = t.parked || data.Reason == contracts.ClosePause
 		if env := j.environment(e, t, data.Epoch); env != nil {
 			j.close(e, env, data.Reason)
 		}

@@ -55,8 +55,6 @@ type Journal struct {
 
 	// commanded is set while the commit of an accepted command is judged.
 	commanded bool
-	// command is the id that the commit answers, if any.
-	command string
 	// closing has the checks that wait for the end of the commit, because the
 	// order of the events within one decision is not promised.
 	closing []func()
@@ -78,7 +76,7 @@ func NewJournal(ref contracts.Ref) *Journal {
 // mere consequences.
 func (j *Journal) Add(c contracts.Commit) []Violation {
 	j.found, j.closing = nil, j.closing[:0]
-	j.command, j.commanded = c.ID, c.Receipt != nil && c.Receipt.Status == contracts.Accepted
+	j.commanded = c.Receipt != nil && c.Receipt.Status == contracts.Accepted
 	for i := range c.Events {
 		j.enter(&c.Events[i])
 	}

@@ -1,6 +1,10 @@
 package verify
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // place is where a message is.
 type place string
@@ -69,7 +73,7 @@ func (j *Journal) queue(e *contracts.Event, t *thread, data *contracts.MessageQu
 	if t.held && !m.personal {
 		j.atCommitEnd(func() {
 			// What fell due can share a commit with the command that releases the hold.
-			if (!t.held || data.Lane != "") && (!j.commanded || data.ID == j.command) {
+			if (!t.held || data.Lane != "") && (!j.commanded || !strings.HasPrefix(data.ID, "belay:")) {
 				j.fault(stoppedMeansStopped, e, "takes %q past the hold, though no user sent it", data.ID)
 			}
 		})

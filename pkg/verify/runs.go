@@ -33,7 +33,7 @@ func (j *Journal) enterRun(e *contracts.Event, t *thread) {
 	case *contracts.RunEnded:
 		if r := j.current(e, t); r != nil {
 			j.endRun(e, t, r, data.Outcome)
-			t.parked = data.Outcome == contracts.RunPaused || t.parked && data.Outcome != contracts.RunCompleted
+			t.parked = t.parked && data.Outcome != contracts.RunCompleted
 		}
 	default:
 	}
