@@ -67,6 +67,8 @@ const (
 	VerbGrants   Verb = "grants"
 	VerbRevoke   Verb = "revoke"
 	VerbPolicy   Verb = "policy"
+	VerbSearch   Verb = "search"
+	VerbUsage    Verb = "usage"
 )
 
 // CommandSubject stores a command, even while every service is down.
