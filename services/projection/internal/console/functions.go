@@ -1,0 +1,66 @@
+package console
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"html/template"
+	"net/url"
+	"strings"
+	"time"
+
+	unified "github.com/rogpeppe/go-internal/diff"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+var functions = template.FuncMap{
+	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
+	"abridge": contracts.Abridge,
+	"api": func(r contracts.Ref, verb string) string {
+		return "/v1/projects/" + r.Project + "/threads/" + r.Thread + "/" + verb
+	},
+	"number": func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },
+	"words":  func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
+	// pair passes two values to a template, as First and Second.
+	"pair": func(first, second any) any { return struct{ First, Second any }{first, second} },
+}
+
+func address(r contracts.Ref, child string) string {
+	path := "/p/" + r.Project + "/t/" + r.Thread
+	if child != "" {
+		path += "?child=" + url.QueryEscape(child)
+	}
+	return path
+}
+
+func lasted(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < time.Minute:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+func indent(v contracts.Value) string {
+	var out bytes.Buffer
+	if json.Indent(&out, []byte(v), "", "  ") != nil {
+		return string(v)
+	}
+	return out.String()
+}
+
+type diffLine struct{ Kind, Text string }
+
+func diff(d contracts.Diff) (lines []diffLine) {
+	const headers = 3
+	kinds := map[byte]string{'-': "removed", '+': "added", '@': "hunk", '\\': "hunk"}
+	for line := range strings.Lines(string(unified.Diff("old", []byte(d.Old), "new", []byte(d.New)))) {
+		lines = append(lines, diffLine{kinds[line[0]], strings.TrimSuffix(line, "\n")})
+	}
+	return lines[min(headers, len(lines)):]
+}

@@ -1,0 +1,125 @@
+package console
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// mostCards is how many of a project's requests the inbox shows, oldest first.
+const mostCards = 100
+
+func (c *console) inbox(*http.Request) view {
+	return func(ctx context.Context, p *page) error {
+		p.Frame, p.Title = "inbox", "Inbox"
+		for _, project := range p.Projects {
+			found, err := c.models.Requests(ctx, project, contracts.ListQuery{Limit: mostCards})
+			if err != nil {
+				return err
+			}
+			for _, request := range found.Requests {
+				p.addCard(project, request)
+			}
+			if found.Next != "" {
+				p.add("cards", "more-"+project, "more-cards", project)
+			}
+		}
+		if p.Regions["cards"] == nil {
+			p.add("cards", "none", "no-cards", nil)
+		}
+		return nil
+	}
+}
+
+type card struct {
+	contracts.Request
+	Ref contracts.Ref
+	May rights
+	// Fields is the form for anything but an approval.
+	Fields []field
+}
+
+func (p *page) addCard(project string, request contracts.Request) {
+	c := card{Request: request, Ref: contracts.Ref{Project: project, Thread: request.Thread}, May: p.Rights(project)}
+	if request.Kind != contracts.KindApproval {
+		c.Fields = fieldsOf(request.Schema)
+	}
+	p.add("cards", "card-"+c.Ref.String()+"."+request.ID, "card", c)
+}
+
+// field is one control. Without a Name, it is the whole answer.
+type field struct {
+	Name, Label, Help string
+	// Type is string, number, choice, or json for all that has no better control.
+	Type     string
+	Required bool
+	Choices  []choice
+}
+
+type choice struct {
+	Label string
+	Value contracts.Value
+}
+
+type schema struct {
+	Type               any
+	Title, Description string
+	Const              contracts.Value
+	Enum               []contracts.Value
+	OneOf              []schema
+	Properties         map[string]schema
+	Required           []string
+}
+
+func fieldsOf(text contracts.Value) (fields []field) {
+	s := schema{Type: "string"}
+	if text != "" {
+		// A schema of another shape gets the control for JSON.
+		if s = (schema{}); text.Decode(&s) != nil {
+			s = schema{}
+		}
+	}
+	if len(s.Properties) == 0 {
+		return []field{s.field("", "Your answer", true)}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Properties)) {
+		fields = append(fields, s.Properties[name].field(name, name, slices.Contains(s.Required, name)))
+	}
+	return fields
+}
+
+func (s schema) field(name, label string, required bool) field {
+	f := field{Name: name, Label: label, Help: s.Description, Type: "json", Required: required}
+	if s.Title != "" {
+		f.Label = s.Title
+	}
+	for _, value := range s.Enum {
+		f.Choices = append(f.Choices, choiceOf("", value))
+	}
+	for _, option := range s.OneOf {
+		if option.Const != "" {
+			f.Choices = append(f.Choices, choiceOf(option.Title, option.Const))
+		}
+	}
+	switch kind, _ := s.Type.(string); {
+	case f.Choices != nil:
+		f.Type = "choice"
+	case kind == "boolean":
+		f.Type, f.Choices = "choice", []choice{{"Yes", "true"}, {"No", "false"}}
+	case kind == "integer", kind == "number":
+		f.Type = "number"
+	case kind == "string":
+		f.Type = kind
+	}
+	return f
+}
+
+func choiceOf(label string, value contracts.Value) choice {
+	if label == "" && value.Decode(&label) != nil {
+		label = string(value)
+	}
+	return choice{label, value}
+}

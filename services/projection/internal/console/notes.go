@@ -1,0 +1,82 @@
+package console
+
+import (
+	"fmt"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// note is a line in a transcript about what Belay or a person did.
+type note struct{ tone, text, detail string }
+
+var proofs = map[contracts.Proof]string{
+	contracts.ProofNamespace:    "Every process of the agent is dead.",
+	contracts.ProofSubreaper:    "Every process of the agent is dead.",
+	contracts.ProofProcessGroup: "The agent's process group is dead. A process that left it may live on.",
+	contracts.ProofNoProcess:    "No process was running.",
+	contracts.ProofOperator:     "An operator vouched that its machine is off.",
+}
+
+// noteOn returns no text for an event that needs no line.
+func noteOn(e contracts.Event) note {
+	switch data := e.Data.(type) {
+	case *contracts.AgentNotice:
+		return note{"", "Notice", data.Text}
+	case *contracts.RequestSettled:
+		text := fmt.Sprintf("Request %s %s%s", data.Request, data.Outcome, by(data.By))
+		if data.Value != "" {
+			return note{"", text, indent(data.Value)}
+		}
+		return note{"", text, data.Reason}
+	case *contracts.RequestDropped:
+		return note{"warn", "The answer to " + data.Request + " was not used", data.Reason}
+	case *contracts.RunEnded:
+		return noteOnEnd(e.Run, data)
+	case *contracts.StopRequested:
+		return note{"", "Stop requested" + by(e.Actor), data.Reason}
+	case *contracts.StopSettled:
+		return noteOnStop(data)
+	case *contracts.QueueHeld:
+		if data.Reason != "" {
+			return note{"warn", "The queue is held", data.Reason}
+		}
+	case *contracts.ThreadQuarantined:
+		return note{"bad", "Quarantined", data.Detail}
+	case *contracts.ThreadRecovered:
+		return note{"good", "Recovered" + by(e.Actor), proofs[data.Proof]}
+	case *contracts.ChildEnded:
+		return note{"", "Ended: " + string(data.Outcome), data.Error}
+	}
+	return note{}
+}
+
+func noteOnEnd(run string, end *contracts.RunEnded) note {
+	switch end.Outcome {
+	case contracts.RunCompleted, contracts.RunStopped: // The reply, or the Stop, says it.
+		return note{}
+	case contracts.RunPaused:
+		return note{"", "Paused", "The agent gave its process back. An answer continues the run."}
+	case contracts.RunRestarted:
+		return note{"", "Restarted", ""}
+	default:
+		return note{"bad", fmt.Sprintf("Run %s %s", run, end.Outcome), end.Error}
+	}
+}
+
+func noteOnStop(stop *contracts.StopSettled) note {
+	switch stop.Outcome {
+	case contracts.StopStopped:
+		return note{"good", "Stopped", proofs[stop.Proof]}
+	case contracts.StopNotRunning:
+		return note{"", "Nothing was running", stop.Detail}
+	default:
+		return note{"bad", "Not stopped: processes may be alive", stop.Detail}
+	}
+}
+
+func by(actor string) string {
+	if actor == "" {
+		return ""
+	}
+	return " by " + actor
+}

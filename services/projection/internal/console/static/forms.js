@@ -1,0 +1,118 @@
+// Posts a form with data-post to the HTTP API, as a command.
+//
+// A field's name is its place in the command. "a.b" nests, "{thread}" goes into the
+// address, and "value:NAME" is a part of an answer. Empty fields are left out.
+
+const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
+let toastTimer = 0;
+
+/**
+ * The ids of commands that got no receipt, by what they say. Sending one of them
+ * again is a retry, and cannot take effect twice.
+ * @type {Map<string, string>}
+ */
+const undecided = new Map();
+
+/** @param {HTMLFormElement} form @param {HTMLElement | null} button */
+function commandOf(form, button) {
+  /** @type {Record<string, any>} */
+  const command = {};
+  for (const [name, text] of new FormData(form, button)) {
+    if (typeof text !== "string" || text === "" || name === "{thread}") continue;
+    if (!name.startsWith("value:")) {
+      const [outer, inner] = name.split(".");
+      command[outer] = inner ? { [inner]: text } : text;
+    } else if (button?.hasAttribute("data-answer")) {
+      const value = form.querySelector(`[name="${CSS.escape(name)}"][data-json]`) ? JSON.parse(text) : text;
+      const key = name.slice("value:".length);
+      command.value = key ? { ...command.value, [key]: value } : value;
+    }
+  }
+  if (button?.hasAttribute("data-answer") && !("value" in command)) command.value = {};
+  return JSON.stringify(command);
+}
+
+/**
+ * Returns why the command was not accepted, or nothing.
+ * @param {string} address @param {string} body
+ */
+async function post(address, body) {
+  const id = undecided.get(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
+  undecided.set(address + body, id);
+  try {
+    const headers = { "Content-Type": "application/json", "Idempotency-Key": id };
+    const response = await fetch(address, { method: "POST", headers, body, signal: AbortSignal.timeout(30_000) });
+    if (response.status === 202) return "Stored, but not decided yet. It is safe to try again.";
+    const answer = await response.json();
+    if (response.ok || answer.receipt?.seq) undecided.delete(address + body);
+    return response.ok ? "" : String(answer.detail ?? response.statusText);
+  } catch {
+    return "Belay did not answer. It is safe to try again.";
+  }
+}
+
+/** @param {HTMLFormElement} form @param {string} problem */
+function report(form, problem) {
+  const place = (form.isConnected && form.querySelector(".error")) || toast;
+  // A refusal can quote what someone typed.
+  place.textContent = problem.replace(/[\p{Cc}\p{Bidi_Control}]/gu, " ");
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.textContent = ""), 10_000);
+}
+
+/** @param {HTMLFormElement} form @param {HTMLElement | null} button */
+async function submit(form, button) {
+  const thread = String(new FormData(form).get("{thread}"));
+  const named = (address = "") => address.replace("{thread}", thread);
+  const draft = draftIn(form);
+  const sent = draft?.value;
+  let problem;
+  form.ariaBusy = "true";
+  try {
+    problem = await post(named(form.dataset.post), commandOf(form, button));
+  } catch (error) {
+    problem = `That is not JSON: ${error}`;
+  }
+  form.ariaBusy = null;
+  report(form, problem);
+  if (problem) return;
+  if (draft && draft.value === sent) keep(draft, "");
+  form.closest("details")?.removeAttribute("open");
+  if (form.dataset.then) location.assign(named(form.dataset.then));
+}
+
+/** @param {ParentNode} parent @returns {HTMLTextAreaElement | null} */
+function draftIn(parent) {
+  return parent.querySelector("textarea[data-draft]");
+}
+
+const draftKey = `draft ${location.pathname} ${new URLSearchParams(location.search).get("child")}`;
+
+/** A draft outlasts a reload. @param {HTMLTextAreaElement} draft @param {string} text */
+function keep(draft, text) {
+  if (draft.value !== text) draft.value = text;
+  sessionStorage.setItem(draftKey, text);
+}
+
+const draft = draftIn(document);
+if (draft) {
+  keep(draft, draft.value || (sessionStorage.getItem(draftKey) ?? ""));
+  draft.addEventListener("input", () => keep(draft, draft.value));
+}
+
+addEventListener("submit", (event) => {
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  if (!form.dataset.post) return;
+  event.preventDefault();
+  if (!form.ariaBusy) submit(form, event.submitter);
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target instanceof HTMLTextAreaElement) {
+    event.target.form?.requestSubmit(event.target.form.querySelector("button"));
+  }
+});
+
+addEventListener("change", (event) => {
+  if (event.target instanceof HTMLSelectElement && event.target.form?.hasAttribute("data-filter")) event.target.form.requestSubmit();
+});

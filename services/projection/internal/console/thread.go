@@ -1,0 +1,144 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/projection/internal/model"
+)
+
+const timelineRuns = 20
+
+// standing is a thread, and what the reader may do about it.
+type standing struct {
+	contracts.Thread
+	May rights
+}
+
+// Active reports whether a Stop has more to end than a warm agent.
+func (s standing) Active() bool {
+	return s.Status != contracts.StatusIdle || slices.ContainsFunc(s.Children, func(c contracts.Child) bool { return c.Status != contracts.StatusIdle })
+}
+
+func (c *console) thread(r *http.Request) view {
+	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
+	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
+	return func(ctx context.Context, p *page) error {
+		if no := t.ref.Check(); no != nil {
+			return no
+		}
+		thread, err := c.models.Thread(ctx, t.ref, t.child)
+		if err != nil {
+			return err
+		}
+		work, err := c.models.Work(ctx, t.ref, t.child, timelineRuns)
+		if err != nil {
+			return err
+		}
+		if err := t.advance(ctx, c.models, thread.Seq); err != nil {
+			return err
+		}
+		thread.WaitsFor = c.absence(ctx, thread)
+		s := standing{thread, p.Rights(p.Project)}
+		p.Frame, p.Title, p.Data = "thread", cmp.Or(thread.Title, t.ref.Thread), s
+
+		p.set("heading", s)
+		p.set("trouble", s)
+		t.draw(p)
+		for _, request := range thread.Requests {
+			p.addCard(p.Project, request)
+		}
+		p.addQueue(s)
+		p.set("plan", work.Plan)
+		p.set("family", branchesOf(thread, ""))
+		p.set("usage", work.Usage)
+		p.set("timeline", barsOf(work.Runs))
+		return nil
+	}
+}
+
+// absence asks dispatch why a thread has been starting for so long.
+func (c *console) absence(ctx context.Context, t contracts.Thread) *contracts.Absence {
+	if t.Status != contracts.StatusStarting || time.Since(t.UpdatedAt) < 2*time.Second {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	dispatch, err := client.New(c.bus.Conn, t.Project)
+	if err != nil {
+		return nil
+	}
+	current, _ := dispatch.GetChild(ctx, t.Thread, t.Child) // Without an answer, it is just starting.
+	return current.WaitsFor
+}
+
+func (p *page) addQueue(s standing) {
+	if len(s.Queue) == 0 {
+		return
+	}
+	p.add("queue", "queue-head", "queue-head", s)
+	for i, q := range s.Queue[:min(len(s.Queue), rowsPerPage)] {
+		item := map[string]any{"In": s, "Message": q, "First": i == 0, "Last": i == len(s.Queue)-1, "Up": "", "Down": ""}
+		// A move names the message to go before, or none for the end.
+		if i > 0 {
+			item["Up"] = s.Queue[i-1].ID
+		}
+		if i+2 < len(s.Queue) {
+			item["Down"] = s.Queue[i+2].ID
+		}
+		p.add("queue", fmt.Sprintf("queued-%x", q.ID), "queued", item)
+	}
+}
+
+type branch struct {
+	contracts.Child
+	Address  string
+	Current  bool
+	Branches []branch
+}
+
+func branchesOf(t contracts.Thread, parent string) (branches []branch) {
+	for _, c := range t.Children {
+		if c.Parent == parent {
+			branches = append(branches, branch{c, address(t.Ref, c.Child), c.Child == t.Child, branchesOf(t, c.Child)})
+		}
+	}
+	return branches
+}
+
+// bar is a run in the timeline. Its spans are percentages of the longest run.
+type bar struct {
+	model.Run
+	Total time.Duration
+	Spans []span
+}
+
+type span struct {
+	Name        string
+	Length      time.Duration
+	Left, Width float64
+}
+
+func barsOf(runs []model.Run) (bars []bar) {
+	longest := time.Duration(1)
+	for _, r := range runs {
+		longest = max(longest, r.Starting+r.Thinking+r.Tools+r.Waiting+r.Closing)
+	}
+	percent := func(d time.Duration) float64 { return 100 * float64(d) / float64(longest) }
+	for _, r := range runs {
+		b := bar{Run: r}
+		for i, length := range []time.Duration{r.Starting, r.Thinking, r.Tools, r.Waiting, r.Closing} {
+			name := []string{"starting", "model", "tools", "waiting", "closing"}[i]
+			b.Spans, b.Total = append(b.Spans, span{name, length, percent(b.Total), percent(length)}), b.Total+length
+		}
+		bars = append(bars, b)
+	}
+	return bars
+}

@@ -1,0 +1,99 @@
+package console
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+const rowsPerPage = 50
+
+var statuses = []contracts.Status{
+	contracts.StatusRunning, contracts.StatusWaiting, contracts.StatusPaused, contracts.StatusStarting,
+	contracts.StatusStopping, contracts.StatusQuarantined, contracts.StatusIdle,
+}
+
+func (c *console) threads(r *http.Request) view {
+	query := r.URL.Query()
+	list := contracts.ListQuery{Cursor: query.Get("cursor"), Limit: rowsPerPage}
+	text, status, agent := strings.TrimSpace(query.Get("q")), contracts.Status(query.Get("status")), query.Get("agent")
+	return func(ctx context.Context, p *page) error {
+		p.Frame, p.Title = "threads", "Threads"
+		p.Data = map[string]any{"Text": text, "Status": status, "Statuses": statuses, "Agent": agent, "Agents": c.agents(ctx)}
+		var next string
+		if text != "" {
+			found, err := c.models.Search(ctx, p.Project, contracts.SearchQuery{ListQuery: list, Text: text})
+			if err != nil {
+				return err
+			}
+			for _, hit := range found.Hits {
+				if t := hit.Thread; (status == "" || status == t.Status) && (agent == "" || agent == t.Agent) {
+					p.add("rows", fmt.Sprint("hit-", t.Thread, "-", hit.Seq), "row", row{t, hit.Excerpt, addressOf(hit)})
+				}
+			}
+			next = found.Next
+		} else {
+			found, err := c.models.Threads(ctx, p.Project, contracts.ThreadsQuery{ListQuery: list, Status: status, Agent: agent})
+			if err != nil {
+				return err
+			}
+			for _, t := range found.Threads {
+				p.add("rows", "thread-"+t.Thread, "row", row{t, "", address(t.Ref, "")})
+			}
+			next = found.Next
+		}
+		if next != "" {
+			older := maps.Clone(query)
+			older.Set("cursor", next)
+			p.set("older", "?"+older.Encode())
+		} else if p.Regions["rows"] == nil {
+			narrowed := text != "" || status != "" || agent != ""
+			p.add("rows", "none", "no-threads", map[string]any{"Narrowed": narrowed, "Project": p.Project, "May": p.Rights(p.Project)})
+		}
+		return nil
+	}
+}
+
+type row struct {
+	contracts.Summary
+	Excerpt, Address string
+}
+
+// addressOf leads to a page of the transcript that has the hit.
+func addressOf(hit contracts.Hit) string {
+	path, joint := address(hit.Thread.Ref, hit.Child), "?"
+	if hit.Child != "" {
+		joint = "&"
+	}
+	if before := hit.Seq + mostEntries; before < hit.Thread.Seq {
+		path += fmt.Sprint(joint, "before=", before)
+	}
+	return fmt.Sprint(path, "#e", hit.Seq)
+}
+
+func (c *console) newThread(*http.Request) view {
+	name := client.NewID()
+	return func(ctx context.Context, p *page) error {
+		p.Frame, p.Title, p.Data = "new", "New thread", map[string]any{"Name": name, "Agents": c.agents(ctx)}
+		return nil
+	}
+}
+
+// agents are those that some node can start.
+func (c *console) agents(ctx context.Context) (names []string) {
+	nodes, _ := c.fleet.list(ctx) // The forms work without them.
+	for _, node := range nodes {
+		for _, agent := range node.Agents {
+			if agent.Problem == "" {
+				names = append(names, agent.Name)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}

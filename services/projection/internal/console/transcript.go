@@ -1,0 +1,147 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/projection/internal/model"
+)
+
+// A page starts from the last mostEvents, and keeps the last mostEntries.
+const (
+	mostEvents  = 4000
+	mostEntries = 200
+)
+
+// transcript is the conversation of a thread or of one child, as a page shows it.
+type transcript struct {
+	ref   contracts.Ref
+	child string
+	// before is set for a page of the past, which does not move on.
+	before uint64
+
+	seq     uint64
+	entries []*entry
+	// cut is set if there is more before the entries.
+	cut bool
+	// senders is by message.
+	senders map[string]string
+}
+
+// entry is a message, a reply, a thought, a call or a note. Kind names its template.
+type entry struct {
+	Kind    string
+	Event   contracts.Event
+	Project string
+	// Text of a note is Belay's, and its Detail anyone's.
+	Text, Detail, Tone, Who string
+	Message                 contracts.Message
+	Call                    contracts.ToolCall
+	Result                  *contracts.ToolEnded
+	// drawn is kept until the entry changes.
+	drawn *part
+}
+
+// advance takes in the events up to seq.
+func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint64) error {
+	if t.senders == nil {
+		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
+		t.senders, t.seq, t.cut = map[string]string{}, seq, len(events) == mostEvents
+		t.take(events)
+		return err
+	}
+	for t.before == 0 && t.seq < seq {
+		page, err := models.Events(ctx, t.ref, contracts.EventsQuery{After: t.seq})
+		if err != nil || len(page.Events) == 0 {
+			return err
+		}
+		t.seq = page.Events[len(page.Events)-1].Seq
+		t.take(page.Events)
+	}
+	return nil
+}
+
+func (t *transcript) take(events []contracts.Event) {
+	for _, e := range events {
+		if e.Child == t.child {
+			t.enter(e)
+		}
+	}
+	if excess := len(t.entries) - mostEntries; excess > 0 {
+		t.entries, t.cut = slices.Delete(t.entries, 0, excess), true
+	}
+}
+
+func (t *transcript) enter(e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.MessageQueued:
+		t.senders[data.ID] = e.Actor
+	case *contracts.MessageDelivered:
+		said := t.add("message", e)
+		said.Message, said.Who = data.Message, cmp.Or(t.senders[data.ID], string(data.Origin))
+	case *contracts.MessageReturned:
+		t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other.Message.ID == data.ID })
+	case *contracts.AgentText:
+		t.continued("reply", e).Text += data.Text
+	case *contracts.AgentThought:
+		t.continued("thought", e).Text += data.Text
+	case *contracts.ToolStarted:
+		t.add("call", e).Call = data.ToolCall
+	case *contracts.ToolUpdated:
+		t.call(e, data.Call).Call = data.ToolCall
+	case *contracts.ToolEnded:
+		t.call(e, data.Call).Result = data
+	default:
+		if n := noteOn(e); n.text != "" {
+			added := t.add("note", e)
+			added.Text, added.Detail, added.Tone = n.text, n.detail, n.tone
+		}
+	}
+}
+
+func (t *transcript) add(kind string, e contracts.Event) *entry {
+	t.entries = append(t.entries, &entry{Kind: kind, Event: e, Project: t.ref.Project})
+	return t.entries[len(t.entries)-1]
+}
+
+// continued returns the last entry if the event goes on with it, or else a new one.
+func (t *transcript) continued(kind string, e contracts.Event) *entry {
+	const longest = 1 << 20 // Each change sends a whole entry again.
+	if n := len(t.entries); n > 0 && t.entries[n-1].Kind == kind && t.entries[n-1].Event.Run == e.Run && len(t.entries[n-1].Text) < longest {
+		t.entries[n-1].drawn = nil
+		return t.entries[n-1]
+	}
+	return t.add(kind, e)
+}
+
+func (t *transcript) call(e contracts.Event, id string) *entry {
+	for _, other := range slices.Backward(t.entries) {
+		if other.Kind == "call" && other.Call.Call == id && other.Event.Run == e.Run {
+			other.drawn = nil
+			return other
+		}
+	}
+	added := t.add("call", e)
+	added.Call = contracts.ToolCall{Call: id, Kind: "other", Action: contracts.Action{Title: "A call from an earlier page"}}
+	return added
+}
+
+func (t *transcript) draw(p *page) {
+	const region = "transcript"
+	if t.cut && len(t.entries) > 0 {
+		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": t.entries[0].Event.Seq})
+	}
+	for _, e := range t.entries {
+		if e.drawn == nil {
+			e.drawn = new(p.add(region, fmt.Sprint("e", e.Event.Seq), e.Kind, e))
+		} else {
+			p.Regions[region] = append(p.Regions[region], *e.drawn)
+		}
+	}
+	if t.before != 0 {
+		p.add(region, "latest", "latest", address(t.ref, t.child))
+	}
+}
