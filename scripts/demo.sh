@@ -51,7 +51,7 @@ dead() {
 
 say "Start Belay: NATS and the four services, in one process"
 mkfifo "$tmp/ready" "$tmp/pulse"
-"$BELAY" up --port 0 >"$tmp/ready" 2>"$tmp/log" &
+"$BELAY" up --port 0 --http-port 0 >"$tmp/ready" 2>"$tmp/log" &
 up=$!
 read -r ready <"$tmp/ready" || die "Belay did not start: $(cat "$tmp/log")"
 echo "$ready"
@@ -87,3 +87,5 @@ kill "$up"
 wait "$up" || die "Belay did not shut down cleanly: $(cat "$tmp/log")"
 up=
 say 'Done. Next, in a project of yours: belay run "fix the tests" --agent codex'
+echo "To see it all in a browser, run this and open the sign-in link that it prints:"
+echo "  $BELAY up"

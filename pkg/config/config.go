@@ -14,6 +14,8 @@ type Config struct {
 	Execution Execution        `yaml:"execution"`
 	Approval  Approval         `yaml:"approval"`
 	Limits    Limits           `yaml:"limits"`
+	// HTTP is nil if none is to be served.
+	HTTP *HTTP `yaml:"http,omitempty"`
 }
 
 // Agent says how to start an ACP agent. An entry that has a preset's name, or

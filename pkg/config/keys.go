@@ -15,6 +15,7 @@ func (c *Config) read(v value) error {
 		"execution": c.Execution.read,
 		"approval":  c.Approval.read,
 		"limits":    c.Limits.read,
+		"http":      c.readHTTP,
 	})
 }
 

@@ -53,12 +53,16 @@ func (v value) section(known keys) error {
 		read, ok := known[key]
 		switch {
 		case !ok:
-			return entry.errorf("unknown key: use one of %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			return entry.unknownKey(known)
 		case isNull(entry.node):
 			return nil
 		}
 		return read(entry)
 	})
+}
+
+func (v value) unknownKey(known keys) error {
+	return v.errorf("unknown key: use one of %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
 }
 
 // entries reads a mapping in the order of the file.

@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -30,6 +31,8 @@ type Env struct {
 	// Data is a folder for this service alone. It may not exist yet.
 	Data string
 	Log  *slog.Logger
+	// Listener, if set, is where to serve plain HTTP, in place of Config.HTTP.Listen.
+	Listener net.Listener
 	// Ready is called once, when the service takes work.
 	Ready func()
 }

@@ -41,7 +41,7 @@ func TestAQuestionStaysUpAcrossAPause(t *testing.T) {
 
 func TestApproveAllAnswersWhatItShowedAndNoMore(t *testing.T) {
 	d := newDesk(t)
-	d.start("", "up", "--port=0").expect("Belay is up")
+	d.start("", "up", "--port=0", "--http-port=0").expect("Belay is up")
 	raise := func(thread string) {
 		d.belay("send", thread, "--agent=shell", "echo "+thread)
 		d.belay("watch", thread, "--until=request.pending")

@@ -66,7 +66,7 @@ func forge(ts *testscript.TestScript, _ bool, args []string) {
 
 // up [FLAG...] starts `belay up`, and sets UP_PID, UP_URL and UP_TOKEN once it is ready.
 func up(ts *testscript.TestScript, _ bool, args []string) {
-	cmd := exec.Command("belay", append([]string{"up", "--json", "--port=0"}, args...)...) //nolint:noctx // Defer ends it.
+	cmd := exec.Command("belay", append([]string{"up", "--json", "--port=0", "--http-port=0"}, args...)...) //nolint:noctx // Defer ends it.
 	cmd.Dir, cmd.Stderr = ts.MkAbs("."), os.Stderr
 	for _, name := range []string{"HOME", "PATH", "TMPDIR", "GORACE"} {
 		cmd.Env = append(cmd.Env, name+"="+ts.Getenv(name))

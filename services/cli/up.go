@@ -11,19 +11,20 @@ import (
 
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/projection"
 )
 
 func (a *app) up() *cobra.Command {
 	var (
 		opts       local.Options
 		file, data string
-		port       uint16
 	)
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run NATS and the four services in this process",
 		Long: `Run NATS and the four services in this process, on loopback, behind a token.
-The other commands find it by themselves. Ctrl-C ends its agents and shuts it down.`,
+It prints a link to the console, and the other commands find it by themselves.
+Ctrl-C ends its agents and shuts it down.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if opts.Config, opts.ConfigFile, err = loadConfig(file); err != nil {
@@ -32,10 +33,8 @@ The other commands find it by themselves. Ctrl-C ends its agents and shuts it do
 			if opts.Folder, err = local.ChooseFolder(data); err != nil {
 				return err
 			}
-			if opts.Ports = []int{int(port)}; !cmd.Flags().Changed("port") {
-				opts.Ports = append(opts.Ports, 0)
-			}
-			opts.Log = a.logger()
+			opts.Ports, opts.HTTPPorts = ports(cmd, "port"), ports(cmd, "http-port")
+			opts.User, opts.Log = userName(), a.logger()
 			return local.Serve(cmd.Context(), opts, func(ctx context.Context, address local.Address) error {
 				return a.stayUp(ctx, opts, address)
 			})
@@ -44,11 +43,20 @@ The other commands find it by themselves. Ctrl-C ends its agents and shuts it do
 	flags := cmd.Flags()
 	flags.StringVar(&file, "config", "", "the configuration `file`")
 	flags.StringVar(&data, "data", "", "the data `folder` (BELAY_DATA; default $XDG_STATE_HOME/belay/data)")
-	flags.Uint16Var(&port, "port", nats.DefaultPort, "the `port` for NATS; 0 picks a free one, as the default does if it is taken")
-	flags.Uint16("http-port", 0, "the `port` for HTTP; this release has no HTTP API and ignores it")
+	flags.Uint16("port", nats.DefaultPort, "the `port` for NATS; 0 picks a free one, as the default does if it is taken")
+	flags.Uint16("http-port", config.DefaultHTTPPort, "the `port` for the console and the HTTP API; 0 as for --port")
 	flags.BoolVar(&opts.OnDemand, local.OnDemandFlag, false, "run only while other commands use it")
 	flags.Lookup(local.OnDemandFlag).Hidden = true
 	return cmd
+}
+
+// ports returns those to try. One that was not asked for gives way to a free one.
+func ports(cmd *cobra.Command, flag string) []int {
+	port, _ := cmd.Flags().GetUint16(flag) // It fails only for a flag of another type.
+	if cmd.Flags().Changed(flag) {
+		return []int{int(port)}
+	}
+	return []int{int(port), 0}
 }
 
 func (a *app) stayUp(ctx context.Context, opts local.Options, address local.Address) error {
@@ -64,6 +72,8 @@ func (a *app) stayUp(ctx context.Context, opts local.Options, address local.Addr
 		return err
 	}
 	if !a.json && !opts.OnDemand {
+		a.note("Open the console with this link, or a fresh one from `belay console`:")
+		a.note("%s", projection.SignInLink(address.HTTPURL, address.Token))
 		a.note("In another terminal, try `belay run --agent shell date`. Ctrl-C shuts Belay down.")
 	}
 	<-ctx.Done()

@@ -38,6 +38,9 @@ type Options struct {
 	NodeEnv []string
 	// SyncAlways makes the server sync every write.
 	SyncAlways bool
+	// HTTP makes each projection replica serve at its [Service.URL], to the holders
+	// of [Deployment.Token]. Config may add to the http section.
+	HTTP bool
 }
 
 // Deployment is a running Belay.
@@ -65,7 +68,7 @@ func Start(tb testing.TB, options Options) *Deployment {
 	tb.Helper()
 	d := &Deployment{tb: tb, options: options, dir: tb.TempDir(), mark: MarkVariable + "=" + rand.Text()}
 	d.NATS, d.Puppet = startServer(tb, options.SyncAlways), puppet.New(tb, options.Puppet)
-	d.writeConfig()
+	d.writeConfig(d.configFile(), "")
 	d.connect()
 	tb.Cleanup(d.closeLinks)
 	tb.Cleanup(d.finish)
@@ -103,7 +106,12 @@ func (d *Deployment) Outage(during func()) {
 func (d *Deployment) Reconfigure(config string) {
 	d.tb.Helper()
 	d.options.Config = config
-	d.writeConfig()
+	d.writeConfig(d.configFile(), "")
+	for _, s := range d.services {
+		if s.listen != "" {
+			d.writeConfig(s.config, s.listen)
+		}
+	}
 }
 
 // Add starts a further replica of a service. For execution, that is a further node.
@@ -123,28 +131,37 @@ func (d *Deployment) add(name string) *Service {
 	if name == "execution" {
 		s.env = slices.Concat(s.env, d.options.NodeEnv, []string{d.mark})
 	}
+	if name == "projection" && d.options.HTTP {
+		s.config, s.listen = s.Data+".yaml", freeAddress(d.tb)
+		d.writeConfig(s.config, s.listen)
+	}
 	d.services = append(d.services, s)
 	return s
 }
 
 func (d *Deployment) configFile() string { return filepath.Join(d.dir, "belay.yaml") }
 
-func (d *Deployment) writeConfig() {
+// writeConfig writes the shared file, or that of a replica with an address to listen on.
+func (d *Deployment) writeConfig(file, listen string) {
 	config := map[string]any{}
 	require.NoError(d.tb, yaml.Unmarshal([]byte(d.options.Config), &config))
-	entry := config
-	for _, key := range []string{"agents", "puppet"} {
-		if entry[key] == nil {
-			entry[key] = map[string]any{}
-		}
-		entry = entry[key].(map[string]any)
+	if listen != "" {
+		d.addHTTP(config, listen)
 	}
+	entry := section(section(config, "agents"), "puppet")
 	wrapper, _ := entry["command"].([]any)
 	entry["command"] = append(wrapper, puppetBinary(d.tb), d.Puppet.Socket())
 	text, err := yaml.Marshal(config)
 	require.NoError(d.tb, err)
-	require.NoError(d.tb, os.WriteFile(d.configFile()+".new", text, 0o600))
-	require.NoError(d.tb, os.Rename(d.configFile()+".new", d.configFile())) // No service reads half a file.
+	require.NoError(d.tb, os.WriteFile(file+".new", text, 0o600))
+	require.NoError(d.tb, os.Rename(file+".new", file)) // No service reads half a file.
+}
+
+func section(parent map[string]any, key string) map[string]any {
+	if parent[key] == nil {
+		parent[key] = map[string]any{}
+	}
+	return parent[key].(map[string]any)
 }
 
 func (d *Deployment) connect() {

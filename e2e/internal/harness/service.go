@@ -23,6 +23,7 @@ type Service struct {
 
 	tb     testing.TB
 	config string
+	listen string
 	env    []string
 	log    serviceLog
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"os"
 	"sync"
@@ -30,9 +31,12 @@ type Options struct {
 	// ConfigFile is the absolute path that Config was read from, if any.
 	ConfigFile string
 	// Ports are tried in order. 0 is any free one.
-	Ports []int
+	Ports, HTTPPorts []int
+	// User is the actor of what is done over HTTP with the folder's token.
+	User string
 	// OnDemand makes the deployment last only as long as it has visitors. Its node
 	// starts when one asks for it, so that reading a thread never starts an agent.
+	// It serves no HTTP.
 	OnDemand bool
 	Log      *slog.Logger
 }
@@ -41,6 +45,8 @@ type host struct {
 	Options
 	server *server.Server
 	token  string
+	// listener is for HTTP.
+	listener net.Listener
 	// fail shuts the deployment down because a service has ended.
 	fail context.CancelCauseFunc
 	// stops end the services, in the order that they were started.
@@ -77,6 +83,14 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	}
 	defer h.server.WaitForShutdown()
 	defer h.server.Shutdown()
+	if h.OnDemand {
+		h.Config.HTTP = nil
+	} else {
+		if err := h.listenHTTP(ctx); err != nil {
+			return err
+		}
+		defer h.listener.Close()
+	}
 
 	serving, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -125,6 +139,9 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 		Address: Address{NATSURL: address.String(), Token: h.token},
 		PID:     os.Getpid(), Config: h.ConfigFile, OnDemand: h.OnDemand, Since: time.Now(),
 	}
+	if h.listener != nil {
+		d.HTTPURL = "http://" + h.listener.Addr().String()
+	}
 	withdraw, err := h.Folder.publish(d)
 	if err != nil {
 		return err
@@ -142,7 +159,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile,
+		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener,
 		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {
