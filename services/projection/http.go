@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/console"
+	"github.com/belay-run/belay/services/projection/internal/httpapi"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -31,6 +32,7 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 		return nil
 	}
 	routes := http.NewServeMux()
+	routes.Handle("/v1/", httpapi.New(models, env.Bus, env.Log))
 	routes.Handle("/", console.New(models, env.Bus, env.Log, cfg.OIDC != nil))
 	guarded, err := access.Guard(*cfg, env.Log, routes)
 	if err != nil {
