@@ -15,12 +15,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// readWithin is how long a body may take to arrive.
-const readWithin = 2 * time.Minute
-
 // body reads up to limit bytes. The remedy is for a client that has sent more.
 func (c *call) body(limit int64, remedy string) ([]byte, error) {
-	_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(readWithin))
 	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, contracts.Refuse(contracts.CodeTooLarge, "the body has more than %d bytes: %s", limit, remedy)
