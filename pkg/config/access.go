@@ -3,9 +3,8 @@ package config
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
-	"os"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -74,8 +73,8 @@ func (t *Token) readName(v value) error {
 	if err := trimmed(&t.Name)(v); err != nil {
 		return err
 	}
-	if len(t.Name) > contracts.MaxName {
-		return v.errorf("the name is too long: give one of at most %d bytes", contracts.MaxName)
+	if len(t.Name) > contracts.MaxName || strings.ContainsFunc(t.Name, unicode.IsControl) {
+		return v.errorf("give one line of at most %d bytes", contracts.MaxName)
 	}
 	return nil
 }
@@ -107,60 +106,6 @@ func (r *Rights) check(v value) error {
 		return v.errorf("there are no `projects`: give a list such as [web, api], or [\"*\"] for all")
 	}
 	return nil
-}
-
-// MinSecret is the least length of a token or a client secret.
-const MinSecret = 20
-
-// secretFrom returns the secret that is in the file, or else in the variable.
-func secretFrom(literal, variable string) (string, error) {
-	if variable == "" {
-		return literal, nil
-	}
-	secret := strings.TrimSpace(os.Getenv(variable))
-	if len(secret) < MinSecret {
-		return "", fmt.Errorf("the variable that it names is not set, or has fewer than %d characters: start projection with the secret in that variable", MinSecret)
-	}
-	return secret, nil
-}
-
-func secret(to *string) reader {
-	return func(v value) error {
-		*to = strings.TrimSpace(v.node.Value)
-		if len(*to) < MinSecret || strings.ContainsFunc(*to, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return v.errorf("give at least %d ASCII characters with no space, such as `openssl rand -hex 24` prints", MinSecret)
-		}
-		return nil
-	}
-}
-
-func secretVariable(to *string) reader {
-	return func(v value) error {
-		*to = strings.TrimSpace(v.node.Value)
-		if contracts.CheckName("variable", *to) != nil {
-			return v.errorf("this is no variable name: give the name alone, such as BELAY_SECRET")
-		}
-		return nil
-	}
-}
-
-// secretSection is a section whose errors quote neither a stray value nor an
-// unknown key, as one slip of the hand turns a secret into either.
-func (v value) secretSection(known keys) error {
-	if v.node.Kind != yaml.MappingNode || hasColonInKey(v.node) {
-		return v.errorf("give `key: value` pairs, with a space after each colon")
-	}
-	err := v.entries(func(key string, entry value) error {
-		if known[key] == nil {
-			entry.path = v.path
-			return entry.unknownKey(known)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return v.section(known)
 }
 
 func trimmed(to *string) reader {

@@ -15,6 +15,7 @@ import (
 // A file is refused with one plain line that gives the place, or means the same
 // with the line ends of Windows.
 func FuzzLoad(f *testing.F) {
+	f.Add("http: {listen: \":80\", url: http://a, tokens: [{name: a, token_env: A, role: admin, projects: [a]}]}\n")
 	f.Add("agents:\n  mine: {command: [a, 007], env: {A: no}, pass_env: [B]}\nnats: {replicas: 3}\nlimits: {cost: 1.5}\n")
 	f.Add("execution:\n  node: n\n  workspace_roots: [/srv]\n  idle_timeout: 1d 12h\n")
 	f.Add("approval:\n  rules:\n    - &r {decision: allow, command: go test *}\n    - {<<: *r, decision: deny}\n    - {decision: deny, path: '**/.env'}\n")

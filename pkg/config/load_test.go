@@ -116,7 +116,7 @@ func TestAnEntryOverridesWhatItMerges(t *testing.T) {
 
 func TestErrorsNameThePlaceAndTheRemedy(t *testing.T) {
 	for text, want := range map[string]string{ //nolint:gosec // pass_env is a key, not a password.
-		"nats:\nexecutoin:":                         "line 2: executoin: unknown key: use one of agents, approval, execution, limits, nats",
+		"nats:\nexecutoin:":                         "line 2: executoin: unknown key: use one of agents, approval, execution, http, limits, nats",
 		"nats:\n  \"\\e[2J\": 1":                    `line 2: nats."\x1b[2J": unknown key`,
 		"nats:\n  replicas: 1\n  replicas: 3":       "line 3: nats.replicas: duplicate key, first set on line 2: keep one",
 		"nats: {}\n---\nnats: {}":                   "line 2: a second YAML document starts here: remove",
