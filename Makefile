@@ -1,6 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
+TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -11,7 +12,7 @@ PURE := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/pol
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build demo test test-claude simulate plant chaos fuzz bench lint clean
+.PHONY: build demo test test-claude simulate plant chaos fuzz bench screenshots lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
@@ -45,15 +46,19 @@ fuzz: ## Fuzz each parser for 10 seconds, or FOR as long as given
 	scripts/fuzz.sh $(FOR)
 
 bench: ## Measure Belay's own delays
-	go test -run '^$$' -bench . -timeout 30m ./e2e/bench
+	go test -run '^$$' -bench . -timeout 30m -p 1 ./e2e/bench ./e2e/browser
 
-lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet
+screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO a folder
+	go test -tags screenshots -count=1 -run Screenshots ./e2e/browser -screenshots $(abspath $(or $(INTO),bin/screenshots))
+
+lint: $(GOLANGCI_LINT) $(TSC) ## Run golangci-lint and go vet, and check the types of the console's scripts
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,simulation ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...
 	GOOS=darwin go vet ./services/execution/...
+	$(TSC) -p services/projection/internal/console
 
 clean:
 	rm -rf bin $(TOOLS)
@@ -63,3 +68,7 @@ $(GOLANGCI_LINT):
 
 $(NATS):
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0
+
+$(TSC):
+	mkdir -p $(TOOLS)/typescript-7.1.2
+	cd $(TOOLS)/typescript-7.1.2 && echo '{"private": true}' >package.json && npm install --no-audit --no-fund --loglevel=error typescript@7.1.2
