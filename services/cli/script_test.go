@@ -5,6 +5,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"os/exec"
 	"regexp"
@@ -32,7 +35,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge,
+			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge, "browse": browse,
 			// bare points NATS_URL at a server that has the streams and no services.
 			"bare": func(ts *testscript.TestScript, _ bool, _ []string) {
 				url := natstest.Server(t)
@@ -64,7 +67,22 @@ func forge(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(err)
 }
 
-// up [FLAG...] starts `belay up`, and sets UP_PID, UP_URL and UP_TOKEN once it is ready.
+// browse URL [TOKEN] follows redirects with a fresh cookie jar, and prints the last status and path.
+func browse(ts *testscript.TestScript, _ bool, args []string) {
+	request, err := http.NewRequest(http.MethodGet, args[0], nil) //nolint:noctx // The client has a time-out.
+	ts.Check(err)
+	if len(args) > 1 {
+		request.Header.Set("Authorization", "Bearer "+args[1])
+	}
+	jar, err := cookiejar.New(nil)
+	ts.Check(err)
+	response, err := (&http.Client{Jar: jar, Timeout: time.Minute}).Do(request)
+	ts.Check(err)
+	defer response.Body.Close()
+	fmt.Fprintln(ts.Stdout(), response.StatusCode, response.Request.URL.Path)
+}
+
+// up [FLAG...] starts `belay up`, and sets UP_PID, UP_URL, UP_HTTP and UP_TOKEN once it is ready.
 func up(ts *testscript.TestScript, _ bool, args []string) {
 	cmd := exec.Command("belay", append([]string{"up", "--json", "--port=0", "--http-port=0"}, args...)...) //nolint:noctx // Defer ends it.
 	cmd.Dir, cmd.Stderr = ts.MkAbs("."), os.Stderr
@@ -87,6 +105,7 @@ func up(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(json.Unmarshal(line, &address))
 	ts.Setenv("UP_PID", strconv.Itoa(cmd.Process.Pid))
 	ts.Setenv("UP_URL", address.NATSURL)
+	ts.Setenv("UP_HTTP", address.HTTPURL)
 	ts.Setenv("UP_TOKEN", address.Token)
 }
 

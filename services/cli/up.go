@@ -33,8 +33,10 @@ Ctrl-C ends its agents and shuts it down.`,
 			if opts.Folder, err = local.ChooseFolder(data); err != nil {
 				return err
 			}
-			opts.Ports, opts.HTTPPorts = ports(cmd, "port"), ports(cmd, "http-port")
-			opts.User, opts.Log = userName(), a.logger()
+			opts.Ports, opts.Log = ports(cmd, "port"), a.logger()
+			if !opts.OnDemand {
+				opts.HTTPPorts, opts.User = ports(cmd, "http-port"), userName()
+			}
 			return local.Serve(cmd.Context(), opts, func(ctx context.Context, address local.Address) error {
 				return a.stayUp(ctx, opts, address)
 			})

@@ -30,13 +30,12 @@ type Options struct {
 	Config config.Config
 	// ConfigFile is the absolute path that Config was read from, if any.
 	ConfigFile string
-	// Ports are tried in order. 0 is any free one.
+	// Ports are tried in order. 0 is any free one. Without HTTPPorts, no HTTP is served.
 	Ports, HTTPPorts []int
 	// User is the actor of what is done over HTTP with the folder's token.
 	User string
 	// OnDemand makes the deployment last only as long as it has visitors. Its node
 	// starts when one asks for it, so that reading a thread never starts an agent.
-	// It serves no HTTP.
 	OnDemand bool
 	Log      *slog.Logger
 }
@@ -83,7 +82,7 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	}
 	defer h.server.WaitForShutdown()
 	defer h.server.Shutdown()
-	if h.OnDemand {
+	if len(h.HTTPPorts) == 0 {
 		h.Config.HTTP = nil
 	} else {
 		if err := h.listenHTTP(ctx); err != nil {
