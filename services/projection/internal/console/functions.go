@@ -18,7 +18,7 @@ import (
 
 var functions = template.FuncMap{
 	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
-	"abridge": contracts.Abridge,
+	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary,
 	"api": func(r contracts.Ref, verb string) string {
 		return "/v1/projects/" + r.Project + "/threads/" + r.Thread + "/" + verb
 	},
@@ -52,6 +52,20 @@ func indent(v contracts.Value) string {
 		return string(v)
 	}
 	return out.String()
+}
+
+// saysMore reports whether an action's input has anything besides its command.
+func saysMore(a contracts.Action) bool {
+	bare, _ := contracts.ValueOf(map[string]string{"command": a.Command}) // It is one string.
+	return a.Input != "" && a.Input != bare
+}
+
+// beyondSummary leaves out a command that the line above a call shows whole.
+func beyondSummary(a contracts.Action) contracts.Action {
+	if len(a.Command) <= 200 && !strings.Contains(a.Command, "\n") && !saysMore(a) {
+		a.Command, a.Input = "", ""
+	}
+	return a
 }
 
 type diffLine struct{ Kind, Text string }

@@ -53,7 +53,9 @@ func (c *console) thread(r *http.Request) view {
 		p.set("trouble", s)
 		t.draw(p)
 		for _, request := range thread.Requests {
-			p.addCard(p.Project, request)
+			if within(thread, request.Child) {
+				p.addCard(p.Project, request)
+			}
 		}
 		p.addQueue(s)
 		p.set("plan", work.Plan)
@@ -62,6 +64,17 @@ func (c *console) thread(r *http.Request) view {
 		p.set("timeline", barsOf(work.Runs))
 		return nil
 	}
+}
+
+// within reports whether a child is the thread itself, or under it.
+func within(t contracts.Thread, child string) bool {
+	// A parent is older than its children.
+	for _, c := range slices.Backward(t.Children) {
+		if c.Child == child && child != t.Child {
+			child = c.Parent
+		}
+	}
+	return child == t.Child
 }
 
 // absence asks dispatch why a thread has been starting for so long.
