@@ -117,6 +117,8 @@ type ListQuery struct {
 type ThreadsQuery struct {
 	ListQuery
 	Status Status `json:"status,omitempty"`
+	// Agent is that of the root.
+	Agent string `json:"agent,omitempty"`
 }
 
 // ThreadPage answers VerbThreads, with the latest activity first.

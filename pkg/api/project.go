@@ -18,8 +18,10 @@ const ApprovalService = "belay-approval"
 
 // Two services share belay.project.*.*, and each verb belongs to one of them.
 var (
-	projectionVerbs = []contracts.Verb{contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit, contracts.VerbSchedules}
-	approvalVerbs   = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
+	projectionVerbs = []contracts.Verb{
+		contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit, contracts.VerbSchedules, contracts.VerbSearch, contracts.VerbUsage,
+	}
+	approvalVerbs = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
 )
 
 // ApprovalEndpoint serves one of the approval service's verbs.

@@ -49,6 +49,16 @@ func (c *Client) ProjectSchedules(ctx context.Context, q contracts.ListQuery) (c
 	return ask[contracts.SchedulePage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSchedules), q)
 }
 
+// Search returns a page of the places in the project's conversations that have all the words.
+func (c *Client) Search(ctx context.Context, q contracts.SearchQuery) (contracts.SearchPage, error) {
+	return ask[contracts.SearchPage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSearch), q)
+}
+
+// Usage sums up what the project's agents have reported.
+func (c *Client) Usage(ctx context.Context, q contracts.UsageQuery) (contracts.ProjectUsage, error) {
+	return ask[contracts.ProjectUsage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbUsage), q)
+}
+
 func aboutThread[T any](ctx context.Context, c *Client, thread string, verb contracts.Verb, query any) (answer T, err error) {
 	ref, err := c.ref(thread)
 	if err != nil {

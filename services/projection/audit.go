@@ -2,11 +2,8 @@ package projection
 
 import (
 	"context"
-	"database/sql"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
@@ -20,27 +17,19 @@ const (
 	oldestFirst = ` ORDER BY sequence, seq`
 )
 
-func (r *replica) audit(ctx context.Context, c api.Call) (page contracts.AuditPage, err error) {
-	var query contracts.AuditQuery
-	if no := contracts.Parse(c.Body, &query); no != nil {
-		return page, no
-	}
+func (r reader) Audit(ctx context.Context, project string, query contracts.AuditQuery) (page contracts.AuditPage, err error) {
 	var from cursor
-	if err := from.parse(c.Verb, query.Cursor); err != nil {
+	if err := from.parse(contracts.VerbAudit, query.Cursor); err != nil {
 		return page, err
 	}
-	// Unlike UnixNano, Sub is defined for any year.
-	statement, args := selectAudit, []any{c.Project, from.rank, from.number, query.Since.Sub(time.Unix(0, 0)).Nanoseconds()}
+	statement, args := selectAudit, []any{project, from.rank, from.number, nanoseconds(query.Since)}
 	if query.Thread != "" {
 		if no := contracts.CheckName("thread", query.Thread); no != nil {
 			return page, no
 		}
 		statement, args = statement+ofOneThread, append(args, query.Thread)
 	}
-	if err := r.catchUp(ctx); err != nil {
-		return page, err
-	}
-	page.Entries, page.Next, err = readPage[contracts.AuditEntry](ctx, r.store, c, query.Limit, statement+oldestFirst, args...)
+	page.Entries, page.Next, err = readPage[contracts.AuditEntry](ctx, r, contracts.VerbAudit, query.Limit, statement+oldestFirst, args...)
 	return page, err
 }
 
@@ -84,13 +73,13 @@ func openRequest(before, after *thread.Family, events []contracts.Event, id stri
 	return request
 }
 
-func saveAudit(ctx context.Context, tx *sql.Tx, c commit, entries []contracts.AuditEntry) error {
+func saveAudit(ctx context.Context, w *writer, c commit, entries []contracts.AuditEntry) error {
 	for _, e := range entries {
 		entry, err := contracts.MessagePack.Marshal(e)
 		if err != nil {
 			return err
 		}
-		if _, err := tx.ExecContext(ctx, `INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)`,
+		if err := w.exec(ctx, `INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?)`,
 			c.ref.Project, c.sequence, e.Seq, e.Thread, e.Time.UnixNano(), entry); err != nil {
 			return err
 		}

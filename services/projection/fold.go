@@ -2,7 +2,6 @@ package projection
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -27,39 +26,69 @@ type family struct {
 	state *thread.Family
 	// broken says why the commits after that are passed over.
 	broken string
+
+	// The rest is what one batch has touched. Replies and runs are by child.
+	events  []storedEvent
+	replies map[string]*passage
+	runs    map[string]*run
+	// finished are the passages that have yet to be indexed.
+	finished []*passage
 }
 
+// news are the events that a batch added to each family that it touched.
+type news map[contracts.Ref][]storedEvent
+
 // fold applies a batch in one transaction, which writes each family once.
-func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) error {
-	return s.transact(ctx, func(tx *sql.Tx) (err error) {
+func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news, error) {
+	added := news{}
+	return added, s.transact(ctx, func(ctx context.Context) (err error) {
 		touched := map[contracts.Ref]*family{}
 		for _, c := range batch {
 			if touched[c.ref] == nil {
-				if touched[c.ref], err = loadFamily(ctx, tx, c.ref); err != nil {
+				if touched[c.ref], err = loadFamily(ctx, s.writer, c.ref); err != nil {
 					return err
 				}
 			}
-			f := touched[c.ref]
-			before := f.state
-			events, err := f.apply(log, c)
-			if err != nil {
+			if err := touched[c.ref].fold(ctx, s.writer, log, c); err != nil {
 				return fmt.Errorf("thread %s: %w", c.ref, err)
 			}
-			if err := saveAudit(ctx, tx, c, settlements(before, f.state, events)); err != nil {
-				return err
-			}
-			if err := f.saveSchedules(ctx, tx, events); err != nil {
-				return err
-			}
 		}
-		for _, f := range touched {
-			if err := f.save(ctx, tx); err != nil {
+		var finished []*passage
+		for ref, f := range touched {
+			if err := f.save(ctx, s.writer); err != nil {
 				return err
 			}
+			added[ref], finished = f.events, append(finished, f.finished...)
 		}
-		_, err = tx.ExecContext(ctx, `UPDATE progress SET sequence = ?`, batch[len(batch)-1].sequence)
-		return err
+		if err := index(ctx, s.writer, finished); err != nil {
+			return err
+		}
+		return s.exec(ctx, `UPDATE progress SET sequence = ?`, batch[len(batch)-1].sequence)
 	})
+}
+
+func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit) error {
+	before := f.state
+	events, err := f.apply(log, c)
+	if err != nil {
+		return err
+	}
+	for _, e := range events {
+		id, err := f.saveEvent(ctx, w, e)
+		if err != nil {
+			return err
+		}
+		if err := f.foldText(ctx, w, id, e); err != nil {
+			return err
+		}
+	}
+	if err := f.foldRuns(ctx, w, before, events); err != nil {
+		return err
+	}
+	if err := saveAudit(ctx, w, c, settlements(before, f.state, events)); err != nil {
+		return err
+	}
+	return f.saveSchedules(ctx, w, events)
 }
 
 // apply returns the commit's events, unless it is passed over.
@@ -84,45 +113,61 @@ func (f *family) apply(log *slog.Logger, c commit) ([]contracts.Event, error) {
 	return record.Events, nil
 }
 
-func loadFamily(ctx context.Context, tx *sql.Tx, ref contracts.Ref) (*family, error) {
-	f := &family{state: thread.New(ref)}
+func loadFamily(ctx context.Context, w *writer, ref contracts.Ref) (*family, error) {
+	f := &family{state: thread.New(ref), replies: map[string]*passage{}, runs: map[string]*run{}}
 	var state []byte
-	row := tx.QueryRowContext(ctx, `SELECT broken, state FROM families WHERE project = ? AND thread = ?`, ref.Project, ref.Thread)
-	switch err := row.Scan(&f.broken, &state); {
-	case errors.Is(err, sql.ErrNoRows):
-		return f, nil
-	case err != nil:
-		return nil, err
+	found, err := w.lookUp(ctx, `SELECT broken, state FROM families WHERE project = ? AND thread = ?`, []any{ref.Project, ref.Thread}, &f.broken, &state)
+	if !found {
+		return f, err
 	}
 	return f, decodeBlob(state, f.state)
 }
 
-func (f *family) save(ctx context.Context, tx *sql.Tx) error {
+// view is the family as seen from one of its threads.
+func (f *family) view(child string) (contracts.Thread, *contracts.Refusal) {
+	if !f.state.Exists() {
+		return contracts.Thread{}, thread.Missing(f.state.Ref)
+	}
+	view, no := f.state.ViewOf(child)
+	if f.broken != "" {
+		// Dispatch could commit no answer to these requests.
+		view.Detail, view.Requests, view.Open = f.broken, []contracts.Request{}, 0
+	}
+	return view, no
+}
+
+func (f *family) save(ctx context.Context, w *writer) error {
 	state, err := contracts.MessagePack.Marshal(f.state)
 	if err != nil {
 		return err
 	}
-	var view contracts.Thread
 	var summary []byte
-	if f.state.Exists() {
-		if view = f.state.View(); f.broken != "" {
-			// Dispatch could commit no answer to these requests.
-			view.Detail, view.Requests, view.Open = f.broken, nil, 0
-		}
+	view, missing := f.view("")
+	if missing == nil {
 		if summary, err = contracts.MessagePack.Marshal(view.Summary); err != nil {
 			return err
 		}
 	}
 	ref := f.state.Ref
-	if _, err := tx.ExecContext(ctx, `REPLACE INTO families VALUES (?, ?, ?, ?, ?, ?, ?)`,
-		ref.Project, ref.Thread, view.Status, view.UpdatedAt.UnixNano(), f.broken, summary, state); err != nil {
+	if err := w.exec(ctx, `REPLACE INTO families VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+		ref.Project, ref.Thread, view.Status, view.Agent, view.UpdatedAt.UnixNano(), f.broken, summary, state); err != nil {
 		return err
 	}
-	return saveRequests(ctx, tx, ref, view.Requests)
+	for _, reply := range f.replies {
+		if err := reply.save(ctx, w); err != nil {
+			return err
+		}
+	}
+	for _, r := range f.runs {
+		if err := r.save(ctx, w, ref); err != nil {
+			return err
+		}
+	}
+	return saveRequests(ctx, w, ref, view.Requests)
 }
 
-func saveRequests(ctx context.Context, tx *sql.Tx, ref contracts.Ref, open []contracts.Request) error {
-	if _, err := tx.ExecContext(ctx, `DELETE FROM requests WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {
+func saveRequests(ctx context.Context, w *writer, ref contracts.Ref, open []contracts.Request) error {
+	if err := w.exec(ctx, `DELETE FROM requests WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {
 		return err
 	}
 	for _, r := range open {
@@ -132,7 +177,7 @@ func saveRequests(ctx context.Context, tx *sql.Tx, ref contracts.Ref, open []con
 		}
 		// The requests of one commit share their time, and q10 comes after q9.
 		number, _ := strconv.Atoi(strings.TrimLeftFunc(r.ID, unicode.IsLetter))
-		if _, err := tx.ExecContext(ctx, `REPLACE INTO requests VALUES (?, ?, ?, ?, ?)`,
+		if err := w.exec(ctx, `REPLACE INTO requests VALUES (?, ?, ?, ?, ?)`,
 			ref.Project, ref.Thread, number, r.RaisedAt.UnixNano(), request); err != nil {
 			return err
 		}

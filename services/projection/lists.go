@@ -2,24 +2,89 @@ package projection
 
 import (
 	"context"
+	"database/sql"
 	"encoding/base64"
 	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 )
 
 // Each list yields a row's cursor, and then its item.
 const (
 	selectThreads = `
 		SELECT updated_at, thread, 0, summary FROM families
-		WHERE project = ? AND (updated_at, thread) < (?, ?) AND ? IN ('', status) AND summary IS NOT NULL
-		ORDER BY updated_at DESC, thread DESC`
+		WHERE project = ? AND (updated_at, thread) < (?, ?) AND summary IS NOT NULL`
+	latestFirst    = ` ORDER BY updated_at DESC, thread DESC`
 	selectRequests = `
 		SELECT raised_at, thread, number, request FROM requests
 		WHERE project = ? AND (raised_at, thread, number) > (?, ?, ?)
 		ORDER BY raised_at, thread, number`
 )
+
+var statuses = []string{
+	string(contracts.StatusIdle), string(contracts.StatusStarting), string(contracts.StatusRunning), string(contracts.StatusWaiting),
+	string(contracts.StatusStopping), string(contracts.StatusPaused), string(contracts.StatusQuarantined),
+}
+
+func (r reader) Threads(ctx context.Context, project string, query contracts.ThreadsQuery) (page contracts.ThreadPage, err error) {
+	from := cursor{rank: math.MaxInt64}
+	if err := from.parse(contracts.VerbThreads, query.Cursor); err != nil {
+		return page, err
+	}
+	statement, args := selectThreads, []any{project, from.rank, from.thread}
+	if status := strings.ToLower(strings.TrimSpace(string(query.Status))); status != "" {
+		if !slices.Contains(statuses, status) {
+			return page, contracts.Refuse(contracts.CodeInvalid, "status is %q: use one of %s",
+				contracts.Abridge(string(query.Status), contracts.MaxName), strings.Join(statuses, ", "))
+		}
+		statement, args = statement+` AND status = ?`, append(args, status)
+	}
+	if query.Agent != "" {
+		if no := contracts.CheckName("agent", query.Agent); no != nil {
+			return page, no
+		}
+		statement, args = statement+` AND agent = ?`, append(args, query.Agent)
+	}
+	page.Threads, page.Next, err = readPage[contracts.Summary](ctx, r, contracts.VerbThreads, query.Limit, statement+latestFirst, args...)
+	return page, err
+}
+
+func (r reader) Requests(ctx context.Context, project string, query contracts.ListQuery) (page contracts.RequestPage, err error) {
+	from := cursor{rank: math.MinInt64}
+	if err := from.parse(contracts.VerbRequests, query.Cursor); err != nil {
+		return page, err
+	}
+	page.Requests, page.Next, err = readPage[contracts.Request](ctx, r, contracts.VerbRequests, query.Limit,
+		selectRequests, project, from.rank, from.thread, from.number)
+	return page, err
+}
+
+// selectProjects hops from each project to the next, where DISTINCT would read every family.
+const selectProjects = `
+	WITH RECURSIVE projects (name) AS (
+		SELECT ''
+		UNION ALL
+		SELECT (SELECT min(project) FROM families WHERE project > name AND status != '') FROM projects WHERE name IS NOT NULL
+	)
+	SELECT name FROM projects WHERE name != ''`
+
+func (r reader) Projects(ctx context.Context) ([]string, error) {
+	projects := []string{}
+	err := r.each(ctx, selectProjects, nil, func(rows *sql.Rows) (bool, error) {
+		var name string
+		err := rows.Scan(&name)
+		projects = append(projects, name)
+		return true, err
+	})
+	return projects, err
+}
+
+// nanoseconds is UnixNano, but defined for any year.
+func nanoseconds(t time.Time) int64 { return t.Sub(time.Unix(0, 0)).Nanoseconds() }
 
 // cursor is a row's place in its list. It comes from the journal alone, so it
 // holds on every replica, and after the row has gone.
@@ -44,39 +109,56 @@ func (c *cursor) parse(list contracts.Verb, text string) error {
 		_, err = fmt.Sscanf(string(plain), string(list)+" %d %s %d", &c.rank, &c.thread, &c.number)
 	}
 	if err != nil {
-		return contracts.Refuse(contracts.CodeInvalid, `%q is no cursor for %s: give "next" from the page before, or none for the first page`,
-			contracts.Abridge(text, contracts.MaxName), list)
+		return badCursor(list, text)
 	}
 	return nil
 }
 
-// readPage returns as many items as the limit and the answer's room allow, and a
-// cursor if more follow.
-func readPage[T any](ctx context.Context, s store, c api.Call, limit uint, query string, args ...any) (items []T, next string, err error) {
-	rows, err := s.db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, "", err
-	}
-	defer rows.Close()
+func badCursor(list contracts.Verb, text string) error {
+	return contracts.Refuse(contracts.CodeInvalid, `%q is no cursor for %s: give "next" from the page before, or none for the first page`,
+		contracts.Abridge(text, contracts.MaxName), list)
+}
 
-	items = []T{}
-	var last cursor
-	for room := c.Room; rows.Next(); {
+// pager takes as many items as the limit and the answer's room allow, and gives
+// a cursor if more follow.
+type pager[T any] struct {
+	room
+	list  contracts.Verb
+	limit int
+	items []T
+	last  cursor
+	next  string
+}
+
+func newPager[T any](r reader, list contracts.Verb, limit uint) *pager[T] {
+	return &pager[T]{room: r.room, list: list, limit: contracts.PageSize(limit), items: []T{}}
+}
+
+// add reports whether the item fits. The first always does.
+func (p *pager[T]) add(item T, stored int, at cursor) bool {
+	if !p.take(item, stored) && len(p.items) > 0 || len(p.items) == p.limit {
+		p.next = p.last.format(p.list)
+		return false
+	}
+	p.items, p.last = append(p.items, item), at
+	return true
+}
+
+func readPage[T any](ctx context.Context, r reader, list contracts.Verb, limit uint, query string, args ...any) (items []T, next string, err error) {
+	page := newPager[T](r, list, limit)
+	err = r.each(ctx, query, args, func(rows *sql.Rows) (bool, error) {
 		var (
 			at   cursor
 			blob []byte
 			item T
 		)
 		if err := rows.Scan(&at.rank, &at.thread, &at.number, &blob); err != nil {
-			return nil, "", err
+			return false, err
 		}
 		if err := decodeBlob(blob, &item); err != nil {
-			return nil, "", err
+			return false, err
 		}
-		if room -= c.Size(item) + 1; room < 0 && len(items) > 0 || len(items) == contracts.PageSize(limit) {
-			return items, last.format(c.Verb), nil
-		}
-		items, last = append(items, item), at
-	}
-	return items, "", rows.Err()
+		return page.add(item, len(blob), at), nil
+	})
+	return page.items, page.next, err
 }

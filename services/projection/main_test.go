@@ -3,7 +3,6 @@ package projection
 import (
 	"context"
 	"crypto/rand"
-	"database/sql"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -137,8 +136,5 @@ func (w *world) alter(statement string) {
 	s, _, err := openStore(w.Context(), w.database(), 0)
 	require.NoError(w, err)
 	defer s.close()
-	require.NoError(w, s.transact(w.Context(), func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(w.Context(), statement)
-		return err
-	}))
+	require.NoError(w, s.exec(w.Context(), statement))
 }

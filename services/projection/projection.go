@@ -1,8 +1,9 @@
-// Package projection lists a project's threads, open requests and settled ones.
+// Package projection answers what is asked about a project: its threads, their
+// events, requests and runs, and what was said in them.
 //
 // Each replica follows the journals by itself (replica.go) and folds them into a
-// SQLite database of its own (fold.go), from which it answers (api.go, lists.go,
-// audit.go).
+// SQLite database of its own (fold.go, schema.go). One reader (reader.go) answers
+// from that, over NATS (api.go) and over HTTP (http.go).
 // The rows and the stream sequence that they reflect change in one transaction,
 // so a crash neither skips a commit nor repeats one.
 //
@@ -15,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,9 +32,23 @@ func Run(ctx context.Context, env service.Env) error {
 	}
 	defer release()
 
-	env.Ready = sync.OnceFunc(env.Ready)
+	var listeners atomic.Int32
+	listening := func() {
+		if listeners.Add(1) == 2 { // NATS and HTTP
+			env.Ready()
+		}
+	}
+	models := newReader()
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return serveHTTP(ctx, env, models, listening) })
+	g.Go(func() error { return maintain(ctx, env, path, models, sync.OnceFunc(listening)) })
+	return g.Wait()
+}
+
+// maintain gives models one database after another.
+func maintain(ctx context.Context, env service.Env, path string, models reader, listening func()) error {
 	for {
-		err := serve(ctx, env, path)
+		err := serve(ctx, env, path, models, listening)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -47,7 +63,7 @@ func Run(ctx context.Context, env service.Env) error {
 }
 
 // serve works with one database until ctx ends or the database proves unusable.
-func serve(ctx context.Context, env service.Env, path string) error {
+func serve(ctx context.Context, env service.Env, path string, models reader, listening func()) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	r, err := openReplica(ctx, env, path, fail)
@@ -55,14 +71,16 @@ func serve(ctx context.Context, env service.Env, path string) error {
 		return err
 	}
 	defer r.store.close()
+	models.attach(r)
+	defer models.detach()
 
 	g, running := errgroup.WithContext(ctx)
 	commits := make(chan commit, batchSize)
 	g.Go(func() error { return r.read(running, commits) })
-	g.Go(func() error { return r.write(running, commits) })
+	g.Go(func() error { return r.write(running, commits, models.announce) })
 	g.Go(func() error {
-		return api.Serve(running, env.Bus.Conn, env.Log, "belay-projection", env.Ready,
-			api.ProjectionEndpoint(env.Bus.Conn, r.call))
+		return api.Serve(running, env.Bus.Conn, env.Log, "belay-projection", listening,
+			api.ProjectionEndpoint(env.Bus.Conn, models.call))
 	})
 	err = g.Wait()
 	return errors.Join(context.Cause(ctx), err)

@@ -31,6 +31,8 @@ type replica struct {
 	log     *slog.Logger
 	store   store
 	applied atomic.Pointer[progress]
+	backlog backlog
+	feeds   feeds
 	// discard gives the database up, for the reason given.
 	discard func(error)
 }
@@ -58,6 +60,9 @@ func openReplica(ctx context.Context, env service.Env, path string, discard func
 	if err := at.leadsTo(head); err != nil {
 		r.store.close()
 		return nil, err
+	}
+	if at.sequence == 0 && head.sequence > 0 {
+		r.backlog.begin(r.log, head.sequence)
 	}
 	r.applied.Store(&progress{at, make(chan struct{})})
 	return r, nil
@@ -87,6 +92,7 @@ func (p position) leadsTo(head position) error {
 
 func (r *replica) read(ctx context.Context, commits chan<- commit) error {
 	return r.bus.Follow(ctx, contracts.StreamEvents, everyJournal, r.applied.Load().sequence, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+		r.backlog.saw(meta.Sequence.Stream+meta.NumPending, time.Now())
 		tokens := strings.Split(msg.Subject(), ".")
 		select {
 		case commits <- commit{contracts.Ref{Project: tokens[2], Thread: tokens[3]}, meta.Sequence.Stream, msg.Data()}:
@@ -99,7 +105,7 @@ func (r *replica) read(ctx context.Context, commits chan<- commit) error {
 
 // write folds whatever arrived during the transaction before, so that a backlog
 // makes large batches and a lone commit waits for nothing.
-func (r *replica) write(ctx context.Context, commits <-chan commit) error {
+func (r *replica) write(ctx context.Context, commits <-chan commit, changed func(news)) error {
 	for {
 		var batch []commit
 		select {
@@ -111,12 +117,16 @@ func (r *replica) write(ctx context.Context, commits <-chan commit) error {
 		for len(commits) > 0 && len(batch) < batchSize {
 			batch = append(batch, <-commits)
 		}
-		if err := r.store.fold(ctx, r.log, batch); err != nil {
+		added, err := r.store.fold(ctx, r.log, batch)
+		if err != nil {
 			return err
 		}
-		before := r.applied.Load()
-		r.applied.Store(&progress{position{before.stream, batch[len(batch)-1].sequence}, make(chan struct{})})
+		before, sequence := r.applied.Load(), batch[len(batch)-1].sequence
+		r.backlog.reached(r.log, sequence, time.Now())
+		r.applied.Store(&progress{position{before.stream, sequence}, make(chan struct{})})
 		close(before.passed)
+		r.feeds.publish(added)
+		changed(added)
 	}
 }
 

@@ -2,10 +2,8 @@ package projection
 
 import (
 	"context"
-	"database/sql"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
 )
 
 // The order is not that of the next firing, which would move rows past a cursor.
@@ -14,32 +12,25 @@ const selectSchedules = `
 	WHERE project = ? AND (thread, seq) > (?, ?)
 	ORDER BY thread, seq`
 
-func (r *replica) schedules(ctx context.Context, c api.Call) (page contracts.SchedulePage, err error) {
-	var query contracts.ListQuery
-	if no := contracts.Parse(c.Body, &query); no != nil {
-		return page, no
-	}
+func (r reader) Schedules(ctx context.Context, project string, query contracts.ListQuery) (page contracts.SchedulePage, err error) {
 	var from cursor
-	if err := from.parse(c.Verb, query.Cursor); err != nil {
+	if err := from.parse(contracts.VerbSchedules, query.Cursor); err != nil {
 		return page, err
 	}
-	if err := r.catchUp(ctx); err != nil {
-		return page, err
-	}
-	page.Schedules, page.Next, err = readPage[contracts.ThreadSchedule](ctx, r.store, c, query.Limit, selectSchedules, c.Project, from.thread, from.rank)
+	page.Schedules, page.Next, err = readPage[contracts.ThreadSchedule](ctx, r, contracts.VerbSchedules, query.Limit, selectSchedules, project, from.thread, from.rank)
 	return page, err
 }
 
 // saveSchedules rewrites the rows of the schedules that a commit's events are about.
-func (f *family) saveSchedules(ctx context.Context, tx *sql.Tx, events []contracts.Event) (err error) {
+func (f *family) saveSchedules(ctx context.Context, w *writer, events []contracts.Event) (err error) {
 	for _, e := range events {
 		switch d := e.Data.(type) {
 		case *contracts.ScheduleAdded:
-			err = f.saveSchedule(ctx, tx, d.ID, e.Seq)
+			err = f.saveSchedule(ctx, w, d.ID, e.Seq)
 		case *contracts.ScheduleFired:
-			err = f.saveSchedule(ctx, tx, d.Schedule, e.Seq)
+			err = f.saveSchedule(ctx, w, d.Schedule, e.Seq)
 		case *contracts.ScheduleRemoved:
-			err = f.saveSchedule(ctx, tx, d.Schedule, e.Seq)
+			err = f.saveSchedule(ctx, w, d.Schedule, e.Seq)
 		default:
 		}
 		if err != nil {
@@ -49,7 +40,7 @@ func (f *family) saveSchedules(ctx context.Context, tx *sql.Tx, events []contrac
 	return nil
 }
 
-func (f *family) saveSchedule(ctx context.Context, tx *sql.Tx, id string, seq uint64) error {
+func (f *family) saveSchedule(ctx context.Context, w *writer, id string, seq uint64) error {
 	ref := f.state.Ref
 	for _, s := range f.state.ScheduleList().Schedules {
 		if s.ID != id {
@@ -57,11 +48,10 @@ func (f *family) saveSchedule(ctx context.Context, tx *sql.Tx, id string, seq ui
 		}
 		schedule, err := contracts.MessagePack.Marshal(contracts.ThreadSchedule{Thread: ref.Thread, Scheduled: s})
 		if err == nil {
-			_, err = tx.ExecContext(ctx, `INSERT INTO schedules VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET schedule = excluded.schedule`,
+			err = w.exec(ctx, `INSERT INTO schedules VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET schedule = excluded.schedule`,
 				ref.Project, ref.Thread, id, seq, schedule)
 		}
 		return err
 	}
-	_, err := tx.ExecContext(ctx, `DELETE FROM schedules WHERE project = ? AND thread = ? AND id = ?`, ref.Project, ref.Thread, id)
-	return err
+	return w.exec(ctx, `DELETE FROM schedules WHERE project = ? AND thread = ? AND id = ?`, ref.Project, ref.Thread, id)
 }

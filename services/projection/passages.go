@@ -1,0 +1,128 @@
+package projection
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// passageBytes is the size from which a reply goes on in a new passage. Each batch
+// that adds to a passage rewrites it.
+const passageBytes = 32 << 10
+
+// passage is what a search can find: a title, a message, or a reply up to the next
+// tool call. A reply is indexed once, when it has stopped growing.
+type passage struct {
+	id      int64
+	ref     contracts.Ref
+	child   string
+	seq     uint64
+	message string
+	growing bool
+	text    string
+}
+
+// foldText notes what an event says. Id is the event's row.
+func (f *family) foldText(ctx context.Context, w *writer, id int64, e contracts.Event) error {
+	p := &passage{id: id, ref: f.state.Ref, child: e.Child, seq: e.Seq}
+	switch data := e.Data.(type) {
+	case *contracts.ThreadCreated:
+		p.text = data.Title
+	case *contracts.ChildCreated:
+		p.text = data.Title
+	case *contracts.MessageQueued:
+		p.message, p.text = data.ID, data.Text
+	case *contracts.MessageEdited:
+		p.message, p.text = data.ID, data.Text
+		if err := f.forget(ctx, w, e.Child, data.ID); err != nil {
+			return err
+		}
+	case *contracts.MessageRemoved:
+		return f.forget(ctx, w, e.Child, data.ID)
+	case *contracts.AgentText:
+		p.growing, p.text = true, data.Text
+		return f.extendReply(ctx, w, p)
+	// Other events, a steer among them, can come in the middle of a word.
+	case *contracts.AgentThought, *contracts.ToolStarted, *contracts.RunDispatched, *contracts.RunEnded, *contracts.ChildEnded:
+		reply, err := f.reply(ctx, w, e.Child)
+		if reply == nil || err != nil {
+			return err
+		}
+		p, f.replies[e.Child] = reply, nil
+	default:
+		return nil
+	}
+	return f.finish(ctx, w, p)
+}
+
+// reply returns a child's growing reply, or nil.
+func (f *family) reply(ctx context.Context, w *writer, child string) (*passage, error) {
+	if p, known := f.replies[child]; known {
+		return p, nil
+	}
+	p := &passage{ref: f.state.Ref, child: child, growing: true}
+	found, err := w.lookUp(ctx, `SELECT id, seq, text FROM passages INDEXED BY growing_by_child WHERE project = ? AND thread = ? AND child = ? AND growing`,
+		[]any{p.ref.Project, p.ref.Thread, child}, &p.id, &p.seq, &p.text)
+	if !found {
+		p = nil
+	}
+	f.replies[child] = p
+	return p, err
+}
+
+func (f *family) extendReply(ctx context.Context, w *writer, chunk *passage) error {
+	reply, err := f.reply(ctx, w, chunk.child)
+	switch {
+	case err != nil:
+		return err
+	case reply == nil:
+		f.replies[chunk.child] = chunk
+	case len(reply.text) < passageBytes:
+		reply.text += chunk.text
+	default:
+		// The last word may go on in the chunk, so it moves there, unless it is all there is.
+		whole := cmp.Or(strings.TrimRightFunc(reply.text, inWord), reply.text)
+		reply.text, chunk.text = whole, reply.text[len(whole):]+chunk.text
+		f.replies[chunk.child] = chunk
+		return f.finish(ctx, w, reply)
+	}
+	return nil
+}
+
+func (f *family) finish(ctx context.Context, w *writer, p *passage) error {
+	if p.text == "" && p.message == "" && !p.growing {
+		return nil
+	}
+	p.growing, f.finished = false, append(f.finished, p)
+	return p.save(ctx, w)
+}
+
+// forget drops the passage of a queued message.
+func (f *family) forget(ctx context.Context, w *writer, child, message string) error {
+	return w.exec(ctx, `
+		DELETE FROM passages WHERE id = (
+			SELECT max(id) FROM passages WHERE project = ? AND thread = ? AND child = ? AND message = ? AND message != ''
+		)`, f.state.Ref.Project, f.state.Ref.Thread, child, message)
+}
+
+func (p *passage) save(ctx context.Context, w *writer) error {
+	if p == nil {
+		return nil
+	}
+	return w.exec(ctx, `REPLACE INTO passages VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
+		p.id, p.ref.Project, p.ref.Thread, p.child, p.seq, p.message, p.growing, p.text)
+}
+
+func index(ctx context.Context, w *writer, passages []*passage) error {
+	// FTS5 writes a segment whenever an id is lower than the one before.
+	slices.SortFunc(passages, func(a, b *passage) int { return cmp.Compare(a.id, b.id) })
+	for _, p := range passages {
+		if err := w.exec(ctx, `INSERT INTO words (rowid, terms) VALUES (?, ?)`, p.id, terms(p.ref.Project, p.text)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

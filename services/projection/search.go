@@ -1,0 +1,80 @@
+package projection
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// maxSearch is the size in bytes of a search's text.
+const maxSearch = 1 << 10
+
+// selectPassages merges what the index finds with all the replies that are still
+// growing. Those are as few as the agents at work.
+const selectPassages = `
+	SELECT words.rowid, p.child, p.seq, p.text, f.summary
+	FROM words CROSS JOIN passages p ON p.id = words.rowid CROSS JOIN families f USING (project, thread)
+	WHERE words MATCH ?1 AND words.rowid < ?2 AND p.project = ?3 AND f.summary IS NOT NULL
+	UNION ALL
+	SELECT p.id, p.child, p.seq, p.text, f.summary
+	FROM passages p INDEXED BY growing_by_age CROSS JOIN families f USING (project, thread)
+	WHERE p.growing AND p.id < ?2 AND p.project = ?3 AND f.summary IS NOT NULL
+	ORDER BY 1 DESC`
+
+func (r reader) Search(ctx context.Context, project string, query contracts.SearchQuery) (contracts.SearchPage, error) {
+	none := contracts.SearchPage{Hits: []contracts.Hit{}}
+	switch {
+	case strings.TrimSpace(query.Text) == "":
+		return none, contracts.Refuse(contracts.CodeInvalid, "text is empty: give the words to search for")
+	case len(query.Text) > maxSearch:
+		return none, contracts.Refuse(contracts.CodeTooLarge, "text has %d bytes: search for at most %d", len(query.Text), maxSearch)
+	}
+	before, err := r.searchFrom(ctx, project, query.Cursor)
+	want := wantedIn(query.Text)
+	if err != nil || len(want) == 0 {
+		return none, err
+	}
+	page := newPager[contracts.Hit](r, contracts.VerbSearch, query.Limit)
+	err = r.each(ctx, selectPassages, []any{want.expression(project), before, project}, func(rows *sql.Rows) (bool, error) {
+		var (
+			id, seq int64
+			text    string
+			summary []byte
+			hit     contracts.Hit
+		)
+		if err := rows.Scan(&id, &hit.Child, &seq, &text, &summary); err != nil {
+			return false, err
+		}
+		at, all := want.find(text)
+		if !all {
+			return true, nil
+		}
+		if err := decodeBlob(summary, &hit.Thread); err != nil {
+			return false, err
+		}
+		hit.Seq, hit.Excerpt = uint64(max(seq, 0)), excerpt(text, at)
+		return page.add(hit, len(summary)+len(hit.Excerpt), cursor{rank: seq, thread: hit.Thread.Thread}), nil
+	})
+	return contracts.SearchPage{Hits: page.items, Next: page.next}, err
+}
+
+// searchFrom returns the id of the event that a cursor names. The id itself would
+// make a poor cursor, because it counts the events of every project.
+func (r reader) searchFrom(ctx context.Context, project, text string) (id int64, err error) {
+	if text == "" {
+		return math.MaxInt64, nil
+	}
+	var from cursor
+	if err := from.parse(contracts.VerbSearch, text); err != nil {
+		return 0, err
+	}
+	err = r.each(ctx, `SELECT id FROM events WHERE project = ? AND thread = ? AND seq = ?`, []any{project, from.thread, from.rank},
+		func(rows *sql.Rows) (bool, error) { return false, rows.Scan(&id) })
+	if err == nil && id == 0 {
+		return 0, badCursor(contracts.VerbSearch, text)
+	}
+	return id, err
+}

@@ -1,0 +1,114 @@
+package projection
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"iter"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// inWord reports whether r joins its neighbours in a word.
+func inWord(r rune) bool {
+	return (unicode.IsLetter(r) || unicode.IsNumber(r) || unicode.IsMark(r)) && !standsAlone(r)
+}
+
+// standsAlone reports whether r is of a script that has no spaces between its words.
+func standsAlone(r rune) bool {
+	return r > unicode.MaxLatin1 && unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana)
+}
+
+// words yields each word of a text, without case and accents, and where it begins.
+func words(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		for at := 0; at < len(text); {
+			r, size := utf8.DecodeRuneInString(text[at:])
+			if inWord(r) {
+				size = len(text[at:]) - len(strings.TrimLeftFunc(text[at:], inWord))
+			}
+			if inWord(r) || standsAlone(r) {
+				if word := plain(text[at : at+size]); word != "" && !yield(at, word) {
+					return
+				}
+			}
+			at += size
+		}
+	}
+}
+
+func plain(word string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= '\u0300' && r <= '\u036f' { // The combining accents.
+			return -1
+		}
+		return unicode.ToLower(unicode.ToUpper(r))
+	}, norm.NFD.String(word))
+}
+
+// scope begins every term of a project. Projects thus share no entry of the index,
+// and a search does no work for the matches of another.
+func scope(project string) string {
+	sum := sha256.Sum256([]byte(project))
+	return hex.EncodeToString(sum[:6])
+}
+
+// terms is a text as the index takes it.
+func terms(project, text string) string {
+	var all strings.Builder
+	prefix := " " + scope(project)
+	for _, word := range words(text) {
+		all.WriteString(prefix)
+		all.WriteString(word)
+	}
+	return all.String()
+}
+
+// wanted are the words of a search. The last may be unfinished.
+type wanted []string
+
+func wantedIn(text string) (w wanted) {
+	for _, word := range words(text) {
+		w = append(w, word)
+	}
+	return w
+}
+
+// expression is the search in FTS5's syntax, of which a word can hold none.
+func (w wanted) expression(project string) string {
+	prefix := scope(project)
+	return `"` + prefix + strings.Join(w, `" "`+prefix) + `"*`
+}
+
+// find reports whether a text has all the words, and where the first of them is.
+func (w wanted) find(text string) (first int, all bool) {
+	first, found := len(text), make([]bool, len(w))
+	for at, word := range words(text) {
+		for i, want := range w {
+			if word == want || i == len(w)-1 && strings.HasPrefix(word, want) {
+				first, found[i] = min(first, at), true
+			}
+		}
+		if !slices.Contains(found, false) {
+			return first, true
+		}
+	}
+	return 0, false
+}
+
+// excerpt is one line of the text around a place in it.
+func excerpt(text string, at int) string {
+	const lead, size = 60, 240
+	if at > lead {
+		_, before, _ := strings.Cut(text[at-lead:at], " ")
+		text = "…" + before + text[at:]
+	}
+	return strings.Join(strings.FieldsFunc(contracts.Abridge(text, size), func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.IsControl(r)
+	}), " ")
+}
