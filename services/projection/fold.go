@@ -73,12 +73,12 @@ func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit
 	if err != nil {
 		return err
 	}
-	for _, e := range events {
+	for i, e := range events {
 		id, err := f.saveEvent(ctx, w, e)
 		if err != nil {
 			return err
 		}
-		if err := f.foldText(ctx, w, id, e); err != nil {
+		if err := f.foldText(ctx, w, id, e, events[i+1:]); err != nil {
 			return err
 		}
 	}

@@ -25,14 +25,14 @@ type passage struct {
 	text    string
 }
 
-// foldText notes what an event says. Id is the event's row.
-func (f *family) foldText(ctx context.Context, w *writer, id int64, e contracts.Event) error {
+// foldText notes what an event says. Id is the event's row, and rest ends its commit.
+func (f *family) foldText(ctx context.Context, w *writer, id int64, e contracts.Event, rest []contracts.Event) error {
 	p := &passage{id: id, ref: f.state.Ref, child: e.Child, seq: e.Seq}
 	switch data := e.Data.(type) {
 	case *contracts.ThreadCreated:
-		p.text = data.Title
+		p.text = ownTitle(data.Title, e.Child, rest)
 	case *contracts.ChildCreated:
-		p.text = data.Title
+		p.text = ownTitle(data.Title, e.Child, rest)
 	case *contracts.MessageQueued:
 		p.message, p.text = data.ID, data.Text
 	case *contracts.MessageEdited:
@@ -56,6 +56,17 @@ func (f *family) foldText(ctx context.Context, w *writer, id int64, e contracts.
 		return nil
 	}
 	return f.finish(ctx, w, p)
+}
+
+// ownTitle leaves out a title that only repeats the first message, which would be found twice.
+func ownTitle(title, child string, rest []contracts.Event) string {
+	for _, e := range rest {
+		m, ok := e.Data.(*contracts.MessageQueued)
+		if ok && e.Child == child && strings.HasPrefix(strings.Join(strings.Fields(m.Text), " "), strings.TrimSuffix(title, "…")) {
+			return ""
+		}
+	}
+	return title
 }
 
 // reply returns a child's growing reply, or nil.

@@ -1,0 +1,47 @@
+package projection
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Each query reads the first 50 rows of a project of 100,000 threads.
+func BenchmarkQueries(b *testing.B) {
+	h := newHistory(b)
+	for i := range 100_000 {
+		thread := ref(fmt.Sprint("t", i))
+		h.begin(thread, fmt.Sprint("agent", i%100), "", fmt.Sprintf("mend the parser for ticket%dx", i))
+		h.add(thread, say("The parser is men"), say("ded."), &contracts.RunEnded{Outcome: contracts.RunCompleted})
+	}
+	began := time.Now()
+	h.fold(batchSize)
+	b.Logf("folded %d commits in %v", len(h.commits), time.Since(began))
+
+	first := contracts.ListQuery{Limit: 50}
+	for name, query := range map[string]contracts.ThreadsQuery{
+		"plain":    {ListQuery: first},
+		"filtered": {ListQuery: first, Agent: "agent7", Status: contracts.StatusIdle},
+	} {
+		b.Run("list/"+name, func(b *testing.B) {
+			for b.Loop() {
+				page, err := h.Threads(b.Context(), "web", query)
+				require.NoError(b, err)
+				require.NotEmpty(b, page.Threads)
+			}
+		})
+	}
+	for name, text := range map[string]string{"rare": "ticket777x", "everywhere": "parser"} {
+		b.Run("search/"+name, func(b *testing.B) {
+			for b.Loop() {
+				page, err := h.Search(b.Context(), "web", contracts.SearchQuery{ListQuery: first, Text: text})
+				require.NoError(b, err)
+				require.NotEmpty(b, page.Hits)
+			}
+		})
+	}
+}
