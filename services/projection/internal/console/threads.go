@@ -32,9 +32,12 @@ func (c *console) threads(r *http.Request) view {
 			if err != nil {
 				return err
 			}
+			// A thread shows once, with its latest hit.
+			shown := map[string]bool{}
 			for _, hit := range found.Hits {
-				if t := hit.Thread; (status == "" || status == t.Status) && (agent == "" || agent == t.Agent) {
-					p.add("rows", fmt.Sprint("hit-", t.Thread, "-", hit.Seq), "row", row{t, hit.Excerpt, addressOf(hit)})
+				if t := hit.Thread; !shown[t.Thread] && (status == "" || status == t.Status) && (agent == "" || agent == t.Agent) {
+					shown[t.Thread] = true
+					p.add("rows", "thread-"+t.Thread, "row", row{t, hit.Excerpt, addressOf(hit)})
 				}
 			}
 			next = found.Next
