@@ -32,7 +32,7 @@ func TestOfTwoAnswersToACardOneWins(t *testing.T) {
 	loser := map[string]chromium.Person{"allow": bob, "deny": ann}[ask.Outcome()]
 	late := thread.Try(&contracts.Answer{Request: "q1", Decision: contracts.Deny})
 	require.Equal(t, contracts.CodeAlreadySettled, late.Code)
-	loser.See(late.Detail)
+	loser.See(sentence(late))
 	settled := thread.AwaitSettled("q1")
 	ann.In("Conversation").See("Request q1 " + string(settled.Outcome) + " by " + settled.By)
 	ann.SeeNo(commandCard)

@@ -4,8 +4,10 @@ package browser
 
 import (
 	"os"
+	"strings"
 	"testing"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/browser/internal/chromium"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
@@ -70,4 +72,9 @@ func (s site) visit(name, path string) chromium.Person {
 	person.Press("Sign in")
 	person.SeeNo("Sign in to Belay")
 	return person
+}
+
+// sentence is a refusal as the console shows it.
+func sentence(refusal contracts.Receipt) string {
+	return strings.ToUpper(refusal.Detail[:1]) + refusal.Detail[1:]
 }

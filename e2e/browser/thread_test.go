@@ -96,7 +96,7 @@ func TestARefusedMessageKeepsItsText(t *testing.T) {
 
 	ann.Fill("Message", "Try the other way")
 	ann.Press("Steer")
-	ann.See(refusal.Detail)
+	ann.See(sentence(refusal))
 	require.Equal(t, "Try the other way", ann.Value("Message"))
 
 	// The same press again is a new command, and no retry of the refused one.
@@ -105,7 +105,7 @@ func TestARefusedMessageKeepsItsText(t *testing.T) {
 	ann.Press("Steer")
 	require.Empty(t, ann.Value("Message"))
 	require.Contains(t, s.Puppet.Turn().Text(), "Try the other way")
-	ann.SeeNo(refusal.Detail)
+	ann.SeeNo(sentence(refusal))
 }
 
 func TestAPersonWorksTheQueue(t *testing.T) {

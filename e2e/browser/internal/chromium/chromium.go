@@ -57,6 +57,8 @@ func (b *Browser) start(program string) (err error) {
 	args := []string{
 		"--headless", "--remote-debugging-pipe", "--user-data-dir=" + b.profile, "--no-startup-window",
 		"--disable-gpu", "--disable-dev-shm-usage", "--disable-extensions", "--no-first-run", "--hide-scrollbars",
+		// Each window would spend a process on an address bar that nobody sees.
+		"--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI,WebUIReloadButton,PreloadTopChromeWebUI",
 		// It is to reach nothing but the servers of the tests.
 		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
