@@ -26,6 +26,8 @@ func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 		"query grants":  new(contracts.GrantsQuery),
 		"query revoke":  new(contracts.Revocation),
 		"query threads": new(contracts.ThreadsQuery),
+		"query search":  new(contracts.SearchQuery),
+		"query usage":   new(contracts.UsageQuery),
 
 		"answer audit":    new(contracts.AuditPage),
 		"answer events":   &contracts.EventPage{Events: held()},
@@ -34,6 +36,8 @@ func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 		"answer policy":   new(contracts.PolicyStatus),
 		"answer requests": new(contracts.RequestPage),
 		"answer threads":  new(contracts.ThreadPage),
+		"answer search":   new(contracts.SearchPage),
+		"answer usage":    new(contracts.ProjectUsage),
 
 		"answer schedules of a project": new(contracts.SchedulePage),
 		"answer schedules of a thread":  new(contracts.ScheduleList),
