@@ -5,8 +5,10 @@ NATS := $(TOOLS)/nats-v0.5.0/nats
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-# These start no goroutine, and the race detector would make them ten times slower.
-PURE := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy)
+# The race detector would make these several times slower. The first two start no
+# goroutine, and the others put a heavy load on code that the scenarios run with it.
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy e2e/chaos)
+SLOW_SCENARIOS := HostileBodies|AFloodDelays
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
@@ -19,13 +21,14 @@ build: ## Build the five programs into bin/
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh
 
-test: ## Run every test but those with Claude
+test: build ## Run every test but those with Claude
 	@scripts/install-agents.sh $(TOOLS) codex opencode gemini $(call OPTIONAL,a real agent)
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
 	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
-	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) $$(go list work | grep -vxF $(PURE:%=-e %))
-	scripts/test.sh $(PURE)
+	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) -skip '$(SLOW_SCENARIOS)' $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
+	BELAY_BIN=$(CURDIR)/bin scripts/test.sh $(SLOW_PACKAGES)
+	BELAY_BIN=$(CURDIR)/bin scripts/test.sh -run '$(SLOW_SCENARIOS)' ./e2e/scenarios
 	go run ./e2e/cmd/simulate -for 30s
 
 test-claude: ## Run the tests with Claude, whose package is not open source
