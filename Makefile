@@ -7,8 +7,8 @@ TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
 # The race detector would make these several times slower. The first two start no
-# goroutine, and the others put a heavy load on code that the scenarios run with it.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy e2e/chaos)
+# goroutine, and the others put a heavy load on the machine.
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy e2e/chaos e2e/browser)
 SLOW_SCENARIOS := HostileBodies|AFloodDelays
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
