@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 
 var functions = template.FuncMap{
 	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
-	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary,
+	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
 	"api": func(r contracts.Ref, verb string) string {
 		return "/v1/projects/" + r.Project + "/threads/" + r.Thread + "/" + verb
 	},
@@ -66,6 +67,13 @@ func beyondSummary(a contracts.Action) contracts.Action {
 		a.Command, a.Input = "", ""
 	}
 	return a
+}
+
+// otherPaths returns those that no diff names, such as where a link really leads.
+func otherPaths(a contracts.Action) []string {
+	return slices.DeleteFunc(slices.Clone(a.Paths), func(path string) bool {
+		return slices.ContainsFunc(a.Diffs, func(d contracts.Diff) bool { return d.Path == path })
+	})
 }
 
 type diffLine struct{ Kind, Text string }

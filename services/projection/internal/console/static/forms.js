@@ -38,7 +38,8 @@ function commandOf(form, button) {
  */
 async function post(address, body) {
   const id = undecided.get(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
-  undecided.set(address + body, id);
+  // The same words may mean a new wish later, which an old receipt must not answer.
+  if (!/\/(stop|resume|recover|move)$/.test(address)) undecided.set(address + body, id);
   try {
     const headers = { "Content-Type": "application/json", "Idempotency-Key": id };
     const response = await fetch(address, { method: "POST", headers, body, signal: AbortSignal.timeout(30_000) });

@@ -69,7 +69,7 @@ function arrange(region, parts) {
     if (element.getAttribute("data-version") !== part.version) fill(element, part);
   });
   // A card that slides under the pointer must not get the click meant for the last.
-  if ([...had.keys()].some((id) => id.startsWith("card-") && !wanted.has(id))) {
+  if ([...had.keys()].some((id, place) => id.startsWith("card-") && parts[place]?.id !== id)) {
     region.classList.add("settling");
     setTimeout(() => region.classList.remove("settling"), 500);
   }
