@@ -27,8 +27,8 @@ type transcript struct {
 	entries []*entry
 	// cut is set if there is more before the entries.
 	cut bool
-	// senders is by message.
-	senders map[string]string
+	// queued has the event that brought each message.
+	queued map[string]contracts.Event
 }
 
 // entry is a message, a reply, a thought, a call or a note. Kind names its template.
@@ -41,15 +41,17 @@ type entry struct {
 	Message                 contracts.Message
 	Call                    contracts.ToolCall
 	Result                  *contracts.ToolEnded
+	// Queued is the event by which a search knows the message.
+	Queued uint64
 	// drawn is kept until the entry changes.
 	drawn *part
 }
 
 // advance takes in the events up to seq.
 func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint64) error {
-	if t.senders == nil {
+	if t.queued == nil {
 		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
-		t.senders, t.seq, t.cut = map[string]string{}, seq, len(events) == mostEvents
+		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, len(events) == mostEvents
 		t.take(events)
 		return err
 	}
@@ -78,10 +80,10 @@ func (t *transcript) take(events []contracts.Event) {
 func (t *transcript) enter(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageQueued:
-		t.senders[data.ID] = e.Actor
+		t.queued[data.ID] = contracts.Event{Seq: e.Seq, Actor: e.Actor}
 	case *contracts.MessageDelivered:
 		said := t.add("message", e)
-		said.Message, said.Who = data.Message, cmp.Or(t.senders[data.ID], string(data.Origin))
+		said.Message, said.Queued, said.Who = data.Message, t.queued[data.ID].Seq, cmp.Or(t.queued[data.ID].Actor, string(data.Origin))
 	case *contracts.MessageReturned:
 		t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other.Message.ID == data.ID })
 	case *contracts.AgentText:
