@@ -6,12 +6,9 @@
 const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 let toastTimer = 0;
 
-/**
- * The ids of commands that got no receipt, by what they say. Sending one of them
- * again is a retry, and cannot take effect twice.
- * @type {Map<string, string>}
- */
-const undecided = new Map();
+// The ids of commands that got no receipt, by what they say. Sending one of them
+// again is a retry, also after a reload, and cannot take effect twice.
+const undecided = sessionStorage;
 
 /** @param {HTMLFormElement} form @param {HTMLElement | null} button */
 function commandOf(form, button) {
@@ -37,15 +34,15 @@ function commandOf(form, button) {
  * @param {string} address @param {string} body
  */
 async function post(address, body) {
-  const id = undecided.get(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
+  const id = undecided.getItem(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
   // The same words may mean a new wish later, which an old receipt must not answer.
-  if (!/\/(stop|resume|recover|move)$/.test(address)) undecided.set(address + body, id);
+  if (!/\/(stop|resume|recover|move)$/.test(address)) undecided.setItem(address + body, id);
   try {
     const headers = { "Content-Type": "application/json", "Idempotency-Key": id };
     const response = await fetch(address, { method: "POST", headers, body, signal: AbortSignal.timeout(30_000) });
     if (response.status === 202) return "Stored, but not decided yet. It is safe to try again.";
     const answer = await response.json();
-    if (response.ok || answer.receipt?.seq) undecided.delete(address + body);
+    if (response.ok || answer.receipt?.seq) undecided.removeItem(address + body);
     return response.ok ? "" : String(answer.detail ?? response.statusText);
   } catch {
     return "Belay did not answer. It is safe to try again.";
@@ -106,6 +103,11 @@ addEventListener("submit", (event) => {
   if (!form.dataset.post) return;
   event.preventDefault();
   if (!form.ariaBusy) submit(form, event.submitter);
+});
+
+// The second half of a double click could land on the row that has moved up.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target instanceof HTMLButtonElement) event.preventDefault();
 });
 
 addEventListener("keydown", (event) => {
