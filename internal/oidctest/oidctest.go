@@ -24,7 +24,7 @@ import (
 // The one client that the provider knows.
 const (
 	ClientID     = "belay"
-	ClientSecret = "the-secret-of-the-test-client" //nolint:gosec // It guards only a test.
+	ClientSecret = "the-secret-of-the-test-client"
 )
 
 // Provider shows no page: it sends each browser straight back, as whoever was last

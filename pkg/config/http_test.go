@@ -58,7 +58,7 @@ func TestMistakesInTheHTTPSectionQuoteNoSecret(t *testing.T) {
 		hidden = "hunter2hunter2hunter2"
 		client = "oidc: {issuer: https://login.example, client_id: a, "
 	)
-	for text, want := range map[string]string{
+	for text, want := range map[string]string{ //nolint:gosec // None of them is real.
 		"listen: 8420":                      "line 2: http.listen: give a host and a port",
 		"listen: 0.0.0.0:8420":              "line 2: http: other machines can reach 0.0.0.0:8420: add `url`",
 		"url: https://a:SECRET@example.com": "line 2: http.url: give a scheme and a host",

@@ -50,7 +50,7 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 	for {
 		err := serve(ctx, env, path, models, listening)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // Being told to end is no failure.
 		}
 		if !needsRebuild(err) {
 			return err

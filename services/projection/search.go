@@ -12,9 +12,9 @@ import (
 // maxSearch is the size in bytes of a search's text.
 const maxSearch = 1 << 10
 
-// selectPassages merges what the index finds with all the replies that are still
+// selectHits merges what the index finds with all the replies that are still
 // growing. Those are as few as the agents at work.
-const selectPassages = `
+const selectHits = `
 	SELECT words.rowid, p.child, p.seq, p.text, f.summary
 	FROM words CROSS JOIN passages p ON p.id = words.rowid CROSS JOIN families f USING (project, thread)
 	WHERE words MATCH ?1 AND words.rowid < ?2 AND p.project = ?3 AND f.summary IS NOT NULL
@@ -38,7 +38,7 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 		return none, err
 	}
 	page := newPager[contracts.Hit](r, contracts.VerbSearch, query.Limit)
-	err = r.each(ctx, selectPassages, []any{want.expression(project), before, project}, func(rows *sql.Rows) (bool, error) {
+	err = r.each(ctx, selectHits, []any{want.expression(project), before, project}, func(rows *sql.Rows) (bool, error) {
 		var (
 			id, seq int64
 			text    string

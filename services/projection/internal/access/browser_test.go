@@ -47,7 +47,7 @@ func guard(t *testing.T, cfg config.HTTP) http.Handler {
 			<-r.Context().Done()
 		}
 		p := access.From(r.Context())
-		fmt.Fprint(w, p.Name, " ", p.Role("web"), " ", p.Role("api")) //nolint:gosec // No browser reads it.
+		fmt.Fprint(w, p.Name, " ", p.Role("web"), " ", p.Role("api"))
 	}))
 	require.NoError(t, err)
 	return g

@@ -77,7 +77,7 @@ func (g *guard) startFlow(w http.ResponseWriter, r *http.Request) {
 	}
 	g.setCookie(w, r, flowCookie, g.provider.seal(forFlow, ticket{Flow: f, Expires: time.Now().Add(flowTTL)}), flowTTL)
 	address := g.provider.oauth(found, g.origin(r)).AuthCodeURL(f.State, oidc.Nonce(f.Nonce), oauth2.S256ChallengeOption(f.Verifier))
-	http.Redirect(w, r, address, http.StatusSeeOther)
+	http.Redirect(w, r, address, http.StatusSeeOther) //nolint:gosec // It is the configured provider's.
 }
 
 func (g *guard) finishFlow(w http.ResponseWriter, r *http.Request) {

@@ -61,7 +61,7 @@ func (g *guard) cookie(r *http.Request, name string) *http.Cookie {
 }
 
 func (g *guard) setCookie(w http.ResponseWriter, r *http.Request, name, value string, ttl time.Duration) {
-	cookie := g.cookie(r, name)
+	cookie := g.cookie(r, name) //nolint:gosec // It is secure wherever the scheme allows.
 	cookie.Value, cookie.MaxAge = value, int(ttl.Seconds())
 	http.SetCookie(w, cookie)
 }
