@@ -6,10 +6,10 @@ TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-# The race detector would make these several times slower. The first two start no
-# goroutine, and the others put a heavy load on the machine.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,pkg/thread services/approval/policy e2e/chaos e2e/browser)
-SLOW_SCENARIOS := HostileBodies|AFloodDelays
+# With the race detector, these would take two cores over twenty minutes. So they run
+# without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/browser e2e/natscli services/cli pkg/thread services/approval/policy)
+RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
@@ -27,9 +27,9 @@ test: build ## Run every test but those with Claude
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
 	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
-	BELAY_BIN=$(TOOLS)/test-bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(RACE) -skip '$(SLOW_SCENARIOS)' $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
-	BELAY_BIN=$(CURDIR)/bin scripts/test.sh $(SLOW_PACKAGES)
-	BELAY_BIN=$(CURDIR)/bin scripts/test.sh -run '$(SLOW_SCENARIOS)' ./e2e/scenarios
+	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
+	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) -run '$(RACED_SCENARIOS)' ./e2e/scenarios
+	BELAY_BIN=$(CURDIR)/bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(SLOW_PACKAGES)
 	go run ./e2e/cmd/simulate -for 30s
 
 test-claude: ## Run the tests with Claude, whose package is not open source
