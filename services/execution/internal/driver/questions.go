@@ -65,7 +65,8 @@ func (cs calls) behind(ask contracts.Ask, guess bool) (best *call) {
 			return 0
 		case named && strings.Contains(string(c.Input), string(ask.Input)):
 			return 3
-		case named:
+		// With other arguments, it may be an earlier call that the server turned down.
+		case named && (guess || c.Input == "" || c.Input == "{}"):
 			return 2
 		case guess && c.Kind == string(acp.ToolKindOther) && !c.asked:
 			return 1
