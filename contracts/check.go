@@ -1,7 +1,6 @@
 package contracts
 
 import (
-	"path"
 	"slices"
 	"strings"
 )
@@ -45,20 +44,6 @@ func (s *Setup) checkSetup() *Refusal {
 		checkLabel("model", s.Model),
 		s.Workspace.check(),
 	)
-}
-
-func (w *Workspace) check() *Refusal {
-	const longestPath = 4096
-	switch {
-	case w.Repo != "" || w.Ref != "":
-		return Refuse(CodeUnsupported, `this release cannot check out a repository: clone it on the node and give "dir"`)
-	case w.Dir == "":
-		return nil
-	case !path.IsAbs(w.Dir) || len(w.Dir) > longestPath || strings.ContainsRune(w.Dir, 0):
-		return Refuse(CodeInvalid, "workspace.dir is %q: give an absolute path on the node", w.Dir)
-	}
-	w.Dir = path.Clean(w.Dir)
-	return nil
 }
 
 func (c *Stop) check() *Refusal {

@@ -36,6 +36,8 @@ type Child struct {
 	Run     string       `json:"run,omitempty"`
 	Held    bool         `json:"held,omitempty"`
 	Queued  int          `json:"queued,omitempty"`
+	// Checkout is set if it has a workspace of its own.
+	Checkout bool `json:"checkout,omitempty"`
 }
 
 // ChildCreated is the first event of a child.
@@ -44,6 +46,8 @@ type ChildCreated struct {
 	Kind   ChildKind `json:"kind"`
 	Parent string    `json:"parent,omitempty"`
 	Setup
+	// Checkout is set if the task works in a copy of its parent's files, on any node.
+	Checkout bool `json:"checkout,omitempty"`
 	// Cohort is the run that delegated the task.
 	Cohort string `json:"cohort,omitempty"`
 	// Epoch is the environment that a native child lives in, and Key the agent's name for it.
@@ -64,6 +68,8 @@ type ChildEnded struct {
 	// Result is the end of a task's last reply.
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
+	// Diff is set if it changed a checkout of its own.
+	Diff *Patch `json:"diff,omitempty"`
 }
 
 // ResultFetched says that the parent got a task's result from a tool call, so it
@@ -100,6 +106,7 @@ type Task struct {
 	Status string `json:"status"`
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
+	Diff   *Diff  `json:"diff,omitempty"`
 	// New is set if the parent has not had this result before.
 	New bool `json:"new,omitempty"`
 }

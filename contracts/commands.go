@@ -22,6 +22,11 @@ var commands = map[Verb]func() Command{
 
 	VerbSchedule:   func() Command { return new(Schedule) },
 	VerbUnschedule: func() Command { return new(Unschedule) },
+
+	VerbFork:      func() Command { return new(Fork) },
+	VerbArchive:   func() Command { return new(Archive) },
+	VerbUnarchive: func() Command { return new(Unarchive) },
+	VerbDelete:    func() Command { return new(Delete) },
 }
 
 // Header holds the fields that every command has.
@@ -88,9 +93,11 @@ type Setup struct {
 // Workspace is where the agent works. The zero value is an empty folder.
 type Workspace struct {
 	// Dir is a folder on the node, under one of its workspace_roots.
-	Dir  string `json:"dir,omitempty"`
+	Dir string `json:"dir,omitempty"`
+	// Repo is checked out for the thread alone, if the node allows it.
 	Repo string `json:"repo,omitempty"`
-	Ref  string `json:"ref,omitempty"`
+	// Ref is a branch, a tag or a commit. The default is the default branch.
+	Ref string `json:"ref,omitempty"`
 }
 
 // Attachment is a file or an image that was put in the project's BlobBucket.
@@ -159,7 +166,8 @@ const (
 // Resume releases the hold on the queue.
 type Resume struct{ Header }
 
-// Recover lifts a quarantine, on an operator's word that the agent is dead.
+// Recover lifts a quarantine, on an operator's word that the agent is dead. If the
+// node is gone, the thread goes on elsewhere from its last checkpoint.
 type Recover struct{ Header }
 
 // Verb returns VerbSend.

@@ -36,6 +36,8 @@ type RunEnded struct {
 	Error   string     `json:"error,omitempty"`
 	// StopReason is the agent's word for why it ended its turn.
 	StopReason string `json:"stop_reason,omitempty"`
+	// Changes are those of the workspace during the run. Nil is an empty folder that stayed so.
+	Changes *Changes `json:"changes,omitempty"`
 }
 
 // RunOutcome is how a run ended.
@@ -84,6 +86,8 @@ const (
 	CloseIdle     CloseReason = "idle"
 	CloseShutdown CloseReason = "shutdown"
 	CloseFailure  CloseReason = "failure"
+	CloseDrain    CloseReason = "drain"
+	CloseArchive  CloseReason = "archive"
 )
 
 // EnvironmentReleased says that every process is dead and the lease is gone.

@@ -4,7 +4,8 @@ package contracts
 type ThreadCreated struct {
 	event
 	Setup
-	Tools []Tool `json:"tools,omitempty"`
+	Tools []Tool     `json:"tools,omitempty"`
+	Fork  *ForkPoint `json:"fork,omitempty"`
 }
 
 // ThreadQuarantined says that an environment could not be shown to be dead.
@@ -22,9 +23,10 @@ type ThreadRecovered struct {
 	Epoch uint64 `json:"epoch"`
 	// Proof is ProofOperator after a recover command.
 	Proof Proof `json:"proof"`
-	// LeftNode is the node that the thread gives up, together with its files
-	// there, because the node was gone.
+	// LeftNode is the node that the thread gives up, because it was gone. Lost then
+	// says what stays behind there.
 	LeftNode string `json:"left_node,omitempty"`
+	Lost     string `json:"lost,omitempty"`
 }
 
 // Message is input for the agent.

@@ -14,6 +14,7 @@ const (
 	StatusStopping    Status = "stopping"
 	StatusPaused      Status = "paused"
 	StatusQuarantined Status = "quarantined"
+	StatusArchived    Status = "archived"
 )
 
 // Summary is a thread at a glance.
@@ -47,6 +48,8 @@ type Thread struct {
 	Requests []Request `json:"requests"`
 	// Children are all of the family's, oldest first.
 	Children []Child `json:"children"`
+	// Stays says why the thread cannot move to another node with all its files.
+	Stays string `json:"stays,omitempty"`
 	// WaitsFor is set while no live node can take a run of the thread, or of one under it.
 	WaitsFor *Absence `json:"waits_for,omitempty"`
 }
@@ -116,6 +119,7 @@ type ListQuery struct {
 // ThreadsQuery is the body of VerbThreads.
 type ThreadsQuery struct {
 	ListQuery
+	// Status must be StatusArchived for archived threads to be listed.
 	Status Status `json:"status,omitempty"`
 	// Agent is that of the root.
 	Agent string `json:"agent,omitempty"`

@@ -13,6 +13,8 @@ type Node struct {
 	MaxEnvironments int         `json:"max_environments"`
 	Agents          []AgentInfo `json:"agents"`
 	StartedAt       time.Time   `json:"started_at"`
+	// Draining is set while it takes no new threads.
+	Draining bool `json:"draining,omitempty"`
 }
 
 // AgentInfo describes an agent that a node is set up for.

@@ -17,6 +17,7 @@ const (
 	BucketLeases = "belay_leases" // Lease, by project.thread
 	BucketNodes  = "belay_nodes"  // Node, by name, while it is alive
 	BucketRoster = "belay_roster" // Node, by name, as it last joined
+	BucketDrains = "belay_drains" // Drain, by node
 )
 
 // Headers.
@@ -50,13 +51,20 @@ const (
 
 	VerbSchedule   Verb = "schedule"
 	VerbUnschedule Verb = "unschedule"
+
+	VerbFork      Verb = "fork"
+	VerbArchive   Verb = "archive"
+	VerbUnarchive Verb = "unarchive"
+	VerbDelete    Verb = "delete"
 )
 
 // Verbs that read a thread.
 const (
-	VerbGet       Verb = "get"
-	VerbEvents    Verb = "events"
-	VerbSchedules Verb = "schedules"
+	VerbGet        Verb = "get"
+	VerbEvents     Verb = "events"
+	VerbSchedules  Verb = "schedules"
+	VerbChanges    Verb = "changes"
+	VerbCheckpoint Verb = "checkpoint"
 )
 
 // Verbs about a whole project.
@@ -91,7 +99,7 @@ func LiveSubject(r Ref) string { return "belay.live." + r.String() }
 // ReplyPrefix starts the inboxes that belong to a project.
 func ReplyPrefix(project string) string { return "belay.reply." + project }
 
-// BlobBucket is the object store for a project's attachments and large outputs.
+// BlobBucket is the object store for a project's attachments, large outputs and checkpoints.
 func BlobBucket(project string) string { return "belay_blobs_" + project }
 
 // MayReply reports whether a project may have a reply sent to subject. Services

@@ -84,6 +84,7 @@ func buckets() []jetstream.KeyValueConfig {
 		bucket(contracts.BucketLeases, "Environments that may be alive"),
 		bucket(contracts.BucketNodes, "Nodes that are alive"),
 		bucket(contracts.BucketRoster, "Every node that has joined"),
+		bucket(contracts.BucketDrains, "Nodes whose threads are to go on elsewhere"),
 		bucket(BucketGrants, "Remembered decisions"),
 		bucket(BucketWatches, "The deadlines and nodes that each family depends on"),
 		bucket(BucketSnapshots, "Recent states of long journals; safe to empty"),

@@ -14,6 +14,7 @@ type Config struct {
 	Execution Execution        `yaml:"execution"`
 	Approval  Approval         `yaml:"approval"`
 	Limits    Limits           `yaml:"limits"`
+	Retention Retention        `yaml:"retention"`
 	// HTTP is nil if none is to be served.
 	HTTP *HTTP `yaml:"http,omitempty"`
 }
@@ -59,6 +60,28 @@ type Execution struct {
 	StopTimeout     time.Duration `yaml:"stop_timeout"`
 	IdleTimeout     time.Duration `yaml:"idle_timeout"`
 	NodeTTL         time.Duration `yaml:"node_ttl"`
+	// Repositories are those that a thread may check out. The first that matches counts.
+	Repositories []Repository `yaml:"repositories"`
+	// CheckoutTimeout bounds the making of a workspace, with its setup command.
+	CheckoutTimeout time.Duration `yaml:"checkout_timeout"`
+	// MaxCheckpoint bounds the files that one checkpoint covers, together.
+	MaxCheckpoint Size `yaml:"max_checkpoint"`
+}
+
+// Repository allows threads to check out a repository, or several.
+type Repository struct {
+	// URL may have * for any one part of the path, and end in ** for the rest.
+	URL string `yaml:"url"`
+	// Setup is a shell command that runs once in each new checkout, before the agent.
+	Setup string `yaml:"setup"`
+	// PassEnv names variables of the node's own environment that Setup gets.
+	PassEnv []string `yaml:"pass_env"`
+}
+
+// Retention says how long a family may go unused. 0 is for ever.
+type Retention struct {
+	ArchiveAfter time.Duration `yaml:"archive_after"`
+	DeleteAfter  time.Duration `yaml:"delete_after"`
 }
 
 // Approval configures how requests are screened.
@@ -100,6 +123,8 @@ func Default() Config {
 			StopTimeout:     time.Minute,
 			IdleTimeout:     10 * time.Minute,
 			NodeTTL:         30 * time.Second,
+			CheckoutTimeout: 30 * time.Minute,
+			MaxCheckpoint:   256 << 20,
 		},
 		Limits:   Limits{Depth: 3, Tasks: 64, Wakeups: 20, Output: 256 << 20},
 		Approval: Approval{Default: "ask", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 7 * 24 * time.Hour},

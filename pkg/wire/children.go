@@ -38,4 +38,6 @@ type TaskCall struct {
 	Model string `json:"model,omitempty"`
 	Title string `json:"title,omitempty"`
 	Text  string `json:"text,omitempty"`
+	// Checkout asks for a workspace of the task's own.
+	Checkout bool `json:"checkout,omitempty"`
 }

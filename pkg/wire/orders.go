@@ -39,6 +39,9 @@ type Launch struct {
 	Session string `json:"session,omitempty"`
 	// History is the last event of the conversation so far, or 0 if there is none.
 	History uint64 `json:"history,omitempty"`
+	// Inherited is the object with the conversation that a fork began with.
+	Inherited string `json:"inherited,omitempty"`
+	Place     Place  `json:"place,omitempty,omitzero"`
 }
 
 // Order is one thing to pass to the agent. One field besides Seq is set.

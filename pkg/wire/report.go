@@ -37,7 +37,12 @@ type Item struct {
 	Sub      string    `json:"sub,omitempty"`
 	Subagent *Subagent `json:"subagent,omitempty"`
 
-	Ready *contracts.EnvironmentReady `json:"ready,omitempty"`
+	Prepared *contracts.WorkspacePrepared `json:"prepared,omitempty"`
+	Setup    *contracts.SetupOutput       `json:"setup,omitempty"`
+	Ready    *contracts.EnvironmentReady  `json:"ready,omitempty"`
+	// Saved may repeat the checkpoint before.
+	Saved   *contracts.CheckpointTaken  `json:"saved,omitempty"`
+	Unsaved *contracts.CheckpointFailed `json:"unsaved,omitempty"`
 
 	Text        *contracts.AgentText    `json:"text,omitempty"`
 	Thought     *contracts.AgentThought `json:"thought,omitempty"`

@@ -7,12 +7,13 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// Work is an item in BELAY_RUNS: a run to carry out or, without one, an
-// environment to tear down. It stays unacked until that is done.
+// Work is an item in BELAY_RUNS: a run to carry out, an environment to tear down,
+// or folders to remove. It stays unacked until that is done.
 type Work struct {
 	Seat
-	Run   string `json:"run,omitempty"`
-	Epoch uint64 `json:"epoch,omitempty"`
+	Run     string  `json:"run,omitempty"`
+	Epoch   uint64  `json:"epoch,omitempty"`
+	Discard Discard `json:"discard,omitempty,omitzero"`
 	// Node is the only node that can do it. If it is empty, any node of Pool can.
 	Node string `json:"node,omitempty"`
 	Pool string `json:"pool,omitempty"`
@@ -29,7 +30,12 @@ func (w Work) Subject() string {
 	if w.Node != "" {
 		queue = NodeWork(w.Node)
 	}
-	if name == "" {
+	switch {
+	case w.Discard.Deleted:
+		name = "deleted"
+	case w.Discard.Before > 0:
+		name = w.Child + "g" + strconv.FormatUint(w.Discard.Before, 10)
+	case name == "":
 		name = "e" + strconv.FormatUint(w.Epoch, 10)
 	}
 	return join(queue, w.Ref.String(), name)

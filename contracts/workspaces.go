@@ -1,0 +1,95 @@
+package contracts
+
+// Checkpoint names a workspace's files at one moment. Its zero value is an empty
+// folder, or a repository that has not been checked out yet.
+type Checkpoint struct {
+	// Base is the git commit that the workspace began with, if it had any files.
+	Base string `json:"base,omitempty"`
+	// Commit is empty until the files differ from Base. CheckpointObject holds it.
+	Commit string `json:"commit,omitempty"`
+	// Number counts the commits since Base.
+	Number uint64 `json:"number,omitempty"`
+}
+
+// CheckpointObject names a checkpoint in the project's BlobBucket: a git bundle
+// with both sides of each file that changed since the checkpoint before.
+func CheckpointObject(thread, commit string) string { return thread + "/checkpoints/" + commit }
+
+// WorkspacePrepared says that a node has made a folder: a checkout, the files of
+// a checkpoint, or both. For a Workspace with Dir, it has noted what is there.
+type WorkspacePrepared struct {
+	event
+	Checkpoint
+}
+
+// SetupOutput is a part of what a repository's setup command printed. The first
+// has the command instead.
+type SetupOutput struct {
+	event
+	Command string `json:"command,omitempty"`
+	Text    string `json:"text,omitempty"`
+}
+
+// CheckpointTaken says that the files have changed, and are saved. It comes
+// before the end of its run, if it has one.
+type CheckpointTaken struct {
+	event
+	Checkpoint
+	// Files, Added and Removed count files and lines since the checkpoint before.
+	Files   int `json:"files"`
+	Added   int `json:"added"`
+	Removed int `json:"removed"`
+	// Size is the number of bytes that were stored.
+	Size int64 `json:"size"`
+	// Diff is set for a task with a checkout of its own.
+	Diff *Patch `json:"diff,omitempty"`
+}
+
+// CheckpointFailed says that the files are not saved. The next checkpoint covers them.
+type CheckpointFailed struct {
+	event
+	Error string `json:"error"`
+}
+
+// Patch is all that a task changed in its own checkout, for git apply.
+type Patch struct {
+	// Text has at most MaxResult bytes. If that is not all, Cut is set.
+	Text string `json:"text"`
+	Cut  bool   `json:"cut,omitempty"`
+	// Whole is nil if the patch is larger than MaxAttachment.
+	Whole *Blob `json:"whole,omitempty"`
+	// File is where the parent's node has put Whole. Only the parent's agent sees it.
+	File string `json:"file,omitempty"`
+}
+
+// ChangesQuery is the body of VerbChanges.
+type ChangesQuery struct {
+	Child string `json:"child,omitempty"`
+	// Run, which must have ended, narrows the answer to what changed during it.
+	Run string `json:"run,omitempty"`
+}
+
+// Changes answers VerbChanges. They lead from one checkpoint to a later one.
+type Changes struct {
+	// From is the earlier one's Commit, and Checkpoint the later one.
+	From string `json:"from,omitempty"`
+	Checkpoint
+	// Unsaved says why the workspace may have changed further.
+	Unsaved string `json:"unsaved,omitempty"`
+	// Node is set for a Workspace with Dir, whose checkpoints stay on that node.
+	Node string `json:"node,omitempty"`
+}
+
+// Empty reports whether no checkpoint lies between the two ends.
+func (c Changes) Empty() bool { return c.From == c.Commit }
+
+// PartQuery is the body of VerbCheckpoint, which reads a checkpoint that stays on its node.
+type PartQuery struct {
+	Commit string `json:"commit"`
+	Offset uint64 `json:"offset,omitempty"`
+}
+
+// Part answers VerbCheckpoint. Past the end, it is empty.
+type Part struct {
+	Data []byte `json:"data"`
+}

@@ -1,0 +1,47 @@
+package wire
+
+import "github.com/belay-run/belay/contracts"
+
+// Place says which folder a seat works in, and what a new one starts with.
+type Place struct {
+	// Owner is the child whose workspace it is. The root's is shared by all
+	// children without one of their own.
+	Owner string `json:"owner,omitempty"`
+	// Generation rises each time that the workspace leaves a node, so that no
+	// later environment has the folder of an earlier one.
+	Generation uint64 `json:"generation,omitempty"`
+	// Checkpoint is the latest that the journal has.
+	Checkpoint contracts.Checkpoint `json:"checkpoint,omitempty,omitzero"`
+	// Start is the Commit that Owner began with.
+	Start string `json:"start,omitempty"`
+}
+
+// Discard asks a node to remove the folders of a seat's workspace whose generation
+// is below Before. It never touches a folder that a sender named.
+type Discard struct {
+	Before uint64 `json:"before"`
+	// Deleted extends that to all that the node has of the seat and its Children.
+	Deleted  bool `json:"deleted,omitempty"`
+	Children int  `json:"children,omitempty"`
+}
+
+// PartSubject is where a node answers a PartRequest with a PartReply.
+func PartSubject(node string) string { return join("belay.node", node, "checkpoint") }
+
+// PartRequest reads a checkpoint that stays on its node.
+type PartRequest struct {
+	contracts.Ref
+	contracts.PartQuery
+}
+
+// PartReply has a part, or an error.
+type PartReply struct {
+	contracts.Part
+	Error string `json:"error,omitempty"`
+}
+
+// ErasureWork prefixes the deleted families whose remains dispatch has yet to remove.
+const ErasureWork = "belay.work.erase"
+
+// ErasureSubject is unique to the family. The item is its contracts.Ref.
+func ErasureSubject(r contracts.Ref) string { return join(ErasureWork, r.String()) }
