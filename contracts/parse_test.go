@@ -14,7 +14,7 @@ func TestBadCommandsAreToldTheCause(t *testing.T) {
 		verb       Verb
 		body, want string
 	}{
-		{"sned", `{}`, `invalid: "sned" is no command: use one of answer, edit`},
+		{"sned", `{}`, `invalid: "sned" is no command: use one of answer, archive`},
 		{VerbSend, ``, `invalid: the message is empty`},
 		{VerbSend, `{"text": " \n"}`, `invalid: the message is empty`},
 		{VerbSend, `hello`, `invalid: the body is not valid JSON: line 1`},
@@ -38,7 +38,7 @@ func TestBadCommandsAreToldTheCause(t *testing.T) {
 		{VerbSend, `{"text": "a", "mode": "Fast"}`, `mode is "Fast": use one of auto, queue, steer, restart`},
 		{VerbSend, `{"text": "a", "agent": "a.b"}`, `"a.b" is no agent name`},
 		{VerbSend, `{"text": "a", "workspace": {"dir": "src"}}`, `give an absolute path`},
-		{VerbSend, `{"text": "a", "workspace": {"repo": "r"}}`, `unsupported: `},
+		{VerbSend, `{"text": "a", "workspace": {"repo": "r"}}`, `invalid: workspace.repo is "r"`},
 		{VerbSend, `{"text": "` + long(MaxBody) + `"}`, `too_large: the body has`},
 		{VerbStop, `{"id": "` + long(MaxLabel) + `"}`, `too_large: id has 257 bytes`},
 		{VerbStop, `{"actor": "a\u001b[2J"}`, `actor has a line break or a control character`},

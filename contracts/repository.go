@@ -1,7 +1,6 @@
 package contracts
 
 import (
-	"net/url"
 	"path"
 	"regexp"
 	"strings"
@@ -15,8 +14,10 @@ func (w *Workspace) check() *Refusal {
 	switch {
 	case w.Dir != "" && w.Repo+w.Ref != "":
 		return Refuse(CodeInvalid, `the workspace has "dir", and "repo" or "ref" too: give a folder to work in, or a repository to check out`)
-	case w.Repo+w.Ref != "":
-		return firstOf(checkRepo(w.Repo), checkRef(w.Ref))
+	case w.Repo != "":
+		return firstOf(CheckRepo("workspace.repo", w.Repo), checkRef(w.Ref))
+	case w.Ref != "":
+		return Refuse(CodeInvalid, `workspace.ref needs a "repo": give the repository's URL too`)
 	case w.Dir == "":
 		return nil
 	case !path.IsAbs(w.Dir) || len(w.Dir) > longestPath || strings.ContainsRune(w.Dir, 0):
@@ -26,25 +27,31 @@ func (w *Workspace) check() *Refusal {
 	return nil
 }
 
+// host is a name or an address, with a user before it or none. Neither can begin
+// with the dash that would make it an option to ssh.
+const host = `(\w[\w.+-]*@)?(\w[\w.-]*|\[[\da-fA-F:.]+\])`
+
 var (
-	// repoForm leaves out git's remote helpers, such as ext::, which run commands,
-	// and hosts or users that ssh would take for an option.
-	repoForm = regexp.MustCompile(`^(/|file:///|(?i:https?|ssh|git)://(\w[^/@]*@)?[\w\[][^/@]*/|(\w[\w.-]*@)?\w[\w.-]*:(/?[^:/-]))`)
+	// repoForm leaves out git's remote helpers, such as ext::, which run commands.
+	repoForm = regexp.MustCompile(`^(/|file:///|(https?|ssh|git)://` + host + `(:\d+)?/[^-]|` + host + `:/?[^:/\s-])`)
+	// credentials has any user in a web address, as that is where tokens go. It does
+	// not parse the URL, since a password that would break the parser is still one.
+	credentials = regexp.MustCompile(`(?i)https?://([^/]*|[^/\[]*:\d*[^\d/].*)@|^(\w+://)?[^/@:]*:[^/@]*@`)
+	// windowsPath would pass for a path on a host with a one-letter name.
+	windowsPath = regexp.MustCompile(`^[A-Za-z]:[/\\]`)
 	// refFault is what git forbids in a name, or would read as an option or an expression.
 	refFault = regexp.MustCompile(`^[-+/.]|[\s~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|^@$`)
 )
 
-func checkRepo(repo string) *Refusal {
-	const forms = "give a URL such as https://example.com/team/app.git or git@example.com:team/app.git, or an absolute path on the node"
-	parsed, err := url.Parse(repo)
+// CheckRepo refuses what is no repository's URL or absolute path. What names the field.
+func CheckRepo(what, repo string) *Refusal {
 	switch {
-	case repo == "":
-		return Refuse(CodeInvalid, `workspace.ref needs a "repo": %s`, forms)
 	// The journal keeps the URL, and shows it to every viewer.
-	case err == nil && parsed.User != nil && (strings.HasPrefix(parsed.Scheme, "http") || strings.Contains(parsed.User.String(), ":")):
-		return Refuse(CodeInvalid, "workspace.repo has a user or a password in it: leave them out, as the node uses its own credentials")
-	case len(repo) > longestPath || strings.ContainsFunc(repo, unicode.IsControl) || !repoForm.MatchString(repo):
-		return Refuse(CodeInvalid, "workspace.repo is %q: %s", Abridge(repo, MaxLabel), forms)
+	case credentials.MatchString(repo):
+		return Refuse(CodeInvalid, "%s has a user or a password in it: leave them out, as the node uses its own credentials", what)
+	case len(repo) > longestPath || strings.ContainsFunc(repo, unicode.IsControl) || !repoForm.MatchString(repo) || windowsPath.MatchString(repo):
+		return Refuse(CodeInvalid, "%s is %q: give a URL such as https://example.com/team/app.git or git@example.com:team/app.git, or an absolute path on the node",
+			what, Abridge(repo, MaxLabel))
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add("http: {listen: \":80\", url: http://a, tokens: [{name: a, token_env: A, role: admin, projects: [a]}]}\n")
 	f.Add("agents:\n  mine: {command: [a, 007], env: {A: no}, pass_env: [B]}\nnats: {replicas: 3}\nlimits: {cost: 1.5}\n")
 	f.Add("execution:\n  node: n\n  workspace_roots: [/srv]\n  idle_timeout: 1d 12h\n")
+	f.Add("execution: {repositories: [/srv/*, {url: 'a@b:c/**', setup: make}]}\nretention: {archive_after: 30d}\n")
 	f.Add("approval:\n  rules:\n    - &r {decision: allow, command: go test *}\n    - {<<: *r, decision: deny}\n    - {decision: deny, path: '**/.env'}\n")
 	f.Add("approval: {webhooks: [{url: 'https://example.com/a', secret_env: S, events: [run.ended]}]}\n---\n")
 	f.Add("agents: {\"a\\e[2J\": {b: 1}}\n\tc: d")

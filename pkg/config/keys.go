@@ -15,6 +15,7 @@ func (c *Config) read(v value) error {
 		"execution": c.Execution.read,
 		"approval":  c.Approval.read,
 		"limits":    c.Limits.read,
+		"retention": c.Retention.read,
 		"http":      c.readHTTP,
 	})
 }
@@ -89,6 +90,9 @@ func (e *Execution) read(v value) error {
 		"stop_timeout":     duration(&e.StopTimeout, time.Millisecond),
 		"idle_timeout":     duration(&e.IdleTimeout, time.Millisecond),
 		"node_ttl":         duration(&e.NodeTTL, time.Second),
+		"repositories":     e.readRepositories,
+		"checkout_timeout": duration(&e.CheckoutTimeout, time.Millisecond),
+		"max_checkpoint":   size(&e.MaxCheckpoint),
 	})
 }
 

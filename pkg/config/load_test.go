@@ -37,6 +37,16 @@ execution:
   stop_timeout: 500ms
   idle_timeout: 7d
   node_ttl: 1s
+  repositories:
+    - https://example.com/team/*
+    - url: git@example.com:team/app.git
+      setup: npm ci
+      pass_env: [NPM_TOKEN]
+    - ~/git/**
+    - '**'
+  checkout_timeout: 1h
+  max_checkpoint: 1GB
+retention: {archive_after: 30d, delete_after: 365 D}
 approval:
   default: Deny
 limits: {depth: 0, tasks: 500, wakeups: "5", tokens: 2000000, cost: 12.50, run_time: 2h, silence: 0, output: 1GB}
@@ -66,9 +76,17 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 			Node: "12", Pool: "Builders", WorkspaceRoots: []string{"/srv/code", "/home/ada/src", "/home/ada"},
 			MaxEnvironments: 10, Isolation: "process_group", StartTimeout: 36 * time.Hour, CancelGrace: 1500 * time.Millisecond,
 			StopTimeout: 500 * time.Millisecond, IdleTimeout: 168 * time.Hour, NodeTTL: time.Second,
+			Repositories: []config.Repository{
+				{URL: "https://example.com/team/*"},
+				{URL: "git@example.com:team/app.git", Setup: "npm ci", PassEnv: []string{"NPM_TOKEN"}},
+				{URL: "/home/ada/git/**"},
+				{URL: config.AnyRepository},
+			},
+			CheckoutTimeout: time.Hour, MaxCheckpoint: 1 << 30,
 		},
-		Approval: config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},
-		Limits:   config.Limits{Tasks: 500, Wakeups: 5, Tokens: 2_000_000, Cost: 12.5, RunTime: 2 * time.Hour, Output: 1 << 30},
+		Retention: config.Retention{ArchiveAfter: 720 * time.Hour, DeleteAfter: 8760 * time.Hour},
+		Approval:  config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},
+		Limits:    config.Limits{Tasks: 500, Wakeups: 5, Tokens: 2_000_000, Cost: 12.5, RunTime: 2 * time.Hour, Output: 1 << 30},
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(everyKey)
 	require.NoError(t, err)
