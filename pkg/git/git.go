@@ -1,0 +1,109 @@
+// Package git is the one way in which Belay runs the git program: without a shell,
+// prompts, hooks or background work, and with no settings but those it is given.
+package git
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+)
+
+// ErrMissing says that there is no git program to run.
+var ErrMissing = errors.New("the git program was not found: install git 2.31 or later, and put it on the PATH")
+
+// guards outrank every configuration file.
+var guards = []string{
+	"-c", "core.hooksPath=" + os.DevNull,
+	"-c", "core.fsmonitor=false",
+	"-c", "gc.auto=0",
+	"-c", "maintenance.auto=false",
+}
+
+// Runner says where git runs. Its zero value runs it in the current folder.
+type Runner struct {
+	// Dir is the working directory.
+	Dir string
+	// Env is all of git's environment but PATH, which it may replace.
+	Env []string
+	// UserConfig lets git read the system's and the user's configuration.
+	UserConfig bool
+}
+
+// With returns a Runner that has further variables.
+func (r Runner) With(env ...string) Runner {
+	r.Env = slices.Concat(r.Env, env)
+	return r
+}
+
+// Run runs a git command that has no input, and no output of interest.
+func (r Runner) Run(ctx context.Context, args ...string) error {
+	return r.Pipe(ctx, io.Discard, "", args...)
+}
+
+// Output returns what a git command prints, without its last line break.
+func (r Runner) Output(ctx context.Context, args ...string) (string, error) {
+	var out strings.Builder
+	err := r.Pipe(ctx, &out, "", args...)
+	return strings.TrimSuffix(out.String(), "\n"), err
+}
+
+// Pipe gives input to a git command, and copies what it prints to w. When ctx
+// ends, it kills git and all that git started.
+func (r Runner) Pipe(ctx context.Context, w io.Writer, input string, args ...string) error {
+	running, kill := context.WithCancel(ctx)
+	defer kill()
+
+	var stderr tail
+	cmd := exec.CommandContext(running, "git", slices.Concat(guards, args)...)
+	cmd.Dir, cmd.Env, cmd.Stderr = r.Dir, r.environ(), &stderr
+	if input != "" {
+		cmd.Stdin = strings.NewReader(input)
+	}
+	// A shared ssh connection outlives git, and keeps its stderr open. Stdout is
+	// copied here so that this delay cannot cut off a slow reader.
+	cmd.WaitDelay = time.Second
+	isolate(cmd)
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if errors.Is(err, exec.ErrNotFound) {
+		return ErrMissing
+	}
+	if err == nil {
+		if _, err := io.Copy(w, stdout); err != nil {
+			kill()
+			_ = cmd.Wait() // It was killed for the reason that is returned.
+			return err
+		}
+		err = cmd.Wait()
+	}
+	switch {
+	case err == nil || errors.Is(err, exec.ErrWaitDelay):
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("git %s: %w", args[0], context.Cause(ctx))
+	}
+	return &Error{Command: args[0], Stderr: stderr.String(), cause: err}
+}
+
+func (r Runner) environ() []string {
+	env := []string{"PATH=" + os.Getenv("PATH")}
+	if !r.UserConfig {
+		env = append(env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ATTR_NOSYSTEM=1")
+	}
+	return slices.Concat(env, r.Env, []string{
+		"LC_ALL=C",
+		"GIT_TERMINAL_PROMPT=0",
+		"GIT_NO_REPLACE_OBJECTS=1",
+		"GIT_NO_LAZY_FETCH=1",
+		// The others are remote helpers, and ext:: runs any command.
+		"GIT_ALLOW_PROTOCOL=file:git:http:https:ssh",
+	})
+}
