@@ -1,0 +1,46 @@
+package workspace
+
+import (
+	"context"
+	"sync"
+)
+
+// locks has a mutex for each path. They need not reach past the process, as the
+// node has locked its data folder.
+type locks struct {
+	mu sync.Mutex
+	// held has a channel for each lock that is taken, which closes on its release.
+	held map[string]chan struct{}
+}
+
+func (l *locks) lock(ctx context.Context, path string) (unlock func(), err error) {
+	for {
+		released, taken := l.try(path)
+		if taken {
+			return func() {
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				delete(l.held, path)
+				close(released)
+			}, nil
+		}
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (l *locks) try(path string) (released chan struct{}, taken bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if released, held := l.held[path]; held {
+		return released, false
+	}
+	if l.held == nil {
+		l.held = map[string]chan struct{}{}
+	}
+	l.held[path] = make(chan struct{})
+	return l.held[path], true
+}

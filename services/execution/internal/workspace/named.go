@@ -1,0 +1,130 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/git"
+)
+
+// baselineTimeout is the longest that a run waits for a named folder to be noted.
+const baselineTimeout = 5 * time.Second
+
+var errTooLarge = fmt.Errorf("reading its files takes over %s: choose a smaller folder, or list the bulk in .gitignore", baselineTimeout)
+
+// openNamed opens a folder that a sender named. The agent can work there even if
+// its changes cannot be tracked, so that is left for Checkpoint to report.
+func (f *Folder) openNamed(ctx context.Context, known contracts.Checkpoint) error {
+	s, _, err := f.shadow.load()
+	if err == nil && s.Base != "" && s.Base == known.Base {
+		_, err = f.catchUp(ctx, s, known)
+		return err
+	}
+	if err == nil && s.Base == "" {
+		s, err = f.noteBaseline(ctx)
+	}
+	if err != nil {
+		f.unnoted = fmt.Errorf("changes in %s are not tracked, as its first state could not be noted: %w", f.path, err)
+		return context.Cause(ctx)
+	}
+	f.prepared = &s.Checkpoint
+	return nil
+}
+
+// noteBaseline commits the files as they are to a new shadow.
+func (f *Folder) noteBaseline(ctx context.Context) (state, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, baselineTimeout, errTooLarge)
+	defer cancel()
+	s, err := f.commitBaseline(ctx, true)
+	// Some repositories cannot be borrowed from: a partial clone, or one with SHA-256.
+	if _, refused := errors.AsType[*git.Error](err); refused {
+		s, err = f.commitBaseline(ctx, false)
+	}
+	if err != nil {
+		return s, errors.Join(err, removeAll(f.shadow.dir))
+	}
+	return s, nil
+}
+
+func (f *Folder) commitBaseline(ctx context.Context, borrow bool) (s state, err error) {
+	if err := removeAll(f.shadow.dir); err != nil {
+		return s, err
+	}
+	repo, err := f.openShadow()
+	if err != nil {
+		return s, err
+	}
+	draft, err := f.shadow.draftIndex(ctx, repo, state{Tree: git.EmptyTree})
+	if err != nil {
+		return s, err
+	}
+	if borrow {
+		if s.Top, err = f.seed(ctx, repo, draft); err != nil {
+			return s, err
+		}
+	}
+	if s.Tree, err = f.stage(ctx, repo, s, draft); err != nil {
+		return s, err
+	}
+	if s.Base, err = commitTree(ctx, repo, s.Tree, "", "The folder as it was"); err != nil {
+		return s, err
+	}
+	return s, f.shadow.advance(state{}, s, draft)
+}
+
+// seed fills the index with what the folder's own repository tracks in it, and returns
+// that repository's work tree. Those files then need no copy, and count even if ignored.
+func (f *Folder) seed(ctx context.Context, repo git.Runner, draft string) (top string, err error) {
+	own, top, found := enclosing(f.path)
+	if !found {
+		return "", nil
+	}
+	listing, err := over(repo, top, f.path, filepath.Join(own.own, "index")).Output(ctx, "ls-files", "-z", "--stage", "--full-name")
+	if err != nil || listing == "" {
+		return "", err
+	}
+	var entries strings.Builder
+	for entry := range strings.SplitSeq(listing, "\x00") {
+		// Of a file in conflict, any side will do to have it tracked.
+		if info, name, ok := strings.Cut(entry, "\t"); ok {
+			entries.WriteString(info[:len(info)-1] + "0\t" + name + "\x00")
+		}
+	}
+	if err := f.shadow.borrow(own.common); err != nil {
+		return "", err
+	}
+	pin(ctx, filepath.Join(own.common, "objects"), f.shadow.file("objects"))
+	repo = over(repo, top, f.path, draft)
+	if err := repo.Pipe(ctx, io.Discard, entries.String(), "update-index", "-z", "--index-info"); err != nil {
+		return "", err
+	}
+	return top, repo.Run(ctx, "update-index", "-q", "--ignore-submodules", "--refresh")
+}
+
+// pin makes hard links to borrowed objects, so that they outlast a git gc of their
+// repository. From another file system they stay merely borrowed.
+func pin(ctx context.Context, from, to string) {
+	_ = filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		rel, _ := within(from, path)
+		switch ext := filepath.Ext(rel); {
+		case rel == "info":
+			return filepath.SkipDir
+		case entry.IsDir():
+			return os.MkdirAll(filepath.Join(to, rel), 0o700)
+		case ext == ".pack" || ext == ".idx" || git.IsID(strings.Replace(rel, "/", "", 1)):
+			return os.Link(path, filepath.Join(to, rel)) //nolint:gosec // A link made to the wrong file is only an unreadable object.
+		}
+		return nil
+	})
+}

@@ -1,0 +1,174 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/pkg/git"
+)
+
+// placeholder is an index entry for no file. Git looks into a nested repository only
+// if the index has something beneath it.
+const (
+	placeholder     = ".belay-placeholder"
+	placeholderInfo = "100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\t"
+)
+
+var globCharacter = regexp.MustCompile(`[*?\[\\]`)
+
+// stage brings the index draft up to date with the folder, and returns its tree.
+// It avoids git add, status and diff, which run git inside nested repositories,
+// with the settings that an agent left there.
+func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft string) (string, error) {
+	top := cmp.Or(s.Top, f.path)
+	list, err := f.listCommand(top)
+	if err != nil {
+		return "", err
+	}
+	prefix, _ := within(top, f.path)
+	repo = over(repo, top, f.path, draft)
+	seen := survey{root: f.path, entered: map[string]bool{}, plain: map[string]bool{".": true}}
+	for first := true; ; first = false {
+		listing, err := repo.Output(ctx, list...)
+		if err != nil {
+			return "", err
+		}
+		if first && listing == "" && s.Tree != "" {
+			return s.Tree, nil
+		}
+		found, err := seen.sort(ctx, listing)
+		if err != nil {
+			return "", err
+		}
+		if limit := int64(f.keeper.config.MaxCheckpoint); limit > 0 && seen.total > limit {
+			return "", fmt.Errorf("the files to save have %s, over the limit of %s; the largest is %q (%s): remove such files, list them in .gitignore, or raise execution.max_checkpoint",
+				inUnits(seen.total), inUnits(limit), seen.largest, inUnits(seen.largestSize))
+		}
+		if err := found.apply(ctx, repo, prefix); err != nil {
+			return "", err
+		}
+		if !found.more {
+			return repo.Output(ctx, "write-tree")
+		}
+	}
+}
+
+// listCommand returns the command that lists new, changed and deleted files.
+func (f *Folder) listCommand(top string) ([]string, error) {
+	list := []string{"ls-files", "-z", "--modified", "--others", "--exclude-standard"}
+	if data, inside := within(f.path, f.keeper.data); inside {
+		prefix, _ := within(top, f.path)
+		list = append(list, "--exclude="+path.Join("/", globCharacter.ReplaceAllString(path.Join(prefix, data), `\$0`), "*"))
+	}
+	var excluded string
+	if own, ok := readRepository(filepath.Join(top, ".git")); ok {
+		excluded = readSmall(filepath.Join(own.common, "info", "exclude"))
+	}
+	return list, git.Rewrite(f.shadow.file("info/exclude"), excluded)
+}
+
+// findings are the paths of one listing, by what the index needs.
+type findings struct {
+	gone, changed, nested []string
+	// more says that there are folders which git has yet to look into.
+	more bool
+}
+
+func (c findings) apply(ctx context.Context, repo git.Runner, prefix string) error {
+	var placeholders []string
+	for _, dir := range c.nested {
+		placeholders = append(placeholders, placeholderInfo+path.Join(prefix, dir, placeholder))
+	}
+	update := func(records []string, options ...string) error {
+		if len(records) == 0 {
+			return nil
+		}
+		return repo.Pipe(ctx, io.Discard, strings.Join(records, "\x00")+"\x00", append([]string{"update-index", "-z"}, options...)...)
+	}
+	if err := update(c.gone, "--force-remove", "--stdin"); err != nil {
+		return err
+	}
+	if err := update(c.changed, "--add", "--remove", "--replace", "--stdin"); err != nil {
+		return err
+	}
+	return update(placeholders, "--add", "--replace", "--index-info")
+}
+
+// survey looks at the files that git lists, before git reads them.
+type survey struct {
+	root string
+	// entered has the folders that were listed, and plain those known to be no links.
+	entered, plain     map[string]bool
+	total, largestSize int64
+	largest            string
+}
+
+func (s *survey) sort(ctx context.Context, listing string) (found findings, err error) {
+	for name := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
+		if ctx.Err() != nil {
+			return found, context.Cause(ctx)
+		}
+		if dir, nested := strings.CutSuffix(name, "/"); nested {
+			if s.enter(name) {
+				found.nested, found.more = append(found.nested, dir), true
+			}
+			continue
+		}
+		file := filepath.Join(s.root, name)
+		info, err := os.Lstat(file)
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			// What cannot be read stays as it was last saved.
+		case err != nil || !s.isPlain(path.Dir(name)):
+			found.gone = append(found.gone, name)
+		case info.IsDir():
+			// It is a submodule, or was a file and may now be a repository.
+			found.changed, found.more = append(found.changed, name), s.enter(name) || found.more
+		case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
+			found.gone = append(found.gone, name)
+		case !info.Mode().IsRegular() || unix.Access(file, unix.R_OK) == nil:
+			found.changed = append(found.changed, name)
+			s.total += info.Size()
+			if info.Size() > s.largestSize {
+				s.largest, s.largestSize = name, info.Size()
+			}
+		}
+	}
+	return found, nil
+}
+
+// enter reports whether name is listed for the first time.
+func (s *survey) enter(name string) bool {
+	first := !s.entered[name]
+	s.entered[name] = true
+	return first
+}
+
+// isPlain reports whether dir is reached without a symbolic link.
+func (s *survey) isPlain(dir string) bool {
+	plain, known := s.plain[dir]
+	if !known {
+		plain, _ = isFolder(filepath.Join(s.root, dir)) // It is false with an error.
+		plain = plain && s.isPlain(path.Dir(dir))
+		s.plain[dir] = plain
+	}
+	return plain
+}
+
+func inUnits(size int64) string {
+	if size < 1<<20 {
+		return fmt.Sprintf("%.1f KiB", float64(size)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(size)/(1<<20))
+}
