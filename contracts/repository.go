@@ -49,7 +49,7 @@ func CheckRepo(what, repo string) *Refusal {
 	// The journal keeps the URL, and shows it to every viewer.
 	case credentials.MatchString(repo):
 		return Refuse(CodeInvalid, "%s has a user or a password in it: leave them out, as the node uses its own credentials", what)
-	case len(repo) > longestPath || strings.ContainsFunc(repo, unicode.IsControl) || !repoForm.MatchString(repo) || windowsPath.MatchString(repo):
+	case len(repo) > longestPath || hasUnseen(repo) || !repoForm.MatchString(repo) || windowsPath.MatchString(repo):
 		return Refuse(CodeInvalid, "%s is %q: give a URL such as https://example.com/team/app.git or git@example.com:team/app.git, or an absolute path on the node",
 			what, Abridge(repo, MaxLabel))
 	}
@@ -57,8 +57,14 @@ func CheckRepo(what, repo string) *Refusal {
 }
 
 func checkRef(ref string) *Refusal {
-	if no := checkLabel("workspace.ref", ref); no != nil || !refFault.MatchString(ref) {
+	if no := checkLabel("workspace.ref", ref); no != nil || !refFault.MatchString(ref) && !hasUnseen(ref) {
 		return no
 	}
 	return Refuse(CodeInvalid, "workspace.ref is %q: give a branch, a tag or a commit's id, or leave it out for the default branch", ref)
+}
+
+// hasUnseen finds what comes along unnoticed from a web page, and would bind a thread
+// for good to a name that only looks right.
+func hasUnseen(name string) bool {
+	return strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })
 }

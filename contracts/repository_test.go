@@ -30,7 +30,7 @@ func TestTheFormsOfARepository(t *testing.T) {
 			"--upload-pack=date", "-u", "ssh://-oProxyCommand=date/app", "ssh://git@-oProxyCommand=date/app", "ssh://-l@example.com/app",
 			"-oProxyCommand=date:app", "git@example.com:-app", "ssh://[-oProxyCommand=date]/app",
 			"ext::sh -c date", "fd::3", "hg::/srv/app", "ftp://example.com/app", "HTTPS://example.com/app",
-			"git clone https://example.com/app", "<https://example.com/app>", "/srv/a\nb", "/srv/a\x00", "/" + strings.Repeat("a", longestPath),
+			"git clone https://example.com/app", "<https://example.com/app>", "/srv/a\nb", "/srv/a\x00", "/srv/app\u200b", "/" + strings.Repeat("a", longestPath),
 		},
 		password: {
 			"https://hunter2@example.com/app", "https://ada:hunter2@example.com/app", "HTTPS://hunter2@example.com/app",
@@ -52,7 +52,7 @@ func TestTheFormsOfARef(t *testing.T) {
 		assert.Nil(t, checkWorkspace(t, Workspace{Repo: "/srv/app", Ref: ref}), ref)
 	}
 	for _, ref := range []string{
-		"-b", "--upload-pack=date", "+main", "main:other", "main~1", "main^{tree}", "a..b", "main@{1}", "@", "a b", "a\nb", "a\x7f",
+		"-b", "--upload-pack=date", "+main", "main:other", "main~1", "main^{tree}", "a..b", "main@{1}", "@", "a b", "a\nb", "a\x7f", "a\u00a0b",
 		"a*", "a?", "a[", `a\b`, "/a", "a/", "a//b", ".a", "a/.b", "a.", "a.lock", "a.lock/b", strings.Repeat("a", MaxLabel+1),
 	} {
 		no := checkWorkspace(t, Workspace{Repo: "/srv/app", Ref: ref})
