@@ -70,7 +70,7 @@ type Execution struct {
 
 // Repository allows threads to check out a repository, or several.
 type Repository struct {
-	// URL may have * for any one part of the path, and end in ** for the rest.
+	// URL may have * within any one part of the path, and end in ** for the rest.
 	URL string `yaml:"url"`
 	// Setup is a shell command that runs once in each new checkout, before the agent.
 	Setup string `yaml:"setup"`

@@ -56,9 +56,6 @@ func (r *Repository) read(v value) error {
 	return nil
 }
 
-// wildcards are the stars that stand for whole parts of a path.
-var wildcards = regexp.MustCompile(`^[^*]*[/:]((\*|[^*/]*)/)*(\*{0,2}|[^*/]*)$`)
-
 func (r *Repository) readURL(v value) error {
 	if err := text(&r.URL)(v); err != nil {
 		return err
@@ -80,8 +77,8 @@ func (r *Repository) readURL(v value) error {
 	switch {
 	case strings.ContainsAny(r.URL, pasted):
 		return v.mismatch("it with plain hyphens, and no curly quotes")
-	case !wildcards.MatchString(r.URL):
-		return v.mismatch("* only for a whole part of the path, and ** only for the last, as in https://example.com/*/apps/**")
+	case strings.Contains(strings.TrimSuffix(r.URL, "*"), "**"):
+		return v.mismatch("** only at the end, and * within one part of the path, as in https://example.com/*/apps/**")
 	}
 	return nil
 }
