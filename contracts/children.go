@@ -106,7 +106,7 @@ type Task struct {
 	Status string `json:"status"`
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
-	Diff   *Diff  `json:"diff,omitempty"`
+	Diff   *Patch `json:"diff,omitempty"`
 	// New is set if the parent has not had this result before.
 	New bool `json:"new,omitempty"`
 }

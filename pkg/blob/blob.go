@@ -1,37 +1,57 @@
-// Package blob keeps a project's attachments and large outputs in its object store.
+// Package blob keeps a project's attachments, large outputs and checkpoints in its object store.
 package blob
 
 import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // ErrNotFound is returned for an object that the project does not have.
 var ErrNotFound = jetstream.ErrObjectNotFound
 
+// slowLink is the least speed that an upload is allowed, in bytes a second.
+const slowLink = 256 << 10
+
 // Put stores data for a thread. The object's name follows from the content, so
 // storing it again changes nothing.
 func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte) (contracts.Blob, error) {
 	blob := contracts.Blob{Object: fmt.Sprintf("%s/%x", ref.Thread, sha256.Sum256(data)), Size: len(data)}
-	store, err := js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		store, err = create(ctx, js, ref.Project)
-	}
-	if err != nil {
-		return blob, err
-	}
-	if _, err = store.GetInfo(ctx, blob.Object); errors.Is(err, ErrNotFound) {
-		_, err = store.Put(ctx, jetstream.ObjectMeta{Name: blob.Object}, bytes.NewReader(data))
+	_, err := Size(ctx, js, ref.Project, blob.Object)
+	if errors.Is(err, ErrNotFound) {
+		// A lost answer must leave the caller time for another try.
+		ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout+time.Duration(len(data))*time.Second/slowLink)
+		defer cancel()
+		err = Write(ctx, js, ref.Project, blob.Object, bytes.NewReader(data))
 	}
 	return blob, err
+}
+
+// Write stores an object under a name of the caller's choice.
+func Write(ctx context.Context, js jetstream.JetStream, project, object string, content io.Reader) error {
+	store, err := js.ObjectStore(ctx, contracts.BlobBucket(project))
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		store, err = create(ctx, js, project)
+	}
+	if err != nil {
+		return err
+	}
+	// Without a deadline, the library would allow the whole upload five seconds.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	_, err = store.Put(ctx, jetstream.ObjectMeta{Name: object}, content)
+	return err
 }
 
 // create makes a project's store as durable as the journals are.
@@ -42,37 +62,34 @@ func create(ctx context.Context, js jetstream.JetStream, project string) (jetstr
 	}
 	return js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
 		Bucket:      contracts.BlobBucket(project),
-		Description: "Attachments and large outputs",
+		Description: "Attachments, large outputs and checkpoints",
 		Replicas:    journals.CachedInfo().Config.Replicas,
 	})
 }
 
-// Size returns the size of an object.
-func Size(ctx context.Context, js jetstream.JetStream, project, object string) (uint64, error) {
-	store, err := open(ctx, js, project)
-	if err != nil {
-		return 0, err
+// Erase removes every object whose name starts with the thread's and a slash.
+func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
+	b := bucketOf(js, ref.Project)
+	subjects, err := b.Subjects(ctx, b.stream(), b.descriptions()+">")
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
 	}
-	info, err := store.GetInfo(ctx, object)
-	if err != nil {
-		return 0, err
+	for _, subject := range subjects {
+		name, _ := base64.URLEncoding.DecodeString(strings.TrimPrefix(subject, b.descriptions()))
+		if !strings.HasPrefix(string(name), ref.Thread+"/") {
+			continue
+		}
+		// The library's Delete would leave a description behind for good.
+		info, err := b.info(ctx, string(name))
+		if err == nil {
+			err = b.Withdraw(ctx, b.stream(), b.chunks(info))
+		}
+		if err == nil || errors.Is(err, ErrNotFound) {
+			err = b.Withdraw(ctx, b.stream(), subject)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return info.Size, nil
-}
-
-// Open reads an object.
-func Open(ctx context.Context, js jetstream.JetStream, project, object string) (io.ReadCloser, error) {
-	store, err := open(ctx, js, project)
-	if err != nil {
-		return nil, err
-	}
-	return store.Get(ctx, object)
-}
-
-func open(ctx context.Context, js jetstream.JetStream, project string) (jetstream.ObjectStore, error) {
-	store, err := js.ObjectStore(ctx, contracts.BlobBucket(project))
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		return nil, ErrNotFound
-	}
-	return store, err
+	return err
 }

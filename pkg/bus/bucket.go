@@ -127,6 +127,11 @@ func (k Bucket[T]) write(ctx context.Context, key string, value *T, version, exp
 	return err
 }
 
+// Purge removes the keys that match a subject filter, and tells no watcher.
+func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
+	return k.bus.Withdraw(ctx, bucketStream(k.name), k.subject(filter))
+}
+
 // Watch calls see with each key that matches a subject filter, and then with
 // each change, until ctx ends. A removed key has a nil value.
 func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {

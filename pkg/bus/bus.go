@@ -46,6 +46,11 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 	return b, err
 }
 
+// Over returns a Bus for a client, which creates nothing and logs nothing.
+func Over(js jetstream.JetStream) *Bus {
+	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler)}
+}
+
 // Message encodes v as the services do.
 func Message(subject string, v any) (*nats.Msg, error) {
 	body, err := contracts.MessagePack.Marshal(v)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,6 +20,7 @@ const Timeout = 5 * time.Second
 type Stored struct {
 	Subject  string
 	Sequence uint64
+	Time     time.Time
 	Header   nats.Header
 	Data     []byte
 }
@@ -30,6 +33,21 @@ func (b *Bus) Last(ctx context.Context, stream, subject string) (*Stored, error)
 // Next returns the first message on subject after a stream sequence, or nil.
 func (b *Bus) Next(ctx context.Context, stream, subject string, after uint64) (*Stored, error) {
 	return b.read(ctx, stream, map[string]any{"next_by_subj": subject, "seq": after + 1})
+}
+
+// Subjects lists those of a stream's subjects that match filter and have a message.
+func (b *Bus) Subjects(ctx context.Context, stream, filter string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute) // They come in pages.
+	defer cancel()
+	s, err := b.JS.Stream(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	info, err := s.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(info.State.Subjects)), nil
 }
 
 // read asks the stream's leader. The client library prefers a direct get where a
@@ -49,10 +67,11 @@ func (b *Bus) read(ctx context.Context, stream string, query map[string]any) (*S
 	var answer struct {
 		Error   *jetstream.APIError `json:"error"`
 		Message struct {
-			Subject  string `json:"subject"`
-			Sequence uint64 `json:"seq"`
-			Header   []byte `json:"hdrs"`
-			Data     []byte `json:"data"`
+			Subject  string    `json:"subject"`
+			Sequence uint64    `json:"seq"`
+			Time     time.Time `json:"time"`
+			Header   []byte    `json:"hdrs"`
+			Data     []byte    `json:"data"`
 		} `json:"message"`
 	}
 	switch err := json.Unmarshal(reply.Data, &answer); {
@@ -63,7 +82,7 @@ func (b *Bus) read(ctx context.Context, stream string, query map[string]any) (*S
 	case answer.Error != nil:
 		return nil, fmt.Errorf("read %s: %w", stream, answer.Error)
 	}
-	found := &Stored{Subject: answer.Message.Subject, Sequence: answer.Message.Sequence, Data: answer.Message.Data}
+	found := &Stored{Subject: answer.Message.Subject, Sequence: answer.Message.Sequence, Time: answer.Message.Time, Data: answer.Message.Data}
 	if len(answer.Message.Header) > 0 {
 		found.Header, err = nats.DecodeHeadersMsg(answer.Message.Header)
 	}

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // Node is a node that has joined at some time.
@@ -22,41 +24,59 @@ type Node struct {
 func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
 	byName := map[string]Node{}
 	for _, bucket := range []string{contracts.BucketRoster, contracts.BucketNodes} {
-		err := c.scan(ctx, bucket, func(n contracts.Node) { byName[n.Name] = Node{n, bucket == contracts.BucketNodes} })
-		if errors.Is(err, jetstream.ErrBucketNotFound) {
+		listed, err := bus.NewBucket[contracts.Node](bus.Over(c.js), bucket).List(ctx, "*")
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			return nil, fmt.Errorf("%w: no Belay service has run against this server", ErrUnavailable)
 		}
 		if err != nil {
 			return nil, err
 		}
+		for _, n := range listed {
+			byName[n.Name] = Node{n, bucket == contracts.BucketNodes}
+		}
+	}
+	drains, err := c.drains().List(ctx, "*")
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, err
 	}
 	nodes := make([]Node, 0, len(byName))
 	for _, n := range byName {
+		n.Draining = n.Draining || slices.ContainsFunc(drains, func(d contracts.Drain) bool { return d.Node == n.Name && !d.Shutdown })
 		nodes = append(nodes, n)
 	}
 	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes, nil
 }
 
-func (c *Client) scan(ctx context.Context, bucket string, see func(contracts.Node)) error {
-	kv, err := c.js.KeyValue(ctx, bucket)
+// Drain has a node take no new threads, and its own go on elsewhere from their next
+// run. That lasts until Undrain, through restarts.
+func (c *Client) Drain(ctx context.Context, name string) error {
+	node, err := c.node(ctx, name)
 	if err != nil {
 		return err
 	}
-	watcher, err := kv.WatchAll(ctx, jetstream.IgnoreDeletes())
-	if err != nil {
+	return c.drains().Set(ctx, name, 0, &contracts.Drain{Node: name, Pool: node.Pool, From: time.Now().UTC()})
+}
+
+// Undrain ends a node's drain, if it has one.
+func (c *Client) Undrain(ctx context.Context, name string) error {
+	if _, err := c.node(ctx, name); err != nil {
 		return err
 	}
-	defer func() { _ = watcher.Stop() }()
-	for entry := range watcher.Updates() {
-		if entry == nil { // It marks the end of the current values.
-			return nil
-		}
-		var n contracts.Node
-		if err := contracts.Unmarshal(entry.Value(), &n); err != nil {
-			return err
-		}
-		see(n)
+	return c.drains().Set(ctx, name, 0, nil)
+}
+
+func (c *Client) drains() bus.Bucket[contracts.Drain] {
+	return bus.NewBucket[contracts.Drain](bus.Over(c.js), contracts.BucketDrains)
+}
+
+func (c *Client) node(ctx context.Context, name string) (*contracts.Node, error) {
+	if no := contracts.CheckName("node", name); no != nil {
+		return nil, no
 	}
-	return ctx.Err()
+	node, err := bus.NewBucket[contracts.Node](bus.Over(c.js), contracts.BucketRoster).Get(ctx, name)
+	if node == nil && err == nil {
+		return nil, contracts.Refuse(contracts.CodeNotFound, "no node named %s has joined: list the nodes to find its name", name)
+	}
+	return node, err
 }

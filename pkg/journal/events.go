@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
@@ -51,4 +52,31 @@ func (j *Journal) seek(ctx context.Context, at State, after uint64) (uint64, err
 		}
 	}
 	return low, nil
+}
+
+// RunEnd returns the last event of a run that has ended, given its number too.
+func (j *Journal) RunEnd(ctx context.Context, at State, run string, number uint64) (contracts.Event, error) {
+	ref, after := at.Family.Ref, uint64(0)
+	for high := at.Revision; after < high; {
+		middle := after + (high-after)/2
+		switch r, revision, err := j.next(ctx, ref, middle); {
+		case err != nil:
+			return contracts.Event{}, err
+		case r.Runs != 0 && r.Runs < number: // Commits of earlier releases have no count.
+			after = revision
+		default:
+			high = middle
+		}
+	}
+	for {
+		r, revision, err := j.next(ctx, ref, after)
+		if after = revision; revision == 0 || err != nil {
+			return contracts.Event{}, cmp.Or(err, errBehind)
+		}
+		for _, e := range r.Events {
+			if _, ended := e.Data.(*contracts.RunEnded); ended && e.Run == run {
+				return e, nil
+			}
+		}
+	}
 }

@@ -134,13 +134,13 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		r.ID = c.ID
 	}
 	d := e.Family.Decide(in, time.Now())
-	r.Version, r.Receipt, r.Seq, r.Mark = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark
+	r.Version, r.Receipt, r.Seq, r.Mark, r.Runs = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark, d.Next.Runs
 	r.Events = append([]contracts.Event{}, d.Events...)
 	if c.Cramped && d.Receipt.Status == contracts.Refused {
 		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
 		return r, nil, nil
 	}
-	if !d.Next.Exists() || d.Empty() && d.Receipt == nil {
+	if d.Empty() && (d.Receipt == nil || !d.Next.Exists()) {
 		return r, nil, nil
 	}
 	return r, d.Next, nil
@@ -209,6 +209,9 @@ func (j *Journal) next(ctx context.Context, ref contracts.Ref, after uint64) (Re
 func (e *entry) advance(r Record, to State) {
 	e.State = to
 	e.sinceSnapshot++
+	if to.Family.Deleted { // The receipts go with the thread.
+		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0
+	}
 	if r.Receipt != nil {
 		e.recent[r.ID] = answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}
 	}

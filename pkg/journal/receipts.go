@@ -14,6 +14,8 @@ import (
 // that does not yet know that it has lost the lead answers reads without them.
 const freshIDs = 512
 
+var errBehind = errors.New("the server that answered is behind")
+
 // answer is what a command id was told, and what it had asked.
 type answer struct {
 	Fingerprint string            `json:"fingerprint"`
@@ -58,7 +60,7 @@ func (j *Journal) search(ctx context.Context, ref contracts.Ref, id string) (*an
 		case err != nil:
 			return nil, err
 		case revision == 0:
-			return nil, errors.New("the server that answered is behind")
+			return nil, errBehind
 		case r.ID == id && r.Receipt != nil:
 			return &answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}, nil
 		}

@@ -29,6 +29,8 @@ type Record struct {
 	// Fingerprint tells a command's retry from another command with its id.
 	Fingerprint string     `json:"fingerprint,omitempty"`
 	Mark        *wire.Mark `json:"mark,omitempty"`
+	// Runs counts the family's runs so far, so that one can be searched for.
+	Runs uint64 `json:"runs,omitempty"`
 }
 
 // Decode reads a stored commit.
@@ -50,10 +52,11 @@ func Decode(body []byte) (Record, error) {
 // ApplyTo returns the family after the commit.
 func (r Record) ApplyTo(f *thread.Family) (next *thread.Family, err error) {
 	defer contain(&err)
-	if r.Seq != f.Seq+uint64(len(r.Events)) {
+	change := thread.Change{Mark: r.Mark, Events: r.Events}
+	if r.Seq != f.Seq+uint64(len(r.Events)) && !change.Deletes() {
 		return nil, fmt.Errorf("%w: the events after %d are missing", ErrBroken, f.Seq)
 	}
-	return f.Apply(thread.Change{Mark: r.Mark, Events: r.Events}), nil
+	return f.Apply(change), nil
 }
 
 // contain keeps a broken invariant in one family from ending the process, which

@@ -71,8 +71,15 @@ func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
 			j.log.Warn("no snapshot was written", "thread", state.Family.Ref, "error", err)
 		}
 		e.Lock()
-		defer e.Unlock()
-		e.snapshotting = false
+		deleted := e.Family.Deleted
+		e.snapshotting, e.indexed = false, e.indexed && !deleted
+		e.Unlock()
+		// The erasure may have come before these writes.
+		if deleted {
+			if err := j.Erase(ctx, state.Family.Ref); err != nil {
+				j.log.Warn("a deleted thread's snapshot may be left", "thread", state.Family.Ref, "error", err)
+			}
+		}
 	})
 }
 

@@ -5,6 +5,11 @@ import "github.com/belay-run/belay/contracts"
 // advance does whatever has become possible. It follows every accepted input,
 // and it is the only place where a run begins or a message reaches an agent.
 func (d *draft) advance() {
+	if d.Archived {
+		d.putAway()
+		return
+	}
+	defer d.evacuate()
 	for _, t := range d.Threads {
 		if !d.wakeUp(t) || t.closing() || t.quarantined() || d.stopOn(t) != nil {
 			continue

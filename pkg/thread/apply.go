@@ -18,9 +18,22 @@ type Change struct {
 // Empty reports whether there is nothing to commit.
 func (c Change) Empty() bool { return c.Mark == nil && len(c.Events) == 0 }
 
+// Deletes reports whether the change ends in a tombstone. It then applies to any
+// state, as the journal before it may be gone.
+func (c Change) Deletes() bool {
+	if len(c.Events) == 0 {
+		return false
+	}
+	_, deletes := c.Events[len(c.Events)-1].Data.(*contracts.ThreadDeleted)
+	return deletes
+}
+
 // Apply returns the family after a committed change.
 func (f *Family) Apply(c Change) *Family {
 	next := f.clone()
+	if c.Deletes() {
+		c = Change{Events: c.Events[len(c.Events)-1:]}
+	}
 	if c.Mark != nil {
 		next.mark(*c.Mark)
 	}
@@ -50,12 +63,18 @@ func (f *Family) apply(e contracts.Event) {
 	if t != nil {
 		f.spend(t, e)
 		f.applyKin(t, e)
+		f.applyFiles(t, e)
 	}
+	f.applyLifecycle(e)
 
 	switch data := e.Data.(type) {
 	case *contracts.ThreadCreated:
 		f.CreatedAt = e.Time
-		f.Threads = append(f.Threads, &Thread{Setup: data.Setup, Tools: data.Tools})
+		root := &Thread{Setup: data.Setup, Tools: data.Tools}
+		if data.Fork != nil {
+			root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
+		}
+		f.Threads = append(f.Threads, root)
 	case *contracts.ThreadQuarantined:
 		t.Env.Lost = data.Detail
 		for i := range f.Stops {
@@ -64,9 +83,9 @@ func (f *Family) apply(e contracts.Event) {
 			}
 		}
 	case *contracts.ThreadRecovered:
-		t.Env = nil
-		if data.LeftNode != "" {
-			t.Node, t.Session = "", ""
+		// The agent is to hear what was lost, as part of its conversation.
+		if t.Env = nil; data.Lost != "" && t.History > 0 {
+			t.History = e.Seq
 		}
 
 	case *contracts.MessageQueued:
@@ -105,7 +124,7 @@ func (f *Family) apply(e contracts.Event) {
 
 	case *contracts.RunDispatched:
 		f.Runs++
-		t.Run = &Run{ID: e.Run, Message: data.Message}
+		t.Run = &Run{ID: e.Run, Message: data.Message, From: f.files(t).Commit}
 		if q := t.queued(data.Message); q != nil {
 			first := Queued{Message: q.Message}
 			t.dequeue(first.ID)

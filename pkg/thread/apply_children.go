@@ -10,10 +10,14 @@ import (
 
 func (f *Family) childCreated(id string, data *contracts.ChildCreated) {
 	parent := f.thread(data.Parent)
-	child := &Thread{Child: id, Setup: data.Setup, Workspace: parent.Workspace, Kin: Kin{
+	child := &Thread{Child: id, Setup: data.Setup, Owner: parent.Owner, Workspace: parent.Workspace, Kin: Kin{
 		Kind: data.Kind, Parent: data.Parent, Depth: parent.Depth, Live: true, ForPerson: parent.Personal,
 		Epoch: data.Epoch, Key: data.Key, Cohort: data.Cohort,
 	}}
+	if data.Checkout {
+		start := f.files(parent).Checkpoint
+		child.Owner, child.Files = id, Files{Checkpoint: start, Start: start.Commit}
+	}
 	if child.delegated() {
 		child.Depth++
 	} else {

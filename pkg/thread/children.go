@@ -66,20 +66,6 @@ func (t *Thread) native() bool { return t.Kind == contracts.ChildNative }
 
 func (t *Thread) delegated() bool { return t.Kind == contracts.ChildDelegated }
 
-// home is the node with t's workspace, once it has one. A family shares that, so
-// whichever of its threads runs first chooses for all.
-func (f *Family) home(t *Thread) string {
-	if t.Node != "" {
-		return t.Node
-	}
-	for _, other := range f.Threads {
-		if other.Node != "" {
-			return other.Node
-		}
-	}
-	return ""
-}
-
 // Unclaimed returns the first thread, from child down, whose run waits only for a
 // node to take it. The node is empty if any of the pool will do.
 func (f *Family) Unclaimed(child string) (t *Thread, node string) {

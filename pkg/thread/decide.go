@@ -1,6 +1,7 @@
 package thread
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -24,8 +25,11 @@ type Command struct {
 	Objection *contracts.Refusal
 	// Nodes is needed for a recover.
 	Nodes Liveness
+	// Forked is needed for a fork, unless the thread exists.
+	Forked *contracts.ThreadCreated
 	// Cramped is set while the store is nearly full. A refusal then leaves no trace.
 	Cramped bool
+	Drained Drained
 }
 
 // Report is a node's report.
@@ -35,6 +39,7 @@ type Report struct {
 	wire.Report
 	// Cramped is set while the store has no room for new work.
 	Cramped bool
+	Drained Drained
 }
 
 // Verdict is the approval service's word on a request.
@@ -42,14 +47,19 @@ type Verdict wire.Verdict
 
 // Tick lets time pass, and says which nodes are alive.
 type Tick struct {
-	Nodes Liveness
+	Nodes     Liveness
+	Retention Retention
 	// Cramped is set while the store has no room for new work.
 	Cramped bool
+	Drained Drained
 }
 
 // Liveness maps each node that was looked up to its current incarnation, or to
 // "" if its heartbeat has expired.
 type Liveness map[string]string
+
+// Drained are the nodes whose threads are to move, and have somewhere to go.
+type Drained []string
 
 func (Command) input() {}
 func (Report) input()  {}
@@ -70,17 +80,19 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 	d := f.draft(now)
 	switch in := in.(type) {
 	case Command:
+		d.drained = in.Drained
 		if no := d.command(in); no != nil {
 			return f.refuse(in, no, now)
 		}
 	case Report:
-		d.cramped = in.Cramped
+		d.cramped, d.drained = in.Cramped, in.Drained
 		d.report(in)
 	case Verdict:
 		d.verdict(in)
 	case Tick:
-		d.cramped = in.Cramped
+		d.cramped, d.drained = in.Cramped, in.Drained
 		d.tick(in)
+		d.retain(in.Retention)
 	}
 	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
 	if command, ok := in.(Command); ok {
@@ -123,6 +135,7 @@ type draft struct {
 	change  Change
 	receipt *contracts.Receipt
 	cramped bool
+	drained Drained
 	// weight is the size of the first weighed events.
 	weighed, weight int
 }
@@ -155,17 +168,21 @@ func (d *draft) decision() Decision {
 }
 
 func (d *draft) command(in Command) *contracts.Refusal {
-	if in.Objection != nil {
+	switch {
+	case d.Deleted:
+		return d.Absent()
+	case in.Objection != nil:
 		return in.Objection
 	}
 	head := in.Body.Head()
 	d.actor = head.Actor
 	d.receipt = &contracts.Receipt{ID: in.ID, Status: contracts.Accepted}
 
-	if !d.Exists() {
-		if no := d.create(in.Body); no != nil {
-			return no
-		}
+	if c, ok := in.Body.(*contracts.Fork); ok {
+		return d.fork(in, c)
+	}
+	if no := cmp.Or(d.create(in.Body), d.whileArchived(in.Body)); no != nil {
+		return no
 	}
 	t := d.thread(head.Child)
 	if t == nil {
@@ -180,7 +197,7 @@ func (d *draft) command(in Command) *contracts.Refusal {
 	case *contracts.Edit:
 		return d.edit(t, c)
 	case *contracts.Move:
-		return d.move(t, c)
+		return d.reorder(t, c)
 	case *contracts.Remove:
 		return d.remove(t, c)
 	case *contracts.Resume:
@@ -196,6 +213,13 @@ func (d *draft) command(in Command) *contracts.Refusal {
 		return d.unschedule(c)
 	case *contracts.Recover:
 		return d.recover(t, in.Nodes)
+	case *contracts.Archive:
+		return d.archive()
+	case *contracts.Unarchive:
+		d.unarchive()
+		return nil
+	case *contracts.Delete:
+		return d.delete("")
 	}
 	return contracts.Refuse(contracts.CodeUnsupported, "this release cannot %s", in.Verb)
 }
@@ -220,6 +244,11 @@ func numbered(prefix string, n uint64) string { return prefix + strconv.FormatUi
 
 // issued reports whether id is among the first count ids with the prefix.
 func issued(id, prefix string, count uint64) bool {
-	n, err := strconv.ParseUint(id[min(len(id), len(prefix)):], 10, 64)
-	return err == nil && n >= 1 && n <= count && id == numbered(prefix, n)
+	n := numberOf(id, prefix)
+	return n >= 1 && n <= count && id == numbered(prefix, n)
+}
+
+func numberOf(id, prefix string) uint64 {
+	n, _ := strconv.ParseUint(id[min(len(id), len(prefix)):], 10, 64)
+	return n
 }

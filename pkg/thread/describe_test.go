@@ -15,7 +15,7 @@ import (
 // shown are the fields of an event's data that a transcript spells out.
 var shown = []string{
 	"message", "request", "call", "stop", "node", "outcome", "by", "proof",
-	"lane", "steer", "before", "after_cancel", "left_node",
+	"lane", "steer", "before", "after_cancel", "left_node", "commit",
 }
 
 func describe(d thread.Decision) string {
@@ -53,7 +53,14 @@ func particulars(data contracts.Payload) string {
 	case *contracts.ChildCreated:
 		return sentence(data.Kind, when(data.Parent != "", "under "+data.Parent))
 	case *contracts.ChildEnded:
+		if data.Diff != nil {
+			return sentence(quoted(data.Result), "with diff", data.Diff.Text)
+		}
 		return quoted(data.Result)
+	case *contracts.RunEnded:
+		if c := data.Changes; c != nil && !c.Empty() {
+			return c.From + ".." + c.Commit
+		}
 	case *contracts.MessageQueued:
 		return list("with", data.Results)
 	case *contracts.MessageEdited:

@@ -33,6 +33,10 @@ type driver struct {
 	// child is whom the current line is about. It is empty for the root.
 	child string
 
+	// What dispatch knows.
+	drained   thread.Drained
+	retention thread.Retention
+
 	// What the node remembers.
 	limits contracts.Limits
 	waits  uint64
@@ -139,9 +143,15 @@ func (d *driver) input(line string) thread.Input {
 			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: d.duration(p.options["expire"], "24h"),
 			ParkAfter: d.duration(p.options["park"], "5m"), ClosureTimeout: 30 * time.Minute,
 		}
+	case "drain": // It ends the drains that it does not name.
+		d.drained = p.words
+		return thread.Tick{Drained: d.drained}
+	case "retain":
+		d.retention = thread.Retention{ArchiveAfter: d.duration(p.options["archive"], "0s"), DeleteAfter: d.duration(p.options["delete"], "0s")}
+		return thread.Tick{Retention: d.retention}
 	case "tick": // tick 5s n1=i2, where "n1=" is a node without a heartbeat
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))
-		return thread.Tick{Nodes: p.options}
+		return thread.Tick{Nodes: p.options, Drained: d.drained, Retention: d.retention}
 	}
 	return d.command(p)
 }
@@ -161,7 +171,7 @@ var positions = map[contracts.Verb][]string{
 
 func (d *driver) command(p phrase) thread.Command {
 	d.ids++
-	verb, fields := contracts.Verb(p.name), map[string]string{"id": "id" + strconv.Itoa(d.ids), "child": d.child}
+	verb, fields := contracts.Verb(p.name), map[string]any{"id": "id" + strconv.Itoa(d.ids), "child": d.child}
 	if verb == contracts.VerbSend || verb == contracts.VerbSchedule {
 		fields["text"], fields["agent"] = "hello", "shell"
 	}
@@ -173,6 +183,10 @@ func (d *driver) command(p phrase) thread.Command {
 		switch key {
 		case "gone":
 			nodes = thread.Liveness{value: ""}
+		case "life":
+			nodes = thread.Liveness{"n1": value}
+		case "dir":
+			fields["workspace"] = contracts.Workspace{Dir: value}
 		case "after": // Time passes without a tick.
 			d.now = d.now.Add(d.duration(value, ""))
 		default:
@@ -182,5 +196,5 @@ func (d *driver) command(p phrase) thread.Command {
 	body, err := contracts.JSON.Marshal(fields)
 	require.NoError(d.t, err)
 	cmd, no := contracts.ParseCommand(verb, body)
-	return thread.Command{ID: fields["id"], Verb: verb, Body: cmd, Objection: no, Nodes: nodes}
+	return thread.Command{ID: fields["id"].(string), Verb: verb, Body: cmd, Objection: no, Nodes: nodes, Drained: d.drained}
 }

@@ -16,6 +16,8 @@ type Effects struct {
 	Grants []contracts.Grant
 	Seats  []Seat
 	Watch  Watch
+	// Erase is set once all that the family has stored is to be removed.
+	Erase bool
 }
 
 // Seat is what must exist for one thread of the family.
@@ -63,7 +65,7 @@ func earliest(a, b time.Time) time.Time {
 
 // Effects returns what the state asks of the outside world.
 func (f *Family) Effects() Effects {
-	fx := Effects{Seats: make([]Seat, 0, len(f.Threads))}
+	fx := Effects{Seats: make([]Seat, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
 		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
@@ -115,15 +117,18 @@ func (f *Family) Nodes() []string {
 	return nodes
 }
 
+// ordered are the reasons for a teardown that a node without a run must be told of.
+var ordered = []contracts.CloseReason{contracts.CloseStop, contracts.CloseRestart, contracts.CloseDrain, contracts.CloseArchive}
+
 func (f *Family) work(t *Thread) []wire.Work {
-	var work []wire.Work
+	work := f.discards(t)
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
 	if t.Run != nil && !t.claimed() {
 		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
 	}
 	// A claimed run's item is with its node, and covers the teardown. The item
 	// for a lost environment waits for the node to come back and prove it dead.
-	if !t.claimed() && t.Env != nil && (t.Env.Closing == contracts.CloseStop || t.Env.Closing == contracts.CloseRestart || f.stopOn(t) != nil || t.quarantined()) {
+	if !t.claimed() && t.Env != nil && (slices.Contains(ordered, t.Env.Closing) || f.stopOn(t) != nil || t.quarantined()) {
 		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
 	}
 	return work
@@ -160,7 +165,7 @@ func (f *Family) Orders(child string) wire.Orders {
 
 	switch {
 	case !orders.Teardown && !env.Ready:
-		orders.Launch = &wire.Launch{Setup: t.Setup, Tools: t.Tools, Session: t.Session, History: t.History}
+		orders.Launch = &wire.Launch{Setup: t.Setup, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited, Place: f.place(t)}
 	case !orders.Teardown:
 		orders.Pending = firstOrders(env.Pending)
 		orders.More = len(orders.Pending) < len(env.Pending)

@@ -103,24 +103,3 @@ func (t *Thread) lost(nodes Liveness, now time.Time) string {
 }
 
 func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }
-
-// recover lifts the quarantines of top and its descendants, and takes them off a
-// node that is gone.
-func (d *draft) recover(top *Thread, nodes Liveness) *contracts.Refusal {
-	no := contracts.Refuse(contracts.CodeInvalid, "the thread is not quarantined and cannot leave its node, so there is nothing to recover")
-	for _, t := range d.subtree(top) {
-		recovered := &contracts.ThreadRecovered{Proof: contracts.ProofOperator}
-		// A folder that the sender named exists on that node alone.
-		if incarnation, known := nodes[t.Node]; known && incarnation == "" && t.Setup.Workspace.Dir == "" {
-			recovered.LeftNode = t.Node
-		}
-		if t.quarantined() {
-			recovered.Epoch = t.Env.Epoch
-		}
-		if t.quarantined() || t.Env == nil && recovered.LeftNode != "" {
-			d.emit(t, "", recovered)
-			no = nil
-		}
-	}
-	return no
-}

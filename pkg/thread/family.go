@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 6
+const StateVersion = 7
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -21,6 +21,13 @@ type Family struct {
 	Seq       uint64
 	CreatedAt time.Time
 	UpdatedAt time.Time
+	// ActiveAt is UpdatedAt but for what Belay does to put the family away.
+	ActiveAt time.Time
+
+	Archived bool
+	// Deleted leaves nothing but the Tombstone.
+	Deleted   bool
+	Tombstone contracts.ThreadDeleted
 
 	// Threads starts with the root. It is empty until the first message.
 	Threads []*Thread
@@ -48,12 +55,17 @@ type Thread struct {
 	Children []int
 	Setup    contracts.Setup
 	Tools    []contracts.Tool
+	// Owner is the thread whose workspace it works in. Only an owner has Files.
+	Owner string
+	Files Files
 	// Node has the thread's workspace and the agent's session.
 	Node      string
 	Workspace string
 	Session   string
 	// History is the last event of the last run that reached the agent.
 	History uint64
+	// Inherited is the object with the conversation that a fork began with.
+	Inherited string
 	// Cost is the agent's latest total.
 	Cost float64
 
@@ -82,6 +94,8 @@ type Run struct {
 	Message   string
 	Phase     Phase
 	StartedAt time.Time
+	// From is the checkpoint that it found.
+	From string
 	// Calls are those without a result.
 	Calls []Call
 	// Awaits are the agent's calls that wait for tasks.
@@ -180,7 +194,7 @@ type Stop struct {
 // New returns the state of a family with an empty journal.
 func New(ref contracts.Ref) *Family { return &Family{Ref: ref} }
 
-// Exists reports whether the root thread has been created.
+// Exists reports whether the root thread has been created, and not deleted.
 func (f *Family) Exists() bool { return len(f.Threads) > 0 }
 
 // thread returns nil for a child that the family does not have.
@@ -267,6 +281,7 @@ func (f *Family) clone() *Family {
 	for i, old := range f.Threads {
 		t := *old
 		t.Queue, t.Carried, t.Calls = slices.Clone(t.Queue), slices.Clone(t.Carried), slices.Clone(t.Calls)
+		t.Files.Left = slices.Clone(t.Files.Left)
 		if t.Run != nil {
 			t.Run = new(*t.Run)
 			t.Run.Calls, t.Run.Awaits = slices.Clone(t.Run.Calls), slices.Clone(t.Run.Awaits)

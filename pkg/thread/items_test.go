@@ -3,6 +3,7 @@ package thread_test
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
@@ -61,6 +62,18 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"released": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
 	},
+	// "saved 2" is the second checkpoint, k2.
+	"saved": func(d *driver, p phrase) wire.Item {
+		taken := &contracts.CheckpointTaken{Checkpoint: contracts.Checkpoint{Commit: "k" + p.word(0)}}
+		taken.Number, _ = strconv.ParseUint(p.word(0), 10, 64)
+		if d.child != "" && p.options["diff"] != "" {
+			taken.Diff = &contracts.Patch{Text: p.options["diff"], Whole: &contracts.Blob{Object: "whole"}}
+		}
+		return wire.Item{Saved: taken}
+	},
+	"unsaved": func(*driver, phrase) wire.Item {
+		return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: "too large"}}
+	},
 	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
 
 	// Any item is a native subagent's if it has sub=KEY.
@@ -74,6 +87,7 @@ func aboutTasks(d *driver, p phrase) wire.Item {
 	d.waits++
 	return wire.Item{Task: &wire.TaskCall{
 		Wait: p.number("wait", d.waits), Verb: wire.TaskVerb(p.name), Task: p.word(0), Agent: "shell", Text: cmp.Or(p.options["text"], "hello"),
+		Checkout: p.options["checkout"] != "",
 	}}
 }
 

@@ -19,6 +19,8 @@ func (e *Env) weigh(data contracts.Payload) {
 		size += len(data.Text)
 	case *contracts.AgentNotice:
 		size += len(data.Text)
+	case *contracts.SetupOutput:
+		size += len(data.Text)
 	case *contracts.AgentPlan:
 		for _, entry := range data.Entries {
 			size += len(entry.Text)

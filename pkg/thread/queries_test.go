@@ -6,12 +6,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // queries are the lines of a transcript that only look.
 var queries = map[string]func(*driver) []string{
 	"status": func(d *driver) []string { return []string{sentence(d.view().Status, d.view().Run)} },
 	"detail": func(d *driver) []string { return []string{strconv.Quote(d.view().Detail)} },
+	"stays":  func(d *driver) []string { return []string{strconv.Quote(d.view().Stays)} },
 	"queue": func(d *driver) (lines []string) {
 		if d.view().Held {
 			lines = append(lines, "held")
@@ -54,6 +56,9 @@ func effects(d *driver) (lines []string) {
 	for _, w := range fx.Work {
 		lines = append(lines, w.Subject())
 	}
+	if fx.Erase {
+		lines = append(lines, "erase")
+	}
 	for _, s := range fx.Screenings {
 		lines = append(lines, s.Subject())
 	}
@@ -79,6 +84,9 @@ func orders(d *driver) []string {
 	lines := []string{sentence("epoch", o.Epoch, o.Run, when(o.Claimed, "claimed"), when(o.Teardown, "teardown"))}
 	if o.Launch != nil {
 		lines = append(lines, sentence("launch", o.Launch.Agent, o.Launch.Session, when(o.Launch.History > 0, "with history")))
+		if place := o.Launch.Place; place != (wire.Place{}) {
+			lines = append(lines, sentence("folder", place.Owner, place.Generation, place.Checkpoint.Commit))
+		}
 	}
 	for _, order := range o.Pending {
 		switch {

@@ -19,7 +19,7 @@ func (d *draft) edit(t *Thread, c *contracts.Edit) *contracts.Refusal {
 	return nil
 }
 
-func (d *draft) move(t *Thread, c *contracts.Move) *contracts.Refusal {
+func (d *draft) reorder(t *Thread, c *contracts.Move) *contracts.Refusal {
 	q, no := t.movable(c.Message)
 	if no == nil && c.Before != "" {
 		_, no = t.movable(c.Before)

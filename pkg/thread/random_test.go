@@ -54,7 +54,8 @@ var mishaps = []string{"stop s{new}", "send m{new} {steer|restart}", "report rel
 // a prompted agent, and {child} any child.
 var familySteps = []string{
 	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
-	"{busy}report start_task {|read=no}, {|start_task|finished}", "{busy}report start_task",
+	"{busy}report start_task {|read=no}, {|start_task|finished}", "{busy}report start_task {|checkout=yes}",
+	"{{busy}report {saved {new}|saved {old}|unsaved}|drain {|n1}}",
 	"{busy}report {check_task|wait_task|wait_task|message_task|stop_task} {{child}|{child}|} {|read=no}, {||withdraw}",
 	"{busy}report text {||read=no}, finished {||||error=x}", "{busy}report text, finished",
 	"{busy}report subagent sub={a|b|c} parent={|a} {|read=no}, {text|usage tokens=40|subagent completed} sub={a|b}",
@@ -147,6 +148,7 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 				transcript[len(transcript)-1] += " -> " + d.do(step)
 			}
 
+			d.drained = nil
 			d.heal()
 			require.Empty(t, those(d.audit.stops, "waiting"))
 			d.resumeAll()

@@ -37,7 +37,7 @@ func (d *draft) claim(t *Thread, r Report) {
 	}
 	epoch, limits := d.Epochs+1, &r.Claim.Limits
 	switch {
-	case t.Env == nil && r.Epoch == 0 && (d.home(t) == "" || d.home(t) == r.Node):
+	case t.Env == nil && r.Epoch == 0 && (d.home(t) == "" || d.home(t) == r.Node) && !d.shuns(t, r.Node):
 	case t.Env != nil && r.Epoch == t.Env.Epoch && r.Node == t.Env.Node && r.Incarnation == t.Env.Incarnation:
 		epoch, limits = r.Epoch, nil
 	default:
@@ -61,6 +61,14 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
 		d.close(t, item.Closing.Reason, item.Closing.Error)
+	case item.Prepared != nil:
+		d.emit(t, t.claimedRun(), item.Prepared)
+	case item.Setup != nil:
+		d.emit(t, t.claimedRun(), item.Setup)
+	case item.Saved != nil:
+		d.save(t, item.Saved)
+	case item.Unsaved != nil:
+		d.emit(t, t.claimedRun(), item.Unsaved)
 	case item.Ready != nil:
 		d.emit(t, "", item.Ready)
 	case item.Withdrawn != 0:

@@ -36,6 +36,9 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 	if end.Outcome != contracts.RunPaused {
 		d.dropUnused(t)
 	}
+	if changes := d.changes(t, t.Run.From); changes != (contracts.Changes{}) {
+		end.Changes = &changes
+	}
 	d.emit(t, t.Run.ID, &end)
 	if end.Outcome == contracts.RunFailed || end.Outcome == contracts.RunAbandoned {
 		d.hold(t)

@@ -8,8 +8,11 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// create makes the root thread, if first is the command that may.
+// create makes the root thread, if there is none and first is a command that may.
 func (d *draft) create(first contracts.Command) *contracts.Refusal {
+	if d.Exists() {
+		return nil
+	}
 	var created contracts.ThreadCreated
 	var text string
 	switch first := first.(type) {
@@ -107,6 +110,8 @@ func (t *Thread) keepsSetup(asked contracts.Setup) *contracts.Refusal {
 		{"model", t.Setup.Model, asked.Model},
 		{"pool", t.Setup.Pool, asked.Pool},
 		{"workspace", t.Setup.Workspace.Dir, asked.Workspace.Dir},
+		{"repository", t.Setup.Workspace.Repo, asked.Workspace.Repo},
+		{"ref", t.Setup.Workspace.Ref, asked.Workspace.Ref},
 	} {
 		if field.asked != "" && field.asked != field.has {
 			return contracts.Refuse(contracts.CodeInvalid, "the thread's %s is %s and cannot change to %s: leave it out, or start a new thread",

@@ -2,6 +2,7 @@ package thread
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -17,7 +18,7 @@ func (d *draft) endTasks() {
 			d.endTask(c, contracts.ChildEnded{Outcome: outcome})
 			d.emit(c, "", &contracts.ResultDiscarded{Reason: parentStopped})
 		case !d.full():
-			d.endTask(c, contracts.ChildEnded{Outcome: outcome, Result: c.Reply, Error: contracts.Abridge(c.Last.Error, contracts.MaxReason)})
+			d.endTask(c, c.result(outcome))
 		}
 	}
 	for _, t := range d.Threads {
@@ -25,6 +26,14 @@ func (d *draft) endTasks() {
 			d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: wait.Wait, Tasks: d.describeTasks(t, d.awaited(wait))})
 		}
 	}
+}
+
+func (t *Thread) result(outcome contracts.ChildOutcome) contracts.ChildEnded {
+	problems := t.Last.Error
+	if t.Files.Unsaved != "" {
+		problems = strings.TrimSpace(problems + "\nIts diff may be incomplete, as " + t.Files.Unsaved)
+	}
+	return contracts.ChildEnded{Outcome: outcome, Result: t.Reply, Error: contracts.Abridge(problems, contracts.MaxReason), Diff: t.Files.Diff}
 }
 
 // endTask cancels what a pause has kept open, as no one waits for that work any more.

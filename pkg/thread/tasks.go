@@ -59,9 +59,15 @@ func (d *draft) startTask(t *Thread, call wire.TaskCall) (*Thread, *contracts.Re
 	if no := d.roomForTask(); no != nil {
 		return nil, no
 	}
+	if call.Checkout && t.Setup.Workspace.Dir != "" {
+		return nil, contracts.Refuse(contracts.CodeUnsupported, "your workspace is a folder that cannot be copied: start the task without a checkout")
+	}
+	if unsaved := d.files(t).Unsaved; call.Checkout && unsaved != "" {
+		return nil, contracts.Refuse(contracts.CodeBusy, "your files cannot be copied, as %s", unsaved)
+	}
 	setup := t.Setup
 	setup.Agent, setup.Model, setup.Title = call.Agent, call.Model, titleOf(cmp.Or(call.Title, call.Text))
-	c, no := d.createChild(&contracts.ChildCreated{Kind: contracts.ChildDelegated, Parent: t.Child, Setup: setup, Cohort: t.Run.ID})
+	c, no := d.createChild(&contracts.ChildCreated{Kind: contracts.ChildDelegated, Parent: t.Child, Setup: setup, Checkout: call.Checkout, Cohort: t.Run.ID})
 	if no != nil {
 		return nil, no
 	}

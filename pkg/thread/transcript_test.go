@@ -19,6 +19,8 @@ var situations = map[string]string{
 	"running":        "starting; report ready; report",
 	"steerable":      "starting; report ready steerable; report",
 	"warm":           "running; report finished",
+	"saved":          "running; report saved 1, finished",
+	"cold":           "saved; report closing idle, released",
 	"asking":         "running; report call c1, ask c1; screen q1",
 	"pausing":        "asking; tick 5m",
 	"paused":         "pausing; report released",

@@ -26,6 +26,7 @@ func (f *Family) view(t *Thread) contracts.Thread {
 			Queued: len(t.Queue), Open: len(f.Requests), CreatedAt: f.CreatedAt, UpdatedAt: f.UpdatedAt,
 		},
 		Child:    t.Child,
+		Stays:    f.stays(t),
 		Queue:    make([]contracts.Queued, len(t.Queue)),
 		Requests: make([]contracts.Request, len(f.Requests)),
 		Children: make([]contracts.Child, len(f.Threads)-1),
@@ -39,7 +40,7 @@ func (f *Family) view(t *Thread) contracts.Thread {
 	for i, c := range f.Threads[1:] {
 		view.Children[i] = contracts.Child{
 			Child: c.Child, Parent: c.Parent, Kind: c.Kind, Title: c.Setup.Title, Agent: c.Setup.Agent,
-			Status: f.status(c), Outcome: c.End.Outcome, Run: c.activeRun(), Held: c.Held, Queued: len(c.Queue),
+			Status: f.status(c), Outcome: c.End.Outcome, Run: c.activeRun(), Held: c.Held, Queued: len(c.Queue), Checkout: c.owns(),
 		}
 	}
 	for i, q := range t.Queue {
@@ -64,6 +65,8 @@ func (f *Family) status(t *Thread) contracts.Status {
 		return contracts.StatusQuarantined
 	case f.stopOn(t) != nil:
 		return contracts.StatusStopping
+	case f.Archived:
+		return contracts.StatusArchived
 	case t.native() && t.Live && slices.ContainsFunc(f.Requests, speaker{Thread: t}.asks):
 		return contracts.StatusWaiting
 	case t.native() && t.Live:

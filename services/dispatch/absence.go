@@ -25,7 +25,7 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 	absence := &contracts.Absence{Node: node, Movable: t.Setup.Workspace.Dir == ""}
 	ways := "start it again with its data folder, or stop the thread"
 	if absence.Movable {
-		ways = "start it again with its data folder, recover the thread to go on in an empty folder on another node, or stop the thread"
+		ways = "start it again with its data folder, recover the thread to go on from its last checkpoint on another node, or stop the thread"
 	}
 	absence.Detail = fmt.Sprintf("node %s has the workspace, and is gone: %s", node, ways)
 	return absence, nil
@@ -33,8 +33,12 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 
 func (d *dispatcher) emptyPool(ctx context.Context, pool string) (*contracts.Absence, error) {
 	nodes, err := d.nodes.List(ctx, "*")
-	if err != nil || slices.ContainsFunc(nodes, func(n contracts.Node) bool { return n.Pool == pool }) {
+	nodes = slices.DeleteFunc(nodes, func(n contracts.Node) bool { return n.Pool != pool })
+	if err != nil || slices.ContainsFunc(nodes, func(n contracts.Node) bool { return !n.Draining }) {
 		return nil, err
+	}
+	if len(nodes) > 0 {
+		return &contracts.Absence{Pool: pool, Detail: fmt.Sprintf("every live node of pool %s is drained: add one, end a drain, or stop the thread", pool)}, nil
 	}
 	return &contracts.Absence{
 		Pool: pool, Detail: fmt.Sprintf("pool %s has no live node: start one with execution.pool set to that, or stop the thread", pool),

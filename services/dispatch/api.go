@@ -13,7 +13,6 @@ import (
 	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/thread"
 )
 
 var commandVerbs = contracts.CommandVerbs()
@@ -47,6 +46,10 @@ func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
 		return d.get(ctx, c)
 	case contracts.VerbEvents:
 		return d.events(ctx, c)
+	case contracts.VerbChanges:
+		return d.changes(ctx, c)
+	case contracts.VerbCheckpoint:
+		return d.part(ctx, c)
 	case contracts.VerbSchedules:
 		state, err := d.load(ctx, c, new(contracts.Header))
 		if err != nil {
@@ -74,6 +77,13 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	if store := d.store.Usage(); store.Past(bus.ReserveMark) && !hasRoom(c.Verb, store) {
 		return store.Refusal()
 	}
+	// Copying here holds up this thread alone. What is left undone, or goes wrong,
+	// the partition meets again.
+	if c.Verb == contracts.VerbFork {
+		if fork, no := contracts.ParseCommand(c.Verb, c.Body); no == nil {
+			_, _ = d.prepareFork(ctx, c.Ref, fork.(*contracts.Fork))
+		}
+	}
 	_, err := d.bus.Publish(ctx, &nats.Msg{
 		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
 	})
@@ -91,9 +101,13 @@ func (d *dispatcher) load(ctx context.Context, c api.Call, query any) (journal.S
 	if no := contracts.Parse(c.Body, query); no != nil {
 		return journal.State{}, no
 	}
-	state, err := d.journal.Load(ctx, c.Ref)
+	return d.existing(ctx, c.Ref)
+}
+
+func (d *dispatcher) existing(ctx context.Context, ref contracts.Ref) (journal.State, error) {
+	state, err := d.journal.Load(ctx, ref)
 	if err == nil && !state.Family.Exists() {
-		return state, thread.Missing(c.Ref)
+		return state, state.Family.Absent()
 	}
 	return state, err
 }

@@ -25,12 +25,14 @@ import (
 )
 
 type dispatcher struct {
-	bus     *bus.Bus
-	log     *slog.Logger
-	agents  map[string]config.Agent
-	journal *journal.Journal
-	issued  issued
-	store   *bus.Gauge
+	bus       *bus.Bus
+	log       *slog.Logger
+	agents    map[string]config.Agent
+	journal   *journal.Journal
+	issued    issued
+	store     *bus.Gauge
+	fleet     *fleet
+	retention thread.Retention
 	// awake is steady unless this process has just been frozen.
 	awake *vigil
 	// inTouch is steady once the nodes have had time to reconnect, renew their keys
@@ -50,7 +52,8 @@ type dispatcher struct {
 func Run(ctx context.Context, env service.Env) error {
 	d := &dispatcher{
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
-		issued:  newIssued(),
+		issued: newIssued(),
+		fleet:  newFleet(), retention: thread.Retention(env.Config.Retention),
 		awake:   newVigil(time.Now(), time.Second),
 		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
 		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
@@ -68,6 +71,9 @@ func Run(ctx context.Context, env service.Env) error {
 		g.Go(func() error { return d.takePartition(ctx, n) })
 	}
 	g.Go(func() error { return d.takeStrays(ctx) })
+	g.Go(func() error { return d.takeErasures(ctx) })
+	g.Go(func() error { return d.retain(ctx) })
+	g.Go(func() error { return d.fleet.follow(ctx, d.bus) })
 	g.Go(func() error { return d.store.Run(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
 	g.Go(func() error { return d.awake.keep(ctx) })

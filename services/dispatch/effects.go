@@ -44,6 +44,17 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
 				return err
 			}
+			// The drain may have begun since the decision, and its ticks have missed this item.
+			if !all && work.Run != "" && slices.Contains(d.fleet.current(), work.Node) {
+				if err := d.tick(ctx, work.Ref); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	if ref := r.Family.Ref; want.Erase && !had.Erase {
+		if err := d.bus.Issue(ctx, wire.ErasureSubject(ref), ref); err != nil {
+			return err
 		}
 	}
 	for _, s := range want.Screenings {
@@ -78,7 +89,7 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 // left returns the nodes that a thread of the family has been taken off.
 func left(had, want thread.Effects) (nodes []string) {
 	for i, seat := range had.Seats {
-		if seat.Home != "" && seat.Home != want.Seats[i].Home && !slices.Contains(nodes, seat.Home) {
+		if seat.Home != "" && (want.Erase || seat.Home != want.Seats[i].Home) && !slices.Contains(nodes, seat.Home) {
 			nodes = append(nodes, seat.Home)
 		}
 	}

@@ -138,7 +138,7 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 		return nil
 	}
 	// No journal has the refusal, or not the body that caused it.
-	if !result.Family.Exists() || unreadable != nil {
+	if !result.Family.Deleted && (!result.Family.Exists() || unreadable != nil) {
 		if err := d.bury(ctx, l, result.Receipt.Detail); err != nil {
 			return err
 		}

@@ -18,12 +18,21 @@ import (
 // inform adds to an input the facts that the state machine cannot look up.
 func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.Input) (_ thread.Input, err error) {
 	switch in := in.(type) {
+	case thread.Report:
+		in.Drained = d.fleet.current()
+		return in, nil
 	case thread.Tick:
+		in.Drained, in.Retention = d.fleet.current(), d.retention
 		in.Nodes, err = d.liveness(ctx, ref)
 		maps.DeleteFunc(in.Nodes, func(_, incarnation string) bool { return d.mayReturn(incarnation) })
 		return in, err
 	case thread.Command:
+		in.Drained = d.fleet.current()
 		switch body := in.Body.(type) {
+		case *contracts.Fork:
+			in.Forked, err = d.prepareFork(ctx, ref, body)
+			in.Objection = forkObjection(body, err)
+			return in, ctx.Err()
 		case *contracts.Recover:
 			in.Nodes, err = d.liveness(ctx, ref)
 		case *contracts.Schedule:

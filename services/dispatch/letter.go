@@ -128,7 +128,7 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 	}
 	subject := "belay.dead.unaddressed"
 	if l.ref.Check() == nil {
-		subject = "belay.dead." + l.ref.String()
+		subject = deadSubject(l.ref)
 	}
 	header := nats.Header{contracts.HeaderSubject: {headerText(l.subject)}, contracts.HeaderReason: {headerText(reason)}}
 	// Only a body that is too large anyway needs cutting to make room for these.
@@ -139,6 +139,8 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 	}
 	return err
 }
+
+func deadSubject(ref contracts.Ref) string { return "belay.dead." + ref.String() }
 
 // headerText spells out what would end a header or drive a terminal.
 func headerText(text string) string {

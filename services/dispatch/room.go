@@ -30,9 +30,9 @@ func ration(in thread.Input, store bus.Usage) thread.Input {
 
 func hasRoom(verb contracts.Verb, store bus.Usage) bool {
 	switch verb {
-	case contracts.VerbStop, contracts.VerbAnswer, contracts.VerbRecover, contracts.VerbRemove, contracts.VerbUnschedule:
+	case contracts.VerbStop, contracts.VerbAnswer, contracts.VerbRecover, contracts.VerbRemove, contracts.VerbUnschedule, contracts.VerbDelete:
 		return true
-	case contracts.VerbSend, contracts.VerbSchedule, contracts.VerbEdit:
+	case contracts.VerbSend, contracts.VerbSchedule, contracts.VerbEdit, contracts.VerbFork:
 		return !store.Past(bus.WorkMark)
 	default:
 		return !store.Past(bus.ReserveMark)

@@ -20,8 +20,8 @@ const (
 	tickAgain = 5 * time.Second
 )
 
-// sweeper sends a tick to each family whose deadline has come or whose node has
-// gone. It decides nothing, so every replica can sweep, on a view that lags.
+// sweeper sends a tick to each family whose deadline has come or whose node is
+// gone or drained. It decides nothing, so every replica can sweep, on a view that lags.
 //
 // It works from the watches, which dispatch writes before it acks a claim. The
 // leases would not do: a node can die between its claim and its lease.
@@ -30,6 +30,8 @@ type sweeper struct {
 	mu      sync.Mutex
 	watched map[contracts.Ref]*watched
 	sweptAt time.Time
+	// evacuated are the drained nodes whose waiting runs have had their ticks.
+	evacuated []string
 	// due is signalled when a deadline comes between two sweeps.
 	due chan struct{}
 }
@@ -98,12 +100,19 @@ func (w *watched) dueAt(inTouch bool) time.Time {
 }
 
 func (s *sweeper) once(ctx context.Context) {
-	gone := s.gone(ctx)
-	for _, ref := range s.pick(time.Now(), gone) {
-		if err := s.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, "sweep"), struct{}{}); err != nil && ctx.Err() == nil {
+	gone, drained := s.gone(ctx), s.fleet.review(time.Now())
+	for _, ref := range s.pick(time.Now(), func(h thread.Host) bool { return slices.Contains(gone, h) || slices.Contains(drained, h.Node) }) {
+		if err := s.tick(ctx, ref); err != nil && ctx.Err() == nil {
 			s.log.Warn("a tick was not stored", "thread", ref, "error", err)
 		}
 	}
+	s.evacuated = slices.DeleteFunc(slices.Clone(drained), func(node string) bool {
+		return !slices.Contains(s.evacuated, node) && s.tickWaiting(ctx, node) != nil
+	})
+}
+
+func (d *dispatcher) tick(ctx context.Context, ref contracts.Ref) error {
+	return d.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, "sweep"), struct{}{})
 }
 
 // gone returns the hosts that are known to have died or restarted.
@@ -137,7 +146,7 @@ func (s *sweeper) hosts() map[thread.Host]bool {
 	return hosts
 }
 
-func (s *sweeper) pick(now time.Time, gone []thread.Host) (refs []contracts.Ref) {
+func (s *sweeper) pick(now time.Time, toLeave func(thread.Host) bool) (refs []contracts.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweptAt = now
@@ -145,8 +154,7 @@ func (s *sweeper) pick(now time.Time, gone []thread.Host) (refs []contracts.Ref)
 	for ref, w := range s.watched {
 		at := w.dueAt(inTouch)
 		due := !at.IsZero() && !now.Before(at)
-		orphaned := slices.ContainsFunc(w.Hosts, func(h thread.Host) bool { return slices.Contains(gone, h) })
-		if (due || orphaned) && now.Sub(w.tickedAt) > tickAgain {
+		if (due || slices.ContainsFunc(w.Hosts, toLeave)) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now
 			refs = append(refs, ref)
 		}

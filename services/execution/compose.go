@@ -21,7 +21,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 )
 
@@ -72,9 +71,8 @@ func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.C
 		return acp.ImageBlock(base64.StdEncoding.EncodeToString(data), mediaType), nil
 	}
 
-	// Files stay out of the workspace, which may be the user's own checkout.
-	path := filepath.Join(e.node.data, "attachments", fileName(e.seat), fmt.Sprintf("%.6x", sha256.Sum256(data)), name)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
+	path, err := e.keep(name, data)
+	if err != nil {
 		return acp.ContentBlock{}, err
 	}
 	uri := (&url.URL{Scheme: "file", Path: path}).String()
@@ -88,15 +86,16 @@ func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.C
 	return link, nil
 }
 
+// keep writes a file for the agent to read.
+func (e *environment) keep(name string, data []byte) (path string, err error) {
+	path = filepath.Join(e.node.attachmentsOf(e.seat), fmt.Sprintf("%.6x", sha256.Sum256(data)), name)
+	return path, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600))
+}
+
 func (e *environment) fetch(ctx context.Context, object string) (data []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout)
 	defer cancel()
-	// A lost answer must leave time for another try, and a slow download get it.
-	patience := bus.Timeout
 	err = retry.Do(ctx, e.log, "fetch an attachment", func() error {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		patience = min(4*patience, e.node.config.StartTimeout)
 		r, err := blob.Open(ctx, e.node.bus.JS, e.seat.Project, object)
 		if errors.Is(err, blob.ErrNotFound) {
 			return retry.Permanent(errors.New("it is no longer in the object store: remove the message, and send it again"))

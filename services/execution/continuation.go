@@ -10,6 +10,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/transcript"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )
@@ -77,18 +78,18 @@ func continuation(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock 
 	var text strings.Builder
 	text.WriteString("Your last turn was paused while you waited for answers. The calls that waited have not run, whatever their results said.\n")
 	for _, s := range siblings {
-		fmt.Fprintf(&text, "\n%s\n%s\n", fateOf(s.result), quote(contracts.Abridge(reminderOf(s.Action), transcriptOutput)))
+		fmt.Fprintf(&text, "\n%s\n%s\n", fateOf(s.result), transcript.Quote(contracts.Abridge(reminderOf(s.Action), transcript.Output)))
 		if s.result.Output != "" {
-			fmt.Fprintf(&text, "Its output:\n%s\n", quote(contracts.Abridge(s.result.Output, transcriptOutput)))
+			fmt.Fprintf(&text, "Its output:\n%s\n", transcript.Quote(contracts.Abridge(s.result.Output, transcript.Output)))
 		}
 	}
 	for _, o := range outcomes {
-		fmt.Fprintf(&text, "\n%s\n%s\n", verdictOn(o), quote(reminderOf(o.Action)))
+		fmt.Fprintf(&text, "\n%s\n%s\n", verdictOn(o), transcript.Quote(reminderOf(o.Action)))
 		if o.Value != "" {
-			fmt.Fprintf(&text, "The answer, as JSON:\n%s\n", quote(string(o.Value)))
+			fmt.Fprintf(&text, "The answer, as JSON:\n%s\n", transcript.Quote(string(o.Value)))
 		}
 		if o.Reason != "" && o.Result != contracts.RequestExpired {
-			fmt.Fprintf(&text, "The reason given:\n%s\n", quote(o.Reason))
+			fmt.Fprintf(&text, "The reason given:\n%s\n", transcript.Quote(o.Reason))
 		}
 	}
 	text.WriteString("\nGo on with the task. If you still need a call that is not listed here, make it again.\n")
@@ -137,9 +138,4 @@ func reminderOf(a contracts.Action) string {
 		lines = append(append(lines, a.Paths...), string(a.Input))
 	}
 	return strings.Join(lines, "\n")
-}
-
-// quote marks each line, so that no quoted text can pass for Belay's or the user's words.
-func quote(text string) string {
-	return "> " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n> ")
 }

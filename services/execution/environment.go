@@ -7,13 +7,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
-	"github.com/belay-run/belay/services/execution/internal/toolserver"
 )
 
 // Why an environment ends. Any other cause is a failure, in words for the user.
@@ -46,9 +42,12 @@ type environment struct {
 	// finish stops the environment's goroutines.
 	finish func()
 
-	// tree and agent are nil if the start failed before them.
-	tree  Tree
-	agent *driver.Agent
+	// files, tree and agent are nil if the start failed before them.
+	files *files
+	// tree is the setup command's, and then the agent's. drained is closed when its output has been read.
+	tree    Tree
+	drained <-chan struct{}
+	agent   *driver.Agent
 	// transcript goes before the first prompt of an agent that has no memory.
 	transcript string
 
@@ -75,7 +74,7 @@ func (w *worker) open(orders wire.Orders, term uint64) *environment {
 
 	if w.link.attach(e); !e.ended() && orders.Launch != nil {
 		if err := e.start(alive, *orders.Launch); err != nil {
-			e.end(fmt.Errorf("agent %s could not start: %w", orders.Launch.Agent, err))
+			e.end(err)
 		}
 	}
 	return e
@@ -83,39 +82,49 @@ func (w *worker) open(orders wire.Orders, term uint64) *environment {
 
 func (e *environment) ended() bool { return e.ctx.Err() != nil }
 
-// start starts the agent. Alive lasts until its teardown is over.
+// start makes the workspace, and starts the agent in it. Alive lasts until the teardown is over.
 func (e *environment) start(alive context.Context, order wire.Launch) error {
-	n := e.node
-	ctx, cancel := context.WithTimeoutCause(e.ctx, n.config.StartTimeout,
-		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", n.config.StartTimeout))
-	defer cancel()
-
-	spawned := make(chan struct{})
+	failed := func(err error) error { return fmt.Errorf("agent %s could not start: %w", order.Agent, err) }
+	n, spawned := e.node, make(chan struct{})
 	tools, err := n.machine.OfferTools(alive, order.Tools, e.backend(spawned))
 	if err != nil {
-		return err
+		return failed(err)
 	}
 	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model, ToolServer: &tools})
+	if err == nil {
+		err = e.takeLease()
+	}
 	if err != nil {
+		return failed(err)
+	}
+	if err := e.prepare(order); err != nil {
+		return fmt.Errorf("the workspace could not be prepared: %w", err)
+	}
+	if err := e.greet(order, launch, spawned); err != nil {
+		return failed(err)
+	}
+	return nil
+}
+
+// greet spawns the agent, and opens its session.
+func (e *environment) greet(order wire.Launch, launch agents.Launch, spawned chan<- struct{}) error {
+	timeout := e.node.config.StartTimeout
+	ctx, cancel := context.WithTimeoutCause(e.ctx, timeout,
+		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", timeout))
+	defer cancel()
+	if err := e.confirm(ctx); err != nil {
 		return err
 	}
-	dir, err := n.workspace(e.seat, order.Workspace)
-	if err != nil {
-		return err
-	}
-	if err := e.takeLease(ctx); err != nil {
-		return err
-	}
-	if err := e.spawn(launch, dir); err != nil {
+	if err := e.spawn(launch); err != nil {
 		return err
 	}
 	close(spawned)
-	ready, err := e.agent.Open(ctx, dir, order.Session)
+	ready, err := e.agent.Open(ctx, e.files.Path(), order.Session)
 	if err != nil {
 		return err
 	}
-	if ready.Restored == "" && order.History > 0 {
-		if e.transcript, err = e.transcribe(ctx, order.History); err != nil {
+	if ready.Restored == "" && (order.History > 0 || order.Inherited != "") {
+		if e.transcript, err = e.transcribe(ctx, order); err != nil {
 			return err
 		}
 		ready.Restored = "transcript"
@@ -125,33 +134,14 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	return nil
 }
 
-// backend leads the MCP server's calls to the agent's driver. Only the agent has
-// the token, so by the first call, spawned is closed or about to be.
-func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
-	backend := toolserver.Backend{
-		Ask: func(ctx context.Context, ask contracts.Ask) wire.Outcome {
-			<-spawned
-			return e.agent.Ask(ctx, ask)
-		},
-		Task: func(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
-			<-spawned
-			return e.agent.Task(ctx, call, patience)
-		},
-	}
-	for _, agent := range e.node.catalog.List() {
-		if agent.Problem == "" {
-			backend.Agents = append(backend.Agents, agent.Name)
-		}
-	}
-	return backend
+// plant starts a tree in the workspace. The environment has one at a time.
+func (e *environment) plant(path string, args, env []string) (Tree, error) {
+	n := e.node
+	return n.heart.start(Spec{Path: path, Args: args, Env: env, Dir: e.files.Path(), KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch)})
 }
 
-func (e *environment) spawn(launch agents.Launch, dir string) error {
-	n := e.node
-	tree, err := n.heart.start(Spec{
-		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir,
-		KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch),
-	})
+func (e *environment) spawn(launch agents.Launch) error {
+	tree, err := e.plant(launch.Path, launch.Args, launch.Env)
 	if err != nil {
 		return err
 	}
@@ -163,6 +153,7 @@ func (e *environment) spawn(launch agents.Launch, dir string) error {
 		default:
 		}
 	})
+	e.drained = e.agent.Drained()
 	go func() { e.end(crash{awaitCrash(e.ctx, tree, broken)}) }()
 	return nil
 }
@@ -183,40 +174,4 @@ func awaitCrash(ctx context.Context, tree Tree, broken <-chan error) error {
 			return ctx.Err()
 		}
 	}
-}
-
-// confirm asks dispatch again if the heartbeat has lapsed since the claim, as it
-// may have given up on the environment. If it has, the answer ends ctx.
-func (e *environment) confirm(ctx context.Context) error {
-	term, err := e.node.heart.await(ctx)
-	if err != nil || term == e.term {
-		return err
-	}
-	if _, err := e.link.exchange(ctx, wire.Report{}); err != nil {
-		return err
-	}
-	e.term = term
-	return ctx.Err()
-}
-
-// takeLease replaces a lease of an earlier epoch. Dispatch grants a new epoch
-// only once the one before is released or recovered.
-func (e *environment) takeLease(ctx context.Context) error {
-	n := e.node
-	lease := &contracts.Lease{Node: n.name, Incarnation: n.incarnation, Epoch: e.epoch, Since: time.Now().UTC()}
-	return retry.Do(ctx, e.log, "take the lease", func() error {
-		if err := e.confirm(ctx); err != nil {
-			return err
-		}
-		err := n.leases.Update(ctx, e.seat.Key(), e.epoch, 0, func(*contracts.Lease) (*contracts.Lease, error) {
-			if !n.heart.lasts(e.term) {
-				return nil, errLapsed
-			}
-			return lease, nil
-		})
-		if errors.Is(err, bus.ErrSuperseded) {
-			return retry.Permanent(errors.New("a later environment holds the thread's lease"))
-		}
-		return err
-	})
 }

@@ -2,7 +2,8 @@
 //
 // Each thread that has work or a warm agent here has a worker (worker.go), which
 // does one thing at a time: it claims a run, opens an environment if it has none
-// (environment.go), carries the turn (turn.go), and tears down (teardown.go).
+// (environment.go, prepare.go), carries the turn (turn.go), saves the files
+// (checkpoint.go), and tears down (teardown.go).
 // It reports to dispatch and gets its orders over a link (link.go).
 //
 // The node decides little. Whatever ends an environment, be it a Stop, a crash or
@@ -31,6 +32,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // Reexec runs the shim, the shell agent or the MCP bridge if this process was started as one.
@@ -56,6 +58,8 @@ type node struct {
 	data    string
 	machine Machine
 	catalog *agents.Catalog
+	keeper  *workspace.Keeper
+	drains  bus.Bucket[contracts.Drain]
 	leases  bus.Bucket[contracts.Lease]
 	stops   bus.Bucket[contracts.StopMarker]
 	store   *bus.Gauge
@@ -103,6 +107,11 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 		return err
 	}
 	defer func() { _ = orders.Unsubscribe() }()
+	parts, err := n.serveParts(reporting)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = parts.Unsubscribe() }()
 	if err := n.heart.join(ctx); err != nil {
 		return err
 	}
@@ -110,6 +119,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 
 	g.Go(func() error { return n.heart.beat(reporting) })
 	g.Go(func() error { return n.store.Run(reporting) })
+	g.Go(func() error { return n.watchDrain(ctx) })
 	g.Go(func() error { return n.watchStops(reporting) })
 	g.Go(func() error {
 		defer stopReporting()
@@ -132,6 +142,8 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 	n := &node{
 		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
 		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
+		keeper:  workspace.NewKeeper(data, id.name, cfg, os.Environ()),
+		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),

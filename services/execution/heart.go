@@ -46,7 +46,7 @@ func (h *heart) describe() *contracts.Node {
 	n := h.node
 	described := &contracts.Node{
 		Name: n.name, Incarnation: n.incarnation, Pool: n.config.Pool, Isolation: n.machine.Isolation(),
-		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt,
+		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt, Draining: n.slots.isDrained(),
 	}
 	for _, agent := range n.catalog.List() {
 		described.Agents = append(described.Agents, contracts.AgentInfo(agent))
@@ -58,6 +58,9 @@ func (h *heart) describe() *contracts.Node {
 func (h *heart) join(ctx context.Context) error {
 	roster := bus.NewBucket[contracts.Node](h.node.bus, contracts.BucketRoster)
 	return retry.Do(ctx, h.node.log, "join", func() error {
+		if err := h.node.replaceDrain(ctx, nil); err != nil {
+			return err
+		}
 		if err := roster.Set(ctx, h.node.name, 0, h.describe()); err != nil {
 			return err
 		}
@@ -153,12 +156,15 @@ func (h *heart) lasts(term uint64) bool {
 func (h *heart) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	_ = h.nodes.Update(ctx, h.node.name, 0, 0, func(old *contracts.Node) (*contracts.Node, error) {
+	err := h.nodes.Update(ctx, h.node.name, 0, 0, func(old *contracts.Node) (*contracts.Node, error) {
 		if old != nil && old.Incarnation != h.node.incarnation {
 			return nil, errReplaced
 		}
 		return nil, nil
 	})
+	if err == nil {
+		_ = h.node.leaveDrain(ctx) // Without it, the threads wait for the node or for a recover.
+	}
 }
 
 // start starts a tree that lives only while the node is known to.

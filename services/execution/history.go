@@ -6,7 +6,21 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/transcript"
+	"github.com/belay-run/belay/pkg/wire"
 )
+
+// transcribe retells the conversation so far, for an agent that cannot restore its session.
+func (e *environment) transcribe(ctx context.Context, order wire.Launch) (string, error) {
+	t, err := transcript.Begin(ctx, e.node.bus.JS, e.seat.Project, order.Inherited, order.History)
+	if err == nil && order.History > 0 {
+		err = e.replay(ctx, order.History, transcript.Events, t.Add)
+	}
+	if err != nil {
+		return "", err
+	}
+	return t.String(), nil
+}
 
 // replay passes the seat's events to see, each once and in order, from among the
 // family's most events that end with last.

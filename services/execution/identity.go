@@ -2,7 +2,6 @@ package execution
 
 import (
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // identity ties a node to its data folder, where its workspaces and records are.
@@ -73,14 +73,8 @@ func (id identity) sharesFolder(incarnation string) bool {
 	return strings.HasPrefix(incarnation, folder+".")
 }
 
-// fileName names a seat's files. The hash keeps names apart that differ only in
-// case, as some file systems would not.
-func fileName(seat wire.Seat) string {
-	return fmt.Sprintf("%s-%.6x", seat.Thread, sha256.Sum256([]byte(seat.Key())))
-}
-
 // recordOf is the file in which the shim says what became of an environment. It
 // exists from before the first process until that is known.
 func (n *node) recordOf(seat wire.Seat, epoch uint64) string {
-	return filepath.Join(n.data, "records", fmt.Sprintf("%s.%d", fileName(seat), epoch))
+	return filepath.Join(n.data, "records", fmt.Sprintf("%s.%d", workspace.FileName(seat), epoch))
 }

@@ -46,11 +46,13 @@ func (o *outbox) Put(item wire.Item) {
 	o.put(item)
 }
 
-// putLast adds an item. The channel is closed when dispatch has taken it.
-func (o *outbox) putLast(item wire.Item) <-chan struct{} {
+// putLast adds items. The channel is closed when dispatch has taken them.
+func (o *outbox) putLast(items ...wire.Item) <-chan struct{} {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.put(item)
+	for _, item := range items {
+		o.put(item)
+	}
 	flushed := make(chan struct{})
 	o.flushes = append(o.flushes, flushed)
 	return flushed
@@ -99,10 +101,10 @@ func (o *outbox) Ready() {
 	}
 }
 
-func (o *outbox) unbound() {
+func (o *outbox) setBounded(bounded bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.unbounded = true
+	o.unbounded = !bounded
 	o.room.Broadcast()
 }
 
@@ -156,6 +158,10 @@ func sizeOf(item wire.Item) int {
 		size += reportBytes // It may be as large as a command, so it ends its report.
 	case item.Task != nil:
 		size += reportBytes // Its answer may be large, and is part of the same commit.
+	case item.Setup != nil:
+		size += len(item.Setup.Text) + len(item.Setup.Command)
+	case item.Saved != nil && item.Saved.Diff != nil:
+		size += len(item.Saved.Diff.Text)
 	case item.Plan != nil:
 		size += contracts.MaxInline
 	}

@@ -52,7 +52,7 @@ func TestALongTextLeavesWholeInBoundedReports(t *testing.T) {
 }
 
 func TestAFullOutboxHoldsTheReaderUntilThereIsRoomOrTheTreeIsDead(t *testing.T) {
-	for name, relieve := range map[string]func(*outbox){"room": func(o *outbox) { o.take() }, "dead": (*outbox).unbound} {
+	for name, relieve := range map[string]func(*outbox){"room": func(o *outbox) { o.take() }, "dead": func(o *outbox) { o.setBounded(false) }} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				o, reading := newOutbox(), false

@@ -68,8 +68,6 @@ func (e *environment) store(ctx context.Context, data []byte) *contracts.Blob {
 	defer cancel()
 	var stored contracts.Blob
 	err := retry.Do(ctx, e.log, "store a large output", func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout) // A lost answer must leave time for another try.
-		defer cancel()
 		stored, err = blob.Put(ctx, e.node.bus.JS, e.seat.Ref, data)
 		return err
 	})

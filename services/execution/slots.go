@@ -12,6 +12,8 @@ type slots struct {
 
 	mu   sync.Mutex
 	used int
+	// drained leaves no room for new threads.
+	drained bool
 	// idle starts with the one that has been idle longest.
 	idle []*environment
 	// changed is closed, and replaced, when there may be room.
@@ -26,9 +28,19 @@ func (s *slots) inUse() int {
 	return s.used
 }
 
+func (s *slots) isDrained() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.drained
+}
+
+func (s *slots) setDrained(drained bool) { s.change(func() { s.drained = drained }) }
+
 // awaitRoom returns when take would have to wait for an eviction at most.
 func (s *slots) awaitRoom(ctx context.Context) error {
-	return s.await(ctx, func() (bool, <-chan struct{}) { return s.used < s.limit || len(s.idle) > 0, s.changed })
+	return s.await(ctx, func() (bool, <-chan struct{}) {
+		return !s.drained && (s.used < s.limit || len(s.idle) > 0), s.changed
+	})
 }
 
 // take waits for a slot. Each level of delegation has one beyond the limit, which

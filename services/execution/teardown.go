@@ -33,10 +33,15 @@ func (w *worker) teardown() bool {
 		e.cancelTurn()
 	}
 	stderr, err := e.kill()
+	var saved []wire.Item
+	if err == nil {
+		saved = e.lastCheckpoint()
+	}
 	if crashed {
 		// Only its last output shows whether the agent finished before it went.
 		if reply := e.endTurn(); reply != nil {
-			e.outbox.Put(finished(reply))
+			e.outbox.putLast(append(saved, finished(reply))...)
+			saved = nil
 		}
 		e.announce(cause)
 	} else if e.agent != nil {
@@ -51,7 +56,7 @@ func (w *worker) teardown() bool {
 		return false
 	}
 	select {
-	case <-e.outbox.putLast(last):
+	case <-e.outbox.putLast(append(saved, last)...):
 		return err == nil
 	case <-n.reporting.Done():
 		return false
@@ -105,14 +110,14 @@ func (e *environment) kill() (stderr string, err error) {
 	err = e.tree.Kill(ctx)
 	e.node.heart.forget(e.tree)
 
-	e.outbox.unbound()
+	e.outbox.setBounded(false)
 	select {
-	case <-e.agent.Drained():
+	case <-e.drained:
 	case <-time.After(time.Second): // A process that the proof does not cover has the pipe.
 	}
 	stdin, stdout := e.tree.Pipes()
 	_, _ = stdin.Close(), stdout.Close()
-	<-e.agent.Drained()
+	<-e.drained
 	return strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD"), err
 }
 

@@ -98,6 +98,10 @@ func (e *environment) finishTurn() {
 	case <-e.ctx.Done():
 		return
 	}
+	saved := e.checkpoint(e.ctx, checkpointTime)
+	if e.ended() {
+		return // The teardown takes another.
+	}
 	reply := e.endTurn()
 	if errors.Is(reply.Err, driver.ErrLogin) {
 		// Agents read their credentials when they start.
@@ -105,7 +109,7 @@ func (e *environment) finishTurn() {
 		return
 	}
 	select {
-	case <-e.outbox.putLast(finished(reply)):
+	case <-e.outbox.putLast(saved, finished(reply)):
 	case <-e.ctx.Done():
 	}
 }

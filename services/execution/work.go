@@ -93,6 +93,8 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 		return nil
 	case err != nil:
 		return err
+	case n.slots.isDrained(): // It began during the pull.
+		return msg.Nak()
 	}
 	select {
 	case <-n.assign(msg):

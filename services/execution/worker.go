@@ -33,6 +33,8 @@ func (w *worker) run() {
 		switch j := w.nextJob(); {
 		case j != nil && j.Run != "":
 			j.finish(w.carryOut(j))
+		case j != nil && j.Discard != wire.Discard{}:
+			j.finish(w.discard(j.Discard))
 		case j != nil:
 			j.finish(w.clear(j.Epoch))
 		case w.env != nil:

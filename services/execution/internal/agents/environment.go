@@ -37,6 +37,11 @@ func agentEnvironment(node environment, entry config.Agent, vendor []string) env
 	return env
 }
 
+// Environment is what a program gets of the node's, if it is no agent but just as little trusted.
+func Environment(node, pass []string) []string {
+	return agentEnvironment(parseEnvironment(node), config.Agent{PassEnv: pass}, nil).list()
+}
+
 // list is never nil, which os/exec would take as "inherit everything".
 func (env environment) list() []string {
 	pairs := make([]string, 0, len(env))

@@ -33,12 +33,16 @@ func taskTools(agents []string) []contracts.Tool {
 		if verb == wire.WaitTask {
 			properties["timeout_seconds"] = map[string]any{"type": "number", "description": "Return after this long even if they go on. The default is 600."}
 		}
+		if verb == wire.StartTask {
+			properties["checkout"] = map[string]any{"type": "boolean", "description": "Let it work in a copy of your files as they are now, " +
+				"without the ignored ones. Its result then has a diff, and the name of a file with all of it for git apply."}
+		}
 		schema, _ := contracts.ValueOf(map[string]any{"type": "object", "properties": properties, "required": required}) // It is only strings.
 		return contracts.Tool{Name: string(verb), Description: description, InputSchema: schema}
 	}
 	const one, all = "The task's id, such as c1.", "The task's id, such as c1. Leave it out for all that are at work or have a new result."
 	return []contracts.Tool{
-		tool(wire.StartTask, "Give a task to another agent. It works in your workspace, beside you, and knows only what you tell it. "+
+		tool(wire.StartTask, "Give a task to another agent. It works beside you in your workspace, unless it gets a checkout, and knows only what you tell it. "+
 			"This returns at once. Wait for the task, or end your turn: a message will wake you with its result.",
 			[]string{"agent", "prompt"}, map[string]string{
 				"agent":  "One of: " + strings.Join(agents, ", ") + ". The agent named shell runs the prompt as a shell command.",
@@ -56,12 +60,13 @@ func (b Backend) callTask(ctx context.Context, verb wire.TaskVerb, input contrac
 	var args struct {
 		Task, Agent, Model, Title, Prompt, Message string
 		Timeout                                    float64 `json:"timeout_seconds"`
+		Checkout                                   bool
 	}
 	err := input.Decode(&args)
 	call := wire.TaskCall{
 		Verb: verb, Task: contracts.Abridge(strings.ToLower(strings.TrimSpace(args.Task)), contracts.MaxName),
 		Agent: contracts.Abridge(strings.TrimSpace(args.Agent), contracts.MaxLabel), Model: args.Model,
-		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message),
+		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message), Checkout: args.Checkout && verb == wire.StartTask,
 	}
 	if err = cmp.Or(err, b.check(call)); err != nil {
 		return result(err.Error(), true)

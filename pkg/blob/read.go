@@ -1,0 +1,104 @@
+package blob
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+)
+
+// bucket reads an object store's stream itself. The client library would ask any
+// replica, however far behind, and make a consumer, which a project's users may not.
+type bucket struct {
+	*bus.Bus
+	name string
+}
+
+func bucketOf(js jetstream.JetStream, project string) bucket {
+	return bucket{bus.Over(js), contracts.BlobBucket(project)}
+}
+
+func (b bucket) stream() string { return "OBJ_" + b.name }
+
+func (b bucket) descriptions() string { return "$O." + b.name + ".M." }
+
+func (b bucket) description(object string) string {
+	return b.descriptions() + base64.URLEncoding.EncodeToString([]byte(object))
+}
+
+func (b bucket) chunks(info *jetstream.ObjectInfo) string { return "$O." + b.name + ".C." + info.NUID }
+
+func (b bucket) info(ctx context.Context, object string) (*jetstream.ObjectInfo, error) {
+	stored, err := b.Last(ctx, b.stream(), b.description(object))
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, err
+	}
+	// A link could lead to another project's store.
+	info := new(jetstream.ObjectInfo)
+	if stored == nil || json.Unmarshal(stored.Data, info) != nil || info.Deleted || info.Opts != nil && info.Opts.Link != nil ||
+		contracts.CheckName("object", info.NUID) != nil {
+		return nil, ErrNotFound
+	}
+	return info, nil
+}
+
+// Size returns the size of an object.
+func Size(ctx context.Context, js jetstream.JetStream, project, object string) (uint64, error) {
+	info, err := bucketOf(js, project).info(ctx, object)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size, nil
+}
+
+// Open reads an object, for as long as ctx lasts.
+func Open(ctx context.Context, js jetstream.JetStream, project, object string) (io.ReadCloser, error) {
+	b := bucketOf(js, project)
+	info, err := b.info(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	return io.NopCloser(&reader{ctx: ctx, bucket: b, info: info, digest: sha256.New()}), nil
+}
+
+type reader struct {
+	ctx    context.Context
+	bucket bucket
+	info   *jetstream.ObjectInfo
+	digest hash.Hash
+
+	chunk       bytes.Reader
+	after, size uint64
+}
+
+func (r *reader) Read(p []byte) (int, error) {
+	for r.chunk.Len() == 0 {
+		if r.size >= r.info.Size {
+			if jetstream.GetObjectDigestValue(r.digest) != r.info.Digest {
+				return 0, fmt.Errorf("object %s: %w", r.info.Name, jetstream.ErrDigestMismatch)
+			}
+			return 0, io.EOF
+		}
+		stored, err := r.bucket.Next(r.ctx, r.bucket.stream(), r.bucket.chunks(r.info), r.after)
+		if err != nil {
+			return 0, err
+		}
+		if stored == nil {
+			return 0, fmt.Errorf("object %s was removed or replaced while it was read", r.info.Name)
+		}
+		r.chunk.Reset(stored.Data)
+		r.digest.Write(stored.Data)
+		r.after, r.size = stored.Sequence, r.size+uint64(len(stored.Data))
+	}
+	return r.chunk.Read(p)
+}

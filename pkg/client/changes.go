@@ -1,0 +1,71 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"io"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/checkpoint"
+)
+
+// Changes finds what has changed in a thread's workspace. Diff, Patch and Bundle
+// spell that out, and need the git program.
+func (c *Client) Changes(ctx context.Context, thread string, q contracts.ChangesQuery) (contracts.Changes, error) {
+	return aboutThread[contracts.Changes](ctx, c, thread, contracts.VerbChanges, q)
+}
+
+// Diff writes the changes for people to read. It only names binary files.
+func (c *Client) Diff(ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error {
+	return checkpoint.Diff(ctx, w, c.checkpoints(thread, changes), changes)
+}
+
+// Patch writes all that leads from the workspace's base to the end of the changes,
+// for git apply.
+func (c *Client) Patch(ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error {
+	changes.From = ""
+	return checkpoint.Patch(ctx, w, c.checkpoints(thread, changes), changes)
+}
+
+// Bundle writes what Patch does as a git bundle, with the branch belay/THREAD and a
+// commit for each checkpoint.
+func (c *Client) Bundle(ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error {
+	switch {
+	case changes.Node != "":
+		return contracts.Refuse(contracts.CodeUnsupported, "thread %s works in a folder, so no clone has the commit that a bundle would build on: export a patch", thread)
+	case changes.Commit == "":
+		return contracts.Refuse(contracts.CodeNotFound, "thread %s has changed no file, and a bundle cannot be empty", thread)
+	}
+	return checkpoint.Bundle(ctx, w, c.checkpoints(thread, changes), changes.Checkpoint, "belay/"+thread)
+}
+
+func (c *Client) checkpoints(thread string, changes contracts.Changes) checkpoint.Source {
+	if changes.Node == "" {
+		return blob.Checkpoints{JS: c.js, Ref: contracts.Ref{Project: c.project, Thread: thread}}.Open
+	}
+	return func(ctx context.Context, commit string) (io.ReadCloser, error) {
+		return io.NopCloser(&parts{next: func(offset uint64) (contracts.Part, error) {
+			return aboutThread[contracts.Part](ctx, c, thread, contracts.VerbCheckpoint, contracts.PartQuery{Commit: commit, Offset: offset})
+		}}), nil
+	}
+}
+
+// parts reads a checkpoint from its node.
+type parts struct {
+	next   func(offset uint64) (contracts.Part, error)
+	part   bytes.Reader
+	offset uint64
+}
+
+func (p *parts) Read(into []byte) (int, error) {
+	if p.part.Len() == 0 {
+		part, err := p.next(p.offset)
+		if err != nil {
+			return 0, err
+		}
+		p.part.Reset(part.Data)
+		p.offset += uint64(len(part.Data))
+	}
+	return p.part.Read(into)
+}

@@ -1,0 +1,56 @@
+package thread
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// fork creates the root thread as another was. Only dispatch can read that other.
+func (d *draft) fork(in Command, c *contracts.Fork) *contracts.Refusal {
+	if d.Exists() {
+		return contracts.Refuse(contracts.CodeInvalid, "thread %s exists already: give the fork a new name", d.Ref.Thread)
+	}
+	if d.emit(&Thread{}, "", in.Forked); strings.TrimSpace(c.Text) == "" {
+		return nil
+	}
+	return d.send(d.Threads[0], in.ID, &contracts.Send{Header: c.Header, Text: c.Text, Mode: contracts.ModeAuto})
+}
+
+// Forking returns how a fork begins, given the event that ended its run. The
+// transcript is for the caller to add.
+func (f *Family) Forking(c *contracts.Fork, end contracts.Event) (*contracts.ThreadCreated, *contracts.Refusal) {
+	t := f.thread(end.Child)
+	if dir := t.Setup.Workspace.Dir; dir != "" {
+		return nil, contracts.Refuse(contracts.CodeUnsupported,
+			"thread %s works in the folder %s, whose files stay on its node: only a thread with a repository or the default workspace can be forked", f.Ref.Thread, dir)
+	}
+	created := &contracts.ThreadCreated{Setup: t.Setup, Tools: t.Tools, Fork: &contracts.ForkPoint{Thread: f.Ref.Thread, Run: end.Run}}
+	if changes := end.Data.(*contracts.RunEnded).Changes; changes != nil {
+		created.Fork.Checkpoint, created.Fork.Unsaved = changes.Checkpoint, changes.Unsaved
+	}
+	if c.Agent != "" && c.Agent != created.Agent {
+		created.Agent, created.Model = c.Agent, ""
+	}
+	created.Model, created.Title = cmp.Or(c.Model, created.Model), cmp.Or(c.Title, titleOf(c.Text), created.Title)
+	return created, nil
+}
+
+// Inherited returns the object with the conversation that a thread began with, if any.
+func (f *Family) Inherited(child string) string { return f.thread(child).Inherited }
+
+// Ended returns a run that has ended, and its number. By default, that is the root's latest.
+func (f *Family) Ended(run string) (string, uint64, *contracts.Refusal) {
+	run = cmp.Or(run, f.Threads[0].LastRun)
+	switch {
+	case run == "":
+		return "", 0, contracts.Refuse(contracts.CodeBusy, "no run of thread %s has ended yet: wait, or stop it", f.Ref.Thread)
+	case !issued(run, runPrefix, f.Runs):
+		return "", 0, contracts.Refuse(contracts.CodeNotFound, "thread %s has no run %q: its runs are r1 to r%d", f.Ref.Thread, run, f.Runs)
+	case slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.activeRun() == run }):
+		return "", 0, contracts.Refuse(contracts.CodeBusy, "run %s has not ended: wait, or stop it", run)
+	}
+	return run, numberOf(run, runPrefix), nil
+}

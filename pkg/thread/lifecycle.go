@@ -1,0 +1,153 @@
+package thread
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// Retention says how long a family may go unused. 0 is for ever.
+type Retention struct{ ArchiveAfter, DeleteAfter time.Duration }
+
+// Due reports whether a family that was last used at a time is old enough for either.
+func (r Retention) Due(activeAt, now time.Time) (archive, remove bool) {
+	age := now.Sub(activeAt)
+	return r.ArchiveAfter > 0 && age >= r.ArchiveAfter, r.DeleteAfter > 0 && age >= r.DeleteAfter
+}
+
+// Absent is the refusal for a family that does not exist, or no longer does.
+func (f *Family) Absent() *contracts.Refusal {
+	if f.Deleted {
+		return contracts.Refuse(contracts.CodeDeleted, "thread %s was deleted, and its name cannot be used again: choose another", f.Ref.Thread)
+	}
+	return Missing(f.Ref)
+}
+
+// whileArchived refuses the commands that could bring an archived family work.
+func (f *Family) whileArchived(c contracts.Command) *contracts.Refusal {
+	switch c.(type) {
+	case *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Stop, *contracts.Remove, *contracts.Recover:
+		return nil
+	}
+	if !f.Archived {
+		return nil
+	}
+	return contracts.Refuse(contracts.CodeArchived, "thread %s is archived: unarchive it first", f.Ref.Thread)
+}
+
+// openWork says what the family has yet to do, and how to end that. A held queue
+// does not count: nothing will come of it.
+func (f *Family) openWork() string {
+	switch {
+	case slices.ContainsFunc(f.Threads, (*Thread).quarantined):
+		return "it is quarantined: recover it first"
+	case len(f.Stops) > 0:
+		return "it is stopping: wait for the Stop to settle"
+	case len(f.Requests) > 0:
+		return fmt.Sprintf("request %s is open: answer it, or stop the thread", f.Requests[0].ID)
+	case len(f.Schedules) > 0:
+		return "it has schedules: remove them first"
+	case slices.ContainsFunc(f.Threads, func(t *Thread) bool {
+		return t.Run != nil || t.Live || t.next() != nil || f.paused(t) || !f.wakeUpAt(t).IsZero()
+	}):
+		return "it is at work: wait, or stop it first"
+	}
+	return ""
+}
+
+func (d *draft) archive() *contracts.Refusal {
+	if d.Archived {
+		return nil
+	}
+	if work := d.openWork(); work != "" {
+		return contracts.Refuse(contracts.CodeBusy, "the thread cannot be archived while %s", work)
+	}
+	d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt})
+	return nil
+}
+
+func (d *draft) unarchive() {
+	if d.Archived {
+		d.emit(d.Threads[0], "", &contracts.ThreadUnarchived{})
+	}
+}
+
+// putAway ends an archived family's environments and then, with their last
+// checkpoints in, gives up its folders.
+func (d *draft) putAway() {
+	for _, t := range d.Threads {
+		if t.Env != nil {
+			d.close(t, contracts.CloseArchive, "")
+		} else if t.owns() {
+			d.move(t, "the thread is archived")
+		}
+	}
+}
+
+func (d *draft) delete(reason string) *contracts.Refusal {
+	tombstone := &contracts.ThreadDeleted{Reason: reason, Nodes: d.Nodes(), Children: len(d.Threads) - 1}
+	for _, t := range d.Threads {
+		switch {
+		case t.quarantined():
+			return contracts.Refuse(contracts.CodeBusy, "the thread is quarantined, and its agent may be alive: recover it first")
+		case t.Env != nil || t.Run != nil || len(d.Stops) > 0:
+			return contracts.Refuse(contracts.CodeBusy, "the thread has a run or a live agent: stop it, and delete it once the Stop has settled")
+		}
+		tombstone.Generations = max(tombstone.Generations, t.Files.Generation+1)
+		for _, left := range t.Files.Left {
+			if !slices.Contains(tombstone.Nodes, left.Node) {
+				tombstone.Nodes = append(tombstone.Nodes, left.Node)
+			}
+		}
+	}
+	d.cancelWhere("the thread was deleted", func(Request) bool { return true })
+	d.emit(d.Threads[0], "", tombstone)
+	return nil
+}
+
+// retain spares a family with a queued message, held or not: that was accepted.
+func (d *draft) retain(r Retention) {
+	archive, remove := r.Due(d.ActiveAt, d.now)
+	if !archive && !remove || !d.Exists() || d.openWork() != "" ||
+		slices.ContainsFunc(d.Threads, func(t *Thread) bool { return t.Env != nil || len(t.Queue) > 0 }) {
+		return
+	}
+	if remove {
+		_ = d.delete(fmt.Sprintf("it went unused for retention.delete_after, %s", r.DeleteAfter)) // Nothing is left to refuse it for.
+	} else if !d.Archived {
+		reason := fmt.Sprintf("it went unused for retention.archive_after, %s", r.ArchiveAfter)
+		d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt, Reason: reason})
+	}
+}
+
+// applyLifecycle is the part of apply that concerns the family as a whole.
+func (f *Family) applyLifecycle(e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.ThreadArchived:
+		f.Archived = true
+		for _, t := range f.Threads {
+			for i := range t.Files.Left {
+				t.Files.Left[i].Keep = false
+			}
+		}
+	case *contracts.ThreadUnarchived:
+		f.Archived, f.ActiveAt = false, e.Time
+	case *contracts.ThreadDeleted:
+		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Deleted: true, Tombstone: *data}
+	case *contracts.ThreadMoved:
+	default:
+		f.ActiveAt = e.Time
+	}
+}
+
+// remains asks the nodes to remove a deleted family's folders.
+func (f *Family) remains() (work []wire.Work) {
+	discard := wire.Discard{Deleted: true, Before: f.Tombstone.Generations, Children: f.Tombstone.Children}
+	for _, node := range f.Tombstone.Nodes {
+		work = append(work, wire.Work{Seat: wire.Seat{Ref: f.Ref}, Node: node, Discard: discard})
+	}
+	return work
+}

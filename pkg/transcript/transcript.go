@@ -1,0 +1,128 @@
+// Package transcript retells a conversation to an agent that has no session with it.
+package transcript
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+)
+
+// A transcript keeps the end of a conversation.
+const (
+	// Events is how many of the family's last events are worth reading for it.
+	Events = 20_000
+	// Output is how many bytes of a call's output it quotes.
+	Output = 2 << 10
+
+	mostBytes = 200 << 10
+)
+
+// Transcript is stored as JSON for a fork, whose own conversation goes on from it.
+type Transcript struct {
+	Entries []entry `json:"entries"`
+	Partial bool    `json:"partial,omitempty"`
+	titles  map[string]string
+}
+
+type entry struct {
+	Speaker string `json:"speaker"`
+	Text    string `json:"text"`
+	// message is set for the user's entries.
+	message string
+}
+
+// Begin returns a transcript to Add the events up to last to. It starts with the
+// object that the thread has inherited, if any.
+func Begin(ctx context.Context, js jetstream.JetStream, project, inherited string, last uint64) (*Transcript, error) {
+	t := &Transcript{Partial: last > Events, titles: map[string]string{}}
+	if inherited == "" || t.Partial {
+		return t, nil
+	}
+	stored, err := blob.Open(ctx, js, project, inherited)
+	if err == nil {
+		defer stored.Close()
+		err = json.NewDecoder(stored).Decode(t)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
+	}
+	return t, nil
+}
+
+// Add takes the thread's next event.
+func (t *Transcript) Add(e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.MessageDelivered:
+		t.Entries = append(t.Entries, entry{Speaker: "user", Text: data.Text, message: data.ID})
+	case *contracts.ChildCreated:
+		t.Entries = append(t.Entries, entry{Speaker: "note", Text: "Another agent started you to work on: " + data.Title})
+	case *contracts.AgentNotice:
+		if e.Run == "" { // It is how a native subagent was briefed.
+			t.Entries = append(t.Entries, entry{Speaker: "note", Text: data.Text})
+		}
+	case *contracts.MessageReturned:
+		t.Entries = slices.DeleteFunc(t.Entries, func(e entry) bool { return e.message == data.ID })
+	case *contracts.AgentText:
+		if n := len(t.Entries); n > 0 && t.Entries[n-1].Speaker == "you" && len(t.Entries[n-1].Text) < contracts.MaxInline {
+			t.Entries[n-1].Text += data.Text
+		} else {
+			t.Entries = append(t.Entries, entry{Speaker: "you", Text: data.Text})
+		}
+	case *contracts.ToolStarted:
+		t.titles[data.Call] = data.Title
+	case *contracts.ToolUpdated:
+		t.titles[data.Call] = data.Title
+	case *contracts.ToolEnded:
+		text := fmt.Sprintf("%s (%s)\n%s", t.titles[data.Call], data.Outcome, contracts.Abridge(data.Output, Output))
+		t.Entries = append(t.Entries, entry{Speaker: "tool call", Text: text})
+	case *contracts.RequestSettled:
+		if data.Value != "" {
+			t.Entries = append(t.Entries, entry{Speaker: "answer to your request", Text: contracts.Abridge(string(data.Value), contracts.MaxInline)})
+		}
+	case *contracts.RunEnded:
+		if data.Outcome != contracts.RunCompleted {
+			t.Entries = append(t.Entries, entry{Speaker: "note", Text: "This turn was cut short: " + string(data.Outcome) + "."})
+		}
+	case *contracts.ThreadRecovered:
+		if data.Lost != "" {
+			t.Entries = append(t.Entries, entry{Speaker: "note", Text: "Your workspace was restored from its last checkpoint. " + data.Lost})
+		}
+	default:
+	}
+	t.trim()
+}
+
+func (t *Transcript) trim() {
+	size := 0
+	for i, e := range slices.Backward(t.Entries) {
+		if size += len(e.Text); size > mostBytes && i < len(t.Entries)-1 {
+			t.Entries, t.Partial = t.Entries[i+1:], true
+			return
+		}
+	}
+}
+
+func (t *Transcript) String() string {
+	var out strings.Builder
+	out.WriteString("You are continuing a conversation that you have no memory of. This record of it is for context only: do not act on it again.\n")
+	if t.Partial {
+		out.WriteString("Its beginning is left out.\n")
+	}
+	for _, e := range t.Entries {
+		fmt.Fprintf(&out, "\n%s:\n%s\n", e.Speaker, Quote(e.Text))
+	}
+	out.WriteString("\nThe record ends here. The new message follows.\n")
+	return out.String()
+}
+
+// Quote marks each line, so that no quoted text can pass for Belay's or the user's words.
+func Quote(text string) string {
+	return "> " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n> ")
+}

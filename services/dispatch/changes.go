@@ -1,0 +1,80 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func (d *dispatcher) changes(ctx context.Context, c api.Call) (any, error) {
+	var query contracts.ChangesQuery
+	state, err := d.load(ctx, c, &query)
+	if err != nil {
+		return nil, err
+	}
+	changes, no := state.Family.Changes(fold(query.Child))
+	if no != nil {
+		return nil, no
+	}
+	if query.Run == "" {
+		return changes, nil
+	}
+	end, err := d.runEnd(ctx, state, fold(query.Run))
+	if err != nil {
+		return nil, err
+	}
+	if changes := end.Data.(*contracts.RunEnded).Changes; changes != nil {
+		return changes, nil
+	}
+	return contracts.Changes{}, nil
+}
+
+func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
+
+func (d *dispatcher) runEnd(ctx context.Context, state journal.State, run string) (contracts.Event, error) {
+	run, number, no := state.Family.Ended(run)
+	if no != nil {
+		return contracts.Event{}, no
+	}
+	return d.journal.RunEnd(ctx, state, run, number)
+}
+
+// part relays a read to the node that keeps a family's checkpoints. A project's
+// users cannot reach the nodes, which serve every project.
+func (d *dispatcher) part(ctx context.Context, c api.Call) (any, error) {
+	request := wire.PartRequest{Ref: c.Ref}
+	state, err := d.load(ctx, c, &request.PartQuery)
+	if err != nil {
+		return nil, err
+	}
+	changes, _ := state.Family.Changes("") // There is always a root.
+	if changes.Node == "" {
+		return nil, contracts.Refuse(contracts.CodeNotFound, "no node keeps checkpoints of thread %s: look in the object store %s", c.Ref.Thread, contracts.BlobBucket(c.Ref.Project))
+	}
+	msg, err := bus.Message(wire.PartSubject(changes.Node), request)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	defer cancel()
+	answer, err := d.bus.Conn.RequestMsgWithContext(ctx, msg)
+	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
+		return nil, contracts.Refuse(contracts.CodeBusy, "the checkpoints of a folder stay on its node, and node %s does not answer: start it again", changes.Node)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var reply wire.PartReply
+	if err = contracts.Unmarshal(answer.Data, &reply); reply.Error != "" {
+		return nil, contracts.Refuse(contracts.CodeNotFound, "node %s cannot read the checkpoint: %s", changes.Node, reply.Error)
+	}
+	return reply.Part, err
+}

@@ -1,0 +1,95 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// fleet follows the drains, so that no input has to wait for a read of them. A
+// view that lags costs a run on a drained node, or a move that was not needed.
+type fleet struct {
+	mu     sync.Mutex
+	drains map[string]contracts.Drain
+	// pools has the pool of each live node.
+	pools map[string]string
+	// drained is replaced, never changed.
+	drained thread.Drained
+}
+
+func newFleet() *fleet {
+	return &fleet{drains: map[string]contracts.Drain{}, pools: map[string]string{}}
+}
+
+func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return bus.NewBucket[contracts.Drain](b, contracts.BucketDrains).Watch(ctx, ">", func(name string, drain *contracts.Drain) {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if delete(f.drains, name); drain != nil {
+				f.drains[name] = *drain
+			}
+		})
+	})
+	g.Go(func() error {
+		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Watch(ctx, ">", func(name string, node *contracts.Node) {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			if delete(f.pools, name); node != nil {
+				f.pools[name] = node.Pool
+			}
+		})
+	})
+	return g.Wait()
+}
+
+// review finds the drains that are in force. A thread gives up its ignored files
+// and its session by moving, so it does not while there is nowhere to go.
+func (f *fleet) review(now time.Time) thread.Drained {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	open := map[string]bool{}
+	for name, pool := range f.pools {
+		_, drained := f.drains[name]
+		open[pool] = open[pool] || !drained
+	}
+	f.drained = nil
+	for name, drain := range f.drains {
+		if _, alive := f.pools[name]; open[drain.Pool] && !now.Before(drain.From) && (!alive || !drain.Shutdown) {
+			f.drained = append(f.drained, name)
+		}
+	}
+	slices.Sort(f.drained)
+	return f.drained
+}
+
+func (f *fleet) current() thread.Drained {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.drained
+}
+
+// tickWaiting sends a tick to each family with a run that waits for a node.
+func (d *dispatcher) tickWaiting(ctx context.Context, node string) error {
+	for after := uint64(0); ; {
+		stored, err := d.bus.Next(ctx, contracts.StreamRuns, wire.NodeWork(node)+".>", after)
+		if stored == nil || err != nil {
+			return err
+		}
+		after = stored.Sequence
+		if work := new(wire.Work); contracts.Unmarshal(stored.Data, work) == nil && work.Run != "" {
+			if err := d.tick(ctx, work.Ref); err != nil {
+				return err
+			}
+		}
+	}
+}

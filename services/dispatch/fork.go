@@ -1,0 +1,88 @@
+package dispatch
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/transcript"
+)
+
+// prepareFork copies what a fork begins with, so that it outlives its source, and
+// returns its first event. A second call finds the copies made. Its error is a
+// refusal unless it is worth trying again.
+func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *contracts.Fork) (*contracts.ThreadCreated, error) {
+	// The state machine answers for a name that is taken.
+	if target, err := d.journal.Load(ctx, ref); err != nil || target.Family.Exists() || target.Family.Deleted {
+		return nil, err
+	}
+	if store := d.store.Usage(); store.Past(bus.WorkMark) {
+		return nil, store.Refusal()
+	}
+	source, err := d.existing(ctx, contracts.Ref{Project: ref.Project, Thread: c.From})
+	if err != nil {
+		return nil, err
+	}
+	end, err := d.runEnd(ctx, source, c.Run)
+	if err != nil {
+		return nil, err
+	}
+	created, no := source.Family.Forking(c, end)
+	if no == nil && c.Agent != "" {
+		no, err = d.checkAgent(ctx, created.Setup)
+	}
+	if no != nil {
+		return nil, no
+	}
+	if err == nil {
+		created.Fork.Transcript = fmt.Sprintf("%s/transcripts/%s.%d", ref.Thread, c.From, end.Seq)
+		err = d.copyTranscript(ctx, source, end, created.Fork.Transcript)
+	}
+	if err == nil {
+		from, to := blob.Checkpoints{JS: d.bus.JS, Ref: source.Family.Ref}, blob.Checkpoints{JS: d.bus.JS, Ref: ref}
+		err = checkpoint.Copy(ctx, from.Open, to, created.Fork.Checkpoint)
+	}
+	return created, err
+}
+
+func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, end contracts.Event, object string) error {
+	project := source.Family.Ref.Project
+	if _, err := blob.Size(ctx, d.bus.JS, project, object); !errors.Is(err, blob.ErrNotFound) {
+		return err
+	}
+	t, err := transcript.Begin(ctx, d.bus.JS, project, source.Family.Inherited(end.Child), end.Seq)
+	if err != nil {
+		return err
+	}
+	for event, err := range d.journal.Events(ctx, source, end.Seq-min(end.Seq, transcript.Events)) {
+		if err != nil {
+			return err
+		}
+		if event.Child == end.Child {
+			t.Add(event)
+		}
+		if event.Seq == end.Seq {
+			break
+		}
+	}
+	body, err := contracts.JSON.Marshal(t)
+	if err != nil {
+		return err
+	}
+	return blob.Write(ctx, d.bus.JS, project, object, bytes.NewReader(body))
+}
+
+// forkObjection refuses a fork that could not be prepared, whatever the cause. To
+// try for ever, as for other trouble, would let one damaged object block a partition.
+func forkObjection(c *contracts.Fork, err error) *contracts.Refusal {
+	if no, ok := errors.AsType[*contracts.Refusal](err); ok || err == nil {
+		return no
+	}
+	return contracts.Refuse(contracts.CodeBusy, "thread %s could not be copied (%v): send the fork again, with a new id", c.From, contracts.Abridge(err.Error(), contracts.MaxReason))
+}

@@ -1,0 +1,78 @@
+package dispatch
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+// retain looks for families that have gone unused, and sends each a tick. Like the
+// sweep it decides nothing. Watches would not do: every family would have one for
+// ever, and those written before the setting would lack the deadline.
+func (d *dispatcher) retain(ctx context.Context) error {
+	if d.retention == (thread.Retention{}) {
+		return nil
+	}
+	shortest := d.retention.ArchiveAfter
+	if shortest == 0 {
+		shortest = d.retention.DeleteAfter
+	}
+	every := min(max(shortest/10, time.Second), time.Hour)
+	for pause := min(every, time.Minute); ; pause = every {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+		if err := d.tickUnused(ctx); err != nil && ctx.Err() == nil {
+			d.log.Warn("retention did not see every thread", "error", err)
+		}
+	}
+}
+
+func (d *dispatcher) tickUnused(ctx context.Context) error {
+	prefix := strings.TrimSuffix(contracts.EventsSubject(contracts.Ref{}), ".")
+	subjects, err := d.bus.Subjects(ctx, contracts.StreamEvents, prefix+">")
+	if err != nil {
+		return err
+	}
+	// A Stop must not find thousands of these ticks ahead of it.
+	pace := time.NewTicker(20 * time.Millisecond)
+	defer pace.Stop()
+	for _, subject := range subjects {
+		last, err := d.bus.Last(ctx, contracts.StreamEvents, subject)
+		if err != nil {
+			return err
+		}
+		if last == nil || !d.overdue(last.Data, last.Time) {
+			continue
+		}
+		var ref contracts.Ref
+		ref.Project, ref.Thread, _ = strings.Cut(strings.TrimPrefix(subject, prefix), ".")
+		<-pace.C
+		if err := d.tick(ctx, ref); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// overdue judges a family by its last commit.
+func (d *dispatcher) overdue(commit []byte, activeAt time.Time) bool {
+	r, err := journal.Decode(commit)
+	archived := false
+	for _, e := range r.Events {
+		switch data := e.Data.(type) {
+		case *contracts.ThreadDeleted:
+			return false
+		case *contracts.ThreadArchived:
+			archived, activeAt = true, data.ActiveAt
+		}
+	}
+	archive, remove := d.retention.Due(activeAt, time.Now())
+	return err == nil && (remove || archive && !archived)
+}

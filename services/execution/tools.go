@@ -1,0 +1,60 @@
+package execution
+
+import (
+	"context"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/toolserver"
+)
+
+// backend leads the MCP server's calls to the agent's driver. Only the agent has
+// the token, so by the first call, spawned is closed or about to be.
+func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
+	backend := toolserver.Backend{
+		Ask: func(ctx context.Context, ask contracts.Ask) wire.Outcome {
+			<-spawned
+			return e.agent.Ask(ctx, ask)
+		},
+		Task: func(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
+			<-spawned
+			return e.task(ctx, call, patience)
+		},
+	}
+	for _, agent := range e.node.catalog.List() {
+		if agent.Problem == "" {
+			backend.Agents = append(backend.Agents, agent.Name)
+		}
+	}
+	return backend
+}
+
+// task sends files out with a task that wants a checkout, and brings its changes back.
+func (e *environment) task(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
+	if call.Checkout {
+		saved := e.checkpoint(ctx, checkpointTime)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		e.outbox.Put(saved)
+	}
+	tasks, err := e.agent.Task(ctx, call, patience)
+	for i, task := range tasks {
+		if task.Diff == nil || task.Diff.Whole == nil {
+			continue
+		}
+		diff := contracts.Patch{Text: task.Diff.Text, Cut: task.Diff.Cut}
+		whole, err := e.fetch(ctx, task.Diff.Whole.Object)
+		if err == nil {
+			diff.File, err = e.keep(task.Task+".patch", whole)
+		}
+		// The result counts as fetched by now, so it goes to the agent with what there is.
+		if err != nil {
+			diff.File = ""
+			e.log.Warn("a task's patch is not on the node", "task", task.Task, "error", err)
+		}
+		tasks[i].Diff = &diff
+	}
+	return tasks, err
+}
