@@ -9,6 +9,10 @@ type thread struct {
 	parent   *thread
 	children []*thread
 
+	files *workspace
+	// node is where it last ran, until it leaves.
+	node string
+
 	// run is nil between runs. Personal says whether a person started the latest.
 	run      *run
 	latest   string
@@ -47,6 +51,11 @@ func (j *Journal) createChild(e *contracts.Event, data *contracts.ChildCreated) 
 	}
 	t := &thread{name: e.Child, kind: data.Kind, parent: parent}
 	j.threads, j.byName[t.name], parent.children = append(j.threads, t), t, append(parent.children, t)
+	files := parent.files
+	if data.Checkout {
+		files = &workspace{checkpoint: files.checkpoint}
+	}
+	files.join(t)
 	if t.kind == contracts.ChildNative {
 		for above := parent; above != nil && t.host == nil; above = above.parent {
 			if above.env != nil && above.env.epoch == data.Epoch {

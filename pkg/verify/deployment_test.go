@@ -21,6 +21,7 @@ const (
 	journal = "belay.events.p.t"
 	lease   = "$KV.belay_leases.p.t"
 	marker  = "$KV.belay_stops.p.t"
+	erasure = "belay.work.erase.p.t"
 )
 
 var receipt = fmt.Sprintf("$KV.belay_receipts.p.t.%.16x", sha256.Sum256([]byte("a")))
@@ -79,6 +80,8 @@ func TestTheOtherStoresAreComparedWithTheJournal(t *testing.T) {
 		"a report":             {"", puts{journal: `{"v":1,"seq":5,"mark":{"epoch":1}}`}, ""},
 		"a stale report":       {"", puts{journal: `{"v":1,"seq":5,"mark":{"epoch":7}}`}, "stale epoch 7"},
 		"news":                 {"", puts{journal: `{"v":1,"x":1,"seq":6,"events":[{"seq":6,"type":"x.y","data":[1]}]}`}, ""},
+		"an erasure":           {gone, puts{erasure: `{}`, receipt: `{}`}, ""},
+		"no erasure":           {gone, nil, "no erasure"},
 		"no commit":            {"", puts{journal: `hello`}, "is no commit"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -94,6 +97,25 @@ func TestTheOtherStoresAreComparedWithTheJournal(t *testing.T) {
 				assert.Contains(t, report.Violations[0].Detail, c.detail)
 			}
 		})
+	}
+}
+
+func TestAnErasedFamilyHasOnlyItsTombstone(t *testing.T) {
+	for subject, detail := range map[string]string{
+		"belay.work.node.n.p.t.deleted": "",
+		receipt:                         "no erasure",
+		"$KV.belay_snapshots.p.t":       "no erasure",
+		lease:                           "is a lease",
+	} {
+		s := stores{natstest.Bus(t, natstest.Server(t)), t}
+		all := commits(running + gone)
+		require.NoError(t, s.Store(t.Context(), journal, all[len(all)-1]))
+		s.put(subject, "{}")
+		if found := s.verify(brief).Violations; detail == "" {
+			assert.Empty(t, found)
+		} else if assert.Len(t, found, 1, subject) {
+			assert.Contains(t, found[0].Detail, detail)
+		}
 	}
 }
 

@@ -2,7 +2,8 @@
 //
 // A [Journal] judges one family's commits, in order. [Deployment] does that for
 // every family of a live deployment, and compares each with the leases, Stop
-// markers, work items, screenings and indexed receipts.
+// markers, work items, screenings and indexed receipts. It also checks what the
+// guarantees need of workspaces, and of archived and deleted families.
 //
 // The rules are written from docs/guarantees.md and share no code with the state
 // machine, so that the two cannot err alike. They can only judge what was

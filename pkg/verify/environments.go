@@ -124,6 +124,8 @@ func (j *Journal) requireVacant(e *contracts.Event, t *thread, env *environment)
 // requireWayIn is the gate for whatever starts or steers a run.
 func (j *Journal) requireWayIn(e *contracts.Event, t *thread) {
 	switch {
+	case j.archived:
+		j.fault(stoppedMeansStopped, e, "comes while the thread is archived")
 	case t.stops > 0:
 		j.fault(stoppedMeansStopped, e, "passes a Stop that has not settled")
 	case t.quarantined():

@@ -42,7 +42,8 @@ type Journal struct {
 	ref contracts.Ref
 	seq uint64
 	// epochs is the highest so far.
-	epochs uint64
+	epochs            uint64
+	archived, deleted bool
 
 	// threads has the root first, and then the children as they were created.
 	threads  []*thread
@@ -64,6 +65,7 @@ type Journal struct {
 // NewJournal returns a Journal that expects the family's first commit.
 func NewJournal(ref contracts.Ref) *Journal {
 	root := new(thread)
+	new(workspace).join(root)
 	return &Journal{
 		ref: ref, threads: []*thread{root}, byName: map[string]*thread{"": root}, runs: map[string]bool{},
 		messages: map[string]*message{}, requests: map[string]*request{}, stops: map[string]*stop{},
@@ -77,8 +79,17 @@ func NewJournal(ref contracts.Ref) *Journal {
 func (j *Journal) Add(c contracts.Commit) []Violation {
 	j.found, j.closing = nil, j.closing[:0]
 	j.commanded = c.Receipt != nil && c.Receipt.Status == contracts.Accepted
-	for i := range c.Events {
-		j.enter(&c.Events[i])
+	switch {
+	case j.deleted:
+		j.flag(intact, "a commit follows the tombstone")
+		return j.found
+	case j.skipsToTombstone(c):
+		j.seq = c.Events[len(c.Events)-1].Seq
+		j.bury()
+	default:
+		for i := range c.Events {
+			j.enter(&c.Events[i])
+		}
 	}
 	if c.Seq != j.seq {
 		j.flag(intact, "a commit says that it ends at event %d", c.Seq)
@@ -95,7 +106,10 @@ func (j *Journal) enter(e *contracts.Event) {
 	if e.Seq != j.seq+1 {
 		j.fault(intact, e, "follows event %d", j.seq)
 	}
-	j.seq = e.Seq
+	if j.seq = e.Seq; j.deleted {
+		j.fault(intact, e, "follows the tombstone")
+		return
+	}
 	if _, unknown := e.Data.(*contracts.Unknown); unknown {
 		return
 	}
@@ -120,6 +134,8 @@ func (j *Journal) enter(e *contracts.Event) {
 	j.enterEnvironment(e, t)
 	j.enterChild(e, t)
 	j.enterStop(e, t)
+	j.enterWorkspace(e, t)
+	j.enterLifecycle(e)
 }
 
 // atCommitEnd puts a check off until the commit's other events have been seen.

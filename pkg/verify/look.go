@@ -21,6 +21,8 @@ type sight struct {
 	receipts map[string][]byte
 	// items has the runs that have a work item, and the requests that have a screening.
 	items map[string]bool
+	// forgotten is set if a deleted family has more than its tombstone, and no erasure waits.
+	forgotten bool
 }
 
 // look returns the disagreements that one reading shows. The journal is read last,
@@ -39,7 +41,11 @@ func (f *family) look(ctx context.Context) ([]Violation, error) {
 	}
 	f.doubtLeases(s, doubt)
 	f.doubtMarkers(s, doubt)
-	f.doubtReceipts(s, doubt)
+	if !f.deleted {
+		f.doubtReceipts(s, doubt)
+	} else if s.forgotten {
+		doubt(intact, "the deleted thread has commits, a snapshot or receipts left, and %s has no erasure for it", contracts.StreamRuns)
+	}
 	f.doubtItems(s, doubt)
 	return doubts, nil
 }
@@ -79,7 +85,19 @@ func (f *family) see(ctx context.Context) (sight, error) {
 			return s, err
 		}
 	}
-	return s, nil
+	if f.deleted {
+		s.forgotten, err = f.forgotten(ctx, stored != nil || len(s.receipts) > 0)
+	}
+	return s, err
+}
+
+func (f *family) forgotten(ctx context.Context, indexed bool) (bool, error) {
+	first, err := f.store.next(ctx, contracts.StreamEvents, contracts.EventsSubject(f.ref), 0)
+	if err != nil || !indexed && (first == nil || first.Sequence == f.revision) {
+		return false, err
+	}
+	waits, err := f.store.has(ctx, contracts.StreamRuns, "belay.work.erase."+f.ref.String())
+	return !waits, err
 }
 
 type doubter func(guarantee int, format string, args ...any)

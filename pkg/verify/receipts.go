@@ -51,14 +51,14 @@ func firstChange(events []contracts.Event) *contracts.Event {
 	return nil
 }
 
-// fallsDue reports whether an event can come of time alone, or be left over from a
-// decision that was too large for one commit.
+// fallsDue reports whether an event can come of time or a drain alone, or be left
+// over from a decision that was too large for one commit.
 func fallsDue(p contracts.Payload) bool {
 	switch data := p.(type) {
 	case *contracts.RequestSettled:
 		return data.Outcome == contracts.RequestExpired
 	case *contracts.EnvironmentClosing:
-		return data.Reason == contracts.ClosePause
+		return data.Reason == contracts.ClosePause || data.Reason == contracts.CloseDrain
 	case *contracts.StopRequested:
 		return isOwn(data.Stop)
 	case *contracts.MessageQueued:
@@ -68,7 +68,7 @@ func fallsDue(p contracts.Payload) bool {
 	case *contracts.QueueHeld:
 		return data.Reason != ""
 	case *contracts.ScheduleFired, *contracts.ThreadQuarantined, *contracts.StopSettled, *contracts.TaskAnswered,
-		*contracts.ChildEnded, *contracts.Unknown:
+		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.Unknown:
 		return true
 	default:
 		return false
@@ -85,7 +85,7 @@ func needsCommand(p contracts.Payload) bool {
 		return !isOwn(data.ID)
 	case *contracts.MessageEdited:
 		return !isOwn(data.ID)
-	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated:
+	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived:
 		return true
 	default:
 		return false

@@ -24,6 +24,10 @@ var (
 	program = contracts.Message{ID: "m2", Origin: contracts.OriginSystem}
 )
 
+func checkpoint(number uint64) contracts.Checkpoint {
+	return contracts.Checkpoint{Base: "base", Commit: strings.Repeat("c", int(number)), Number: number}
+}
+
 var words = map[string]contracts.Payload{
 	"create": &contracts.ThreadCreated{},
 	"novel":  &contracts.Unknown{},
@@ -62,6 +66,27 @@ var words = map[string]contracts.Payload{
 	"free2":    &contracts.EnvironmentReleased{Epoch: 2},
 	"lose1":    &contracts.ThreadQuarantined{Epoch: 1},
 	"recover1": &contracts.ThreadRecovered{Epoch: 1, Proof: contracts.ProofOperator},
+
+	"startB":   &contracts.RunStarted{Epoch: 2, Node: "b"},
+	"drain1":   &contracts.EnvironmentClosing{Epoch: 1, Reason: contracts.CloseDrain},
+	"move":     &contracts.ThreadMoved{LeftNode: "n"},
+	"leave1":   &contracts.ThreadRecovered{Epoch: 1, Proof: contracts.ProofOperator, LeftNode: "n"},
+	"inFolder": &contracts.ThreadCreated{Setup: contracts.Setup{Workspace: contracts.Workspace{Dir: "/src"}}},
+	"fork2":    &contracts.ThreadCreated{Fork: &contracts.ForkPoint{Checkpoint: checkpoint(2)}},
+	"checkout": &contracts.ChildCreated{Kind: contracts.ChildDelegated, Checkout: true},
+	"prepare0": &contracts.WorkspacePrepared{Checkpoint: checkpoint(0)},
+	"prepare1": &contracts.WorkspacePrepared{Checkpoint: checkpoint(1)},
+	"rebase":   &contracts.WorkspacePrepared{Checkpoint: contracts.Checkpoint{Base: "other"}},
+	"setup":    &contracts.SetupOutput{},
+	"save1":    &contracts.CheckpointTaken{Checkpoint: checkpoint(1)},
+	"save2":    &contracts.CheckpointTaken{Checkpoint: checkpoint(2)},
+	"unsaved":  &contracts.CheckpointFailed{},
+	"end@1":    &contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: checkpoint(1)}},
+
+	"archive":   &contracts.ThreadArchived{},
+	"unarchive": &contracts.ThreadUnarchived{},
+	"delete":    &contracts.ThreadDeleted{},
+	"age":       &contracts.ThreadDeleted{Reason: "unused"},
 
 	"text":   &contracts.AgentText{},
 	"call":   &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: "k"}},
@@ -104,7 +129,7 @@ var words = map[string]contracts.Payload{
 // of an accepted command and -ID of a refused one. Any other word is a gap.
 func commits(story string) (all []contracts.Commit) {
 	var seq uint64
-	runs, latest := 0, map[string]string{}
+	runs, latest, ended := 0, map[string]string{}, map[string]bool{}
 	for text := range strings.SplitSeq(story, ",") {
 		c := contracts.Commit{Version: contracts.FormatVersion}
 		for word := range strings.FieldsSeq(text) {
@@ -123,8 +148,14 @@ func commits(story string) (all []contracts.Commit) {
 				latest[e.Child] = "r" + strconv.Itoa(runs)
 			}
 			if e.Data, e.Run = words[word], latest[e.Child]; e.Data != nil {
+				if _, saves := e.Data.(*contracts.CheckpointTaken); saves && ended[e.Run] {
+					e.Run = "" // It is that of a teardown.
+				}
 				e.Type = contracts.TypeOf(e.Data)
 				c.Events = append(c.Events, e)
+			}
+			if _, ok := e.Data.(*contracts.RunEnded); ok {
+				ended[e.Run] = true
 			}
 		}
 		if c.Seq = seq; c.Receipt != nil {
