@@ -21,7 +21,7 @@ type Family struct {
 	Seq       uint64
 	CreatedAt time.Time
 	UpdatedAt time.Time
-	// ActiveAt is UpdatedAt but for what Belay does to put the family away.
+	// ActiveAt is UpdatedAt but for refusals, and for what Belay does to put the family away.
 	ActiveAt time.Time
 
 	Archived bool

@@ -137,7 +137,7 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 		f.Archived, f.ActiveAt = false, e.Time
 	case *contracts.ThreadDeleted:
 		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Deleted: true, Tombstone: *data}
-	case *contracts.ThreadMoved:
+	case *contracts.ThreadMoved, *contracts.CommandRefused:
 	default:
 		f.ActiveAt = e.Time
 	}
