@@ -16,7 +16,7 @@ func (a *app) absent(thread string, missing contracts.Absence) string {
 	}
 	text := fmt.Sprintf("Waiting for node %s, which has the workspace and is gone. Start it again with its data folder, or end the wait with %s.", missing.Node, stop)
 	if missing.Movable {
-		text += fmt.Sprintf(" If it is gone for good, %s goes on in an empty folder on another node.", a.belay("recover %s", thread))
+		text += fmt.Sprintf(" If it is gone for good, %s goes on from the last checkpoint on another node.", a.belay("recover %s", thread))
 	}
 	return text
 }

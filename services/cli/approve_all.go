@@ -30,7 +30,7 @@ func (a *app) approveAll(ctx context.Context, args []string, answer contracts.An
 		showApprovals(a.out, pending)
 	}
 	if !yes {
-		if err := a.confirm(ctx, fmt.Sprintf("Approve all %d?", len(pending))); err != nil {
+		if err := a.confirm(ctx, fmt.Sprintf("Approve all %d?", len(pending)), "nothing was approved"); err != nil {
 			return err
 		}
 	}
@@ -81,7 +81,7 @@ func showApprovals(to *screen.Writer, pending []contracts.Request) {
 }
 
 // confirm returns nil if stdin says yes, or if it is no terminal and says nothing.
-func (a *app) confirm(ctx context.Context, question string) error {
+func (a *app) confirm(ctx context.Context, question, ifNot string) error {
 	in := newAnswers(true)
 	if in.listen(); in.typed {
 		fmt.Fprintf(a.err, "%s [y/N] ", question)
@@ -91,7 +91,7 @@ func (a *app) confirm(ctx context.Context, question string) error {
 		if !in.ended && decisionIn(l.text) == contracts.Allow || !in.typed && !said {
 			return nil
 		}
-		return fail(exitInterrupted, "declined", "nothing was approved")
+		return fail(exitInterrupted, "declined", "%s", ifNot)
 	case <-ctx.Done():
 		fmt.Fprintln(a.err)
 		return ctx.Err()

@@ -54,8 +54,18 @@ func choice(word, meaning string) string {
 	return cobra.CompletionWithDesc(word, screen.Line(contracts.Abridge(meaning, 60)))
 }
 
-func (a *app) threadNames(ctx context.Context, _ []string) (names []string) {
-	page, _ := a.client.Threads(ctx, contracts.ThreadsQuery{})
+func (a *app) threadNames(ctx context.Context, _ []string) []string { return a.threadsThatAre(ctx, "") }
+
+func (a *app) archivedNames(ctx context.Context, _ []string) []string {
+	return a.threadsThatAre(ctx, contracts.StatusArchived)
+}
+
+func (a *app) anyThreadNames(ctx context.Context, args []string) []string {
+	return append(a.threadNames(ctx, args), a.archivedNames(ctx, args)...)
+}
+
+func (a *app) threadsThatAre(ctx context.Context, status contracts.Status) (names []string) {
+	page, _ := a.client.Threads(ctx, contracts.ThreadsQuery{Status: status})
 	for _, t := range page.Threads {
 		names = append(names, choice(t.Thread, t.Title))
 	}
@@ -90,6 +100,26 @@ func (a *app) childIDs(ctx context.Context, args []string) (ids []string) {
 		ids = append(ids, choice(c.Child, c.Title))
 	}
 	return ids
+}
+
+func (a *app) endedRuns(ctx context.Context, args []string) (ids []string) {
+	if len(args) == 0 {
+		return nil
+	}
+	for e := range a.history(ctx, args[0], 0) {
+		if end, ok := e.Data.(*contracts.RunEnded); ok && e.Child == a.header.Child {
+			ids = append(ids, choice(e.Run, string(end.Outcome)))
+		}
+	}
+	return ids
+}
+
+func (a *app) nodeNames(ctx context.Context, _ []string) (names []string) {
+	nodes, _ := a.client.Nodes(ctx)
+	for _, n := range nodes {
+		names = append(names, choice(n.Name, n.Pool))
+	}
+	return names
 }
 
 func (a *app) scheduleIDs(ctx context.Context, args []string) (ids []string) {

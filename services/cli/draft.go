@@ -53,18 +53,6 @@ func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
 	completeFlag(cmd, "mode", oneOf(contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart))
 }
 
-// settingUp adds the flags of a subcommand that can create a thread.
-func (a *app) settingUp(cmd *cobra.Command, s *contracts.Setup, defaultDir string) {
-	flags := cmd.Flags()
-	flags.StringVar(&s.Agent, "agent", "", "the `name` of a new thread's agent")
-	flags.StringVar(&s.Model, "model", "", "the `name` of a new thread's model")
-	flags.StringVar(&s.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
-	flags.StringVar(&s.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
-	flags.StringVar(&s.Title, "title", "", "a new thread's `title`")
-	completeFlag(cmd, "agent", a.completeAgent)
-	_ = cmd.MarkFlagDirname("dir")
-}
-
 func (d *draft) compose(words []string) (err error) {
 	if d.Text, err = textOf(words); err != nil {
 		return err
@@ -78,10 +66,7 @@ func (d *draft) compose(words []string) (err error) {
 				try(`It holds a list such as [{"name": "lookup", "description": "…", "input_schema": {…}, "output_schema": {…}}].`)
 		}
 	}
-	if d.Workspace.Dir != "" {
-		d.Workspace.Dir, err = filepath.Abs(d.Workspace.Dir)
-	}
-	return err
+	return locate(&d.Workspace)
 }
 
 func readTools(path string) (tools []contracts.Tool, err error) {
@@ -123,7 +108,7 @@ func (a *app) prepare(ctx context.Context, thread string, d *draft) (contracts.T
 	}
 	// Without dispatch nothing is known of the thread, but the message can be stored.
 	if isNew || errors.Is(err, client.ErrUnavailable) && d.Agent != "" {
-		d.Workspace.Dir = cmp.Or(d.Workspace.Dir, d.defaultDir)
+		d.Workspace = cmp.Or(d.Workspace, contracts.Workspace{Dir: d.defaultDir})
 	}
 	return before, a.vet(ctx, d, cmp.Or(before.Pool, d.Pool, contracts.DefaultPool), isNew)
 }
@@ -143,32 +128,6 @@ func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, e
 	}
 	sent.receipt, err = a.do(ctx, thread, &d.Send)
 	return sent, err
-}
-
-// vet catches a setup that cannot work, while no thread is bound to it for good.
-func (a *app) vet(ctx context.Context, d *draft, pool string, isNew bool) error {
-	nodes, err := a.client.Nodes(ctx) // These checks are a courtesy: they block no one who may not read the nodes.
-	nodes = slices.DeleteFunc(nodes, func(n client.Node) bool { return !n.Alive || n.Pool != pool })
-	known := slices.ContainsFunc(offers(nodes), func(o offer) bool { return o.Name == strings.TrimSpace(d.Agent) })
-	choose := "No node offers an agent: see `belay nodes`."
-	if names := installed(nodes); len(names) > 0 {
-		choose = "Installed: " + strings.Join(names, ", ") + ". `belay agents` says how to get the others."
-	}
-	switch {
-	case isNew && d.Agent == "":
-		return usage("a new thread needs --agent").try("%s", choose)
-	case isNew && len(nodes) > 0 && !known:
-		return usage("no node of pool %s has an agent %q", pool, d.Agent).try("%s", choose)
-	case err == nil && len(nodes) == 0:
-		a.note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
-	}
-	// Only a local deployment is known to see the same folders.
-	if dir := d.Workspace.Dir; isNew && dir != "" && a.visit != nil {
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return usage("%s is not a folder", dir).try("Create it, or give --dir another.")
-		}
-	}
-	return nil
 }
 
 func (a *app) attach(ctx context.Context, thread, path string) (contracts.Attachment, error) {

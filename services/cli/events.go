@@ -29,9 +29,12 @@ func (a *app) events() *cobra.Command {
 			}
 			read, scope := a.history, subtreeOf(thread)
 			if follow {
-				read = a.client.Watch
+				read = a.live
 			}
 			for e, err := range read(ctx, args[0], after) {
+				if follow && refusedAs(err, contracts.CodeDeleted) {
+					return nil
+				}
 				if err == nil && scope.takes(e) {
 					err = a.print(e, func() error { return a.printEvent(e) })
 				}
@@ -71,6 +74,23 @@ func (a *app) history(ctx context.Context, thread string, after uint64) iter.Seq
 				}
 			}
 			if after >= page.Seq {
+				return
+			}
+		}
+	}
+}
+
+// live yields a thread's events as they come. Nothing follows a tombstone, so it
+// ends there with the error that a query would get.
+func (a *app) live(ctx context.Context, thread string, after uint64) iter.Seq2[contracts.Event, error] {
+	events := a.client.Watch(ctx, thread, after)
+	return func(yield func(contracts.Event, error) bool) {
+		for e, err := range events {
+			if !yield(e, err) {
+				return
+			}
+			if _, deleted := e.Data.(*contracts.ThreadDeleted); deleted {
+				yield(contracts.Event{}, contracts.Refuse(contracts.CodeDeleted, "thread %s was deleted", thread))
 				return
 			}
 		}

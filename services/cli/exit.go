@@ -73,6 +73,8 @@ func explain(err error) *failure {
 	switch {
 	case refused && no.Code == contracts.CodeNotFound:
 		return fail(exitNotFound, string(no.Code), "%s", no.Detail).try("`belay ls` lists the threads, and `belay show THREAD` what is in one.")
+	case refused && no.Code == contracts.CodeDeleted:
+		return fail(exitNotFound, string(no.Code), "%s", no.Detail)
 	case refused:
 		return fail(exitRefused, string(no.Code), "refused (%s): %s", no.Code, no.Detail)
 	case errors.Is(err, local.ErrNone):

@@ -80,7 +80,7 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 			case <-ctx.Done():
 			}
 		}
-	}(f.client.Watch(ctx, f.thread, after))
+	}(f.live(ctx, f.thread, after))
 
 	// A local deployment can end under us, and a watch would wait for it for ever.
 	health := time.NewTicker(time.Second)
@@ -117,6 +117,7 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 				return fail(exitUnreachable, "unreachable", "Belay has shut down").try("%s tells how far the run got.", f.belay("show %s", f.thread))
 			}
 		case err := <-failed:
+			f.closePrompt()
 			return err
 		case <-ctx.Done():
 			f.closePrompt()

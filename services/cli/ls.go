@@ -20,26 +20,38 @@ func (a *app) ls() *cobra.Command {
 		Short: "List the threads, with the latest activity first",
 		Args:  cobra.NoArgs,
 		RunE: a.connected(local.History, func(ctx context.Context, _ []string) error {
-			all := contracts.ThreadPage{Threads: []contracts.Summary{}}
-			for more := true; more; more = query.Cursor != "" {
-				page, err := a.client.Threads(ctx, query)
-				if err != nil {
-					return err
-				}
-				all.Threads, query.Cursor = append(all.Threads, page.Threads...), page.Next
+			all, err := a.threads(ctx, query)
+			if err != nil {
+				return err
 			}
 			rows := [][]string{{"THREAD", "STATUS", "AGENT", "LAST RUN", "QUEUED", "UPDATED", "TITLE"}}
 			for _, t := range all.Threads {
 				lastRun := strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))
 				rows = append(rows, []string{t.Thread, status(t), t.Agent, lastRun, strconv.Itoa(t.Queued), ago(t.UpdatedAt), t.Title})
 			}
+			if query.Status != "" {
+				return a.table(all, rows, fmt.Sprintf("No threads are %s.", query.Status))
+			}
 			return a.table(all, rows, "No threads. "+a.belay("run TEXT --agent NAME")+" starts one.")
 		}),
 	}
-	cmd.Flags().StringVar((*string)(&query.Status), "status", "", "list only the threads with this `status`")
+	cmd.Flags().StringVar((*string)(&query.Status), "status", "", "list only the threads with this `status`; archived ones are listed in no other way")
 	completeFlag(cmd, "status", oneOf(contracts.StatusIdle, contracts.StatusStarting, contracts.StatusRunning,
-		contracts.StatusWaiting, contracts.StatusStopping, contracts.StatusPaused, contracts.StatusQuarantined))
+		contracts.StatusWaiting, contracts.StatusStopping, contracts.StatusPaused, contracts.StatusQuarantined, contracts.StatusArchived))
 	return cmd
+}
+
+// threads joins all the pages of a list.
+func (a *app) threads(ctx context.Context, query contracts.ThreadsQuery) (contracts.ThreadPage, error) {
+	all := contracts.ThreadPage{Threads: []contracts.Summary{}}
+	for more := true; more; more = query.Cursor != "" {
+		page, err := a.client.Threads(ctx, query)
+		if err != nil {
+			return all, err
+		}
+		all.Threads, query.Cursor = append(all.Threads, page.Threads...), page.Next
+	}
+	return all, nil
 }
 
 func status(t contracts.Summary) string {

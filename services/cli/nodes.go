@@ -27,6 +27,9 @@ func (a *app) nodes() *cobra.Command {
 				if n.Alive {
 					state, load = "alive", fmt.Sprintf("%d/%d", n.Environments, n.MaxEnvironments)
 				}
+				if n.Draining {
+					state += ", draining"
+				}
 				agents := strings.Join(installed([]client.Node{n}), ", ")
 				rows = append(rows, []string{n.Name, state, n.Pool, string(n.Isolation), load, ago(n.StartedAt), agents})
 			}

@@ -26,11 +26,13 @@ func (a *app) run() *cobra.Command {
 to stderr. You approve its tool calls and answer its questions as they come, and
 Ctrl-C is a real Stop. It stays until the agent's subagents and tasks are done
 too. With --thread and no TEXT, it picks up a paused thread, or its children.
+With --repo it works in a checkout of its own, which has only what is committed.
 
 If no Belay is running, one is started and lasts as long as commands use it.
 A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
 		Example: `  belay run "fix the tests" --agent codex --thread fix
-  belay run "now the linter" --thread fix`,
+  belay run "now the linter" --thread fix
+  belay run "try it with sqlite" --agent codex --repo . --ref main`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 0 && len(d.files) == 0 && thread != "" {
@@ -45,11 +47,7 @@ A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
 			if err := a.connectWith(cmd.Context(), file); err != nil {
 				return err
 			}
-			// A retry must reach the thread that the first try made.
-			if thread == "" && contracts.CheckName("thread", a.header.ID) == nil {
-				thread = a.header.ID
-			}
-			return a.converse(cmd.Context(), cmp.Or(thread, client.NewID()), &d)
+			return a.converse(cmd.Context(), cmp.Or(thread, a.newThread()), &d)
 		},
 	}
 	a.drafting(cmd, &d, "this one")
@@ -57,6 +55,14 @@ A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
 	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started")
 	completeFlag(cmd, "thread", a.choices(a.threadNames))
 	return cmd
+}
+
+// newThread makes up a name. A retry must reach the thread that the first try made.
+func (a *app) newThread() string {
+	if contracts.CheckName("thread", a.header.ID) == nil {
+		return a.header.ID
+	}
+	return client.NewID()
 }
 
 // connectWith connects to a Belay with a node, starting one with a configuration file if need be.
@@ -90,6 +96,9 @@ func (a *app) converse(ctx context.Context, thread string, d *draft) error {
 	}
 	if sent.before.Seq == 0 {
 		a.note("Thread %s. To continue it later: %s", thread, a.belay("run --thread %s TEXT", thread))
+	}
+	if sent.before.Seq == 0 && d.Workspace.Repo != "" {
+		a.note("It works in a checkout of its own. %s shows what it changes, and %s hands that over.", a.belay("diff %s", thread), a.belay("export %s", thread))
 	}
 	return a.attend(ctx, sent)
 }

@@ -35,7 +35,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge, "browse": browse,
+			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge, "browse": browse, "repository": repository,
 			// bare points NATS_URL at a server that has the streams and no services.
 			"bare": func(ts *testscript.TestScript, _ bool, _ []string) {
 				url := natstest.Server(t)
@@ -56,6 +56,12 @@ func verifyAtEnd(env *testscript.Env) {
 	if nothingStored := bytes.Contains(out, []byte(local.ErrNone.Error())); err != nil && !nothingStored {
 		env.T().Fatal("belay verify: ", err, "\n", string(out))
 	}
+}
+
+// repository DIR commits a folder's files to a new repository, and prints the commit.
+func repository(ts *testscript.TestScript, _ bool, args []string) {
+	const script = `cd "$0" && git init -q -b main && git add . && git -c user.name=Ada -c user.email=ada@example.com commit -qm start && git rev-parse HEAD`
+	ts.Check(ts.Exec("sh", "-c", script, args[0]))
 }
 
 // forge SUBJECT BODY stores a message behind the back of the Belay at NATS_URL.

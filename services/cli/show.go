@@ -61,8 +61,11 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 		{"agent", t.Agent},
 		{"model", t.Model},
 		{"folder", t.Workspace.Dir},
+		{"repository", t.Workspace.Repo},
+		{"ref", t.Workspace.Ref},
 		{"pool", t.Pool},
 		{"node", t.Node},
+		{"stays", t.Stays},
 		{"last run", strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))},
 	} {
 		if fact[1] != "" {

@@ -34,7 +34,11 @@ func (a *app) watch() *cobra.Command {
 			teller, scope := story.Timeline(a.out, thread.Child), subtreeOf(thread)
 			defer teller.Pause()
 			defer a.noteAbsences(ctx, args[0])()
-			for e, err := range a.client.Watch(ctx, args[0], after) {
+			for e, err := range a.live(ctx, args[0], after) {
+				// A watch that has fallen behind learns of the tombstone only from the refusal.
+				if refusedAs(err, contracts.CodeDeleted) && (len(until) == 0 || slices.Contains(until, "thread.deleted")) {
+					return nil
+				}
 				if err != nil {
 					return err
 				}

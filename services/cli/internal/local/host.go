@@ -59,6 +59,8 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	if len(h.Config.Execution.WorkspaceRoots) == 0 {
 		h.Config.Execution.WorkspaceRoots = []string{"/"}
 	}
+	// The first that matches counts, so the configured ones keep their setup commands.
+	h.Config.Execution.Repositories = append(h.Config.Execution.Repositories, config.Repository{URL: config.AnyRepository})
 	// The guests' lock is let go last, so that the next visitor finds the folder free.
 	guests, err := h.Folder.open(guestsLock)
 	if err != nil {
@@ -120,6 +122,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 	// The node comes last so that it stops first, while dispatch can still record its teardowns.
 	startNode := sync.OnceFunc(func() { h.start(ctx, "execution", execution.Run) })
 	if h.OnDemand {
+		h.start(ctx, "execution", execution.ServeCheckpoints) // A folder's diff is read from its node.
 		var end func()
 		var err error
 		if ctx, end, err = h.attend(ctx, guests, startNode); err != nil {

@@ -30,11 +30,11 @@ type entry struct {
 func describe(e contracts.Event) entry {
 	switch d := e.Data.(type) {
 	case *contracts.ThreadCreated:
-		return entry{background, screen.Dim, "thread created for " + d.Agent + clause(" in ", d.Workspace.Dir), ""}
+		return created(d)
 	case *contracts.ThreadQuarantined:
 		return entry{news, screen.Red, "quarantined: " + d.Detail, ""}
 	case *contracts.ThreadRecovered:
-		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof), ""}
+		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof) + clause(", and left node ", d.LeftNode), d.Lost}
 	case *contracts.MessageQueued:
 		if len(d.Results) > 0 { // Its text repeats what the tasks said.
 			return entry{background, screen.Bold, "message " + d.ID + " brings the results of " + strings.Join(d.Results, ", "), ""}

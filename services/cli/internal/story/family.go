@@ -13,11 +13,15 @@ import (
 func describeFamily(e contracts.Event) entry {
 	switch d := e.Data.(type) {
 	case *contracts.ChildCreated:
-		return entry{news, screen.Bold, fmt.Sprintf("%s started%s (%s)", noun(d.Kind), clause(" by ", d.Parent), about(d.Agent, d.Title)), ""}
+		head := fmt.Sprintf("%s started%s (%s)", noun(d.Kind), clause(" by ", d.Parent), about(d.Agent, d.Title))
+		if d.Checkout {
+			head += " in a checkout of its own"
+		}
+		return entry{news, screen.Bold, head, ""}
 	case *contracts.ChildResumed:
 		return entry{news, screen.Dim, "at work again", ""}
 	case *contracts.ChildEnded: // Its result was told as it was said.
-		return entry{news, tone(d.Outcome == contracts.ChildCompleted), "ended: " + string(d.Outcome), d.Error}
+		return childEnded(d, e.Child)
 	case *contracts.ResultFetched:
 		return entry{background, screen.Dim, "its parent has fetched the result", ""}
 	case *contracts.ResultDiscarded:
@@ -39,7 +43,7 @@ func describeFamily(e contracts.Event) entry {
 	case *contracts.ScheduleRemoved:
 		return entry{background, screen.Dim, "schedule " + d.Schedule + " removed" + clause(" by ", e.Actor), ""}
 	default:
-		return entry{}
+		return describeWorkspace(e)
 	}
 }
 

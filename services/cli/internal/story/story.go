@@ -59,6 +59,14 @@ func (t *Teller) Tell(e contracts.Event) {
 		t.hear(v, e, data.Text)
 	case *contracts.AgentThought:
 		t.hear(v, e, data.Text)
+	case *contracts.SetupOutput:
+		if data.Command != "" {
+			t.release(v)
+			t.yield(e.Child)
+			t.headline(e, screen.Dim, "setup: "+contracts.Abridge(strings.TrimSpace(data.Command), 100))
+			t.speaker, t.speaking = e.Child, e.Type
+		}
+		t.hear(v, e, data.Text)
 	default:
 		t.narrate(v, e)
 	}
@@ -130,8 +138,12 @@ func (t *Teller) speak(e contracts.Event, text string) {
 		return
 	}
 	to, head, gutter := t.out, "agent", screen.Gutter
-	if _, thinks := e.Data.(*contracts.AgentThought); thinks {
+	switch e.Data.(type) {
+	case *contracts.AgentThought:
 		head = "agent thinks"
+	case *contracts.SetupOutput:
+		head = "setup"
+	default:
 	}
 	switch goesOn := t.speaker == e.Child && t.speaking == e.Type; {
 	case t.isReply(e):

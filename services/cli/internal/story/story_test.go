@@ -77,3 +77,27 @@ func TestTheTreeNestsChildrenUnderTheirParents(t *testing.T) {
 	}
 	assert.Equal(t, []string{"├─ c1 running", "│  └─ c3 failed, held", "└─ c2 completed, now waiting"}, lines)
 }
+
+func TestAConversationTellsOfTheWorkspaceAside(t *testing.T) {
+	var reply, aside strings.Builder
+	teller := Conversation(screen.New(&reply), screen.New(&aside), "")
+	for _, data := range []contracts.Payload{
+		&contracts.WorkspacePrepared{},
+		&contracts.SetupOutput{Command: "make deps\n"},
+		&contracts.SetupOutput{Text: "fetch"},
+		&contracts.SetupOutput{Text: "ing\x1b[2J"},
+		&contracts.AgentText{Text: "done"},
+		&contracts.CheckpointFailed{Error: "the disk is full"},
+		&contracts.ThreadRecovered{Proof: contracts.ProofOperator, LeftNode: "n1", Lost: "Much."},
+	} {
+		teller.Tell(contracts.Event{Type: contracts.TypeOf(data), Data: data})
+	}
+	assert.Equal(t, "done\n", reply.String())
+	assert.Equal(t, `· setup: make deps
+  │ fetching\u001b[2J
+· the files are not saved
+  │ the disk is full
+· recovered (proof: operator), and left node n1
+  │ Much.
+`, aside.String())
+}

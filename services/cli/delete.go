@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/screen"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+func (a *app) delete() *cobra.Command {
+	var yes, stop bool
+	cmd := a.commanding(&cobra.Command{
+		Use:   "delete THREAD",
+		Short: "Remove a thread for good: its history, its checkpoints and its checkout",
+		Long: `Remove a thread and its children for good: their history, attachments, checkpoints
+and checkouts. A folder that was given with --dir is left alone, and so are forks.
+The name cannot be used again.`,
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.complete(a.anyThreadNames),
+		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
+			thread, err := a.client.Get(ctx, args[0])
+			if err == nil {
+				err = a.clear(ctx, thread, yes, stop)
+			}
+			if err != nil && !refusedAs(err, contracts.CodeDeleted) { // A retry still gets its receipt.
+				return err
+			}
+			if err := a.command(ctx, args[0], &contracts.Delete{}, "deleted %s", args[0]); err != nil {
+				return err
+			}
+			a.warnIfNoneTidies()
+			return nil
+		}),
+	})
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	cmd.Flags().BoolVar(&stop, "stop", false, "stop the thread first, if it is at work")
+	return cmd
+}
+
+// clear gets the user's consent, and ends the thread's agents. Those of an idle
+// thread hold leases too, for as long as they are kept warm.
+func (a *app) clear(ctx context.Context, t contracts.Thread, yes, stop bool) error {
+	running := slices.DeleteFunc(slices.Clone(t.Children), func(c contracts.Child) bool { return c.Run == "" })
+	switch atWork := t.Run != "" || len(running) > 0 || story.CastOf(t.Children).AtWork(); {
+	case atWork && !stop:
+		return fail(exitRefused, string(contracts.CodeBusy), "thread %s is at work", t.Thread).try("Wait for it, or give --stop to end that work.")
+	case yes:
+	case !screen.IsTerminal(os.Stdin) || !a.err.Terminal:
+		return usage("there is no terminal to ask at, and a delete cannot be undone").try("Give --yes, or use %s.", a.belay("archive %s", t.Thread))
+	default:
+		if err := a.confirm(ctx, fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Thread), "nothing was deleted"); err != nil {
+			return err
+		}
+	}
+	if !stop {
+		if t.LastRun == "" {
+			return nil
+		}
+		return a.halt(ctx, t.Thread, &contracts.Stop{Run: t.LastRun}) // It spares a run that has begun since.
+	}
+	if err := a.halt(ctx, t.Thread, &contracts.Stop{}); err != nil {
+		return err
+	}
+	for _, c := range running { // The root's Stop spares what a person started on a child.
+		if err := a.halt(ctx, t.Thread, &contracts.Stop{Header: contracts.Header{Child: c.Child}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) halt(ctx context.Context, thread string, stop *contracts.Stop) error {
+	receipt, err := a.issue(ctx, thread, stop)
+	if err != nil {
+		return err
+	}
+	settled, err := a.awaitStop(ctx, thread, receipt)
+	if err != nil {
+		return err
+	}
+	return a.stopFailure(thread, settled)
+}

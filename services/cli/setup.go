@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
+)
+
+// settingUp adds the flags of a subcommand that can create a thread.
+func (a *app) settingUp(cmd *cobra.Command, s *contracts.Setup, defaultDir string) {
+	flags := cmd.Flags()
+	flags.StringVar(&s.Agent, "agent", "", "the `name` of a new thread's agent")
+	flags.StringVar(&s.Model, "model", "", "the `name` of a new thread's model")
+	flags.StringVar(&s.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
+	flags.Var((*repoFlag)(&s.Workspace.Repo), "repo", "the `URL` or path of a repository that a new thread gets its own checkout of")
+	flags.StringVar(&s.Workspace.Ref, "ref", "", "the `branch`, tag or commit of --repo (default: its default branch)")
+	flags.StringVar(&s.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
+	flags.StringVar(&s.Title, "title", "", "a new thread's `title`")
+	completeFlag(cmd, "agent", a.completeAgent)
+	completeFlag(cmd, "ref", cobra.NoFileCompletions)
+	_ = cmd.MarkFlagDirname("dir")
+	_ = cmd.MarkFlagDirname("repo")
+}
+
+type repoFlag string
+
+func (r *repoFlag) String() string { return string(*r) }
+
+func (*repoFlag) Type() string { return "URL" }
+
+func (r *repoFlag) Set(repo string) error {
+	// A script's unset variable must not let the agent loose in the current folder.
+	if *r = repoFlag(strings.TrimSpace(repo)); *r == "" {
+		return usage("give a repository's URL or path, or leave the flag out")
+	}
+	return nil
+}
+
+// locate makes a workspace's local path absolute.
+func locate(w *contracts.Workspace) (err error) {
+	_, absent := os.Stat(w.Repo)
+	switch {
+	case w.Dir != "" && w.Repo+w.Ref != "":
+		return usage("--dir goes with neither --repo nor --ref").try("Give --dir to work in a folder as it is, or --repo for a checkout of the thread's own.")
+	case w.Ref != "" && w.Repo == "":
+		return usage("--ref needs --repo").try("`--repo .` is the repository in this folder.")
+	case w.Dir != "":
+		w.Dir, err = filepath.Abs(w.Dir)
+	// Anything else is a URL or a mistake, such as a URL without its https://.
+	case absent == nil || strings.HasPrefix(w.Repo, "."):
+		w.Repo, err = filepath.Abs(w.Repo)
+	}
+	return err
+}
+
+// vet catches a setup that cannot work, while no thread is bound to it for good.
+func (a *app) vet(ctx context.Context, d *draft, pool string, isNew bool) error {
+	nodes, err := a.client.Nodes(ctx) // These checks are a courtesy: they block no one who may not read the nodes.
+	nodes = slices.DeleteFunc(nodes, func(n client.Node) bool { return !n.Alive || n.Pool != pool })
+	known := slices.ContainsFunc(offers(nodes), func(o offer) bool { return o.Name == strings.TrimSpace(d.Agent) })
+	choose := "No node offers an agent: see `belay nodes`."
+	if names := installed(nodes); len(names) > 0 {
+		choose = "Installed: " + strings.Join(names, ", ") + ". `belay agents` says how to get the others."
+	}
+	switch {
+	case isNew && d.Agent == "":
+		return usage("a new thread needs --agent").try("%s", choose)
+	case isNew && len(nodes) > 0 && !known:
+		return usage("no node of pool %s has an agent %q", pool, d.Agent).try("%s", choose)
+	case err == nil && len(nodes) == 0 && (d.Text != "" || len(d.files) > 0):
+		a.note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
+	}
+	if isNew && a.visit != nil { // Only a local deployment is known to see the same folders.
+		return checkPaths(d.Workspace)
+	}
+	return nil
+}
+
+func checkPaths(w contracts.Workspace) error {
+	if info, err := os.Stat(w.Dir); w.Dir != "" && (err != nil || !info.IsDir()) {
+		return usage("%s is not a folder", w.Dir).try("Create it, or give --dir another.")
+	}
+	if _, err := os.Stat(w.Repo); filepath.IsAbs(w.Repo) && err != nil {
+		return usage("there is no repository at %s", w.Repo).try("Give --repo the path of one, or a URL.")
+	}
+	return nil
+}
