@@ -73,6 +73,7 @@ func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, err
 	}
 	taken, err := f.take(ctx, s)
 	if err != nil {
+		_ = sweep(f.shadow.dir) // It only frees space, and there may be no shadow yet.
 		return contracts.CheckpointTaken{}, f.keeper.explain(err)
 	}
 	return taken, nil

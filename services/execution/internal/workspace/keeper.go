@@ -20,9 +20,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
-	"strings"
-	"syscall"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -132,14 +131,10 @@ func (k *Keeper) explain(err error) error {
 	return err
 }
 
-func diskFull(err error) bool {
-	if err == nil {
-		return false
-	}
-	// Git has only words for it.
-	text := strings.ToLower(err.Error())
-	return strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, syscall.EDQUOT.Error()) || strings.Contains(text, "out of diskspace")
-}
+// noRoom matches the system's words for it, and git's, which at times give no cause.
+var noRoom = regexp.MustCompile(`(?i)no space left on device|quota exceeded|out of diskspace|unable to write (new.index )?file`)
+
+func diskFull(err error) bool { return err != nil && noRoom.MatchString(err.Error()) }
 
 // resolved makes a path absolute, and follows the links in as much of it as exists.
 func resolved(path string) string {

@@ -37,6 +37,10 @@ func (k *Keeper) withMirror(ctx context.Context, o *origin, use func(mirror) err
 	}
 	defer unlock()
 
+	existed, err := isFolder(dir)
+	if err != nil {
+		return err
+	}
 	m := mirror{origin: o, keeper: k}
 	if m.local, err = git.Bare(dir); err != nil {
 		return err
@@ -48,23 +52,23 @@ func (k *Keeper) withMirror(ctx context.Context, o *origin, use func(mirror) err
 		return err
 	}
 	if err := m.fetch(ctx, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"); err != nil {
+		if !existed {
+			return errors.Join(m.unreachable(err), removeAll(dir))
+		}
 		// What a full disk cut short would keep it full.
 		return errors.Join(m.unreachable(err), sweep(dir))
 	}
 	return use(m)
 }
 
-// sweep removes the locks and half-written packs of a git that was killed.
+// sweep removes the locks and half-written objects of a git that failed or was killed.
 func sweep(dir string) error {
+	objects := filepath.Join(dir, "objects")
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
+		if err != nil || entry.IsDir() {
 			return err
 		}
-		name, parent := entry.Name(), filepath.Dir(path)
-		switch {
-		case entry.IsDir() && parent == filepath.Join(dir, "objects") && name != "pack":
-			return filepath.SkipDir
-		case !entry.IsDir() && (strings.HasSuffix(name, ".lock") || parent == filepath.Join(dir, "objects", "pack") && strings.HasPrefix(name, "tmp_")):
+		if _, isObject := within(objects, path); isObject && strings.HasPrefix(entry.Name(), "tmp_") || strings.HasSuffix(path, ".lock") {
 			return os.Remove(path)
 		}
 		return nil

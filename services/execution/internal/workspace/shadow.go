@@ -111,6 +111,17 @@ func copyIndex(from, to string) error {
 	return os.Chtimes(to, time.Time{}, info.ModTime())
 }
 
+// vouch dates a draft index to when it was made, given that every file has since
+// been found to match it. Git would otherwise go on reading, for each listing, all
+// the files that were written in the same second as the index: most of a checkout.
+func vouch(draft string) error {
+	scratch, err := os.Stat(filepath.Dir(draft))
+	if err != nil {
+		return err
+	}
+	return os.Chtimes(draft, time.Time{}, scratch.ModTime())
+}
+
 // over returns a Runner that works in dir, a part of the work tree top.
 func over(repo git.Runner, top, dir, index string) git.Runner {
 	repo = repo.With("GIT_WORK_TREE="+top, "GIT_INDEX_FILE="+index)

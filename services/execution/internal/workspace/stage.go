@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -44,8 +45,9 @@ func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft stri
 		if err != nil {
 			return "", err
 		}
+		// A baseline has no tree yet.
 		if first && listing == "" && s.Tree != "" {
-			return s.Tree, nil
+			return s.Tree, vouch(draft)
 		}
 		found, err := seen.sort(ctx, listing)
 		if err != nil {
@@ -80,7 +82,7 @@ func (f *Folder) listCommand(top string) ([]string, error) {
 
 // findings are the paths of one listing, by what the index needs.
 type findings struct {
-	gone, changed, nested []string
+	gone, folders, files, nested []string
 	// more says that there are folders which git has yet to look into.
 	more bool
 }
@@ -99,7 +101,8 @@ func (c findings) apply(ctx context.Context, repo git.Runner, prefix string) err
 	if err := update(c.gone, "--force-remove", "--stdin"); err != nil {
 		return err
 	}
-	if err := update(c.changed, "--add", "--remove", "--replace", "--stdin"); err != nil {
+	// A file that became a folder must leave before the files in that folder come.
+	if err := update(slices.Concat(c.folders, c.files), "--add", "--remove", "--replace", "--stdin"); err != nil {
 		return err
 	}
 	return update(placeholders, "--add", "--replace", "--index-info")
@@ -134,11 +137,11 @@ func (s *survey) sort(ctx context.Context, listing string) (found findings, err 
 			found.gone = append(found.gone, name)
 		case info.IsDir():
 			// It is a submodule, or was a file and may now be a repository.
-			found.changed, found.more = append(found.changed, name), s.enter(name) || found.more
+			found.folders, found.more = append(found.folders, name), s.enter(name) || found.more
 		case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
 			found.gone = append(found.gone, name)
 		case !info.Mode().IsRegular() || unix.Access(file, unix.R_OK) == nil:
-			found.changed = append(found.changed, name)
+			found.files = append(found.files, name)
 			s.total += info.Size()
 			if info.Size() > s.largestSize {
 				s.largest, s.largestSize = name, info.Size()

@@ -1,0 +1,219 @@
+package workspace
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func TestChangesSurviveExportAndRestore(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("a line\n", 50)
+	ws := contracts.Workspace{Repo: newRepo(t, files{
+		"edit": "1\n", "gone": "x", "tool": "x", "old": long, "file": "x", "folder/a": "x",
+		"linked/a": "x", "deep/er/edit": "1\n", "deep/same": "x", "repo": "x",
+	})}
+	n := newNode(t)
+	f := n.open(t, ws, wire.Place{})
+	dir := f.Path()
+
+	remove(t, dir, "gone", "old", "file", "folder", "repo")
+	write(t, dir, files{
+		"edit": "2\n", "new": long, "file/a": "y", "folder": "y", "binary": "\x00\xff\x01", "empty": "", "crlf": "a\r\n",
+		"-rf": "y", ":(glob)*": "y", "tab\tand\nbreak": "y", `"quo\te`: "y", "é 世界": "y", "repo/a": "y", "repo/inner/b": "y",
+	})
+	run(t, filepath.Join(dir, "repo"), "init", "--quiet")
+	run(t, filepath.Join(dir, "repo/inner"), "init", "--quiet")
+	script(t, filepath.Join(dir, "tool"), "")
+	require.NoError(t, os.Rename(filepath.Join(dir, "linked"), filepath.Join(dir, "target")))
+	require.NoError(t, os.Symlink("target", filepath.Join(dir, "linked")))
+	first := take(t, f)
+	write(t, dir, files{"edit": "3\n", "deep/er/edit": "2\n3\n", "binary": "\x00\xfe", "repo/inner/c": "z\n"})
+	last := take(t, f)
+	assert.Equal(t, []int{2, 4, 4, 2}, []int{int(last.Number), last.Files, last.Added, last.Removed}) //nolint:gosec // It is small.
+	want := contents(t, dir)
+
+	whole := diff(t, n.store.Open, contracts.Changes{Checkpoint: last.Checkpoint})
+	assert.Contains(t, whole, "-1\n+3\n")
+	assert.Contains(t, whole, "rename from old\nrename to new\n")
+	assert.Contains(t, whole, "Binary files /dev/null and b/binary differ")
+	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{From: first.Commit, Checkpoint: last.Checkpoint}), "-2\n+3\n")
+
+	var patch, bundle bytes.Buffer
+	require.NoError(t, f.Patch(t.Context(), &patch, ""))
+	require.NoError(t, checkpoint.Bundle(t.Context(), &bundle, n.store.Open, last.Checkpoint, "belay/t1"))
+	out := t.TempDir()
+	write(t, out, files{"patch": patch.String(), "bundle": bundle.String()})
+	for _, use := range [][]string{{"apply", "--index", "../patch"}, {"pull", "--ff-only", "../bundle", "belay/t1"}} {
+		clone := filepath.Join(out, use[0])
+		run(t, out, "clone", ws.Repo, clone)
+		run(t, clone, use...)
+		assert.Equal(t, want, contents(t, clone), use[0])
+		run(t, clone, "fsck", "--full")
+	}
+
+	commit(t, ws.Repo, files{"later": "x"})
+	moved := n.another(t).open(t, ws, wire.Place{Generation: 1, Checkpoint: last.Checkpoint})
+	assert.Equal(t, want, contents(t, moved.Path()))
+	assert.Equal(t, &last.Checkpoint, moved.Prepared())
+	assert.Equal(t, last.Base, run(t, moved.Path(), "rev-parse", "HEAD"))
+	assert.Equal(t, contracts.CheckpointTaken{Checkpoint: last.Checkpoint}, take(t, moved))
+	write(t, moved.Path(), files{"edit": "4\n"})
+	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: take(t, moved).Checkpoint}), "-1\n+4\n")
+}
+
+func TestIgnoreRulesAndTheUsersRepository(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	f := n.open(t, contracts.Workspace{Repo: newRepo(t, files{".gitignore": "*.log\n", "kept.log": "1\n"})}, wire.Place{})
+	write(t, f.Path(), files{"kept.log": "2\n", "new.log": "x", "private": "x", ".git/info/exclude": "private\n"})
+	before := contents(t, filepath.Join(f.Path(), ".git")+"/refs")
+	index := readSmall(filepath.Join(f.Path(), ".git/index"))
+
+	taken := take(t, f)
+	assert.Equal(t, 1, taken.Files)
+	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: taken.Checkpoint}), "+++ b/kept.log")
+	assert.Equal(t, before, contents(t, filepath.Join(f.Path(), ".git")+"/refs"))
+	assert.Equal(t, index, readSmall(filepath.Join(f.Path(), ".git/index")))
+}
+
+func TestEditsOfOneSizeWithinASecond(t *testing.T) {
+	t.Parallel()
+	f := newNode(t).open(t, contracts.Workspace{Repo: newRepo(t, files{"a": "0"})}, wire.Place{})
+	for i := 1; i < 6; i++ {
+		write(t, f.Path(), files{"a": fmt.Sprint(i)})
+		require.Equal(t, 1, take(t, f).Files)
+		require.Zero(t, take(t, f).Files)
+	}
+}
+
+func TestWhatNoChangeCosts(t *testing.T) {
+	n := newNode(t)
+	processes := countProcesses(t)
+	f := n.open(t, contracts.Workspace{}, wire.Place{})
+	assert.Nil(t, f.Prepared())
+	assert.Zero(t, take(t, f))
+	assert.Zero(t, processes())
+
+	write(t, f.Path(), files{"a": "1"})
+	taken := take(t, f)
+	assert.Positive(t, processes())
+	n.store = brokenStore{n.store}
+	f = n.open(t, contracts.Workspace{}, wire.Place{Checkpoint: taken.Checkpoint})
+	assert.Equal(t, contracts.CheckpointTaken{Checkpoint: taken.Checkpoint}, take(t, f))
+	assert.Equal(t, 1, processes())
+}
+
+type brokenStore struct{ checkpoint.Store }
+
+func (brokenStore) Put(context.Context, string, io.Reader) error { return errors.New("no broker") }
+
+func TestTheNextCheckpointCoversAFailedOne(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	f := n.open(t, contracts.Workspace{}, wire.Place{})
+	write(t, f.Path(), files{"a": "1", "huge": strings.Repeat("x", 2<<20)})
+	_, err := f.Checkpoint(t.Context())
+	require.ErrorContains(t, err, `the largest is "huge" (2.0 MiB)`)
+	require.ErrorContains(t, err, "execution.max_checkpoint")
+
+	write(t, f.Path(), files{".gitignore": "huge"})
+	_, err = node{n.Keeper, brokenStore{n.store}}.open(t, contracts.Workspace{}, wire.Place{}).Checkpoint(t.Context())
+	require.ErrorContains(t, err, "no broker")
+
+	write(t, f.shadow.dir, files{"scratch/index.lock": "", "index.lock": ""})
+	taken := take(t, f)
+	assert.Equal(t, 2, taken.Files)
+	assert.EqualValues(t, 1, taken.Number)
+}
+
+func TestCheckpointsDescendFromTheJournals(t *testing.T) {
+	t.Parallel()
+	ws := contracts.Workspace{Repo: newRepo(t, files{"a": "0\n"})}
+	n := newNode(t)
+	f := n.open(t, ws, wire.Place{})
+	assert.Equal(t, f.Prepared(), n.open(t, ws, wire.Place{}).Prepared(), "a lost report is made again")
+	write(t, f.Path(), files{"a": "1\n"})
+	first := take(t, f).Checkpoint
+	write(t, f.Path(), files{"a": "2\n"})
+	second := take(t, f).Checkpoint
+
+	behind := n.open(t, ws, wire.Place{Checkpoint: first})
+	assert.Nil(t, behind.Prepared())
+	assert.Equal(t, second, take(t, behind).Checkpoint)
+
+	elsewhere := n.another(t).open(t, ws, wire.Place{Checkpoint: first})
+	write(t, elsewhere.Path(), files{"a": "3\n"})
+	other := take(t, elsewhere).Checkpoint
+	for _, lost := range []string{"nothing", shadows, mirrors} {
+		remove(t, n.data, lost)
+		next := take(t, n.open(t, ws, wire.Place{Checkpoint: other})).Checkpoint
+		assert.Contains(t, diff(t, n.store.Open, contracts.Changes{From: other.Commit, Checkpoint: next}), "-3\n+2\n", lost)
+	}
+}
+
+func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
+	t.Parallel()
+	ws := contracts.Workspace{Repo: newRepo(t, files{"a": "0"})}
+	n := newNode(t)
+	var seats errgroup.Group
+	for i := range 6 {
+		seats.Go(func() error {
+			f, err := n.Open(t.Context(), thread, ws, wire.Place{Owner: []string{"", "c1"}[i%2]}, n.store)
+			if err == nil {
+				err = os.Symlink("a", filepath.Join(f.Path(), fmt.Sprint(i)))
+			}
+			if err == nil {
+				_, err = f.Checkpoint(t.Context())
+			}
+			return err
+		})
+	}
+	require.NoError(t, seats.Wait())
+	taken := take(t, n.open(t, ws, wire.Place{}))
+	assert.Zero(t, taken.Files)
+	restored := n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint})
+	assert.Equal(t, files{"a": "0", "0": "link to a", "2": "link to a", "4": "link to a"}, contents(t, restored.Path()))
+
+	_, err := n.locks.lock(t.Context(), restored.shadow.dir)
+	require.NoError(t, err)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = restored.Checkpoint(ended)
+	assert.ErrorIs(t, err, context.Canceled)
+}
+
+func BenchmarkCheckpoint(b *testing.B) {
+	content := files{}
+	for i := range 10_000 {
+		content[fmt.Sprintf("pkg%d/file%d.go", i%200, i)] = strings.Repeat(fmt.Sprintf("// line of file %d\n", i), 100)
+	}
+	f := newNode(b).open(b, contracts.Workspace{Repo: newRepo(b, content)}, wire.Place{})
+	b.Run("NoFileOf10000", func(b *testing.B) {
+		for b.Loop() {
+			require.Zero(b, take(b, f).Size)
+		}
+	})
+	edits := 0
+	b.Run("OneFileOf10000", func(b *testing.B) {
+		for b.Loop() {
+			edits++
+			write(b, f.Path(), files{"pkg0/file0.go": fmt.Sprintln(edits)})
+			require.Equal(b, 1, take(b, f).Files)
+		}
+	})
+}

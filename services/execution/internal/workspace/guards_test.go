@@ -1,0 +1,68 @@
+package workspace
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// plant leaves, in every place that an agent can write to, what would have git make
+// the returned file.
+func plant(t *testing.T, gitDirs ...string) (marker string) {
+	t.Helper()
+	marker = filepath.Join(t.TempDir(), "ran")
+	body := "echo \"$0 $*\" >>'" + marker + "'"
+	program := script(t, marker+".sh", body)
+	for _, dir := range gitDirs {
+		for _, hook := range []string{"post-index-change", "reference-transaction", "post-checkout"} {
+			script(t, filepath.Join(dir, "hooks", hook), body)
+		}
+		for _, key := range []string{"core.fsmonitor", "filter.x.clean", "filter.x.smudge", "diff.x.textconv", "diff.external"} {
+			run(t, dir, "config", "--file=config", key, program)
+		}
+	}
+	return marker
+}
+
+func TestNothingThatAnAgentWroteRuns(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"repo", "dir"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			tracked := files{"a": "1\n", ".gitattributes": "* filter=x diff=x\n"}
+			repo := newRepo(t, nil)
+			require.NoError(t, os.Rename(newRepo(t, tracked), filepath.Join(repo, "sub")))
+			commit(t, repo, tracked)
+			n, ws := newNode(t), contracts.Workspace{Dir: repo}
+			if kind == "repo" {
+				ws = contracts.Workspace{Repo: repo}
+			}
+			f := n.open(t, ws, wire.Place{})
+			dir := f.Path()
+			gitDirs := []string{dir + "/.git", dir + "/sub/.git", dir + "/nested/.git", f.shadow.dir}
+			if kind == "repo" {
+				run(t, dir, "clone", filepath.Join(repo, "sub"), "sub")
+				commit(t, repo, files{"b": "for the mirror to fetch"})
+				gitDirs = append(gitDirs, n.mirrorDir(f.origin))
+			}
+			require.NoError(t, os.Rename(newRepo(t, tracked), filepath.Join(dir, "nested")))
+			marker := plant(t, gitDirs...)
+			write(t, f.shadow.dir, files{"commondir": dir + "/.git"})
+
+			write(t, dir, files{"a": "2\n", "sub/a": "2\n", "nested/a": "2\n"})
+			taken := take(t, f)
+			assert.Equal(t, 3, taken.Files)
+			require.NoError(t, f.Patch(t.Context(), io.Discard, ""))
+			take(t, n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint}))
+			take(t, n.open(t, ws, wire.Place{Owner: "c1"}))
+			assert.Empty(t, readSmall(marker))
+		})
+	}
+}
