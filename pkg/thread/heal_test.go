@@ -24,7 +24,7 @@ func (d *driver) threads(match func(wire.Orders) bool) (children []string) {
 func (d *driver) duties(agent string) (steps []string) {
 	fx := d.family.Effects()
 	for _, seat := range fx.Seats {
-		work := slices.IndexFunc(fx.Work, func(w wire.Work) bool { return w.Seat == seat.Orders.Seat })
+		work := slices.IndexFunc(fx.Work, func(w wire.Work) bool { return w.Seat == seat.Orders.Seat && w.Discard.Before == 0 })
 		switch o := seat.Orders; {
 		case o.Teardown:
 			steps = append(steps, prefix(o.Child)+"report released")
