@@ -24,6 +24,8 @@ type Folder struct {
 	prepared *contracts.Checkpoint
 	// unnoted is why a named folder has no base.
 	unnoted error
+	// shadowed says that the shadow has been seen to have a state.
+	shadowed bool
 }
 
 // Path has no symbolic links.
@@ -64,18 +66,22 @@ func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, err
 	defer unlock()
 	defer os.RemoveAll(f.shadow.file("scratch"))
 
-	s, _, err := f.shadow.load()
-	if err != nil {
+	s, found, err := f.shadow.load()
+	switch {
+	case err != nil:
 		return contracts.CheckpointTaken{}, err
-	}
-	if s.Base == "" && f.unnoted != nil {
+	case !found && f.unnoted != nil:
 		return contracts.CheckpointTaken{}, f.keeper.explain(f.unnoted)
+	case !found && f.shadowed:
+		// To go on would start a chain that has nothing to do with the journal's.
+		return contracts.CheckpointTaken{}, fmt.Errorf("the node's record of the workspace is gone from %s: stop the thread, and its next run makes it again", f.shadow.dir)
 	}
 	taken, err := f.take(ctx, s)
 	if err != nil {
 		_ = sweep(f.shadow.dir) // It only frees space, and there may be no shadow yet.
 		return contracts.CheckpointTaken{}, f.keeper.explain(err)
 	}
+	f.shadowed = found || taken.Commit != ""
 	return taken, nil
 }
 

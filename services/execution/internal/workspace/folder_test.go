@@ -164,6 +164,9 @@ func TestCheckpointsDescendFromTheJournals(t *testing.T) {
 		next := take(t, n.open(t, ws, wire.Place{Checkpoint: other})).Checkpoint
 		assert.Contains(t, diff(t, n.store.Open, contracts.Changes{From: other.Commit, Checkpoint: next}), "-3\n+2\n", lost)
 	}
+	remove(t, n.data, shadows)
+	_, err := f.Checkpoint(t.Context())
+	assert.ErrorContains(t, err, "record of the workspace is gone")
 }
 
 func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {

@@ -77,6 +77,9 @@ func (k *Keeper) Open(ctx context.Context, ref contracts.Ref, ws contracts.Works
 	} else {
 		err = f.openOwn(ctx, place.Checkpoint)
 	}
+	if err == nil && f.unnoted == nil {
+		_, f.shadowed, err = f.shadow.load()
+	}
 	if err != nil {
 		return nil, k.explain(err)
 	}

@@ -63,13 +63,17 @@ func (k *Keeper) withMirror(ctx context.Context, o *origin, use func(mirror) err
 
 // sweep removes the locks and half-written objects of a git that failed or was killed.
 func sweep(dir string) error {
-	objects := filepath.Join(dir, "objects")
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		if _, isObject := within(objects, path); isObject && strings.HasPrefix(entry.Name(), "tmp_") || strings.HasSuffix(path, ".lock") {
-			return os.Remove(path)
+		if strings.HasSuffix(name, ".lock") || strings.HasPrefix(name, "objects/") && strings.HasPrefix(entry.Name(), "tmp_") {
+			return root.Remove(name)
 		}
 		return nil
 	})
