@@ -63,6 +63,8 @@ type EnvironmentReady struct {
 	Restored       string `json:"restored,omitempty"`
 	CanSteer       bool   `json:"can_steer,omitempty"`
 	BatchApprovals bool   `json:"batch_approvals,omitempty"`
+	// Checkpoints is set by every node that takes them.
+	Checkpoints bool `json:"checkpoints,omitempty"`
 	// Workspace is the folder on the node.
 	Workspace string `json:"workspace,omitempty"`
 }

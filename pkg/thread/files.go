@@ -110,6 +110,10 @@ func (f *Family) applyFiles(t *Thread, e contracts.Event) {
 		}
 	case *contracts.CheckpointFailed:
 		files.Unsaved = "the last checkpoint failed: " + data.Error
+	case *contracts.EnvironmentReady:
+		if !data.Checkpoints {
+			files.Unsaved = "it last ran on a release that takes no checkpoints"
+		}
 	case *contracts.ThreadQuarantined:
 		files.Unsaved = "the agent was lost between runs, and its background processes may have changed files"
 		if t.claimed() {

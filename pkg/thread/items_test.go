@@ -14,7 +14,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"ready": func(d *driver, p phrase) wire.Item {
 		return wire.Item{Ready: &contracts.EnvironmentReady{
 			Epoch: d.family.Epochs, Session: cmp.Or(p.options["session"], "session"),
-			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching",
+			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching", Checkpoints: p.word(0) != "outdated",
 		}}
 	},
 	"text": func(_ *driver, p phrase) wire.Item {

@@ -129,7 +129,7 @@ func (e *environment) greet(order wire.Launch, launch agents.Launch, spawned cha
 		}
 		ready.Restored = "transcript"
 	}
-	ready.Epoch = e.epoch
+	ready.Epoch, ready.Checkpoints = e.epoch, true
 	e.outbox.Put(wire.Item{Ready: &ready})
 	return nil
 }
