@@ -67,6 +67,10 @@ const (
 	VerbCheckpoint Verb = "checkpoint"
 )
 
+// VerbStore creates the project's BlobBucket, for a sender who may create no stream.
+// The thread need not exist.
+const VerbStore Verb = "store"
+
 // Verbs about a whole project.
 const (
 	VerbThreads  Verb = "threads"
@@ -102,10 +106,14 @@ func ReplyPrefix(project string) string { return "belay.reply." + project }
 // BlobBucket is the object store for a project's attachments, large outputs and checkpoints.
 func BlobBucket(project string) string { return "belay_blobs_" + project }
 
+// ProjectConsumer is the durable consumer of its journals that an admin can make for a project.
+func ProjectConsumer(project string) string { return "project-" + project }
+
 // MayReply reports whether a project may have a reply sent to subject. Services
 // can publish where their callers cannot, so they answer to inboxes alone.
 func MayReply(project, subject string) bool {
-	if !strings.HasPrefix(subject, "_INBOX.") && !strings.HasPrefix(subject, ReplyPrefix(project)+".") {
+	// The server puts _R_ in place of an inbox in another account.
+	if !strings.HasPrefix(subject, "_INBOX.") && !strings.HasPrefix(subject, "_R_.") && !strings.HasPrefix(subject, ReplyPrefix(project)+".") {
 		return false
 	}
 	// The server drops a connection that sends it an overlong subject.

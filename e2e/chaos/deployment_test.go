@@ -33,7 +33,7 @@ agents:
   able: {command: [%[1]q, -evidence, %[2]q]}
   plain: {command: [%[1]q, -evidence, %[2]q, -plain]}
   task: {command: [%[1]q, -evidence, %[2]q, -task]}
-execution: {node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s}
+execution: {node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s, drain_timeout: 2s}
 approval: {default: ask, park_after: 2s, expire_after: 1m}
 `
 

@@ -87,6 +87,7 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 func (w *world) configure() config.Config {
 	const ms = time.Millisecond
 	c := config.Default()
+	c.Execution.DrainTimeout = 2 * time.Second
 	c.Agents = map[string]config.Agent{"actor": {Command: []string{"/bin/sh"}, BatchApprovals: w.chance(0.2)}}
 	e := &c.Execution
 	e.MaxEnvironments, e.IdleTimeout = pick(w, 2, 6, 64, 64), pick(w, 300*ms, time.Hour)

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
@@ -33,16 +34,16 @@ func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []
 		// A lost answer must leave the caller time for another try.
 		ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout+time.Duration(len(data))*time.Second/slowLink)
 		defer cancel()
-		err = Write(ctx, js, ref.Project, blob.Object, bytes.NewReader(data))
+		err = Write(ctx, js, ref, blob.Object, bytes.NewReader(data))
 	}
 	return blob, err
 }
 
 // Write stores an object under a name of the caller's choice.
-func Write(ctx context.Context, js jetstream.JetStream, project, object string, content io.Reader) error {
-	store, err := js.ObjectStore(ctx, contracts.BlobBucket(project))
+func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object string, content io.Reader) error {
+	store, err := js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		store, err = create(ctx, js, project)
+		store, err = order(ctx, js, ref)
 	}
 	if err != nil {
 		return err
@@ -54,8 +55,26 @@ func Write(ctx context.Context, js jetstream.JetStream, project, object string, 
 	return err
 }
 
-// create makes a project's store as durable as the journals are.
-func create(ctx context.Context, js jetstream.JetStream, project string) (jetstream.ObjectStore, error) {
+// order has dispatch create the store, which few others may.
+func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) (jetstream.ObjectStore, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
+	defer cancel()
+	answer, err := js.Conn().RequestWithContext(ctx, contracts.APISubject(ref, contracts.VerbStore), nil)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return Create(ctx, js, ref.Project)
+	}
+	var refusal contracts.Receipt
+	if err == nil && contracts.Unmarshal(answer.Data, &refusal) == nil {
+		err = refusal.Err()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create the object store %s: %w", contracts.BlobBucket(ref.Project), err)
+	}
+	return js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
+}
+
+// Create makes a project's store as durable as the journals are.
+func Create(ctx context.Context, js jetstream.JetStream, project string) (jetstream.ObjectStore, error) {
 	journals, err := js.Stream(ctx, contracts.StreamEvents)
 	if err != nil {
 		return nil, err

@@ -32,5 +32,5 @@ func (c Checkpoints) Has(ctx context.Context, commit string) (bool, error) {
 
 // Put stores a checkpoint's bundle.
 func (c Checkpoints) Put(ctx context.Context, commit string, bundle io.Reader) error {
-	return Write(ctx, c.JS, c.Ref.Project, contracts.CheckpointObject(c.Ref.Thread, commit), bundle)
+	return Write(ctx, c.JS, c.Ref, contracts.CheckpointObject(c.Ref.Thread, commit), bundle)
 }

@@ -142,6 +142,22 @@ func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string
 	})
 }
 
+// Poll is Watch for a user who may create no consumer. It sees a change within a second.
+func (k Bucket[T]) Poll(ctx context.Context, filter string, see func(key string, value *T)) {
+	for after := uint64(0); ctx.Err() == nil; {
+		if stored, _ := k.bus.Next(ctx, bucketStream(k.name), k.subject(filter), after); stored != nil {
+			value, _ := decodeEntry[T](stored)
+			see(stored.Subject[len(k.subject("")):], value)
+			after = stored.Sequence
+			continue
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
 func (k Bucket[T]) subject(key string) string { return "$KV." + k.name + "." + key }
 
 func bucketStream(bucket string) string { return "KV_" + bucket }

@@ -92,6 +92,17 @@ func buckets() []jetstream.KeyValueConfig {
 	}
 }
 
+// StreamNames lists all of Belay's streams, the buckets' too, but not the projects' object stores.
+func StreamNames() (names []string) {
+	for _, stream := range streams() {
+		names = append(names, stream.Name)
+	}
+	for _, bucket := range buckets() {
+		names = append(names, bucketStream(bucket.Bucket))
+	}
+	return names
+}
+
 func (b *Bus) createMissing(ctx context.Context, replicas int) error {
 	names := b.JS.StreamNames(ctx)
 	exists := map[string]bool{}

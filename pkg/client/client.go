@@ -32,6 +32,8 @@ type Client struct {
 	conn    *nats.Conn
 	js      jetstream.JetStream
 	project string
+	// refusals hears of none unless Connect made the connection.
+	refusals *refusals
 }
 
 // Connect opens a connection whose replies come to the project's own inboxes.
@@ -40,16 +42,17 @@ func Connect(url, project string, opts ...nats.Option) (*Client, error) {
 	if no := contracts.CheckName("project", project); no != nil {
 		return nil, no
 	}
+	refused := new(refusals)
 	conn, err := nats.Connect(url, append([]nats.Option{
 		nats.CustomInboxPrefix(contracts.ReplyPrefix(project)),
 		nats.MaxReconnects(-1),
-		// Watch mends what a slow reader misses, so that is nothing to print.
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+		nats.ErrorHandler(refused.hear),
 	}, opts...)...)
 	if err != nil {
 		return nil, err
 	}
-	return New(conn, project)
+	js, err := jetstream.New(conn)
+	return &Client{conn: conn, js: js, project: project, refusals: refused}, err
 }
 
 // New returns a client that uses an open connection.
@@ -58,7 +61,7 @@ func New(conn *nats.Conn, project string) (*Client, error) {
 		return nil, no
 	}
 	js, err := jetstream.New(conn)
-	return &Client{conn: conn, js: js, project: project}, err
+	return &Client{conn: conn, js: js, project: project, refusals: new(refusals)}, err
 }
 
 // Conn returns the connection.

@@ -23,7 +23,7 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 //
 // A refused command returns its receipt and the refusal. If ctx ends after the
 // command was stored, the error is ErrUndecided.
-func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (contracts.Receipt, error) {
+func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (_ contracts.Receipt, err error) {
 	msg, err := c.command(thread, cmd)
 	if no, refused := errors.AsType[*contracts.Refusal](err); refused {
 		return no.Receipt(cmd.Head().ID), no
@@ -31,6 +31,8 @@ func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (
 	if err != nil {
 		return contracts.Receipt{}, err
 	}
+	ctx, explain := c.refusals.guard(ctx, msg.Subject)
+	defer explain(&err)
 	replies := make(chan *nats.Msg, 1)
 	sub, err := c.conn.ChanSubscribe(c.conn.NewInbox(), replies)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 )
 
 // Attach uploads a file or an image, for a message to the thread.
-func (c *Client) Attach(ctx context.Context, thread, name string, content io.Reader) (contracts.Attachment, error) {
+func (c *Client) Attach(ctx context.Context, thread, name string, content io.Reader) (_ contracts.Attachment, err error) {
 	ref, err := c.ref(thread)
 	if err != nil {
 		return contracts.Attachment{}, err
@@ -24,6 +24,8 @@ func (c *Client) Attach(ctx context.Context, thread, name string, content io.Rea
 		return contracts.Attachment{}, contracts.Refuse(contracts.CodeTooLarge,
 			"%s is larger than %d MiB: put it in the workspace instead", name, contracts.MaxAttachment>>20)
 	}
+	ctx, explain := c.refusals.guard(ctx, "$O.", contracts.APISubject(ref, contracts.VerbStore))
+	defer explain(&err)
 	stored, err := blob.Put(ctx, c.js, ref, data)
 	return contracts.Attachment{Object: stored.Object, Name: name}, err
 }

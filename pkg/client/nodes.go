@@ -14,6 +14,8 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 )
 
+const readingBuckets = jetstream.DefaultAPIPrefix + "STREAM.MSG.GET.KV_"
+
 // Node is a node that has joined at some time.
 type Node struct {
 	contracts.Node
@@ -21,7 +23,9 @@ type Node struct {
 }
 
 // Nodes lists the deployment's nodes by name. They belong to no project.
-func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
+func (c *Client) Nodes(ctx context.Context) (_ []Node, err error) {
+	ctx, explain := c.refusals.guard(ctx, readingBuckets)
+	defer explain(&err)
 	byName := map[string]Node{}
 	for _, bucket := range []string{contracts.BucketRoster, contracts.BucketNodes} {
 		listed, err := bus.NewBucket[contracts.Node](bus.Over(c.js), bucket).List(ctx, "*")
@@ -70,7 +74,9 @@ func (c *Client) drains() bus.Bucket[contracts.Drain] {
 	return bus.NewBucket[contracts.Drain](bus.Over(c.js), contracts.BucketDrains)
 }
 
-func (c *Client) node(ctx context.Context, name string) (*contracts.Node, error) {
+func (c *Client) node(ctx context.Context, name string) (_ *contracts.Node, err error) {
+	ctx, explain := c.refusals.guard(ctx, readingBuckets)
+	defer explain(&err)
 	if no := contracts.CheckName("node", name); no != nil {
 		return nil, no
 	}

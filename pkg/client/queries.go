@@ -101,6 +101,8 @@ func ask[T any](ctx context.Context, c *Client, service, subject string, query a
 	if err != nil {
 		return answer, err
 	}
+	ctx, explain := c.refusals.guard(ctx, subject)
+	defer explain(&err)
 	try, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
 	defer cancel()
 	request := c.inquire

@@ -48,7 +48,8 @@ type NATS struct {
 
 // Execution configures a node.
 type Execution struct {
-	// Node is the node's name. By default one is made up and kept in the data folder.
+	// Node is the node's name. By default it is that of its credentials, or else one
+	// is made up and kept in the data folder.
 	Node            string        `yaml:"node"`
 	Pool            string        `yaml:"pool"`
 	WorkspaceRoots  []string      `yaml:"workspace_roots"`
@@ -60,6 +61,8 @@ type Execution struct {
 	StopTimeout     time.Duration `yaml:"stop_timeout"`
 	IdleTimeout     time.Duration `yaml:"idle_timeout"`
 	NodeTTL         time.Duration `yaml:"node_ttl"`
+	// DrainTimeout is how long a node that is told to shut down lets its runs go on.
+	DrainTimeout time.Duration `yaml:"drain_timeout"`
 	// Repositories are those that a thread may check out. The first that matches counts.
 	Repositories []Repository `yaml:"repositories"`
 	// CheckoutTimeout bounds the making of a workspace, with its setup command.
@@ -123,6 +126,7 @@ func Default() Config {
 			StopTimeout:     time.Minute,
 			IdleTimeout:     10 * time.Minute,
 			NodeTTL:         30 * time.Second,
+			DrainTimeout:    5 * time.Minute,
 			CheckoutTimeout: 30 * time.Minute,
 			MaxCheckpoint:   256 << 20,
 		},

@@ -91,6 +91,7 @@ func (e *Execution) read(v value) error {
 		"idle_timeout":     duration(&e.IdleTimeout, time.Millisecond),
 		"node_ttl":         duration(&e.NodeTTL, time.Second),
 		"repositories":     e.readRepositories,
+		"drain_timeout":    duration(&e.DrainTimeout, 0),
 		"checkout_timeout": duration(&e.CheckoutTimeout, time.Millisecond),
 		"max_checkpoint":   size(&e.MaxCheckpoint),
 	})

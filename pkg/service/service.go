@@ -35,6 +35,8 @@ type Env struct {
 	Listener net.Listener
 	// Ready is called once, when the service takes work.
 	Ready func()
+	// Hurry, if set, is closed when a service that is ending is not to wait for its work.
+	Hurry <-chan struct{}
 }
 
 // Run is a service. It blocks until ctx ends and it has stopped its work.
@@ -46,7 +48,7 @@ func Main(name string, run Run) int {
 	file := flags.String("config", "", "the configuration `file`")
 	data := flags.String("data", "belay-data", "the `folder` for what the service keeps on this machine")
 	flags.Usage = func() {
-		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR]\n\nNATS_URL and NATS_CREDS say how to reach NATS.\n\n", name)
+		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR]\n\nNATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\nNATS_CERT and NATS_KEY how to use TLS.\n\n", name)
 		flags.PrintDefaults()
 	}
 	switch err := flags.Parse(os.Args[1:]); {
@@ -59,15 +61,15 @@ func Main(name string, run Run) int {
 		return 2
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, hurry, stop := signals()
 	defer stop()
-	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 
 	log := slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("service", name)
 	cfg, err := config.Load(*file)
-	if err == nil {
-		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Ready: func() { log.Info("ready") }}
-		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials()...)
+	credentials, unreadable := bus.Credentials()
+	if err = cmp.Or(err, unreadable); err == nil {
+		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Hurry: hurry, Ready: func() { log.Info("ready") }}
+		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials...)
 	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "belay-%s: %v\n", name, err)
@@ -76,11 +78,20 @@ func Main(name string, run Run) int {
 	return 0
 }
 
-func credentials() []nats.Option {
-	if file := os.Getenv("NATS_CREDS"); file != "" {
-		return []nats.Option{nats.UserCredentials(file)}
-	}
-	return nil
+// signals ends ctx at the first signal, and closes hurry at the second. A third
+// ends the process at once.
+func signals() (ctx context.Context, hurry <-chan struct{}, stop func()) {
+	ctx, end := context.WithCancel(context.Background())
+	heard, second := make(chan os.Signal, 2), make(chan struct{})
+	signal.Notify(heard, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-heard
+		end()
+		<-heard
+		signal.Stop(heard)
+		close(second)
+	}()
+	return ctx, second, end
 }
 
 // Serve connects to NATS, waiting for it if need be, and runs the service with
@@ -95,6 +106,7 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 	patience := min(max(env.Config.Execution.NodeTTL/10, 500*time.Millisecond), 2*time.Second)
 	conn, err := nats.Connect(url, append([]nats.Option{
 		nats.Name("belay-" + name),
+		nats.CustomInboxPrefix(bus.InboxPrefix(name)),
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(200 * time.Millisecond),

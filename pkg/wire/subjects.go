@@ -39,6 +39,12 @@ func PoolWork(pool string) string { return join("belay.work.pool", pool) }
 // NodeWork prefixes the work that only one node can do.
 func NodeWork(node string) string { return join("belay.work.node", node) }
 
+// PoolConsumer is the consumer of PoolWork.
+func PoolConsumer(pool string) string { return "pool-" + pool }
+
+// NodeConsumer is the consumer of NodeWork.
+func NodeConsumer(node string) string { return "node-" + node }
+
 // Seat names one thread of a family: the place for one environment.
 type Seat struct {
 	contracts.Ref

@@ -7,6 +7,9 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
+// WorkAckWait is how long a work item stays with a node that has died.
+const WorkAckWait = 6 * time.Second
+
 // Work is an item in BELAY_RUNS: a run to carry out, an environment to tear down,
 // or folders to remove. It stays unacked until that is done.
 type Work struct {

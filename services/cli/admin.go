@@ -9,6 +9,6 @@ func (a *app) admin() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.drain())
+	cmd.AddCommand(a.creds(), a.drain())
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
@@ -34,10 +35,13 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 	if no := contracts.CheckName("project", a.project); no != nil {
 		return usage("%s", no.Detail)
 	}
-	url, options := os.Getenv("NATS_URL"), []nats.Option{nats.Name("belay-cli")}
-	hint := "Check NATS_URL and NATS_CREDS, or unset them to use the Belay on this machine."
-	if file := os.Getenv("NATS_CREDS"); file != "" {
-		url, options = cmp.Or(url, nats.DefaultURL), append(options, nats.UserCredentials(file))
+	options, err := bus.Credentials()
+	if err != nil {
+		return usage("%v", err)
+	}
+	url, hint := os.Getenv("NATS_URL"), "Check NATS_URL, NATS_CREDS and NATS_CA, or unset them to use the Belay on this machine."
+	if len(options) > 0 {
+		url = cmp.Or(url, nats.DefaultURL)
 	}
 	if url == "" {
 		if a.visit, err = local.Join(ctx, need, configFile); err != nil {
@@ -45,7 +49,7 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 		}
 		url, hint = a.visit.NATSURL, "Look at what `belay up` has printed."
 	}
-	if a.client, err = client.Connect(url, a.project, options...); err != nil {
+	if a.client, err = client.Connect(url, a.project, append(options, nats.Name("belay-cli"))...); err != nil {
 		return fail(exitUnreachable, "unreachable", "cannot reach NATS: %v", err).try("%s", hint)
 	}
 	return nil

@@ -77,6 +77,8 @@ func explain(err error) *failure {
 		return fail(exitNotFound, string(no.Code), "%s", no.Detail)
 	case refused:
 		return fail(exitRefused, string(no.Code), "refused (%s): %s", no.Code, no.Detail)
+	case errors.Is(err, client.ErrForbidden):
+		return fail(exitRefused, "forbidden", "%v", err)
 	case errors.Is(err, local.ErrNone):
 		return fail(exitUnreachable, "unreachable", "%v", err).try("Start it with `belay up`, or set NATS_URL. `belay run` needs neither.")
 	case errors.Is(err, client.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 )
@@ -46,6 +47,9 @@ func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
 		return d.get(ctx, c)
 	case contracts.VerbEvents:
 		return d.events(ctx, c)
+	case contracts.VerbStore:
+		_, err := blob.Create(ctx, d.bus.JS, c.Project)
+		return struct{}{}, err
 	case contracts.VerbChanges:
 		return d.changes(ctx, c)
 	case contracts.VerbCheckpoint:

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
@@ -41,7 +42,14 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 		})
 	})
 	g.Go(func() error {
+		lives := map[string]string{}
 		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Watch(ctx, ">", func(name string, node *contracts.Node) {
+			if node != nil && lives[name] != node.Incarnation {
+				lives[name] = node.Incarnation
+				openQueues(ctx, b, name, node.Pool)
+			} else if node == nil {
+				delete(lives, name)
+			}
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if delete(f.pools, name); node != nil {
@@ -50,6 +58,20 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 		})
 	})
 	return g.Wait()
+}
+
+// openQueues makes the consumers that a node takes its work from. A node may not: a
+// consumer can be made to deliver to any subject.
+func openQueues(ctx context.Context, b *bus.Bus, node, pool string) {
+	if contracts.CheckName("node", node) != nil || contracts.CheckName("pool", pool) != nil {
+		return
+	}
+	for _, queue := range [][2]string{{wire.PoolConsumer(pool), wire.PoolWork(pool)}, {wire.NodeConsumer(node), wire.NodeWork(node)}} {
+		_, _ = b.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{ // It fails only with ctx.
+			Durable: queue[0], FilterSubject: queue[1] + ".>", AckWait: wire.WorkAckWait,
+			MaxAckPending: -1, // Each run in progress is an unacked item.
+		})
+	}
 }
 
 // review finds the drains that are in force. A thread gives up its ignored files

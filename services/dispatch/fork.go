@@ -75,7 +75,7 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, e
 	if err != nil {
 		return err
 	}
-	return blob.Write(ctx, d.bus.JS, project, object, bytes.NewReader(body))
+	return blob.Write(ctx, d.bus.JS, source.Family.Ref, object, bytes.NewReader(body))
 }
 
 // forkObjection refuses a fork that could not be prepared, whatever the cause. To

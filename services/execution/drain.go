@@ -8,8 +8,37 @@ import (
 )
 
 // watchDrain keeps a drained node from taking new threads. Dispatch moves its old ones.
-func (n *node) watchDrain(ctx context.Context) error {
-	return n.drains.Watch(ctx, n.name, func(_ string, drain *contracts.Drain) { n.slots.setDrained(ordered(drain)) })
+func (n *node) watchDrain(ctx context.Context) {
+	n.drains.Poll(ctx, n.name, func(_ string, drain *contracts.Drain) { n.slots.setDrained(ordered(drain)) })
+}
+
+func (n *node) draining() bool { return n.taking.Err() != nil || n.slots.isDrained() }
+
+// awaitQuiet lets the runs in progress finish, once the node is told to shut down.
+// Idle environments end by themselves.
+func (n *node) awaitQuiet(hurry <-chan struct{}) {
+	ctx, cancel := context.WithTimeout(n.serving, n.config.DrainTimeout)
+	defer cancel()
+	if busy := n.slots.inUse(); busy > 0 && ctx.Err() == nil {
+		n.log.Info("draining", "environments", busy, "timeout", n.config.DrainTimeout.String())
+	}
+	go func() {
+		select {
+		case <-hurry:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	_ = n.slots.awaitEmpty(ctx) // The rest are torn down.
+}
+
+// admits returns the context in which a run may begin. While the node shuts down
+// that is only a task, as a run in progress may be waiting for it.
+func (n *node) admits(j *job) context.Context {
+	if j.Depth > 0 && n.slots.inUse() > 0 {
+		return n.serving
+	}
+	return n.taking
 }
 
 func ordered(drain *contracts.Drain) bool { return drain != nil && !drain.Shutdown }

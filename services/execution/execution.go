@@ -15,7 +15,9 @@
 package execution
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -25,6 +27,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/auth"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/service"
@@ -66,16 +69,17 @@ type node struct {
 	heart   *heart
 	slots   *slots
 
-	// serving ends when the node is told to shut down. Reports and heartbeats go
-	// on after that, for as long as reporting lasts.
-	serving, reporting context.Context
+	// taking ends when the node is told to shut down, and serving when the runs in
+	// progress have had their time. Reports and heartbeats go on after that, for as
+	// long as reporting lasts.
+	taking, serving, reporting context.Context
 
 	mu      sync.Mutex
 	workers map[string]*worker
 	working sync.WaitGroup
 }
 
-// Run serves until ctx ends, and then tears down every environment.
+// Run serves until ctx ends, drains, and then tears down every environment.
 func Run(ctx context.Context, env service.Env) error {
 	isolation, err := shim.Choose(env.Config.Execution.Isolation)
 	if err != nil {
@@ -99,8 +103,13 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
-	g, ctx := errgroup.WithContext(ctx)
-	n.serving, n.reporting = ctx, reporting
+	g, failed := errgroup.WithContext(context.WithoutCancel(ctx))
+	serving, stopServing := context.WithCancel(failed)
+	defer stopServing()
+	ctx, stopTaking := context.WithCancel(ctx)
+	defer stopTaking()
+	context.AfterFunc(serving, stopTaking)
+	n.taking, n.serving, n.reporting = ctx, serving, reporting
 
 	orders, err := n.listen()
 	if err != nil {
@@ -119,13 +128,21 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 
 	g.Go(func() error { return n.heart.beat(reporting) })
 	g.Go(func() error { return n.store.Run(reporting) })
-	g.Go(func() error { return n.watchDrain(ctx) })
-	g.Go(func() error { return n.watchStops(reporting) })
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { n.watchDrain(ctx) })
+	watching.Go(func() { n.watchStops(reporting) })
+	watching.Go(func() {
+		defer stopServing()
+		<-ctx.Done()
+		n.awaitQuiet(env.Hurry)
+	})
 	g.Go(func() error {
 		defer stopReporting()
 		defer n.awaitWorkers(stopReporting)
-		return n.takeWork(ctx, env.Ready)
+		return n.takeWork()
 	})
+	env.Ready()
 	return g.Wait()
 }
 
@@ -135,7 +152,11 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := identify(data, cfg.Node)
+	allowed := auth.NodeOf(os.Getenv("NATS_CREDS"))
+	if allowed != "" && cfg.Node != "" && allowed != cfg.Node {
+		return nil, fmt.Errorf("execution.node is %s, but NATS_CREDS is for node %s: leave execution.node out, or use that node's file", cfg.Node, allowed)
+	}
+	id, err := identify(data, cmp.Or(cfg.Node, allowed))
 	if err != nil {
 		return nil, err
 	}

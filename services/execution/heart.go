@@ -46,7 +46,7 @@ func (h *heart) describe() *contracts.Node {
 	n := h.node
 	described := &contracts.Node{
 		Name: n.name, Incarnation: n.incarnation, Pool: n.config.Pool, Isolation: n.machine.Isolation(),
-		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt, Draining: n.slots.isDrained(),
+		Environments: n.slots.inUse(), MaxEnvironments: n.config.MaxEnvironments, StartedAt: h.startedAt, Draining: n.draining(),
 	}
 	for _, agent := range n.catalog.List() {
 		described.Agents = append(described.Agents, contracts.AgentInfo(agent))

@@ -43,6 +43,10 @@ func (s *slots) awaitRoom(ctx context.Context) error {
 	})
 }
 
+func (s *slots) awaitEmpty(ctx context.Context) error {
+	return s.await(ctx, func() (bool, <-chan struct{}) { return s.used == 0, s.changed })
+}
+
 // take waits for a slot. Each level of delegation has one beyond the limit, which
 // the levels above cannot take: parents that wait never keep out all of their tasks.
 func (s *slots) take(ctx context.Context, depth int) error {

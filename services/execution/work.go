@@ -16,9 +16,6 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// ackWait is how long a work item stays with a node that has died.
-const ackWait = 6 * time.Second
-
 // job is a work item that this node holds.
 type job struct {
 	wire.Work
@@ -44,37 +41,43 @@ func (j *job) finish(done bool) {
 	_ = j.msg.NakWithDelay(delay)
 }
 
-func (n *node) takeWork(ctx context.Context, ready func()) error {
-	queue := func(name, prefix string) (jetstream.Consumer, error) {
-		return n.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
-			Durable: name, FilterSubject: prefix + ".>", AckWait: ackWait,
-			MaxAckPending: -1, // Each run in progress is an unacked item.
-		})
-	}
-	own, err := queue("node-"+n.name, wire.NodeWork(n.name))
-	if err != nil {
-		return err
-	}
-	pool, err := queue("pool-"+n.config.Pool, wire.PoolWork(n.config.Pool))
-	if err != nil {
-		return err
-	}
-	ready()
-
-	g, ctx := errgroup.WithContext(ctx)
+// takeWork returns when the node no longer serves. It leaves the pool's work alone sooner.
+func (n *node) takeWork() error {
+	var g errgroup.Group
 	g.Go(func() error {
-		return n.bus.Consume(ctx, own, func(msg jetstream.Msg) error {
+		own := n.queue(n.serving, wire.NodeConsumer(n.name))
+		if own == nil {
+			return nil
+		}
+		return n.bus.Consume(n.serving, own, func(msg jetstream.Msg) error {
 			n.assign(msg)
 			return nil
 		})
 	})
 	g.Go(func() error {
-		for ctx.Err() == nil {
-			_ = retry.Do(ctx, n.log, "take work", func() error { return n.takeFromPool(ctx, pool) }) // It fails only with ctx.
+		for pool := n.queue(n.taking, wire.PoolConsumer(n.config.Pool)); n.taking.Err() == nil; {
+			_ = retry.Do(n.taking, n.log, "take work", func() error { return n.takeFromPool(n.taking, pool) }) // It fails only with the context.
 		}
 		return nil
 	})
 	return g.Wait()
+}
+
+// queue waits for a consumer, which dispatch makes when it sees the node join. It
+// returns nil if ctx ends first.
+func (n *node) queue(ctx context.Context, name string) (consumer jetstream.Consumer) {
+	_ = retry.Do(ctx, n.log, "find consumer "+name+", which dispatch makes", func() (err error) {
+		for pause := 2 * time.Millisecond; ; pause *= 2 {
+			if consumer, err = n.bus.JS.Consumer(ctx, contracts.StreamRuns, name); !errors.Is(err, jetstream.ErrConsumerNotFound) || pause > time.Second/2 {
+				return err
+			}
+			select {
+			case <-time.After(pause):
+			case <-ctx.Done():
+			}
+		}
+	})
+	return consumer
 }
 
 // takeFromPool takes one item, and only when there is room for it, so that a full
@@ -93,7 +96,7 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 		return nil
 	case err != nil:
 		return err
-	case n.slots.isDrained(): // It began during the pull.
+	case n.draining(): // It began during the pull.
 		return msg.Nak()
 	}
 	select {
@@ -107,7 +110,7 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 // slots show whatever room the item takes.
 func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 	placed := make(chan struct{})
-	j := &job{msg: msg, drop: bus.KeepInProgress(msg, ackWait), placed: sync.OnceFunc(func() { close(placed) })}
+	j := &job{msg: msg, drop: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
 	if err := contracts.Unmarshal(msg.Data(), &j.Work); err != nil || j.Check() != nil {
 		n.log.Error("a work item cannot be decoded", "subject", msg.Subject(), "error", err)
 		j.finish(true)

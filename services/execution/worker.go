@@ -77,6 +77,8 @@ func (w *worker) stayWarm() {
 			w.env.end(err)
 		}
 	case <-w.env.ctx.Done():
+	case <-w.node.taking.Done():
+		w.env.end(errShutdown)
 	case <-time.After(w.node.config.IdleTimeout):
 		w.env.end(errIdle)
 	}
@@ -99,8 +101,9 @@ func (w *worker) carryOut(j *job) bool {
 // claim reports whether the run is this worker's. If so, it has an environment.
 func (w *worker) claim(j *job) (granted bool, err error) {
 	n, cold := w.node, w.env == nil
-	if err = n.serving.Err(); err == nil && cold {
-		err = n.slots.take(n.serving, j.Depth)
+	admitted := n.admits(j)
+	if err = admitted.Err(); err == nil && cold {
+		err = n.slots.take(admitted, j.Depth)
 	}
 	if err != nil {
 		return false, err
@@ -108,7 +111,7 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	var term uint64
 	if cold {
 		// Dispatch would abandon the run of a node that it finds missing.
-		if term, err = n.heart.await(n.serving); err != nil {
+		if term, err = n.heart.await(admitted); err != nil {
 			n.slots.free()
 			return false, err
 		}

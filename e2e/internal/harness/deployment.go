@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/puppet"
+	"github.com/belay-run/belay/pkg/auth"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -41,6 +42,9 @@ type Options struct {
 	// HTTP makes each projection replica serve at its [Service.URL], to the holders
 	// of [Deployment.Token]. Config may add to the http section.
 	HTTP bool
+	// Secured gives each service its own least-privilege user, and the test the admin's.
+	// BELAY_TEST_SECURED=1 sets it for every test.
+	Secured bool
 }
 
 // Deployment is a running Belay.
@@ -53,6 +57,9 @@ type Deployment struct {
 	Client *client.Client
 	Conn   *nats.Conn
 	JS     jetstream.JetStream
+
+	// Creds is set if the deployment is secured. It has users for Projects.
+	Creds auth.Folder
 
 	tb       testing.TB
 	options  Options
@@ -67,7 +74,7 @@ type Deployment struct {
 func Start(tb testing.TB, options Options) *Deployment {
 	tb.Helper()
 	d := &Deployment{tb: tb, options: options, dir: tb.TempDir(), mark: MarkVariable + "=" + rand.Text()}
-	d.NATS, d.Puppet = startServer(tb, options.SyncAlways), puppet.New(tb, options.Puppet)
+	d.NATS, d.Puppet = startServer(tb, options.SyncAlways, d.secure()), puppet.New(tb, options.Puppet)
 	d.writeConfig(d.configFile(), "")
 	d.connect()
 	tb.Cleanup(d.closeLinks)
@@ -128,6 +135,9 @@ func (d *Deployment) add(name string) *Service {
 	require.NoError(d.tb, os.MkdirAll(home, 0o700))
 	require.NoError(d.tb, os.Mkdir(tmp, 0o700))
 	s.env = []string{"NATS_URL=" + d.NATS.URL(), "GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + tmp}
+	if d.Creds != "" {
+		s.env = append(s.env, "NATS_CREDS="+d.Creds.Creds(d.userOf(name)))
+	}
 	if name == "execution" {
 		s.env = slices.Concat(s.env, d.options.NodeEnv, []string{d.mark})
 	}
@@ -148,6 +158,9 @@ func (d *Deployment) writeConfig(file, listen string) {
 	if listen != "" {
 		d.addHTTP(config, listen)
 	}
+	if execution := section(config, "execution"); execution["drain_timeout"] == nil {
+		execution["drain_timeout"] = "0s" // A puppet finishes nothing by itself.
+	}
 	entry := section(section(config, "agents"), "puppet")
 	wrapper, _ := entry["command"].([]any)
 	entry["command"] = append(wrapper, puppetBinary(d.tb), d.Puppet.Socket())
@@ -166,7 +179,7 @@ func section(parent map[string]any, key string) map[string]any {
 
 func (d *Deployment) connect() {
 	var err error
-	d.Conn, err = nats.Connect(d.NATS.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond),
+	d.Conn, err = nats.Connect(d.NATS.URL(), d.As(auth.Admin), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // Tests make slow readers on purpose.
 	require.NoError(d.tb, err)
 	d.tb.Cleanup(d.Conn.Close)

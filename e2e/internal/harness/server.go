@@ -15,12 +15,16 @@ type Server struct {
 	server  *server.Server
 }
 
-func startServer(tb testing.TB, syncAlways bool) *Server {
+// startServer takes the path of an auth.conf, or none.
+func startServer(tb testing.TB, syncAlways bool, accounts string) *Server {
 	tb.Helper()
 	s := &Server{tb: tb, options: server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
 		JetStream: true, StoreDir: tb.TempDir(), SyncAlways: syncAlways,
 	}}
+	if accounts != "" {
+		require.NoError(tb, s.options.ProcessConfigFile(accounts))
+	}
 	s.Start()
 	s.options.Port = s.server.Addr().(*net.TCPAddr).Port
 	tb.Cleanup(s.Stop)

@@ -71,8 +71,19 @@ func (s *Service) awaitReady(ready <-chan struct{}) {
 // Stop sends SIGTERM, and expects the service to exit with status 0.
 func (s *Service) Stop() {
 	s.tb.Helper()
+	s.Terminate()
+	s.AwaitExit()
+}
+
+// Terminate sends SIGTERM, and returns at once.
+func (s *Service) Terminate() {
 	s.signal(syscall.SIGTERM)
 	s.signal(syscall.SIGCONT)
+}
+
+// AwaitExit expects the service to exit with status 0.
+func (s *Service) AwaitExit() {
+	s.tb.Helper()
 	select {
 	case <-s.exited:
 		assert.True(s.tb, s.cmd.ProcessState.Success(), "%s ended with %s", s.Name, s.cmd.ProcessState)

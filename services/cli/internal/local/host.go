@@ -116,6 +116,7 @@ func (f Folder) inUse() error {
 }
 
 func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Context, Address) error) error {
+	h.Config.Execution.DrainTimeout = 0 // Someone at a terminal waits for the end.
 	h.start(ctx, "dispatch", dispatch.Run)
 	h.start(ctx, "approval", approval.Run)
 	h.start(ctx, "projection", projection.Run)

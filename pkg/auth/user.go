@@ -1,0 +1,91 @@
+package auth
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/jwt/v2"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// User names a credential: a service, "admin", "system", "node.NAME" or "project.NAME.ROLE".
+type User string
+
+// The users that every deployment has.
+const (
+	Dispatch   User = "dispatch"
+	Approval   User = "approval"
+	Projection User = "projection"
+	// Admin may do anything to Belay, and System to the servers.
+	Admin  User = "admin"
+	System User = "system"
+)
+
+var standing = []User{Dispatch, Approval, Projection, Admin, System}
+
+// Role is what a user may do in a project.
+type Role string
+
+// Each role includes those before it, as over HTTP.
+const (
+	Viewer   Role = "viewer"
+	Sender   Role = "sender"
+	Approver Role = "approver"
+)
+
+// Roles lists them in that order.
+var Roles = []Role{Viewer, Sender, Approver}
+
+// Node returns the user of a node.
+func Node(name string) User { return User("node." + name) }
+
+// Member returns the user for a role in a project.
+func Member(project string, role Role) User { return User("project." + project + "." + string(role)) }
+
+// NodeOf returns the node that a credentials file was written for, if it was for one.
+func NodeOf(file string) string {
+	content, _ := os.ReadFile(file) // The connection reports a file that is no good.
+	token, _ := jwt.ParseDecoratedJWT(content)
+	if claims, err := jwt.DecodeUserClaims(token); err == nil {
+		if name, ok := strings.CutPrefix(claims.Name, string(Node(""))); ok && contracts.CheckName("node", name) == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+// The accounts that are not named for their one user.
+const (
+	belayAccount  = "belay"
+	systemAccount = "system"
+)
+
+func (u User) account() string {
+	if u != System && slices.Contains(standing, u) {
+		return belayAccount
+	}
+	return string(u)
+}
+
+// rights returns what u may do. A node takes new threads from its pool alone.
+func (u User) rights(pool string) (rights, error) {
+	switch parts := strings.Split(string(u), "."); {
+	case slices.Contains(standing, u):
+		return serviceRights(u), nil
+	case len(parts) == 2 && parts[0] == "node":
+		if no := cmp.Or(contracts.CheckName("node", parts[1]), contracts.CheckName("pool", pool)); no != nil {
+			return rights{}, no
+		}
+		return nodeRights(parts[1], pool), nil
+	case len(parts) == 3 && parts[0] == "project" && slices.Contains(Roles, Role(parts[2])):
+		if no := contracts.CheckName("project", parts[1]); no != nil {
+			return rights{}, no
+		}
+		return memberRights(parts[1], Role(parts[2])), nil
+	}
+	return rights{}, fmt.Errorf("%q is no user: give one of %v, node.NAME or project.NAME.ROLE, where a name has only letters, digits, _ and -", u, standing)
+}
