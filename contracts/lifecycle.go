@@ -102,7 +102,7 @@ type ThreadDeleted struct {
 	Generations uint64   `json:"generations,omitempty"`
 }
 
-// Drain, in BucketDrains, asks for a node's threads to go on elsewhere.
+// Drain asks for a node's threads to go on elsewhere. It is kept in BucketDrains.
 type Drain struct {
 	Node string `json:"node"`
 	Pool string `json:"pool"`

@@ -15,7 +15,7 @@ func checkWorkspace(t *testing.T, w Workspace) *Refusal {
 }
 
 func TestTheFormsOfARepository(t *testing.T) {
-	const form, password = "give a URL such as", "has a user or a password"
+	const form, login = "give a URL such as", "has a user or a password"
 	for _, repo := range []string{
 		"/srv/git/app.git", "/srv/my app", "/srv/a:b@c", "file:///srv/app", " https://example.com/team/app.git\r\n",
 		"http://example.com:8080/app", "https://example.com:8443/@team/app", "git://example.com/app", "https://[::1]:8443/@team/app",
@@ -32,7 +32,7 @@ func TestTheFormsOfARepository(t *testing.T) {
 			"ext::sh -c date", "fd::3", "hg::/srv/app", "ftp://example.com/app", "HTTPS://example.com/app",
 			"git clone https://example.com/app", "<https://example.com/app>", "/srv/a\nb", "/srv/a\x00", "/srv/app\u200b", "/" + strings.Repeat("a", longestPath),
 		},
-		password: {
+		login: {
 			"https://hunter2@example.com/app", "https://ada:hunter2@example.com/app", "HTTPS://hunter2@example.com/app",
 			"https://ada:hunter2%@example.com/app", "https://ada:hunter2/x@example.com/app", "https://ada:hunter2#@example.com/app",
 			"ssh://ada:hunter2@example.com/app", "ada:hunter2@example.com:app", "git clone https://hunter2@example.com/app",

@@ -40,7 +40,7 @@ func TestMistakesAboutWorkspacesNameTheRemedy(t *testing.T) {
 }
 
 func TestNoErrorQuotesARepositorysPassword(t *testing.T) {
-	const url = "https://ada:hunter2@example.com/app.git"
+	const url = "https://ada:hunter2@example.com/app.git" //nolint:gosec // It is made up.
 	for _, repositories := range []string{url, "[" + url + "]", "[{url: " + url + "}]", "[{url:" + url + "}]"} {
 		_, err := load(t, "execution:\n  repositories: "+repositories)
 		require.Error(t, err)

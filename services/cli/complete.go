@@ -106,8 +106,8 @@ func (a *app) endedRuns(ctx context.Context, args []string) (ids []string) {
 	if len(args) == 0 {
 		return nil
 	}
-	for e := range a.history(ctx, args[0], 0) {
-		if end, ok := e.Data.(*contracts.RunEnded); ok && e.Child == a.header.Child {
+	for e, err := range a.history(ctx, args[0], 0) {
+		if end, ok := e.Data.(*contracts.RunEnded); err == nil && ok && e.Child == a.header.Child {
 			ids = append(ids, choice(e.Run, string(end.Outcome)))
 		}
 	}
