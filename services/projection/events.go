@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"math"
@@ -46,7 +47,7 @@ func (r reader) Thread(ctx context.Context, ref contracts.Ref, child string) (co
 	}
 	view, no := f.view(child)
 	if no != nil {
-		return contracts.Thread{}, no
+		return contracts.Thread{}, cmp.Or[error](r.deleted(ctx, ref), no)
 	}
 	return view, nil
 }
@@ -59,14 +60,18 @@ func (r reader) Events(ctx context.Context, ref contracts.Ref, query contracts.E
 	err = r.each(ctx, `SELECT coalesce(max(seq), 0) FROM events WHERE project = ? AND thread = ?`, []any{ref.Project, ref.Thread},
 		func(rows *sql.Rows) (bool, error) { return false, rows.Scan(&page.Seq) })
 	if err == nil && page.Seq == 0 {
-		return page, thread.Missing(ref)
+		return page, cmp.Or[error](r.deleted(ctx, ref), thread.Missing(ref))
 	}
 	return page, err
 }
 
 // after returns as many of the events after a seq as the limit and the room allow.
 func (r reader) after(ctx context.Context, ref contracts.Ref, seq uint64, limit int) ([]contracts.Event, error) {
-	return r.events(ctx, selectAfter, ref.Project, ref.Thread, min(seq, math.MaxInt64), limit)
+	events, err := r.events(ctx, selectAfter, ref.Project, ref.Thread, min(seq, math.MaxInt64), limit)
+	if err == nil && len(events) == 0 {
+		err = r.deleted(ctx, ref)
+	}
+	return events, err
 }
 
 func (r reader) Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, error) {

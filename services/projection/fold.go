@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -28,6 +29,7 @@ type family struct {
 	broken string
 
 	// The rest is what one batch has touched. Replies and runs are by child.
+	erased  bool
 	events  []storedEvent
 	replies map[string]*passage
 	runs    map[string]*run
@@ -35,8 +37,14 @@ type family struct {
 	finished []*passage
 }
 
-// news are the events that a batch added to each family that it touched.
-type news map[contracts.Ref][]storedEvent
+// news is what a batch did to each family that it touched.
+type news map[contracts.Ref]addition
+
+type addition struct {
+	events []storedEvent
+	// erased is set instead if the family was deleted.
+	erased bool
+}
 
 // fold applies a batch in one transaction, which writes each family once.
 func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news, error) {
@@ -58,7 +66,7 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news
 			if err := f.save(ctx, s.writer); err != nil {
 				return err
 			}
-			added[ref], finished = f.events, append(finished, f.finished...)
+			added[ref], finished = addition{f.events, f.erased}, append(finished, f.finished...)
 		}
 		if err := index(ctx, s.writer, finished); err != nil {
 			return err
@@ -68,11 +76,28 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news
 }
 
 func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit) error {
-	before := f.state
-	events, err := f.apply(log, c)
-	if err != nil {
+	record, err := journal.Decode(c.body)
+	switch {
+	case errors.Is(err, journal.ErrNewerFormat):
 		return err
+	case err == nil && slices.ContainsFunc(record.Events, isTombstone):
+		return f.erase(ctx, w)
+	case f.broken != "", f.erased:
+		return nil
 	}
+	before := f.state
+	if err == nil {
+		f.state, err = record.ApplyTo(before)
+	}
+	if err != nil {
+		log.Error("a thread's row is no longer updated", "thread", c.ref, "sequence", c.sequence, "error", err)
+		f.state, f.broken = before, contracts.Abridge(err.Error(), contracts.MaxReason)
+		return nil
+	}
+	return f.foldEvents(ctx, w, c, before, record.Events)
+}
+
+func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *thread.Family, events []contracts.Event) error {
 	for i, e := range events {
 		id, err := f.saveEvent(ctx, w, e)
 		if err != nil {
@@ -89,28 +114,6 @@ func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit
 		return err
 	}
 	return f.saveSchedules(ctx, w, events)
-}
-
-// apply returns the commit's events, unless it is passed over.
-func (f *family) apply(log *slog.Logger, c commit) ([]contracts.Event, error) {
-	record, err := journal.Decode(c.body)
-	switch {
-	case errors.Is(err, journal.ErrNewerFormat):
-		return nil, err
-	case f.broken != "":
-		return nil, nil
-	}
-	var next *thread.Family
-	if err == nil {
-		next, err = record.ApplyTo(f.state)
-	}
-	if err != nil {
-		log.Error("a thread's row is no longer updated", "thread", c.ref, "sequence", c.sequence, "error", err)
-		f.broken = contracts.Abridge(err.Error(), contracts.MaxReason)
-		return nil, nil
-	}
-	f.state = next
-	return record.Events, nil
 }
 
 func loadFamily(ctx context.Context, w *writer, ref contracts.Ref) (*family, error) {
@@ -137,6 +140,9 @@ func (f *family) view(child string) (contracts.Thread, *contracts.Refusal) {
 }
 
 func (f *family) save(ctx context.Context, w *writer) error {
+	if f.erased {
+		return nil
+	}
 	state, err := contracts.MessagePack.Marshal(f.state)
 	if err != nil {
 		return err

@@ -96,9 +96,9 @@ func (fs *feeds) leave(ref contracts.Ref) {
 func (fs *feeds) publish(added news) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	for ref, events := range added {
-		if f := fs.byRef[ref]; f != nil && len(events) > 0 {
-			f.add(events)
+	for ref, more := range added {
+		if f := fs.byRef[ref]; f != nil && (len(more.events) > 0 || more.erased) {
+			f.add(more)
 		}
 	}
 }
@@ -108,15 +108,18 @@ func (fs *feeds) end() {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range fs.byRef {
-		f.add(nil)
+		f.add(addition{})
 	}
 }
 
-func (f *feed) add(events []storedEvent) {
+func (f *feed) add(more addition) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.recent = append(f.recent, events...)
-	for _, e := range events {
+	if more.erased { // That sends the watchers to the database, which tells them.
+		f.recent, f.size = nil, 0
+	}
+	f.recent = append(f.recent, more.events...)
+	for _, e := range more.events {
 		f.size += e.size
 	}
 	for f.size > recentBytes && len(f.recent) > 1 {

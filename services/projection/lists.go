@@ -27,7 +27,7 @@ const (
 
 var statuses = []string{
 	string(contracts.StatusIdle), string(contracts.StatusStarting), string(contracts.StatusRunning), string(contracts.StatusWaiting),
-	string(contracts.StatusStopping), string(contracts.StatusPaused), string(contracts.StatusQuarantined),
+	string(contracts.StatusStopping), string(contracts.StatusPaused), string(contracts.StatusQuarantined), string(contracts.StatusArchived),
 }
 
 func (r reader) Threads(ctx context.Context, project string, query contracts.ThreadsQuery) (page contracts.ThreadPage, err error) {
@@ -42,6 +42,8 @@ func (r reader) Threads(ctx context.Context, project string, query contracts.Thr
 				contracts.Abridge(string(query.Status), contracts.MaxName), strings.Join(statuses, ", "))
 		}
 		statement, args = statement+` AND status = ?`, append(args, status)
+	} else {
+		statement += ` AND status != 'archived'`
 	}
 	if query.Agent != "" {
 		if no := contracts.CheckName("agent", query.Agent); no != nil {
@@ -61,6 +63,12 @@ func (r reader) Requests(ctx context.Context, project string, query contracts.Li
 	page.Requests, page.Next, err = readPage[contracts.Request](ctx, r, contracts.VerbRequests, query.Limit,
 		selectRequests, project, from.rank, from.thread, from.number)
 	return page, err
+}
+
+func (r reader) Open(ctx context.Context, project string) (n int, err error) {
+	err = r.each(ctx, `SELECT count(*) FROM requests WHERE project = ?`, []any{project},
+		func(rows *sql.Rows) (bool, error) { return false, rows.Scan(&n) })
+	return n, err
 }
 
 // selectProjects hops from each project to the next, where DISTINCT would read every family.

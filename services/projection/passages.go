@@ -113,10 +113,15 @@ func (f *family) finish(ctx context.Context, w *writer, p *passage) error {
 
 // forget drops the passage of a queued message.
 func (f *family) forget(ctx context.Context, w *writer, child, message string) error {
-	return w.exec(ctx, `
-		DELETE FROM passages WHERE id = (
-			SELECT max(id) FROM passages WHERE project = ? AND thread = ? AND child = ? AND message = ? AND message != ''
-		)`, f.state.Ref.Project, f.state.Ref.Thread, child, message)
+	p := passage{ref: f.state.Ref}
+	found, err := w.lookUp(ctx, `
+		SELECT id, text FROM passages
+		WHERE project = ? AND thread = ? AND child = ? AND message = ? AND message != '' ORDER BY id DESC LIMIT 1`,
+		[]any{p.ref.Project, p.ref.Thread, child, message}, &p.id, &p.text)
+	if !found {
+		return err
+	}
+	return f.drop(ctx, w, p)
 }
 
 func (p *passage) save(ctx context.Context, w *writer) error {

@@ -7,8 +7,8 @@
 // The rows and the stream sequence that they reflect change in one transaction,
 // so a crash neither skips a commit nor repeats one.
 //
-// The database holds nothing that the journals do not. Whenever it cannot be
-// trusted, it is deleted and made anew.
+// The database holds nothing that the journals do not, so a deleted family leaves it
+// too (erase.go). Whenever it cannot be trusted, it is deleted and made anew.
 package projection
 
 import (

@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 4
+const schemaVersion = 5
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -22,10 +22,17 @@ CREATE TABLE families (
 	state      BLOB    NOT NULL,
 	PRIMARY KEY (project, thread)
 ) STRICT;
-CREATE INDEX families_by_activity ON families (project, updated_at, thread);
+CREATE INDEX families_by_activity ON families (project, updated_at, thread) WHERE status != 'archived';
 CREATE INDEX families_by_status ON families (project, status, updated_at, thread);
-CREATE INDEX families_by_agent ON families (project, agent, updated_at, thread);
+CREATE INDEX families_by_agent ON families (project, agent, updated_at, thread) WHERE status != 'archived';
 CREATE INDEX families_by_both ON families (project, agent, status, updated_at, thread);
+
+-- A deleted family has a row here, and nowhere else.
+CREATE TABLE tombstones (
+	project TEXT NOT NULL,
+	thread  TEXT NOT NULL,
+	PRIMARY KEY (project, thread)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE events (
 	id      INTEGER PRIMARY KEY, -- in the stream's order
@@ -54,8 +61,9 @@ CREATE INDEX messages ON passages (project, thread, message) WHERE message != ''
 CREATE INDEX growing_by_child ON passages (project, thread, child) WHERE growing;
 CREATE INDEX growing_by_age ON passages (project) WHERE growing;
 
--- A row has the id of its passage, and may outlast it.
+-- A row has the id of its passage.
 CREATE VIRTUAL TABLE words USING fts5 (terms, content = '', columnsize = 0, detail = none, tokenize = ascii);
+INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
 
 CREATE TABLE runs (
 	project       TEXT    NOT NULL,

@@ -43,7 +43,8 @@ type store struct {
 // one belongs to the stream given.
 func openStore(ctx context.Context, path string, stream int64) (store, position, error) {
 	// A power cut may undo the last transactions, which are then applied again.
-	options := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(NORMAL)"}}
+	// Every write deletes securely, or a row's earlier versions would outlast its family.
+	options := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(NORMAL)", "secure_delete(ON)"}}
 	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
 	if err != nil {
 		return store{}, position{}, err
@@ -56,7 +57,8 @@ func openStore(ctx context.Context, path string, stream int64) (store, position,
 	if err != nil {
 		return store{}, position{}, errors.Join(fmt.Errorf("open %s: %w", path, err), db.Close())
 	}
-	s := store{db, &writer{conn, map[string]*sql.Stmt{}}}
+	// A crash may have come between an erasure and the scrubbing of the log.
+	s := store{db, &writer{conn: conn, statements: map[string]*sql.Stmt{}, logHasErased: true}}
 	if err := s.createIfEmpty(ctx, stream); err != nil {
 		s.close()
 		return store{}, position{}, fmt.Errorf("open %s: %w", path, err)

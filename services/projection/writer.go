@@ -11,6 +11,8 @@ import (
 type writer struct {
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
+	// logHasErased is set while the write-ahead log may have rows of a deleted family.
+	logHasErased bool
 }
 
 // transact does not let ctx end the transaction. It is short, and the driver
@@ -23,7 +25,10 @@ func (w *writer) transact(ctx context.Context, work func(context.Context) error)
 	if err := work(ctx); err != nil {
 		return errors.Join(err, w.exec(ctx, `ROLLBACK`))
 	}
-	return w.exec(ctx, `COMMIT`)
+	if err := w.exec(ctx, `COMMIT`); err != nil {
+		return err
+	}
+	return w.scrubLog(ctx)
 }
 
 func (w *writer) prepare(ctx context.Context, query string) (*sql.Stmt, error) {

@@ -10,7 +10,7 @@ import (
 )
 
 // Reader reads one replica's database. What a caller can mend, such as a bad
-// cursor, a missing thread or a replica that lags, is a *contracts.Refusal.
+// cursor, a missing or deleted thread or a replica that lags, is a *contracts.Refusal.
 //
 // The methods answer from the rows as they are. To see every commit that was
 // stored before now, call CatchUp first.
@@ -25,6 +25,8 @@ type Reader interface {
 	Projects(context.Context) ([]string, error)
 	Threads(ctx context.Context, project string, q contracts.ThreadsQuery) (contracts.ThreadPage, error)
 	Requests(ctx context.Context, project string, q contracts.ListQuery) (contracts.RequestPage, error)
+	// Open counts what Requests lists.
+	Open(ctx context.Context, project string) (int, error)
 	Audit(ctx context.Context, project string, q contracts.AuditQuery) (contracts.AuditPage, error)
 	Schedules(ctx context.Context, project string, q contracts.ListQuery) (contracts.SchedulePage, error)
 	Search(ctx context.Context, project string, q contracts.SearchQuery) (contracts.SearchPage, error)
