@@ -25,8 +25,8 @@ func TestEachRoleGetsItsOwnControls(t *testing.T) {
 	// Each role has what those before it have.
 	roles := []string{"viewer", "sender", "approver", "admin"}
 	takes := map[string]string{
-		"New thread": "sender", "Send": "sender", "Stop": "sender", "Promote": "sender", "Remove": "sender",
-		"Allow": "approver", "Deny": "approver", "Recover": "admin",
+		"New thread": "sender", "Send": "sender", "Stop": "sender", "Promote": "sender", "Remove": "sender", "Archive": "sender",
+		"Allow": "approver", "Deny": "approver", "Recover": "admin", "Delete…": "admin",
 	}
 	for rank, role := range roles {
 		person := s.visit(role, mainPage)

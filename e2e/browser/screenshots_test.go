@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -125,4 +126,45 @@ func (s site) stageWork() {
 	thread.AwaitPending("q1")
 	thread.SendAs(contracts.ModeQueue, "Add a line to the changelog")
 	thread.SendAs(contracts.ModeQueue, "Then see whether the mail client has the same fault")
+}
+
+func TestScreenshotsOfWorkspaces(t *testing.T) {
+	repo, config := repository(t, "echo go: downloading example.com/mail v1.4.0")
+	s := deploy(t, harness.Options{Config: config})
+	require.NoError(t, os.MkdirAll(*folder, 0o750))
+	thread := s.Thread("fix-retries", "puppet")
+	thread.Setup.Workspace = contracts.Workspace{Repo: repo, Ref: "release"}
+	thread.Send("Make the webhook client wait between attempts")
+	turn := s.Puppet.Turn()
+	write(t, turn, "fruit.txt", "pears\n")
+	write(t, turn, "logo.png", "\x89PNG\x00")
+	write(t, turn, "package-lock.json", strings.Repeat("{}\n", 1500))
+	write(t, turn, "retry.go", "func backoff(attempt int) time.Duration {\n\treturn min(base<<attempt, 30*time.Second) // A longer wait would outlast the caller's deadline.\n}\n")
+	turn.Say("It now waits, up to 30 seconds.")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+
+	thread.Send("Have someone try it with jitter")
+	turn = s.Puppet.Turn()
+	turn.Tools().Tasks("start_task", puppet.Object{"agent": "puppet", "prompt": "Add jitter", "checkout": true})()
+	task := s.Puppet.Turn()
+	write(t, task, "jitter.go", "func jitter(d time.Duration) time.Duration { return rand.N(d) }\n")
+	task.Say("Added.")
+	task.End()
+	thread.Await("child.ended")
+	thread.AwaitStop(thread.Stop())
+	s.Thread("old", "puppet").Do(&contracts.Fork{From: "fix-retries", Run: "r1"})
+	s.Thread("old", "puppet").Do(new(contracts.Archive))
+	require.NoError(t, s.Client.Drain(t.Context(), thread.Get().Node))
+
+	const page = "/p/default/t/fix-retries"
+	admin := s.visit("admin", page)
+	shoot(t, admin, "runs")
+	admin.Press("Fork from here")
+	admin.Press("Delete…")
+	shoot(t, admin, "fork")
+	for name, path := range map[string]string{"changes": page + "/changes", "task": page + "?child=c1", "archived": "/p/default/t/old", "draining": "/nodes"} {
+		admin.Open(s.Projection.URL() + path)
+		shoot(t, admin, name)
+	}
 }

@@ -91,6 +91,15 @@ func TestAKeyMakesARetrySafeEvenWhileDispatchIsDown(t *testing.T) {
 	require.Len(t, harness.All[*contracts.MessageQueued](thread), 2)
 }
 
+func TestAThreadSaysWhatItWaitsFor(t *testing.T) {
+	_, as := start(t)
+	u := as("sender")
+	u.command("send", `{"agent": "puppet", "text": "hello", "pool": "empty"}`)
+	require.Contains(t, u.get(mainThread).body, `"waits_for":{"pool":"empty"`)
+	u.command("stop", "")
+	require.Nil(t, ok[contracts.Thread](u.get(mainThread)).WaitsFor)
+}
+
 func TestBadInputGetsAProblemThatNamesTheRemedy(t *testing.T) {
 	_, as := start(t)
 	u := as("admin")

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-run/belay/services/projection/internal/console"
 	"github.com/belay-run/belay/services/projection/internal/httpapi"
 	"github.com/belay-run/belay/services/projection/internal/model"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 // SignInLinkTTL is how long a link from SignInLink works.
@@ -31,9 +32,9 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 		listening()
 		return nil
 	}
-	routes := http.NewServeMux()
-	routes.Handle("/v1/", httpapi.New(models, env.Bus, env.Log))
-	routes.Handle("/", console.New(models, env.Bus, env.Log, cfg.OIDC != nil))
+	routes, git := http.NewServeMux(), relay.NewGit()
+	routes.Handle("/v1/", httpapi.New(models, env.Bus, git, env.Log))
+	routes.Handle("/", console.New(models, env.Bus, git, env.Log, cfg.OIDC != nil))
 	guarded, err := access.Guard(*cfg, env.Log, routes)
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 //go:embed templates static
@@ -30,13 +31,14 @@ var templates = template.Must(template.New("").Funcs(functions).ParseFS(files, "
 type console struct {
 	models model.Reader
 	bus    *bus.Bus
+	git    relay.Git
 	log    *slog.Logger
 	fleet  *fleet
 }
 
 // New returns the console. With oidc, its sign-in page offers the identity provider.
-func New(models model.Reader, b *bus.Bus, log *slog.Logger, oidc bool) http.Handler {
-	c := &console{models: models, bus: b, log: log, fleet: &fleet{bus: b}}
+func New(models model.Reader, b *bus.Bus, git relay.Git, log *slog.Logger, oidc bool) http.Handler {
+	c := &console{models: models, bus: b, git: git, log: log, fleet: &fleet{bus: b}}
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.FileServerFS(files))
 	mux.HandleFunc("GET /signin", func(w http.ResponseWriter, r *http.Request) { c.signIn(w, r, oidc) })
@@ -44,6 +46,7 @@ func New(models model.Reader, b *bus.Bus, log *slog.Logger, oidc bool) http.Hand
 	mux.Handle("GET /p/{project}", c.serve(c.threads))
 	mux.Handle("GET /p/{project}/new", c.serve(c.newThread))
 	mux.Handle("GET /p/{project}/t/{thread}", c.serve(c.thread))
+	mux.Handle("GET /p/{project}/t/{thread}/changes", c.serve(c.changes))
 	mux.Handle("GET /inbox", c.serve(c.inbox))
 	mux.Handle("GET /nodes", c.serve(c.nodes))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -81,15 +84,17 @@ func (c *console) signIn(w http.ResponseWriter, r *http.Request, oidc bool) {
 
 func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	no, refused := errors.AsType[*contracts.Refusal](err)
-	status, title := http.StatusServiceUnavailable, "Belay cannot show this now"
+	status, title, back := http.StatusServiceUnavailable, "Belay cannot show this now", "/"
 	switch {
 	case !refused:
 		c.log.Warn("a page failed", "path", r.URL.Path, "error", err)
 		no = contracts.Refuse(contracts.CodeBusy, "something went wrong on the server: try again shortly")
 	case no.Code == contracts.CodeNotFound:
 		status, title = http.StatusNotFound, "Not found"
+	case no.Code == contracts.CodeDeleted:
+		status, title, back = http.StatusGone, "Deleted", "/p/"+r.PathValue("project")
 	case no.Code != contracts.CodeBusy:
 		status, title = http.StatusBadRequest, "That address is not right"
 	}
-	c.write(w, status, "failure", map[string]any{"Title": title, "Detail": no.Detail, "Name": access.From(r.Context()).Name})
+	c.write(w, status, "failure", map[string]any{"Title": title, "Detail": no.Detail, "Back": back, "Name": access.From(r.Context()).Name})
 }

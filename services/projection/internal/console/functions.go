@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"html/template"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -19,22 +18,22 @@ import (
 
 var functions = template.FuncMap{
 	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
+	"api": apiAddress, "parsePatch": parsePatch, "changesAddress": changesAddress, "short": short, "count": count,
 	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
-	"api": func(r contracts.Ref, verb string) string {
-		return "/v1/projects/" + r.Project + "/threads/" + r.Thread + "/" + verb
-	},
 	"number": func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },
 	"words":  func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
 	// pair passes two values to a template, as First and Second.
 	"pair": func(first, second any) any { return struct{ First, Second any }{first, second} },
 }
 
-func address(r contracts.Ref, child string) string {
-	path := "/p/" + r.Project + "/t/" + r.Thread
-	if child != "" {
-		path += "?child=" + url.QueryEscape(child)
+// short is a commit's id as people quote it.
+func short(commit string) string { return commit[:min(len(commit), 10)] }
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
 	}
-	return path
+	return message.NewPrinter(language.English).Sprintf("%d %s", n, noun)
 }
 
 func lasted(d time.Duration) string {
@@ -78,11 +77,12 @@ func otherPaths(a contracts.Action) []string {
 
 type diffLine struct{ Kind, Text string }
 
+var lineKinds = map[byte]string{'-': "removed", '+': "added", '@': "hunk", '\\': "hunk"}
+
 func diff(d contracts.Diff) (lines []diffLine) {
 	const headers = 3
-	kinds := map[byte]string{'-': "removed", '+': "added", '@': "hunk", '\\': "hunk"}
 	for line := range strings.Lines(string(unified.Diff("old", []byte(d.Old), "new", []byte(d.New)))) {
-		lines = append(lines, diffLine{kinds[line[0]], strings.TrimSuffix(line, "\n")})
+		lines = append(lines, diffLine{lineKinds[line[0]], strings.TrimSuffix(line, "\n")})
 	}
 	return lines[min(headers, len(lines)):]
 }

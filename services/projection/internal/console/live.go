@@ -2,10 +2,13 @@ package console
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 const (
@@ -18,6 +21,8 @@ const (
 	writeWithin = 10 * time.Second
 )
 
+func wantsStream(r *http.Request) bool { return r.Header.Get("Accept") == "text/event-stream" }
+
 // stream sends a page's changes until the request ends. After a failure the
 // browser comes back by itself.
 func (c *console) stream(w http.ResponseWriter, r *http.Request, project string, draw view) {
@@ -27,12 +32,15 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 	for {
 		changed, began := c.models.Changed(project), time.Now()
 		p, err := c.draw(ctx, project, draw)
+		if no, ok := errors.AsType[*contracts.Refusal](err); ok && no.Code == contracts.CodeDeleted {
+			_, _ = fmt.Fprint(w, "event: gone\ndata:\n\n") // A browser that misses it gets it when it is back.
+		}
 		if err != nil {
 			return
 		}
 		rest := max(leastRest, min(10*time.Since(began), redrawEvery))
 		// The first drawing is whole: a region that it leaves out is empty.
-		update, _ := json.Marshal(map[string]any{"whole": sent == nil, "regions": changes(sent, p.Regions)}) // It is all strings.
+		update, _ := json.Marshal(map[string]any{"whole": sent == nil, "regions": differences(sent, p.Regions)}) // It is all strings.
 		_ = control.SetWriteDeadline(time.Now().Add(writeWithin))
 		if _, err := fmt.Fprintf(w, "data: %s\n\n", update); err != nil || control.Flush() != nil {
 			return
@@ -53,8 +61,8 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 	}
 }
 
-// changes lists all the parts of each region that differs, with HTML for those that do.
-func changes(before, after map[string][]part) map[string][]part {
+// differences lists all the parts of each region that differs, with HTML for those that do.
+func differences(before, after map[string][]part) map[string][]part {
 	changed := map[string][]part{}
 	for name := range before {
 		if after[name] == nil {

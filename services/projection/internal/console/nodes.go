@@ -1,12 +1,8 @@
 package console
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -33,16 +29,11 @@ func (f *fleet) list(ctx context.Context) ([]client.Node, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	byName := map[string]client.Node{}
-	f.err = nil
-	for _, bucket := range []string{contracts.BucketRoster, contracts.BucketNodes} {
-		nodes, err := bus.NewBucket[contracts.Node](f.bus, bucket).List(ctx, "*")
-		for _, n := range nodes {
-			byName[n.Name] = client.Node{Node: n, Alive: bucket == contracts.BucketNodes}
-		}
-		f.err = errors.Join(f.err, err)
+	var anyProject *client.Client
+	if anyProject, f.err = client.New(f.bus.Conn, contracts.DefaultProject); f.err == nil {
+		f.nodes, f.err = anyProject.Nodes(ctx)
 	}
-	f.readAt, f.nodes = time.Now(), slices.SortedFunc(maps.Values(byName), func(a, b client.Node) int { return cmp.Compare(a.Name, b.Name) })
+	f.readAt = time.Now()
 	return f.nodes, f.err
 }
 

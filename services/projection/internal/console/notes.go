@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -43,7 +44,15 @@ func noteOn(e contracts.Event) note {
 	case *contracts.ThreadQuarantined:
 		return note{"bad", "Quarantined", data.Detail}
 	case *contracts.ThreadRecovered:
-		return note{"good", "Recovered" + by(e.Actor), proofs[data.Proof]}
+		return note{"good", "Recovered" + by(e.Actor), strings.TrimSpace(proofs[data.Proof] + " " + data.Lost)}
+	case *contracts.ThreadMoved:
+		return note{"", "Left node " + data.LeftNode, "because " + data.Reason + ". The next run starts from the last checkpoint."}
+	case *contracts.ThreadArchived:
+		return note{"", "Archived" + by(e.Actor), data.Reason}
+	case *contracts.ThreadUnarchived:
+		return note{"", "Unarchived" + by(e.Actor), ""}
+	case *contracts.CheckpointFailed:
+		return note{"warn", "The files were not saved", data.Error}
 	case *contracts.ChildEnded:
 		return note{"", "Ended: " + string(data.Outcome), data.Error}
 	}

@@ -65,11 +65,11 @@ func (p *page) Home() string {
 }
 
 // rights say which controls to draw. The API is what enforces them.
-type rights struct{ Send, Answer, Recover bool }
+type rights struct{ Send, Answer, Recover, Delete bool }
 
 func (p *page) Rights(project string) rights {
 	role := p.Who.Role(project)
-	return rights{Send: role >= access.Sender, Answer: role >= access.Approver, Recover: role >= access.Admin}
+	return rights{Send: role >= access.Sender, Answer: role >= access.Approver, Recover: role >= access.Admin, Delete: role >= access.Admin}
 }
 
 func (c *console) serve(open func(*http.Request) view) http.HandlerFunc {
@@ -82,7 +82,7 @@ func (c *console) serve(open func(*http.Request) view) http.HandlerFunc {
 		// A replica that lags shows what it has, under a banner.
 		_ = c.models.CatchUp(r.Context())
 		draw := open(r)
-		if r.Header.Get("Accept") == "text/event-stream" {
+		if wantsStream(r) {
 			c.stream(w, r, project, draw)
 		} else if p, err := c.draw(r.Context(), project, draw); err != nil {
 			c.fail(w, r, err)
@@ -99,11 +99,11 @@ func (c *console) draw(ctx context.Context, project string, draw view) (p *page,
 	}
 	open := 0
 	for _, project := range p.Projects {
-		requests, err := c.models.Requests(ctx, project, contracts.ListQuery{Limit: mostCards})
+		n, err := c.models.Open(ctx, project)
 		if err != nil {
 			return nil, err
 		}
-		open += len(requests.Requests)
+		open += n
 	}
 	p.set("badge", open)
 	if progress := c.models.Progress(); progress.Lagging {

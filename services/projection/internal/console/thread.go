@@ -10,11 +10,15 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/model"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
-const timelineRuns = 20
+const (
+	timelineRuns = 20
+	// slowStart is how long a thread is quiet before dispatch is asked what it waits for.
+	slowStart = 2 * time.Second
+)
 
 // standing is a thread, and what the reader may do about it.
 type standing struct {
@@ -26,6 +30,11 @@ type standing struct {
 func (s standing) Active() bool {
 	return s.Status != contracts.StatusIdle || slices.ContainsFunc(s.Children, func(c contracts.Child) bool { return c.Status != contracts.StatusIdle })
 }
+
+func (s standing) Archived() bool { return s.Status == contracts.StatusArchived }
+
+// Steerable reports whether the reader can give the thread work.
+func (s standing) Steerable() bool { return s.May.Send && !s.Archived() }
 
 func (c *console) thread(r *http.Request) view {
 	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
@@ -45,13 +54,15 @@ func (c *console) thread(r *http.Request) view {
 		if err := t.advance(ctx, c.models, thread.Seq); err != nil {
 			return err
 		}
-		thread.WaitsFor = c.absence(ctx, thread)
+		if time.Since(thread.UpdatedAt) > slowStart {
+			thread.WaitsFor = relay.WaitsFor(ctx, c.bus.Conn, thread)
+		}
 		s := standing{thread, p.Rights(p.Project)}
 		p.Frame, p.Title, p.Data = "thread", cmp.Or(thread.Title, t.ref.Thread), s
 
 		p.set("heading", s)
 		p.set("trouble", s)
-		t.draw(p)
+		t.draw(p, s)
 		for _, request := range thread.Requests {
 			if within(thread, request.Child) {
 				p.addCard(p.Project, request)
@@ -60,6 +71,8 @@ func (c *console) thread(r *http.Request) view {
 		p.addQueue(s)
 		p.set("plan", work.Plan)
 		p.set("family", branchesOf(thread, ""))
+		p.set("workspace", s)
+		p.set("manage", s)
 		p.set("usage", work.Usage)
 		p.set("timeline", barsOf(work.Runs))
 		return nil
@@ -75,21 +88,6 @@ func within(t contracts.Thread, child string) bool {
 		}
 	}
 	return child == t.Child
-}
-
-// absence asks dispatch why a thread has been starting for so long.
-func (c *console) absence(ctx context.Context, t contracts.Thread) *contracts.Absence {
-	if t.Status != contracts.StatusStarting || time.Since(t.UpdatedAt) < 2*time.Second {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	dispatch, err := client.New(c.bus.Conn, t.Project)
-	if err != nil {
-		return nil
-	}
-	current, _ := dispatch.GetChild(ctx, t.Thread, t.Child) // Without an answer, it is just starting.
-	return current.WaitsFor
 }
 
 func (p *page) addQueue(s standing) {

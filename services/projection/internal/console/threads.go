@@ -16,7 +16,7 @@ const rowsPerPage = 50
 
 var statuses = []contracts.Status{
 	contracts.StatusRunning, contracts.StatusWaiting, contracts.StatusPaused, contracts.StatusStarting,
-	contracts.StatusStopping, contracts.StatusQuarantined, contracts.StatusIdle,
+	contracts.StatusStopping, contracts.StatusQuarantined, contracts.StatusIdle, contracts.StatusArchived,
 }
 
 func (c *console) threads(r *http.Request) view {

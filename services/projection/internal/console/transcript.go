@@ -28,14 +28,16 @@ type transcript struct {
 	// cut is set if there is more before the entries.
 	cut bool
 	// queued has the event that brought each message.
-	queued map[string]contracts.Event
+	queued      map[string]contracts.Event
+	checkpoints checkpoints
 }
 
-// entry is a message, a reply, a thought, a call or a note. Kind names its template.
+// entry is a message, a reply, a thought, a call, a note, a step in the making of
+// the workspace, or the end of a run. Kind names its template.
 type entry struct {
-	Kind    string
-	Event   contracts.Event
-	Project string
+	Kind  string
+	Event contracts.Event
+	Ref   contracts.Ref
 	// Text of a note is Belay's, and its Detail anyone's.
 	Text, Detail, Tone, Who string
 	Message                 contracts.Message
@@ -43,8 +45,19 @@ type entry struct {
 	Result                  *contracts.ToolEnded
 	// Queued is the event by which a search knows the message.
 	Queued uint64
+	// Figures are a run's, if they are known. ForkName is set if the reader may fork there.
+	Figures  *contracts.CheckpointTaken
+	ForkName string
 	// drawn is kept until the entry changes.
 	drawn *part
+}
+
+// id is unique on the page. The end of a run or of a child can have a note too.
+func (e *entry) id() string {
+	if e.Kind == "ended" || e.Kind == "patch" {
+		return fmt.Sprint(e.Kind, e.Event.Seq)
+	}
+	return fmt.Sprint("e", e.Event.Seq)
 }
 
 // advance takes in the events up to seq.
@@ -52,6 +65,7 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 	if t.queued == nil {
 		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
 		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, len(events) == mostEvents
+		t.checkpoints.numbers = map[string]uint64{"": 0}
 		t.take(events)
 		return err
 	}
@@ -101,11 +115,12 @@ func (t *transcript) enter(e contracts.Event) {
 			added := t.add("note", e)
 			added.Text, added.Detail, added.Tone = n.text, n.detail, n.tone
 		}
+		t.enterFiles(e)
 	}
 }
 
 func (t *transcript) add(kind string, e contracts.Event) *entry {
-	t.entries = append(t.entries, &entry{Kind: kind, Event: e, Project: t.ref.Project})
+	t.entries = append(t.entries, &entry{Kind: kind, Event: e, Ref: t.ref})
 	return t.entries[len(t.entries)-1]
 }
 
@@ -131,14 +146,17 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 	return added
 }
 
-func (t *transcript) draw(p *page) {
+func (t *transcript) draw(p *page, s standing) {
 	const region = "transcript"
 	if t.cut && len(t.entries) > 0 {
 		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": t.entries[0].Event.Seq})
 	}
 	for _, e := range t.entries {
 		if e.drawn == nil {
-			e.drawn = new(p.add(region, fmt.Sprint("e", e.Event.Seq), e.Kind, e))
+			if e.Kind == "ended" && s.May.Send && s.Child == "" && s.Workspace.Dir == "" {
+				e.ForkName = forkName(t.ref.Thread, e.Event.Run)
+			}
+			e.drawn = new(p.add(region, e.id(), e.Kind, e))
 		} else {
 			p.Regions[region] = append(p.Regions[region], *e.drawn)
 		}

@@ -36,6 +36,10 @@ var verbs = map[contracts.Verb]struct {
 	contracts.VerbUnschedule: {new(contracts.Unschedule), access.Sender, "End a schedule"},
 	contracts.VerbAnswer:     {new(contracts.Answer), access.Approver, "Settle a request"},
 	contracts.VerbRecover:    {new(contracts.Recover), access.Admin, "Lift a quarantine, on your word that the agent is dead"},
+	contracts.VerbFork:       {new(contracts.Fork), access.Sender, "Create this thread from another's files and conversation at the end of a run"},
+	contracts.VerbArchive:    {new(contracts.Archive), access.Sender, "Put the thread away, and free its node's disk"},
+	contracts.VerbUnarchive:  {new(contracts.Unarchive), access.Sender, "Let an archived thread take commands again"},
+	contracts.VerbDelete:     {new(contracts.Delete), access.Admin, "Remove all of the thread but its name, for good"},
 }
 
 // undecided answers a command that is stored, and has no receipt yet.

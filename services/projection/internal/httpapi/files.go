@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"net/http"
 
 	"github.com/belay-run/belay/contracts"
 )
 
-// object offers a download and never a page, because an agent chose the bytes.
 func object(ctx context.Context, c *call, _ none) error {
 	name := c.r.PathValue("object")
 	if name == "" {
@@ -20,12 +18,10 @@ func object(ctx context.Context, c *call, _ none) error {
 		return err
 	}
 	defer func() { _ = content.Close() }()
-	c.w.Header().Set("Content-Type", mediaBytes)
-	c.w.Header().Set("Content-Disposition", "attachment")
-	if _, err := io.Copy(c, content); err != nil {
-		panic(http.ErrAbortHandler) // Only a broken connection tells the client that it lacks a part.
-	}
-	return nil
+	return c.download("", func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
 }
 
 type attachQuery struct {

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 // writeWithin drops a client that has stopped reading.
@@ -24,6 +25,7 @@ const writeWithin = 10 * time.Second
 type api struct {
 	models model.Reader
 	bus    *bus.Bus
+	git    relay.Git
 	log    *slog.Logger
 }
 
@@ -39,8 +41,8 @@ type call struct {
 }
 
 // New returns the handler for /v1. It expects a principal in each request's context.
-func New(models model.Reader, b *bus.Bus, log *slog.Logger) http.Handler {
-	a := &api{models: models, bus: b, log: log}
+func New(models model.Reader, b *bus.Bus, git relay.Git, log *slog.Logger) http.Handler {
+	a := &api{models: models, bus: b, git: git, log: log}
 	paths := map[string]map[string]route{}
 	for _, r := range routes() {
 		if paths[r.path] == nil {
@@ -53,7 +55,7 @@ func New(models model.Reader, b *bus.Bus, log *slog.Logger) http.Handler {
 		mux.Handle(path, a.handler(func(ctx context.Context, c *call) error { return c.serve(ctx, methods) }))
 	}
 	mux.Handle(threadPath+"/{verb}", a.handler(func(_ context.Context, c *call) error {
-		return contracts.Refuse(contracts.CodeNotFound, "a thread has no %q: GET events or schedules, or POST attachments or one of %v",
+		return contracts.Refuse(contracts.CodeNotFound, "a thread has no %q: GET events, schedules, changes, diff or export, or POST attachments or one of %v",
 			contracts.Abridge(c.r.PathValue("verb"), contracts.MaxName), contracts.CommandVerbs())
 	}))
 	mux.Handle("/", a.handler(func(_ context.Context, c *call) error {

@@ -2,17 +2,13 @@ package httpapi
 
 import (
 	"context"
-	"errors"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/model"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
-
-// dispatchWithin is how long dispatch has to describe a thread, before the model does.
-const dispatchWithin = 2 * time.Second
 
 // fresh makes a read see every commit that was stored before the request.
 func fresh[Q, A any](read func(model.Reader, context.Context, string, Q) (A, error)) func(context.Context, *call, Q) (A, error) {
@@ -76,18 +72,14 @@ type threadQuery struct {
 	Child string `json:"child,omitempty"`
 }
 
-// thread asks dispatch first, which alone knows what a thread waits for.
-func thread(ctx context.Context, c *call, query threadQuery) (contracts.Thread, error) {
-	try, cancel := context.WithTimeout(ctx, dispatchWithin)
-	defer cancel()
-	state, err := c.client.GetChild(try, c.ref.Thread, query.Child)
-	if !errors.Is(err, client.ErrUnavailable) && !errors.Is(err, context.DeadlineExceeded) {
-		return state, err
-	}
+func thread(ctx context.Context, c *call, query threadQuery) (state contracts.Thread, err error) {
 	if err := c.models.CatchUp(ctx); err != nil {
 		return state, err
 	}
-	return c.models.Thread(ctx, c.ref, query.Child)
+	if state, err = c.models.Thread(ctx, c.ref, query.Child); err == nil {
+		state.WaitsFor = relay.WaitsFor(ctx, c.bus.Conn, state)
+	}
+	return state, err
 }
 
 func threadSchedules(ctx context.Context, c *call, _ none) (contracts.ScheduleList, error) {

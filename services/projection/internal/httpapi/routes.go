@@ -59,6 +59,9 @@ func routes() []route {
 		get("thread", threadPath, "The state of a thread, or of one of its children", thread),
 		get("threadSchedules", threadPath+"/schedules", "A thread's schedules", threadSchedules),
 		streaming(raw[contracts.EventsQuery, contracts.EventPage]("events", threadPath+"/events", "A page of events, or a stream of them", events)),
+		get("changes", threadPath+"/changes", "The checkpoints between which a thread, or one run, changed files", changes),
+		raw[contracts.ChangesQuery, file]("diff", threadPath+"/diff", "Those changes as a patch to read, with binary files only named", diff),
+		raw[exportQuery, file]("export", threadPath+"/export", "All changes since the base, in the format patch (the default) or bundle", export),
 		post[file]("attach", threadPath+"/attachments", "Upload a file for a later message", access.Sender, attach),
 	}
 	for _, verb := range contracts.CommandVerbs() {

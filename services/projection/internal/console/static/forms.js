@@ -18,7 +18,7 @@ function commandOf(form, button) {
     if (typeof text !== "string" || text === "" || name === "{thread}") continue;
     if (!name.startsWith("value:")) {
       const [outer, inner] = name.split(".");
-      command[outer] = inner ? { [inner]: text } : text;
+      command[outer] = inner ? { ...command[outer], [inner]: text } : text;
     } else if (button?.hasAttribute("data-answer")) {
       const value = form.querySelector(`[name="${CSS.escape(name)}"][data-json]`) ? JSON.parse(text) : text;
       const key = name.slice("value:".length);
@@ -36,7 +36,7 @@ function commandOf(form, button) {
 async function post(address, body) {
   const id = undecided.getItem(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
   // The same words may mean a new wish later, which an old receipt must not answer.
-  if (!/\/(stop|resume|recover|move)$/.test(address)) undecided.setItem(address + body, id);
+  if (!/\/(stop|resume|recover|move|archive|unarchive)$/.test(address)) undecided.setItem(address + body, id);
   try {
     const headers = { "Content-Type": "application/json", "Idempotency-Key": id };
     const response = await fetch(address, { method: "POST", headers, body, signal: AbortSignal.timeout(30_000) });

@@ -23,6 +23,8 @@ function connect() {
   timer = setTimeout(lose, silence);
   source = new EventSource(location.pathname + location.search);
   source.onerror = lose;
+  // The page's thread was deleted, which its address now says.
+  source.addEventListener("gone", () => location.reload());
   source.onmessage = (message) => {
     clearTimeout(timer);
     timer = setTimeout(lose, silence);
