@@ -90,7 +90,8 @@ func TestEachRoleCanDoItsJobAndNoMore(t *testing.T) {
 	_, err = approves.Do(ctx, thread.Thread, new(contracts.Delete))
 	require.ErrorIs(t, err, client.ErrForbidden)
 	for _, s := range []*harness.Service{d.Dispatch, d.Node, d.Approval, d.Projection} {
-		require.NotContains(t, s.Log(), "Violation", s.Name)
+		_, working, _ := strings.Cut(s.Log(), `"msg":"ready"`)
+		require.NotContains(t, working, "Violation", s.Name)
 	}
 }
 
@@ -123,7 +124,7 @@ func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 		"$JS.API.STREAM.NAMES":                                 {stranger},
 
 		"$JS.API.STREAM.MSG.GET.OBJ_belay_blobs_default":         {stranger},
-		"$JS.API.DIRECT.GET.OBJ_belay_blobs_default.x":           {stranger},
+		"$JS.API.DIRECT.GET.OBJ_belay_blobs_default.$O.x":        {stranger},
 		"$JS.API.CONSUMER.MSG.NEXT.BELAY_EVENTS.project-default": {stranger, node0},
 	}
 	for subject, users := range publish {

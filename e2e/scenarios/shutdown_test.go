@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/e2e/internal/puppet"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -24,7 +25,7 @@ func beginShutdown(t *testing.T, d *harness.Deployment) {
 const patientNode = "execution: {drain_timeout: 1h, node_ttl: 6s}"
 
 func TestANodeThatShutsDownLetsItsRunsFinishAndBeginsNoOthers(t *testing.T) {
-	d, thread := start(t, harness.Options{Config: patientNode})
+	d, thread := start(t, harness.Options{Config: patientNode, Puppet: puppet.Traits{Resume: true}})
 	thread.Send("first")
 	turn := d.Puppet.Turn()
 	tools := turn.Tools()
@@ -39,12 +40,14 @@ func TestANodeThatShutsDownLetsItsRunsFinishAndBeginsNoOthers(t *testing.T) {
 	thread.RequireChildEnd("c1", contracts.ChildCompleted)
 	turn.End()
 	thread.RequireEnd("r1", contracts.RunCompleted)
-	d.Node.AwaitExit()
+	d.Node.AwaitEnd()
 	require.Equal(t, []string{"first", "help"}, d.Puppet.Prompts())
 	require.False(t, thread.Get().Held)
 
 	d.Node.Start()
 	require.ElementsMatch(t, []string{"second", "third"}, []string{d.Puppet.Turn().Text(), d.Puppet.Turn().Text()})
+	thread.AwaitStop(thread.Stop())
+	newcomer.AwaitStop(newcomer.Stop())
 }
 
 func TestADrainEndsAtItsDeadlineOrAtASecondSignal(t *testing.T) {

@@ -199,7 +199,8 @@ func (f Folder) writeConfig() error {
 		return err
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "# Written by `belay admin creds`.\noperator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {\n", operator, accounts[1].Subject)
+	text.WriteString("# Written by `belay admin creds`.\n# A user's permissions come in its first line, and may pass the default of 4 KB.\nmax_control_line: 16384\n")
+	fmt.Fprintf(&text, "operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {\n", operator, accounts[1].Subject)
 	for _, claims := range accounts {
 		token, err := claims.Encode(signer)
 		if err != nil {

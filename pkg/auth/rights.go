@@ -41,7 +41,7 @@ func reading(streams ...string) []string {
 }
 
 // direct is for the object store's library, which reads a description before it writes.
-func direct(stream string) string { return api + "DIRECT.GET." + stream + ".>" }
+func direct(stream string) string { return api + "DIRECT.GET." + stream + ".$O.>" }
 
 // consuming lets a user take messages from a consumer that exists. Acks have two forms.
 func consuming(stream, consumer string) []string {
@@ -56,16 +56,10 @@ func managing(stream string) []string {
 // everyService is what package service needs to start.
 var everyService = []string{api + "INFO", api + "STREAM.NAMES"}
 
-// allBut stands for the projects' object stores, whose names no wildcard can pick out.
-func allBut(requests []string, spared ...string) (denied []string) {
-	for _, stream := range bus.StreamNames() {
-		for _, request := range requests {
-			if !slices.Contains(spared, stream) {
-				denied = append(denied, api+request+"."+stream, api+request+"."+stream+".>")
-			}
-		}
-	}
-	return denied
+// allBut denies a request on Belay's own streams. Next to a wildcard, that leaves the
+// projects' object stores, whose names no wildcard can pick out.
+func allBut(request string, spared ...string) []string {
+	return each(api+request+".", slices.DeleteFunc(bus.StreamNames(), func(stream string) bool { return slices.Contains(spared, stream) })...)
 }
 
 func serviceRights(u User) rights {
@@ -85,8 +79,7 @@ func serviceRights(u User) rights {
 		// It sends the commands that come over HTTP, answers too.
 		r.publish = slices.Concat(answers, everyService, each("belay.", "cmd.>", "api.>", "project.>"), []string{"$SRV.PING.>", "$O.>", direct("*")},
 			reading("*"), managing(contracts.StreamEvents))
-		r.except = append(allBut([]string{"DIRECT.GET"}),
-			allBut([]string{"STREAM.MSG.GET"}, append(kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains), contracts.StreamEvents)...)...)
+		r.except = allBut("STREAM.MSG.GET", append(kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains), contracts.StreamEvents)...)
 		r.hear = append(r.hear, "belay.project.>", "belay.live.>")
 	default:
 		return rights{publish: []string{">"}, inbox: ">"}
@@ -102,7 +95,7 @@ func nodeRights(name, pool string) rights {
 			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)),
 			// An upload that fails takes its chunks back.
 			[]string{"belay.report.*.*." + name, "$O.>", direct("*"), api + "STREAM.PURGE.*"}),
-		except: append(allBut([]string{"DIRECT.GET", "STREAM.PURGE"}), allBut([]string{"STREAM.MSG.GET"},
+		except: append(allBut("STREAM.PURGE"), allBut("STREAM.MSG.GET",
 			kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains, contracts.BucketLeases, contracts.BucketStops)...)...),
 		hear:  []string{wire.OrdersSubject(name), "belay.live.>"},
 		inbox: "_INBOX.>",

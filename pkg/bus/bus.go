@@ -38,6 +38,8 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 			return retry.Permanent(fmt.Errorf("%w: set nats.replicas to 1, or use a cluster", err))
 		case ok && refused.Code == badRequest && conn.ConnectedClusterName() == "":
 			return retry.Permanent(err)
+		case errors.Is(err, context.DeadlineExceeded) && errors.Is(conn.LastError(), nats.ErrPermissionViolation):
+			return errors.New("streams are missing, which this user may not create: run `belay admin init`, or start dispatch")
 		case errors.Is(err, nats.ErrNoResponders):
 			return fmt.Errorf("%w: is JetStream enabled? Start nats-server with -js", err)
 		}

@@ -112,6 +112,9 @@ func (b *Bus) createMissing(ctx context.Context, replicas int) error {
 	if err := names.Err(); err != nil {
 		return err
 	}
+	// A service that may not create them gets no answer, and is to look again soon.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	for _, stream := range streams() {
 		if stream.Replicas = replicas; !exists[stream.Name] {
 			if _, err := b.JS.CreateStream(ctx, stream); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {

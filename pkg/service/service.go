@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -104,6 +105,7 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 	// A silent link, or a silent attempt to make one, must be given up well within
 	// a node's time to live.
 	patience := min(max(env.Config.Execution.NodeTTL/10, 500*time.Millisecond), 2*time.Second)
+	var causes []string // Each is logged once in an outage. The handlers run one at a time.
 	conn, err := nats.Connect(url, append([]nats.Option{
 		nats.Name("belay-" + name),
 		nats.CustomInboxPrefix(bus.InboxPrefix(name)),
@@ -120,6 +122,13 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 				env.Log.Warn("lost NATS", "error", err)
 			}
 		}),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) {
+			if cause := err.Error(); !slices.Contains(causes, cause) && len(causes) < 16 {
+				causes = append(causes, cause)
+				env.Log.Warn("cannot reach NATS", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) { causes = nil }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { env.Log.Warn("NATS reports", "error", err) }),
 	}, opts...)...)
 	if err != nil {

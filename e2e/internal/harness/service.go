@@ -72,7 +72,7 @@ func (s *Service) awaitReady(ready <-chan struct{}) {
 func (s *Service) Stop() {
 	s.tb.Helper()
 	s.Terminate()
-	s.AwaitExit()
+	s.AwaitEnd()
 }
 
 // Terminate sends SIGTERM, and returns at once.
@@ -81,8 +81,8 @@ func (s *Service) Terminate() {
 	s.signal(syscall.SIGCONT)
 }
 
-// AwaitExit expects the service to exit with status 0.
-func (s *Service) AwaitExit() {
+// AwaitEnd expects the service to exit with status 0.
+func (s *Service) AwaitEnd() {
 	s.tb.Helper()
 	select {
 	case <-s.exited:
