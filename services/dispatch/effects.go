@@ -52,6 +52,12 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 			}
 		}
 	}
+	// The sweep ticks every family that has an environment on a drained node.
+	if all {
+		if err := d.handBack(ctx, want.Seats, r.Revision); err != nil {
+			return err
+		}
+	}
 	if ref := r.Family.Ref; want.Erase && !had.Erase {
 		if err := d.bus.Issue(ctx, wire.ErasureSubject(ref), ref); err != nil {
 			return err

@@ -30,9 +30,10 @@ func newFleet() *fleet {
 }
 
 func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
+	const reread = 15 * time.Second
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
-		return bus.NewBucket[contracts.Drain](b, contracts.BucketDrains).Watch(ctx, ">", func(name string, drain *contracts.Drain) {
+		return bus.NewBucket[contracts.Drain](b, contracts.BucketDrains).Mirror(ctx, ">", reread, func(name string, drain *contracts.Drain) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if delete(f.drains, name); drain != nil {
@@ -41,7 +42,7 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 		})
 	})
 	g.Go(func() error {
-		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Watch(ctx, ">", func(name string, node *contracts.Node) {
+		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Mirror(ctx, ">", reread, func(name string, node *contracts.Node) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if delete(f.pools, name); node != nil {
@@ -76,6 +77,21 @@ func (f *fleet) current() thread.Drained {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.drained
+}
+
+// handBack gives a drained node an item for each run that it has claimed. A copy of
+// a claim that it had given up may have been granted since, and the run's own item
+// is then back in the pool, from which that node takes nothing.
+func (d *dispatcher) handBack(ctx context.Context, seats []thread.Seat, revision uint64) error {
+	for _, seat := range seats {
+		if o := seat.Orders; o.Claimed && slices.Contains(d.fleet.current(), o.Node) {
+			work := wire.Work{Seat: o.Seat, Run: o.Run, Node: o.Node, Revision: revision}
+			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // tickWaiting sends a tick to each family with a run that waits for a node.

@@ -9,7 +9,7 @@ import (
 
 // watchDrain keeps a drained node from taking new threads. Dispatch moves its old ones.
 func (n *node) watchDrain(ctx context.Context) error {
-	return n.drains.Watch(ctx, n.name, func(_ string, drain *contracts.Drain) { n.slots.setDrained(ordered(drain)) })
+	return n.drains.Mirror(ctx, n.name, 15*time.Second, func(_ string, drain *contracts.Drain) { n.slots.setDrained(ordered(drain)) })
 }
 
 func ordered(drain *contracts.Drain) bool { return drain != nil && !drain.Shutdown }
