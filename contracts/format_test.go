@@ -16,28 +16,33 @@ func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 		"commit":  &contracts.Commit{Version: contracts.FormatVersion, Events: held()},
 		"receipt": new(contracts.Receipt),
 
+		"bucket drain":       new(contracts.Drain),
 		"bucket grant":       new(contracts.Grant),
 		"bucket lease":       new(contracts.Lease),
 		"bucket node":        new(contracts.Node),
 		"bucket stop marker": new(contracts.StopMarker),
 
-		"query audit":   new(contracts.AuditQuery),
-		"query events":  new(contracts.EventsQuery),
-		"query grants":  new(contracts.GrantsQuery),
-		"query revoke":  new(contracts.Revocation),
-		"query threads": new(contracts.ThreadsQuery),
-		"query search":  new(contracts.SearchQuery),
-		"query usage":   new(contracts.UsageQuery),
+		"query audit":      new(contracts.AuditQuery),
+		"query changes":    new(contracts.ChangesQuery),
+		"query checkpoint": new(contracts.PartQuery),
+		"query events":     new(contracts.EventsQuery),
+		"query grants":     new(contracts.GrantsQuery),
+		"query revoke":     new(contracts.Revocation),
+		"query threads":    new(contracts.ThreadsQuery),
+		"query search":     new(contracts.SearchQuery),
+		"query usage":      new(contracts.UsageQuery),
 
-		"answer audit":    new(contracts.AuditPage),
-		"answer events":   &contracts.EventPage{Events: held()},
-		"answer get":      new(contracts.Thread),
-		"answer grants":   new(contracts.GrantPage),
-		"answer policy":   new(contracts.PolicyStatus),
-		"answer requests": new(contracts.RequestPage),
-		"answer threads":  new(contracts.ThreadPage),
-		"answer search":   new(contracts.SearchPage),
-		"answer usage":    new(contracts.ProjectUsage),
+		"answer audit":      new(contracts.AuditPage),
+		"answer changes":    new(contracts.Changes),
+		"answer checkpoint": new(contracts.Part),
+		"answer events":     &contracts.EventPage{Events: held()},
+		"answer get":        new(contracts.Thread),
+		"answer grants":     new(contracts.GrantPage),
+		"answer policy":     new(contracts.PolicyStatus),
+		"answer requests":   new(contracts.RequestPage),
+		"answer threads":    new(contracts.ThreadPage),
+		"answer search":     new(contracts.SearchPage),
+		"answer usage":      new(contracts.ProjectUsage),
 
 		"answer schedules of a project": new(contracts.SchedulePage),
 		"answer schedules of a thread":  new(contracts.ScheduleList),
@@ -64,5 +69,6 @@ func TestWordsAndSubjectsKeepTheirSpelling(t *testing.T) {
 	names["LiveSubject"] = contracts.LiveSubject(ref)
 	names["ReplyPrefix"] = contracts.ReplyPrefix("p")
 	names["BlobBucket"] = contracts.BlobBucket("p")
+	names["CheckpointObject"] = contracts.CheckpointObject("t", "f00d")
 	fixture.Facts(t, "testdata/names.txt", names)
 }

@@ -45,6 +45,10 @@ func TestACommandKeepsItsFingerprint(t *testing.T) {
 		`schedule {"id":"1","text":"t","at":"2030-01-31 09:00"}`,
 		`schedule {"id":"1","text":"t","cron":"0 9 * * MON","zone":"Europe/Paris","agent":"a"}`,
 		`unschedule {"id":"1","schedule":"s"}`,
+		`send {"id":"1","text":"hi","workspace":{"repo":"https://example.com/a.git"}}`,
+		`send {"id":"1","text":"hi","workspace":{"repo":"git@example.com:a.git","ref":"v1"}}`,
+		`fork {"id":"1","from":"a"}`, `fork {"id":"1","from":"a","run":"R1","text":"t","agent":"a","model":"m","title":"t"}`,
+		`archive {"id":"1"}`, `unarchive {"id":"1"}`, `delete {"id":"1"}`,
 		`send {"id":"refused"}`,
 	} {
 		verb, body, _ := strings.Cut(line, " ")
