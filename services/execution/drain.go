@@ -9,7 +9,16 @@ import (
 
 // watchDrain keeps a drained node from taking new threads. Dispatch moves its old ones.
 func (n *node) watchDrain(ctx context.Context) {
-	n.drains.Poll(ctx, n.name, func(_ string, drain *contracts.Drain) { n.slots.setDrained(ordered(drain)) })
+	for {
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return
+		}
+		if drain, err := n.drains.Get(ctx, n.name); err == nil {
+			n.slots.setDrained(ordered(drain))
+		}
+	}
 }
 
 func (n *node) draining() bool { return n.taking.Err() != nil || n.slots.isDrained() }
