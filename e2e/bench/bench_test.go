@@ -13,22 +13,6 @@ import (
 	"github.com/belay-run/belay/e2e/internal/puppet"
 )
 
-// BenchmarkSendToPrompt runs from before the client publishes a message until a
-// warm agent's process has read the prompt from its stdin, and told the benchmark.
-func BenchmarkSendToPrompt(b *testing.B) {
-	measure(b, func(r rig) time.Duration {
-		start := time.Now()
-		r.publish(&contracts.Send{Text: "go", Setup: r.thread.Setup})
-		turn := r.Puppet.Turn()
-		took := time.Since(start)
-
-		turn.End()
-		r.await("run.ended")
-		require.Len(r.b, r.Puppet.Processes(), 1, "the agent was not warm")
-		return took
-	})
-}
-
 // BenchmarkStopToSettled runs from before the client publishes a Stop until it
 // hears stop.settled. The agent is in mid-turn, and obeys the cancel.
 func BenchmarkStopToSettled(b *testing.B) {
@@ -74,7 +58,8 @@ func BenchmarkAskToVerdict(b *testing.B) {
 // measure reports the percentiles of sample, under each of the server's ways to sync.
 func measure(b *testing.B, sample func(rig) time.Duration) {
 	b.Helper()
-	withEachSync(b, func(r rig) {
+	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		r := newRig(b, syncAlways)
 		sample(r) // The first creates the thread and starts the agent.
 
 		var samples []time.Duration
@@ -85,10 +70,10 @@ func measure(b *testing.B, sample func(rig) time.Duration) {
 	})
 }
 
-func withEachSync(b *testing.B, run func(rig)) {
+func withEachSync(b *testing.B, run func(b *testing.B, syncAlways bool)) {
 	b.Helper()
 	for _, sync := range []string{"always", "default"} {
-		b.Run("sync="+sync, func(b *testing.B) { run(newRig(b, sync == "always")) })
+		b.Run("sync="+sync, func(b *testing.B) { run(b, sync == "always") })
 	}
 }
 

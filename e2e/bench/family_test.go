@@ -23,7 +23,8 @@ const (
 // BenchmarkStopFamily runs from before the client publishes a Stop of the root until
 // it hears stop.settled. Every member is in mid-turn, and obeys the cancel.
 func BenchmarkStopFamily(b *testing.B) {
-	withEachSync(b, func(r rig) {
+	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		r := newRig(b, syncAlways)
 		var samples []time.Duration
 		for r.b.Loop() {
 			if len(samples) < familySamples {

@@ -42,9 +42,6 @@ var buildBelay = sync.OnceValues(func() (string, error) {
 	return built, build(fmt.Sprint("-race=", race), module+"/services/...")
 })
 
-// The puppet is not under test, and starts faster without the race detector.
-var buildPuppet = sync.OnceValue(func() error { return build(module + "/e2e/internal/puppet/cmd/puppet") })
-
 func build(args ...string) error {
 	if built == "" {
 		return fmt.Errorf("TestMain does not call harness.Main, so there is no folder for %s", args[len(args)-1])
@@ -66,8 +63,13 @@ func Binary(tb testing.TB, name string) string {
 	return path
 }
 
-func puppetBinary(tb testing.TB) string {
+var programs sync.Map
+
+// Program builds a program in this module, given its folder, and returns its path.
+// It is not under test, and starts faster without the race detector.
+func Program(tb testing.TB, folder string) string {
 	tb.Helper()
-	require.NoError(tb, buildPuppet())
-	return filepath.Join(built, "puppet")
+	once, _ := programs.LoadOrStore(folder, sync.OnceValue(func() error { return build(module + "/e2e/" + folder) }))
+	require.NoError(tb, once.(func() error)())
+	return filepath.Join(built, filepath.Base(folder))
 }

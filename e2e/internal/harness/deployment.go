@@ -163,7 +163,7 @@ func (d *Deployment) writeConfig(file, listen string) {
 	}
 	entry := section(section(config, "agents"), "puppet")
 	wrapper, _ := entry["command"].([]any)
-	entry["command"] = append(wrapper, puppetBinary(d.tb), d.Puppet.Socket())
+	entry["command"] = append(wrapper, Program(d.tb, "internal/puppet/cmd/puppet"), d.Puppet.Socket())
 	text, err := yaml.Marshal(config)
 	require.NoError(d.tb, err)
 	require.NoError(d.tb, os.WriteFile(file+".new", text, 0o600))

@@ -15,6 +15,12 @@ type Server struct {
 	server  *server.Server
 }
 
+// StartServer starts a server for which there is no deployment.
+func StartServer(tb testing.TB, syncAlways bool) *Server {
+	tb.Helper()
+	return startServer(tb, syncAlways, "")
+}
+
 // startServer takes the path of an auth.conf, or none.
 func startServer(tb testing.TB, syncAlways bool, accounts string) *Server {
 	tb.Helper()
