@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/pkg/version"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
@@ -80,8 +81,9 @@ func (a *app) execute(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "belay",
-		Short: "Run coding agents: send, steer, approve and stop",
+		Use:     "belay",
+		Short:   "Run coding agents: send, steer, approve and stop",
+		Version: version.String(),
 		Example: `  belay run "fix the tests" --agent codex   # needs nothing else started
   belay up                                  # keeps Belay running, for the other commands`,
 		SilenceErrors:    true,
@@ -90,6 +92,7 @@ func (a *app) root() *cobra.Command {
 	}
 	root.SetOut(a.out)
 	root.SetErr(a.err)
+	root.SetVersionTemplate("belay {{.Version}}\n")
 	root.SetUsageTemplate(root.UsageTemplate() + "{{if not .HasParent}}\n" + exitCodes + "{{end}}")
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON, with one line for each item of a stream")
