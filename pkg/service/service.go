@@ -21,6 +21,7 @@ import (
 
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/monitor"
 )
 
 // Env is what a service runs with.
@@ -38,6 +39,8 @@ type Env struct {
 	Ready func()
 	// Hurry, if set, is closed when a service that is ending is not to wait for its work.
 	Hurry <-chan struct{}
+	// Monitor is nil unless health and metrics are served.
+	Monitor *monitor.Monitor
 }
 
 // Run is a service. It blocks until ctx ends and it has stopped its work.
@@ -48,8 +51,9 @@ func Main(name string, run Run) int {
 	flags := flag.NewFlagSet("belay-"+name, flag.ContinueOnError)
 	file := flags.String("config", "", "the configuration `file`")
 	data := flags.String("data", "belay-data", "the `folder` for what the service keeps on this machine")
+	address := flags.String("monitor", "", "serve /healthz, /readyz and /metrics at this `address`, such as :8421")
 	flags.Usage = func() {
-		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR]\n\nNATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\nNATS_CERT and NATS_KEY how to use TLS.\n\n", name)
+		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR] [--monitor ADDRESS]\n\nNATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\nNATS_CERT and NATS_KEY how to use TLS.\n\n", name)
 		flags.PrintDefaults()
 	}
 	switch err := flags.Parse(os.Args[1:]); {
@@ -68,8 +72,10 @@ func Main(name string, run Run) int {
 	log := slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("service", name)
 	cfg, err := config.Load(*file)
 	credentials, unreadable := bus.Credentials()
-	if err = cmp.Or(err, unreadable); err == nil {
-		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Hurry: hurry, Ready: func() { log.Info("ready") }}
+	watcher, deaf := monitor.Listen(ctx, *address, log, name)
+	defer watcher.Close()
+	if err = cmp.Or(err, unreadable, deaf); err == nil {
+		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Hurry: hurry, Monitor: watcher, Ready: func() { log.Info("ready") }}
 		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials...)
 	}
 	if err != nil {
@@ -135,6 +141,7 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 		return fmt.Errorf("connect to NATS: %w", err)
 	}
 	defer conn.Close()
+	env.Ready = reportReadiness(ctx, name, conn, env)
 	if !conn.IsConnected() {
 		env.Log.Warn("waiting for NATS at NATS_URL")
 	}

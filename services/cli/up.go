@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/monitor"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/projection"
 )
@@ -18,6 +19,7 @@ func (a *app) up() *cobra.Command {
 	var (
 		opts       local.Options
 		file, data string
+		monitorAt  string
 	)
 	cmd := &cobra.Command{
 		Use:   "up",
@@ -37,6 +39,10 @@ Ctrl-C ends its agents and shuts it down.`,
 			if !opts.OnDemand {
 				opts.HTTPPorts, opts.User = ports(cmd, "http-port"), userName()
 			}
+			if opts.Monitor, err = monitor.Listen(cmd.Context(), monitorAt, opts.Log, "dispatch", "approval", "projection", "execution"); err != nil {
+				return err
+			}
+			defer opts.Monitor.Close()
 			return local.Serve(cmd.Context(), opts, func(ctx context.Context, address local.Address) error {
 				return a.stayUp(ctx, opts, address)
 			})
@@ -47,6 +53,7 @@ Ctrl-C ends its agents and shuts it down.`,
 	flags.StringVar(&data, "data", "", "the data `folder` (BELAY_DATA; default $XDG_STATE_HOME/belay/data)")
 	flags.Uint16("port", nats.DefaultPort, "the `port` for NATS; 0 picks a free one, as the default does if it is taken")
 	flags.Uint16("http-port", config.DefaultHTTPPort, "the `port` for the console and the HTTP API; 0 as for --port")
+	flags.StringVar(&monitorAt, "monitor", "", "serve /healthz, /readyz and /metrics at this `address`, such as 127.0.0.1:8421")
 	flags.BoolVar(&opts.OnDemand, local.OnDemandFlag, false, "run only while other commands use it")
 	flags.Lookup(local.OnDemandFlag).Hidden = true
 	return cmd

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/monitor"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/approval"
 	"github.com/belay-run/belay/services/dispatch"
@@ -38,6 +39,7 @@ type Options struct {
 	// starts when one asks for it, so that reading a thread never starts an agent.
 	OnDemand bool
 	Log      *slog.Logger
+	Monitor  *monitor.Monitor
 }
 
 type host struct {
@@ -162,7 +164,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener,
+		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener, Monitor: h.Monitor,
 		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {

@@ -1,0 +1,32 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/pkg/monitor"
+)
+
+// reportReadiness lets the monitor see whether the service takes work. It returns
+// the function that the service is to call in place of env.Ready.
+func reportReadiness(ctx context.Context, name string, conn *nats.Conn, env Env) func() {
+	var started atomic.Bool
+	env.Monitor.Check(name, func() error {
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("shutting down")
+		case !conn.IsConnected():
+			return errors.New("not connected to NATS")
+		case !started.Load():
+			return monitor.ErrStarting
+		}
+		return nil
+	})
+	return func() {
+		started.Store(true)
+		env.Ready()
+	}
+}
