@@ -63,6 +63,11 @@ type Execution struct {
 	NodeTTL         time.Duration `yaml:"node_ttl"`
 	// DrainTimeout is how long a node that is told to shut down lets its runs go on.
 	DrainTimeout time.Duration `yaml:"drain_timeout"`
+	// RunAs is the user of agents and setup commands: a name or a uid, and then
+	// perhaps a colon and a group. By default it is the node's own.
+	RunAs string `yaml:"run_as,omitempty"`
+	// Hide are files and folders that agents are not to see, besides Belay's own.
+	Hide []string `yaml:"hide,omitempty"`
 	// Repositories are those that a thread may check out. The first that matches counts.
 	Repositories []Repository `yaml:"repositories"`
 	// CheckoutTimeout bounds the making of a workspace, with its setup command.

@@ -84,6 +84,8 @@ func (e *Execution) read(v value) error {
 		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
 		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
 		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),
+		"run_as":           e.readRunAs,
+		"hide":             list(&e.Hide, "[~/.ssh, /etc/ssl/private]", hidden),
 		"start_timeout":    duration(&e.StartTimeout, time.Millisecond),
 		"cancel_grace":     duration(&e.CancelGrace, 0),
 		"kill_grace":       duration(&e.KillGrace, 0),
