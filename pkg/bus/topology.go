@@ -75,11 +75,17 @@ func streams() []jetstream.StreamConfig {
 	}
 }
 
-func buckets() []jetstream.KeyValueConfig {
-	bucket := func(name, description string) jetstream.KeyValueConfig {
-		return jetstream.KeyValueConfig{Bucket: name, Description: description, LimitMarkerTTL: tombstoneTTL}
+// buckets are spelled out as the streams that the client library would make of them,
+// so that they are compared and updated as the others are.
+func buckets() []jetstream.StreamConfig {
+	bucket := func(name, description string) jetstream.StreamConfig {
+		return jetstream.StreamConfig{
+			Name: bucketStream(name), Description: description, Subjects: []string{"$KV." + name + ".>"},
+			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true, AllowDirect: true,
+			AllowMsgTTL: true, SubjectDeleteMarkerTTL: tombstoneTTL,
+		}
 	}
-	return []jetstream.KeyValueConfig{
+	return []jetstream.StreamConfig{
 		bucket(contracts.BucketStops, "Stops that wait for a teardown"),
 		bucket(contracts.BucketLeases, "Environments that may be alive"),
 		bucket(contracts.BucketNodes, "Nodes that are alive"),
@@ -92,40 +98,37 @@ func buckets() []jetstream.KeyValueConfig {
 	}
 }
 
+// objectStream is what Belay needs of an object store. Package blob creates those.
+func objectStream(bucket string) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: "OBJ_" + bucket, Subjects: []string{"$O." + bucket + ".C.>", "$O." + bucket + ".M.>"},
+		Discard: jetstream.DiscardNew, AllowRollup: true,
+	}
+}
+
+// layout starts with the journals.
+func layout() []jetstream.StreamConfig { return append(streams(), buckets()...) }
+
 // StreamNames lists all of Belay's streams, the buckets' too, but not the projects' object stores.
 func StreamNames() (names []string) {
-	for _, stream := range streams() {
+	for _, stream := range layout() {
 		names = append(names, stream.Name)
-	}
-	for _, bucket := range buckets() {
-		names = append(names, bucketStream(bucket.Bucket))
 	}
 	return names
 }
 
 func (b *Bus) createMissing(ctx context.Context, replicas int) error {
-	names := b.JS.StreamNames(ctx)
-	exists := map[string]bool{}
-	for name := range names.Name() {
-		exists[name] = true
-	}
-	if err := names.Err(); err != nil {
+	exists, err := b.streamNames(ctx)
+	if err != nil {
 		return err
 	}
 	// A service that may not create them gets no answer, and is to look again soon.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	for _, stream := range streams() {
+	for _, stream := range layout() {
 		if stream.Replicas = replicas; !exists[stream.Name] {
 			if _, err := b.JS.CreateStream(ctx, stream); err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 				return fmt.Errorf("create stream %s (Belay needs nats-server 2.11 or later): %w", stream.Name, err)
-			}
-		}
-	}
-	for _, bucket := range buckets() {
-		if bucket.Replicas = replicas; !exists[bucketStream(bucket.Bucket)] {
-			if _, err := b.JS.CreateKeyValue(ctx, bucket); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-				return fmt.Errorf("create bucket %s (Belay needs nats-server 2.11 or later): %w", bucket.Bucket, err)
 			}
 		}
 	}

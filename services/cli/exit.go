@@ -27,6 +27,7 @@ const (
 	exitError
 	exitViolated
 	exitOverdue
+	exitUnwell
 	exitInterrupted = 130
 )
 
@@ -35,6 +36,7 @@ const exitCodes = `Exit codes:
   1 run failed   4 run stopped   7 not found            10 any other error
   2 usage        5 Stop failed   8 stored, undecided   130 interrupted
   verify: 11 a guarantee is broken, 12 work is overdue
+  doctor and admin: 13 something is left to mend
 `
 
 // failure is an error as the user gets it.
