@@ -1,28 +1,19 @@
 package httpapi
 
 import (
-	"encoding/json"
-	"os"
 	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/fixture"
 )
 
-func TestTheOpenAPIDocumentIsCurrent(t *testing.T) {
-	const path = "../../../../docs/openapi.json"
+func TestGeneratedOpenAPI(t *testing.T) {
 	document, err := openAPI(t.Context(), nil, none{})
 	require.NoError(t, err)
-	text, err := json.MarshalIndent(document, "", "  ")
-	require.NoError(t, err)
-	if os.Getenv("BELAY_WRITE_OPENAPI") != "" {
-		require.NoError(t, os.WriteFile(path, append(text, '\n'), 0o600))
-	}
-	kept, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.JSONEq(t, string(kept), string(text), "run this test with BELAY_WRITE_OPENAPI=1")
+	fixture.Generated(t, "../../../../docs/openapi.json", document)
 }
 
 func TestEveryVerbHasABodyAndARole(t *testing.T) {
