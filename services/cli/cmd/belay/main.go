@@ -1,3 +1,5 @@
+//go:build unix
+
 // Command belay sends work to coding agents, and can run all of Belay in one process.
 package main
 

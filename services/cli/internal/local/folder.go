@@ -1,9 +1,5 @@
-// Package local runs all of Belay in one process, and finds one that runs.
-//
-// File locks say who is alive, because the kernel drops them however a process
-// ends. A deployment holds one on its record, so a stale record is known as such.
-// The users of a deployment that was started on demand each hold a shared one,
-// and it shuts down when the last of them is gone (visit.go).
+//go:build unix
+
 package local
 
 import (
@@ -20,9 +16,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// Folder is the absolute path of a deployment's data.
-type Folder string
 
 // What a folder holds besides the services' own folders.
 const (

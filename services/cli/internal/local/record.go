@@ -1,3 +1,5 @@
+//go:build unix
+
 package local
 
 import (
@@ -7,27 +9,9 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// Address says how to reach a deployment.
-type Address struct {
-	// NATSURL includes the token.
-	NATSURL string `json:"nats_url"`
-	HTTPURL string `json:"http_url"`
-	Token   string `json:"token"`
-}
-
-// Deployment is the record that a deployment keeps in its folder while it runs.
-type Deployment struct {
-	Address
-	PID      int       `json:"pid"`
-	Config   string    `json:"config"`
-	OnDemand bool      `json:"on_demand"`
-	Since    time.Time `json:"since"`
-}
 
 // publish writes the record, which counts until it is withdrawn.
 func (f Folder) publish(d Deployment) (withdraw func(), err error) {

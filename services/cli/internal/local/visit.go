@@ -1,27 +1,13 @@
+//go:build unix
+
 package local
 
 import (
 	"context"
-	"errors"
 	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
-)
-
-// ErrNone means that no deployment runs, and the need did not justify starting one.
-var ErrNone = errors.New("no Belay is running on this machine")
-
-// Need is what a command wants of a deployment.
-type Need int
-
-const (
-	// Running takes only a deployment that runs already.
-	Running Need = iota
-	// History starts one without a node, if there is data to read.
-	History
-	// Agents starts one if need be, and makes sure that it has a node.
-	Agents
 )
 
 // Visit is a command's use of a deployment. It keeps one that is OnDemand alive.

@@ -1,0 +1,47 @@
+// Package local runs all of Belay in one process, and finds one that runs.
+//
+// File locks say who is alive, because the kernel drops them however a process
+// ends. A deployment holds one on its record, so a stale record is known as such.
+// The users of a deployment that was started on demand each hold a shared one,
+// and it shuts down when the last of them is gone (visit.go).
+package local
+
+import (
+	"errors"
+	"time"
+)
+
+// Folder is the absolute path of a deployment's data.
+type Folder string
+
+// Address says how to reach a deployment.
+type Address struct {
+	// NATSURL includes the token.
+	NATSURL string `json:"nats_url"`
+	HTTPURL string `json:"http_url"`
+	Token   string `json:"token"`
+}
+
+// Deployment is the record that a deployment keeps in its folder while it runs.
+type Deployment struct {
+	Address
+	PID      int       `json:"pid"`
+	Config   string    `json:"config"`
+	OnDemand bool      `json:"on_demand"`
+	Since    time.Time `json:"since"`
+}
+
+// ErrNone means that no deployment runs, and the need did not justify starting one.
+var ErrNone = errors.New("no Belay is running on this machine")
+
+// Need is what a command wants of a deployment.
+type Need int
+
+const (
+	// Running takes only a deployment that runs already.
+	Running Need = iota
+	// History starts one without a node, if there is data to read.
+	History
+	// Agents starts one if need be, and makes sure that it has a node.
+	Agents
+)

@@ -1,0 +1,21 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+func (*app) up() *cobra.Command { return unavailable("up") }
+
+func (*app) console() *cobra.Command { return unavailable("console") }
+
+// unavailable makes a subcommand that says why it cannot work, whatever its flags.
+func unavailable(name string) *cobra.Command {
+	return &cobra.Command{
+		Use:                name,
+		Short:              "Not on Windows",
+		DisableFlagParsing: true,
+		RunE:               func(*cobra.Command, []string) error { return local.ErrWindows },
+	}
+}
