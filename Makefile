@@ -2,22 +2,34 @@ TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
 TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
+ASYNCAPI := $(TOOLS)/asyncapi-specs-6.11.1/node_modules/@asyncapi/specs
+JS_EXAMPLE := examples/js/node_modules/.package-lock.json
+
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/browser e2e/natscli services/cli pkg/thread services/approval/policy)
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/browser e2e/natscli e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build demo test test-claude simulate plant chaos fuzz bench screenshots lint clean
+.PHONY: build dist generate demo test test-claude simulate plant chaos fuzz bench screenshots lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
+
+dist: ## Build an archive for each of PLATFORMS into dist/, named for VERSION or the git tag
+	CGO_ENABLED=0 GOFLAGS=-trimpath scripts/dist.sh dist $(PLATFORMS)
+
+generate: ## Write the JSON Schemas and the AsyncAPI and OpenAPI documents from contracts/
+	@# The documents are made from the notes.
+	BELAY_GENERATE=1 go test -count=1 -run TestGeneratedNotes ./internal/schema
+	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./services/projection/internal/httpapi
 
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh
@@ -25,6 +37,7 @@ demo: build ## Run a shell command through an approval, a restart and a Stop
 test: build ## Run every test but those with Claude
 	@scripts/install-agents.sh $(TOOLS) codex opencode gemini $(call OPTIONAL,a real agent)
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
+	@$(MAKE) --no-print-directory $(ASYNCAPI) $(JS_EXAMPLE) $(call OPTIONAL,a package from npm)
 	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
 	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
@@ -54,7 +67,7 @@ bench: ## Measure Belay's own delays
 screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO a folder
 	go test -tags screenshots -count=1 -run Screenshots ./e2e/browser -screenshots $(abspath $(or $(INTO),bin/screenshots))
 
-lint: $(GOLANGCI_LINT) $(TSC) ## Run golangci-lint and go vet, and check the types of the console's scripts
+lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and check the types of the JavaScript
 	$(GOLANGCI_LINT) run ./...
 	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation ./...
 	go vet work
@@ -62,9 +75,10 @@ lint: $(GOLANGCI_LINT) $(TSC) ## Run golangci-lint and go vet, and check the typ
 	GOWORK=off go build ./...
 	GOOS=darwin go vet ./services/execution/...
 	$(TSC) -p services/projection/internal/console
+	$(TSC) -p examples/js
 
 clean:
-	rm -rf bin $(TOOLS)
+	rm -rf bin dist examples/js/node_modules $(TOOLS)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -75,3 +89,10 @@ $(NATS):
 $(TSC):
 	mkdir -p $(TOOLS)/typescript-7.1.2
 	cd $(TOOLS)/typescript-7.1.2 && echo '{"private": true}' >package.json && npm install --no-audit --no-fund --loglevel=error typescript@7.1.2
+
+$(ASYNCAPI):
+	mkdir -p $(TOOLS)/asyncapi-specs-6.11.1
+	cd $(TOOLS)/asyncapi-specs-6.11.1 && echo '{"private": true}' >package.json && npm install --no-audit --no-fund --loglevel=error @asyncapi/specs@6.11.1
+
+$(JS_EXAMPLE): examples/js/package-lock.json
+	cd examples/js && npm ci --no-audit --no-fund --loglevel=error

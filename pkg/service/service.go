@@ -22,6 +22,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/pkg/version"
 )
 
 // Env is what a service runs with.
@@ -52,6 +53,7 @@ func Main(name string, run Run) int {
 	file := flags.String("config", "", "the configuration `file`")
 	data := flags.String("data", "belay-data", "the `folder` for what the service keeps on this machine")
 	address := flags.String("monitor", "", "serve /healthz, /readyz and /metrics at this `address`, such as :8421")
+	tellVersion := flags.Bool("version", false, "print the version, and exit")
 	flags.Usage = func() {
 		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR] [--monitor ADDRESS]\n\nNATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\nNATS_CERT and NATS_KEY how to use TLS.\n\n", name)
 		flags.PrintDefaults()
@@ -64,6 +66,9 @@ func Main(name string, run Run) int {
 	case flags.NArg() > 0:
 		flags.Usage()
 		return 2
+	case *tellVersion:
+		fmt.Println(flags.Name(), version.String())
+		return 0
 	}
 
 	ctx, hurry, stop := signals()
