@@ -36,7 +36,13 @@
 // A process may be unkillable, because it is stuck in the kernel or belongs to
 // another user. The shim keeps trying and proves nothing meanwhile.
 //
-// The shim is not a sandbox. What the agent asks of a daemon outside its tree,
-// such as Docker, systemd or cron, is out of reach, and the agent has the same
-// access to files as the node, the record included.
+// # What it hides
+//
+// With [Namespace] the shim covers the paths of a [View] with mounts, and the
+// program gets no capability with which to lift them, even as root. In a user
+// namespace of its own it has those, but there the kernel locks the mounts.
+//
+// That is no sandbox. What the agent asks of a daemon outside its tree, such as
+// Docker, systemd or cron, is out of reach, and it has its user's access to all
+// other files.
 package shim

@@ -56,7 +56,7 @@ func Main() int {
 		noteDead()
 		return 1
 	}
-	pid, err := p.start(stdin, stdout)
+	pid, err := p.start(isolation, stdin, stdout)
 	closeAll(stdin, stdout)
 	if err != nil {
 		noteDead()
@@ -90,9 +90,14 @@ func sealDescriptors() error {
 
 // start runs the program in a process group of its own, so that not even
 // "kill -KILL 0" in the tree reaches the shim.
-func (p program) start(stdin, stdout *os.File) (pid int, err error) {
+func (p program) start(isolation Isolation, stdin, stdout *os.File) (pid int, err error) {
 	if p.Until.left() <= 0 {
 		return 0, errors.New("the program was not started: " + heartbeatStopped)
+	}
+	if isolation == Namespace {
+		if err := p.View.apply(); err != nil {
+			return 0, err
+		}
 	}
 	if p.Dir != "" {
 		// A failed chdir would be reported as if the program were missing.
@@ -109,6 +114,14 @@ func (p program) start(stdin, stdout *os.File) (pid int, err error) {
 		Stdout:      stdout,
 		Stderr:      os.Stderr,
 		SysProcAttr: programAttr(),
+	}
+	if cmd.SysProcAttr.Credential = p.User; p.User != nil {
+		// Only a pipe's owner can open it again, as /dev/stdout.
+		for _, pipe := range []*os.File{stdin, stdout, os.Stderr} {
+			if err := pipe.Chown(int(p.User.Uid), int(p.User.Gid)); err != nil {
+				return 0, err
+			}
+		}
 	}
 	if err := cmd.Start(); err != nil {
 		return 0, err

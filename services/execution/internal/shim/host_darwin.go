@@ -37,6 +37,8 @@ func isolate(isolation Isolation) error {
 	return nil
 }
 
+func (View) apply() error { return errNeedsLinux }
+
 func newTarget(_ Isolation, pid int) target { return &group{id: pid} }
 
 func identify(pid int, _ Isolation) (identity, error) { return identity{PID: pid}, nil }

@@ -30,7 +30,7 @@ func bootID() (string, error) {
 
 func remedy(isolation Isolation) string {
 	if isolation == Namespace {
-		return "give the node CAP_SYS_ADMIN as root, or allow unprivileged user namespaces, or set isolation to subreaper or auto"
+		return "give the node CAP_SYS_ADMIN and CAP_SETPCAP as root, or allow unprivileged user namespaces, or set isolation to subreaper or auto"
 	}
 	return "check the node's process limits and its /proc, or set isolation to auto"
 }
@@ -91,14 +91,12 @@ func enterNamespace() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("detach mounts from the host: %w", err)
 	}
-	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return fmt.Errorf("mount /proc: %w", err)
+	if err := mountProc(); err != nil {
+		return err
 	}
-	if os.Geteuid() == 0 {
-		return nil
-	}
-	// Emptying the other sets empties the ambient one too.
-	var none [2]unix.CapUserData
-	err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
-	return os.NewSyscallError("drop capabilities", err)
+	return os.NewSyscallError("drop capabilities", withholdCapabilities())
+}
+
+func mountProc() error {
+	return os.NewSyscallError("mount /proc", unix.Mount("proc", "/proc", "proc", inert, ""))
 }

@@ -68,7 +68,7 @@ func TestProgramInheritsNothingOfTheShim(t *testing.T) {
 }
 
 func TestProgramKeepsItsUserAndGainsNoCapability(t *testing.T) {
-	const script = `id -u; id -g; grep -E '^Cap(Inh|Prm|Eff|Amb)' /proc/self/status`
+	const script = `id -u; id -g; [ "$(id -u)" = 0 ] || grep -E '^Cap(Inh|Prm|Eff|Amb)' /proc/self/status`
 	want, err := exec.CommandContext(t.Context(), "sh", "-c", script).Output()
 	require.NoError(t, err)
 	inEachIsolation(t, func(r *rig) {

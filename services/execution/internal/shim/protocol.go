@@ -34,6 +34,8 @@ type program struct {
 	Dir       string
 	KillGrace time.Duration
 	Until     instant
+	User      *syscall.Credential
+	View      View
 }
 
 // An order either asks for the tree's end or moves its deadline.

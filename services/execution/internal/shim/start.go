@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -17,6 +18,19 @@ type Spec struct {
 	KillGrace time.Duration // between SIGTERM and SIGKILL
 	Record    string        // a new file on a local disk: see [Prove]
 	Until     time.Time     // the first deadline: see [Tree.Extend]
+
+	User *syscall.Credential // nil for the node's own
+	View View                // only [Namespace] has one
+}
+
+// A View is what a tree sees of the machine's files. Its paths are absolute, and
+// need not exist.
+type View struct {
+	// Hide are files and folders that appear empty, and that no write reaches.
+	Hide []string
+	// Keep and Show stay in sight though a folder above them is hidden. Those in
+	// Show are then read-only.
+	Keep, Show []string
 }
 
 // Start runs a program under a new shim, and returns once it was executed.
@@ -100,6 +114,8 @@ func handOver(spec Spec, shim *child, record *os.File) error {
 		Dir:       spec.Dir,
 		KillGrace: spec.KillGrace,
 		Until:     instantOf(spec.Until),
+		User:      spec.User,
+		View:      spec.View,
 	})
 	if err != nil {
 		return fmt.Errorf("send the program to the shim: %w", err)
