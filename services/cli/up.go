@@ -1,9 +1,9 @@
+//go:build unix
+
 package cli
 
 import (
 	"context"
-	"log/slog"
-	"path/filepath"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -87,23 +87,4 @@ func (a *app) stayUp(ctx context.Context, opts local.Options, address local.Addr
 	}
 	<-ctx.Done()
 	return nil
-}
-
-func (a *app) logger() *slog.Logger {
-	options := &slog.HandlerOptions{Level: slog.LevelWarn}
-	if a.json {
-		return slog.New(slog.NewJSONHandler(a.err, options))
-	}
-	return slog.New(slog.NewTextHandler(a.err, options))
-}
-
-// loadConfig also returns the file's absolute path, if there is a file.
-func loadConfig(file string) (cfg config.Config, path string, err error) {
-	if cfg, err = config.Load(file); err != nil {
-		return cfg, "", usage("%v", err)
-	}
-	if file != "" {
-		path, err = filepath.Abs(file)
-	}
-	return cfg, path, err
 }
