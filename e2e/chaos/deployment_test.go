@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/daemon"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/pkg/client"
 )
@@ -58,6 +58,8 @@ var (
 	ready         = regexp.MustCompile(`"msg":"(ready)"`)
 )
 
+type process = daemon.Process
+
 // deployment is three servers and two of each service.
 type deployment struct {
 	t   *testing.T
@@ -79,24 +81,23 @@ var (
 
 func deploy(t *testing.T) *deployment {
 	t.Helper()
-	dir, err := os.MkdirTemp(scratch(), "belay-chaos-") // A failed test keeps it.
+	dir, err := os.MkdirTemp(daemon.Scratch(), "belay-chaos-") // A failed test keeps it.
 	require.NoError(t, err)
 	d := &deployment{t: t, dir: dir, processes: map[string][]*process{}}
 	t.Cleanup(d.remove)
 	bin := t.TempDir()
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", bin+"/",
-		"github.com/nats-io/nats-server/v2", "./agent").CombinedOutput()
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", bin+"/", "./agent").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 
 	d.write("evidence", "")
 	d.write("belay.yaml", fmt.Sprintf(belayConfig, filepath.Join(bin, "agent"), d.evidenceFile(), nodeTTL))
-	d.addServers(filepath.Join(bin, "nats-server"))
+	d.addServers(harness.ServerBinary(t))
 	for _, service := range services {
 		d.addService(service, service+"1")
 		d.addService(service, service+"2")
 	}
 	for _, p := range d.of("server") {
-		p.start()
+		p.Start()
 	}
 	d.conn, d.system = d.connect("test"), d.connect("system", nats.UserInfo("system", "system"))
 	d.js, err = jetstream.New(d.conn)
@@ -105,22 +106,10 @@ func deploy(t *testing.T) *deployment {
 	require.NoError(t, err)
 	require.True(t, d.prepareStore())
 	for _, p := range d.of(services...) {
-		p.start()
+		p.Start()
 	}
 	require.True(t, d.awaitReady())
 	return d
-}
-
-// scratch is a folder in memory if there is room, and otherwise the usual one. No
-// fault here loses the page cache, and each sync on a disk that others are writing
-// to can take seconds.
-func scratch() string {
-	const memory, needed = "/dev/shm", 2 << 30
-	var fs syscall.Statfs_t
-	if syscall.Statfs(memory, &fs) == nil && float64(fs.Bavail)*float64(fs.Bsize) > needed {
-		return memory
-	}
-	return ""
 }
 
 func (d *deployment) addServers(binary string) {
@@ -129,8 +118,8 @@ func (d *deployment) addServers(binary string) {
 	}
 	nowhere := deadEnd(d.t)
 	for _, server := range d.processes["server"] {
-		routes := d.linksFrom(server.name, routeAddress, `"nats://%s"`)
-		d.write(server.name+".conf", fmt.Sprintf(serverConfig, server.name, nowhere, routes, storeLimit()))
+		routes := d.linksFrom(server.Name, routeAddress, `"nats://%s"`)
+		d.write(server.Name+".conf", fmt.Sprintf(serverConfig, server.Name, nowhere, routes, storeLimit()))
 	}
 }
 
@@ -140,7 +129,7 @@ func (d *deployment) addService(service, name string) {
 }
 
 func (d *deployment) add(kind, name string, env []string, args ...string) {
-	d.processes[kind] = append(d.processes[kind], &process{t: d.t, name: name, dir: d.dir, args: args, env: append(env, d.mark(name))})
+	d.processes[kind] = append(d.processes[kind], &process{T: d.t, Name: name, Dir: d.dir, Args: args, Env: append(env, d.mark(name))})
 }
 
 // mark is in the environment of a process. A node passes it on to its agents,
@@ -153,8 +142,8 @@ func (d *deployment) mark(name string) string {
 func (d *deployment) linksFrom(name string, address *regexp.Regexp, format string) string {
 	var urls []string
 	for _, server := range d.processes["server"] {
-		if server.name != name {
-			l := newLink(d.t, name, server.name, func() string { return server.said(address) })
+		if server.Name != name {
+			l := newLink(d.t, name, server.Name, func() string { return server.Said(address) })
 			d.links, urls = append(d.links, l), append(urls, fmt.Sprintf(format, l.address()))
 		}
 	}
@@ -180,8 +169,8 @@ func (d *deployment) of(kinds ...string) (processes []*process) {
 func (d *deployment) awaitReady() bool {
 	return d.eventually("every service is ready", func(context.Context) error {
 		for _, p := range d.of(services...) {
-			if p.said(ready) == "" {
-				return fmt.Errorf("%s is not", p.name)
+			if p.Said(ready) == "" {
+				return fmt.Errorf("%s is not", p.Name)
 			}
 		}
 		return nil
@@ -196,9 +185,9 @@ func (d *deployment) write(name, text string) {
 
 func (d *deployment) remove() {
 	for _, p := range d.of(everything...) {
-		p.kill()
-		if log, _ := os.ReadFile(p.logFile()); strings.Contains(string(log), "WARNING: DATA RACE") {
-			d.t.Errorf("%s has a data race", p.name)
+		p.Kill()
+		if log, _ := os.ReadFile(p.LogFile()); strings.Contains(string(log), "WARNING: DATA RACE") {
+			d.t.Errorf("%s has a data race", p.Name)
 		}
 	}
 	if d.t.Failed() {

@@ -45,6 +45,8 @@ var buildBelay = sync.OnceValues(func() (string, error) {
 // The puppet is not under test, and starts faster without the race detector.
 var buildPuppet = sync.OnceValue(func() error { return build(module + "/e2e/internal/puppet/cmd/puppet") })
 
+var buildServer = sync.OnceValue(func() error { return build("github.com/nats-io/nats-server/v2") })
+
 func build(args ...string) error {
 	if built == "" {
 		return fmt.Errorf("TestMain does not call harness.Main, so there is no folder for %s", args[len(args)-1])
@@ -64,6 +66,13 @@ func Binary(tb testing.TB, name string) string {
 	path := filepath.Join(dir, name)
 	require.FileExists(tb, path)
 	return path
+}
+
+// ServerBinary returns the path of nats-server, for a test that runs it as a process.
+func ServerBinary(tb testing.TB) string {
+	tb.Helper()
+	require.NoError(tb, buildServer())
+	return filepath.Join(built, "nats-server")
 }
 
 func puppetBinary(tb testing.TB) string {
