@@ -33,6 +33,14 @@ type Runner struct {
 	Env []string
 	// UserConfig lets git read the system's and the user's configuration.
 	UserConfig bool
+	// User, if set, is whom git runs as. That takes root.
+	User *User
+}
+
+// User is a Unix user, and the groups that it is to have.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
 }
 
 // With returns a Runner that has further variables.
@@ -68,7 +76,7 @@ func (r Runner) Pipe(ctx context.Context, w io.Writer, input string, args ...str
 	// A shared ssh connection outlives git, and keeps its stderr open. Stdout is
 	// copied here so that this delay cannot cut off a slow reader.
 	cmd.WaitDelay = time.Second
-	isolate(cmd)
+	r.isolate(cmd)
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -22,8 +22,9 @@ func (d *draft) writeFile(name, content string) (string, error) {
 		return "", err
 	}
 	defer os.Remove(f.Name())
+	// The agent may be another user. The folder says who can come this far.
 	_, err = f.WriteString(content)
-	if err := errors.Join(err, f.Close()); err != nil {
+	if err := errors.Join(err, f.Chmod(0o644), f.Close()); err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, name)

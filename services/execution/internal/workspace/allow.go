@@ -24,7 +24,7 @@ func (k *Keeper) allowDir(named string) (string, error) {
 	for _, root := range k.config.WorkspaceRoots {
 		if root, err := filepath.EvalSymlinks(root); err == nil {
 			if _, ok := within(root, dir); ok {
-				return dir, nil
+				return dir, k.allowToAgents(dir)
 			}
 		}
 	}

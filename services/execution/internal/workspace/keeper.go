@@ -27,6 +27,7 @@ import (
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/runas"
 )
 
 const (
@@ -42,12 +43,14 @@ type Keeper struct {
 	config      config.Execution
 	credentials credentials
 	locks       locks
+	user        *runas.User
+	secrets     func() []string
 }
 
 // NewKeeper notes the git credentials that the node has now, in environ and in git's
 // configuration, as agents may later write to the latter.
 func NewKeeper(data, node string, cfg config.Execution, environ []string) *Keeper {
-	k := &Keeper{data: resolved(data), node: node, config: cfg}
+	k := &Keeper{data: resolved(data), node: node, config: cfg, secrets: func() []string { return nil }}
 	if len(cfg.Repositories) > 0 {
 		k.credentials = readCredentials(environ)
 	}

@@ -43,7 +43,8 @@ func (f *Folder) openNamed(ctx context.Context, known contracts.Checkpoint) erro
 func (f *Folder) noteBaseline(ctx context.Context) (state, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, baselineTimeout, errTooLarge)
 	defer cancel()
-	s, err := f.commitBaseline(ctx, true)
+	// Root does not borrow from a repository that an agent may have pointed anywhere.
+	s, err := f.commitBaseline(ctx, f.keeper.user == nil)
 	// Some repositories cannot be borrowed from: a partial clone, or one with SHA-256.
 	if _, refused := errors.AsType[*git.Error](err); refused {
 		s, err = f.commitBaseline(ctx, false)

@@ -31,7 +31,7 @@ func (f *Folder) openOwn(ctx context.Context, known contracts.Checkpoint) error 
 	if s.Base != known.Base || !exists && (f.origin != nil || known.Commit != "") {
 		f.prepared = &s.Checkpoint
 	}
-	return nil
+	return f.handOver(ctx, s)
 }
 
 // create builds the folder under another name, so that it exists only once it is
@@ -90,6 +90,9 @@ func (f *Folder) checkOut(ctx context.Context, dir string, known contracts.Check
 			return err
 		}
 		args := []string{"clone", "--quiet", "--no-checkout"}
+		if f.keeper.user != nil {
+			args = append(args, "--no-hardlinks") // The user would own the mirror's objects.
+		}
 		if at.branch != "" {
 			args = append(args, "--branch="+at.branch)
 		}

@@ -14,8 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/belay-run/belay/pkg/git"
 )
 
@@ -33,15 +31,19 @@ var globCharacter = regexp.MustCompile(`[*?\[\\]`)
 // with the settings that an agent left there.
 func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft string) (string, error) {
 	top := cmp.Or(s.Top, f.path)
-	list, err := f.listCommand(top)
+	hidden := f.keeper.hiddenIn(f.path)
+	list, err := f.listCommand(top, hidden)
 	if err != nil {
 		return "", err
 	}
 	prefix, _ := within(top, f.path)
-	repo = over(repo, top, f.path, draft)
-	seen := survey{root: f.path, entered: map[string]bool{}, plain: map[string]bool{".": true}}
+	inside, err := f.asAgent(over(repo, top, f.path, draft))
+	if err != nil {
+		return "", err
+	}
+	seen := survey{root: f.path, hidden: hidden, entered: map[string]bool{}, plain: map[string]bool{".": true}}
 	for first := true; ; first = false {
-		listing, err := repo.Output(ctx, list...)
+		listing, err := inside.Output(ctx, list...)
 		if err != nil {
 			return "", err
 		}
@@ -49,7 +51,11 @@ func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft stri
 		if first && listing == "" && s.Tree != "" {
 			return s.Tree, vouch(draft)
 		}
-		found, err := seen.sort(ctx, listing)
+		var found findings
+		err = f.keeper.user.Do(func() (err error) {
+			found, err = seen.sort(ctx, listing)
+			return err
+		})
 		if err != nil {
 			return "", err
 		}
@@ -57,27 +63,30 @@ func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft stri
 			return "", fmt.Errorf("the files to save have %s, over the limit of %s; the largest is %q (%s): remove such files, list them in .gitignore, or raise execution.max_checkpoint",
 				inUnits(seen.total), inUnits(limit), seen.largest, inUnits(seen.largestSize))
 		}
-		if err := found.apply(ctx, repo, prefix); err != nil {
+		if err := found.apply(ctx, inside, prefix); err != nil {
 			return "", err
 		}
 		if !found.more {
-			return repo.Output(ctx, "write-tree")
+			return repo.With("GIT_INDEX_FILE="+draft).Output(ctx, "write-tree")
 		}
 	}
 }
 
 // listCommand returns the command that lists new, changed and deleted files.
-func (f *Folder) listCommand(top string) ([]string, error) {
+func (f *Folder) listCommand(top string, hidden []string) ([]string, error) {
 	list := []string{"ls-files", "-z", "--modified", "--others", "--exclude-standard"}
-	if data, inside := within(f.path, f.keeper.data); inside {
-		prefix, _ := within(top, f.path)
-		list = append(list, "--exclude="+path.Join("/", globCharacter.ReplaceAllString(path.Join(prefix, data), `\$0`), "*"))
+	prefix, _ := within(top, f.path)
+	for _, name := range hidden {
+		list = append(list, "--exclude="+path.Join("/", globCharacter.ReplaceAllString(path.Join(prefix, name), `\$0`)))
 	}
 	var excluded string
-	if own, ok := readRepository(filepath.Join(top, ".git")); ok {
-		excluded = readSmall(filepath.Join(own.common, "info", "exclude"))
-	}
-	return list, git.Rewrite(f.shadow.file("info/exclude"), excluded)
+	err := f.keeper.user.Do(func() error {
+		if own, ok := readRepository(filepath.Join(top, ".git")); ok {
+			excluded = readSmall(filepath.Join(own.common, "info", "exclude"))
+		}
+		return nil
+	})
+	return list, errors.Join(err, git.Rewrite(f.shadow.file("info/exclude"), excluded))
 }
 
 // findings are the paths of one listing, by what the index needs.
@@ -111,6 +120,8 @@ func (c findings) apply(ctx context.Context, repo git.Runner, prefix string) err
 // survey looks at the files that git lists, before git reads them.
 type survey struct {
 	root string
+	// hidden are never read, even if the folder's repository tracks them.
+	hidden []string
 	// entered has the folders that were listed, and plain those known to be no links.
 	entered, plain     map[string]bool
 	total, largestSize int64
@@ -121,6 +132,9 @@ func (s *survey) sort(ctx context.Context, listing string) (found findings, err 
 	for name := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
 		if ctx.Err() != nil {
 			return found, context.Cause(ctx)
+		}
+		if slices.ContainsFunc(s.hidden, func(hidden string) bool { return strings.HasPrefix(name+"/", hidden+"/") }) {
+			continue
 		}
 		if dir, nested := strings.CutSuffix(name, "/"); nested {
 			if s.enter(name) {
@@ -140,7 +154,7 @@ func (s *survey) sort(ctx context.Context, listing string) (found findings, err 
 			found.folders, found.more = append(found.folders, name), s.enter(name) || found.more
 		case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink:
 			found.gone = append(found.gone, name)
-		case !info.Mode().IsRegular() || unix.Access(file, unix.R_OK) == nil:
+		case !info.Mode().IsRegular() || readable(file) == nil:
 			found.files = append(found.files, name)
 			s.total += info.Size()
 			if info.Size() > s.largestSize {
