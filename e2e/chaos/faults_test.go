@@ -49,7 +49,7 @@ func pick[T any](r *rand.Rand, among []T) T { return among[r.IntN(len(among))] }
 func kill(kind string, targets ...*process) fault {
 	var names []string
 	for _, p := range targets {
-		names = append(names, p.name)
+		names = append(names, p.Name)
 	}
 	each := func(do func(*process)) func() {
 		return func() {
@@ -58,11 +58,11 @@ func kill(kind string, targets ...*process) fault {
 			}
 		}
 	}
-	return fault{kind: kind, target: strings.Join(names, " "), begin: each((*process).kill), end: each((*process).start)}
+	return fault{kind: kind, target: strings.Join(names, " "), begin: each((*process).Kill), end: each((*process).Start)}
 }
 
 func freeze(kind string, p *process) fault {
-	return fault{kind: kind, target: p.name, begin: p.freeze, end: p.thaw}
+	return fault{kind: kind, target: p.Name, begin: p.Freeze, end: p.Thaw}
 }
 
 func sever(kind string, links []*link, how func(*link, int)) fault {
@@ -82,7 +82,7 @@ func sever(kind string, links []*link, how func(*link, int)) fault {
 
 func (d *deployment) uplinks(p *process) (links []*link) {
 	for _, l := range d.links {
-		if l.from == p.name {
+		if l.from == p.Name {
 			links = append(links, l)
 		}
 	}
@@ -93,10 +93,10 @@ func (d *deployment) uplinks(p *process) (links []*link) {
 // with it either way.
 func (d *deployment) routes(r *rand.Rand) (links []*link) {
 	servers, order := d.of("server"), r.Perm(3)
-	one := servers[order[0]].name
+	one := servers[order[0]].Name
 	for _, i := range order[1 : 2+r.IntN(2)] {
 		for _, l := range d.links {
-			if other := servers[i].name; l.from == one && l.to == other || l.from == other && l.to == one {
+			if other := servers[i].Name; l.from == one && l.to == other || l.from == other && l.to == one {
 				links = append(links, l)
 			}
 		}

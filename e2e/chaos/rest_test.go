@@ -105,9 +105,9 @@ func (d *deployment) compareLists(threads []string) {
 	projections := d.of("projection")
 	for i, p := range projections {
 		other := projections[1-i]
-		other.kill()
-		d.eventuallyEach(patience, p.name+" lists what get says", func(ctx context.Context) error { return d.compareList(ctx, threads) })
-		other.start()
+		other.Kill()
+		d.eventuallyEach(patience, p.Name+" lists what get says", func(ctx context.Context) error { return d.compareList(ctx, threads) })
+		other.Start()
 	}
 }
 
