@@ -1,0 +1,2 @@
+// Package examples runs the programs in examples/ against a secured deployment.
+package examples
