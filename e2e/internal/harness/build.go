@@ -42,6 +42,8 @@ var buildBelay = sync.OnceValues(func() (string, error) {
 	return built, build(fmt.Sprint("-race=", race), module+"/services/...")
 })
 
+var buildServer = sync.OnceValue(func() error { return build("github.com/nats-io/nats-server/v2") })
+
 func build(args ...string) error {
 	if built == "" {
 		return fmt.Errorf("TestMain does not call harness.Main, so there is no folder for %s", args[len(args)-1])
@@ -72,4 +74,11 @@ func Program(tb testing.TB, folder string) string {
 	once, _ := programs.LoadOrStore(folder, sync.OnceValue(func() error { return build(module + "/e2e/" + folder) }))
 	require.NoError(tb, once.(func() error)())
 	return filepath.Join(built, filepath.Base(folder))
+}
+
+// ServerBinary returns the path of nats-server, for a test that runs it as a process.
+func ServerBinary(tb testing.TB) string {
+	tb.Helper()
+	require.NoError(tb, buildServer())
+	return filepath.Join(built, "nats-server")
 }
