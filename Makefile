@@ -18,7 +18,7 @@ RACED_SCENARIOS := ^TestAStop|Steer
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build dist generate demo test test-claude simulate plant chaos fuzz bench screenshots lint clean
+.PHONY: build dist generate demo test test-claude simulate plant chaos fuzz bench soak screenshots lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
@@ -64,12 +64,15 @@ fuzz: ## Fuzz each parser for 10 seconds, or FOR as long as given
 bench: ## Measure Belay's own delays
 	go test -run '^$$' -bench . -timeout 30m -p 1 ./e2e/bench ./e2e/browser
 
+soak: ## Look for leaks under mixed load for an hour, or FOR as long as given
+	go test ./e2e/bench -v -count=1 -timeout 0 -run TestSoak -soak.for $(or $(FOR),1h)
+
 screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO a folder
 	go test -tags screenshots -count=1 -run Screenshots ./e2e/browser -screenshots $(abspath $(or $(INTO),bin/screenshots))
 
 lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and check the types of the JavaScript
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation,temporal ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...
