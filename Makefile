@@ -1,6 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
+TEMPORAL := $(TOOLS)/temporal-1.7.0/bin/temporal
 TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 ASYNCAPI := $(TOOLS)/asyncapi-specs-6.11.1/node_modules/@asyncapi/specs
 JS_EXAMPLE := examples/js/node_modules/.package-lock.json
@@ -61,8 +62,11 @@ chaos: ## Break a real cluster for 30 minutes, or FOR as long as given
 fuzz: ## Fuzz each parser for 10 seconds, or FOR as long as given
 	scripts/fuzz.sh $(FOR)
 
-bench: ## Measure Belay's own delays
-	go test -run '^$$' -bench . -timeout 30m -p 1 ./e2e/bench ./e2e/browser
+bench: ## Measure Belay against its targets and draw the docs' chart; ONLY some benchmarks, or as JSON=1
+	@command -v temporal >/dev/null || $(MAKE) --no-print-directory -s $(TEMPORAL) >&2 || echo "make: Temporal could not be installed with micromamba" >&2
+	@scripts/install-agents.sh $(TOOLS) codex gemini >&2 || echo "make: a real agent could not be installed, so it is not measured" >&2
+	@mkdir -p bin
+	@BELAY_TEMPORAL=$(or $(BELAY_TEMPORAL),$(TEMPORAL)) go run ./e2e/cmd/bench --save bin/bench.txt --chart docs/performance.svg $(if $(JSON),--json) $(if $(ONLY),--only '$(value ONLY)')
 
 soak: ## Look for leaks under mixed load for an hour, or FOR as long as given
 	go test ./e2e/bench -v -count=1 -timeout 0 -run TestSoak -soak.for $(or $(FOR),1h)
@@ -88,6 +92,9 @@ $(GOLANGCI_LINT):
 
 $(NATS):
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0
+
+$(TEMPORAL):
+	micromamba create -y -q -p $(TOOLS)/temporal-1.7.0 -c conda-forge temporalio-cli=1.7.0
 
 $(TSC):
 	mkdir -p $(TOOLS)/typescript-7.1.2

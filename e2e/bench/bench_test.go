@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"flag"
 	"slices"
 	"testing"
 	"time"
@@ -13,25 +14,7 @@ import (
 	"github.com/belay-run/belay/e2e/internal/puppet"
 )
 
-// BenchmarkStopToSettled runs from before the client publishes a Stop until it
-// hears stop.settled. The agent is in mid-turn, and obeys the cancel.
-func BenchmarkStopToSettled(b *testing.B) {
-	measure(b, func(r rig) time.Duration {
-		r.thread.Send("go")
-		turn := r.Puppet.Turn()
-		turn.Say("working")
-		r.await("agent.text")
-
-		start := time.Now()
-		r.publish(new(contracts.Stop))
-		settled := r.await("stop.settled")
-		took := time.Since(start)
-
-		require.Equal(r.b, contracts.StopStopped, settled.(*contracts.StopSettled).Outcome)
-		require.False(r.b, turn.Alive())
-		return took
-	})
-}
+var lasting = flag.Duration("lasting", 10*time.Second, "how long the benchmarks that go by the clock take samples")
 
 // BenchmarkAskToVerdict runs from before the agent announces a call and asks
 // permission for it, until its process has read the answer that a rule gave.
@@ -87,7 +70,19 @@ func reportPercentiles(b *testing.B, samples []time.Duration) {
 
 // percentile is the nearest rank, in milliseconds.
 func percentile(sorted []time.Duration, p int) float64 {
-	return sorted[(len(sorted)*p+99)/100-1].Seconds() * 1000
+	return milliseconds(sorted[(len(sorted)*p+99)/100-1])
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// once is for a benchmark that decides by itself how much to do. Without a loop,
+// package testing would run it again.
+func once(b *testing.B) {
+	b.Helper()
+	for b.Loop() {
+		continue
+	}
+	b.ReportMetric(0, "ns/op")
 }
 
 // A rig listens on the live subject, so that waiting puts no load on the server.

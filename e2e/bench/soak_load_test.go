@@ -12,7 +12,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/client"
 )
 
 // A chore is one strand of the soak's load. Its nth round leaves as much at work as it found.
@@ -32,20 +31,9 @@ func chores(d *harness.Deployment) []chore {
 	}
 }
 
-type user struct {
-	*client.Client
-	url, token string
-}
-
 // takeTurn keeps eight agents warm, and their histories growing.
 func (u user) takeTurn(ctx context.Context, n int) error {
-	thread := fmt.Sprint("warm", n%8)
-	sent, err := u.Do(ctx, thread, toTrivial(trivial.Answer))
-	if err != nil {
-		return err
-	}
-	_, err = u.awaitCompleted(ctx, thread, sent)
-	return err
+	return u.converse(ctx, fmt.Sprint("warm", n%8))
 }
 
 // watchAndStop has an agent stream, until a watcher over HTTP has come and gone.
@@ -81,18 +69,6 @@ func (u user) peek(ctx context.Context, thread string, after uint64) error {
 		}
 	}
 	return errors.Join(fmt.Errorf("the watcher heard no text: %s", response.Status), lines.Err())
-}
-
-func (u user) stop(ctx context.Context, thread string) error {
-	receipt, err := u.Do(ctx, thread, new(contracts.Stop))
-	if err != nil {
-		return err
-	}
-	settled, err := u.AwaitStop(ctx, thread, receipt)
-	if err != nil {
-		return err
-	}
-	return provenDead(settled)
 }
 
 // leadLife starts a thread that changes a file. Of two, one is archived with its
@@ -135,34 +111,4 @@ func (u user) changeFile(ctx context.Context, thread string) error {
 func (u user) list(ctx context.Context, _ int) error {
 	_, err := u.Threads(ctx, contracts.ThreadsQuery{})
 	return err
-}
-
-func (u user) awaitCompleted(ctx context.Context, thread string, sent contracts.Receipt) (*contracts.RunEnded, error) {
-	ended, err := next[*contracts.RunEnded](ctx, u.Client, thread, sent.Seq)
-	if err == nil && ended.Outcome != contracts.RunCompleted {
-		err = fmt.Errorf("a run of %s ended as %s: %s", thread, ended.Outcome, ended.Error)
-	}
-	return ended, err
-}
-
-// next watches a thread for the first P after a seq.
-func next[P contracts.Payload](ctx context.Context, c *client.Client, thread string, after uint64) (none P, _ error) {
-	for e, err := range c.Watch(ctx, thread, after) {
-		if data, found := e.Data.(P); found || err != nil {
-			return data, err
-		}
-	}
-	return none, fmt.Errorf("waiting for %s of %s: %w", contracts.TypeOf(none), thread, ctx.Err())
-}
-
-func toTrivial(prompt string) *contracts.Send {
-	return &contracts.Send{Text: prompt, Setup: contracts.Setup{Agent: "trivial"}}
-}
-
-// provenDead takes only the kernel's word for a whole tree.
-func provenDead(s *contracts.StopSettled) error {
-	if s.Outcome != contracts.StopStopped || s.Proof != contracts.ProofNamespace && s.Proof != contracts.ProofSubreaper {
-		return fmt.Errorf("a Stop settled as %s, with the proof %q: %s", s.Outcome, s.Proof, s.Detail)
-	}
-	return nil
 }

@@ -39,75 +39,75 @@ const (
 // it and never asks, as do the others, which it can then give tasks to. Both go
 // when the test ends, so stop the node before then; a cleanup that is registered
 // after Setup runs in time.
-func Setup(t *testing.T, name string, others ...string) Agent {
-	t.Helper()
-	requireIsolation(t)
+func Setup(tb testing.TB, name string, others ...string) Agent {
+	tb.Helper()
+	requireIsolation(tb)
 	server := httptest.NewServer(model.Handler())
-	t.Cleanup(func() {
+	tb.Cleanup(func() {
 		// Close would wait for ever on a reply that streams until its client leaves.
 		server.CloseClientConnections()
 		server.Close()
 	})
 
-	agent := Agent{Name: name, Home: t.TempDir()}
+	agent := Agent{Name: name, Home: tb.TempDir()}
 	var path []string
 	for _, name := range append([]string{name}, others...) {
-		path = append(path, programsOf(t, name))
+		path = append(path, programsOf(tb, name))
 		user := users[name](server.URL)
-		user.writeSettings(t, agent.Home)
+		user.writeSettings(tb, agent.Home)
 		agent.Env, agent.Model = append(agent.Env, user.env...), cmp.Or(agent.Model, user.modelPrefix+ChosenModel)
 	}
-	path = append(path, filepath.Join(toolsDir(t), "node", "bin"), os.Getenv("PATH"))
-	agent.Env = append(agent.Env, "PATH="+strings.Join(path, string(filepath.ListSeparator)), "HOME="+agent.Home, "TMPDIR="+t.TempDir())
+	path = append(path, filepath.Join(toolsDir(tb), "node", "bin"), os.Getenv("PATH"))
+	agent.Env = append(agent.Env, "PATH="+strings.Join(path, string(filepath.ListSeparator)), "HOME="+agent.Home, "TMPDIR="+tb.TempDir())
 	return agent
 }
 
 // programsOf returns the folder that the agent is installed in.
-func programsOf(t *testing.T, name string) string {
-	t.Helper()
-	require.Contains(t, users, name, "there is no real agent of that name")
-	dir := filepath.Join(toolsDir(t), "agents", name)
+func programsOf(tb testing.TB, name string) string {
+	tb.Helper()
+	require.Contains(tb, users, name, "there is no real agent of that name")
+	dir := filepath.Join(toolsDir(tb), "agents", name)
 	if _, err := os.Stat(filepath.Join(dir, "installed")); err != nil {
-		unavailable(t, name+" is not installed: run `scripts/install-agents.sh .tools "+name+"`")
+		unavailable(tb, name+" is not installed: run `scripts/install-agents.sh .tools "+name+"`")
 	}
 	return filepath.Join(dir, "node_modules", ".bin")
 }
 
-func (u user) writeSettings(t *testing.T, home string) {
-	t.Helper()
+func (u user) writeSettings(tb testing.TB, home string) {
+	tb.Helper()
 	for file, content := range u.files {
 		path := filepath.Join(home, file)
-		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
-		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+		require.NoError(tb, os.MkdirAll(filepath.Dir(path), 0o700))
+		require.NoError(tb, os.WriteFile(path, []byte(content), 0o600))
 	}
 }
 
-func requireIsolation(t *testing.T) {
-	t.Helper()
+func requireIsolation(tb testing.TB) {
+	tb.Helper()
 	if errNotIsolated != nil {
-		unavailable(t, "real agents run only in a loopback-only network namespace: "+errNotIsolated.Error())
+		unavailable(tb, "real agents run only in a loopback-only network namespace: "+errNotIsolated.Error())
 	}
 }
 
 // unavailable skips the test, except in CI, where nobody would see the skip.
-func unavailable(t *testing.T, reason string) {
-	t.Helper()
+func unavailable(tb testing.TB, reason string) {
+	tb.Helper()
 	if os.Getenv("CI") == "true" {
-		t.Fatal(reason)
+		tb.Fatal(reason)
 	}
-	t.Skip(reason)
+	tb.Skip(reason)
 }
 
 // toolsDir returns .tools at the root of the checkout that the test runs in.
-func toolsDir(t *testing.T) string {
-	t.Helper()
+func toolsDir(tb testing.TB) string {
+	tb.Helper()
 	dir, err := os.Getwd()
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	for {
 		if _, err := os.Stat(filepath.Join(dir, "scripts", "install-agents.sh")); err == nil {
 			return filepath.Join(dir, ".tools")
 		}
-		require.NotEqual(t, dir, filepath.Dir(dir), "the working directory is not inside Belay's checkout")
+		require.NotEqual(tb, dir, filepath.Dir(dir), "the working directory is not inside Belay's checkout")
 		dir = filepath.Dir(dir)
 	}
 }

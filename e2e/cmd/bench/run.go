@@ -1,0 +1,87 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	benchPackage     = "github.com/belay-run/belay/e2e/bench"
+	temporalVariable = "BELAY_TEMPORAL"
+)
+
+// A suite is one call of go test.
+type suite struct {
+	pkg, samples string
+	benchmarks   []string
+}
+
+var suites = []suite{
+	{benchPackage, "200x", []string{"Turn", "Stop", "Chunks", "Up", "Environment", "ManyThreads", "LongHistory"}},
+	{benchPackage + "/agents", "30x", []string{"RealTurn"}},
+}
+
+// run returns what go test prints, and shows it on standard error meanwhile.
+func run(ctx context.Context, only string) (_ []byte, failed error) {
+	chosen, parts, err := choose(only)
+	if err != nil {
+		return nil, err
+	}
+	var output bytes.Buffer
+	for _, s := range chosen {
+		pattern := "^Benchmark(" + strings.Join(s.benchmarks, "|") + ")$" + parts
+		args := []string{"test", s.pkg, "-run=^$", "-bench=" + pattern, "-benchtime=" + s.samples, "-timeout=1h"}
+		if slices.Contains(s.benchmarks, "Turn") && haveTemporal() {
+			args = append(args, "-tags=temporal")
+		}
+		cmd := exec.CommandContext(ctx, "go", args...)
+		cmd.Stdout, cmd.Stderr = io.MultiWriter(&output, os.Stderr), os.Stderr
+		if err := cmd.Run(); err != nil {
+			failed = errors.Join(failed, fmt.Errorf("the benchmarks of %s: %w", s.pkg, err))
+		}
+	}
+	return output.Bytes(), failed
+}
+
+// choose matches the benchmarks' names with what precedes the first slash. The rest
+// is for go test to match their parts with.
+func choose(only string) (chosen []suite, parts string, _ error) {
+	names, _, _ := strings.Cut(only, "/")
+	pattern, err := regexp.Compile(names)
+	if err != nil {
+		return nil, "", fmt.Errorf("--only: %w", err)
+	}
+	var all []string
+	for _, s := range suites {
+		all = append(all, s.benchmarks...)
+		s.benchmarks = slices.DeleteFunc(slices.Clone(s.benchmarks), func(name string) bool {
+			return !pattern.MatchString(name) && !pattern.MatchString("Benchmark"+name)
+		})
+		if len(s.benchmarks) > 0 {
+			chosen = append(chosen, s)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, "", fmt.Errorf("--only %q matches none of %s", only, strings.Join(all, ", "))
+	}
+	return chosen, only[len(names):], nil
+}
+
+// haveTemporal leaves the program's path where the benchmark looks for it.
+func haveTemporal() bool {
+	for _, program := range []string{os.Getenv(temporalVariable), "temporal"} {
+		if path, err := exec.LookPath(program); err == nil {
+			return os.Setenv(temporalVariable, path) == nil
+		}
+	}
+	fmt.Fprintf(os.Stderr, "bench: Temporal is left out: put its CLI on PATH, or name it in %s\n", temporalVariable)
+	return false
+}
