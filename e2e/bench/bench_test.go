@@ -42,6 +42,7 @@ func BenchmarkAskToVerdict(b *testing.B) {
 func measure(b *testing.B, sample func(rig) time.Duration) {
 	b.Helper()
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		b.Helper()
 		r := newRig(b, syncAlways)
 		sample(r) // The first creates the thread and starts the agent.
 

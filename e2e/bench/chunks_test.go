@@ -24,6 +24,7 @@ var streams = flag.Int("streams", 200, "how many threads stream in BenchmarkChun
 // An agent that is held up skips chunks, so the rate is reported too.
 func BenchmarkChunks(b *testing.B) {
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		b.Helper()
 		once(b)
 		u := user{Client: startTrivial(b, syncAlways).Client}
 		each := func(atOnce int, do func(ctx context.Context, n int, thread string) error) {

@@ -24,6 +24,7 @@ const (
 // it hears stop.settled. Every member is in mid-turn, and obeys the cancel.
 func BenchmarkStopFamily(b *testing.B) {
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		b.Helper()
 		r := newRig(b, syncAlways)
 		var samples []time.Duration
 		for r.b.Loop() {

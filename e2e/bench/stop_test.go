@@ -24,6 +24,7 @@ func BenchmarkStop(b *testing.B) {
 		b.Skip("only Linux proves that a tree is dead")
 	}
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		b.Helper()
 		b.Run("idle", func(b *testing.B) { measureStops(b, startTrivial(b, syncAlways)) })
 		b.Run("loaded", func(b *testing.B) {
 			d := startTrivial(b, syncAlways)

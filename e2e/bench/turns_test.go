@@ -36,6 +36,7 @@ var contenders = []entrant{{"belay", startBelay}, {"floor", startFloor}, {"direc
 // take turns as fast as they can.
 func BenchmarkTurn(b *testing.B) {
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
+		b.Helper()
 		for _, c := range contenders {
 			b.Run(c.name, func(b *testing.B) {
 				turn := c.start(b, syncAlways)

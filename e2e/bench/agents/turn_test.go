@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/realagents"
-	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 )
 
 // directly has the presets' flags, but for those that add Belay's tools and policy.

@@ -54,13 +54,13 @@ func (c *canvas) text(x, y int, class, text string) {
 // draw needs every contender, in the order in which judge puts them.
 func draw(r *report) []byte {
 	var c canvas
-	c.WriteString(chartHead)
+	fmt.Fprint(&c, chartHead)
 	for _, p := range panels {
 		p.draw(&c, r.Contenders)
 	}
 	c.text(margin, 470, "faint", r.Note+" An agent driven directly stores nothing.")
 	c.text(margin, 490, "faint", r.Machine)
-	c.WriteString("</svg>\n")
+	fmt.Fprintln(&c, "</svg>")
 	return c.Bytes()
 }
 
