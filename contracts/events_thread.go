@@ -38,6 +38,8 @@ type Message struct {
 	Origin      Origin       `json:"origin,omitempty"`
 	// Results are the tasks whose results a wake-up brings.
 	Results []string `json:"results,omitempty"`
+	// Traceparent is the HeaderTraceparent of the command that brought it.
+	Traceparent string `json:"traceparent,omitempty"`
 }
 
 // Lane marks a queued message that goes ahead of the others, through a hold too.

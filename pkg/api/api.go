@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // concurrency bounds the queries that one replica works on at a time.
@@ -25,6 +26,8 @@ type Call struct {
 	Verb  contracts.Verb
 	Body  []byte
 	Reply string
+	// Traceparent is empty unless the request has a valid one.
+	Traceparent string
 	// Room is the size that an answer may have.
 	Room int
 }
@@ -143,6 +146,7 @@ func parse(r micro.Request, maxPayload int64) (Call, *contracts.Refusal) {
 	tokens := strings.Split(r.Subject(), ".")
 	call := Call{Verb: contracts.Verb(tokens[len(tokens)-1]), Body: r.Data(), Reply: r.Reply(), Room: int(maxPayload) - headroom}
 	call.Project = tokens[2]
+	call.Traceparent = contracts.Traceparent(bus.Header(nats.Header(r.Headers()), contracts.HeaderTraceparent))
 	switch {
 	case tokens[1] == "project":
 		return call, contracts.CheckName("project", call.Project)

@@ -40,6 +40,7 @@ func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (
 	}
 	defer func() { _ = sub.Unsubscribe() }()
 	msg.Header.Set(contracts.HeaderReplyTo, sub.Subject)
+	addTrace(ctx, msg.Header)
 
 	receipt, stored := contracts.Receipt{ID: cmd.Head().ID}, false
 	for patience := time.Second; ; patience = min(2*patience, time.Minute) {

@@ -90,6 +90,10 @@ type Result struct {
 	Receipt *contracts.Receipt
 	// Unrecorded is set if no commit has the receipt.
 	Unrecorded bool
+	// Committed is empty unless this very call is known to have stored a commit.
+	Committed thread.Change
+	// Decided is set if that commit has the receipt.
+	Decided bool
 }
 
 // Submit decides an input and commits what it causes. After an error the commit
@@ -115,7 +119,11 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		}
 		if !bus.IsConflict(err) {
 			// Only a receipt that was decided just now has its id in the record.
-			return Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}, err
+			result := Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
+			if next != nil && err == nil {
+				result.Committed, result.Decided = thread.Change{Mark: record.Mark, Events: record.Events}, record.ID != ""
+			}
+			return result, err
 		}
 	}
 }

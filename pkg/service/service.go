@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/term"
 
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
@@ -31,6 +33,8 @@ type Env struct {
 	Config config.Config
 	// ConfigFile is where Config was read from, or empty.
 	ConfigFile string
+	// Secrets are further files and folders of the deployment, which agents must not see.
+	Secrets []string
 	// Data is a folder for this service alone. It may not exist yet.
 	Data string
 	Log  *slog.Logger
@@ -42,6 +46,8 @@ type Env struct {
 	Hurry <-chan struct{}
 	// Monitor is nil unless health and metrics are served.
 	Monitor *monitor.Monitor
+	// Tracing is set if spans are to be sent where the OTEL_ variables say.
+	Tracing bool
 }
 
 // Run is a service. It blocks until ctx ends and it has stopped its work.
@@ -74,20 +80,28 @@ func Main(name string, run Run) int {
 	ctx, hurry, stop := signals()
 	defer stop()
 
-	log := slog.New(slog.NewJSONHandler(os.Stderr, nil)).With("service", name)
+	log := newLog(os.Stderr, name)
+	slog.SetDefault(log) // What libraries print is JSON too.
 	cfg, err := config.Load(*file)
 	credentials, unreadable := bus.Credentials()
 	watcher, deaf := monitor.Listen(ctx, *address, log, name)
 	defer watcher.Close()
 	if err = cmp.Or(err, unreadable, deaf); err == nil {
-		env := Env{Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log, Hurry: hurry, Monitor: watcher, Ready: func() { log.Info("ready") }}
+		env := Env{
+			Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log,
+			Monitor: watcher, Tracing: Tracing(), Hurry: hurry, Ready: func() { log.Info("ready") },
+		}
 		err = Serve(ctx, name, cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), env, run, credentials...)
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+		return 0
+	case term.IsTerminal(int(os.Stderr.Fd())):
 		fmt.Fprintf(os.Stderr, "belay-%s: %v\n", name, err)
-		return 1
+	default:
+		log.Error("exiting", "error", err)
 	}
-	return 0
+	return 1
 }
 
 // signals ends ctx at the first signal, and closes hurry at the second. A third
@@ -108,7 +122,7 @@ func signals() (ctx context.Context, hurry <-chan struct{}, stop func()) {
 
 // Serve connects to NATS, waiting for it if need be, and runs the service with
 // env and that connection.
-func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats.Option) error {
+func Serve(ctx context.Context, name, servers string, env Env, run Run, opts ...nats.Option) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	errClosed := errors.New("NATS closed the connection")
@@ -117,7 +131,7 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 	// a node's time to live.
 	patience := min(max(env.Config.Execution.NodeTTL/10, 500*time.Millisecond), 2*time.Second)
 	var causes []string // Each is logged once in an outage. The handlers run one at a time.
-	conn, err := nats.Connect(url, append([]nats.Option{
+	conn, err := nats.Connect(servers, append([]nats.Option{
 		nats.Name("belay-" + name),
 		nats.CustomInboxPrefix(bus.InboxPrefix(name)),
 		nats.RetryOnFailedConnect(true),
@@ -142,6 +156,9 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 		nats.ReconnectHandler(func(*nats.Conn) { causes = nil }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { env.Log.Warn("NATS reports", "error", err) }),
 	}, opts...)...)
+	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+		return errors.New("NATS_URL is not a URL: give nats://HOST:PORT, with any password percent-encoded")
+	}
 	if err != nil {
 		return fmt.Errorf("connect to NATS: %w", err)
 	}
@@ -161,4 +178,9 @@ func Serve(ctx context.Context, name, url string, env Env, run Run, opts ...nats
 		return nil
 	}
 	return err
+}
+
+// Tracing reports whether the environment names a collector for spans.
+func Tracing() bool {
+	return os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" && os.Getenv("OTEL_SDK_DISABLED") != "true"
 }

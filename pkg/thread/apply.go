@@ -8,6 +8,9 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+// maxKind has room for any of ACP's kinds of call.
+const maxKind = 16
+
 // Change is what one commit does to a family.
 type Change struct {
 	// Mark applies before the events.
@@ -64,6 +67,7 @@ func (f *Family) apply(e contracts.Event) {
 		f.spend(t, e)
 		f.applyKin(t, e)
 		f.applyFiles(t, e)
+		f.applyCause(t, e)
 	}
 	f.applyLifecycle(e)
 
@@ -124,7 +128,7 @@ func (f *Family) apply(e contracts.Event) {
 
 	case *contracts.RunDispatched:
 		f.Runs++
-		t.Run = &Run{ID: e.Run, Message: data.Message, From: f.files(t).Commit}
+		t.Run = &Run{ID: e.Run, Message: data.Message, DispatchedAt: e.Time, From: f.files(t).Commit}
 		if q := t.queued(data.Message); q != nil {
 			first := Queued{Message: q.Message}
 			t.dequeue(first.ID)
@@ -176,7 +180,7 @@ func (f *Family) apply(e contracts.Event) {
 		}
 
 	case *contracts.ToolStarted:
-		*t.calls(e.Run) = append(*t.calls(e.Run), Call{ID: data.Call, Running: data.Running})
+		*t.calls(e.Run) = append(*t.calls(e.Run), Call{ID: data.Call, Kind: contracts.Abridge(data.Kind, maxKind), Since: e.Time, Running: data.Running})
 	case *contracts.ToolUpdated:
 		t.call(e.Run, data.Call).Running = data.Running
 	case *contracts.ToolEnded:

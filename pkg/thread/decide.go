@@ -23,6 +23,8 @@ type Command struct {
 	// Objection refuses the command for a reason that the state cannot show,
 	// such as an unknown agent.
 	Objection *contracts.Refusal
+	// Traceparent is kept with the message that the command brings.
+	Traceparent string
 	// Nodes is needed for a recover.
 	Nodes Liveness
 	// Forked is needed for a fork, unless the thread exists.
@@ -191,7 +193,7 @@ func (d *draft) command(in Command) *contracts.Refusal {
 
 	switch c := in.Body.(type) {
 	case *contracts.Send:
-		return d.send(t, in.ID, c)
+		return d.send(t, in, c)
 	case *contracts.Promote:
 		return d.promote(t, c)
 	case *contracts.Edit:

@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 7
+const StateVersion = 8
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -68,6 +68,8 @@ type Thread struct {
 	Inherited string
 	// Cost is the agent's latest total.
 	Cost float64
+	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
+	Cause, Spawn Cause
 
 	Queue []Queued
 	Held  bool
@@ -91,9 +93,10 @@ type Queued struct {
 type Run struct {
 	ID string
 	// Message is empty in a continuation.
-	Message   string
-	Phase     Phase
-	StartedAt time.Time
+	Message      string
+	Phase        Phase
+	DispatchedAt time.Time
+	StartedAt    time.Time
 	// From is the checkpoint that it found.
 	From string
 	// Calls are those without a result.
@@ -117,6 +120,8 @@ const (
 // Call is an open tool call.
 type Call struct {
 	ID      string
+	Kind    string
+	Since   time.Time
 	Running bool
 	// Gate is the call's latest request, if it has made one.
 	Gate wire.Outcome

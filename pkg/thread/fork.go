@@ -16,7 +16,7 @@ func (d *draft) fork(in Command, c *contracts.Fork) *contracts.Refusal {
 	if d.emit(&Thread{}, "", in.Forked); strings.TrimSpace(c.Text) == "" {
 		return nil
 	}
-	return d.send(d.Threads[0], in.ID, &contracts.Send{Header: c.Header, Text: c.Text, Mode: contracts.ModeAuto})
+	return d.send(d.Threads[0], in, &contracts.Send{Header: c.Header, Text: c.Text, Mode: contracts.ModeAuto})
 }
 
 // Forking returns how a fork begins, given the event that ended its run. The

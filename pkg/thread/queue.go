@@ -88,7 +88,7 @@ func (t *Thread) hasRoom(messages, bytes int) *contracts.Refusal {
 // sizeOf includes the event around m, because one commit may return a whole queue.
 func sizeOf(m contracts.Message) int {
 	const event = 128
-	size := event + len(m.ID) + len(m.Text)
+	size := event + len(m.ID) + len(m.Text) + len(m.Traceparent)
 	for _, a := range m.Attachments {
 		const fieldNames = 32
 		size += fieldNames + len(a.Object) + len(a.Name) + len(a.MediaType)

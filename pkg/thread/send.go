@@ -38,8 +38,8 @@ func titleOf(text string) string {
 	return contracts.Abridge(strings.Join(strings.Fields(line), " "), length)
 }
 
-func (d *draft) send(t *Thread, id string, c *contracts.Send) *contracts.Refusal {
-	message := contracts.Message{ID: id, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin}
+func (d *draft) send(t *Thread, in Command, c *contracts.Send) *contracts.Refusal {
+	message := contracts.Message{ID: in.ID, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin, Traceparent: in.Traceparent}
 	if no := cmp.Or(t.keepsSetup(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message))); no != nil {
 		return no
 	}
@@ -47,7 +47,7 @@ func (d *draft) send(t *Thread, id string, c *contracts.Send) *contracts.Refusal
 	if no != nil {
 		return no
 	}
-	d.receipt.Message = id
+	d.receipt.Message = in.ID
 	d.emit(t, "", &contracts.MessageQueued{Message: message, Lane: lane})
 	if c.Origin == contracts.OriginUser && (c.Mode == contracts.ModeAuto || c.Mode == contracts.ModeQueue) {
 		d.releaseHold(t)

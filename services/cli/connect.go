@@ -104,7 +104,7 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
-	receipt, err := a.client.Do(ctx, thread, cmd)
+	receipt, err := a.client.Do(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")), thread, cmd)
 	if errors.Is(err, client.ErrUndecided) {
 		err = fail(exitUndecided, "undecided", "command %s is stored, but dispatch has not decided it yet", receipt.ID).
 			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)

@@ -88,9 +88,11 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 			_, _ = d.prepareFork(ctx, c.Ref, fork.(*contracts.Fork))
 		}
 	}
-	_, err := d.bus.Publish(ctx, &nats.Msg{
-		Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: nats.Header{contracts.HeaderReplyTo: {c.Reply}}, Data: c.Body,
-	})
+	header := nats.Header{contracts.HeaderReplyTo: {c.Reply}}
+	if c.Traceparent != "" {
+		header.Set(contracts.HeaderTraceparent, c.Traceparent)
+	}
+	_, err := d.bus.Publish(ctx, &nats.Msg{Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: header, Data: c.Body})
 	switch {
 	case bus.IsSubjectFull(err):
 		return bus.BacklogFull()

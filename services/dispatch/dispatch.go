@@ -22,6 +22,7 @@ import (
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/services/dispatch/internal/observe"
 )
 
 type dispatcher struct {
@@ -33,6 +34,7 @@ type dispatcher struct {
 	store     *bus.Gauge
 	fleet     *fleet
 	retention thread.Retention
+	observer  observe.Observer
 	// awake is steady unless this process has just been frozen.
 	awake *vigil
 	// inTouch is steady once the nodes have had time to reconnect, renew their keys
@@ -50,10 +52,15 @@ type dispatcher struct {
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, env service.Env) error {
+	observer, err := observe.New(ctx, env)
+	if err != nil {
+		return err
+	}
+	defer observer.Close()
 	d := &dispatcher{
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
-		issued: newIssued(),
-		fleet:  newFleet(), retention: thread.Retention(env.Config.Retention),
+		issued: newIssued(), observer: observer,
+		fleet: newFleet(), retention: thread.Retention(env.Config.Retention),
 		awake:   newVigil(time.Now(), time.Second),
 		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
 		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
@@ -65,6 +72,7 @@ func Run(ctx context.Context, env service.Env) error {
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
 	}
 	defer d.journal.Wait()
+	env.Monitor.Read(d.readGauges)
 
 	g, ctx := errgroup.WithContext(ctx)
 	for n := range bus.Partitions {

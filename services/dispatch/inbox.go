@@ -112,6 +112,11 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 	if err != nil {
 		return err
 	}
+	// A repeat of a command only finds its receipt, unless none was recorded.
+	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {
+		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
+	}
+	d.observer.Commit(result)
 	// There was no room to record the refusal, so the id may yet get another
 	// receipt. The sender must not be given a reason that sounds final.
 	if result.Unrecorded && result.Family.Exists() && unreadable == nil {

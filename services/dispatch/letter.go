@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,10 +18,12 @@ import (
 
 // letter is a message from the inbox, as its sender addressed it.
 type letter struct {
-	subject string
-	ref     contracts.Ref
-	body    []byte
-	replyTo string
+	subject     string
+	ref         contracts.Ref
+	body        []byte
+	replyTo     string
+	traceparent string
+	storedAt    time.Time
 	// id stands in for a command's own, and is the same on every delivery.
 	id string
 	// again is set if an earlier attempt may have committed it.
@@ -28,12 +31,9 @@ type letter struct {
 }
 
 func letterOf(msg jetstream.Msg, subject string) letter {
-	l := letter{subject: subject, body: msg.Data()}
-	// Senders spell header names as their HTTP habits have it.
-	for name, values := range msg.Headers() {
-		if strings.EqualFold(name, contracts.HeaderReplyTo) && len(values) > 0 {
-			l.replyTo = values[0]
-		}
+	l := letter{
+		subject: subject, body: msg.Data(), replyTo: bus.Header(msg.Headers(), contracts.HeaderReplyTo),
+		traceparent: contracts.Traceparent(bus.Header(msg.Headers(), contracts.HeaderTraceparent)),
 	}
 	if tokens := strings.Split(subject, "."); len(tokens) >= 4 {
 		l.ref = contracts.Ref{Project: tokens[2], Thread: tokens[3]}
@@ -41,7 +41,7 @@ func letterOf(msg jetstream.Msg, subject string) letter {
 	if meta, err := msg.Metadata(); err == nil {
 		// The time keeps ids apart when an inbox is made anew and counts from 1.
 		l.id = fmt.Sprintf("in%d-%s", meta.Sequence.Stream, strconv.FormatInt(meta.Timestamp.UnixMilli(), 36))
-		l.again = meta.NumDelivered > 1
+		l.storedAt, l.again = meta.Timestamp, meta.NumDelivered > 1
 	}
 	return l
 }
@@ -81,14 +81,14 @@ func (l letter) command(verb contracts.Verb) (thread.Input, *contracts.Refusal) 
 	body, no := contracts.ParseCommand(verb, l.body)
 	if no != nil {
 		if id := contracts.PeekID(l.body); id != "" {
-			return thread.Command{ID: id, Verb: verb, Objection: no}, no
+			return thread.Command{ID: id, Verb: verb, Objection: no, Traceparent: l.traceparent}, no
 		}
 		return nil, no
 	}
 	if body.Head().ID == "" {
 		body.Head().ID = l.id
 	}
-	return thread.Command{ID: body.Head().ID, Verb: verb, Body: body}, nil
+	return thread.Command{ID: body.Head().ID, Verb: verb, Body: body, Traceparent: l.traceparent}, nil
 }
 
 func (l letter) unpack(v any) *contracts.Refusal {

@@ -126,6 +126,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	}
 	n.log.Info("joined", "pool", n.config.Pool, "isolation", machine.Isolation())
 
+	env.Monitor.Read(n.readGauges)
 	g.Go(func() error { return n.heart.beat(reporting) })
 	g.Go(func() error { return n.store.Run(reporting) })
 	var watching sync.WaitGroup

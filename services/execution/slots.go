@@ -28,6 +28,16 @@ func (s *slots) inUse() int {
 	return s.used
 }
 
+// room counts idle environments as free, since they give way.
+func (s *slots) room() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.drained {
+		return 0
+	}
+	return max(s.limit-s.used+len(s.idle), 0)
+}
+
 func (s *slots) isDrained() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -155,8 +155,8 @@ func (f *family) save(ctx context.Context, w *writer) error {
 		}
 	}
 	ref := f.state.Ref
-	if err := w.exec(ctx, `REPLACE INTO families VALUES (?, ?, ?, ?, ?, ?, ?, ?)`,
-		ref.Project, ref.Thread, view.Status, view.Agent, view.UpdatedAt.UnixNano(), f.broken, summary, state); err != nil {
+	if err := w.exec(ctx, `REPLACE INTO families VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+		ref.Project, ref.Thread, view.Status, view.Agent, view.UpdatedAt.UnixNano(), f.broken, summary, state, f.state.Quarantines()); err != nil {
 		return err
 	}
 	for _, reply := range f.replies {

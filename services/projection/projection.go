@@ -39,6 +39,7 @@ func Run(ctx context.Context, env service.Env) error {
 		}
 	}
 	models := newReader()
+	env.Monitor.Read(models.readGauges)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return serveHTTP(ctx, env, models, listening) })
 	g.Go(func() error { return maintain(ctx, env, path, models, sync.OnceFunc(listening)) })

@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 5
+const schemaVersion = 6
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -12,20 +12,22 @@ CREATE TABLE progress (
 ) STRICT;
 
 CREATE TABLE families (
-	project    TEXT    NOT NULL,
-	thread     TEXT    NOT NULL,
-	status     TEXT    NOT NULL, -- '' if the thread was never created
-	agent      TEXT    NOT NULL,
-	updated_at INTEGER NOT NULL,
-	broken     TEXT    NOT NULL, -- why the journal cannot be continued, or ''
-	summary    BLOB,             -- NULL if the thread was never created
-	state      BLOB    NOT NULL,
+	project     TEXT    NOT NULL,
+	thread      TEXT    NOT NULL,
+	status      TEXT    NOT NULL, -- '' if the thread was never created
+	agent       TEXT    NOT NULL,
+	updated_at  INTEGER NOT NULL,
+	broken      TEXT    NOT NULL, -- why the journal cannot be continued, or ''
+	summary     BLOB,             -- NULL if the thread was never created
+	state       BLOB    NOT NULL,
+	quarantines INTEGER NOT NULL,
 	PRIMARY KEY (project, thread)
 ) STRICT;
 CREATE INDEX families_by_activity ON families (project, updated_at, thread) WHERE status != 'archived';
 CREATE INDEX families_by_status ON families (project, status, updated_at, thread);
 CREATE INDEX families_by_agent ON families (project, agent, updated_at, thread) WHERE status != 'archived';
 CREATE INDEX families_by_both ON families (project, agent, status, updated_at, thread);
+CREATE INDEX quarantined ON families (quarantines) WHERE quarantines > 0;
 
 -- A deleted family has a row here, and nowhere else.
 CREATE TABLE tombstones (

@@ -45,6 +45,10 @@ type Options struct {
 	// Secured gives each service its own least-privilege user, and the test the admin's.
 	// BELAY_TEST_SECURED=1 sets it for every test.
 	Secured bool
+	// Monitor makes each service serve health and metrics at its [Service.MonitorURL].
+	Monitor bool
+	// Env is added to every service's environment.
+	Env []string
 }
 
 // Deployment is a running Belay.
@@ -135,6 +139,10 @@ func (d *Deployment) add(name string) *Service {
 	require.NoError(d.tb, os.MkdirAll(home, 0o700))
 	require.NoError(d.tb, os.Mkdir(tmp, 0o700))
 	s.env = []string{"NATS_URL=" + d.NATS.URL(), "GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + tmp}
+	s.env = append(s.env, d.options.Env...)
+	if d.options.Monitor {
+		s.monitor = freeAddress(d.tb)
+	}
 	if d.Creds != "" {
 		s.env = append(s.env, "NATS_CREDS="+d.Creds.Creds(d.userOf(name)))
 	}

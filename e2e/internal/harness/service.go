@@ -21,11 +21,12 @@ type Service struct {
 	// Data is the folder given as --data.
 	Data string
 
-	tb     testing.TB
-	config string
-	listen string
-	env    []string
-	log    serviceLog
+	tb      testing.TB
+	config  string
+	listen  string
+	monitor string
+	env     []string
+	log     serviceLog
 
 	// cmd is nil while the service is down.
 	cmd    *exec.Cmd
@@ -43,6 +44,9 @@ func (s *Service) launch() (ready <-chan struct{}) {
 	require.Nil(s.tb, s.cmd, "%s is already running", s.Name)
 	// The test's context ends before its clean-up, which shuts the service down in order.
 	cmd := exec.CommandContext(context.Background(), Binary(s.tb, "belay-"+s.Name), "--config", s.config, "--data", s.Data)
+	if s.monitor != "" {
+		cmd.Args = append(cmd.Args, "--monitor", s.monitor)
+	}
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = s.env, s.Data, &s.log, &s.log
 	cmd.SysProcAttr = diesWithTest()
 	cmd.WaitDelay = time.Second // A shim may outlive its node by a moment, and share its stderr.
@@ -119,6 +123,9 @@ func (s *Service) Freeze() {
 
 // Thaw sends SIGCONT.
 func (s *Service) Thaw() { s.signal(syscall.SIGCONT) }
+
+// MonitorURL is where the service serves health and metrics, with Options.Monitor.
+func (s *Service) MonitorURL() string { return "http://" + s.monitor }
 
 // PID is that of the running process.
 func (s *Service) PID() int { return s.cmd.Process.Pid }

@@ -164,7 +164,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener, Monitor: h.Monitor,
+		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
 		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {

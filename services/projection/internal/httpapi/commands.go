@@ -75,7 +75,7 @@ func (c *call) do(ctx context.Context, verb contracts.Verb) error {
 
 	ctx, cancel := context.WithTimeout(ctx, decideWithin)
 	defer cancel()
-	receipt, err := c.client.Do(ctx, c.ref.Thread, cmd)
+	receipt, err := c.client.Do(client.WithTraceparent(ctx, c.r.Header.Get(contracts.HeaderTraceparent)), c.ref.Thread, cmd)
 	switch {
 	case err == nil:
 		return c.reply(http.StatusOK, mediaJSON, receipt)

@@ -1,0 +1,97 @@
+package observe
+
+import (
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+type metrics struct {
+	commands, runs, stops, calls, requests, tokens *prometheus.CounterVec
+	start, stop                                    prometheus.Histogram
+}
+
+func newMetrics(to *monitor.Monitor) *metrics {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+		to.Register(c)
+		return c
+	}
+	histogram := func(name, help string) prometheus.Histogram {
+		buckets := []float64{.01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900}
+		h := prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+		to.Register(h)
+		return h
+	}
+	m := &metrics{
+		commands: counter("belay_commands_total", "Commands decided. The result is accepted, or a refusal's code.", "verb", "result"),
+		runs:     counter("belay_runs_total", "Runs that ended.", "outcome"),
+		stops:    counter("belay_stops_total", "Stops that settled.", "outcome"),
+		calls:    counter("belay_tool_calls_total", "Tool calls that ended.", "outcome"),
+		requests: counter("belay_requests_total", "Requests that were settled.", "outcome"),
+		tokens:   counter("belay_tokens_total", "Tokens that agents reported.", "direction"),
+		start:    histogram("belay_run_start_seconds", "From the dispatch of a run until its agent is given the prompt."),
+		stop:     histogram("belay_stop_seconds", "From the acceptance of a Stop until it settles, if it had anything to stop."),
+	}
+	startAtZero(m.runs, contracts.RunCompleted, contracts.RunFailed, contracts.RunStopped, contracts.RunRestarted, contracts.RunPaused, contracts.RunAbandoned)
+	startAtZero(m.stops, contracts.StopStopped, contracts.StopNotRunning, contracts.StopFailed)
+	startAtZero(m.calls, toolOutcomes...)
+	startAtZero(m.requests, contracts.RequestAllowed, contracts.RequestDenied, contracts.RequestAnswered, contracts.RequestCancelled, contracts.RequestExpired)
+	startAtZero(m.tokens, "input", "output")
+	return m
+}
+
+var toolOutcomes = []contracts.ToolOutcome{
+	contracts.ToolCompleted, contracts.ToolFailed, contracts.ToolDenied, contracts.ToolNotExecuted, contracts.ToolInterrupted, contracts.ToolUnknown,
+}
+
+// startAtZero lets Prometheus see a counter's first increase.
+func startAtZero[Label ~string](counter *prometheus.CounterVec, labels ...Label) {
+	for _, label := range labels {
+		counter.WithLabelValues(string(label))
+	}
+}
+
+func (m *metrics) count(events []contracts.Event) {
+	for _, e := range events {
+		switch data := e.Data.(type) {
+		case *contracts.RunEnded:
+			m.runs.WithLabelValues(string(data.Outcome)).Inc()
+		case *contracts.StopSettled:
+			m.stops.WithLabelValues(string(data.Outcome)).Inc()
+		case *contracts.ToolEnded:
+			m.calls.WithLabelValues(oneOf(toolOutcomes, data.Outcome, contracts.ToolUnknown)).Inc()
+		case *contracts.RequestSettled:
+			m.requests.WithLabelValues(string(data.Outcome)).Inc()
+		case *contracts.AgentUsage:
+			m.tokens.WithLabelValues("input").Add(float64(max(data.InputTokens, 0)))
+			m.tokens.WithLabelValues("output").Add(float64(max(data.OutputTokens, 0)))
+		default:
+		}
+	}
+}
+
+func (m *metrics) time(s thread.Span) {
+	took := max(s.End.Time.Sub(s.Since).Seconds(), 0) // Two replicas' clocks may differ.
+	switch data := s.End.Data.(type) {
+	case *contracts.MessageDelivered, *contracts.RunContinued:
+		m.start.Observe(took)
+	case *contracts.StopSettled:
+		if data.Outcome != contracts.StopNotRunning {
+			m.stop.Observe(took)
+		}
+	default:
+	}
+}
+
+// oneOf keeps a word that comes from an agent or a node among the known ones.
+func oneOf[Word ~string](known []Word, word, otherwise Word) string {
+	if slices.Contains(known, word) {
+		return string(word)
+	}
+	return string(otherwise)
+}

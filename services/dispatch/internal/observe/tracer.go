@@ -1,0 +1,73 @@
+package observe
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdk "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// flushWithin bounds what a collector that is away adds to a shutdown.
+const flushWithin = 2 * time.Second
+
+// tracer sends spans in batches. It drops them rather than hold up a decision.
+type tracer struct {
+	provider *sdk.TracerProvider
+	spans    trace.Tracer
+	log      *slog.Logger
+}
+
+// newTracer takes its settings from the standard OTEL_ variables.
+func newTracer(ctx context.Context, log *slog.Logger) (*tracer, error) {
+	// The library has only global ways to complain.
+	otel.SetLogger(logr.FromSlogHandler(terse{log.Handler()}))
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("spans were not sent", "error", err) }))
+
+	self, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "belay")), resource.WithFromEnv())
+	if err != nil {
+		return nil, fmt.Errorf("%w: give OTEL_RESOURCE_ATTRIBUTES as key=value,key=value", err)
+	}
+	exporter, err := otlptracehttp.New(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: check the OTEL_EXPORTER_OTLP_ variables", err)
+	}
+	provider := sdk.NewTracerProvider(sdk.WithBatcher(exporter), sdk.WithResource(self), sdk.WithIDGenerator(chosenID{}))
+	return &tracer{provider: provider, spans: provider.Tracer("github.com/belay-run/belay"), log: log}, nil
+}
+
+func (t *tracer) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushWithin)
+	defer cancel()
+	if err := t.provider.Shutdown(ctx); err != nil {
+		t.log.Warn("spans were not sent", "error", err)
+	}
+}
+
+// chosenID gives a span the id that its context has under this key.
+type chosenID struct{}
+
+func (chosenID) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
+	id, _ := ctx.Value(chosenID{}).(trace.SpanID)
+	return id
+}
+
+// NewIDs is for a span without a parent, and Belay has none.
+func (chosenID) NewIDs(context.Context) (trace.TraceID, trace.SpanID) {
+	return trace.TraceID{}, trace.SpanID{}
+}
+
+// terse logs a message without its attributes, in which the library quotes a
+// setting that it cannot read, such as a header with a key.
+type terse struct{ slog.Handler }
+
+func (h terse) Handle(ctx context.Context, r slog.Record) error {
+	return h.Handler.Handle(ctx, slog.NewRecord(r.Time, r.Level, "an OTEL_ variable cannot be used: "+r.Message, r.PC))
+}
