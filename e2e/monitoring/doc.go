@@ -1,0 +1,2 @@
+// Package monitoring tests health, metrics, traces and logs, and what deploy/monitoring makes of them.
+package monitoring
