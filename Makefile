@@ -1,6 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
+DEPLOY_TOOLS := $(TOOLS)/helm-4.2.0-compose-5.5.1/bin
 TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 ASYNCAPI := $(TOOLS)/asyncapi-specs-6.11.1/node_modules/@asyncapi/specs
 JS_EXAMPLE := examples/js/node_modules/.package-lock.json
@@ -12,7 +13,7 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/browser e2e/natscli e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/deploy e2e/browser e2e/natscli e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
@@ -37,12 +38,13 @@ demo: build ## Run a shell command through an approval, a restart and a Stop
 test: build ## Run every test but those with Claude
 	@scripts/install-agents.sh $(TOOLS) codex opencode gemini $(call OPTIONAL,a real agent)
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
+	@$(MAKE) --no-print-directory $(DEPLOY_TOOLS) $(call OPTIONAL,helm or docker-compose)
 	@$(MAKE) --no-print-directory $(ASYNCAPI) $(JS_EXAMPLE) $(call OPTIONAL,a package from npm)
 	$(if $(RACE),,@echo "make: there is no C compiler, so the race detector is skipped")
 	go build $(RACE) -o $(TOOLS)/test-bin/ ./services/...
 	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
 	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) -run '$(RACED_SCENARIOS)' ./e2e/scenarios
-	BELAY_BIN=$(CURDIR)/bin BELAY_NATS_CLI=$(NATS) scripts/test.sh $(SLOW_PACKAGES)
+	BELAY_BIN=$(CURDIR)/bin BELAY_NATS_CLI=$(NATS) BELAY_DEPLOY_TOOLS=$(DEPLOY_TOOLS) scripts/test.sh $(SLOW_PACKAGES)
 	go run ./e2e/cmd/simulate -for 30s
 
 test-claude: ## Run the tests with Claude, whose package is not open source
@@ -85,6 +87,10 @@ $(GOLANGCI_LINT):
 
 $(NATS):
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0
+
+$(DEPLOY_TOOLS):
+	{ command -v helm && command -v docker-compose; } >/dev/null || \
+		micromamba create --quiet --yes --prefix $(@D) -c conda-forge kubernetes-helm=4.2.0 docker-compose=5.5.1
 
 $(TSC):
 	mkdir -p $(TOOLS)/typescript-7.1.2

@@ -1,0 +1,180 @@
+//go:build linux
+
+package deploy
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/e2e/internal/daemon"
+	"github.com/belay-run/belay/e2e/internal/harness"
+)
+
+const (
+	project   = "web"
+	patience  = 2 * time.Minute
+	pollEvery = 50 * time.Millisecond
+)
+
+// cluster runs the Compose file without an engine. A container is a process with
+// a folder that stands for its root, and ports on loopback that stand for its own.
+type cluster struct {
+	t          *testing.T
+	dir        string
+	file       composeFile
+	containers map[string]container
+	// ports are by container and port, as in nats-1:4222.
+	ports    map[string]int
+	lastPort int
+}
+
+type container struct {
+	*daemon.Process
+	health string
+	grace  time.Duration
+}
+
+func kindOf(container string) string { return strings.TrimRight(container, "-123") }
+
+func newCluster(t *testing.T) *cluster {
+	t.Helper()
+	dir, err := os.MkdirTemp(daemon.Scratch(), "belay-deploy-") // A failed test keeps it.
+	require.NoError(t, err)
+	// The ports lie below those that the kernel hands out, so a restart finds them free.
+	c := &cluster{t: t, dir: dir, file: readCompose(t), containers: map[string]container{}, ports: map[string]int{}, lastPort: 20000 + rand.IntN(10000)}
+	t.Cleanup(c.remove)
+	require.NoError(t, os.Chmod(dir, 0o755)) // Agents are another user.
+	prepare(t, dir, "localhost")
+	for name, service := range c.file.Services {
+		c.containers[name] = c.container(name, service)
+	}
+	return c
+}
+
+func (c *cluster) container(name string, service composeService) container {
+	t, root := c.t, filepath.Join(c.dir, name)
+	for _, config := range service.Configs {
+		content := read(t, c.dir, c.file.Configs[config.Source].File)
+		if config.Source == "belay" {
+			content = c.localize(name, strings.Replace(content, "run_as: belay-agent", agentUser(), 1))
+		}
+		write(t, filepath.Join(root, config.Target), content)
+	}
+	for _, secret := range service.Secrets {
+		require.NoError(t, os.Chmod(write(t, filepath.Join(root, secret.Target), read(t, c.dir, c.file.Secrets[secret.Source].File)), 0o600))
+	}
+	p := &daemon.Process{T: t, Name: name, Dir: filepath.Join(root, service.WorkingDir), Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root}}
+	if service.Image != "" {
+		p.Args = []string{harness.ServerBinary(t)}
+	} else {
+		p.Args = []string{harness.Binary(t, program(t, filepath.Join(shipped, "..", service.Build.Dockerfile)))}
+	}
+	if os.Geteuid() == 0 && len(service.Capabilities) > 0 {
+		allowed := "-all,+" + strings.ToLower(strings.Join(service.Capabilities, ",+"))
+		p.Args = append([]string{tool(t, "setpriv"), "--no-new-privs", "--inh-caps", "-all", "--bounding-set", allowed}, p.Args...)
+	}
+	for _, arg := range service.Command {
+		p.Args = append(p.Args, c.localize(name, arg))
+	}
+	for variable, value := range service.Environment {
+		p.Env = append(p.Env, variable+"="+c.localize(name, value))
+	}
+	var health string
+	if check := service.Healthcheck.Test; len(check) > 0 {
+		health = c.localize(name, check[len(check)-1])
+	}
+	return container{p, health, service.Grace}
+}
+
+// agentUser replaces the image's user with one that every machine has.
+func agentUser() string {
+	if os.Geteuid() != 0 {
+		return ""
+	}
+	return "run_as: nobody"
+}
+
+var address = regexp.MustCompile(`([\w.-]*):(\d{4})\b`)
+
+// localize turns the paths and addresses that a container sees into real ones.
+func (c *cluster) localize(name, text string) string {
+	if strings.HasPrefix(text, "/") {
+		return filepath.Join(c.dir, name, text)
+	}
+	return address.ReplaceAllStringFunc(text, func(found string) string {
+		host, port, _ := strings.Cut(found, ":")
+		if _, other := c.file.Services[host]; other {
+			return fmt.Sprint("localhost:", c.port(found))
+		}
+		return fmt.Sprint("127.0.0.1:", c.port(name+":"+port))
+	})
+}
+
+func (c *cluster) port(address string) int {
+	for c.ports[address] == 0 {
+		c.lastPort++
+		if l, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", c.lastPort)); err == nil {
+			require.NoError(c.t, l.Close())
+			c.ports[address] = c.lastPort
+		}
+	}
+	return c.ports[address]
+}
+
+// up starts containers, and waits for their health checks.
+func (c *cluster) up(names ...string) {
+	c.t.Helper()
+	for _, name := range names {
+		c.containers[name].Start()
+	}
+	for _, name := range names {
+		require.EventuallyWithT(c.t, func(t *assert.CollectT) {
+			request, err := http.NewRequestWithContext(c.t.Context(), http.MethodGet, c.containers[name].health, nil)
+			require.NoError(t, err)
+			response, err := http.DefaultClient.Do(request)
+			require.NoError(t, err)
+			defer response.Body.Close()
+			body, _ := io.ReadAll(response.Body) // It only explains the status.
+			assert.Equal(t, http.StatusOK, response.StatusCode, "%s", body)
+		}, patience, pollEvery, "%s is not healthy", name)
+	}
+}
+
+func (c *cluster) restart(name string) {
+	c.t.Helper()
+	require.True(c.t, c.containers[name].Terminate(c.containers[name].grace), "%s did not end well", name)
+	c.up(name)
+}
+
+// admin is `docker compose run admin`.
+func (c *cluster) admin(args ...string) string {
+	c.t.Helper()
+	admin := c.containers["admin"]
+	if len(args) == 0 {
+		args = admin.Args[1:]
+	}
+	return run(c.t, admin.Env, append([]string{admin.Args[0]}, args...)...)
+}
+
+func (c *cluster) remove() {
+	for _, container := range c.containers {
+		container.Kill()
+	}
+	if c.t.Failed() {
+		c.t.Logf("the logs and stores are kept in %s", c.dir)
+		return
+	}
+	require.NoError(c.t, os.RemoveAll(c.dir))
+}
