@@ -137,7 +137,11 @@ func (e *environment) greet(order wire.Launch, launch agents.Launch, spawned cha
 // plant starts a tree in the workspace. The environment has one at a time.
 func (e *environment) plant(path string, args, env []string) (Tree, error) {
 	n := e.node
-	return n.heart.start(Spec{Path: path, Args: args, Env: env, Dir: e.files.Path(), KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch)})
+	spec, err := e.confined(Spec{Path: path, Args: args, Env: env, Dir: e.files.Path(), KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch)})
+	if err != nil {
+		return nil, err
+	}
+	return n.heart.start(spec)
 }
 
 func (e *environment) spawn(launch agents.Launch) error {

@@ -54,6 +54,7 @@ func Reexec() (code int, ok bool) {
 
 type node struct {
 	identity
+	confinement
 	bus     *bus.Bus
 	log     *slog.Logger
 	config  config.Execution
@@ -85,6 +86,9 @@ func Run(ctx context.Context, env service.Env) error {
 	if err != nil {
 		return err
 	}
+	if finding := exposure(isolation, env.Config.Execution); finding != "" {
+		env.Log.Warn("agents are not confined", "finding", finding)
+	}
 	tools, err := toolserver.Listen(ctx)
 	if err != nil {
 		return err
@@ -100,6 +104,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 		return err
 	}
 	defer n.unlock()
+	defer n.secrets.close()
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
@@ -161,9 +166,14 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	confined, err := confine(env, data)
+	if err != nil {
+		id.unlock()
+		return nil, err
+	}
 	n := &node{
-		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
-		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
+		identity: id, confinement: confined, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
+		catalog: agents.NewCatalog(env.Config.Agents, confined.environ, filepath.Join(data, presetsDir)),
 		keeper:  workspace.NewKeeper(data, id.name, cfg, os.Environ()),
 		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
@@ -172,6 +182,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		slots:   newSlots(cfg.MaxEnvironments),
 		workers: map[string]*worker{},
 	}
+	n.keeper.Confine(n.user, n.secrets.paths)
 	limits := env.Config.Limits
 	n.limits = contracts.Limits{
 		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,

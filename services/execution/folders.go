@@ -35,7 +35,7 @@ func (w *worker) discard(d wire.Discard) bool {
 
 // attachmentsOf is outside the workspace, which may be the user's own checkout.
 func (n *node) attachmentsOf(seat wire.Seat) string {
-	return filepath.Join(n.data, "attachments", workspace.FileName(seat))
+	return filepath.Join(n.data, attachmentsDir, workspace.FileName(seat))
 }
 
 // serveParts lets dispatch read the checkpoints that stay on this node.

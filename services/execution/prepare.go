@@ -49,7 +49,7 @@ func (e *environment) setUp(ctx context.Context, command string, passEnv []strin
 		return err
 	}
 	e.outbox.Put(wire.Item{Setup: &contracts.SetupOutput{Command: contracts.Abridge(command, contracts.MaxInline)}})
-	tree, err := e.plant("/bin/sh", []string{"sh", "-c", "exec 2>&1 </dev/null\n" + command}, agents.Environment(os.Environ(), passEnv))
+	tree, err := e.plant("/bin/sh", []string{"sh", "-c", "exec 2>&1 </dev/null\n" + command}, agents.Environment(e.node.environ, passEnv))
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,161 @@
+package scenarios
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+)
+
+const allowAll = "approval: {default: allow}\n"
+
+// say has the shell agent run a script, and returns its output.
+func say(thread *harness.Thread, run, script string) string {
+	thread.Send(script)
+	return outputOf(thread, run)
+}
+
+func outputOf(thread *harness.Thread, run string) string {
+	thread.RequireEnd(run, contracts.RunCompleted)
+	return harness.Await[*contracts.ToolEnded](thread, harness.InRun(run)).Output
+}
+
+// probe is a script that prints those of the paths at which there is something to read.
+func probe(paths ...string) string {
+	return "find " + strings.Join(paths, " ") + " -follow -type f -readable -size +0 2>/dev/null; echo probed"
+}
+
+func put(t *testing.T, path string) string {
+	t.Helper()
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(t, os.WriteFile(path, []byte("secret\n"), 0o600))
+	return path
+}
+
+func newRepository(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	put(t, filepath.Join(dir, "readme"))
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", `cd "$0" && git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm start`, dir).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return dir
+}
+
+func TestAnAgentAndItsSetupSeeNoneOfTheDeploymentsSecrets(t *testing.T) {
+	// The key lies in a volume as Kubernetes makes them.
+	volume, private, repo := t.TempDir(), put(t, filepath.Join(t.TempDir(), "id")), newRepository(t)
+	rotate := func(version string) {
+		put(t, filepath.Join(volume, version, "key"))
+		require.NoError(t, os.Symlink(version, filepath.Join(volume, "..next")))
+		require.NoError(t, os.Rename(filepath.Join(volume, "..next"), filepath.Join(volume, "..data")))
+	}
+	rotate("..1")
+	key := filepath.Join(volume, "key")
+	require.NoError(t, os.Symlink("..data/key", key))
+	d, _ := start(t, harness.Options{Secured: true})
+	config := filepath.Join(filepath.Dir(d.Node.Data), "belay.yaml")
+	neighbour := d.Thread("neighbour", "shell")
+	secrets := []string{string(d.Creds), config, volume, private}
+	for _, area := range []string{"records", "mirrors", "shadows", "workspaces/default/neighbour-*"} {
+		secrets = append(secrets, filepath.Join(d.Node.Data, "execution", area))
+	}
+	d.Reconfigure(allowAll + fmt.Sprintf("http: {tls_cert: %[1]q, tls_key: %[1]q}\nexecution: {hide: [%q], repositories: [{url: %q, setup: %q}]}",
+		key, private, repo, "("+probe(secrets...)+") >setup"))
+	d.Node.Restart()
+	d.Approval.Restart()
+	say(neighbour, "r1", "echo mine >notes")
+
+	thread := d.Thread("main", "shell")
+	thread.Setup.Workspace.Repo = repo
+	require.Equal(t, "probed\nprobed\n", say(thread, "r1", "cat setup; "+probe(secrets...)))
+	rotate("..2")
+	require.Equal(t, "probed\n", say(thread, "r2", probe(secrets...)))
+
+	for _, path := range secrets {
+		out, err := exec.CommandContext(t.Context(), "sh", "-c", probe(path)).Output()
+		require.NoError(t, err)
+		require.NotEqual(t, "probed\n", string(out), "the node's user can read %s", path)
+	}
+}
+
+func TestANodeThatCannotHideItsSecretsSaysSoOnce(t *testing.T) {
+	d, thread := start(t, harness.Options{Config: "execution: {isolation: subreaper}"})
+	converse(t, d, thread, "r1", "hello")
+	require.Equal(t, 1, strings.Count(d.Node.Log(), "execution.run_as"))
+}
+
+// requireStopEndsAll leaves a process behind that holds a lock, and stops the thread.
+func requireStopEndsAll(t *testing.T, thread *harness.Thread, run string) {
+	t.Helper()
+	dir := say(thread, run, `exec 9>lock; flock 9; setsid sleep 600 >/dev/null 2>&1 & printf %s "$PWD"`)
+	lock, err := os.Open(filepath.Join(dir, "lock"))
+	require.NoError(t, err)
+	defer lock.Close()
+	take := func() error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
+	require.ErrorIs(t, take(), syscall.EWOULDBLOCK)
+	requireStopped(t, thread, thread.Stop())
+	require.NoError(t, take())
+}
+
+func TestAgentsRunAsAnotherUser(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can run agents as another user")
+	}
+	for _, isolation := range []string{"namespace", "subreaper"} {
+		t.Run(isolation, func(t *testing.T) {
+			repo := newRepository(t)
+			d, _ := start(t, harness.Options{Secured: true})
+			for _, dir := range []string{filepath.Dir(repo), filepath.Dir(d.Node.Data), filepath.Dir(harness.Binary(t, "belay"))} {
+				require.NoError(t, os.Chmod(dir, 0o711)) //nolint:gosec // It is a folder.
+			}
+			d.Reconfigure(allowAll + fmt.Sprintf("execution: {isolation: %s, run_as: '54321:54322', repositories: [{url: %q, setup: id -u >setup}]}", isolation, repo))
+			d.Node.Restart()
+			d.Approval.Restart()
+			thread, data := d.Thread("main", "shell"), filepath.Join(d.Node.Data, "execution")
+			thread.Setup.Workspace.Repo = repo
+
+			attachment, err := d.Client.Attach(t.Context(), thread.Thread, "notes.bin", strings.NewReader("attached\n"))
+			require.NoError(t, err)
+			script := "cat setup; id -G; touch ~/login && git status --short; cat " + data + "/attachments/$(basename $PWD)/*/*"
+			thread.Do(&contracts.Send{Text: script, Attachments: []contracts.Attachment{attachment}})
+			require.Equal(t, "54321\n54322\n?? setup\nattached\n", outputOf(thread, "r1"))
+			require.Equal(t, 1, harness.Await[*contracts.CheckpointTaken](thread).Files)
+
+			require.Equal(t, "probed\n", say(thread, "r2", probe(string(d.Creds)+"/*.creds", filepath.Dir(d.Node.Data)+"/belay.yaml",
+				data+"/records", data+"/mirrors", data+"/shadows/default/$(basename $PWD)", fmt.Sprintf("/proc/%d/root/etc/passwd", d.Node.PID()))))
+			requireStopEndsAll(t, thread, "r3")
+		})
+	}
+}
+
+func TestAnAgentInTheShippedSandboxWritesOnlyToItsWorkspace(t *testing.T) {
+	if _, err := exec.LookPath("bwrap"); err != nil {
+		require.Empty(t, os.Getenv("CI"), err)
+		t.Skip("install bubblewrap to run this test")
+	}
+	wrapper, err := filepath.Abs("../../deploy/sandbox/belay-sandbox")
+	require.NoError(t, err)
+	program, agent := harness.Binary(t, "belay-execution"), "/tmp/belay-shell-agent"
+	// The sandbox has a /tmp of its own, so what is to be read-only must lie elsewhere.
+	outside, err := os.MkdirTemp("/var/tmp", "belay-") //nolint:usetesting // See above.
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(outside) })
+	temporary := t.TempDir()
+	d, _ := start(t, harness.Options{Config: allowAll + fmt.Sprintf("agents: {shell: {command: [%q, --ro-bind, %q, %[3]q, --, %[3]q]}}", wrapper, program, agent)})
+
+	thread := d.Thread("main", "shell")
+	script := fmt.Sprintf("exec 2>/dev/null; touch %s/escaped; mkdir -p %[2]s; echo scratch >%[2]s/file; cat %[2]s/file; echo work >notes; cat notes", outside, temporary)
+	require.Equal(t, "scratch\nwork\n", say(thread, "r1", script))
+	require.Equal(t, 1, harness.Await[*contracts.CheckpointTaken](thread).Files)
+	require.Empty(t, filesIn(t, outside))
+	require.Empty(t, filesIn(t, temporary))
+	requireStopEndsAll(t, thread, "r2")
+}
