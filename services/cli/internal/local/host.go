@@ -46,6 +46,8 @@ type host struct {
 	Options
 	server *server.Server
 	token  string
+	// secrets are hidden from agents.
+	secrets []string
 	// listener is for HTTP.
 	listener net.Listener
 	// fail shuts the deployment down because a service has ended.
@@ -57,7 +59,10 @@ type host struct {
 // Serve runs NATS and the four services, and calls use once they are ready. It
 // shuts them down when use returns, which use must do when its context ends.
 func Serve(ctx context.Context, opts Options, use func(context.Context, Address) error) error {
-	h := &host{Options: opts}
+	h := &host{Options: opts, secrets: []string{string(opts.Folder)}}
+	if http := h.Config.HTTP; http != nil && http.TLSKey != "" {
+		h.secrets = append(h.secrets, http.TLSKey) // The node may not get that section.
+	}
 	if len(h.Config.Execution.WorkspaceRoots) == 0 {
 		h.Config.Execution.WorkspaceRoots = []string{"/"}
 	}
@@ -164,7 +169,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
+		Config: h.Config, ConfigFile: h.ConfigFile, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
 		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {
