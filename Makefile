@@ -13,7 +13,7 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/deploy e2e/browser e2e/natscli e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/deploy e2e/browser e2e/natscli e2e/monitoring e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
