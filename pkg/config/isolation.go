@@ -24,6 +24,14 @@ func (e *Execution) readRunAs(v value) error {
 	return nil
 }
 
+// refuseNoUser keeps a template's unset value from leaving agents to run as root.
+func refuseNoUser(key string, entry value) error {
+	if key != "run_as" {
+		return nil
+	}
+	return refuseBlank(key, entry)
+}
+
 // hidden refuses a path that would look right and hide nothing.
 func hidden(to *string) reader {
 	return func(v value) error {

@@ -78,7 +78,7 @@ func (n *NATS) read(v value) error {
 }
 
 func (e *Execution) read(v value) error {
-	return v.section(keys{
+	err := v.section(keys{
 		"node":             name(&e.Node, "node"),
 		"pool":             name(&e.Pool, "pool"),
 		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
@@ -97,6 +97,10 @@ func (e *Execution) read(v value) error {
 		"checkout_timeout": duration(&e.CheckoutTimeout, time.Millisecond),
 		"max_checkpoint":   size(&e.MaxCheckpoint),
 	})
+	if err != nil {
+		return err
+	}
+	return v.entries(refuseNoUser)
 }
 
 func (a *Approval) read(v value) error {
