@@ -1,3 +1,5 @@
+//go:build unix
+
 package local
 
 import (
@@ -5,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/url"
 	"os"
@@ -17,30 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/monitor"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/approval"
 	"github.com/belay-run/belay/services/dispatch"
 	"github.com/belay-run/belay/services/execution"
 	"github.com/belay-run/belay/services/projection"
 )
-
-// Options describe a deployment to run.
-type Options struct {
-	Folder Folder
-	Config config.Config
-	// ConfigFile is the absolute path that Config was read from, if any.
-	ConfigFile string
-	// Ports are tried in order. 0 is any free one. Without HTTPPorts, no HTTP is served.
-	Ports, HTTPPorts []int
-	// User is the actor of what is done over HTTP with the folder's token.
-	User string
-	// OnDemand makes the deployment last only as long as it has visitors. Its node
-	// starts when one asks for it, so that reading a thread never starts an agent.
-	OnDemand bool
-	Log      *slog.Logger
-	Monitor  *monitor.Monitor
-}
 
 type host struct {
 	Options

@@ -8,11 +8,32 @@ package local
 
 import (
 	"errors"
+	"log/slog"
 	"time"
+
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/monitor"
 )
 
 // Folder is the absolute path of a deployment's data.
 type Folder string
+
+// Options describe a deployment to run.
+type Options struct {
+	Folder Folder
+	Config config.Config
+	// ConfigFile is the absolute path that Config was read from, if any.
+	ConfigFile string
+	// Ports are tried in order. 0 is any free one. Without HTTPPorts, no HTTP is served.
+	Ports, HTTPPorts []int
+	// User is the actor of what is done over HTTP with the folder's token.
+	User string
+	// OnDemand makes the deployment last only as long as it has visitors. Its node
+	// starts when one asks for it, so that reading a thread never starts an agent.
+	OnDemand bool
+	Log      *slog.Logger
+	Monitor  *monitor.Monitor
+}
 
 // Address says how to reach a deployment.
 type Address struct {
