@@ -37,6 +37,9 @@ execution:
   stop_timeout: 500ms
   idle_timeout: 7d
   node_ttl: 1s
+  drain_timeout: 90s
+  run_as: 1001:1001
+  hide: [~/.ssh, /srv/my keys]
   repositories:
     - https://example.com/team/*
     - url: git@example.com:team/app.git
@@ -76,6 +79,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 			Node: "12", Pool: "Builders", WorkspaceRoots: []string{"/srv/code", "/home/ada/src", "/home/ada"},
 			MaxEnvironments: 10, Isolation: "process_group", StartTimeout: 36 * time.Hour, CancelGrace: 1500 * time.Millisecond,
 			StopTimeout: 500 * time.Millisecond, IdleTimeout: 168 * time.Hour, NodeTTL: time.Second,
+			DrainTimeout: 90 * time.Second, RunAs: "1001:1001", Hide: []string{"/home/ada/.ssh", "/srv/my keys"},
 			Repositories: []config.Repository{
 				{URL: "https://example.com/team/*"},
 				{URL: "git@example.com:team/app.git", Setup: "npm ci", PassEnv: []string{"NPM_TOKEN"}},
