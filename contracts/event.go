@@ -55,6 +55,7 @@ var payloads = map[EventType]Payload{
 	"thread.created":       (*ThreadCreated)(nil),
 	"thread.quarantined":   (*ThreadQuarantined)(nil),
 	"thread.recovered":     (*ThreadRecovered)(nil),
+	"thread.restored":      (*ThreadRestored)(nil),
 	"thread.moved":         (*ThreadMoved)(nil),
 	"thread.archived":      (*ThreadArchived)(nil),
 	"thread.unarchived":    (*ThreadUnarchived)(nil),

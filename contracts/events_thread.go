@@ -1,5 +1,7 @@
 package contracts
 
+import "time"
+
 // ThreadCreated is the first event of a thread.
 type ThreadCreated struct {
 	event
@@ -27,6 +29,14 @@ type ThreadRecovered struct {
 	// says what stays behind there.
 	LeftNode string `json:"left_node,omitempty"`
 	Lost     string `json:"lost,omitempty"`
+}
+
+// ThreadRestored says that the journal came from a backup. The events just before it
+// have abandoned the runs, dropped the carried decisions and held the queues.
+type ThreadRestored struct {
+	event
+	// From is when the backup was taken. What happened to the thread after that is lost.
+	From time.Time `json:"from"`
 }
 
 // Message is input for the agent.

@@ -124,7 +124,11 @@ func (f *Family) apply(e contracts.Event) {
 			t.Queue[i].Lane = ""
 		}
 	case *contracts.QueueResumed:
-		t.Held = false
+		t.Held, t.Restored = false, false
+	case *contracts.ThreadRestored:
+		for _, t := range f.Threads {
+			t.Restored = t.Held
+		}
 
 	case *contracts.RunDispatched:
 		f.Runs++

@@ -61,7 +61,8 @@ func (f *Family) settled(t *Thread, e contracts.Event, data *contracts.RequestSe
 		t.gate(r.Run, r.Call, outcome)
 		f.hostOf(r).reply(e.Seq, wire.Reply{Wait: r.Wait, Native: r.Run == "", Outcome: outcome})
 	case data.Outcome != contracts.RequestCancelled:
-		t.Carried = append(t.Carried, Carried{Outcome: outcome})
+		unattended := data.By == "" || data.By == contracts.ByPolicy
+		t.Carried = append(t.Carried, Carried{Outcome: outcome, Stalled: t.Restored && unattended})
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// Input is something to decide: a Command, a Report, a Verdict or a Tick.
+// Input is something to decide: a Command, a Report, a Verdict, a Tick or a Restore.
 //
 //sumtype:decl
 type Input interface{ input() }
@@ -95,6 +95,8 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		d.cramped, d.drained = in.Cramped, in.Drained
 		d.tick(in)
 		d.retain(in.Retention)
+	case Restore:
+		return f.restore(in, now)
 	}
 	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
 	if command, ok := in.(Command); ok {

@@ -146,6 +146,10 @@ func (d *driver) input(line string) thread.Input {
 	case "drain": // It ends the drains that it does not name.
 		d.drained = p.words
 		return thread.Tick{Drained: d.drained}
+	case "restore": // restore 2h, that long after the backup
+		from := d.now
+		d.now = d.now.Add(d.duration(p.word(0), "0s"))
+		return thread.Restore{From: from}
 	case "retain":
 		d.retention = thread.Retention{ArchiveAfter: d.duration(p.options["archive"], "0s"), DeleteAfter: d.duration(p.options["delete"], "0s")}
 		return thread.Tick{Retention: d.retention}

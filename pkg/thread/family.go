@@ -73,6 +73,8 @@ type Thread struct {
 
 	Queue []Queued
 	Held  bool
+	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
+	Restored bool
 	// Carried are outcomes that wait for the agent to come back from a pause.
 	Carried []Carried
 
@@ -130,8 +132,8 @@ type Call struct {
 // Carried is an outcome that is kept over a pause.
 type Carried struct {
 	wire.Outcome
-	// Stalled is set if a run failed before the agent was told. The next attempt
-	// then waits for the hold to be released.
+	// Stalled is set if a run failed before the agent was told, or if no person decided
+	// it after a restore. The next attempt then waits for the hold to be released.
 	Stalled bool
 }
 

@@ -149,6 +149,9 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 			}
 
 			d.drained = nil
+			if seed%2 == 1 {
+				transcript = append(transcript, d.restoreAndRest())
+			}
 			d.heal()
 			require.Empty(t, those(d.audit.stops, "waiting"))
 			d.resumeAll()

@@ -16,12 +16,34 @@ func (j *Journal) enterLifecycle(e *contracts.Event) {
 	case *contracts.ThreadUnarchived:
 		j.archived = false
 		j.requireCause(e, "")
+	case *contracts.ThreadRestored:
+		j.requireAtRest(e)
 	case *contracts.ThreadDeleted:
 		j.requireUnused(e, j.threads)
 		j.requireNoWork(e)
 		j.requireCause(e, data.Reason)
 		j.bury()
 	default:
+	}
+}
+
+// requireAtRest leaves a restored family nothing that could go on by itself.
+func (j *Journal) requireAtRest(e *contracts.Event) {
+	for _, t := range j.threads {
+		switch {
+		case t.run != nil:
+			j.fault(runEndsOnce, e, "leaves run %s open", t.run.id)
+		case t.env != nil && !t.env.lost:
+			j.fault(stoppedMeansStopped, e, "leaves environment %d in use", t.env.epoch)
+		case t.stops > 0:
+			j.fault(stoppedMeansStopped, e, "passes a Stop that has not settled")
+		case len(t.ahead) > 0, !t.held && (t.parent == nil || t.queued > 0):
+			j.fault(stoppedMeansStopped, e, "does not hold the queue")
+		}
+	}
+	// The old cluster may have used any of them since.
+	for _, q := range j.requests {
+		q.spent = q.spent || q.outcome != ""
 	}
 }
 

@@ -30,6 +30,9 @@ func InboxSubject(from Source, r contracts.Ref, last string) string {
 	return join("belay", string(from), r.String(), last)
 }
 
+// Reissue ends the subject of a tick for a family none of whose effects can be trusted to exist.
+const Reissue = "reissue"
+
 // OrdersSubject carries Orders to a node.
 func OrdersSubject(node string) string { return join("belay.orders", node) }
 

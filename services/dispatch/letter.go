@@ -26,7 +26,7 @@ type letter struct {
 	storedAt    time.Time
 	// id stands in for a command's own, and is the same on every delivery.
 	id string
-	// again is set if an earlier attempt may have committed it.
+	// again is set if an earlier attempt may have committed it, or a restore has written the journal.
 	again bool
 }
 
@@ -43,6 +43,7 @@ func letterOf(msg jetstream.Msg, subject string) letter {
 		l.id = fmt.Sprintf("in%d-%s", meta.Sequence.Stream, strconv.FormatInt(meta.Timestamp.UnixMilli(), 36))
 		l.storedAt, l.again = meta.Timestamp, meta.NumDelivered > 1
 	}
+	l.again = l.again || subject == wire.InboxSubject(wire.FromSweep, l.ref, wire.Reissue)
 	return l
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -35,6 +36,8 @@ func describe(e contracts.Event) entry {
 		return entry{news, screen.Red, "quarantined: " + d.Detail, ""}
 	case *contracts.ThreadRecovered:
 		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof) + clause(", and left node ", d.LeftNode), d.Lost}
+	case *contracts.ThreadRestored:
+		return entry{news, screen.Bold, "restored from the backup of " + d.From.UTC().Format(time.DateTime) + " UTC", ""}
 	case *contracts.MessageQueued:
 		if len(d.Results) > 0 { // Its text repeats what the tasks said.
 			return entry{background, screen.Bold, "message " + d.ID + " brings the results of " + strings.Join(d.Results, ", "), ""}

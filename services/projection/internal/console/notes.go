@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -45,6 +46,8 @@ func noteOn(e contracts.Event) note {
 		return note{"bad", "Quarantined", data.Detail}
 	case *contracts.ThreadRecovered:
 		return note{"good", "Recovered" + by(e.Actor), strings.TrimSpace(proofs[data.Proof] + " " + data.Lost)}
+	case *contracts.ThreadRestored:
+		return note{"", "Restored from a backup", "What happened after " + data.From.UTC().Format(time.DateTime) + " UTC is lost. The queue is held."}
 	case *contracts.ThreadMoved:
 		return note{"", "Left node " + data.LeftNode, "because " + data.Reason + ". The next run starts from the last checkpoint."}
 	case *contracts.ThreadArchived:

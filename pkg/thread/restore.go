@@ -1,0 +1,64 @@
+package thread
+
+import (
+	"slices"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Restore says that the journal has come from a backup, and that the world which it
+// describes is gone. A large family takes several commits: decide it again until
+// thread.restored is among the events, with no other input between.
+type Restore struct {
+	// From is when the backup was taken.
+	From time.Time
+}
+
+func (Restore) input() {}
+
+func (f *Family) restore(in Restore, now time.Time) Decision {
+	// The usual draft would start a continuation for a request that has expired since.
+	d := &draft{Family: f.clone(), now: now.UTC()}
+	if !d.Exists() {
+		return d.decision()
+	}
+	d.expire()
+	for _, t := range d.Threads {
+		if !d.full() {
+			d.cutOff(t)
+		}
+	}
+	if !d.full() {
+		d.endTasks()
+		d.settleStops()
+	}
+	if !d.full() && len(d.Stops) == 0 {
+		d.emit(d.Threads[0], "", &contracts.ThreadRestored{From: in.From.UTC()})
+		d.advance()
+	}
+	return d.decision()
+}
+
+// cutOff leaves t nothing that could start by itself. Its agent may still be alive in
+// the old cluster, and may have acted since on any decision that is carried here.
+func (d *draft) cutOff(t *Thread) {
+	const why = "the thread was restored from a backup"
+	if t.Env != nil && !t.quarantined() {
+		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
+		d.endNatives(t)
+	}
+	if t.Run != nil {
+		end := t.failure(contracts.RunAbandoned, why, "")
+		if t.Run.Message == "" && !t.reached() {
+			end.Error = why // The answers are not kept.
+		}
+		d.endRun(t, end, contracts.ToolUnknown)
+	}
+	d.dropWhere(t, why, func(Carried) bool { return true })
+	// A child that is done stays open to its parent, as after a Stop.
+	awaits := slices.ContainsFunc(d.children(t), func(c *Thread) bool { return c.Live || c.Due })
+	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || awaits {
+		d.hold(t)
+	}
+}
