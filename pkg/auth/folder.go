@@ -52,10 +52,16 @@ func (f Folder) Issue(order Order) ([]User, error) {
 			return nil, err
 		}
 	}
+	// A mistake in the list must not leave a user's file gone, and yet still good.
+	for _, u := range order.Revoke {
+		if _, err := os.Stat(f.keys("user." + string(u) + ".nk")); err != nil {
+			return nil, fmt.Errorf("there is no user %s to revoke: %w", u, err)
+		}
+	}
 	if err := f.prepare(); err != nil {
 		return nil, err
 	}
-	for _, u := range order.Revoke {
+	for _, u := range slices.Compact(slices.Sorted(slices.Values(order.Revoke))) {
 		if err := f.revoke(u); err != nil {
 			return nil, err
 		}
@@ -127,7 +133,7 @@ func (f Folder) writeUser(u User, pool string) error {
 // revoke files a user's key away, for writeConfig to list.
 func (f Folder) revoke(u User) error {
 	name := "user." + string(u)
-	_, public, err := f.key(name, func() (nkeys.KeyPair, error) { return nil, fmt.Errorf("there is no user %s to revoke", u) })
+	_, public, err := f.key(name, nkeys.CreateUser)
 	if err != nil {
 		return err
 	}
