@@ -79,8 +79,8 @@ func TestLogsAreJSONWithoutPromptsOrSecrets(t *testing.T) {
 func TestAFatalErrorIsJSONWithoutSecrets(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ url, config, want string }{
-		{url: "nats://user:canary%zz@127.0.0.1:4222", want: "NATS_URL is not a URL"},
-		{url: "nats://user:canary/x@127.0.0.1:4222", want: "NATS_URL is not a URL"},
+		{url: "nats://user:" + canary + "%zz@127.0.0.1:4222", want: "NATS_URL is not a URL"},
+		{url: "nats://user:" + canary + "/x@127.0.0.1:4222", want: "NATS_URL is not a URL"},
 		{config: "approval: {webhooks: [{url: 'ftp://user:canary@127.0.0.1', secret: " + webhookSecret + "}]}", want: "webhooks"},
 		{config: "approval: {webhooks: [{url: 'http://127.0.0.1', secret: canary!}]}", want: "webhooks"},
 		{config: "http: {tokens: [canary]}", want: "tokens"},

@@ -27,7 +27,9 @@ import (
 const senderSpan = "00f067aa0ba902b7"
 
 // traceparent is that of a sampled trace whose id repeats one digit.
-func traceparent(digit string) string { return "00-" + strings.Repeat(digit, 32) + "-" + senderSpan + "-01" }
+func traceparent(digit string) string {
+	return "00-" + strings.Repeat(digit, 32) + "-" + senderSpan + "-01"
+}
 
 // collector receives OTLP over HTTP.
 type collector struct {
