@@ -75,11 +75,19 @@ func (c *cluster) container(name string, service composeService) container {
 	for _, secret := range service.Secrets {
 		require.NoError(t, os.Chmod(write(t, filepath.Join(root, secret.Target), read(t, c.dir, c.file.Secrets[secret.Source].File)), 0o600))
 	}
+	for _, volume := range service.Volumes {
+		_, target, _ := strings.Cut(volume, ":")
+		require.NoError(t, os.MkdirAll(filepath.Join(root, target), 0o755))
+	}
 	p := &daemon.Process{T: t, Name: name, Dir: filepath.Join(root, service.WorkingDir), Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root}}
 	if service.Image != "" {
 		p.Args = []string{harness.ServerBinary(t)}
 	} else {
 		p.Args = []string{harness.Binary(t, program(t, filepath.Join(shipped, "..", service.Build.Dockerfile)))}
+	}
+	if kindOf(name) == "execution" { // The agents' user runs it too, and may not reach the original.
+		run(t, nil, "cp", p.Args[0], root)
+		p.Args[0] = filepath.Join(root, filepath.Base(p.Args[0]))
 	}
 	if os.Geteuid() == 0 && len(service.Capabilities) > 0 {
 		allowed := "-all,+" + strings.ToLower(strings.Join(service.Capabilities, ",+"))
@@ -140,16 +148,30 @@ func (c *cluster) up(names ...string) {
 		c.containers[name].Start()
 	}
 	for _, name := range names {
-		require.EventuallyWithT(c.t, func(t *assert.CollectT) {
-			request, err := http.NewRequestWithContext(c.t.Context(), http.MethodGet, c.containers[name].health, nil)
-			require.NoError(t, err)
-			response, err := http.DefaultClient.Do(request)
-			require.NoError(t, err)
-			defer response.Body.Close()
-			body, _ := io.ReadAll(response.Body) // It only explains the status.
-			assert.Equal(t, http.StatusOK, response.StatusCode, "%s", body)
-		}, patience, pollEvery, "%s is not healthy", name)
+		c.get(c.containers[name].health)
 	}
+}
+
+// get waits until a URL answers with 200.
+func (c *cluster) get(url string) (body []byte) {
+	c.t.Helper()
+	require.EventuallyWithT(c.t, func(t *assert.CollectT) {
+		if c.t.Failed() { // A process has ended by itself.
+			return
+		}
+		request, err := http.NewRequestWithContext(c.t.Context(), http.MethodGet, url, nil)
+		require.NoError(t, err)
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		body, err = io.ReadAll(response.Body)
+		require.NoError(t, err)
+		assert.Equal(t, http.StatusOK, response.StatusCode, "%s", body)
+	}, patience, pollEvery, url)
+	if c.t.Failed() {
+		c.t.FailNow()
+	}
+	return body
 }
 
 func (c *cluster) restart(name string) {

@@ -26,7 +26,7 @@ type composeFile struct {
 type composeService struct {
 	Image            string
 	Build            struct{ Dockerfile string }
-	Command          []string
+	Command, Volumes []string
 	Environment      map[string]string
 	Configs, Secrets []struct{ Source, Target string }
 	Healthcheck      struct{ Test []string }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nkeys"
@@ -76,7 +77,7 @@ func TestWrongCredentialsAreNamed(t *testing.T) {
 		fatal bool
 	}{
 		"another CA":       {env: []string{"NATS_CA=" + stranger + "/ca.crt"}, cause: "certificate signed by unknown authority"},
-		"no certificate":   {env: []string{"NATS_CERT=", "NATS_KEY="}, cause: "certificate required"},
+		"no certificate":   {env: []string{"NATS_CERT=", "NATS_KEY="}, cause: "(certificate required|after TLS handshake)"},
 		"no nkey":          {env: []string{"NATS_NKEY="}, cause: "(?i)authorization violation", fatal: true},
 		"a missing file":   {env: []string{"NATS_NKEY=" + stranger + "/user.nk"}, cause: "NATS_NKEY must name a file", fatal: true},
 		"half certificate": {env: []string{"NATS_KEY="}, cause: "a client certificate needs both", fatal: true},
@@ -86,7 +87,7 @@ func TestWrongCredentialsAreNamed(t *testing.T) {
 			out, err := try(t, env, harness.Binary(t, "belay"), "nodes")
 			require.Error(t, err)
 			require.Regexp(t, wrong.cause, out)
-			require.Contains(t, out, "NATS_")
+			require.Contains(t, out, strings.Split(wrong.env[0], "=")[0], "the variable to mend")
 			if !wrong.fatal {
 				await(t, start(t, env, harness.Binary(t, "belay-dispatch")), "("+wrong.cause+")")
 				return

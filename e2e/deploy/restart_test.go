@@ -3,8 +3,10 @@
 package deploy
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -34,15 +36,15 @@ func TestEverythingIsRestartedInTurnUnderLoad(t *testing.T) {
 	m := &team{sender: c.connect(auth.Sender), approver: c.connect(auth.Approver)}
 
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
-	defer cancel()
 	load, loaded := errgroup.WithContext(ctx)
+	defer func() { cancel(); _ = load.Wait() }() // A test that gets to its end has checked it.
 	await := func(fact string, holds func() bool) {
 		t.Helper()
 		require.Eventually(t, func() bool { return holds() || loaded.Err() != nil }, patience, pollEvery, fact)
 		require.NoError(t, context.Cause(loaded))
 	}
 
-	// One run lasts through every restart but those of the nodes.
+	// One run lasts through the restarts, until its own node has begun to drain.
 	var begun, enough atomic.Bool
 	release := filepath.Join(c.dir, "release")
 	load.Go(func() error {
@@ -72,9 +74,17 @@ func TestEverythingIsRestartedInTurnUnderLoad(t *testing.T) {
 		}
 	}
 	await("the load has begun", func() bool { return begun.Load() && slices.Min(counts(runs[:])) > 0 })
-	restart(slices.Concat(servers, stateless)...)
-	write(t, release, "")
-	restart(nodes...)
+	long, err := m.sender.Get(ctx, "long")
+	require.NoError(t, err)
+	load.Go(func() error {
+		draining := func() bool {
+			log, _ := os.ReadFile(c.containers[long.Node].LogFile()) // It is there since the start.
+			return bytes.Contains(log, []byte(`"msg":"draining"`)) || loaded.Err() != nil
+		}
+		assert.Eventually(t, draining, 3*patience, pollEvery)
+		return os.WriteFile(release, nil, 0o644)
+	})
+	restart(slices.Concat(servers, stateless, nodes)...)
 	enough.Store(true)
 	require.NoError(t, load.Wait())
 

@@ -39,7 +39,7 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 	if err != nil {
 		return usage("%v", err)
 	}
-	url, hint := os.Getenv("NATS_URL"), "Check NATS_URL, NATS_CREDS and NATS_CA, or unset them to use the Belay on this machine."
+	url, hint := os.Getenv("NATS_URL"), "Check NATS_URL, NATS_CREDS or NATS_NKEY, and for TLS NATS_CA, NATS_CERT and NATS_KEY.\nUnset them to use the Belay on this machine."
 	if len(options) > 0 {
 		url = cmp.Or(url, nats.DefaultURL)
 	}
