@@ -23,7 +23,7 @@ func TestNoCheckpointHasWhatIsHidden(t *testing.T) {
 	require.Contains(t, saved, "+notes")
 	require.NotContains(t, saved, "SECRET")
 
-	for name, cause := range map[string]string{"creds": "Belay's secrets", "private": "execution.hide"} {
+	for name, cause := range map[string]string{"creds": "Belay's secrets", "private": "execution.hide"} { //nolint:gosec // They are errors.
 		_, err := n.Open(t.Context(), thread, contracts.Workspace{Dir: filepath.Join(dir, name)}, wire.Place{}, n.store)
 		require.ErrorContains(t, err, cause)
 	}
