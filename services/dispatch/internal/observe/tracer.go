@@ -28,7 +28,7 @@ type tracer struct {
 // newTracer takes its settings from the standard OTEL_ variables.
 func newTracer(ctx context.Context, log *slog.Logger) (*tracer, error) {
 	// The library has only global ways to complain.
-	otel.SetLogger(logr.FromSlogHandler(terse{log.Handler()}))
+	otel.SetLogger(logr.FromSlogHandler(log.Handler()))
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("spans were not sent", "error", err) }))
 
 	self, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "belay")), resource.WithFromEnv())
@@ -62,12 +62,4 @@ func (chosenID) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
 // NewIDs is for a span without a parent, and Belay has none.
 func (chosenID) NewIDs(context.Context) (trace.TraceID, trace.SpanID) {
 	return trace.TraceID{}, trace.SpanID{}
-}
-
-// terse logs a message without its attributes, in which the library quotes a
-// setting that it cannot read, such as a header with a key.
-type terse struct{ slog.Handler }
-
-func (h terse) Handle(ctx context.Context, r slog.Record) error {
-	return h.Handler.Handle(ctx, slog.NewRecord(r.Time, r.Level, "an OTEL_ variable cannot be used: "+r.Message, r.PC))
 }
