@@ -2,6 +2,7 @@ package projection
 
 import (
 	"bytes"
+	"context"
 	"database/sql"
 	"fmt"
 	"iter"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -121,7 +123,9 @@ func TestAFollowerLearnsOfTheDeletion(t *testing.T) {
 	all := h.commits
 	h.commits = all[:1]
 	h.fold(1)
-	next, stop := iter.Pull2(h.Follow(t.Context(), doomed, 0))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	next, stop := iter.Pull2(h.Follow(ctx, doomed, 0))
 	defer stop()
 	_, err, _ := next()
 	require.NoError(t, err)
