@@ -18,6 +18,8 @@ type clients struct {
 	*world
 	*client.Client
 	threads []string
+	// tidiness is how ready they are to archive, unarchive and delete.
+	tidiness float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
 	sent    []sent
@@ -31,7 +33,7 @@ type sent struct {
 func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
-	return &clients{world: w, Client: c, threads: strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")}
+	return &clients{world: w, Client: c, threads: strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], ""), tidiness: pick(w, 0, 0.2, 0.7)}
 }
 
 // race sends commands to each thread, without waiting for the ones before.
@@ -54,6 +56,19 @@ func (c *clients) race() {
 				rest(c.life, c.upTo(pace))
 			}
 		})
+	}
+}
+
+// drain takes nodes out and puts them back until the storm is over. One may stay out.
+func (c *clients) drain() {
+	c.waiting++
+	defer func() { c.waiting-- }()
+	nodes := []string{"execution1", "execution2"}
+	for rest(c.storm, c.upTo(10*time.Second)) {
+		_ = pick(c.world, c.Drain, c.Undrain)(c.life, pick(c.world, nodes...)) // Whether it took effect makes no difference.
+	}
+	for node := pick(c.world, nodes...); c.Undrain(c.life, node) != nil && rest(c.life, time.Second); {
+		c.note("%s is still drained", node)
 	}
 }
 
@@ -100,6 +115,11 @@ func (c *clients) invent(f *family) contracts.Command {
 	switch {
 	case len(f.open) > 0 && c.chance(0.35):
 		return c.answer(pick(c.world, f.open...))
+	case f.archived && c.chance(0.5):
+		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{})
+	// At work a family only refuses these, so they are aimed mostly at one that has just come to rest.
+	case f.seq > 0 && c.chance(c.tidiness) && (len(f.audit.Outstanding()) == 0 || c.chance(0.2)):
+		return pick[contracts.Command](c.world, &contracts.Archive{}, &contracts.Archive{}, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
 	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
 		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}

@@ -3,7 +3,7 @@
 //
 // Only what lies outside Belay is simulated: the NATS cluster and the network
 // (package broker), the process trees (machine.go) and the agents (agent.go).
-// Clients race every verb (clients.go) while faults strike (faults.go). A witness
+// Clients race commands and drains (clients.go) while faults strike (faults.go). A witness
 // checks safety at each step (witness.go). Then the faults end, and all work must
 // finish without an operator (heal.go).
 //

@@ -2,10 +2,12 @@ package simulation
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/simulation/broker"
 	"github.com/belay-run/belay/pkg/verify"
 )
 
@@ -14,6 +16,7 @@ type family struct {
 	ref   contracts.Ref
 	audit *verify.Journal
 	seq   uint64
+	last  *broker.Message
 
 	// undecided are the stored commands that have no commit, in their order.
 	undecided []string
@@ -34,7 +37,8 @@ type family struct {
 	results map[string]uint64
 	lost    map[uint64]bool
 	// pausing is set once any run has begun to pause.
-	pausing bool
+	pausing           bool
+	archived, deleted bool
 
 	// These are for clients to aim at.
 	queued, runs, children, schedules []string
@@ -56,9 +60,9 @@ func (w *witness) family(thread string) *family {
 	return w.families[thread]
 }
 
-// expect notes a stored command. One that finds no thread leaves no commit.
+// expect notes a stored command. One that finds no thread, or a tombstone, leaves no commit.
 func (f *family) expect(id string) {
-	if !f.stored[id] && f.seq > 0 {
+	if !f.stored[id] && f.seq > 0 && !f.deleted {
 		f.undecided = append(f.undecided, id)
 	}
 	f.stored[id] = true
@@ -102,6 +106,8 @@ func (w *witness) check(f *family, e contracts.Event) {
 		requireDead(data.Epoch)
 	case *contracts.ThreadRecovered:
 		requireDead(data.Epoch)
+	case *contracts.ThreadDeleted:
+		requireDead(slices.Collect(maps.Keys(f.released))...)
 	case *contracts.StopSettled:
 		if data.Outcome != contracts.StopFailed {
 			requireDead(f.covers[data.Stop]...)
@@ -155,6 +161,12 @@ func (f *family) remember(e contracts.Event) {
 		if data.Epoch != 0 {
 			f.released[data.Epoch], f.quarantines = data.Proof, f.quarantines-1
 		}
+	case *contracts.ThreadArchived:
+		f.archived = true
+	case *contracts.ThreadUnarchived:
+		f.archived = false
+	case *contracts.ThreadDeleted:
+		f.deleted, f.undecided, f.queued, f.schedules, f.held = true, nil, nil, nil, nil
 	case *contracts.StopRequested:
 		f.covers[data.Stop] = data.Epochs
 	case *contracts.RequestRaised:
@@ -185,6 +197,8 @@ func kindOf(e contracts.Event) string {
 		outcome = string(data.Outcome)
 	case *contracts.ToolEnded:
 		outcome = string(data.Outcome)
+	case *contracts.EnvironmentClosing:
+		outcome = string(data.Reason)
 	case *contracts.RequestSettled:
 		outcome = string(data.Outcome)
 	}

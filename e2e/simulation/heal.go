@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/simulation/broker"
 	"github.com/belay-run/belay/pkg/bus"
 )
 
@@ -34,6 +35,9 @@ func (w *world) heal(c *clients) {
 			if t.asking > 0 {
 				left = append(left, "the agent of "+t.record+" waits for an answer")
 			}
+			if f.archived || w.drained(t.name) {
+				left = append(left, "tree "+t.record+" of an archived thread, or on a drained node")
+			}
 		}
 		return left
 	})
@@ -41,6 +45,9 @@ func (w *world) heal(c *clients) {
 	drained := settled && (w.chance(0.8) || w.until(c, "every message has run", func() {
 		people()
 		for _, thread := range c.threads {
+			if f := w.family(thread); f.archived && len(f.queued) > 0 {
+				c.do(thread, &contracts.Unarchive{})
+			}
 			for _, child := range slices.Sorted(maps.Keys(w.family(thread).held)) {
 				c.do(thread, &contracts.Resume{Header: contracts.Header{Child: child}})
 			}
@@ -94,18 +101,30 @@ func (w *world) until(c *clients, goal string, meanwhile func(), left func(*fami
 	return false
 }
 
+func (w *world) drained(node string) bool {
+	return slices.ContainsFunc(w.broker.Contents("KV_"+contracts.BucketDrains), func(m *broker.Message) bool {
+		return len(m.Data) > 0 && strings.HasSuffix(m.Subject, "."+node)
+	})
+}
+
 func (w *world) leftovers(f *family) (left []string) {
 	for _, t := range w.trees {
 		if t.thread == f.ref.Thread && t.alive.Err() == nil {
 			left = append(left, "tree "+t.record)
 		}
 	}
-	for _, stream := range []string{
+	streams := []string{
 		contracts.StreamInbox, contracts.StreamRuns, contracts.StreamRequests,
 		"KV_" + contracts.BucketLeases, "KV_" + contracts.BucketStops, "KV_" + bus.BucketWatches,
-	} {
+	}
+	if f.deleted {
+		streams = append(streams, contracts.StreamEvents, contracts.StreamDead,
+			"KV_"+bus.BucketSnapshots, "KV_"+bus.BucketReceipts, "KV_"+bus.BucketGrants)
+	}
+	for _, stream := range streams {
 		for _, m := range w.broker.Contents(stream) {
-			if len(m.Data) > 0 && strings.Contains(m.Subject+".", "."+f.ref.String()+".") {
+			key := strings.Replace(m.Subject, "."+string(contracts.ScopeThread)+".", ".", 1) // A grant's has its scope.
+			if len(m.Data) > 0 && m != f.last && strings.Contains(key+".", "."+f.ref.String()+".") {
 				left = append(left, m.Subject)
 			}
 		}

@@ -82,7 +82,9 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 		if err := contracts.Unmarshal(m.Data, &commit); err != nil {
 			w.violate("a commit cannot be read: %v", err)
 		}
-		w.committed(w.family(tokens[3]), commit)
+		f := w.family(tokens[3])
+		f.last = m
+		w.committed(f, commit)
 	// A stale read can hide a thread that is seconds old. The refusal changes nothing.
 	case stream == contracts.StreamDead && w.family(tokens[3]).misread:
 		f := w.family(tokens[3])
@@ -104,7 +106,7 @@ func (w *witness) Acked(stream string, m *broker.Message) {
 		return
 	}
 	w.note("  acked %s", m.Subject)
-	if f := w.family(work.Thread); work.Run != "" && !f.ended[work.Run] || work.Run == "" && f.released[work.Epoch] == "" {
+	if f := w.family(work.Thread); work.Run != "" && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" {
 		w.violate("%s was acked before it was done", m.Subject)
 	}
 }
@@ -157,8 +159,12 @@ func (w *witness) ran(t *tree, command string) {
 
 func (w *witness) answered(thread string, got contracts.Receipt) {
 	w.note("receipt %+v", got)
+	f := w.family(thread)
+	if got.Code == contracts.CodeDeleted && f.deleted {
+		return // The receipts go with the thread.
+	}
 	// Before a thread exists, there is no journal to keep a refusal.
-	if want := w.family(thread).receipts[got.ID]; got != want && (got.Seq > 0 || got.Status == contracts.Accepted) {
+	if want := f.receipts[got.ID]; got != want && (got.Seq > 0 || got.Status == contracts.Accepted) {
 		w.violate("a client was told %+v, and the journal says %+v", got, want)
 	}
 }

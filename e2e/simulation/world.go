@@ -61,6 +61,9 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	}
 	c := w.newClients()
 	w.running.Go(w.strike)
+	if w.chance(0.4) {
+		w.running.Go(c.drain)
+	}
 	c.race()
 	calm()
 	w.heal(c)
@@ -95,6 +98,9 @@ func (w *world) configure() config.Config {
 	a.ParkAfter, a.ClosureTimeout, a.ExpireAfter = pick(w, 0, 300*ms, time.Hour), pick(w, 100*ms, time.Hour), pick(w, 1000*ms, time.Hour)
 	a.Rules = []config.Rule{{Decision: "allow", Command: "ls *"}, {Decision: "deny", Command: "rm *"}}
 	c.Limits.Depth, c.Limits.Tasks, c.Limits.RunTime = 2, 4, pick(w, 0, 0, 0, 2000*ms)
+	if w.chance(0.25) {
+		c.Retention.ArchiveAfter, c.Retention.DeleteAfter = pick(w, 0, 2000*ms), pick(w, 0, 4000*ms, 10*time.Second)
+	}
 	return c
 }
 

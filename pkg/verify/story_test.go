@@ -25,7 +25,7 @@ var (
 )
 
 func checkpoint(number uint64) contracts.Checkpoint {
-	return contracts.Checkpoint{Base: "base", Commit: strings.Repeat("c", int(number)), Number: number}
+	return contracts.Checkpoint{Base: "base", Commit: strconv.FormatUint(number, 10), Number: number}
 }
 
 var words = map[string]contracts.Payload{

@@ -44,4 +44,10 @@ var faults = []fault{
 		`if !e.indexed {`, `if true {`),
 	plant("send a lost node's message again", "pkg/thread/run.go",
 		`if t.prompted() && !t.quarantined() {`, `if t.prompted() {`),
+	plant("delete under a live agent", "pkg/thread/lifecycle.go",
+		`t.Env != nil || t.Run != nil || len(d.Stops) > 0`, `t.Run != nil || len(d.Stops) > 0`),
+	plant("move under a live agent", "pkg/thread/moving.go",
+		`func(s *Thread) bool { return s.Env != nil })`, `func(s *Thread) bool { return s == t && s.Env != nil })`),
+	plant("skip the erasure", "services/dispatch/effects.go",
+		`want.Erase && !had.Erase`, `false`),
 }

@@ -55,8 +55,8 @@ func (b *Broker) serve(request string, m *Message) {
 		b.answer(m, s.purge(m))
 	} else if s, _, ok := is("STREAM.CREATE"); ok {
 		b.answer(m, b.createStream(s, m))
-	} else if s, _, ok := is("STREAM.INFO"); ok && s != nil {
-		b.answer(m, object{"config": s.config})
+	} else if s, _, ok := is("STREAM.INFO"); ok {
+		b.answer(m, s.info(m))
 	} else {
 		b.describe(request, m)
 	}
@@ -100,7 +100,7 @@ func (b *Broker) get(s *stream, request *Message) any {
 	if m == nil {
 		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
 	}
-	return object{"message": object{"subject": m.Subject, "seq": m.Seq, "hdrs": encodeHeader(m.Header, ""), "data": m.Data}}
+	return object{"message": object{"subject": m.Subject, "seq": m.Seq, "time": m.Time, "hdrs": encodeHeader(m.Header, ""), "data": m.Data}}
 }
 
 func (b *Broker) createStream(existing *stream, request *Message) any {
@@ -122,10 +122,27 @@ func (s *stream) createConsumer(name string, request *Message) any {
 	return object{"stream_name": s.config.Name, "name": name, "config": config}
 }
 
+func (s *stream) info(request *Message) any {
+	if s == nil {
+		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeStreamNotFound, Description: "stream not found"}}
+	}
+	subjects := map[string]int{}
+	if filter := decode[struct {
+		Filter string `json:"subjects_filter"`
+	}](request).Filter; filter != "" {
+		for _, m := range s.messages {
+			if m.removed.IsZero() && matches(filter, m.Subject) {
+				subjects[m.Subject]++
+			}
+		}
+	}
+	return object{"config": s.config, "state": object{"subjects": subjects}, "total": len(subjects)}
+}
+
 func (s *stream) purge(request *Message) any {
-	filter := decode[jetstream.StreamPurgeRequest](request).Subject
+	query := decode[jetstream.StreamPurgeRequest](request)
 	for _, m := range s.messages {
-		if m.removed.IsZero() && matches(filter, m.Subject) {
+		if m.removed.IsZero() && matches(query.Subject, m.Subject) && (query.Sequence == 0 || m.Seq < query.Sequence) {
 			s.remove(m)
 		}
 	}
