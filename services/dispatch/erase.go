@@ -10,6 +10,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -35,6 +36,20 @@ func (d *dispatcher) takeErasures(ctx context.Context) error {
 		_ = msg.Ack() // It is harmless to repeat.
 		return nil
 	}, jetstream.PullMaxMessages(1))
+}
+
+// eraseAfter erases a deleted family again after a late report. A node that was given
+// up stores its last checkpoint and outputs before it hears of that.
+func (d *dispatcher) eraseAfter(ctx context.Context, f *thread.Family, report thread.Report) error {
+	if !f.Deleted || len(report.Items) == 0 {
+		return nil
+	}
+	// An erasure that is under way may have looked too early.
+	subject := wire.ErasureSubject(f.Ref)
+	if err := d.bus.Withdraw(ctx, contracts.StreamRuns, subject); err != nil {
+		return err
+	}
+	return d.bus.Issue(ctx, subject, f.Ref)
 }
 
 func (d *dispatcher) erase(ctx context.Context, ref contracts.Ref) error {

@@ -130,6 +130,9 @@ func (d *dispatcher) decide(ctx context.Context, l letter) error {
 		}
 	}
 	if report, ok := in.(thread.Report); ok {
+		if err := d.eraseAfter(ctx, result.Family, report); err != nil {
+			return err
+		}
 		orders := result.Family.Orders(report.Child)
 		orders.Token = report.Token
 		return d.order(report.Node, orders, result.Revision)
