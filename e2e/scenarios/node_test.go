@@ -98,7 +98,9 @@ func TestRecoverMovesAThreadOffALostNode(t *testing.T) {
 	thread.Do(&contracts.Recover{Header: contracts.Header{Actor: "ann"}})
 	recovered := thread.Await("thread.recovered")
 	require.Equal(t, "ann", recovered.Actor)
-	require.Equal(t, &contracts.ThreadRecovered{Epoch: 1, Proof: contracts.ProofOperator, LeftNode: lost}, recovered.Data)
+	loss := recovered.Data.(*contracts.ThreadRecovered).Lost
+	require.Contains(t, loss, "run r1 was abandoned")
+	require.Equal(t, &contracts.ThreadRecovered{Epoch: 1, Proof: contracts.ProofOperator, LeftNode: lost, Lost: loss}, recovered.Data)
 	require.Nil(t, thread.Lease())
 
 	converse(t, d, thread, "r2", "go on")

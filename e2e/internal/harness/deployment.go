@@ -124,9 +124,7 @@ func (d *Deployment) Add(name string) *Service {
 
 func (d *Deployment) add(name string) *Service {
 	s := &Service{Name: name, Data: filepath.Join(d.dir, fmt.Sprint(name, len(d.services))), tb: d.tb, config: d.configFile()}
-	home, tmp := filepath.Join(s.Data, "home"), filepath.Join(s.Data, "tmp")
-	require.NoError(d.tb, os.MkdirAll(home, 0o700))
-	require.NoError(d.tb, os.Mkdir(tmp, 0o700))
+	home, tmp := s.makeData()
 	s.env = []string{"NATS_URL=" + d.NATS.URL(), "GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + tmp}
 	if name == "execution" {
 		s.env = slices.Concat(s.env, d.options.NodeEnv, []string{d.mark})

@@ -8,7 +8,10 @@ import (
 )
 
 // Task is what the task tools say of one.
-type Task struct{ Task, Status, Result, Error string }
+type Task struct {
+	Task, Status, Result, Error string
+	Diff                        struct{ Text, File string }
+}
 
 // Use is Call for an agent that goes on to report the call's result.
 func (t Tools) Use(name string, arguments Object) (await func() ToolResult) {
