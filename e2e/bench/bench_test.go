@@ -116,7 +116,8 @@ type rig struct {
 func newRig(b *testing.B, syncAlways bool) rig {
 	b.Helper()
 	d := harness.Start(b, harness.Options{
-		Config: `approval: {rules: [{decision: allow, command: "go test *"}]}`, SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true},
+		Config:     `approval: {rules: [{decision: allow, command: "go test *"}]}` + "\nexecution: {" + harness.AnyRepository + "}",
+		SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true},
 	})
 	return rig{Deployment: d, b: b}.on("t")
 }
