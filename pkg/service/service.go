@@ -85,8 +85,8 @@ func Main(name string, run Run) int {
 	cfg, err := config.Load(*file)
 	credentials, unreadable := bus.Credentials()
 	watcher, deaf := monitor.Listen(ctx, *address, log, name)
-	defer watcher.Close()
 	if err = cmp.Or(err, unreadable, deaf); err == nil {
+		defer watcher.Close()
 		env := Env{
 			Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log,
 			Monitor: watcher, Tracing: Tracing(), Hurry: hurry, Ready: func() { log.Info("ready") },

@@ -32,12 +32,12 @@ func (s *source) readGauges(ctx context.Context, set monitor.Set) error {
 	// Rows that are behind would show quarantines and requests that are long gone.
 	brief, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if r.catchUp(brief) != nil {
-		set(lagGauge, float64(head.sequence-min(r.applied.Load().sequence, head.sequence)))
-		return nil //nolint:nilerr // The lag tells of it.
+	if r.catchUp(brief) == nil {
+		set(lagGauge, 0)
+		return r.store.readGauges(ctx, set)
 	}
-	set(lagGauge, 0)
-	return r.store.readGauges(ctx, set)
+	set(lagGauge, float64(head.sequence-min(r.applied.Load().sequence, head.sequence)))
+	return nil
 }
 
 func (s store) readGauges(ctx context.Context, set monitor.Set) error {
