@@ -22,6 +22,9 @@ import (
 // ErrNotFound is returned for an object that the project does not have.
 var ErrNotFound = jetstream.ErrObjectNotFound
 
+// ErrChanged is returned by a read that finds a part of its object gone.
+var ErrChanged = errors.New("was removed or replaced while it was read")
+
 // slowLink is the least speed that an upload is allowed, in bytes a second.
 const slowLink = 256 << 10
 
@@ -86,25 +89,36 @@ func Create(ctx context.Context, js jetstream.JetStream, project string) (jetstr
 	})
 }
 
+// List names a project's objects.
+func List(ctx context.Context, js jetstream.JetStream, project string) (names []string, err error) {
+	b := bucketOf(js, project)
+	subjects, err := b.Subjects(ctx, b.stream(), b.descriptions()+">")
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
+	for _, subject := range subjects {
+		if name, err := base64.URLEncoding.DecodeString(strings.TrimPrefix(subject, b.descriptions())); err == nil {
+			names = append(names, string(name))
+		}
+	}
+	return names, err
+}
+
 // Erase removes every object whose name starts with the thread's and a slash.
 func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
 	b := bucketOf(js, ref.Project)
-	subjects, err := b.Subjects(ctx, b.stream(), b.descriptions()+">")
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil
-	}
-	for _, subject := range subjects {
-		name, _ := base64.URLEncoding.DecodeString(strings.TrimPrefix(subject, b.descriptions()))
-		if !strings.HasPrefix(string(name), ref.Thread+"/") {
+	names, err := List(ctx, js, ref.Project)
+	for _, name := range names {
+		if !strings.HasPrefix(name, ref.Thread+"/") {
 			continue
 		}
 		// The library's Delete would leave a description behind for good.
-		info, err := b.info(ctx, string(name))
+		info, err := b.info(ctx, name)
 		if err == nil {
 			err = b.Withdraw(ctx, b.stream(), b.chunks(info))
 		}
 		if err == nil || errors.Is(err, ErrNotFound) {
-			err = b.Withdraw(ctx, b.stream(), subject)
+			err = b.Withdraw(ctx, b.stream(), b.description(name))
 		}
 		if err != nil {
 			return err

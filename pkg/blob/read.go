@@ -94,7 +94,7 @@ func (r *reader) Read(p []byte) (int, error) {
 			return 0, err
 		}
 		if stored == nil {
-			return 0, fmt.Errorf("object %s was removed or replaced while it was read", r.info.Name)
+			return 0, fmt.Errorf("object %s %w", r.info.Name, ErrChanged)
 		}
 		r.chunk.Reset(stored.Data)
 		r.digest.Write(stored.Data)

@@ -38,6 +38,12 @@ func Credentials() ([]nats.Option, error) {
 		}
 		options = append(options, option)
 	}
+	secure, err := TLS()
+	return append(options, secure...), err
+}
+
+// TLS is the part of Credentials that names no user.
+func TLS() (options []nats.Option, err error) {
 	switch cert, key := os.Getenv("NATS_CERT"), os.Getenv("NATS_KEY"); {
 	case (cert == "") != (key == ""):
 		return nil, errors.New("only one of NATS_CERT and NATS_KEY is set: a client certificate needs both")

@@ -20,6 +20,8 @@ type Standing struct {
 	Missing     bool         `json:"missing,omitempty"`
 	Replicas    int          `json:"replicas"`
 	Differences []Difference `json:"differences,omitempty"`
+	// Trouble says which copies are not at work.
+	Trouble string `json:"trouble,omitempty"`
 	// mended is what to create, or to update it to.
 	mended jetstream.StreamConfig
 }
@@ -56,9 +58,26 @@ func (b *Bus) Survey(ctx context.Context, replicas int) ([]Standing, error) {
 			return nil, fmt.Errorf("read the settings of %s: %w", want.Name, err)
 		}
 		mended, differences := compare(stream.CachedInfo().Config, want)
-		standings = append(standings, Standing{Stream: want.Name, Replicas: mended.Replicas, Differences: differences, mended: mended})
+		standings = append(standings, Standing{
+			Stream: want.Name, Replicas: mended.Replicas, Differences: differences, Trouble: trouble(stream.CachedInfo().Cluster), mended: mended,
+		})
 	}
 	return standings, nil
+}
+
+func trouble(cluster *jetstream.ClusterInfo) string {
+	if cluster == nil || len(cluster.Replicas) == 0 {
+		return ""
+	}
+	if cluster.Leader == "" {
+		return "it has no leader"
+	}
+	for _, peer := range cluster.Replicas {
+		if peer.Offline {
+			return "its copy on server " + peer.Name + " is offline"
+		}
+	}
+	return ""
 }
 
 // Mend creates a stream that is missing, or makes the changes whose remedy is Update.
@@ -82,6 +101,12 @@ func (b *Bus) Mend(ctx context.Context, s Standing) (err error) {
 func (b *Bus) Projects(ctx context.Context) ([]string, error) {
 	names, err := b.streamNames(ctx)
 	return projectsAmong(names), err
+}
+
+// Restoring reports whether a restore has begun and not finished.
+func (b *Bus) Restoring(ctx context.Context) (bool, error) {
+	names, err := b.streamNames(ctx)
+	return names[StreamRestore], err
 }
 
 func projectsAmong(streams map[string]bool) (projects []string) {

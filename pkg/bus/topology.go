@@ -27,6 +27,13 @@ const (
 	BucketGrants    = "belay_grants"
 )
 
+// StreamRestore exists, empty, from the start of a restore until it is complete. No
+// service starts meanwhile. It is a stream because every service may list those.
+const StreamRestore = "BELAY_RESTORE"
+
+// ErrRestoring means that StreamRestore exists.
+var ErrRestoring = errors.New("a restore is under way, or was interrupted: wait for `belay admin restore`, or run it again")
+
 // PartitionPrefix starts the subjects under which the inbox stores a partition.
 // The source, project, thread and last token of the original subject follow.
 func PartitionPrefix(n int) string { return fmt.Sprintf("belay.inbox.%d.", n) }
@@ -121,6 +128,9 @@ func (b *Bus) createMissing(ctx context.Context, replicas int) error {
 	exists, err := b.streamNames(ctx)
 	if err != nil {
 		return err
+	}
+	if exists[StreamRestore] {
+		return ErrRestoring
 	}
 	// A service that may not create them gets no answer, and is to look again soon.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)

@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) admin() *cobra.Command {
-	return parent("admin", "Look after the deployment as a whole", a.init(), a.creds(), a.consumer(), a.drain())
+	return parent("admin", "Look after the deployment as a whole", a.init(), a.creds(), a.consumer(), a.backup(), a.restore(), a.dead(), a.drain())
 }
 
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {

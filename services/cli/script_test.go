@@ -36,6 +36,9 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge, "browse": browse, "repository": repository,
+			"keep_path": keepPath, "bury": bury, "await_letters": awaitLetters,
+			// empty points NATS_URL at a server that has nothing.
+			"empty": func(ts *testscript.TestScript, _ bool, _ []string) { ts.Setenv("NATS_URL", natstest.Server(t)) },
 			// bare points NATS_URL at a server that has the streams and no services.
 			"bare": func(ts *testscript.TestScript, _ bool, _ []string) {
 				url := natstest.Server(t)

@@ -10,10 +10,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// Open shakes hands and gives the agent a session in dir. It restores the session
-// earlier if there is one and the agent can. Restored is empty if it did not.
-func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.EnvironmentReady, err error) {
-	var hello acp.InitializeResponse
+// Greet shakes hands. It is the first step of Open.
+func (a *Agent) Greet(ctx context.Context) (hello acp.InitializeResponse, err error) {
 	err = a.conn.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
 		ProtocolVersion: acp.ProtocolVersionNumber, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
 		ClientCapabilities: acp.ClientCapabilities{
@@ -23,9 +21,19 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 	}, &hello)
 	switch {
 	case err != nil:
-		return ready, a.explain(err)
+		return hello, a.explain(err)
 	case hello.ProtocolVersion != acp.ProtocolVersionNumber:
-		return ready, fmt.Errorf("the agent speaks version %d of ACP, and Belay version %d", hello.ProtocolVersion, acp.ProtocolVersionNumber)
+		return hello, fmt.Errorf("the agent speaks version %d of ACP, and Belay version %d", hello.ProtocolVersion, acp.ProtocolVersionNumber)
+	}
+	return hello, nil
+}
+
+// Open shakes hands and gives the agent a session in dir. It restores the session
+// earlier if there is one and the agent can. Restored is empty if it did not.
+func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.EnvironmentReady, err error) {
+	hello, err := a.Greet(ctx)
+	if err != nil {
+		return ready, err
 	}
 	var steering struct{ Supported bool }
 	_ = hello.Meta.Get("steering", &steering) // Most agents say nothing of it.

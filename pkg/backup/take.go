@@ -1,0 +1,212 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+const (
+	journalPrefix = "belay.events."
+	everyJournal  = journalPrefix + ">"
+	chunkSize     = 256 << 10
+	// stall is how long a server may be silent before a copy is given up.
+	stall = time.Minute
+)
+
+// keptBuckets do not follow from the journals.
+var keptBuckets = []string{bus.BucketGrants, contracts.BucketRoster, contracts.BucketDrains}
+
+type taker struct {
+	bus *bus.Bus
+	out writer
+	Summary
+	// cut is the sequence of the last commit that counts.
+	cut uint64
+	// alive has each family that is in the file, and is false once its tombstone is.
+	alive map[contracts.Ref]bool
+}
+
+// Take writes a backup. It only reads the deployment, which may be at work.
+func Take(ctx context.Context, b *bus.Bus, to io.Writer) (Summary, error) {
+	if restoring, err := b.Restoring(ctx); restoring || err != nil {
+		return Summary{}, cmp.Or(err, bus.ErrRestoring)
+	}
+	out, err := newWriter(to)
+	if err != nil {
+		return Summary{}, err
+	}
+	t := &taker{bus: b, out: out, Summary: Summary{TakenAt: time.Now().UTC()}, alive: map[contracts.Ref]bool{}}
+	for _, step := range []func(context.Context) error{t.journals, t.objects, t.buckets, t.tombstones} {
+		if err := step(ctx); err != nil {
+			return Summary{}, err
+		}
+	}
+	for _, alive := range t.alive {
+		if alive {
+			t.Threads++
+		}
+	}
+	return t.Summary, errors.Join(out.put(record{End: &t.Summary}), out.Close())
+}
+
+func (t *taker) journals(ctx context.Context) error {
+	last, err := t.bus.Last(ctx, contracts.StreamEvents, everyJournal)
+	if last == nil {
+		return err
+	}
+	t.cut = last.Sequence
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	silence := time.AfterFunc(stall, func() { end(fmt.Errorf("%s sent nothing for %s: check the servers", contracts.StreamEvents, stall)) })
+	defer silence.Stop()
+	// If the commit at the cut is erased meanwhile, its tombstone comes after it.
+	reached := errors.New("the cut is reached")
+	err = t.bus.Follow(ctx, contracts.StreamEvents, everyJournal, 0, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) (err error) {
+		silence.Reset(stall)
+		if meta.Sequence.Stream <= t.cut {
+			err = t.commit(msg.Subject(), msg.Headers(), msg.Data())
+		}
+		if err == nil && meta.Sequence.Stream >= t.cut {
+			return reached
+		}
+		return err
+	})
+	if errors.Is(err, reached) {
+		return nil
+	}
+	return cmp.Or(err, context.Cause(ctx))
+}
+
+func (t *taker) commit(subject string, header nats.Header, body []byte) error {
+	c := &commit{Header: map[string][]string{}, Body: body}
+	if c.Project, c.Thread, _ = strings.Cut(strings.TrimPrefix(subject, journalPrefix), "."); c.Check() != nil {
+		return nil // Dispatch did not write it, and never reads it.
+	}
+	for name, values := range header {
+		if !strings.HasPrefix(name, "Nats-") { // Those are conditions on the old stream's sequences.
+			c.Header[name] = values
+		}
+	}
+	t.Commits++
+	t.alive[c.Ref] = !c.deletes()
+	return t.out.put(record{Commit: c})
+}
+
+func (c *commit) deletes() bool {
+	if !strings.Contains(nats.Header(c.Header).Get(contracts.HeaderEvents), string(contracts.TypeOf(new(contracts.ThreadDeleted)))) {
+		return false
+	}
+	r, err := journal.Decode(c.Body)
+	return err == nil && thread.Change{Events: r.Events}.Deletes()
+}
+
+func (t *taker) objects(ctx context.Context) error {
+	projects, err := t.bus.Projects(ctx)
+	for _, project := range projects {
+		names, err := blob.List(ctx, t.bus.JS, project)
+		for _, name := range names {
+			if err == nil {
+				err = t.object(ctx, object{project, name})
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("copy the objects of project %s: %w", project, err)
+		}
+	}
+	return err
+}
+
+// object tries again for one that is being stored a second time. A project's users can
+// write anything to their store, so one that stays unreadable does not fail the backup.
+func (t *taker) object(ctx context.Context, o object) error {
+	for range 3 {
+		switch err := t.copy(ctx, o); {
+		case errors.Is(err, blob.ErrNotFound):
+			return nil
+		case !errors.Is(err, blob.ErrChanged) && !errors.Is(err, jetstream.ErrDigestMismatch):
+			return err
+		}
+		if err := t.out.put(record{Lost: true}); err != nil {
+			return err
+		}
+	}
+	t.Damaged = append(t.Damaged, o.Project+"/"+o.Name)
+	return nil
+}
+
+func (t *taker) copy(ctx context.Context, o object) error {
+	from, err := blob.Open(ctx, t.bus.JS, o.Project, o.Name)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	chunk := make([]byte, chunkSize)
+	for err = t.out.put(record{Object: &o}); err == nil; {
+		var n int
+		if n, err = from.Read(chunk); n > 0 {
+			err = cmp.Or(t.out.put(record{Chunk: chunk[:n]}), err)
+		}
+	}
+	if err != io.EOF { //nolint:errorlint // One that wraps it is a lost connection.
+		return err
+	}
+	t.Objects++
+	return t.out.put(record{Whole: true})
+}
+
+func (t *taker) buckets(ctx context.Context) error {
+	for _, bucket := range keptBuckets {
+		prefix := "$KV." + bucket + "."
+		// The list comes first: a walk would never end on a bucket that is busy.
+		subjects, err := t.bus.Subjects(ctx, "KV_"+bucket, prefix+">")
+		if err != nil {
+			return fmt.Errorf("list %s: %w", bucket, err)
+		}
+		for _, subject := range subjects {
+			stored, err := t.bus.Last(ctx, "KV_"+bucket, subject)
+			if stored != nil && len(stored.Data) > 0 && !t.orphan(bucket, stored.Data) {
+				err = t.out.put(record{Entry: &entry{bucket, strings.TrimPrefix(subject, prefix), stored.Data}})
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// orphan reports whether a value is a grant for a thread that began after the cut.
+// Whoever took that name after a restore would inherit it.
+func (t *taker) orphan(bucket string, value []byte) bool {
+	var grant contracts.Grant
+	return bucket == bus.BucketGrants && contracts.Unmarshal(value, &grant) == nil && grant.Scope == contracts.ScopeThread && !t.alive[grant.Ref]
+}
+
+// tombstones adds those that were committed after the cut.
+func (t *taker) tombstones(ctx context.Context) error {
+	subjects, err := t.bus.Subjects(ctx, contracts.StreamEvents, everyJournal)
+	for _, subject := range subjects {
+		last, err := t.bus.Last(ctx, contracts.StreamEvents, subject)
+		if last != nil && last.Sequence > t.cut && (&commit{Header: last.Header, Body: last.Data}).deletes() {
+			err = t.commit(subject, last.Header, last.Data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}

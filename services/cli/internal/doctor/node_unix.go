@@ -1,0 +1,49 @@
+//go:build unix
+
+package doctor
+
+import (
+	"context"
+	"strings"
+
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/execution"
+)
+
+// Node checks whether this machine, as this user, could run agents.
+func (r *Report) Node(ctx context.Context, cfg config.Config, file string) {
+	r.Git(ctx, Failed)
+	isolation, greetings, err := execution.Rehearse(ctx, service.Env{Config: cfg, ConfigFile: file})
+	if err != nil {
+		r.Add("isolation", Failed, "Change execution.isolation or execution.run_as, or run this as the node's own user.", "a node would not start: %v", err)
+		return
+	}
+	r.ok("isolation", "%s", isolation)
+	switch exposure, err := execution.Exposure(cfg.Execution); {
+	case err != nil:
+		r.Add("secrets", Failed, "", "%v", err)
+	case exposure != "":
+		cause, remedy, _ := strings.Cut(exposure, ": ")
+		r.Add("secrets", Warning, remedy, "%s", cause)
+	default:
+		r.ok("secrets", "agents cannot read Belay's")
+	}
+	var absent []string
+	for _, g := range greetings {
+		_, configured := cfg.Agents[g.Agent]
+		switch check := "agent " + g.Agent; {
+		case g.Missing != "" && !configured:
+			absent = append(absent, g.Agent)
+		case g.Missing != "":
+			r.Add(check, Failed, "Install it, or mend its entry under agents.", "%s", g.Missing)
+		case g.Err != nil:
+			r.Add(check, Failed, "Check that its command speaks ACP on stdin and stdout, and that pass_env names what it needs.", "%v", g.Err)
+		default:
+			r.ok(check, "it speaks ACP")
+		}
+	}
+	if len(absent) > 0 {
+		r.Add("agents", Unseen, "`belay agents` says how to install each.", "not installed: %s", strings.Join(absent, ", "))
+	}
+}

@@ -1,0 +1,13 @@
+package doctor
+
+import (
+	"context"
+
+	"github.com/belay-run/belay/pkg/config"
+)
+
+// Node checks only what a client needs.
+func (r *Report) Node(ctx context.Context, _ config.Config, _ string) {
+	r.Git(ctx, Warning)
+	r.Add("agents", Unseen, "Run `belay doctor` on a node.", "no agent runs on Windows")
+}
