@@ -68,7 +68,7 @@ func (m *team) shell(ctx context.Context, thread, line string, began func()) err
 		return fmt.Errorf("send to %s: %w", thread, err)
 	}
 	var ended *contracts.RunEnded
-	seen := receipt.Seq
+	seen, unsaved := receipt.Seq, ""
 	err = m.insist(ctx, func() error {
 		for e, err := range m.sender.Watch(ctx, thread, seen) {
 			switch data := e.Data.(type) {
@@ -76,6 +76,8 @@ func (m *team) shell(ctx context.Context, thread, line string, began func()) err
 				_, err = m.do(ctx, m.approver, thread, &contracts.Answer{Request: data.ID, Decision: contracts.Allow})
 			case *contracts.AgentText:
 				began()
+			case *contracts.CheckpointFailed:
+				unsaved = data.Error
 			case *contracts.RunEnded:
 				ended = data
 				return nil
@@ -92,6 +94,8 @@ func (m *team) shell(ctx context.Context, thread, line string, began func()) err
 		return fmt.Errorf("follow %s after event %d: %w", thread, seen, err)
 	case ended.Outcome != contracts.RunCompleted:
 		return fmt.Errorf("%q on %s is %s: %s", line, thread, ended.Outcome, ended.Error)
+	case unsaved != "":
+		return fmt.Errorf("the files of %s were not saved: %s", thread, unsaved)
 	}
 	return nil
 }
