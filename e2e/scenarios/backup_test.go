@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // belayAs runs the CLI with a PATH on which no agent of another maker is found.
@@ -101,6 +102,12 @@ func TestABackupUnderLoadIsRestoredAndNothingStarts(t *testing.T) {
 	}
 	paused, working = d.Thread("main", "puppet"), d.Thread("working", "puppet")
 	requireHeld(t, paused, contracts.StatusPaused)
+	watches, err := d.JS.KeyValue(t.Context(), bus.BucketWatches)
+	require.NoError(t, err)
+	d.Until("dispatch watches for the request's expiry", func() bool {
+		_, err := watches.Get(t.Context(), paused.Ref.String())
+		return err == nil
+	})
 	requireHeld(t, working, contracts.StatusQuarantined, "next")
 	working.RequireEnd("r2", contracts.RunAbandoned)
 	require.Equal(t, first, working.Do(&contracts.Send{Header: contracts.Header{ID: first.ID}, Text: "write"}))

@@ -94,7 +94,7 @@ func (t *taker) journals(ctx context.Context) error {
 func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 	c := &commit{Header: map[string][]string{}, Body: body}
 	if c.Project, c.Thread, _ = strings.Cut(strings.TrimPrefix(subject, journalPrefix), "."); c.Check() != nil {
-		return nil // Dispatch did not write it, and never reads it.
+		return nil //nolint:nilerr // Dispatch did not write it, and never reads it.
 	}
 	for name, values := range header {
 		if !strings.HasPrefix(name, "Nats-") { // Those are conditions on the old stream's sequences.

@@ -18,7 +18,7 @@ import (
 
 // jsz is the part that matters of what a server says of its JetStream.
 type jsz struct {
-	Config   struct {
+	Config struct {
 		StoreDir string        `json:"store_dir"`
 		Always   bool          `json:"sync_always"`
 		Interval time.Duration `json:"sync_interval"`
