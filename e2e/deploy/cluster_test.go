@@ -53,9 +53,10 @@ func newCluster(t *testing.T) *cluster {
 	dir, err := os.MkdirTemp(daemon.Scratch(), "belay-deploy-") // A failed test keeps it.
 	require.NoError(t, err)
 	// The ports lie below those that the kernel hands out, so a restart finds them free.
-	c := &cluster{t: t, dir: dir, file: readCompose(t), containers: map[string]container{}, ports: map[string]int{}, lastPort: 20000 + rand.IntN(10000)}
+	first := 20000 + rand.IntN(10000) //nolint:gosec // It only keeps two clusters apart.
+	c := &cluster{t: t, dir: dir, file: readCompose(t), containers: map[string]container{}, ports: map[string]int{}, lastPort: first}
 	t.Cleanup(c.remove)
-	require.NoError(t, os.Chmod(dir, 0o755)) // Agents are another user.
+	require.NoError(t, os.Chmod(dir, everyone))
 	prepare(t, dir, "localhost")
 	for name, service := range c.file.Services {
 		c.containers[name] = c.container(name, service)
@@ -73,11 +74,11 @@ func (c *cluster) container(name string, service composeService) container {
 		write(t, filepath.Join(root, config.Target), content)
 	}
 	for _, secret := range service.Secrets {
-		require.NoError(t, os.Chmod(write(t, filepath.Join(root, secret.Target), read(t, c.dir, c.file.Secrets[secret.Source].File)), 0o600))
+		write(t, filepath.Join(root, secret.Target), read(t, c.dir, c.file.Secrets[secret.Source].File))
 	}
 	for _, volume := range service.Volumes {
 		_, target, _ := strings.Cut(volume, ":")
-		require.NoError(t, os.MkdirAll(filepath.Join(root, target), 0o755))
+		require.NoError(t, os.MkdirAll(filepath.Join(root, target), everyone))
 	}
 	p := &daemon.Process{T: t, Name: name, Dir: filepath.Join(root, service.WorkingDir), Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root}}
 	if service.Image != "" {

@@ -102,7 +102,7 @@ func TestTheContainerFilesBuildTheProgramsThatTheyRun(t *testing.T) {
 	admitted := regexp.MustCompile(`(?m)^!(.*)`).FindAllStringSubmatch(read(t, root, ".dockerignore"), -1)
 	context := t.TempDir()
 	for _, match := range admitted {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(context, match[1])), 0o755))
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(context, match[1])), 0o700))
 		run(t, nil, "cp", "-R", filepath.Join(root, match[1]), filepath.Join(context, match[1]))
 	}
 	var seen []string

@@ -18,6 +18,9 @@ func TestMain(m *testing.M) { os.Exit(harness.Main(m.Run)) }
 
 const shipped = "../../deploy"
 
+// everyone is the mode of the tests' folders, as agents are another user.
+const everyone os.FileMode = 0o755
+
 func read(t *testing.T, path ...string) string {
 	t.Helper()
 	content, err := os.ReadFile(filepath.Join(path...))
@@ -27,8 +30,8 @@ func read(t *testing.T, path ...string) string {
 
 func write(t *testing.T, path, content string) string {
 	t.Helper()
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), everyone))
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 

@@ -82,7 +82,7 @@ func TestEverythingIsRestartedInTurnUnderLoad(t *testing.T) {
 			return bytes.Contains(log, []byte(`"msg":"draining"`)) || loaded.Err() != nil
 		}
 		assert.Eventually(t, draining, 3*patience, pollEvery)
-		return os.WriteFile(release, nil, 0o644)
+		return os.WriteFile(release, nil, 0o600)
 	})
 	restart(slices.Concat(servers, stateless, nodes)...)
 	enough.Store(true)
