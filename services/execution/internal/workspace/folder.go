@@ -134,7 +134,9 @@ func (f *Folder) upload(ctx context.Context, repo git.Runner, parent string, c c
 	if err != nil {
 		return taken, err
 	}
-	err = blob.Upload(ctx, size, func(ctx context.Context) error { return f.store.Put(ctx, c.Commit, io.NewSectionReader(bundle, 0, size)) })
+	err = blob.Upload(ctx, size, func(ctx context.Context) error {
+		return f.store.Put(ctx, c.Commit, io.NewSectionReader(bundle, 0, size))
+	})
 	if err != nil {
 		return taken, fmt.Errorf("storing the checkpoint: %w", err)
 	}
