@@ -5,13 +5,13 @@ package deploy
 import (
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,8 +36,7 @@ type cluster struct {
 	file       composeFile
 	containers map[string]container
 	// ports are by container and port, as in nats-1:4222.
-	ports    map[string]int
-	lastPort int
+	ports map[string]int
 }
 
 type container struct {
@@ -52,9 +51,7 @@ func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	dir, err := os.MkdirTemp(daemon.Scratch(), "belay-deploy-") // A failed test keeps it.
 	require.NoError(t, err)
-	// The ports lie below those that the kernel hands out, so a restart finds them free.
-	first := 20000 + rand.IntN(10000) //nolint:gosec // It only keeps two clusters apart.
-	c := &cluster{t: t, dir: dir, file: readCompose(t), containers: map[string]container{}, ports: map[string]int{}, lastPort: first}
+	c := &cluster{t: t, dir: dir, file: readCompose(t), containers: map[string]container{}, ports: map[string]int{}}
 	t.Cleanup(c.remove)
 	require.NoError(t, os.Chmod(dir, everyone))
 	prepare(t, dir, "localhost")
@@ -131,12 +128,16 @@ func (c *cluster) localize(name, text string) string {
 	})
 }
 
+// portsTried is shared, as a port stays free until its server starts.
+var portsTried atomic.Int32
+
+// port lies below those that the kernel hands out, so a restart finds it free.
 func (c *cluster) port(address string) int {
 	for c.ports[address] == 0 {
-		c.lastPort++
-		if l, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", c.lastPort)); err == nil {
+		next := 20000 + os.Getpid()%100*100 + int(portsTried.Add(1))
+		if l, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", next)); err == nil {
 			require.NoError(c.t, l.Close())
-			c.ports[address] = c.lastPort
+			c.ports[address] = next
 		}
 	}
 	return c.ports[address]
