@@ -74,6 +74,10 @@ x-projection: &projection
 # capabilities to run agents as another user, who cannot read its credentials.
 x-execution: &execution
   <<: *service
+  # It then stops before them, and its last runs can still be recorded.
+  depends_on:
+    dispatch-1: {condition: service_started}
+    approval-1: {condition: service_started}
   build:
     context: ..
     dockerfile: deploy/containers/execution.Containerfile

@@ -123,9 +123,12 @@ func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 		"$JS.API.STREAM.INFO.BELAY_EVENTS":                     {stranger},
 		"$JS.API.STREAM.NAMES":                                 {stranger},
 
-		"$JS.API.STREAM.MSG.GET.OBJ_belay_blobs_default":         {stranger},
-		"$JS.API.DIRECT.GET.OBJ_belay_blobs_default.$O.x":        {stranger},
-		"$JS.API.CONSUMER.MSG.NEXT.BELAY_EVENTS.project-default": {stranger, node0},
+		// An ack can ask for the next message, and the server takes any five tokens after the consumer's name.
+		"$JS.ACK.BELAY_EVENTS.project-default.BELAY_EVENTS.project-other.1.1.1": {stranger},
+		"$JS.ACK.BELAY_INBOX.dispatch-0.BELAY_RUNS.node-node-0.1.1.1":           {node0},
+		"$JS.API.STREAM.MSG.GET.OBJ_belay_blobs_default":                        {stranger},
+		"$JS.API.DIRECT.GET.OBJ_belay_blobs_default.$O.x":                       {stranger},
+		"$JS.API.CONSUMER.MSG.NEXT.BELAY_EVENTS.project-default":                {stranger, node0},
 	}
 	for subject, users := range publish {
 		for _, user := range users {
@@ -170,8 +173,8 @@ func TestAReplySubjectLeadsNowhereThatItsSenderCannotGo(t *testing.T) {
 	require.NoError(t, err)
 	const echo = "$JS.API.DIRECT.GET.OBJ_belay_blobs_default.$O.belay_blobs_default.C.forged"
 
-	for _, user := range []auth.User{viewer, sender, node0} {
-		conn, err := nats.Connect(d.NATS.URL(), d.As(user), nats.CustomInboxPrefix(map[bool]string{true: "_INBOX", false: "belay.reply.default"}[user == node0]))
+	for _, user := range []auth.User{viewer, sender} {
+		conn, err := nats.Connect(d.NATS.URL(), d.As(user), nats.CustomInboxPrefix("belay.reply.default"))
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
 		for _, target := range []string{"belay.events.default.main", "belay.cmd.default.main.answer", "belay.verdict.default.main.q1", "belay.cmd.other.main.send"} {
@@ -182,6 +185,13 @@ func TestAReplySubjectLeadsNowhereThatItsSenderCannotGo(t *testing.T) {
 		require.NoError(t, err)
 		require.JSONEq(t, forged, string(answer.Data))
 	}
+	node, err := nats.Connect(d.NATS.URL(), d.As(node0))
+	require.NoError(t, err)
+	defer node.Close()
+	require.NoError(t, node.PublishRequest("$JS.API.INFO", "belay.events.default.main", nil))
+	_, err = node.Request("$JS.API.INFO", nil, harness.Patience)
+	require.NoError(t, err)
+
 	// And dispatch takes a thread's commands in order.
 	require.Equal(t, before, thread.Do(new(contracts.Resume)).Seq)
 	require.Len(t, thread.Get().Requests, 1)
@@ -204,4 +214,21 @@ func TestAProjectReadsItsJournalsFromAConsumerThatTheAdminMade(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, msg.Headers().Get(contracts.HeaderEvents), "thread.created")
 	require.NoError(t, msg.DoubleAck(t.Context()))
+}
+
+func TestANodeRunsOnlyTheProjectsThatItServes(t *testing.T) {
+	d, thread := start(t, harness.Options{Config: "execution: {projects: [other]}"})
+	thread.Send("work")
+	require.Contains(t, thread.RequireEnd("r1", contracts.RunFailed).Error, "does not serve project default")
+	require.Empty(t, d.Puppet.Processes())
+	require.Equal(t, []string{"work"}, thread.Queue())
+}
+
+func TestANodeWhoseCredentialsAreForAnotherPoolDoesNotStart(t *testing.T) {
+	d, _ := start(t, harness.Options{Secured: true})
+	d.Node.Stop()
+	d.Reconfigure("execution: {pool: gpu}")
+	status, lastWords := d.Node.StartFailing()
+	require.Equal(t, 1, status)
+	require.Contains(t, lastWords, "--nodes node-0 --pool gpu")
 }

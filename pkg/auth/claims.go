@@ -7,6 +7,9 @@ import (
 	"github.com/nats-io/jwt/v2"
 )
 
+// LeastServer is the earliest nats-server that is known to hold a node to its rights.
+const LeastServer = "2.15.3"
+
 // exports are all that Belay's account offers. Only the operator's key can sign an
 // account that imports one.
 func exports() (all jwt.Exports) {
@@ -23,8 +26,12 @@ func exports() (all jwt.Exports) {
 
 // join makes a guest's account reach Belay's, and the other way round if it serves.
 func (r rights) join(guest, belay *jwt.AccountClaims) {
-	// No reply subject may start with $JS, so there the user's permissions do hold.
-	services := append([]string{api + ">", acks + ">"}, slices.DeleteFunc(slices.Clone(r.publish), func(s string) bool { return strings.HasPrefix(s, "$JS.") })...)
+	services := r.publish
+	// A node's rights have exceptions and depend on its pool, which imports cannot say.
+	// From LeastServer on no reply subject may start with $JS, so there its permissions hold.
+	if len(r.except) > 0 {
+		services = append([]string{api + ">", acks + ">"}, slices.DeleteFunc(slices.Clone(services), func(s string) bool { return strings.HasPrefix(s, "$JS.") })...)
+	}
 	for _, subject := range services {
 		guest.Imports.Add(&jwt.Import{Account: belay.Subject, Subject: jwt.Subject(subject), Type: jwt.Service})
 	}

@@ -40,13 +40,15 @@ func reading(streams ...string) []string {
 	return slices.Concat(each(api+"STREAM.INFO.", streams...), each(api+"STREAM.MSG.GET.", streams...))
 }
 
-// direct is for the object store's library, which reads a description before it writes.
+// direct is for `nats object put`, which reads a description before it writes.
 func direct(stream string) string { return api + "DIRECT.GET." + stream + ".$O.>" }
 
-// consuming lets a user take messages from a consumer that exists. Acks have two forms.
+// consuming lets a user take messages from a consumer that exists. Acks have two forms,
+// of 9 tokens and of 11 or more. Without those lengths each pattern would match any
+// consumer in the other form, and an ack can ask for the next message.
 func consuming(stream, consumer string) []string {
 	name := stream + "." + consumer
-	return []string{api + "CONSUMER.INFO." + name, api + "CONSUMER.MSG.NEXT." + name, acks + name + ".>", acks + "*.*." + name + ".>"}
+	return []string{api + "CONSUMER.INFO." + name, api + "CONSUMER.MSG.NEXT." + name, acks + name + ".*.*.*.*.*", acks + "*.*." + name + ".*.*.*.*.>"}
 }
 
 func managing(stream string) []string {
@@ -77,7 +79,7 @@ func serviceRights(u User) rights {
 		r.hear = append(r.hear, "belay.project.>")
 	case Projection:
 		// It sends the commands that come over HTTP, answers too.
-		r.publish = slices.Concat(answers, everyService, each("belay.", "cmd.>", "api.>", "project.>"), []string{"$SRV.PING.>", "$O.>", direct("*")},
+		r.publish = slices.Concat(answers, everyService, each("belay.", "cmd.>", "api.>", "project.>"), []string{"$SRV.PING.>", "$O.>"},
 			reading("*"), managing(contracts.StreamEvents))
 		r.except = allBut("STREAM.MSG.GET", append(kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains), contracts.StreamEvents)...)
 		r.hear = append(r.hear, "belay.project.>", "belay.live.>")
@@ -94,7 +96,7 @@ func nodeRights(name, pool string) rights {
 			consuming(contracts.StreamRuns, wire.NodeConsumer(name)), consuming(contracts.StreamRuns, wire.PoolConsumer(pool)),
 			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)),
 			// An upload that fails takes its chunks back.
-			[]string{"belay.report.*.*." + name, "$O.>", direct("*"), api + "STREAM.PURGE.*"}),
+			[]string{"belay.report.*.*." + name, "$O.>", api + "STREAM.PURGE.*"}),
 		except: append(allBut("STREAM.PURGE"), allBut("STREAM.MSG.GET",
 			kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains, contracts.BucketLeases, contracts.BucketStops)...)...),
 		hear:  []string{wire.OrdersSubject(name), "belay.live.>"},

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -38,6 +40,9 @@ func (a *Archive) Restore(ctx context.Context, b *bus.Bus) (Outcome, error) {
 	if err := a.load(ctx, b); err != nil {
 		return Outcome{}, err
 	}
+	if err := drainAll(ctx, b); err != nil {
+		return Outcome{}, err
+	}
 	outcome, err := a.decide(ctx, b)
 	if err != nil {
 		return Outcome{}, err
@@ -65,6 +70,20 @@ func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
 		}
 		return err
 	})
+}
+
+// drainAll treats the old nodes as shut down. Their threads can then go on elsewhere,
+// unless they join the new cluster first.
+func drainAll(ctx context.Context, b *bus.Bus) error {
+	nodes, err := bus.NewBucket[contracts.Node](b, contracts.BucketRoster).List(ctx, "*")
+	for _, node := range nodes {
+		if err == nil {
+			err = bus.NewBucket[contracts.Drain](b, contracts.BucketDrains).Update(ctx, node.Name, 0, 0, func(old *contracts.Drain) (*contracts.Drain, error) {
+				return cmp.Or(old, &contracts.Drain{Node: node.Name, Pool: node.Pool, From: time.Now().UTC(), Shutdown: true}), nil
+			})
+		}
+	}
+	return err
 }
 
 // pipeline stores commits without a wait for each. A replicated stream takes no expected

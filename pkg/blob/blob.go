@@ -8,11 +8,9 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
@@ -40,53 +38,6 @@ func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []
 		err = Write(ctx, js, ref, blob.Object, bytes.NewReader(data))
 	}
 	return blob, err
-}
-
-// Write stores an object under a name of the caller's choice.
-func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object string, content io.Reader) error {
-	store, err := js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		store, err = order(ctx, js, ref)
-	}
-	if err != nil {
-		return err
-	}
-	// Without a deadline, the library would allow the whole upload five seconds.
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
-	defer cancel()
-	_, err = store.Put(ctx, jetstream.ObjectMeta{Name: object}, content)
-	return err
-}
-
-// order has dispatch create the store, which few others may.
-func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) (jetstream.ObjectStore, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
-	defer cancel()
-	answer, err := js.Conn().RequestWithContext(ctx, contracts.APISubject(ref, contracts.VerbStore), nil)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return Create(ctx, js, ref.Project)
-	}
-	var refusal contracts.Receipt
-	if err == nil && contracts.Unmarshal(answer.Data, &refusal) == nil {
-		err = refusal.Err()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("create the object store %s: %w", contracts.BlobBucket(ref.Project), err)
-	}
-	return js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
-}
-
-// Create makes a project's store as durable as the journals are.
-func Create(ctx context.Context, js jetstream.JetStream, project string) (jetstream.ObjectStore, error) {
-	journals, err := js.Stream(ctx, contracts.StreamEvents)
-	if err != nil {
-		return nil, err
-	}
-	return js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
-		Bucket:      contracts.BlobBucket(project),
-		Description: "Attachments, large outputs and checkpoints",
-		Replicas:    journals.CachedInfo().Config.Replicas,
-	})
 }
 
 // List names a project's objects.
@@ -122,6 +73,23 @@ func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error
 		}
 		if err != nil {
 			return err
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return b.eraseUnfinished(ctx, tagOf(ref.Thread))
+}
+
+func (b bucket) eraseUnfinished(ctx context.Context, tag string) error {
+	prefix := b.chunks(new(jetstream.ObjectInfo))
+	subjects, err := b.Subjects(ctx, b.stream(), prefix+">")
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	for _, subject := range subjects {
+		if err == nil && strings.HasPrefix(subject, prefix+tag) {
+			err = b.Withdraw(ctx, b.stream(), subject)
 		}
 	}
 	return err

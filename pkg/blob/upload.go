@@ -15,7 +15,7 @@ import (
 )
 
 // Upload gives write a few tries at storing size bytes. An acknowledgement that is
-// lost with a server never comes, and the library would wait until ctx ends.
+// lost with a server never comes.
 func Upload(ctx context.Context, size int64, write func(context.Context) error) error {
 	const tries = 3
 	each := bus.Timeout + time.Duration(size)*time.Second/slowLink

@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
 )
+
+const readingObjects = jetstream.DefaultAPIPrefix + "STREAM.MSG.GET.OBJ_"
 
 // Attach uploads a file or an image, for a message to the thread.
 func (c *Client) Attach(ctx context.Context, thread, name string, content io.Reader) (_ contracts.Attachment, err error) {
@@ -24,15 +28,21 @@ func (c *Client) Attach(ctx context.Context, thread, name string, content io.Rea
 		return contracts.Attachment{}, contracts.Refuse(contracts.CodeTooLarge,
 			"%s is larger than %d MiB: put it in the workspace instead", name, contracts.MaxAttachment>>20)
 	}
-	ctx, explain := c.refusals.guard(ctx, "$O.", contracts.APISubject(ref, contracts.VerbStore))
+	ctx, explain := c.refusals.guard(ctx, "$O.", readingObjects, jetstream.DefaultAPIPrefix+"STREAM.INFO.", contracts.APISubject(ref, contracts.VerbStore))
 	defer explain(&err)
 	stored, err := blob.Put(ctx, c.js, ref, data)
 	return contracts.Attachment{Object: stored.Object, Name: name}, err
 }
 
 // Open reads an attachment, or an input or output that was stored aside.
-func (c *Client) Open(ctx context.Context, object string) (io.ReadCloser, error) {
-	content, err := blob.Open(ctx, c.js, c.project, object)
+func (c *Client) Open(ctx context.Context, object string) (_ io.ReadCloser, err error) {
+	// The reader outlives this call, and so cannot have the guard's context.
+	guarded, explain := c.refusals.guard(ctx, readingObjects)
+	defer explain(&err)
+	var content io.ReadCloser
+	if _, err = blob.Size(guarded, c.js, c.project, object); err == nil {
+		content, err = blob.Open(ctx, c.js, c.project, object)
+	}
 	if errors.Is(err, blob.ErrNotFound) {
 		return nil, contracts.Refuse(contracts.CodeNotFound, "project %s has no object %q", c.project, object)
 	}

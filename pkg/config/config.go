@@ -68,6 +68,8 @@ type Execution struct {
 	RunAs string `yaml:"run_as,omitempty"`
 	// Hide are files and folders that agents are not to see, besides Belay's own.
 	Hide []string `yaml:"hide,omitempty"`
+	// Projects are the only ones whose threads the node runs. None is all.
+	Projects []string `yaml:"projects"`
 	// Repositories are those that a thread may check out. The first that matches counts.
 	Repositories []Repository `yaml:"repositories"`
 	// CheckoutTimeout bounds the making of a workspace, with its setup command.

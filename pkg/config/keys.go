@@ -81,6 +81,7 @@ func (e *Execution) read(v value) error {
 	err := v.section(keys{
 		"node":             name(&e.Node, "node"),
 		"pool":             name(&e.Pool, "pool"),
+		"projects":         list(&e.Projects, "[web, data]", func(to *string) reader { return name(to, "project") }),
 		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
 		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
 		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),

@@ -48,6 +48,7 @@ execution:
     - ~/git/**
     - '**'
   checkout_timeout: 1h
+  projects: [web]
   max_checkpoint: 1GB
 retention: {archive_after: 30d, delete_after: 365 D}
 approval:
@@ -86,7 +87,7 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 				{URL: "/home/ada/git/**"},
 				{URL: config.AnyRepository},
 			},
-			CheckoutTimeout: time.Hour, MaxCheckpoint: 1 << 30,
+			Projects: []string{"web"}, CheckoutTimeout: time.Hour, MaxCheckpoint: 1 << 30,
 		},
 		Retention: config.Retention{ArchiveAfter: 720 * time.Hour, DeleteAfter: 8760 * time.Hour},
 		Approval:  config.Approval{Default: "deny", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 168 * time.Hour},

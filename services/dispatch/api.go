@@ -48,8 +48,7 @@ func (d *dispatcher) call(ctx context.Context, c api.Call) (any, error) {
 	case contracts.VerbEvents:
 		return d.events(ctx, c)
 	case contracts.VerbStore:
-		_, err := blob.Create(ctx, d.bus.JS, c.Project)
-		return struct{}{}, err
+		return struct{}{}, blob.Create(ctx, d.bus.JS, c.Project)
 	case contracts.VerbChanges:
 		return d.changes(ctx, c)
 	case contracts.VerbCheckpoint:
@@ -165,10 +164,13 @@ func (d *dispatcher) events(ctx context.Context, c api.Call) (any, error) {
 	}
 	page, room := contracts.EventPage{Events: []contracts.Event{}, Seq: state.Family.Seq}, c.Room
 	// Each commit is a read of its own, and a slow page would keep other queries waiting.
-	enough := time.Now().Add(pageTime)
+	var enough time.Time
 	for event, err := range d.journal.Events(ctx, state, query.After) {
 		if err != nil {
 			return nil, err
+		}
+		if enough.IsZero() { // The search for the first one does not count, or it could be the only one.
+			enough = time.Now().Add(pageTime)
 		}
 		if room -= c.Size(event) + 1; (room < 0 || time.Now().After(enough)) && len(page.Events) > 0 {
 			break

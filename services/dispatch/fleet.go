@@ -1,7 +1,9 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -43,13 +45,15 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 		})
 	})
 	g.Go(func() error {
-		lives := map[string]string{}
+		opened := map[string]opening{}
 		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Mirror(ctx, ">", reread, func(name string, node *contracts.Node) {
-			if node != nil && lives[name] != node.Incarnation {
-				lives[name] = node.Incarnation
-				openQueues(ctx, b, name, node.Pool)
-			} else if node == nil {
-				delete(lives, name)
+			// The next heartbeat makes up for a failure, and a later one for a deleted consumer.
+			switch last := opened[name]; {
+			case node == nil:
+				delete(opened, name)
+			case last.incarnation == node.Incarnation && time.Since(last.at) < time.Minute:
+			case openQueues(ctx, b, name, node.Pool) == nil:
+				opened[name] = opening{node.Incarnation, time.Now()}
 			}
 			f.mu.Lock()
 			defer f.mu.Unlock()
@@ -61,18 +65,27 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 	return g.Wait()
 }
 
+type opening struct {
+	incarnation string
+	at          time.Time
+}
+
 // openQueues makes the consumers that a node takes its work from. A node may not: a
 // consumer can be made to deliver to any subject.
-func openQueues(ctx context.Context, b *bus.Bus, node, pool string) {
-	if contracts.CheckName("node", node) != nil || contracts.CheckName("pool", pool) != nil {
-		return
+func openQueues(ctx context.Context, b *bus.Bus, node, pool string) error {
+	if no := cmp.Or(contracts.CheckName("node", node), contracts.CheckName("pool", pool)); no != nil {
+		return no
 	}
-	for _, queue := range [][2]string{{wire.PoolConsumer(pool), wire.PoolWork(pool)}, {wire.NodeConsumer(node), wire.NodeWork(node)}} {
-		_, _ = b.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{ // It fails only with ctx.
-			Durable: queue[0], FilterSubject: queue[1] + ".>", AckWait: wire.WorkAckWait,
+	open := func(name, prefix string) error {
+		ctx, cancel := context.WithTimeout(ctx, bus.Timeout/2)
+		defer cancel()
+		_, err := b.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
+			Durable: name, FilterSubject: prefix + ".>", AckWait: wire.WorkAckWait,
 			MaxAckPending: -1, // Each run in progress is an unacked item.
 		})
+		return err
 	}
+	return errors.Join(open(wire.PoolConsumer(pool), wire.PoolWork(pool)), open(wire.NodeConsumer(node), wire.NodeWork(node)))
 }
 
 // review finds the drains that are in force. A thread gives up its ignored files

@@ -31,18 +31,22 @@ func (n *node) awaitQuiet(hurry <-chan struct{}) {
 	if busy := n.slots.inUse(); busy > 0 && ctx.Err() == nil {
 		n.log.Info("draining", "environments", busy, "timeout", n.config.DrainTimeout.String())
 	}
-	go func() {
+	go func(over <-chan struct{}) {
 		select {
 		case <-hurry:
 			cancel()
-		case <-ctx.Done():
+		case <-over:
 		}
-	}()
-	_ = n.slots.awaitEmpty(ctx) // The rest are torn down.
+	}(ctx.Done())
+	_ = n.slots.awaitNoneLive(ctx) // The rest are torn down.
+	// A teardown has its checkpoint to store. It also waits for dispatch, which may be gone.
+	ctx, cancelTeardowns := context.WithTimeout(ctx, n.config.StopTimeout)
+	defer cancelTeardowns()
+	_ = n.slots.awaitEmpty(ctx)
 }
 
 // admits returns the context in which a run may begin. While the node shuts down
-// that is only a task, as a run in progress may be waiting for it.
+// that is only a task in a workspace here, as a run in progress may be waiting for it.
 func (n *node) admits(j *job) context.Context {
 	if j.Depth > 0 && n.slots.inUse() > 0 {
 		return n.serving

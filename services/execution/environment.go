@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/belay-run/belay/pkg/wire"
@@ -63,6 +64,7 @@ func (w *worker) open(orders wire.Orders, term uint64) *environment {
 	n := w.node
 	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, term: term, gone: make(chan struct{}), outbox: newOutbox()}
 	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
+	n.slots.follow(e.ctx)
 	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })
 	alive, die := context.WithCancel(n.reporting)
 	e.finish = func() {
@@ -86,6 +88,9 @@ func (e *environment) ended() bool { return e.ctx.Err() != nil }
 func (e *environment) start(alive context.Context, order wire.Launch) error {
 	failed := func(err error) error { return fmt.Errorf("agent %s could not start: %w", order.Agent, err) }
 	n, spawned := e.node, make(chan struct{})
+	if only := n.config.Projects; len(only) > 0 && !slices.Contains(only, e.seat.Project) {
+		return fmt.Errorf("node %s of pool %s does not serve project %s: start a thread in another pool, or add the project to execution.projects", n.name, n.config.Pool, e.seat.Project)
+	}
 	tools, err := n.machine.OfferTools(alive, order.Tools, e.backend(spawned))
 	if err != nil {
 		return failed(err)

@@ -15,9 +15,7 @@
 package execution
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -27,7 +25,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/service"
@@ -158,11 +155,11 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	allowed := auth.NodeOf(os.Getenv("NATS_CREDS"))
-	if allowed != "" && cfg.Node != "" && allowed != cfg.Node {
-		return nil, fmt.Errorf("execution.node is %s, but NATS_CREDS is for node %s: leave execution.node out, or use that node's file", cfg.Node, allowed)
+	name, err := nameOf(cfg, os.Getenv("NATS_CREDS"))
+	if err != nil {
+		return nil, err
 	}
-	id, err := identify(data, cmp.Or(cfg.Node, allowed))
+	id, err := identify(data, name)
 	if err != nil {
 		return nil, err
 	}

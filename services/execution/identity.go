@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
@@ -23,6 +25,21 @@ type identity struct {
 	// incarnation is the folder's id, a dot, and a word that is new at each start.
 	incarnation string
 	unlock      func()
+}
+
+// nameOf returns the name that the node is to have, if any. One whose credentials do not
+// fit would join, draw threads to its pool, and never run them.
+func nameOf(cfg config.Execution, creds string) (string, error) {
+	allowed := auth.NodeOf(creds)
+	switch _, lacks := auth.Inspect(creds, cfg.Pool); {
+	case allowed == "":
+		return cfg.Node, nil
+	case cfg.Node != "" && cfg.Node != allowed:
+		return "", fmt.Errorf("execution.node is %s, but NATS_CREDS is for node %s: leave execution.node out, or use that node's file", cfg.Node, allowed)
+	case len(lacks) > 0:
+		return "", fmt.Errorf("NATS_CREDS does not allow %s: write it again with `belay admin creds FOLDER --nodes %s --pool %s`", lacks[0], allowed, cfg.Pool)
+	}
+	return allowed, nil
 }
 
 // identify locks the data folder, and gives it an id if it has none.

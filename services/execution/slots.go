@@ -12,6 +12,8 @@ type slots struct {
 
 	mu   sync.Mutex
 	used int
+	// live counts the environments that have not begun to end.
+	live int
 	// drained leaves no room for new threads.
 	drained bool
 	// idle starts with the one that has been idle longest.
@@ -51,6 +53,16 @@ func (s *slots) awaitRoom(ctx context.Context) error {
 	return s.await(ctx, func() (bool, <-chan struct{}) {
 		return !s.drained && (s.used < s.limit || len(s.idle) > 0), s.changed
 	})
+}
+
+// follow counts an environment as live for as long as ctx lasts.
+func (s *slots) follow(ctx context.Context) {
+	s.change(func() { s.live++ })
+	context.AfterFunc(ctx, func() { s.change(func() { s.live-- }) })
+}
+
+func (s *slots) awaitNoneLive(ctx context.Context) error {
+	return s.await(ctx, func() (bool, <-chan struct{}) { return s.live == 0, s.changed })
 }
 
 func (s *slots) awaitEmpty(ctx context.Context) error {

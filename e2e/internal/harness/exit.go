@@ -18,3 +18,10 @@ func (s *Service) AwaitExit() (status int, lastWords string) {
 	log := strings.TrimSpace(s.Log())
 	return status, log[strings.LastIndexByte(log, '\n')+1:]
 }
+
+// StartFailing starts a service that is down, and then is AwaitExit.
+func (s *Service) StartFailing() (status int, lastWords string) {
+	s.tb.Helper()
+	s.launch()
+	return s.AwaitExit()
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/mod/semver"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/auth"
@@ -57,6 +58,9 @@ func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
 	r.ok("connection", "nats-server %s at %s, %s", conn.ConnectedServerVersion(), conn.ConnectedAddr(), privacy)
 	if needs := int64(1 << 20); conn.MaxPayload() < needs {
 		r.Add("connection", Failed, "Raise max_payload to 1MB on each server.", "max_payload is %d bytes, and a commit can have %d", conn.MaxPayload(), needs)
+	}
+	if d.User != "" && semver.Compare("v"+conn.ConnectedServerVersion(), "v"+auth.LeastServer) < 0 {
+		r.Add("connection", Failed, "Upgrade the servers to "+auth.LeastServer+" or later.", "nats-server %s may let a node pass its rights", conn.ConnectedServerVersion())
 	}
 	js, _ := jetstream.New(conn) // It fails only for an option.
 	v.bus = bus.Over(js)

@@ -1,0 +1,97 @@
+package blob
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+)
+
+const chunkSize = 256 << 10
+
+// tagOf starts the ids of a thread's uploads. The chunks of one that was cut off
+// have no description, and only by this can Erase find them.
+func tagOf(object string) string {
+	thread, _, _ := strings.Cut(object, "/")
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(thread)))
+}
+
+// Write stores an object under a name of the caller's choice.
+func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object string, content io.Reader) error {
+	b := bucketOf(js, ref.Project)
+	_, err := js.Stream(ctx, b.stream())
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		err = order(ctx, js, ref)
+	}
+	if err != nil {
+		return err
+	}
+	info := &jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: object}, Bucket: b.name, NUID: tagOf(object) + rand.Text()}
+	if err := b.writeChunks(ctx, info, content); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bus.Timeout/5)
+		defer cancel()
+		_ = b.Withdraw(ctx, b.stream(), b.chunks(info)) // Otherwise they go with the thread.
+		return err
+	}
+	description, err := json.Marshal(info)
+	if err == nil {
+		_, err = b.Publish(ctx, &nats.Msg{Subject: b.description(object), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: description})
+	}
+	return err
+}
+
+func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, content io.Reader) error {
+	digest := sha256.New()
+	for {
+		chunk, err := io.ReadAll(io.LimitReader(content, chunkSize))
+		if len(chunk) == 0 || err != nil {
+			info.Digest = jetstream.GetObjectDigestValue(digest)
+			return err
+		}
+		if _, err := b.Publish(ctx, &nats.Msg{Subject: b.chunks(info), Data: chunk}); err != nil {
+			return err
+		}
+		digest.Write(chunk)
+		info.Size, info.Chunks = info.Size+uint64(len(chunk)), info.Chunks+1
+	}
+}
+
+// order has dispatch create the store, which few others may.
+func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
+	defer cancel()
+	var refusal contracts.Receipt
+	switch answer, err := js.Conn().RequestWithContext(ctx, contracts.APISubject(ref, contracts.VerbStore), nil); {
+	case errors.Is(err, nats.ErrNoResponders):
+		return Create(ctx, js, ref.Project)
+	case err != nil:
+		return fmt.Errorf("create the object store %s: %w: check that dispatch runs", contracts.BlobBucket(ref.Project), err)
+	case contracts.Unmarshal(answer.Data, &refusal) != nil:
+		return nil // The write will show whether it is there.
+	}
+	return refusal.Err()
+}
+
+// Create makes a project's store as durable as the journals are.
+func Create(ctx context.Context, js jetstream.JetStream, project string) error {
+	journals, err := js.Stream(ctx, contracts.StreamEvents)
+	if err != nil {
+		return err
+	}
+	_, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
+		Bucket:      contracts.BlobBucket(project),
+		Description: "Attachments, large outputs and checkpoints",
+		Replicas:    journals.CachedInfo().Config.Replicas,
+	})
+	return err
+}
