@@ -1,5 +1,7 @@
 package contracts
 
+import "time"
+
 // ThreadCreated is the first event of a thread.
 type ThreadCreated struct {
 	event
@@ -29,6 +31,14 @@ type ThreadRecovered struct {
 	Lost     string `json:"lost,omitempty"`
 }
 
+// ThreadRestored says that the journal came from a backup. The events just before it
+// have abandoned the runs, dropped the carried decisions and held the queues.
+type ThreadRestored struct {
+	event
+	// From is when the backup was taken. What happened to the thread after that is lost.
+	From time.Time `json:"from"`
+}
+
 // Message is input for the agent.
 type Message struct {
 	// ID is the id of the send that brought it.
@@ -38,6 +48,8 @@ type Message struct {
 	Origin      Origin       `json:"origin,omitempty"`
 	// Results are the tasks whose results a wake-up brings.
 	Results []string `json:"results,omitempty"`
+	// Traceparent is the HeaderTraceparent of the command that brought it.
+	Traceparent string `json:"traceparent,omitempty"`
 }
 
 // Lane marks a queued message that goes ahead of the others, through a hold too.

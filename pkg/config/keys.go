@@ -78,9 +78,10 @@ func (n *NATS) read(v value) error {
 }
 
 func (e *Execution) read(v value) error {
-	return v.section(keys{
+	err := v.section(keys{
 		"node":             name(&e.Node, "node"),
 		"pool":             name(&e.Pool, "pool"),
+		"projects":         list(&e.Projects, "[web, data]", func(to *string) reader { return name(to, "project") }),
 		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
 		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
 		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),
@@ -97,6 +98,10 @@ func (e *Execution) read(v value) error {
 		"checkout_timeout": duration(&e.CheckoutTimeout, time.Millisecond),
 		"max_checkpoint":   size(&e.MaxCheckpoint),
 	})
+	if err != nil {
+		return err
+	}
+	return v.entries(refuseNoUser)
 }
 
 func (a *Approval) read(v value) error {

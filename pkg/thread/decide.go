@@ -9,7 +9,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// Input is something to decide: a Command, a Report, a Verdict or a Tick.
+// Input is something to decide: a Command, a Report, a Verdict, a Tick or a Restore.
 //
 //sumtype:decl
 type Input interface{ input() }
@@ -23,6 +23,8 @@ type Command struct {
 	// Objection refuses the command for a reason that the state cannot show,
 	// such as an unknown agent.
 	Objection *contracts.Refusal
+	// Traceparent is kept with the message that the command brings.
+	Traceparent string
 	// Nodes is needed for a recover.
 	Nodes Liveness
 	// Forked is needed for a fork, unless the thread exists.
@@ -93,6 +95,8 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		d.cramped, d.drained = in.Cramped, in.Drained
 		d.tick(in)
 		d.retain(in.Retention)
+	case Restore:
+		return f.restore(in, now)
 	}
 	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
 	if command, ok := in.(Command); ok {
@@ -191,7 +195,7 @@ func (d *draft) command(in Command) *contracts.Refusal {
 
 	switch c := in.Body.(type) {
 	case *contracts.Send:
-		return d.send(t, in.ID, c)
+		return d.send(t, in, c)
 	case *contracts.Promote:
 		return d.promote(t, c)
 	case *contracts.Edit:

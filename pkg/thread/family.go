@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 7
+const StateVersion = 8
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -68,9 +68,13 @@ type Thread struct {
 	Inherited string
 	// Cost is the agent's latest total.
 	Cost float64
+	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
+	Cause, Spawn Cause
 
 	Queue []Queued
 	Held  bool
+	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
+	Restored bool
 	// Carried are outcomes that wait for the agent to come back from a pause.
 	Carried []Carried
 
@@ -91,9 +95,10 @@ type Queued struct {
 type Run struct {
 	ID string
 	// Message is empty in a continuation.
-	Message   string
-	Phase     Phase
-	StartedAt time.Time
+	Message      string
+	Phase        Phase
+	DispatchedAt time.Time
+	StartedAt    time.Time
 	// From is the checkpoint that it found.
 	From string
 	// Calls are those without a result.
@@ -117,6 +122,8 @@ const (
 // Call is an open tool call.
 type Call struct {
 	ID      string
+	Kind    string
+	Since   time.Time
 	Running bool
 	// Gate is the call's latest request, if it has made one.
 	Gate wire.Outcome
@@ -125,8 +132,8 @@ type Call struct {
 // Carried is an outcome that is kept over a pause.
 type Carried struct {
 	wire.Outcome
-	// Stalled is set if a run failed before the agent was told. The next attempt
-	// then waits for the hold to be released.
+	// Stalled is set if a run failed before the agent was told, or if no person decided
+	// it after a restore. The next attempt then waits for the hold to be released.
 	Stalled bool
 }
 

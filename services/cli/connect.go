@@ -39,7 +39,7 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 	if err != nil {
 		return usage("%v", err)
 	}
-	url, hint := os.Getenv("NATS_URL"), "Check NATS_URL, NATS_CREDS and NATS_CA, or unset them to use the Belay on this machine."
+	url, hint := os.Getenv("NATS_URL"), "Check NATS_URL, NATS_CREDS or NATS_NKEY, and for TLS NATS_CA, NATS_CERT and NATS_KEY.\nUnset them to use the Belay on this machine."
 	if len(options) > 0 {
 		url = cmp.Or(url, nats.DefaultURL)
 	}
@@ -104,7 +104,7 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
-	receipt, err := a.client.Do(ctx, thread, cmd)
+	receipt, err := a.client.Do(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")), thread, cmd)
 	if errors.Is(err, client.ErrUndecided) {
 		err = fail(exitUndecided, "undecided", "command %s is stored, but dispatch has not decided it yet", receipt.ID).
 			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)

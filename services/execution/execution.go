@@ -15,9 +15,7 @@
 package execution
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -27,7 +25,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/service"
@@ -54,6 +51,7 @@ func Reexec() (code int, ok bool) {
 
 type node struct {
 	identity
+	confinement
 	bus     *bus.Bus
 	log     *slog.Logger
 	config  config.Execution
@@ -85,6 +83,9 @@ func Run(ctx context.Context, env service.Env) error {
 	if err != nil {
 		return err
 	}
+	if finding := exposure(isolation, env.Config.Execution); finding != "" {
+		env.Log.Warn("agents are not confined", "finding", finding)
+	}
 	tools, err := toolserver.Listen(ctx)
 	if err != nil {
 		return err
@@ -100,6 +101,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 		return err
 	}
 	defer n.unlock()
+	defer n.secrets.close()
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
@@ -126,6 +128,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	}
 	n.log.Info("joined", "pool", n.config.Pool, "isolation", machine.Isolation())
 
+	env.Monitor.Read(n.readGauges)
 	g.Go(func() error { return n.heart.beat(reporting) })
 	g.Go(func() error { return n.store.Run(reporting) })
 	var watching sync.WaitGroup
@@ -152,17 +155,22 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	allowed := auth.NodeOf(os.Getenv("NATS_CREDS"))
-	if allowed != "" && cfg.Node != "" && allowed != cfg.Node {
-		return nil, fmt.Errorf("execution.node is %s, but NATS_CREDS is for node %s: leave execution.node out, or use that node's file", cfg.Node, allowed)
-	}
-	id, err := identify(data, cmp.Or(cfg.Node, allowed))
+	name, err := nameOf(cfg, os.Getenv("NATS_CREDS"))
 	if err != nil {
 		return nil, err
 	}
+	id, err := identify(data, name)
+	if err != nil {
+		return nil, err
+	}
+	confined, err := confine(env, data)
+	if err != nil {
+		id.unlock()
+		return nil, err
+	}
 	n := &node{
-		identity: id, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
-		catalog: agents.NewCatalog(env.Config.Agents, os.Environ(), filepath.Join(data, "presets")),
+		identity: id, confinement: confined, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
+		catalog: agents.NewCatalog(env.Config.Agents, confined.environ, filepath.Join(data, presetsDir)),
 		keeper:  workspace.NewKeeper(data, id.name, cfg, os.Environ()),
 		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
@@ -171,6 +179,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		slots:   newSlots(cfg.MaxEnvironments),
 		workers: map[string]*worker{},
 	}
+	n.keeper.Confine(n.user, n.secrets.paths)
 	limits := env.Config.Limits
 	n.limits = contracts.Limits{
 		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,

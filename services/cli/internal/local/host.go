@@ -1,3 +1,5 @@
+//go:build unix
+
 package local
 
 import (
@@ -5,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/url"
 	"os"
@@ -17,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/monitor"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/approval"
 	"github.com/belay-run/belay/services/dispatch"
@@ -25,27 +25,12 @@ import (
 	"github.com/belay-run/belay/services/projection"
 )
 
-// Options describe a deployment to run.
-type Options struct {
-	Folder Folder
-	Config config.Config
-	// ConfigFile is the absolute path that Config was read from, if any.
-	ConfigFile string
-	// Ports are tried in order. 0 is any free one. Without HTTPPorts, no HTTP is served.
-	Ports, HTTPPorts []int
-	// User is the actor of what is done over HTTP with the folder's token.
-	User string
-	// OnDemand makes the deployment last only as long as it has visitors. Its node
-	// starts when one asks for it, so that reading a thread never starts an agent.
-	OnDemand bool
-	Log      *slog.Logger
-	Monitor  *monitor.Monitor
-}
-
 type host struct {
 	Options
 	server *server.Server
 	token  string
+	// secrets are hidden from agents.
+	secrets []string
 	// listener is for HTTP.
 	listener net.Listener
 	// fail shuts the deployment down because a service has ended.
@@ -57,7 +42,10 @@ type host struct {
 // Serve runs NATS and the four services, and calls use once they are ready. It
 // shuts them down when use returns, which use must do when its context ends.
 func Serve(ctx context.Context, opts Options, use func(context.Context, Address) error) error {
-	h := &host{Options: opts}
+	h := &host{Options: opts, secrets: []string{string(opts.Folder)}}
+	if http := h.Config.HTTP; http != nil && http.TLSKey != "" {
+		h.secrets = append(h.secrets, http.TLSKey) // The node may not get that section.
+	}
 	if len(h.Config.Execution.WorkspaceRoots) == 0 {
 		h.Config.Execution.WorkspaceRoots = []string{"/"}
 	}
@@ -164,7 +152,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile, Listener: h.listener, Monitor: h.Monitor,
+		Config: h.Config, ConfigFile: h.ConfigFile, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
 		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {
