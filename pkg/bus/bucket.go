@@ -132,32 +132,6 @@ func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
 	return k.bus.Withdraw(ctx, bucketStream(k.name), k.subject(filter))
 }
 
-// Watch calls see with each key that matches a subject filter, and then with
-// each change, until ctx ends. A removed key has a nil value.
-func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {
-	return k.bus.Follow(ctx, bucketStream(k.name), k.subject(filter), 0, func(msg jetstream.Msg, _ *jetstream.MsgMetadata) error {
-		value, _ := decodeEntry[T](&Stored{Header: msg.Headers(), Data: msg.Data()})
-		see(msg.Subject()[len(k.subject("")):], value)
-		return nil
-	})
-}
-
-// Poll is Watch for a user who may create no consumer. It sees a change within a second.
-func (k Bucket[T]) Poll(ctx context.Context, filter string, see func(key string, value *T)) {
-	for after := uint64(0); ctx.Err() == nil; {
-		if stored, _ := k.bus.Next(ctx, bucketStream(k.name), k.subject(filter), after); stored != nil {
-			value, _ := decodeEntry[T](stored)
-			see(stored.Subject[len(k.subject("")):], value)
-			after = stored.Sequence
-			continue
-		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
-	}
-}
-
 func (k Bucket[T]) subject(key string) string { return "$KV." + k.name + "." + key }
 
 func bucketStream(bucket string) string { return "KV_" + bucket }

@@ -5,6 +5,10 @@
 // decides again. The cache may therefore be stale without harm, as long as
 // nothing is answered from it before a commit or a read from the stream's leader
 // has confirmed it.
+//
+// [Journal.Submit] is the way in. A commit (record.go) holds its command's receipt,
+// which is how a repeat is known (receipts.go). Snapshots bound the cost of a load
+// (snapshot.go). Events are read back in events.go, and removed in erase.go.
 package journal
 
 import (

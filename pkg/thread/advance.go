@@ -15,7 +15,7 @@ func (d *draft) advance() {
 			continue
 		}
 		if t.Run == nil {
-			d.dispatch(t)
+			d.dispatchRun(t)
 			continue
 		}
 		switch {
@@ -41,7 +41,7 @@ func (t *Thread) linedUp() *Queued {
 	return find(t.Queue, func(q *Queued) bool { return q.Lane == contracts.LaneSteer || q.Lane == contracts.LaneRestart })
 }
 
-func (d *draft) dispatch(t *Thread) {
+func (d *draft) dispatchRun(t *Thread) {
 	run, next := numbered(runPrefix, d.Runs+1), t.next()
 	if urgent := t.linedUp(); urgent != nil && d.paused(t) {
 		d.giveUpPause(t, "a new message took its place")

@@ -8,9 +8,6 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// maxKind has room for any of ACP's kinds of call.
-const maxKind = 16
-
 // Change is what one commit does to a family.
 type Change struct {
 	// Mark applies before the events.
@@ -46,6 +43,7 @@ func (f *Family) Apply(c Change) *Family {
 	return next
 }
 
+// mark notes a report as taken, and drops the orders that it says have reached the agent.
 func (f *Family) mark(m wire.Mark) {
 	t := f.thread(m.Child)
 	t.Env.Reports = m.Number
@@ -57,6 +55,8 @@ func (f *Family) mark(m wire.Mark) {
 	}
 }
 
+// apply changes f in place. The parts before the switch each keep an account of their
+// own, so one event can concern several of them and the switch too.
 func (f *Family) apply(e contracts.Event) {
 	f.Seq, f.UpdatedAt = e.Seq, e.Time
 	if created, ok := e.Data.(*contracts.ChildCreated); ok {
@@ -92,104 +92,10 @@ func (f *Family) apply(e contracts.Event) {
 			t.History = e.Seq
 		}
 
-	case *contracts.MessageQueued:
-		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")
-	case *contracts.MessageReturned:
-		t.enqueue(Queued{Message: data.Message, Lane: data.Lane, Returned: true}, "")
-		if data.ID == t.Run.Message {
-			t.Run.Phase = Claimed
-		}
-		t.Env.Pending = slices.DeleteFunc(t.Env.Pending, func(o wire.Order) bool {
-			m := messageOf(o)
-			return m != nil && m.ID == data.ID
-		})
-	case *contracts.MessageMoved:
-		t.dequeue(data.ID)
-		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, data.Before)
-	case *contracts.MessageEdited:
-		t.queued(data.ID).Message = data.Message
-	case *contracts.MessageRemoved:
-		t.dequeue(data.ID)
-	case *contracts.MessageDelivered:
-		t.dequeue(data.ID)
-		t.Run.Phase = Prompted
-		order := wire.Order{Seq: e.Seq, Prompt: &data.Message}
-		if data.Steer {
-			order = wire.Order{Seq: e.Seq, Steer: &data.Message}
-		}
-		t.Env.Pending = append(t.Env.Pending, order)
-	case *contracts.QueueHeld:
-		t.Held = true
-		for i := range t.Queue {
-			t.Queue[i].Lane = ""
-		}
-	case *contracts.QueueResumed:
-		t.Held, t.Restored = false, false
 	case *contracts.ThreadRestored:
 		for _, t := range f.Threads {
 			t.Restored = t.Held
 		}
-
-	case *contracts.RunDispatched:
-		f.Runs++
-		t.Run = &Run{ID: e.Run, Message: data.Message, DispatchedAt: e.Time, From: f.files(t).Commit}
-		if q := t.queued(data.Message); q != nil {
-			first := Queued{Message: q.Message}
-			t.dequeue(first.ID)
-			t.Queue = slices.Insert(t.Queue, 0, first)
-		}
-	case *contracts.RunStarted:
-		t.Run.Phase, t.Run.StartedAt, t.Node = Claimed, e.Time, data.Node
-		if data.Limits != nil {
-			f.Limits = *data.Limits
-		}
-		if t.Env == nil {
-			f.Epochs = data.Epoch
-			t.Env = &Env{
-				Epoch: data.Epoch, Node: data.Node, Incarnation: data.Incarnation, Isolation: data.Isolation,
-				StopTimeout: millis(data.StopTimeoutMS),
-			}
-		}
-	case *contracts.RunContinued:
-		t.continued(e.Seq, data.Requests)
-	case *contracts.RunEnded:
-		t.carryOver(data.Outcome)
-		if t.reached() {
-			t.History = e.Seq
-		}
-		if t.opened() {
-			t.Session = t.Env.Session
-		}
-		if t.claimed() {
-			t.Env.Pending = slices.DeleteFunc(t.Env.Pending, func(o wire.Order) bool { return o.Reply == nil || !o.Reply.Native })
-		}
-		t.Run, t.LastRun, t.LastEnd = nil, e.Run, *data
-
-	case *contracts.EnvironmentReady:
-		t.Workspace = data.Workspace
-		t.Env.Ready, t.Env.Session, t.Env.CanSteer, t.Env.Batches = true, data.Session, data.CanSteer, data.BatchApprovals
-	case *contracts.EnvironmentClosing:
-		if t.Env.Closing == "" {
-			t.Env.ClosingAt = e.Time
-		}
-		t.Env.Closing, t.Env.Error = data.Reason, data.Error
-		if t.pausing() && t.Run != nil {
-			t.Run.HeldBack = f.holdsBack(t)
-			f.detach(t)
-		}
-	case *contracts.EnvironmentReleased:
-		t.Env = nil
-		for i := range f.Stops {
-			f.Stops[i].release(data.Epoch, data.Proof)
-		}
-
-	case *contracts.ToolStarted:
-		*t.calls(e.Run) = append(*t.calls(e.Run), Call{ID: data.Call, Kind: contracts.Abridge(data.Kind, maxKind), Since: e.Time, Running: data.Running})
-	case *contracts.ToolUpdated:
-		t.call(e.Run, data.Call).Running = data.Running
-	case *contracts.ToolEnded:
-		t.carryUnused(e.Run, data)
-		*t.calls(e.Run) = slices.DeleteFunc(*t.calls(e.Run), func(c Call) bool { return c.ID == data.Call })
 
 	case *contracts.RequestRaised:
 		f.raised(t, e, data)
@@ -214,41 +120,11 @@ func (f *Family) apply(e contracts.Event) {
 	case *contracts.ScheduleRemoved:
 		f.reschedule(data.Schedule, "", time.Time{})
 
-	default: // The rest is for readers alone.
+	default: // At most one of these knows the event. What none knows is for readers alone.
+		t.applyQueue(e)
+		f.applyRun(t, e)
+		t.applyCalls(e)
 	}
-}
-
-func (t *Thread) dequeue(id string) {
-	t.Queue = slices.DeleteFunc(t.Queue, func(q Queued) bool { return q.ID == id })
-}
-
-// enqueue places q before the message named, or else by rank, behind its equals.
-func (t *Thread) enqueue(q Queued, before string) {
-	rank := func(q Queued) int {
-		switch {
-		case t.starts(q.ID):
-			return 0
-		case q.Lane == contracts.LaneSteer, q.Lane == contracts.LaneRestart:
-			return 1
-		case q.Returned:
-			return 2
-		}
-		return 3
-	}
-	at := slices.IndexFunc(t.Queue, func(other Queued) bool {
-		return other.ID == before || before == "" && rank(other) > rank(q)
-	})
-	if at < 0 {
-		at = len(t.Queue)
-	}
-	t.Queue = slices.Insert(t.Queue, at, q)
-}
-
-func messageOf(o wire.Order) *contracts.Message {
-	if o.Prompt != nil {
-		return o.Prompt
-	}
-	return o.Steer
 }
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -14,6 +14,29 @@
 // knowing how far it got.
 //
 // The rules never start work themselves. Each records what was asked for, and
-// then advance, which follows every input, decides what may happen next. That
-// is why no path can forget an unsettled Stop, a quarantine or a hold.
+// then advance, which follows every accepted input, decides what may happen next.
+// That is why no path can forget an unsettled Stop, a quarantine or a hold.
+//
+// # Where things are
+//
+// A method of draft is a rule, which emits events. A method of Family or Thread
+// either asks about the state or is a part of apply, which alone changes it.
+//
+//	state       family.go, thread.go, ids.go, view.go
+//	deciding    input.go, decide.go, command.go, report.go, advance.go
+//	applying    apply.go and apply_*.go
+//	effects     effects.go, orders.go
+//
+// The rules, by topic:
+//
+//	messages    send.go, queue.go, schedules.go
+//	runs        run.go, environment.go
+//	Stops       stop.go, stop_outcome.go
+//	requests    request.go, pause.go
+//	children    children.go, natives.go, tasks.go, task_ends.go, results.go
+//	workspaces  files.go, moving.go, fork.go
+//	retirement  lifecycle.go
+//	backups     restore.go
+//	bounds      limits.go, output_size.go, commit_size.go
+//	tracing     spans.go
 package thread

@@ -14,14 +14,14 @@ type Effects struct {
 	Screenings []wire.Screening
 	// Grants are the latest. One that has since been revoked must stay so.
 	Grants []contracts.Grant
-	Seats  []Seat
+	Seats  []SeatEffects
 	Watch  Watch
 	// Erase is set once all that the family has stored is to be removed.
 	Erase bool
 }
 
-// Seat is what must exist for one thread of the family.
-type Seat struct {
+// SeatEffects is what must exist for one thread of the family.
+type SeatEffects struct {
 	Orders wire.Orders
 	// Marker is nil unless a Stop waits for the thread.
 	Marker *contracts.StopMarker
@@ -65,10 +65,10 @@ func earliest(a, b time.Time) time.Time {
 
 // Effects returns what the state asks of the outside world.
 func (f *Family) Effects() Effects {
-	fx := Effects{Seats: make([]Seat, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
+	fx := Effects{Seats: make([]SeatEffects, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
-		fx.Seats = append(fx.Seats, Seat{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
+		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
 		fx.Watch.wake(f.wakeUpAt(t))
 		if t.Env == nil || t.quarantined() {
 			continue
@@ -144,57 +144,4 @@ func (f *Family) marker(t *Thread) *contracts.StopMarker {
 		m.Run = t.Run.ID
 	}
 	return m
-}
-
-// Orders returns what a node needs to know about one thread of the family.
-func (f *Family) Orders(child string) wire.Orders {
-	orders := wire.Orders{Seat: wire.Seat{Ref: f.Ref, Child: child}}
-	t := f.thread(child)
-	if t == nil {
-		return orders
-	}
-	if t.Run != nil {
-		orders.Run, orders.Claimed = t.Run.ID, t.claimed()
-	}
-	env := t.Env
-	if env == nil {
-		return orders
-	}
-	orders.Epoch, orders.Node, orders.Incarnation, orders.Reports = env.Epoch, env.Node, env.Incarnation, env.Reports
-	orders.Teardown = t.closing() || t.quarantined()
-
-	switch {
-	case !orders.Teardown && !env.Ready:
-		orders.Launch = &wire.Launch{Setup: t.Setup, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited, Place: f.place(t)}
-	case !orders.Teardown:
-		orders.Pending = firstOrders(env.Pending)
-		orders.More = len(orders.Pending) < len(env.Pending)
-	case env.Closing == contracts.CloseRestart && len(env.Pending) > 0 && env.Pending[0].Prompt != nil:
-		// The message that a restart overtook is still part of the conversation.
-		// Left out, it would come back and run after the one that replaced it.
-		orders.Pending = env.Pending[:1]
-	}
-	return orders
-}
-
-// firstOrders returns as many as surely fit a message. The rest follow when the
-// node has reported these.
-func firstOrders(pending []wire.Order) []wire.Order {
-	size := 0
-	for i, o := range pending {
-		if size > contracts.MaxBody {
-			return pending[:i]
-		}
-		switch m := messageOf(o); {
-		case m != nil:
-			size += sizeOf(*m)
-		case o.Reply != nil:
-			size += o.Reply.Size() + min(len(o.Reply.Tasks), 1)*contracts.MaxBody
-		default:
-			for _, outcome := range o.Continue.Outcomes {
-				size += outcome.Size()
-			}
-		}
-	}
-	return pending
 }

@@ -9,6 +9,46 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+// Env is an environment, from the claim that makes it until it is known dead.
+type Env struct {
+	Epoch       uint64
+	Node        string
+	Incarnation string
+	Isolation   contracts.Proof
+	StopTimeout time.Duration
+
+	Ready    bool
+	CanSteer bool
+	Batches  bool
+	// Session becomes the thread's once it has had a prompt. Until then it may
+	// lack the earlier conversation.
+	Session string
+
+	// Closing is the reason for the teardown, once there is one.
+	Closing   contracts.CloseReason
+	ClosingAt time.Time
+	Error     string
+	// Lost says why the thread is quarantined.
+	Lost string
+	// Stopped is set once a Stop has covered it, and outlasts a Stop that fails.
+	Stopped bool
+	// Output is how many bytes the agent and its subagents have put out in this run.
+	Output int64
+	// Natives are the places in Family.Threads of its subagents, ended ones too.
+	Natives []int
+
+	// HeardAt is when the agent last did or was given anything.
+	HeardAt time.Time
+	// Reports is the number of the last report taken.
+	Reports uint64
+	// Pending are the orders that the node has not yet passed to the agent.
+	Pending []wire.Order
+}
+
+func (t *Thread) closing() bool { return t.Env != nil && t.Env.Closing != "" }
+
+func (t *Thread) quarantined() bool { return t.Env != nil && t.Env.Lost != "" }
+
 // close starts the teardown of t's environment. The first reason stands, except
 // that a Stop overrides any but a failure.
 func (d *draft) close(t *Thread, reason contracts.CloseReason, cause string) {
@@ -65,7 +105,7 @@ func (d *draft) abandon(t *Thread, why string) {
 func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) contracts.RunEnded {
 	fate := "The message is still queued."
 	switch {
-	case t.reached():
+	case t.mayHaveGotPrompt():
 		fate = "The agent may not have read its last message, which is not sent again."
 	case t.Run.Message == "":
 		fate = "The answers are kept: resume the thread to try again."
@@ -77,9 +117,9 @@ func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) con
 	return contracts.RunEnded{Outcome: outcome, Error: text}
 }
 
-func (d *draft) tick(in Tick) {
+func (d *draft) abandonLost(nodes Liveness) {
 	for _, t := range d.Threads {
-		if why := t.lost(in.Nodes, d.now); why != "" && !d.full() {
+		if why := t.lost(nodes, d.now); why != "" && !d.full() {
 			d.abandon(t, why)
 		}
 	}

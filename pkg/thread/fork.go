@@ -47,7 +47,7 @@ func (f *Family) Ended(run string) (string, uint64, *contracts.Refusal) {
 	switch {
 	case run == "":
 		return "", 0, contracts.Refuse(contracts.CodeBusy, "no run of thread %s has ended yet: wait, or stop it", f.Ref.Thread)
-	case !issued(run, runPrefix, f.Runs):
+	case !givenOut(run, runPrefix, f.Runs):
 		return "", 0, contracts.Refuse(contracts.CodeNotFound, "thread %s has no run %q: its runs are r1 to r%d", f.Ref.Thread, run, f.Runs)
 	case slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.activeRun() == run }):
 		return "", 0, contracts.Refuse(contracts.CodeBusy, "run %s has not ended: wait, or stop it", run)

@@ -82,7 +82,7 @@ func (d *draft) putAway() {
 		if t.Env != nil {
 			d.close(t, contracts.CloseArchive, "")
 		} else if t.owns() {
-			d.move(t, "the thread is archived")
+			d.moveOffNode(t, "the thread is archived")
 		}
 	}
 }

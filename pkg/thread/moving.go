@@ -19,8 +19,8 @@ func (f *Family) stays(t *Thread) string {
 	return f.files(t).Unsaved
 }
 
-// move takes t's workspace off its node, if nothing would be lost and no one works in it.
-func (d *draft) move(t *Thread, reason string) {
+// moveOffNode takes t's workspace off its node, if nothing would be lost and no one works in it.
+func (d *draft) moveOffNode(t *Thread, reason string) {
 	sharers := d.sharers(t)
 	if d.stays(t) != "" || slices.ContainsFunc(sharers, func(s *Thread) bool { return s.Env != nil }) {
 		return
@@ -42,7 +42,7 @@ func (d *draft) evacuate() {
 		switch {
 		case t.Env == nil && t.Run == nil, !slices.Contains(d.drained, d.home(t)):
 		case t.Env == nil:
-			d.move(t, "the node is drained")
+			d.moveOffNode(t, "the node is drained")
 		case !t.claimed() && len(d.natives(t)) == 0:
 			d.close(t, contracts.CloseDrain, "")
 		}

@@ -42,7 +42,7 @@ func (d *draft) remove(t *Thread, c *contracts.Remove) *contracts.Refusal {
 	d.receipt.Message = q.ID
 	removed := q.Message
 	d.emit(t, "", &contracts.MessageRemoved{Message: removed})
-	d.discard(removed.Results, "its wake-up was removed")
+	d.discardResults(removed.Results, "its wake-up was removed")
 	return nil
 }
 
@@ -116,7 +116,7 @@ func (d *draft) giveBack(t *Thread, m contracts.Message) {
 		return
 	}
 	d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m})
-	d.discard(m.Results, parentStopped)
+	d.discardResults(m.Results, parentStopped)
 	if t.Child != "" {
 		d.dropInstructions(t)
 		d.holdQueued(t)

@@ -5,9 +5,26 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
+
+// Request is an open request.
+type Request struct {
+	contracts.Request
+	// Waiting has no Wait once the run has paused. Since is when it began.
+	contracts.Waiting
+	Since                     time.Time
+	ParkAfter, ClosureTimeout time.Duration
+}
+
+// of reports whether one of t's runs asked r. A native child asks without one.
+func (r *Request) of(t *Thread) bool { return r.Child == t.Child && r.Run != "" }
+
+func (f *Family) request(id string) *Request {
+	return find(f.Requests, func(r *Request) bool { return r.ID == id })
+}
 
 // raise takes something that the agent asks. After a pause, it may have asked it before.
 func (d *draft) raise(s speaker, raised contracts.RequestRaised) {
@@ -48,7 +65,7 @@ func (d *draft) verdict(v Verdict) {
 	case r == nil || r.State != contracts.StateRaised:
 	// Only a value can answer a question or a tool, so policy cannot allow one.
 	case v.Decision == contracts.Deny, v.Decision == contracts.Allow && r.Kind == contracts.KindApproval:
-		d.settle(*r, contracts.RequestSettled{Outcome: outcomeOf(v.Decision), By: contracts.ByPolicy, Rule: v.Rule, Reason: v.Reason})
+		d.settleRequest(*r, contracts.RequestSettled{Outcome: outcomeOf(v.Decision), By: contracts.ByPolicy, Rule: v.Rule, Reason: v.Reason})
 	default:
 		d.emit(d.thread(r.Child), d.runOf(*r), &contracts.RequestPending{
 			Ask: r.Ask, Rule: v.Rule, Reason: v.Reason, ExpiresAt: d.now.Add(v.ExpireAfter),
@@ -70,7 +87,7 @@ func (d *draft) answer(c *contracts.Answer) *contracts.Refusal {
 		settled.Grant = d.grant(*r, c, settled.By)
 	}
 	d.receipt.Run = d.runOf(*r)
-	d.settle(*r, settled)
+	d.settleRequest(*r, settled)
 	return nil
 }
 
@@ -109,7 +126,7 @@ func (d *draft) grant(r Request, c *contracts.Answer, by string) *contracts.Gran
 func (d *draft) expire() (expired bool) {
 	for _, r := range slices.Clone(d.Requests) {
 		if r.State == contracts.StatePending && !d.now.Before(r.ExpiresAt) {
-			d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestExpired, Reason: "no one answered in time"})
+			d.settleRequest(r, contracts.RequestSettled{Outcome: contracts.RequestExpired, Reason: "no one answered in time"})
 			expired = true
 		}
 	}
@@ -124,7 +141,7 @@ func (f *Family) notOpen(id string) *contracts.Refusal {
 		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s was already %s by %s", id, s.Outcome, s.By)
 	case s != nil:
 		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s is already %s: %s", id, s.Outcome, s.Reason)
-	case issued(id, requestPrefix, f.Asks):
+	case givenOut(id, requestPrefix, f.Asks):
 		return contracts.Refuse(contracts.CodeAlreadySettled, "request %s was settled long ago: the thread's events say how", id)
 	}
 	return contracts.Refuse(contracts.CodeNotFound, "the thread has no request %q: list the open ones to find its id", id)
@@ -148,8 +165,8 @@ func (f *Family) runOf(r Request) string {
 	return ""
 }
 
-// settle is the only way for a request to close.
-func (d *draft) settle(r Request, settled contracts.RequestSettled) {
+// settleRequest is the only way for a request to close.
+func (d *draft) settleRequest(r Request, settled contracts.RequestSettled) {
 	settled.Request = r.ID
 	d.emit(d.thread(r.Child), d.runOf(r), &settled)
 }
@@ -169,6 +186,6 @@ func (d *draft) cancelWhere(why string, match func(Request) bool) {
 		}
 	}
 	for _, r := range matches {
-		d.settle(r, contracts.RequestSettled{Outcome: contracts.RequestCancelled, Reason: why})
+		d.settleRequest(r, contracts.RequestSettled{Outcome: contracts.RequestCancelled, Reason: why})
 	}
 }

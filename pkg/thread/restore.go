@@ -50,7 +50,7 @@ func (d *draft) cutOff(t *Thread) {
 	}
 	if t.Run != nil {
 		end := t.failure(contracts.RunAbandoned, why, "")
-		if t.Run.Message == "" && !t.reached() {
+		if t.Run.Message == "" && !t.mayHaveGotPrompt() {
 			end.Error = why // The answers are not kept.
 		}
 		d.endRun(t, end, contracts.ToolUnknown)

@@ -156,7 +156,7 @@ func wakeMessage(tasks []contracts.Task) contracts.Message {
 	return message
 }
 
-func (d *draft) discard(results []string, why string) {
+func (d *draft) discardResults(results []string, why string) {
 	for _, id := range results {
 		if c := d.thread(id); c.Due {
 			d.emit(c, "", &contracts.ResultDiscarded{Reason: why})

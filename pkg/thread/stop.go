@@ -3,12 +3,37 @@ package thread
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
 
+// Stop is an unsettled Stop.
+type Stop struct {
+	ID    string
+	Child string
+	Since time.Time
+	Busy  bool
+	// Threads start nothing until it is decided. They are sorted.
+	Threads []string
+	// Epochs are the environments that it still waits for.
+	Epochs []uint64
+	// Proof is the weakest among those released so far.
+	Proof contracts.Proof
+	// Failure says why one of them was lost.
+	Failure string
+}
+
+// stopOn returns the first unsettled Stop that covers t.
+func (f *Family) stopOn(t *Thread) *Stop {
+	return find(f.Stops, func(s *Stop) bool {
+		_, covers := slices.BinarySearch(s.Threads, t.Child)
+		return covers && !s.decided()
+	})
+}
+
 func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal {
-	if c.Run != "" && !issued(c.Run, runPrefix, d.Runs) {
+	if c.Run != "" && !givenOut(c.Run, runPrefix, d.Runs) {
 		return contracts.Refuse(contracts.CodeNotFound, "the thread has no run %q: leave it out to stop whatever runs", c.Run)
 	}
 	for _, other := range d.Threads {
@@ -75,7 +100,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 
 	d.actor = "" // On each event of a large family, the name would outgrow the commit.
 	for _, t := range reached[1:] {
-		d.discard([]string{t.Child}, parentStopped)
+		d.discardResults([]string{t.Child}, parentStopped)
 		d.dropInstructions(t)
 		if !slices.Contains(spared, t) {
 			d.holdQueued(t)

@@ -16,7 +16,7 @@ import (
 
 func (d *dispatcher) changes(ctx context.Context, c api.Call) (any, error) {
 	var query contracts.ChangesQuery
-	state, err := d.load(ctx, c, &query)
+	state, err := d.parseAndLoad(ctx, c, &query)
 	if err != nil {
 		return nil, err
 	}
@@ -47,11 +47,11 @@ func (d *dispatcher) runEnd(ctx context.Context, state journal.State, run string
 	return d.journal.RunEnd(ctx, state, run, number)
 }
 
-// part relays a read to the node that keeps a family's checkpoints. A project's
+// checkpointPart relays a read to the node that keeps a family's checkpoints. A project's
 // users cannot reach the nodes, which serve every project.
-func (d *dispatcher) part(ctx context.Context, c api.Call) (any, error) {
+func (d *dispatcher) checkpointPart(ctx context.Context, c api.Call) (any, error) {
 	request := wire.PartRequest{Ref: c.Ref}
-	state, err := d.load(ctx, c, &request.PartQuery)
+	state, err := d.parseAndLoad(ctx, c, &request.PartQuery)
 	if err != nil {
 		return nil, err
 	}

@@ -1,12 +1,3 @@
-// Package dispatch is the only writer of the journals.
-//
-// Every input takes one path: it is stored in the inbox, read from its partition
-// (inbox.go), decoded (letter.go), decided and committed (package journal), its
-// effects are issued (effects.go), it is answered, and only then is it acked.
-//
-// A crash at any step brings the input back. Its commit is then found rather
-// than repeated, and all of the family's outstanding effects are issued again.
-// Time enters by the same path: the sweep (sweep.go) puts a tick in the inbox.
 package dispatch
 
 import (
@@ -26,11 +17,12 @@ import (
 )
 
 type dispatcher struct {
-	bus       *bus.Bus
-	log       *slog.Logger
-	agents    map[string]config.Agent
-	journal   *journal.Journal
-	issued    issued
+	bus     *bus.Bus
+	log     *slog.Logger
+	agents  map[string]config.Agent
+	journal *journal.Journal
+	issued  issued
+	// store says how full NATS is.
 	store     *bus.Gauge
 	fleet     *fleet
 	retention thread.Retention

@@ -45,8 +45,8 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 				return err
 			}
 			// The drain may have begun since the decision, and its ticks have missed this item.
-			if !all && work.Run != "" && slices.Contains(d.fleet.current(), work.Node) {
-				if err := d.tick(ctx, work.Ref); err != nil {
+			if !all && work.Run != "" && slices.Contains(d.fleet.drained(), work.Node) {
+				if err := d.sendTick(ctx, work.Ref); err != nil {
 					return err
 				}
 			}
@@ -74,7 +74,7 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 		if seat.Unused {
 			continue
 		}
-		var old thread.Seat
+		var old thread.SeatEffects
 		if i < len(had.Seats) {
 			old = had.Seats[i]
 		}
@@ -113,7 +113,7 @@ func (d *dispatcher) issueGrant(ctx context.Context, g contracts.Grant) error {
 	}))
 }
 
-func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want thread.Seat, all bool) error {
+func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want thread.SeatEffects, all bool) error {
 	key := want.Orders.Key()
 	if all || !reflect.DeepEqual(had.Marker, want.Marker) {
 		if err := unlessSuperseded(d.stops.Set(ctx, key, r.Revision, want.Marker)); err != nil {
@@ -127,13 +127,13 @@ func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want 
 		}
 	}
 	if want.Orders.Node != "" && want.Orders.AddsTo(had.Orders) {
-		return d.order(want.Orders.Node, want.Orders, r.Revision)
+		return d.sendOrders(want.Orders.Node, want.Orders, r.Revision)
 	}
 	return nil
 }
 
-// order needs no storage. A node that may have missed its orders asks for them.
-func (d *dispatcher) order(node string, orders wire.Orders, revision uint64) error {
+// sendOrders needs no storage. A node that may have missed its orders asks for them.
+func (d *dispatcher) sendOrders(node string, orders wire.Orders, revision uint64) error {
 	orders.Revision = revision
 	msg, err := bus.Message(wire.OrdersSubject(node), orders)
 	if err != nil {

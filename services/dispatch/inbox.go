@@ -13,7 +13,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 const (
@@ -79,7 +79,7 @@ func (d *dispatcher) unpin(ctx context.Context, consumer string) {
 func (d *dispatcher) take(ctx context.Context, msg jetstream.Msg, l letter) error {
 	defer bus.KeepInProgress(msg, failover)()
 	err := retry.Do(ctx, d.log, "decide "+l.subject, func() error {
-		err := d.decide(ctx, l)
+		err := d.handle(ctx, l)
 		l.again = true
 		switch {
 		case errors.Is(err, journal.ErrNewerFormat):
@@ -98,71 +98,7 @@ func (d *dispatcher) take(ctx context.Context, msg jetstream.Msg, l letter) erro
 	return nil
 }
 
-func (d *dispatcher) decide(ctx context.Context, l letter) error {
-	in, unreadable := l.decode()
-	if in == nil {
-		return d.reject(ctx, l, unreadable)
-	}
-	in, err := d.inform(ctx, l.ref, in)
-	if err != nil {
-		return err
-	}
-	store := d.store.Usage()
-	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
-	if err != nil {
-		return err
-	}
-	// A repeat of a command only finds its receipt, unless none was recorded.
-	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {
-		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
-	}
-	d.observer.Commit(result)
-	// There was no room to record the refusal, so the id may yet get another
-	// receipt. The sender must not be given a reason that sounds final.
-	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
-		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
-	}
-
-	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
-	if !result.Unrecorded {
-		complete := d.issued.has(result.Before)
-		all := l.again || mayLackEffects(in, result, complete)
-		if err := d.issue(ctx, result, all); err != nil {
-			return err
-		}
-		if all || complete {
-			d.issued.add(result.Family)
-		}
-	}
-	if report, ok := in.(thread.Report); ok {
-		if err := d.eraseAfter(ctx, result.Family, report); err != nil {
-			return err
-		}
-		orders := result.Family.Orders(report.Child)
-		orders.Token = report.Token
-		return d.order(report.Node, orders, result.Revision)
-	}
-	if result.Receipt == nil {
-		return nil
-	}
-	// No journal has the refusal, or not the body that caused it.
-	if !result.Family.Deleted && (!result.Family.Exists() || unreadable != nil) {
-		if err := d.bury(ctx, l, result.Receipt.Detail); err != nil {
-			return err
-		}
-	}
-	return d.reply(l, *result.Receipt)
-}
-
-// mayLackEffects reports whether an input that committed nothing may stand for
-// effects that were never issued. A tick may be the sweep's complaint about one.
-// Anything else may have been committed just before a crash, unless the effects are
-// known to be complete: the delivery count does not always tell, because a server
-// that dies too forgets its last deliveries.
-func mayLackEffects(in thread.Input, r journal.Result, complete bool) bool {
-	if report, ok := in.(thread.Report); ok && report.Number == 0 && report.Claim == nil {
-		return false // It only asks for orders.
-	}
-	_, tick := in.(thread.Tick)
-	return r.Before == r.Family && (tick || !complete)
+// sendTick has a family looked at again, in its turn among the other input.
+func (d *dispatcher) sendTick(ctx context.Context, ref contracts.Ref) error {
+	return d.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, "sweep"), struct{}{})
 }

@@ -1,13 +1,11 @@
 package dispatch
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
@@ -97,61 +95,4 @@ func (l letter) unpack(v any) *contracts.Refusal {
 		return contracts.Refuse(contracts.CodeInvalid, "the body cannot be decoded: %v", err)
 	}
 	return nil
-}
-
-func (d *dispatcher) reply(l letter, receipt contracts.Receipt) error {
-	if !contracts.MayReply(l.ref.Project, l.replyTo) {
-		return nil
-	}
-	body, err := contracts.EncodingOf(l.body).Marshal(receipt)
-	if err != nil {
-		return err
-	}
-	return d.bus.Conn.Publish(l.replyTo, body)
-}
-
-// reject turns a letter down without a journal.
-func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal) error {
-	if err := d.bury(ctx, l, no.Detail); err != nil {
-		return err
-	}
-	id := contracts.PeekID(l.body)
-	if id == "" {
-		id = l.id
-	}
-	return d.reply(l, no.Receipt(id))
-}
-
-// bury keeps a letter among the dead letters, with the reason, if there is room.
-func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
-	if d.store.Usage().Past(bus.WorkMark) {
-		return nil
-	}
-	subject := "belay.dead.unaddressed"
-	if l.ref.Check() == nil {
-		subject = deadSubject(l.ref)
-	}
-	header := nats.Header{contracts.HeaderSubject: {headerText(l.subject)}, contracts.HeaderReason: {headerText(reason)}}
-	// Only a body that is too large anyway needs cutting to make room for these.
-	body := l.body[:min(len(l.body), contracts.MaxBody+1)]
-	_, err := d.bus.Publish(ctx, &nats.Msg{Subject: subject, Header: header, Data: body}, jetstream.WithMsgID(l.id))
-	if bus.IsStoreFull(err) {
-		return nil
-	}
-	return err
-}
-
-func deadSubject(ref contracts.Ref) string { return "belay.dead." + ref.String() }
-
-// headerText spells out what would end a header or drive a terminal.
-func headerText(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }

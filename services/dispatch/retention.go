@@ -54,7 +54,7 @@ func (d *dispatcher) tickUnused(ctx context.Context) error {
 		var ref contracts.Ref
 		ref.Project, ref.Thread, _ = strings.Cut(strings.TrimPrefix(subject, prefix), ".")
 		<-pace.C
-		if err := d.tick(ctx, ref); err != nil {
+		if err := d.sendTick(ctx, ref); err != nil {
 			return err
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 const (
@@ -102,17 +101,13 @@ func (w *watched) dueAt(inTouch bool) time.Time {
 func (s *sweeper) once(ctx context.Context) {
 	gone, drained := s.gone(ctx), s.fleet.review(time.Now())
 	for _, ref := range s.pick(time.Now(), func(h thread.Host) bool { return slices.Contains(gone, h) || slices.Contains(drained, h.Node) }) {
-		if err := s.tick(ctx, ref); err != nil && ctx.Err() == nil {
+		if err := s.sendTick(ctx, ref); err != nil && ctx.Err() == nil {
 			s.log.Warn("a tick was not stored", "thread", ref, "error", err)
 		}
 	}
 	s.evacuated = slices.DeleteFunc(slices.Clone(drained), func(node string) bool {
 		return !slices.Contains(s.evacuated, node) && s.tickWaiting(ctx, node) != nil
 	})
-}
-
-func (d *dispatcher) tick(ctx context.Context, ref contracts.Ref) error {
-	return d.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, "sweep"), struct{}{})
 }
 
 // gone returns the hosts that are known to have died or restarted.
@@ -146,6 +141,7 @@ func (s *sweeper) hosts() map[thread.Host]bool {
 	return hosts
 }
 
+// pick returns the families that are to get a tick, and counts them as having had it.
 func (s *sweeper) pick(now time.Time, toLeave func(thread.Host) bool) (refs []contracts.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

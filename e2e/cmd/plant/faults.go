@@ -12,7 +12,7 @@ func plant(name, file, old, broken string) fault {
 }
 
 var faults = []fault{
-	plant("settle before teardown", "pkg/thread/settle.go",
+	plant("settle before teardown", "pkg/thread/stop_outcome.go",
 		`return len(s.Epochs) == 0 || s.Failure != ""`, `return true`),
 	plant("release before the kill is done", "services/execution/teardown.go",
 		`err = e.tree.Kill(ctx)`, `go e.tree.Kill(ctx)`),

@@ -8,11 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAMirrorFindsARemovalThatLeftNoTrace(t *testing.T) {
+func TestRereadingFindsARemovalThatLeftNoTrace(t *testing.T) {
 	_, k := newBucket(t)
 	changes := make(chan change)
 	background(t, func(ctx context.Context) error {
-		return k.Mirror(ctx, ">", time.Millisecond, func(key string, value *int) {
+		return k.WatchAndReread(ctx, ">", time.Millisecond, func(key string, value *int) {
 			select {
 			case changes <- change{key, value}:
 			case <-ctx.Done():

@@ -1,0 +1,103 @@
+package bus
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+)
+
+// There are three ways to keep up with a bucket. Watch is the usual one. Poll is for
+// a node, whose rights do not allow Watch. WatchAndReread is for a small bucket in
+// which no change may be missed.
+
+// Watch calls see with each key that matches a subject filter, and then with
+// each change, until ctx ends. A removed key has a nil value.
+func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {
+	return k.bus.Follow(ctx, bucketStream(k.name), k.subject(filter), 0, func(msg jetstream.Msg, _ *jetstream.MsgMetadata) error {
+		see(k.entry(&Stored{Subject: msg.Subject(), Data: msg.Data()}))
+		return nil
+	})
+}
+
+// Poll is Watch for a user who may create no consumer. It sees a change within a second.
+func (k Bucket[T]) Poll(ctx context.Context, filter string, see func(key string, value *T)) {
+	for after := uint64(0); ctx.Err() == nil; {
+		after, _ = k.scan(ctx, filter, after, see) // The next scan goes on where one has failed.
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// WatchAndReread is Watch for a few keys, where a change that is missed would never be
+// made good. A watcher misses a removal if it is away for longer than the trace lasts,
+// and any change that is lost between two servers. So this also reads all the keys
+// again every so often, and see may get the same value twice.
+func (k Bucket[T]) WatchAndReread(ctx context.Context, filter string, every time.Duration, see func(key string, value *T)) error {
+	// The lock is held throughout a reading, which could otherwise undo a later change.
+	var mu sync.Mutex
+	present := map[string]bool{}
+	note := func(key string, value *T) {
+		if delete(present, key); value != nil {
+			present[key] = true
+		}
+		see(key, value)
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error {
+		return k.Watch(ctx, filter, func(key string, value *T) {
+			mu.Lock()
+			defer mu.Unlock()
+			note(key, value)
+		})
+	})
+	for {
+		select {
+		case <-ctx.Done():
+			return g.Wait()
+		case <-time.After(every):
+		}
+		mu.Lock()
+		_ = k.reread(ctx, filter, maps.Clone(present), note) // The next reading makes up for one that fails.
+		mu.Unlock()
+	}
+}
+
+// reread calls see with each key that is stored, and then with the known ones that are not.
+func (k Bucket[T]) reread(ctx context.Context, filter string, known map[string]bool, see func(key string, value *T)) error {
+	_, err := k.scan(ctx, filter, 0, func(key string, value *T) {
+		delete(known, key)
+		see(key, value)
+	})
+	if err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(known)) {
+		see(key, nil)
+	}
+	return nil
+}
+
+// scan calls see with each key that was written after a stream sequence, and returns how far it got.
+func (k Bucket[T]) scan(ctx context.Context, filter string, after uint64, see func(key string, value *T)) (uint64, error) {
+	for {
+		stored, err := k.bus.Next(ctx, bucketStream(k.name), k.subject(filter), after)
+		if stored == nil || err != nil {
+			return after, err
+		}
+		see(k.entry(stored))
+		after = stored.Sequence
+	}
+}
+
+// entry takes a value that cannot be read for none.
+func (k Bucket[T]) entry(stored *Stored) (key string, value *T) {
+	value, _ = decodeEntry[T](stored)
+	return stored.Subject[len(k.subject("")):], value
+}

@@ -1,0 +1,47 @@
+package dispatch
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+)
+
+// bury keeps a letter among the dead letters, with the reason, if there is room.
+func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
+	if d.store.Usage().Past(bus.WorkMark) {
+		return nil
+	}
+	subject := "belay.dead.unaddressed"
+	if l.ref.Check() == nil {
+		subject = deadSubject(l.ref)
+	}
+	header := nats.Header{contracts.HeaderSubject: {headerText(l.subject)}, contracts.HeaderReason: {headerText(reason)}}
+	// Only a body that is too large anyway needs cutting to make room for these.
+	body := l.body[:min(len(l.body), contracts.MaxBody+1)]
+	_, err := d.bus.Publish(ctx, &nats.Msg{Subject: subject, Header: header, Data: body}, jetstream.WithMsgID(l.id))
+	if bus.IsStoreFull(err) {
+		return nil
+	}
+	return err
+}
+
+func deadSubject(ref contracts.Ref) string { return "belay.dead." + ref.String() }
+
+// headerText spells out what would end a header or drive a terminal.
+func headerText(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,83 @@
+package dispatch
+
+import (
+	"context"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
+)
+
+// handle takes a letter from its body to its answer. It is safe to repeat after any step.
+func (d *dispatcher) handle(ctx context.Context, l letter) error {
+	in, unreadable := l.decode()
+	if in == nil {
+		return d.reject(ctx, l, unreadable)
+	}
+	in, err := d.inform(ctx, l.ref, in)
+	if err != nil {
+		return err
+	}
+	store := d.store.Usage()
+	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
+	if err != nil {
+		return err
+	}
+	// A repeat of a command only finds its receipt, unless none was recorded.
+	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {
+		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
+	}
+	d.observer.Commit(result)
+	// There was no room to record the refusal, so the id may yet get another
+	// receipt. The sender must not be given a reason that sounds final.
+	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
+		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
+	}
+
+	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
+	if !result.Unrecorded {
+		if err := d.issueAfter(ctx, in, result, l.again); err != nil {
+			return err
+		}
+	}
+	if report, ok := in.(thread.Report); ok {
+		if err := d.eraseAfter(ctx, result.Family, report); err != nil {
+			return err
+		}
+		orders := result.Family.Orders(report.Child)
+		orders.Token = report.Token
+		return d.sendOrders(report.Node, orders, result.Revision)
+	}
+	if result.Receipt == nil {
+		return nil
+	}
+	// No journal has the refusal, or not the body that caused it.
+	if !result.Family.Deleted && (!result.Family.Exists() || unreadable != nil) {
+		if err := d.bury(ctx, l, result.Receipt.Detail); err != nil {
+			return err
+		}
+	}
+	return d.reply(l, *result.Receipt)
+}
+
+func (d *dispatcher) reply(l letter, receipt contracts.Receipt) error {
+	if !contracts.MayReply(l.ref.Project, l.replyTo) {
+		return nil
+	}
+	body, err := contracts.EncodingOf(l.body).Marshal(receipt)
+	if err != nil {
+		return err
+	}
+	return d.bus.Conn.Publish(l.replyTo, body)
+}
+
+// reject turns a letter down without a journal.
+func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal) error {
+	if err := d.bury(ctx, l, no.Detail); err != nil {
+		return err
+	}
+	id := contracts.PeekID(l.body)
+	if id == "" {
+		id = l.id
+	}
+	return d.reply(l, no.Receipt(id))
+}
