@@ -3,27 +3,17 @@ package execution
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
-	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // checkpointTime is how long the end of a run waits for its checkpoint.
 const checkpointTime = 2 * time.Minute
-
-// files is an environment's workspace.
-type files struct {
-	*workspace.Folder
-	place wire.Place
-}
 
 // checkpoint saves the files, and returns the item that says so, or why not.
 func (e *environment) checkpoint(ctx context.Context, within time.Duration) wire.Item {
@@ -79,31 +69,4 @@ func (c *capped) Write(p []byte) (int, error) {
 	c.kept.Write(p[:min(len(p), max(c.room, 0))])
 	c.room -= len(p)
 	return len(p), nil
-}
-
-// rationed is the object store, for as long as it has room for new work.
-type rationed struct {
-	blob.Checkpoints
-	gauge *bus.Gauge
-}
-
-func (n *node) checkpoints(ref contracts.Ref) rationed {
-	return rationed{blob.Checkpoints{JS: n.bus.JS, Ref: ref}, n.store}
-}
-
-func (r rationed) Put(ctx context.Context, commit string, bundle io.Reader) error {
-	return r.Checkpoints.Put(ctx, commit, &metered{bundle, r.gauge.Usage()})
-}
-
-type metered struct {
-	io.Reader
-	usage bus.Usage
-}
-
-func (m *metered) Read(p []byte) (int, error) {
-	n, err := m.Reader.Read(p)
-	if m.usage.Used += int64(n); m.usage.Past(bus.WorkMark) {
-		return 0, errors.New("the store is nearly full: delete threads, or give NATS more room")
-	}
-	return n, err
 }

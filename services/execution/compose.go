@@ -22,6 +22,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // Larger attachments reach the agent as a link to a file.
@@ -111,4 +113,9 @@ func (e *environment) fetch(ctx context.Context, object string) (data []byte, er
 		return err
 	})
 	return data, err
+}
+
+// attachmentsOf is outside the workspace, which may be the user's own checkout.
+func (n *node) attachmentsOf(seat wire.Seat) string {
+	return filepath.Join(n.data, attachmentsDir, workspace.FileName(seat))
 }

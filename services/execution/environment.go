@@ -40,15 +40,15 @@ type environment struct {
 	gone chan struct{}
 
 	outbox *outbox
-	// finish stops the environment's goroutines.
-	finish func()
+	// dispose stops the environment's goroutines.
+	dispose func()
 
 	// files, tree and agent are nil if the start failed before them.
 	files *files
-	// tree is the setup command's, and then the agent's. drained is closed when its output has been read.
-	tree    Tree
-	drained <-chan struct{}
-	agent   *driver.Agent
+	// tree is the setup command's, and then the agent's. outputRead is closed at the end of its output.
+	tree       Tree
+	outputRead <-chan struct{}
+	agent      *driver.Agent
 	// transcript goes before the first prompt of an agent that has no memory.
 	transcript string
 
@@ -67,7 +67,7 @@ func (w *worker) open(orders wire.Orders, term uint64) *environment {
 	n.slots.follow(e.ctx)
 	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })
 	alive, die := context.WithCancel(n.reporting)
-	e.finish = func() {
+	e.dispose = func() {
 		unwatch()
 		die()
 		close(e.gone)
@@ -105,14 +105,14 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	if err := e.prepare(order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
-	if err := e.greet(order, launch, spawned); err != nil {
+	if err := e.startAgent(order, launch, spawned); err != nil {
 		return failed(err)
 	}
 	return nil
 }
 
-// greet spawns the agent, and opens its session.
-func (e *environment) greet(order wire.Launch, launch agents.Launch, spawned chan<- struct{}) error {
+// startAgent spawns the agent, and opens its session.
+func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawned chan<- struct{}) error {
 	timeout := e.node.config.StartTimeout
 	ctx, cancel := context.WithTimeoutCause(e.ctx, timeout,
 		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", timeout))
@@ -139,8 +139,8 @@ func (e *environment) greet(order wire.Launch, launch agents.Launch, spawned cha
 	return nil
 }
 
-// plant starts a tree in the workspace. The environment has one at a time.
-func (e *environment) plant(path string, args, env []string) (Tree, error) {
+// startTree starts a tree in the workspace. The environment has one at a time.
+func (e *environment) startTree(path string, args, env []string) (Tree, error) {
 	n := e.node
 	spec, err := e.confined(Spec{Path: path, Args: args, Env: env, Dir: e.files.Path(), KillGrace: n.config.KillGrace, Record: n.recordOf(e.seat, e.epoch)})
 	if err != nil {
@@ -150,7 +150,7 @@ func (e *environment) plant(path string, args, env []string) (Tree, error) {
 }
 
 func (e *environment) spawn(launch agents.Launch) error {
-	tree, err := e.plant(launch.Path, launch.Args, launch.Env)
+	tree, err := e.startTree(launch.Path, launch.Args, launch.Env)
 	if err != nil {
 		return err
 	}
@@ -162,7 +162,7 @@ func (e *environment) spawn(launch agents.Launch) error {
 		default:
 		}
 	})
-	e.drained = e.agent.Drained()
+	e.outputRead = e.agent.Drained()
 	go func() { e.end(crash{awaitCrash(e.ctx, tree, broken)}) }()
 	return nil
 }

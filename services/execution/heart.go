@@ -163,7 +163,7 @@ func (h *heart) leave(ctx context.Context) {
 		return nil, nil
 	})
 	if err == nil {
-		_ = h.node.leaveDrain(ctx) // Without it, the threads wait for the node or for a recover.
+		_ = h.node.drainUnlessBack(ctx) // Without it, the threads wait for the node or for a recover.
 	}
 }
 

@@ -11,7 +11,14 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
+
+// files is an environment's workspace.
+type files struct {
+	*workspace.Folder
+	place wire.Place
+}
 
 // prepare opens the workspace, and runs the setup command of a new checkout.
 func (e *environment) prepare(order wire.Launch) error {
@@ -49,14 +56,14 @@ func (e *environment) setUp(ctx context.Context, command string, passEnv []strin
 		return err
 	}
 	e.outbox.Put(wire.Item{Setup: &contracts.SetupOutput{Command: contracts.Abridge(command, contracts.MaxInline)}})
-	tree, err := e.plant("/bin/sh", []string{"sh", "-c", "exec 2>&1 </dev/null\n" + command}, agents.Environment(e.node.environ, passEnv))
+	tree, err := e.startTree("/bin/sh", []string{"sh", "-c", "exec 2>&1 </dev/null\n" + command}, agents.Environment(e.node.environ, passEnv))
 	if err != nil {
 		return err
 	}
-	drained := make(chan struct{})
-	e.tree, e.drained = tree, drained
+	read := make(chan struct{})
+	e.tree, e.outputRead = tree, read
 	go func() {
-		defer close(drained)
+		defer close(read)
 		_, stdout := tree.Pipes()
 		e.relay(stdout)
 	}()

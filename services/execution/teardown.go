@@ -23,7 +23,7 @@ func (w *worker) teardown() bool {
 		w.link.attach(nil)
 		w.env = nil
 		n.slots.free()
-		e.finish()
+		e.dispose()
 	}()
 
 	cause := context.Cause(e.ctx)
@@ -112,12 +112,12 @@ func (e *environment) kill() (stderr string, err error) {
 
 	e.outbox.setBounded(false)
 	select {
-	case <-e.drained:
+	case <-e.outputRead:
 	case <-time.After(time.Second): // A process that the proof does not cover has the pipe.
 	}
 	stdin, stdout := e.tree.Pipes()
 	_, _ = stdin.Close(), stdout.Close()
-	<-e.drained
+	<-e.outputRead
 	return strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD"), err
 }
 

@@ -15,9 +15,9 @@ import (
 // askEvery bounds the delay from orders that were lost on their way.
 const askEvery = 10 * time.Second
 
-// carry passes orders to the agent until its turn is over and dispatch knows it,
+// runTurn passes orders to the agent until its turn is over and dispatch knows it,
 // or until the environment ends.
-func (e *environment) carry() {
+func (e *environment) runTurn() {
 	if e.obey(func() <-chan struct{} { return e.replied }, nil) {
 		e.finishTurn()
 	}

@@ -36,7 +36,7 @@ func (w *worker) run() {
 		case j != nil && j.Discard != wire.Discard{}:
 			j.finish(w.discard(j.Discard))
 		case j != nil:
-			j.finish(w.clear(j.Epoch))
+			j.finish(w.endEnvironment(j.Epoch))
 		case w.env != nil:
 			w.stayWarm()
 		default:
@@ -91,7 +91,7 @@ func (w *worker) carryOut(j *job) bool {
 		return false
 	}
 	if granted {
-		if w.env.carry(); w.env.ended() {
+		if w.env.runTurn(); w.env.ended() {
 			w.teardown()
 		}
 	}
@@ -138,9 +138,9 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	return granted, err
 }
 
-// clear does a work item that asks for the end of an environment, and reports
+// endEnvironment does a work item that asks for the end of an environment, and reports
 // whether that is done.
-func (w *worker) clear(epoch uint64) bool {
+func (w *worker) endEnvironment(epoch uint64) bool {
 	if w.env != nil && w.env.epoch == epoch {
 		w.env.end(errOrdered)
 		return w.teardown()

@@ -19,8 +19,9 @@ import (
 // job is a work item that this node holds.
 type job struct {
 	wire.Work
-	msg  jetstream.Msg
-	drop func()
+	msg jetstream.Msg
+	// letGo stops telling the server that the item is in progress.
+	letGo func()
 	// placed is called when the job no longer waits for a slot.
 	placed func()
 }
@@ -28,7 +29,7 @@ type job struct {
 // finish acks the item if it is done, and otherwise gives it back for later.
 func (j *job) finish(done bool) {
 	j.placed()
-	j.drop()
+	j.letGo()
 	// Either way, an answer that is lost just brings the item back.
 	if done {
 		_ = j.msg.Ack()
@@ -110,7 +111,7 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 // slots show whatever room the item takes.
 func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 	placed := make(chan struct{})
-	j := &job{msg: msg, drop: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
+	j := &job{msg: msg, letGo: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
 	if err := contracts.Unmarshal(msg.Data(), &j.Work); err != nil || j.Check() != nil {
 		n.log.Error("a work item cannot be decoded", "subject", msg.Subject(), "error", err)
 		j.finish(true)

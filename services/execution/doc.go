@@ -1,0 +1,37 @@
+// Package execution runs agents on one node.
+//
+// A seat is one thread of a family: the root or a child. Each seat that has work or a
+// warm agent here has a worker (worker.go), which does one thing at a time. A run
+// goes like this:
+//
+//  1. Its work item becomes a job of that worker (jobs.go), which waits for a slot
+//     (slots.go) and claims the run.
+//  2. If the worker has no environment, it opens one (environment.go): it takes the
+//     lease (lease.go), makes the workspace (prepare.go), and starts the agent, with
+//     Belay's tools (tools.go) and, if need be, the earlier conversation (history.go).
+//  3. Orders come over the link (link.go), and go to the agent (turn.go) as prompts
+//     (compose.go, continuation.go).
+//  4. What the agent does gathers in the outbox (outbox.go), and goes back over the
+//     link as reports (pump.go).
+//  5. The files are saved (checkpoint.go, ration.go), and the end is reported.
+//
+// The node decides little. Whatever ends an environment, be it a Stop, a crash or
+// a shutdown, cancels that environment's context, and the one teardown follows
+// (teardown.go). A Stop does that in link.go, by its orders or by its marker.
+// Killing never waits for NATS: only the report of it does, and after that the ack.
+//
+// If the node dies or freezes, its heartbeat stops (heart.go), and each shim kills its
+// tree. A node that comes back with its data folder (identity.go) proves that from
+// the shims' records.
+//
+// The rest:
+//
+//	the node's life       execution.go, node.go, drain.go, shutdown.go, gauges.go
+//	where agents live     machine.go, confine.go, secrets.go
+//	folders between runs  discard.go, parts.go
+//	checks of a setup     exposure.go, rehearse.go
+//
+// Under internal, agents knows how to launch each agent, driver speaks ACP to it over
+// rpc, shim holds its processes, runas its user and workspace its files. Toolserver
+// offers it Belay's tools, and shellagent is the agent that needs no model.
+package execution

@@ -1,0 +1,86 @@
+package execution
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
+)
+
+// node is what all the workers of this process share.
+type node struct {
+	identity
+	confinement
+	bus     *bus.Bus
+	log     *slog.Logger
+	config  config.Execution
+	limits  contracts.Limits
+	data    string
+	machine Machine
+	catalog *agents.Catalog
+	keeper  *workspace.Keeper
+	drains  bus.Bucket[contracts.Drain]
+	leases  bus.Bucket[contracts.Lease]
+	stops   bus.Bucket[contracts.StopMarker]
+	// store says how full NATS is.
+	store *bus.Gauge
+	heart *heart
+	slots *slots
+
+	// taking ends when the node is told to shut down, and serving when the runs in
+	// progress have had their time. Reports and heartbeats go on after that, for as
+	// long as reporting lasts.
+	taking, serving, reporting context.Context
+
+	mu      sync.Mutex
+	workers map[string]*worker
+	working sync.WaitGroup
+}
+
+func newNode(env service.Env, machine Machine) (*node, error) {
+	cfg := env.Config.Execution
+	data, err := filepath.Abs(env.Data)
+	if err != nil {
+		return nil, err
+	}
+	name, err := nameOf(cfg, os.Getenv("NATS_CREDS"))
+	if err != nil {
+		return nil, err
+	}
+	id, err := identify(data, name)
+	if err != nil {
+		return nil, err
+	}
+	confined, err := confine(env, data)
+	if err != nil {
+		id.unlock()
+		return nil, err
+	}
+	n := &node{
+		identity: id, confinement: confined, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
+		catalog: agents.NewCatalog(env.Config.Agents, confined.environ, filepath.Join(data, presetsDir)),
+		keeper:  workspace.NewKeeper(data, id.name, cfg, os.Environ()),
+		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
+		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
+		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
+		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
+		slots:   newSlots(cfg.MaxEnvironments),
+		workers: map[string]*worker{},
+	}
+	n.keeper.Confine(n.user, n.secrets.paths)
+	limits := env.Config.Limits
+	n.limits = contracts.Limits{
+		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,
+		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(), Output: int64(limits.Output),
+	}
+	n.heart = newHeart(n)
+	return n, nil
+}

@@ -1,0 +1,38 @@
+package execution
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
+)
+
+// rationed is the object store, for as long as it has room for new work.
+type rationed struct {
+	blob.Checkpoints
+	gauge *bus.Gauge
+}
+
+func (n *node) checkpoints(ref contracts.Ref) rationed {
+	return rationed{blob.Checkpoints{JS: n.bus.JS, Ref: ref}, n.store}
+}
+
+func (r rationed) Put(ctx context.Context, commit string, bundle io.Reader) error {
+	return r.Checkpoints.Put(ctx, commit, &metered{bundle, r.gauge.Usage()})
+}
+
+type metered struct {
+	io.Reader
+	usage bus.Usage
+}
+
+func (m *metered) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	if m.usage.Used += int64(n); m.usage.Past(bus.WorkMark) {
+		return 0, errors.New("the store is nearly full: delete threads, or give NATS more room")
+	}
+	return n, err
+}
