@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/servicetest"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/service"
@@ -60,22 +61,10 @@ func (w *world) env() service.Env {
 // start runs a replica until stop is called or the test ends.
 func (w *world) start() (stop func()) {
 	w.Helper()
-	ctx, cancel := context.WithCancel(w.Context())
-	env, ready, ended := w.env(), make(chan struct{}), make(chan error, 1)
-	env.Ready = func() { close(ready) }
-	go func() { ended <- Run(ctx, env) }()
-	select {
-	case <-ready:
-	case err := <-ended:
-		require.FailNow(w, "the service ended", "%v", err)
-	}
-	stop = sync.OnceFunc(func() {
-		cancel()
-		require.NoError(w, <-ended)
-		env.Bus.Conn.Close()
-	})
-	w.Cleanup(stop)
-	return stop
+	return servicetest.Start(w, func(ctx context.Context, env service.Env) error {
+		defer env.Bus.Conn.Close()
+		return Run(ctx, env)
+	}, w.env())
 }
 
 // approval asks to run a command, whose first word serves as its fingerprint.

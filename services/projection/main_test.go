@@ -1,11 +1,9 @@
 package projection
 
 import (
-	"context"
 	"crypto/rand"
 	"log/slog"
 	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/servicetest"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/pkg/thread"
@@ -43,21 +42,7 @@ func newWorld(t *testing.T) *world {
 // start runs a replica until stop is called or the test ends.
 func (w *world) start() (stop func()) {
 	w.Helper()
-	ctx, cancel := context.WithCancel(w.Context())
-	env, ready, ended := w.env, make(chan struct{}), make(chan error, 1)
-	env.Ready = func() { close(ready) }
-	go func() { ended <- Run(ctx, env) }()
-	select {
-	case <-ready:
-	case err := <-ended:
-		require.FailNow(w, "the service ended", "%v", err)
-	}
-	stop = sync.OnceFunc(func() {
-		cancel()
-		require.NoError(w, <-ended)
-	})
-	w.Cleanup(stop)
-	return stop
+	return servicetest.Start(w, Run, w.env)
 }
 
 func ref(name string) contracts.Ref { return contracts.Ref{Project: "web", Thread: name} }
