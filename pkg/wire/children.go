@@ -22,7 +22,8 @@ const (
 	StopTask    TaskVerb = "stop_task"
 )
 
-// TaskVerbs lists them. Each is also the name of a tool.
+// TaskVerbs lists them. Each is also the name of a tool, which package contracts
+// keeps from clients.
 var TaskVerbs = []TaskVerb{StartTask, CheckTask, WaitTask, MessageTask, StopTask}
 
 // Waits reports whether the verb is answered only when its tasks have ended.
