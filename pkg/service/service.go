@@ -85,7 +85,7 @@ func Main(name string, run Run) int {
 	cfg, err := config.Load(*file)
 	credentials, unreadable := bus.Credentials()
 	watcher, deaf := monitor.Listen(ctx, *address, log, name)
-	if err = cmp.Or(err, unreadable, deaf); err == nil {
+	if err = cmp.Or(err, unreadable, deaf, MakeWay(*data, cfg)); err == nil {
 		defer watcher.Close()
 		env := Env{
 			Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log,

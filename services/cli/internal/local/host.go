@@ -51,6 +51,9 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	}
 	// The first that matches counts, so the configured ones keep their setup commands.
 	h.Config.Execution.Repositories = append(h.Config.Execution.Repositories, config.Repository{URL: config.AnyRepository})
+	if err := service.MakeWay(string(h.Folder), h.Config); err != nil {
+		return err
+	}
 	// The guests' lock is let go last, so that the next visitor finds the folder free.
 	guests, err := h.Folder.open(guestsLock)
 	if err != nil {

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/service"
 )
 
 // Visit is a command's use of a deployment. It keeps one that is OnDemand alive.
@@ -31,6 +34,15 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 	mayStart := need == Agents || need == History && err == nil
 	if !found && !mayStart {
 		return nil, ErrNone
+	}
+
+	// The lock below would make the folder before the host can.
+	cfg, err := config.Load(configFile)
+	if err == nil {
+		err = service.MakeWay(string(folder), cfg)
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	// This waits out a deployment that is shutting down, which holds the lock alone.
