@@ -32,8 +32,10 @@ type Summary struct {
 	Node        string     `json:"node,omitempty"`
 	Held        bool       `json:"held"`
 	// Queued and Open count the messages and the requests that wait.
-	Queued    int       `json:"queued"`
-	Open      int       `json:"open"`
+	Queued int `json:"queued"`
+	Open   int `json:"open"`
+	// Working counts the family's children at work. They can outlast the run that Status is about.
+	Working   int       `json:"working,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
 }

@@ -42,6 +42,9 @@ func (f *Family) view(t *Thread) contracts.Thread {
 			Child: c.Child, Parent: c.Parent, Kind: c.Kind, Title: c.Setup.Title, Agent: c.Setup.Agent,
 			Status: f.status(c), Outcome: c.End.Outcome, Run: c.activeRun(), Held: c.Held, Queued: len(c.Queue), Checkout: c.owns(),
 		}
+		if c.Live || c.Run != nil {
+			view.Working++
+		}
 	}
 	for i, q := range t.Queue {
 		view.Queue[i] = contracts.Queued{Message: q.Message, Lane: q.Lane}

@@ -55,10 +55,17 @@ func (a *app) threads(ctx context.Context, query contracts.ThreadsQuery) (contra
 }
 
 func status(t contracts.Summary) string {
+	text := string(t.Status)
 	if t.Held {
-		return string(t.Status) + ", held"
+		text += ", held"
 	}
-	return string(t.Status)
+	switch {
+	case t.Working == 1:
+		text += ", 1 child at work"
+	case t.Working > 1:
+		text += fmt.Sprintf(", %d children at work", t.Working)
+	}
+	return text
 }
 
 func ago(then time.Time) string { return span(time.Since(then)) + " ago" }
