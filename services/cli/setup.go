@@ -74,7 +74,7 @@ func (a *app) vet(ctx context.Context, d *draft, pool string, isNew bool) error 
 		return usage("a new thread needs --agent").try("%s", choose)
 	case isNew && len(nodes) > 0 && !known:
 		return usage("no node of pool %s has an agent %q", pool, d.Agent).try("%s", choose)
-	case err == nil && len(nodes) == 0 && (d.Text != "" || len(d.files) > 0):
+	case err == nil && len(nodes) == 0 && !a.onDemand() && (d.Text != "" || len(d.files) > 0):
 		a.note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
 	}
 	if isNew && a.visit != nil { // Only a local deployment is known to see the same folders.
