@@ -7,7 +7,8 @@ import (
 	"unicode"
 )
 
-const longestPath = 4096
+// MaxPath is the size in bytes of a workspace's folder or repository URL.
+const MaxPath = 4096
 
 func (w *Workspace) check() *Refusal {
 	w.Repo, w.Ref = strings.TrimSpace(w.Repo), strings.TrimSpace(w.Ref)
@@ -20,7 +21,7 @@ func (w *Workspace) check() *Refusal {
 		return Refuse(CodeInvalid, `workspace.ref needs a "repo": give the repository's URL too`)
 	case w.Dir == "":
 		return nil
-	case !path.IsAbs(w.Dir) || len(w.Dir) > longestPath || strings.ContainsRune(w.Dir, 0):
+	case !path.IsAbs(w.Dir) || len(w.Dir) > MaxPath || strings.ContainsRune(w.Dir, 0):
 		return Refuse(CodeInvalid, "workspace.dir is %q: give an absolute path on the node", w.Dir)
 	}
 	w.Dir = path.Clean(w.Dir)
@@ -49,7 +50,7 @@ func CheckRepo(what, repo string) *Refusal {
 	// The journal keeps the URL, and shows it to every viewer.
 	case credentials.MatchString(repo):
 		return Refuse(CodeInvalid, "%s has a user or a password in it: leave them out, as the node uses its own credentials", what)
-	case len(repo) > longestPath || hasUnseen(repo) || !repoForm.MatchString(repo) || windowsPath.MatchString(repo):
+	case len(repo) > MaxPath || hasUnseen(repo) || !repoForm.MatchString(repo) || windowsPath.MatchString(repo):
 		return Refuse(CodeInvalid, "%s is %q: give a URL such as https://example.com/team/app.git or git@example.com:team/app.git, or an absolute path on the node",
 			what, Abridge(repo, MaxLabel))
 	}

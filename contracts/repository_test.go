@@ -30,7 +30,7 @@ func TestTheFormsOfARepository(t *testing.T) {
 			"--upload-pack=date", "-u", "ssh://-oProxyCommand=date/app", "ssh://git@-oProxyCommand=date/app", "ssh://-l@example.com/app",
 			"-oProxyCommand=date:app", "git@example.com:-app", "ssh://[-oProxyCommand=date]/app",
 			"ext::sh -c date", "fd::3", "hg::/srv/app", "ftp://example.com/app", "HTTPS://example.com/app",
-			"git clone https://example.com/app", "<https://example.com/app>", "/srv/a\nb", "/srv/a\x00", "/srv/app\u200b", "/" + strings.Repeat("a", longestPath),
+			"git clone https://example.com/app", "<https://example.com/app>", "/srv/a\nb", "/srv/a\x00", "/srv/app\u200b", "/" + strings.Repeat("a", MaxPath),
 		},
 		login: {
 			"https://hunter2@example.com/app", "https://ada:hunter2@example.com/app", "HTTPS://hunter2@example.com/app",

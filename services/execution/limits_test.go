@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // The test is here because no other package sees the limits on an agent's frames.
@@ -27,7 +28,7 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 		documented[name] = figuresIn(t, row[2])
 	}
 
-	limits := config.Default().Limits
+	limits, node := config.Default().Limits, config.Default().Execution
 	require.Equal(t, map[string][]int{
 		"A project, thread, pool or agent name":               {contracts.MaxName},
 		"An id, actor, title or model":                        {contracts.MaxLabel},
@@ -44,6 +45,12 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 		"A family's children, native and ended ones included": {contracts.MaxChildren},
 		"Messages from parents that wait in a family":         {contracts.MaxChildren},
 		"A task's result":                                     {contracts.MaxResult},
+		"A task's diff":                                       {contracts.MaxResult, contracts.MaxAttachment},
+		"A repository's URL, a ref":                           {contracts.MaxPath, contracts.MaxLabel},
+		"`execution.max_checkpoint`":                          {int(node.MaxCheckpoint)},
+		"The time for a checkpoint":                           {int(checkpointTime.Minutes())},
+		"`execution.checkout_timeout`":                        {int(node.CheckoutTimeout.Minutes())},
+		"Reading a `{dir}` folder for the first time":         {int(workspace.BaselineTimeout.Seconds())},
 		"Open calls in a run":                                 {contracts.MaxOpenCalls},
 		"Open requests in a family":                           {contracts.MaxOpenRequests},
 		"An action or an output in the journal":               {contracts.MaxInline},

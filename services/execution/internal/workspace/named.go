@@ -15,10 +15,10 @@ import (
 	"github.com/belay-run/belay/pkg/git"
 )
 
-// baselineTimeout is the longest that a run waits for a named folder to be noted.
-const baselineTimeout = 5 * time.Second
+// BaselineTimeout is the longest that a run waits for a named folder to be noted.
+const BaselineTimeout = 5 * time.Second
 
-var errTooLarge = fmt.Errorf("reading its files takes over %s: choose a smaller folder, or list the bulk in .gitignore", baselineTimeout)
+var errTooLarge = fmt.Errorf("reading its files takes over %s: choose a smaller folder, or list the bulk in .gitignore", BaselineTimeout)
 
 // openNamed opens a folder that a sender named. The agent can work there even if
 // its changes cannot be tracked, so that is left for Checkpoint to report.
@@ -41,7 +41,7 @@ func (f *Folder) openNamed(ctx context.Context, known contracts.Checkpoint) erro
 
 // noteBaseline commits the files as they are to a new shadow.
 func (f *Folder) noteBaseline(ctx context.Context) (state, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, baselineTimeout, errTooLarge)
+	ctx, cancel := context.WithTimeoutCause(ctx, BaselineTimeout, errTooLarge)
 	defer cancel()
 	// Root does not borrow from a repository that an agent may have pointed anywhere.
 	s, err := f.commitBaseline(ctx, f.keeper.user == nil)
