@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// HeaderTraceparent, on a command, is a W3C trace context. It is no part of the
+// HeaderTraceparent has the W3C trace context of a command. It is no part of the
 // command's meaning: a retry may have another.
 const HeaderTraceparent = "traceparent"
 
