@@ -19,8 +19,8 @@
 //
 // # Where things are
 //
-// A method of draft is a rule, which emits events. A method of Family or Thread
-// either asks about the state or is a part of apply, which alone changes it.
+// The rules are methods of draft. They change the state by emitting events, each of
+// which is applied at once.
 //
 //	state       family.go, thread.go, ids.go, view.go
 //	deciding    input.go, decide.go, command.go, report.go, advance.go

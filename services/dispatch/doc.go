@@ -23,4 +23,5 @@
 // Beside that path, dispatch answers queries about a thread (queries.go, changes.go,
 // absence.go), makes the consumers that nodes take their work from (queues.go), erases
 // deleted families (erase.go), and gives metrics and traces (gauges.go, package observe).
+// Run, in dispatch.go, starts all of these.
 package dispatch
