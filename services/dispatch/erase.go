@@ -30,7 +30,7 @@ func (d *dispatcher) takeErasures(ctx context.Context) error {
 		if contracts.Unmarshal(msg.Data(), &ref) == nil && ref.Check() == nil {
 			if err := d.erase(ctx, ref); err != nil {
 				d.log.Warn("retrying", "what", "erase "+ref.String(), "error", err)
-				return nil //nolint:nilerr // Without the ack it comes back.
+				return nil // Without the ack it comes back.
 			}
 		}
 		_ = msg.Ack() // It is harmless to repeat.
