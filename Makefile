@@ -83,7 +83,7 @@ lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...
 	@# Nothing that this compiles is run, and without optimising it takes less time.
-	GOOS=darwin go vet -gcflags="all=-N -l" ./services/execution/... ./services/cli/cmd/belay
+	GOOS=darwin go vet -gcflags="all=-N -l" ./services/execution/... ./services/cli/internal/screen
 	GOOS=windows go vet -gcflags="all=-N -l" ./services/cli/cmd/belay
 	$(TSC) -p services/projection/internal/console
 	$(TSC) -p examples/js
