@@ -117,12 +117,7 @@ func checkFields(prefix string, tree any, t reflect.Type) *Refusal {
 	if !ok || t.Kind() != reflect.Struct {
 		return nil
 	}
-	known := map[string]reflect.Type{}
-	for _, f := range reflect.VisibleFields(t) {
-		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
-			known[name] = f.Type
-		}
-	}
+	known := fieldsOf(t)
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		inner, ok := known[name]
 		if !ok {
@@ -134,6 +129,23 @@ func checkFields(prefix string, tree any, t reflect.Type) *Refusal {
 		}
 	}
 	return nil
+}
+
+var knownFields sync.Map
+
+// fieldsOf returns the types of a struct's fields, by their names on the wire.
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
+	if known, ok := knownFields.Load(t); ok {
+		return known.(map[string]reflect.Type)
+	}
+	known := map[string]reflect.Type{}
+	for _, f := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+			known[name] = f.Type
+		}
+	}
+	knownFields.Store(t, known)
+	return known
 }
 
 func describe(t reflect.Type) string {

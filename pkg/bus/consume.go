@@ -11,9 +11,19 @@ import (
 	"github.com/belay-run/belay/pkg/retry"
 )
 
+// Embedded reports whether the server is in this process. It then has no elections,
+// and no link that could fail in silence.
+func (b *Bus) Embedded() bool { return b.Conn.Opts.InProcessServer != nil }
+
 // PullFor is the length of one pull. A pull is lost with its server or during an
-// election, and nothing says so until it should have ended.
-const PullFor = 2 * time.Second
+// election, and nothing says so until it should have ended. Renewing them is most of
+// what an idle service does.
+func (b *Bus) PullFor() time.Duration {
+	if b.Embedded() {
+		return 30 * time.Second
+	}
+	return 2 * time.Second
+}
 
 // Consumer creates a durable consumer, or brings its settings up to date. It
 // waits for the server for as long as ctx lasts.
@@ -28,7 +38,7 @@ func (b *Bus) Consumer(ctx context.Context, stream string, config jetstream.Cons
 // Consume hands a durable consumer's messages to handle, one at a time. It
 // returns when ctx ends, or with the first error from handle.
 func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {
-	opts = append([]jetstream.PullMessagesOpt{jetstream.PullExpiry(PullFor)}, opts...)
+	opts = append([]jetstream.PullMessagesOpt{jetstream.PullExpiry(b.PullFor())}, opts...)
 	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return consumer.Messages(opts...) }, handle)
 }
 
@@ -39,14 +49,14 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 		consumer, err := b.JS.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{
 			FilterSubjects: []string{subject},
 			DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-			InactiveThreshold: 30 * time.Second,
+			InactiveThreshold: 15 * b.PullFor(),
 			// The library would try for ever, deaf to ctx.
 			MaxResetAttempts: 1,
 		})
 		if err != nil {
 			return nil, err
 		}
-		return consumer.Messages(jetstream.PullExpiry(PullFor))
+		return consumer.Messages(jetstream.PullExpiry(b.PullFor()))
 	}
 	return b.pull(ctx, open, func(msg jetstream.Msg) error {
 		meta, err := msg.Metadata()

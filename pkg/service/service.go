@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -79,6 +80,10 @@ func Main(name string, run Run) int {
 
 	ctx, hurry, stop := signals()
 	defer stop()
+
+	// A service's heap is so small that the collector would run many times a second.
+	// This is never touched, so it takes no memory itself.
+	defer runtime.KeepAlive(make([]byte, 8<<20))
 
 	log := newLog(os.Stderr, name)
 	slog.SetDefault(log) // What libraries print is JSON too.

@@ -206,7 +206,10 @@ func (f *Family) Exists() bool { return len(f.Threads) > 0 }
 
 // thread returns nil for a child that the family does not have.
 func (f *Family) thread(child string) *Thread {
-	n, _ := strconv.Atoi(strings.TrimPrefix(child, childPrefix))
+	n := 0
+	if child != "" {
+		n, _ = strconv.Atoi(strings.TrimPrefix(child, childPrefix))
+	}
 	if n < 0 || n >= len(f.Threads) || f.Threads[n].Child != child {
 		return nil
 	}

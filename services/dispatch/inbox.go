@@ -20,17 +20,16 @@ const (
 	pinGroup = "dispatch"
 	// failover is how long a partition waits for a replica that has gone silent.
 	failover = 3 * time.Second
-	// pullFor is the length of one pull. Each new pull renews the pin.
-	pullFor = time.Second
 )
 
 // takePartition decides one partition's input. One message in flight keeps the
 // order. The pin only keeps the partition with the replica that has it cached.
 func (d *dispatcher) takePartition(ctx context.Context, n int) error {
 	prefix, name := bus.PartitionPrefix(n), fmt.Sprintf("dispatch-%d", n)
+	pullFor := d.bus.PullFor() / 2 // Each new pull renews the pin.
 	consumer, err := d.bus.Consumer(ctx, contracts.StreamInbox, jetstream.ConsumerConfig{
 		Durable: name, FilterSubject: prefix + ">", MaxAckPending: 1, AckWait: failover,
-		PriorityPolicy: jetstream.PriorityPolicyPinned, PriorityGroups: []string{pinGroup}, PinnedTTL: failover,
+		PriorityPolicy: jetstream.PriorityPolicyPinned, PriorityGroups: []string{pinGroup}, PinnedTTL: 3 * pullFor,
 	})
 	if err != nil {
 		return err
@@ -67,7 +66,7 @@ func (d *dispatcher) takeStrays(ctx context.Context) error {
 
 // unpin spares the next replica its wait. If that fails, the pin expires.
 func (d *dispatcher) unpin(ctx context.Context, consumer string) {
-	ctx, cancel := context.WithTimeout(ctx, pullFor)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if inbox, err := d.bus.JS.Stream(ctx, contracts.StreamInbox); err == nil {
 		_ = inbox.UnpinConsumer(ctx, consumer, pinGroup)

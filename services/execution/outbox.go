@@ -1,7 +1,9 @@
 package execution
 
 import (
+	"slices"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/belay-run/belay/contracts"
@@ -113,6 +115,25 @@ func (o *outbox) passed(seq uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.done = seq
+}
+
+// linger gives words a moment to be joined by what follows them, which is often the
+// end of the turn or a call. Each report that is saved is a commit less.
+func (o *outbox) linger() {
+	const moment = 2 * time.Millisecond
+	for over := time.After(moment); o.onlyWords(); {
+		select {
+		case <-o.due:
+		case <-over:
+			return
+		}
+	}
+}
+
+func (o *outbox) onlyWords() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.items) > 0 && o.bytes < reportBytes && !slices.ContainsFunc(o.items, func(item wire.Item) bool { return textIn(item) == nil })
 }
 
 // take removes the next report's content. The flushes are complete once dispatch has it.

@@ -20,6 +20,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		case <-ctx.Done():
 			return
 		}
+		e.outbox.linger()
 		items, done, flushes := e.outbox.take()
 		report := wire.Report{Epoch: e.epoch, Done: done, Items: items}
 		// A report without a number only asks for orders.

@@ -88,7 +88,7 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 	}
 	link, cancel := n.bus.UntilReconnect(ctx)
 	defer cancel()
-	pull, cancel := context.WithTimeout(link, bus.PullFor)
+	pull, cancel := context.WithTimeout(link, n.bus.PullFor())
 	defer cancel()
 	msg, err := pool.Next(jetstream.FetchContext(pull))
 	switch {

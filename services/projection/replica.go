@@ -19,6 +19,8 @@ import (
 const (
 	// batchSize bounds the commits in one transaction.
 	batchSize = 512
+	// A batch gathers for between these times, which a watcher over HTTP waits longer.
+	gatherLeast, gatherMost = 20 * time.Millisecond, 200 * time.Millisecond
 	// patience is how long a query waits for the replica to catch up.
 	patience = 3 * time.Second
 )
@@ -33,6 +35,8 @@ type replica struct {
 	applied atomic.Pointer[progress]
 	backlog backlog
 	feeds   feeds
+	// wanted cuts the gathering of a batch short.
+	wanted chan struct{}
 	// discard gives the database up, for the reason given.
 	discard func(error)
 }
@@ -45,7 +49,7 @@ type progress struct {
 }
 
 func openReplica(ctx context.Context, env service.Env, path string, discard func(error)) (*replica, error) {
-	r := &replica{bus: env.Bus, log: env.Log, discard: discard}
+	r := &replica{bus: env.Bus, log: env.Log, discard: discard, wanted: make(chan struct{})}
 	var head, at position
 	err := retry.Do(ctx, r.log, "look up the events stream", func() (err error) {
 		head, err = r.head(ctx)
@@ -103,24 +107,20 @@ func (r *replica) read(ctx context.Context, commits chan<- commit) error {
 	})
 }
 
-// write folds whatever arrived during the transaction before, so that a backlog
-// makes large batches and a lone commit waits for nothing.
+// write folds the commits in batches. One that has several commits of a family reads
+// and writes its state once, so the more there is to do, the longer a batch gathers.
 func (r *replica) write(ctx context.Context, commits <-chan commit, changed func(news)) error {
-	for {
-		var batch []commit
-		select {
-		case first := <-commits:
-			batch = append(batch, first)
-		case <-ctx.Done():
-			return nil
+	for took := time.Duration(0); ; {
+		batch := r.gather(ctx, commits, min(max(8*took, gatherLeast), gatherMost))
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Being told to end is no failure.
 		}
-		for len(commits) > 0 && len(batch) < batchSize {
-			batch = append(batch, <-commits)
-		}
+		start := time.Now()
 		added, err := r.store.fold(ctx, r.log, batch)
 		if err != nil {
 			return err
 		}
+		took = time.Since(start)
 		before, sequence := r.applied.Load(), batch[len(batch)-1].sequence
 		r.backlog.reached(r.log, sequence, time.Now())
 		r.applied.Store(&progress{position{before.stream, sequence}, make(chan struct{})})
@@ -128,6 +128,27 @@ func (r *replica) write(ctx context.Context, commits <-chan commit, changed func
 		r.feeds.publish(added)
 		changed(added)
 	}
+}
+
+// gather waits for a commit, and then for more, unless a query waits for them.
+func (r *replica) gather(ctx context.Context, commits <-chan commit, within time.Duration) (batch []commit) {
+	select {
+	case first := <-commits:
+		batch = append(batch, first)
+	case <-ctx.Done():
+		return nil
+	}
+	if len(commits) < batchSize/2 {
+		select {
+		case <-time.After(within):
+		case <-r.wanted:
+		case <-ctx.Done():
+		}
+	}
+	for len(commits) > 0 && len(batch) < batchSize {
+		batch = append(batch, <-commits)
+	}
+	return batch
 }
 
 // catchUp returns once the rows reflect every commit that was stored before the
@@ -151,6 +172,7 @@ func (r *replica) catchUp(ctx context.Context) error {
 	for ; at.sequence < last.Sequence; at = r.applied.Load() {
 		select {
 		case <-at.passed:
+		case r.wanted <- struct{}{}:
 		case <-ctx.Done():
 			return contracts.Refuse(contracts.CodeBusy, "the lists are %d commits behind the journals (at %d of %d): try again shortly",
 				last.Sequence-at.sequence, at.sequence, last.Sequence)

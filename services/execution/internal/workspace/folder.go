@@ -65,7 +65,6 @@ func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, err
 		return contracts.CheckpointTaken{}, err
 	}
 	defer unlock()
-	defer os.RemoveAll(f.shadow.file("scratch"))
 
 	s, found, err := f.shadow.load()
 	switch {
@@ -94,6 +93,7 @@ func (f *Folder) take(ctx context.Context, s state) (contracts.CheckpointTaken, 
 	if s.Tree == git.EmptyTree && isEmpty(f.path) {
 		return same, nil
 	}
+	defer os.RemoveAll(f.shadow.file("scratch"))
 	repo, err := f.openShadow()
 	if err != nil {
 		return same, err
