@@ -71,14 +71,14 @@ bench: ## Measure Belay against its targets and draw the docs' chart; ONLY some 
 	@BELAY_TEMPORAL=$(or $(BELAY_TEMPORAL),$(TEMPORAL)) go run ./e2e/cmd/bench --save bin/bench.txt --chart docs/performance.svg $(if $(JSON),--json) $(if $(ONLY),--only '$(value ONLY)')
 
 soak: ## Look for leaks under mixed load for an hour, or FOR as long as given
-	go test ./e2e/bench -v -count=1 -timeout 0 -run TestSoak -soak.for $(or $(FOR),1h)
+	go test -tags soak ./e2e/bench -v -count=1 -timeout 0 -run TestSoak -soak.for $(or $(FOR),1h)
 
 screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO a folder
 	go test -tags screenshots -count=1 -run Screenshots ./e2e/browser -screenshots $(abspath $(or $(INTO),bin/screenshots))
 
 lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and check the types of the JavaScript
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation,temporal ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation,soak,temporal ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...

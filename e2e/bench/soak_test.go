@@ -19,7 +19,7 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
-var soakFor = flag.Duration("soak.for", 0, "how long TestSoak lasts; without this it is skipped")
+var soakFor = flag.Duration("soak.for", time.Hour, "how long TestSoak lasts")
 
 const soakSamples, printEvery = 120, 6
 
@@ -49,21 +49,6 @@ func TestALeakIsNotFlat(t *testing.T) {
 	assert.True(t, flat(5, 20, 35, 40, 41, 40, 42, 41, 43, 42, 90, 43), "a warm-up and a spike")
 	assert.False(t, flat(40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62), "a slow leak")
 	assert.False(t, flat(40, 40, 40, 40, 40, 40, 40, 40, 60, 60, 60, 60), "a step")
-}
-
-func TestSoak(t *testing.T) {
-	if *soakFor == 0 {
-		t.Skip("`make soak` runs this")
-	}
-	// The verdict is given outside, where a failure does not print every journal.
-	var gauges []*gauge
-	require.True(t, t.Run("load", func(t *testing.T) { gauges = soak(t) }))
-	fmt.Printf("\n%-24s %14s %14s\n", "median of the", "second quarter", "last quarter")
-	for _, g := range gauges {
-		warm, last := g.levels()
-		fmt.Printf("%-24s %14.1f %14.1f\n", g.name, warm, last)
-		assert.True(t, g.flat(), "%s rose from %.1f to %.1f", g.name, warm, last)
-	}
 }
 
 func soak(t *testing.T) []*gauge {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/blob"
 )
 
 // awaitThreads waits until the list for a status has just those threads.
@@ -167,7 +168,8 @@ func TestALostNodeThatReturnsLeavesNothingOfAThreadThatWasDeleted(t *testing.T) 
 	thread.Do(new(contracts.Delete))
 	d.Until("its journal is erased", func() bool { return len(d.Thread(thread.Thread, "").Events()) == 1 })
 
-	// Without dispatch, the node cannot hear in time that it has lost the thread.
+	// Without dispatch, the node cannot hear in time that it has lost the thread. Nor could it get a store.
+	require.NoError(t, blob.Create(t.Context(), d.JS, thread.Project))
 	d.Dispatch.Freeze()
 	d.Node.Thaw()
 	d.Until("it has stored its last checkpoint", func() bool { return len(thread.Objects()) > 0 })

@@ -46,6 +46,8 @@ func (b *Broker) serve(request string, m *Message) {
 		b.answer(m, b.get(s, m))
 	} else if s, name, ok := is("CONSUMER.CREATE"); ok {
 		b.answer(m, s.createConsumer(name, m))
+	} else if s, name, ok := is("CONSUMER.INFO"); ok {
+		b.answer(m, s.describeConsumer(name))
 	} else if s, name, ok := is("CONSUMER.DELETE"); ok {
 		s.consumers = slices.DeleteFunc(s.consumers, func(c *consumer) bool { return c.name == name })
 		b.answer(m, object{"success": true})
@@ -119,7 +121,15 @@ func (s *stream) createConsumer(name string, request *Message) any {
 		}
 		s.consumers = append(s.consumers, c)
 	}
-	return object{"stream_name": s.config.Name, "name": name, "config": config}
+	return s.describeConsumer(name)
+}
+
+func (s *stream) describeConsumer(name string) any {
+	c := s.consumer(name)
+	if c == nil {
+		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeConsumerNotFound, Description: "consumer not found"}}
+	}
+	return object{"stream_name": s.config.Name, "name": name, "config": c.config}
 }
 
 func (s *stream) info(request *Message) any {
