@@ -50,12 +50,12 @@ type frame struct {
 
 type agent struct {
 	mu  sync.Mutex
-	out *json.Encoder
+	out io.Writer
 }
 
 // Serve is the agent. It returns when in ends.
 func Serve(in io.Reader, out io.Writer) {
-	a, cancelled := &agent{out: json.NewEncoder(out)}, make(chan struct{})
+	a, cancelled := &agent{out: out}, make(chan struct{})
 	for frames := json.NewDecoder(in); ; {
 		var f frame
 		if frames.Decode(&f) != nil {
@@ -97,17 +97,18 @@ func (a *agent) turn(prompt frame, cancelled <-chan struct{}) {
 	}
 }
 
+// say is spelled out, as thousands a second would otherwise take the machine.
 func (a *agent) say(t time.Time) {
-	a.send(object{"method": "session/update", "params": object{"sessionId": "s", "update": object{
-		"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": Stamp(t)},
-	}}})
+	a.write(`{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":{"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"` + Stamp(t) + `"}}}}`)
 }
 
-func (a *agent) reply(to frame, result object) { a.send(object{"id": to.ID, "result": result}) }
+func (a *agent) reply(to frame, result object) {
+	line, _ := json.Marshal(object{"jsonrpc": "2.0", "id": to.ID, "result": result}) // The id has just been decoded.
+	a.write(string(line))
+}
 
-func (a *agent) send(f object) {
+func (a *agent) write(line string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	f["jsonrpc"] = "2.0"
-	_ = a.out.Encode(f) // The other end may be gone at any time.
+	_, _ = io.WriteString(a.out, line+"\n") // The other end may be gone at any time.
 }
