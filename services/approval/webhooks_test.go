@@ -106,10 +106,13 @@ func (w *world) consumers() (all []*jetstream.ConsumerInfo) {
 // awaitAcks returns when nothing more will be sent.
 func (w *world) awaitAcks() {
 	w.Helper()
+	// A consumer counts a commit as pending only some time after it is stored.
+	last, err := w.bus.Last(w.Context(), contracts.StreamEvents, ">")
+	require.NoError(w, err)
 	require.Eventually(w, func() bool {
 		var open bool
 		for _, c := range w.consumers() {
-			open = open || c.NumPending > 0 || c.NumAckPending > 0
+			open = open || c.Delivered.Stream < last.Sequence || c.NumAckPending > 0
 		}
 		return !open
 	}, patience, 10*time.Millisecond)
