@@ -11,6 +11,18 @@ import (
 // FormatVersion is the version of the commits that this release writes.
 const FormatVersion = 1
 
+// FormatOf returns the version of a stored commit, whatever the order and the shape
+// of its other fields, or 0 if body is no commit.
+func FormatOf(body []byte) int {
+	var head struct {
+		Version int `json:"v"`
+	}
+	if Unmarshal(body, &head) != nil {
+		return 0
+	}
+	return head.Version
+}
+
 // Commit is one message in a journal: everything that one decision caused.
 type Commit struct {
 	Version int `json:"v"`

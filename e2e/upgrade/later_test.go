@@ -194,7 +194,12 @@ func TestAWatchReadsANewerFormatThroughDispatch(t *testing.T) {
 		}
 		// They go to the live subject alone, so that this release's dispatch lives on.
 		for _, events := range []any{"of another shape", []object{{"seq": seq + 1, "type": "of.another.meaning"}}} {
-			body, err := contracts.MessagePack.Marshal(object{"v": contracts.FormatVersion + 1, "seq": seq + 1, "events": events})
+			// The version comes last, behind what this release cannot read.
+			body, err := contracts.MessagePack.Marshal(struct {
+				Events any    `json:"events"`
+				Seq    uint64 `json:"seq"`
+				V      int    `json:"v"`
+			}{events, seq + 1, contracts.FormatVersion + 1})
 			require.NoError(t, err)
 			require.NoError(t, d.Conn.Publish(contracts.LiveSubject(thread.Ref), body))
 		}

@@ -89,7 +89,9 @@ func next(ctx context.Context, live *nats.Subscription) (*contracts.Commit, erro
 		return nil, err
 	}
 	commit := new(contracts.Commit)
-	err = contracts.Unmarshal(msg.Data, commit)
+	if err = contracts.Unmarshal(msg.Data, commit); err != nil {
+		commit.Version = contracts.FormatOf(msg.Data)
+	}
 	if commit.Version > contracts.FormatVersion {
 		return nil, nil // The dispatch that wrote it answers for its events in the old way.
 	}

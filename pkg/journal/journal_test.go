@@ -226,6 +226,8 @@ func TestAJournalThatCannotBeReadIsLeftAlone(t *testing.T) {
 }
 
 func TestANewerFormatIsKnownWhateverItsShape(t *testing.T) {
-	_, err := Decode([]byte("\x82\xa1v\x7f\xa6events\xa1x"))
-	require.ErrorIs(t, err, ErrNewerFormat)
+	for _, body := range []string{"\x82\xa1v\x7f\xa6events\xa1x", "\x82\xa6events\xa1x\xa1v\x7f"} {
+		_, err := Decode([]byte(body))
+		require.ErrorIs(t, err, ErrNewerFormat, "%q", body)
+	}
 }

@@ -37,8 +37,10 @@ type Record struct {
 func Decode(body []byte) (Record, error) {
 	var r Record
 	err := contracts.Unmarshal(body, &r)
+	if err != nil {
+		r.Version = contracts.FormatOf(body)
+	}
 	switch {
-	// The version is written first, so it is known even if the rest is not.
 	case r.Version > contracts.FormatVersion:
 		return r, fmt.Errorf("%w (it has format %d, and this release reads %d)", ErrNewerFormat, r.Version, contracts.FormatVersion)
 	case err != nil:

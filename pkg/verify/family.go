@@ -70,11 +70,8 @@ func (f *family) markIsCurrent(r record) bool {
 
 // unreadable tells a later format, whose other fields may have any shape, from damage.
 func (f *family) unreadable(stored *bus.Stored) error {
-	var head struct {
-		Version int `json:"v"`
-	}
-	if contracts.Unmarshal(stored.Data, &head) == nil && head.Version > contracts.FormatVersion {
-		return fmt.Errorf("%w (it has format %d, and this one reads %d)", ErrNewerFormat, head.Version, contracts.FormatVersion)
+	if format := contracts.FormatOf(stored.Data); format > contracts.FormatVersion {
+		return fmt.Errorf("%w (it has format %d, and this one reads %d)", ErrNewerFormat, format, contracts.FormatVersion)
 	}
 	f.violate(Violation{intact, f.ref, f.seq, fmt.Sprintf("message %d of %s is no commit", stored.Sequence, contracts.StreamEvents)})
 	return nil
