@@ -37,6 +37,14 @@ func Inspect(file, pool string) (u User, lacks []string) {
 	return User(claims.Name), lacks
 }
 
+// NodeName is empty unless u is a node.
+func (u User) NodeName() string {
+	if name, ok := strings.CutPrefix(string(u), string(Node(""))); ok {
+		return name
+	}
+	return ""
+}
+
 // Project is empty unless u is a role in one.
 func (u User) Project() string {
 	if parts := strings.Split(string(u), "."); len(parts) == 3 {
@@ -50,7 +58,7 @@ func (u User) Inbox(project string) string {
 	switch {
 	case u == Dispatch, u == Approval, u == Projection:
 		return bus.InboxPrefix(string(u))
-	case strings.HasPrefix(string(u), string(Node(""))):
+	case u.NodeName() != "":
 		return bus.InboxPrefix("execution")
 	}
 	return contracts.ReplyPrefix(project)

@@ -3,11 +3,8 @@ package auth
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-
-	"github.com/nats-io/jwt/v2"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -45,18 +42,6 @@ func Node(name string) User { return User("node." + name) }
 
 // Member returns the user for a role in a project.
 func Member(project string, role Role) User { return User("project." + project + "." + string(role)) }
-
-// NodeOf returns the node that a credentials file was written for, if it was for one.
-func NodeOf(file string) string {
-	content, _ := os.ReadFile(file) // The connection reports a file that is no good.
-	token, _ := jwt.ParseDecoratedJWT(content)
-	if claims, err := jwt.DecodeUserClaims(token); err == nil {
-		if name, ok := strings.CutPrefix(claims.Name, string(Node(""))); ok && contracts.CheckName("node", name) == nil {
-			return name
-		}
-	}
-	return ""
-}
 
 // The accounts that are not named for their one user.
 const (

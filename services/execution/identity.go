@@ -30,8 +30,9 @@ type identity struct {
 // nameOf returns the name that the node is to have, if any. One whose credentials do not
 // fit would join, draw threads to its pool, and never run them.
 func nameOf(cfg config.Execution, creds string) (string, error) {
-	allowed := auth.NodeOf(creds)
-	switch _, lacks := auth.Inspect(creds, cfg.Pool); {
+	user, lacks := auth.Inspect(creds, cfg.Pool)
+	allowed := user.NodeName()
+	switch {
 	case allowed == "":
 		return cfg.Node, nil
 	case cfg.Node != "" && cfg.Node != allowed:
