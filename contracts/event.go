@@ -73,6 +73,7 @@ var payloads = map[EventType]Payload{
 	"thread.unarchived":    (*ThreadUnarchived)(nil),
 	"thread.deleted":       (*ThreadDeleted)(nil),
 	"workspace.prepared":   (*WorkspacePrepared)(nil),
+	"workspace.lost":       (*WorkspaceLost)(nil),
 	"setup.output":         (*SetupOutput)(nil),
 	"checkpoint.taken":     (*CheckpointTaken)(nil),
 	"checkpoint.failed":    (*CheckpointFailed)(nil),

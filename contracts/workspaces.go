@@ -22,6 +22,15 @@ type WorkspacePrepared struct {
 	Checkpoint
 }
 
+// WorkspaceLost says that a node no longer had a folder with changes that no
+// checkpoint has. The thread goes on from the last checkpoint, with a transcript.
+type WorkspaceLost struct {
+	event
+	Node string `json:"node"`
+	// Lost says what went with the folder.
+	Lost string `json:"lost"`
+}
+
 // SetupOutput is a part of what a repository's setup command printed. The first
 // has the command instead.
 type SetupOutput struct {

@@ -55,7 +55,7 @@ func (f *Family) home(t *Thread) string {
 
 func (f *Family) place(t *Thread) wire.Place {
 	files := f.files(t)
-	return wire.Place{Owner: t.Owner, Generation: files.Generation, Checkpoint: files.Checkpoint, Start: files.Start}
+	return wire.Place{Owner: t.Owner, Generation: files.Generation, Checkpoint: files.Checkpoint, Unsaved: files.Unsaved != "", Start: files.Start}
 }
 
 // changes lead from the commit from to the latest checkpoint.
@@ -104,6 +104,11 @@ func (f *Family) applyFiles(t *Thread, e contracts.Event) {
 			t.Run.From = ""
 		}
 		files.Checkpoint = data.Checkpoint
+	case *contracts.WorkspaceLost:
+		// The agent's session knows of files that are gone. A transcript says so.
+		if files.Unsaved, t.Session = "", ""; t.History > 0 {
+			t.History = e.Seq
+		}
 	case *contracts.CheckpointTaken:
 		if files.Checkpoint, files.Unsaved = data.Checkpoint, ""; data.Diff != nil {
 			files.Diff = data.Diff

@@ -74,6 +74,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"unsaved": func(*driver, phrase) wire.Item {
 		return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: "too large"}}
 	},
+	"remade":   func(*driver, phrase) wire.Item { return wire.Item{Remade: true} },
 	"unproven": func(*driver, phrase) wire.Item { return wire.Item{Unproven: "the shim died"} },
 
 	// Any item is a native subagent's if it has sub=KEY.

@@ -97,3 +97,18 @@ func (files *Files) loss(node string) string {
 	}
 	return text + " So does every change since the last checkpoint: " + contracts.Abridge(files.Unsaved, contracts.MaxLabel) + "."
 }
+
+// remade tells t, and the thread whose workspace it shares, what went with a folder
+// that t's node has had to make again.
+func (d *draft) remade(t *Thread) {
+	owner := d.thread(t.Owner)
+	if owner.Files.Unsaved == "" {
+		return
+	}
+	lost := &contracts.WorkspaceLost{Node: t.Node, Lost: "Node " + t.Node + " no longer had the folder. Ignored files and the agent's own commits are lost. " +
+		"So is every change since the last checkpoint: " + contracts.Abridge(owner.Files.Unsaved, contracts.MaxLabel) + "."}
+	d.emit(t, t.claimedRun(), lost)
+	if owner != t {
+		d.emit(owner, "", lost)
+	}
+}

@@ -84,7 +84,7 @@ func orders(d *driver) []string {
 	lines := []string{sentence("epoch", o.Epoch, o.Run, when(o.Claimed, "claimed"), when(o.Teardown, "teardown"))}
 	if o.Launch != nil {
 		lines = append(lines, sentence("launch", o.Launch.Agent, o.Launch.Session, when(o.Launch.History > 0, "with history")))
-		if place := o.Launch.Place; place != (wire.Place{}) {
+		if place := o.Launch.Place; place != (wire.Place{Unsaved: place.Unsaved}) {
 			lines = append(lines, sentence("folder", place.Owner, place.Generation, place.Checkpoint.Commit))
 		}
 	}

@@ -61,6 +61,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
 		d.close(t, item.Closing.Reason, item.Closing.Error)
+	case item.Remade:
+		d.remade(t)
 	case item.Prepared != nil:
 		d.emit(t, t.claimedRun(), item.Prepared)
 	case item.Setup != nil:

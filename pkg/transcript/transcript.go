@@ -24,6 +24,8 @@ const (
 	mostBytes = 200 << 10
 )
 
+const restored = "Your workspace was restored from its last checkpoint. "
+
 // Transcript is stored as JSON for a fork, whose own conversation goes on from it.
 type Transcript struct {
 	Entries []entry `json:"entries"`
@@ -92,8 +94,10 @@ func (t *Transcript) Add(e contracts.Event) {
 		}
 	case *contracts.ThreadRecovered:
 		if data.Lost != "" {
-			t.Entries = append(t.Entries, entry{Speaker: "note", Text: "Your workspace was restored from its last checkpoint. " + data.Lost})
+			t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})
 		}
+	case *contracts.WorkspaceLost:
+		t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})
 	default:
 	}
 	t.trim()

@@ -37,6 +37,8 @@ type Item struct {
 	Sub      string    `json:"sub,omitempty"`
 	Subagent *Subagent `json:"subagent,omitempty"`
 
+	// Remade says that the folder of a Place with Unsaved was gone.
+	Remade   bool                         `json:"remade,omitempty"`
 	Prepared *contracts.WorkspacePrepared `json:"prepared,omitempty"`
 	Setup    *contracts.SetupOutput       `json:"setup,omitempty"`
 	Ready    *contracts.EnvironmentReady  `json:"ready,omitempty"`

@@ -12,6 +12,8 @@ type Place struct {
 	Generation uint64 `json:"generation,omitempty"`
 	// Checkpoint is the latest that the journal has.
 	Checkpoint contracts.Checkpoint `json:"checkpoint,omitempty,omitzero"`
+	// Unsaved says that the folder should exist, and may have more than that.
+	Unsaved bool `json:"unsaved,omitempty"`
 	// Start is the Commit that Owner began with.
 	Start string `json:"start,omitempty"`
 }

@@ -102,7 +102,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	if err != nil {
 		return failed(err)
 	}
-	if err := e.prepare(order); err != nil {
+	if err := e.prepare(&order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
 	if err := e.startAgent(order, launch, spawned); err != nil {

@@ -21,13 +21,17 @@ type files struct {
 }
 
 // prepare opens the workspace, and runs the setup command of a new checkout.
-func (e *environment) prepare(order wire.Launch) error {
+func (e *environment) prepare(order *wire.Launch) error {
 	n := e.node
 	ctx, cancel := context.WithTimeoutCause(e.ctx, n.config.CheckoutTimeout,
 		fmt.Errorf("it took more than %s: raise execution.checkout_timeout", n.config.CheckoutTimeout))
 	defer cancel()
 
 	folder, err := n.keeper.Open(ctx, e.seat.Ref, order.Workspace, order.Place, n.checkpoints(e.seat.Ref))
+	// Even a start that is cut short must say it: the next one will find a folder.
+	if err == nil && folder.Made() && order.Place.Unsaved {
+		e.reportLoss(ctx, order)
+	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -46,6 +50,18 @@ func (e *environment) prepare(order wire.Launch) error {
 		return fmt.Errorf("its setup command failed: %w", err)
 	}
 	return folder.SetupDone()
+}
+
+// reportLoss says that the folder was gone, and brings order up to date with what
+// dispatch makes of that for the agent's memory.
+func (e *environment) reportLoss(ctx context.Context, order *wire.Launch) {
+	select {
+	case <-e.outbox.putLast(wire.Item{Remade: true}):
+	case <-ctx.Done():
+	}
+	if latest := e.link.latest().Launch; latest != nil {
+		order.Session, order.History = latest.Session, latest.History
+	}
 }
 
 // setUp runs a command as the environment's first tree. If it does not end by

@@ -89,6 +89,7 @@ func TestAConversationTellsOfTheWorkspaceAside(t *testing.T) {
 		&contracts.AgentText{Text: "done"},
 		&contracts.CheckpointFailed{Error: "the disk is full"},
 		&contracts.ThreadRecovered{Proof: contracts.ProofOperator, LeftNode: "n1", Lost: "Much."},
+		&contracts.WorkspaceLost{Node: "n1", Lost: "More."},
 	} {
 		teller.Tell(contracts.Event{Type: contracts.TypeOf(data), Data: data})
 	}
@@ -99,5 +100,7 @@ func TestAConversationTellsOfTheWorkspaceAside(t *testing.T) {
   │ the disk is full
 · recovered (proof: operator), and left node n1
   │ Much.
+· the files are back at the last checkpoint
+  │ More.
 `, aside.String())
 }

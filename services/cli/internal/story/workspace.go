@@ -16,6 +16,8 @@ func describeWorkspace(e contracts.Event) entry {
 			head += fmt.Sprintf(", with the files of checkpoint %d", d.Number)
 		}
 		return entry{background, screen.Dim, head, ""}
+	case *contracts.WorkspaceLost:
+		return entry{news, screen.Red, "the files are back at the last checkpoint", d.Lost}
 	case *contracts.CheckpointTaken:
 		return entry{news, screen.Dim, fmt.Sprintf("checkpoint %d: %s", d.Number, Tally(d.Files, d.Added, d.Removed)), ""}
 	case *contracts.CheckpointFailed:

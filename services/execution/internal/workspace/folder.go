@@ -23,6 +23,7 @@ type Folder struct {
 	// origin is nil unless the folder is a checkout.
 	origin   *origin
 	prepared *contracts.Checkpoint
+	made     bool
 	// unnoted is why a named folder has no base.
 	unnoted error
 	// shadowed says that the shadow has been seen to have a state.
@@ -34,6 +35,9 @@ func (f *Folder) Path() string { return f.path }
 
 // Prepared returns what the journal must be told of the folder, if anything.
 func (f *Folder) Prepared() *contracts.Checkpoint { return f.prepared }
+
+// Made reports whether the node did not have the folder until it was opened.
+func (f *Folder) Made() bool { return f.made }
 
 // Setup returns the command that has yet to succeed in this checkout, if there is
 // one, and the names of the node's variables that it gets.

@@ -28,7 +28,7 @@ func (f *Folder) openOwn(ctx context.Context, known contracts.Checkpoint) error 
 	if err != nil {
 		return err
 	}
-	if s.Base != known.Base || !exists && (f.origin != nil || known.Commit != "") {
+	if f.made = !exists; s.Base != known.Base || f.made && (f.origin != nil || known.Commit != "") {
 		f.prepared = &s.Checkpoint
 	}
 	return f.handOver(ctx, s)

@@ -44,8 +44,9 @@ func TestWhatIsNotSavedIsSaid(t *testing.T) {
 		&contracts.CheckpointFailed{Error: "the disk is full"},
 		&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Unsaved: "it failed"}},
 		&contracts.ThreadRecovered{Proof: contracts.ProofOperator, LeftNode: "n1", Lost: "Ignored files stay behind."},
+		&contracts.WorkspaceLost{Node: "n1", Lost: "The folder was gone."},
 	)
-	for _, want := range []string{"the disk is full", "r1 · not saved", "Ignored files stay behind.", "cannot move to another node: the last checkpoint failed"} {
+	for _, want := range []string{"the disk is full", "r1 · not saved", "Ignored files stay behind.", "The folder was gone.", "cannot move to another node: the last checkpoint failed"} {
 		assert.Contains(t, text, want)
 	}
 }

@@ -54,6 +54,8 @@ func noteOn(e contracts.Event) note {
 		return note{"", "Archived" + by(e.Actor), data.Reason}
 	case *contracts.ThreadUnarchived:
 		return note{"", "Unarchived" + by(e.Actor), ""}
+	case *contracts.WorkspaceLost:
+		return note{"bad", "The files are back at the last checkpoint", data.Lost}
 	case *contracts.CheckpointFailed:
 		return note{"warn", "The files were not saved", data.Error}
 	case *contracts.ChildEnded:
