@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -80,7 +81,14 @@ func TestAFloodOfSendsLeavesRoomForAStop(t *testing.T) {
 	require.NoError(t, b.Store(ctx, contracts.CommandSubject(ref, contracts.VerbStop), "stop"))
 }
 
+// toLatest dials whichever server was started last. Another process may take the port
+// of one that has stopped.
+type toLatest struct{ atomic.Pointer[server.Server] }
+
+func (d *toLatest) Dial(string, string) (net.Conn, error) { return d.Load().InProcessConn() }
+
 func TestFollowGoesOnAfterAServerRestart(t *testing.T) {
+	var latest toLatest
 	options := server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true, NoLog: true}
 	start := func() *server.Server {
 		s, err := server.NewServer(options.Clone())
@@ -88,11 +96,11 @@ func TestFollowGoesOnAfterAServerRestart(t *testing.T) {
 		s.Start()
 		t.Cleanup(s.Shutdown)
 		require.True(t, s.ReadyForConnections(time.Minute))
+		latest.Store(s)
 		return s
 	}
 	first := start()
-	options.Port = first.Addr().(*net.TCPAddr).Port
-	conn, err := nats.Connect(first.ClientURL(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond))
+	conn, err := nats.Connect(first.ClientURL(), nats.SetCustomDialer(&latest), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond))
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	b, err := bus.Open(t.Context(), conn, 1, slog.New(slog.DiscardHandler))

@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestAStreamOverTLSDoesNotHoldUpTheShutdown(t *testing.T) {
-	// This server only lends its certificate, a client that trusts it, and a free port.
+	// This server only lends its certificate, and a client that trusts it.
 	lender := httptest.NewUnstartedServer(nil)
 	lender.EnableHTTP2 = true
 	lender.StartTLS()
@@ -29,14 +30,22 @@ func TestAStreamOverTLSDoesNotHoldUpTheShutdown(t *testing.T) {
 	const token = "a-token-that-may-watch"
 	w := newWorld(t)
 	w.env.Config.HTTP = &config.HTTP{
-		Listen:  lender.Listener.Addr().String(),
+		Listen:  "127.0.0.1:0",
 		TLSCert: writePEM(t, "CERTIFICATE", certificate.Certificate[0]), TLSKey: writePEM(t, "PRIVATE KEY", key),
 		Tokens: []config.Token{{Name: "ada", Token: token, Rights: config.Rights{Role: "viewer", Projects: []string{"web"}}}},
 	}
+	address := make(chan string, 1)
+	w.env.Log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "address" {
+			address <- a.Value.String()
+		}
+		return a
+	}}))
 	w.send(ref("a"))
 	stop := w.start()
+	require.Len(t, address, 1, "the log says where it serves")
 
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, lender.URL+"/v1/projects/web/threads/a/events", nil)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://"+<-address+"/v1/projects/web/threads/a/events", nil)
 	require.NoError(t, err)
 	request.Header = http.Header{"Authorization": {"Bearer " + token}, "Accept": {"text/event-stream"}}
 	response, err := lender.Client().Do(request)
