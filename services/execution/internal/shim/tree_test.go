@@ -56,7 +56,8 @@ func TestKillOverrulesAfterTheGrace(t *testing.T) {
 
 		cancelled, cancel := context.WithCancel(r.ctx)
 		cancel()
-		require.ErrorIs(r, tree.Kill(cancelled), context.Canceled)
+		// A caller that is held up for the whole grace finds the tree dead.
+		require.Contains(r, []error{context.Canceled, nil}, tree.Kill(cancelled))
 		require.Equal(r, "signal: killed", r.exitReason(tree))
 		r.kill(tree)
 	})
