@@ -24,18 +24,30 @@ func (t *Thread) Events() []contracts.Event {
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: Patience,
 	})
 	require.NoError(t.d.tb, err)
+	t.readPending(reader)
+	require.NoError(t.d.tb, stream.DeleteConsumer(ctx, reader.CachedInfo().Name))
+	return t.events
+}
+
+// readPending reads the commits that there were when reader was made.
+func (t *Thread) readPending(reader jetstream.Consumer) {
 	// Small batches, so that the server never takes the test for a slow consumer.
 	const most = 32
 	for left := reader.CachedInfo().NumPending; left > 0; left -= min(left, most) {
 		batch, err := reader.Fetch(int(min(left, most)))
 		require.NoError(t.d.tb, err)
 		for msg := range batch.Messages() {
-			t.add(msg)
+			// Nothing follows a tombstone. Commits that were counted may have been erased since.
+			if t.add(msg); t.endsInTombstone() {
+				return
+			}
 		}
 		require.NoError(t.d.tb, batch.Error())
 	}
-	require.NoError(t.d.tb, stream.DeleteConsumer(ctx, reader.CachedInfo().Name))
-	return t.events
+}
+
+func (t *Thread) endsInTombstone() bool {
+	return len(t.events) > 0 && t.events[len(t.events)-1].Type == contracts.TypeOf(new(contracts.ThreadDeleted))
 }
 
 func (t *Thread) add(msg jetstream.Msg) {
