@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
@@ -27,6 +28,7 @@ const (
 func start(t *testing.T, options harness.Options) (*harness.Deployment, *harness.Thread) {
 	t.Helper()
 	t.Parallel()
+	options.InMemory = true
 	d := harness.Start(t, options)
 	return d, d.Thread("main", "puppet")
 }
@@ -72,6 +74,19 @@ func holdStop(thread *harness.Thread, turn *puppet.Turn) contracts.Receipt {
 	stop := thread.Stop()
 	turn.AwaitCancel()
 	return stop
+}
+
+// received returns the messages that have reached a subscription so far.
+func received(t *testing.T, sub *nats.Subscription) (msgs []*nats.Msg) {
+	t.Helper()
+	count, _, err := sub.Pending()
+	require.NoError(t, err)
+	for range count {
+		msg, err := sub.NextMsg(harness.Patience)
+		require.NoError(t, err)
+		msgs = append(msgs, msg)
+	}
+	return msgs
 }
 
 func requireStopped(t *testing.T, thread *harness.Thread, stop contracts.Receipt) *contracts.StopSettled {

@@ -39,6 +39,9 @@ type Options struct {
 	NodeEnv []string
 	// SyncAlways makes the server sync every write.
 	SyncAlways bool
+	// InMemory keeps the server's files off the disk, if the host has the room. A write
+	// to a disk that others are using can take longer than a short node_ttl allows.
+	InMemory bool
 	// HTTP makes each projection replica serve at its [Service.URL], to the holders
 	// of [Deployment.Token]. Config may add to the http section.
 	HTTP bool
@@ -78,7 +81,7 @@ type Deployment struct {
 func Start(tb testing.TB, options Options) *Deployment {
 	tb.Helper()
 	d := &Deployment{tb: tb, options: options, dir: tb.TempDir(), mark: MarkVariable + "=" + rand.Text()}
-	d.NATS, d.Puppet = startServer(tb, options.SyncAlways, d.secure()), puppet.New(tb, options.Puppet)
+	d.NATS, d.Puppet = startServer(tb, options, d.secure()), puppet.New(tb, options.Puppet)
 	d.writeConfig(d.configFile(), "")
 	d.connect()
 	tb.Cleanup(d.closeLinks)

@@ -12,10 +12,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/e2e/internal/daemon"
 )
 
 // diesWithTest covers a test binary that times out, and runs no clean-up.
 func diesWithTest() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+
+func scratch() string { return daemon.Scratch() }
 
 // awaitStopped returns when every thread of a child has stopped. Until then, the
 // ones that did not get the signal go on working.

@@ -2,9 +2,11 @@ package harness
 
 import (
 	"net"
+	"os"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -18,15 +20,15 @@ type Server struct {
 // StartServer starts a server for which there is no deployment.
 func StartServer(tb testing.TB, syncAlways bool) *Server {
 	tb.Helper()
-	return startServer(tb, syncAlways, "")
+	return startServer(tb, Options{SyncAlways: syncAlways}, "")
 }
 
 // startServer takes the path of an auth.conf, or none.
-func startServer(tb testing.TB, syncAlways bool, accounts string) *Server {
+func startServer(tb testing.TB, options Options, accounts string) *Server {
 	tb.Helper()
 	s := &Server{tb: tb, options: server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
-		JetStream: true, StoreDir: tb.TempDir(), SyncAlways: syncAlways,
+		JetStream: true, StoreDir: storeDir(tb, options.InMemory), SyncAlways: options.SyncAlways,
 	}}
 	if accounts != "" {
 		require.NoError(tb, s.options.ProcessConfigFile(accounts))
@@ -35,6 +37,17 @@ func startServer(tb testing.TB, syncAlways bool, accounts string) *Server {
 	s.options.Port = s.server.Addr().(*net.TCPAddr).Port
 	tb.Cleanup(s.Stop)
 	return s
+}
+
+func storeDir(tb testing.TB, inMemory bool) string {
+	tb.Helper()
+	if !inMemory {
+		return tb.TempDir()
+	}
+	dir, err := os.MkdirTemp(scratch(), "belay-store-")
+	require.NoError(tb, err)
+	tb.Cleanup(func() { assert.NoError(tb, os.RemoveAll(dir)) })
+	return dir
 }
 
 // URL stays the same across restarts.
