@@ -40,18 +40,9 @@ func put(t *testing.T, path string) string {
 	return path
 }
 
-func newRepository(t *testing.T) string {
-	t.Helper()
-	dir := t.TempDir()
-	put(t, filepath.Join(dir, "readme"))
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", `cd "$0" && git init -q && git add . && git -c user.name=A -c user.email=a@example.com commit -qm start`, dir).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return dir
-}
-
 func TestAnAgentAndItsSetupSeeNoneOfTheDeploymentsSecrets(t *testing.T) {
 	// The key lies in a volume as Kubernetes makes them.
-	volume, private, repo := t.TempDir(), put(t, filepath.Join(t.TempDir(), "id")), newRepository(t)
+	volume, private, repo := t.TempDir(), put(t, filepath.Join(t.TempDir(), "id")), harness.Repository(t, "echo one >readme")
 	rotate := func(version string) {
 		put(t, filepath.Join(volume, version, "key"))
 		require.NoError(t, os.Symlink(version, filepath.Join(volume, "..next")))
@@ -111,7 +102,7 @@ func TestAgentsRunAsAnotherUser(t *testing.T) {
 	}
 	for _, isolation := range []string{"namespace", "subreaper"} {
 		t.Run(isolation, func(t *testing.T) {
-			repo := newRepository(t)
+			repo := harness.Repository(t, "echo one >readme")
 			d, _ := start(t, harness.Options{Secured: true})
 			for _, dir := range []string{filepath.Dir(repo), filepath.Dir(d.Node.Data), filepath.Dir(harness.Binary(t, "belay"))} {
 				require.NoError(t, os.Chmod(dir, 0o711)) //nolint:gosec // It is a folder.

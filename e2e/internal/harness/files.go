@@ -16,12 +16,12 @@ import (
 const AnyRepository = `repositories: [{url: "**"}]`
 
 // Sh runs a script in a folder, and returns what it printed. Git has an author
-// there, and none of the user's settings.
+// there, and none of the user's settings, and leaves nothing at work in the background.
 func Sh(tb testing.TB, dir, script string, args ...string) string {
 	tb.Helper()
 	cmd := exec.CommandContext(context.Background(), "sh", append([]string{"-ec", script, "sh"}, args...)...)
 	cmd.Dir, cmd.Env = dir, []string{
-		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=gc.auto", "GIT_CONFIG_VALUE_0=0",
+		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=maintenance.auto", "GIT_CONFIG_VALUE_0=false",
 		"GIT_AUTHOR_NAME=Ann", "GIT_AUTHOR_EMAIL=ann@example.com", "GIT_COMMITTER_NAME=Ann", "GIT_COMMITTER_EMAIL=ann@example.com",
 	}
 	output, err := cmd.CombinedOutput()
