@@ -56,6 +56,8 @@ func TestANodeThatIsCutOffAfterItsClaimTakesNoLeaseAndStartsNoAgentWhenItReturns
 	d, thread := start(t, harness.Options{Config: mortal})
 	link := d.Link(d.Node)
 	name := onlyNode(t, d)
+	writes, err := d.Conn.SubscribeSync("$KV." + contracts.BucketLeases + ".>")
+	require.NoError(t, err)
 	// The grant gets through, and the node's next word, which is about the lease, does not.
 	link.SilenceAt("KV_" + contracts.BucketLeases)
 	thread.Send("work")
@@ -64,9 +66,11 @@ func TestANodeThatIsCutOffAfterItsClaimTakesNoLeaseAndStartsNoAgentWhenItReturns
 
 	link.Mend()
 	awaitEmptyNode(t, d, name)
-	leases, err := d.JS.Stream(t.Context(), "KV_"+contracts.BucketLeases)
-	require.NoError(t, err)
-	require.EqualValues(t, 1, leases.CachedInfo().State.LastSeq, "the only write is the removal that recover makes")
+	seen := received(t, writes)
+	require.NotEmpty(t, seen, "recover removes the lease")
+	for _, write := range seen {
+		require.Empty(t, string(write.Data), "the only writes are removals")
+	}
 	require.Nil(t, thread.Lease())
 	require.Empty(t, d.Puppet.Processes())
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // Repeats come when dispatch is behind, so costly ones would keep it there.
@@ -23,9 +24,10 @@ func TestRepeatsOfACommandDoNotIssueItsEffectsAgain(t *testing.T) {
 		thread.Send("more")
 		require.Equal(t, first, thread.Do(send))
 	}
-	count, _, err := reads.Pending()
-	require.NoError(t, err)
-	require.Zero(t, count, "dispatch went over the thread's Stop marker again")
+	// The node reads that bucket too, once a second.
+	for _, read := range received(t, reads) {
+		require.NotContains(t, read.Reply, bus.InboxPrefix("dispatch"), "dispatch went over the thread's Stop marker again")
+	}
 
 	thread.AwaitStop(thread.Stop())
 	require.False(t, turn.Alive())
