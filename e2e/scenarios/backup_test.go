@@ -88,9 +88,7 @@ func TestABackupUnderLoadIsRestoredAndNothingStarts(t *testing.T) {
 		s.Start()
 	}
 
-	listed, err := d.Client.Threads(t.Context(), contracts.ThreadsQuery{})
-	require.NoError(t, err)
-	require.Len(t, listed.Threads, 2+len(busy))
+	require.Len(t, listThreads(t, d, ""), 2+len(busy))
 	for _, was := range busy {
 		thread := d.Thread(was.Thread, "shell")
 		state, before := thread.Get(), was.Events()

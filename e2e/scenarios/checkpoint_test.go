@@ -75,7 +75,7 @@ func TestEachRunHasItsOwnDiffAndOneThatChangesNothingUploadsNothing(t *testing.T
 }
 
 func TestTheCheckpointOfAStopHasWhatAWriterWroteUntilItDied(t *testing.T) {
-	d, thread := startInRepository(t, "")
+	d, thread := startInRepository(t, "kill_grace: 10m, stop_timeout: 20m")
 	turn := begin(d, thread, "work")
 	writer := turn.Shell(`trap 'echo last words >>log; exit' TERM; while :; do echo more >>log; sleep 0.02; done`)
 	d.Until("it writes", func() bool { return sizeOf(filepath.Join(turn.Dir, "log")) > 0 })

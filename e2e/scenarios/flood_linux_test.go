@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/api"
 )
 
 func peakMebibytes(t *testing.T, s *harness.Service) int {
@@ -63,6 +64,10 @@ func TestHostileBodiesAreRefusedUnderAMemoryCap(t *testing.T) {
 				require.NoError(t, err, "%s on %s", hostile.name, door)
 				var receipt contracts.Receipt
 				require.NoError(t, contracts.Unmarshal(reply.Data, &receipt))
+				// Queries that find no room are turned away unread.
+				if receipt.Code == contracts.CodeBusy && strings.HasSuffix(door, ".get") && hostile.copies*len(hostile.body) > api.WaitingBytes {
+					continue
+				}
 				require.Equal(t, hostile.code, receipt.Code, "%s on %s: %s", hostile.name, door, receipt.Detail)
 			}
 		}

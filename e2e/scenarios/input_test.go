@@ -123,7 +123,7 @@ func TestAReplyGoesOnlyToAnInbox(t *testing.T) {
 	}
 	// A command needs no receipt, but a request without an answer is dropped.
 	require.Equal(t, []string{"cmd", "cmd"}, thread.Queue())
-	require.Contains(t, d.Dispatch.Log(), "its reply subject is no inbox")
+	awaitLog(d, d.Dispatch, "its reply subject is no inbox")
 }
 
 func TestABOMCRLFAndCapitalsJustWork(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,18 +17,27 @@ import (
 	"github.com/belay-run/belay/pkg/blob"
 )
 
+// listThreads returns the names in the list for a status. Projection is busy while it is far behind.
+func listThreads(t *testing.T, d *harness.Deployment, status contracts.Status) (names []string) {
+	t.Helper()
+	d.Until("projection has caught up", func() bool {
+		page, err := d.Client.Threads(t.Context(), contracts.ThreadsQuery{Status: status})
+		if no, refused := errors.AsType[*contracts.Refusal](err); refused && no.Code == contracts.CodeBusy {
+			return false
+		}
+		require.NoError(t, err)
+		for _, thread := range page.Threads {
+			names = append(names, thread.Thread)
+		}
+		return true
+	})
+	return names
+}
+
 // awaitThreads waits until the list for a status has just those threads.
 func awaitThreads(t *testing.T, d *harness.Deployment, status contracts.Status, names ...string) {
 	t.Helper()
-	d.Until("the list has "+strings.Join(names, ", "), func() bool {
-		page, err := d.Client.Threads(t.Context(), contracts.ThreadsQuery{Status: status})
-		require.NoError(t, err)
-		var listed []string
-		for _, thread := range page.Threads {
-			listed = append(listed, thread.Thread)
-		}
-		return strings.Join(listed, ",") == strings.Join(names, ",")
-	})
+	d.Until("the list has "+strings.Join(names, ", "), func() bool { return slices.Equal(listThreads(t, d, status), names) })
 }
 
 // onDisk returns the paths of a node's that have a thread's name in them.
@@ -83,7 +93,9 @@ func traces(d *harness.Deployment, thread *harness.Thread) map[string]uint64 {
 
 func awaitErased(d *harness.Deployment, thread *harness.Thread) {
 	d.Until("its objects and folders are gone, and no work is left", func() bool {
-		return len(thread.Objects())+len(onDisk(d.Node, thread)) == 0 && !strings.Contains(fmt.Sprint(traces(d, thread)), "belay.work")
+		// The copy of a command that was sent again has the erasure issued again.
+		left := fmt.Sprint(traces(d, thread))
+		return !strings.Contains(left, "belay.inbox") && !strings.Contains(left, "belay.work") && len(thread.Objects())+len(onDisk(d.Node, thread)) == 0
 	})
 }
 
