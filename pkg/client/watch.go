@@ -67,13 +67,22 @@ func (w *watcher) run(ctx context.Context) error {
 		default:
 			err = w.catchUp(ctx)
 		}
-		// Once it is under way, a watch outlasts an outage.
-		if no, ok := errors.AsType[*contracts.Refusal](err); errors.Is(err, ErrUnavailable) || ok && no.Code == contracts.CodeBusy {
-			continue
-		}
-		if err != nil {
+		if err != nil && !goesOn(err, live) {
 			return err
 		}
+	}
+}
+
+// goesOn reports whether a watch that is under way outlasts err, as it does an outage.
+func goesOn(err error, live *nats.Subscription) bool {
+	switch no, refused := errors.AsType[*contracts.Refusal](err); {
+	case !refused:
+		return errors.Is(err, ErrUnavailable)
+	case no.Code == contracts.CodeDeleted: // The last commits may have come while the journal was asked.
+		waiting, _, _ := live.Pending()
+		return waiting > 0
+	default:
+		return no.Code == contracts.CodeBusy
 	}
 }
 
