@@ -1,4 +1,5 @@
 // Package blob keeps a project's attachments, large outputs and checkpoints in its object store.
+// Reads and writes outlast a short absence of NATS, so callers need not repeat them.
 package blob
 
 import (
@@ -9,12 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
 )
 
 // ErrNotFound is returned for an object that the project does not have.
@@ -23,18 +22,12 @@ var ErrNotFound = jetstream.ErrObjectNotFound
 // ErrChanged is returned by a read that finds a part of its object gone.
 var ErrChanged = errors.New("was removed or replaced while it was read")
 
-// slowLink is the least speed that an upload is allowed, in bytes a second.
-const slowLink = 256 << 10
-
 // Put stores data for a thread. The object's name follows from the content, so
 // storing it again changes nothing.
 func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte) (contracts.Blob, error) {
 	blob := contracts.Blob{Object: fmt.Sprintf("%s/%x", ref.Thread, sha256.Sum256(data)), Size: len(data)}
 	_, err := Size(ctx, js, ref.Project, blob.Object)
 	if errors.Is(err, ErrNotFound) {
-		// A lost answer must leave the caller time for another try.
-		ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout+time.Duration(len(data))*time.Second/slowLink)
-		defer cancel()
 		err = Write(ctx, js, ref, blob.Object, bytes.NewReader(data))
 	}
 	return blob, err
@@ -57,31 +50,33 @@ func List(ctx context.Context, js jetstream.JetStream, project string) (names []
 
 // Erase removes every object whose name starts with the thread's and a slash.
 func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
-	b := bucketOf(js, ref.Project)
+	b, tag := bucketOf(js, ref.Project), tagOf(ref.Thread)
 	names, err := List(ctx, js, ref.Project)
 	for _, name := range names {
-		if !strings.HasPrefix(name, ref.Thread+"/") {
-			continue
-		}
-		// The library's Delete would leave a description behind for good.
-		info, err := b.info(ctx, name)
-		if err == nil {
-			err = b.Withdraw(ctx, b.stream(), b.chunks(info))
-		}
-		if err == nil || errors.Is(err, ErrNotFound) {
-			err = b.Withdraw(ctx, b.stream(), b.description(name))
-		}
-		if err != nil {
-			return err
+		if err == nil && strings.HasPrefix(name, ref.Thread+"/") {
+			err = b.forget(ctx, name, tag)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return b.eraseUnfinished(ctx, tagOf(ref.Thread))
+	return b.eraseChunks(ctx, tag)
 }
 
-func (b bucket) eraseUnfinished(ctx context.Context, tag string) error {
+// forget removes an object's description, which the library's Delete would leave for
+// good. If another program stored it, its chunks have no tag, and must go first.
+func (b bucket) forget(ctx context.Context, object, tag string) error {
+	info, err := b.info(ctx, object)
+	if err == nil && !strings.HasPrefix(info.NUID, tag) {
+		err = b.Withdraw(ctx, b.stream(), b.chunks(info))
+	}
+	if err != nil && !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return b.Withdraw(ctx, b.stream(), b.description(object))
+}
+
+func (b bucket) eraseChunks(ctx context.Context, tag string) error {
 	prefix := b.chunks(new(jetstream.ObjectInfo))
 	subjects, err := b.Subjects(ctx, b.stream(), prefix+">")
 	if errors.Is(err, jetstream.ErrStreamNotFound) {

@@ -39,7 +39,11 @@ func (b bucket) description(object string) string {
 func (b bucket) chunks(info *jetstream.ObjectInfo) string { return "$O." + b.name + ".C." + info.NUID }
 
 func (b bucket) info(ctx context.Context, object string) (*jetstream.ObjectInfo, error) {
-	stored, err := b.Last(ctx, b.stream(), b.description(object))
+	var stored *bus.Stored
+	err := persist(ctx, func(ctx context.Context) (err error) {
+		stored, err = b.Last(ctx, b.stream(), b.description(object))
+		return err
+	})
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, err
 	}
@@ -61,20 +65,36 @@ func Size(ctx context.Context, js jetstream.JetStream, project, object string) (
 	return info.Size, nil
 }
 
-// Open reads an object, for as long as ctx lasts.
-func Open(ctx context.Context, js jetstream.JetStream, project, object string) (io.ReadCloser, error) {
+// Object is one that has been found.
+type Object struct {
+	bucket bucket
+	info   *jetstream.ObjectInfo
+}
+
+// Find looks an object up.
+func Find(ctx context.Context, js jetstream.JetStream, project, object string) (Object, error) {
 	b := bucketOf(js, project)
 	info, err := b.info(ctx, object)
+	return Object{b, info}, err
+}
+
+// Open reads the object, for as long as ctx lasts.
+func (o Object) Open(ctx context.Context) io.ReadCloser {
+	return io.NopCloser(&reader{ctx: ctx, Object: o, digest: sha256.New()})
+}
+
+// Open finds an object and reads it, for as long as ctx lasts.
+func Open(ctx context.Context, js jetstream.JetStream, project, object string) (io.ReadCloser, error) {
+	found, err := Find(ctx, js, project, object)
 	if err != nil {
 		return nil, err
 	}
-	return io.NopCloser(&reader{ctx: ctx, bucket: b, info: info, digest: sha256.New()}), nil
+	return found.Open(ctx), nil
 }
 
 type reader struct {
+	Object
 	ctx    context.Context
-	bucket bucket
-	info   *jetstream.ObjectInfo
 	digest hash.Hash
 
 	chunk       bytes.Reader
@@ -89,7 +109,11 @@ func (r *reader) Read(p []byte) (int, error) {
 			}
 			return 0, io.EOF
 		}
-		stored, err := r.bucket.Next(r.ctx, r.bucket.stream(), r.bucket.chunks(r.info), r.after)
+		var stored *bus.Stored
+		err := persist(r.ctx, func(ctx context.Context) (err error) {
+			stored, err = r.bucket.Next(ctx, r.bucket.stream(), r.bucket.chunks(r.info), r.after)
+			return err
+		})
 		if err != nil {
 			return 0, err
 		}

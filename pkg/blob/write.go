@@ -29,10 +29,13 @@ func tagOf(object string) string {
 // Write stores an object under a name of the caller's choice.
 func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object string, content io.Reader) error {
 	b := bucketOf(js, ref.Project)
-	_, err := js.Stream(ctx, b.stream())
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = order(ctx, js, ref)
-	}
+	err := persist(ctx, func(ctx context.Context) error {
+		_, err := js.Stream(ctx, b.stream())
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return order(ctx, js, ref)
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -45,7 +48,7 @@ func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	}
 	description, err := json.Marshal(info)
 	if err == nil {
-		_, err = b.Publish(ctx, &nats.Msg{Subject: b.description(object), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: description})
+		err = b.store(ctx, &nats.Msg{Subject: b.description(object), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: description})
 	}
 	return err
 }
@@ -58,7 +61,9 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 			info.Digest = jetstream.GetObjectDigestValue(digest)
 			return err
 		}
-		if _, err := b.Publish(ctx, &nats.Msg{Subject: b.chunks(info), Data: chunk}); err != nil {
+		// By the id, the stream drops the repeat of a chunk whose answer was lost.
+		id := nats.Header{jetstream.MsgIDHeader: {fmt.Sprintf("%s.%d", info.NUID, info.Chunks)}}
+		if err := b.store(ctx, &nats.Msg{Subject: b.chunks(info), Header: id, Data: chunk}); err != nil {
 			return err
 		}
 		digest.Write(chunk)
@@ -66,10 +71,15 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 	}
 }
 
+func (b bucket) store(ctx context.Context, msg *nats.Msg) error {
+	return persist(ctx, func(ctx context.Context) error {
+		_, err := b.Publish(ctx, msg)
+		return err
+	})
+}
+
 // order has dispatch create the store, which few others may.
 func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
-	defer cancel()
 	var refusal contracts.Receipt
 	switch answer, err := js.Conn().RequestWithContext(ctx, contracts.APISubject(ref, contracts.VerbStore), nil); {
 	case errors.Is(err, nats.ErrNoResponders):

@@ -51,3 +51,19 @@ func TestEraseFindsWhatAnUploadLeftWhenItWasCutOff(t *testing.T) {
 	require.NoError(t, err, "the client library reads what Write has stored")
 	require.True(t, bytes.Equal(data, read))
 }
+
+func TestEraseRemovesWhatAnotherProgramStoredUnderTheThreadsName(t *testing.T) {
+	js, ctx := natstest.Bus(t, natstest.Server(t)).JS, t.Context()
+	ref := contracts.Ref{Project: "web", Thread: "a"}
+	_, err := blob.Put(ctx, js, ref, []byte("ours"))
+	require.NoError(t, err)
+	store, err := js.ObjectStore(ctx, contracts.BlobBucket(ref.Project))
+	require.NoError(t, err)
+	_, err = store.PutString(ctx, "a/plan.txt", "theirs")
+	require.NoError(t, err)
+
+	require.NoError(t, blob.Erase(ctx, js, ref))
+	status, err := store.Status(ctx)
+	require.NoError(t, err)
+	require.Zero(t, status.Size())
+}

@@ -1,10 +1,12 @@
 package bus
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
@@ -12,10 +14,24 @@ import (
 
 const (
 	codeAccountFull       = 10002
+	codeNoLeader          = 10008
 	codeServerFull        = 10023
 	codeStoreFailed       = 10077
 	codeDuplicateInFlight = 10158
 )
+
+// IsUnanswered reports whether err is what an election or a lost server looks like.
+// The request may have been carried out all the same.
+func IsUnanswered(err error) bool {
+	if refused, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refused.ErrorCode == codeNoLeader || refused.ErrorCode == codeDuplicateInFlight ||
+			refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "store is closed")
+	}
+	return slices.ContainsFunc([]error{
+		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected, nats.ErrReconnectBufExceeded,
+		jetstream.ErrNoStreamResponse,
+	}, func(silence error) bool { return errors.Is(err, silence) })
+}
 
 // IsConflict reports whether a write lost to another on its expected sequence.
 // A replicated stream has three ways to say so.

@@ -39,12 +39,12 @@ func (c *Client) Open(ctx context.Context, object string) (_ io.ReadCloser, err 
 	// The reader outlives this call, and so cannot have the guard's context.
 	guarded, explain := c.refusals.guard(ctx, readingObjects)
 	defer explain(&err)
-	var content io.ReadCloser
-	if _, err = blob.Size(guarded, c.js, c.project, object); err == nil {
-		content, err = blob.Open(ctx, c.js, c.project, object)
-	}
+	found, err := blob.Find(guarded, c.js, c.project, object)
 	if errors.Is(err, blob.ErrNotFound) {
 		return nil, contracts.Refuse(contracts.CodeNotFound, "project %s has no object %q", c.project, object)
 	}
-	return content, err
+	if err != nil {
+		return nil, err
+	}
+	return found.Open(ctx), nil
 }

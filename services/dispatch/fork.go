@@ -78,7 +78,7 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, e
 	return blob.Write(ctx, d.bus.JS, source.Family.Ref, object, bytes.NewReader(body))
 }
 
-// forkObjection refuses a fork that could not be prepared, whatever the cause. To
+// forkObjection refuses a fork that could not be prepared, though NATS answered. To
 // try for ever, as for other trouble, would let one damaged object block a partition.
 func forkObjection(c *contracts.Fork, err error) *contracts.Refusal {
 	if no, ok := errors.AsType[*contracts.Refusal](err); ok || err == nil {

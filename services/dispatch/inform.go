@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
@@ -23,7 +24,9 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 		in.Drained = d.fleet.drained()
 		switch body := in.Body.(type) {
 		case *contracts.Fork:
-			in.Forked, err = d.prepareFork(ctx, ref, body)
+			if in.Forked, err = d.prepareFork(ctx, ref, body); bus.IsUnanswered(err) {
+				return in, err
+			}
 			in.Objection = forkObjection(body, err)
 			return in, ctx.Err()
 		case *contracts.Recover:

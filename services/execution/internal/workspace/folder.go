@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/git"
 )
@@ -138,10 +137,7 @@ func (f *Folder) upload(ctx context.Context, repo git.Runner, parent string, c c
 	if err != nil {
 		return taken, err
 	}
-	err = blob.Upload(ctx, size, func(ctx context.Context) error {
-		return f.store.Put(ctx, c.Commit, io.NewSectionReader(bundle, 0, size))
-	})
-	if err != nil {
+	if err := f.store.Put(ctx, c.Commit, io.NewSectionReader(bundle, 0, size)); err != nil {
 		return taken, fmt.Errorf("storing the checkpoint: %w", err)
 	}
 	return contracts.CheckpointTaken{Checkpoint: c, Files: counts.Files, Added: counts.Added, Removed: counts.Removed, Size: size}, nil
