@@ -54,13 +54,15 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
+	hearing, stopHearing := context.WithCancel(reporting)
+	defer stopHearing()
 	g, failed := errgroup.WithContext(context.WithoutCancel(ctx))
 	serving, stopServing := context.WithCancel(failed)
 	defer stopServing()
 	ctx, stopTaking := context.WithCancel(ctx)
 	defer stopTaking()
 	context.AfterFunc(serving, stopTaking)
-	n.taking, n.serving, n.reporting = ctx, serving, reporting
+	n.taking, n.serving, n.hearing, n.reporting = ctx, serving, hearing, reporting
 
 	orders, err := n.listen()
 	if err != nil {
@@ -91,7 +93,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	})
 	g.Go(func() error {
 		defer stopReporting()
-		defer n.awaitWorkers(stopReporting)
+		defer n.awaitWorkers(stopHearing, stopReporting)
 		return n.takeWork()
 	})
 	env.Ready()

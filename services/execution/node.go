@@ -37,8 +37,9 @@ type node struct {
 
 	// taking ends when the node is told to shut down, and serving when the runs in
 	// progress have had their time. Reports and heartbeats go on after that, for as
-	// long as reporting lasts.
-	taking, serving, reporting context.Context
+	// long as reporting lasts. For its last moments, hearing has ended: no report
+	// waits for dispatch's answer any more.
+	taking, serving, hearing, reporting context.Context
 
 	mu      sync.Mutex
 	workers map[string]*worker

@@ -13,6 +13,8 @@ import (
 
 // pump sends the outbox to dispatch, one report at a time, until ctx ends.
 func (e *environment) pump(ctx context.Context, number uint64) {
+	hearing, cancel := e.node.whileHearing(ctx)
+	defer cancel()
 	var reported uint64
 	for {
 		select {
@@ -35,7 +37,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		for _, item := range items {
 			e.setAside(ctx, item)
 		}
-		if _, err := e.link.exchange(ctx, report); err != nil {
+		if _, err := e.link.exchange(hearing, report); err != nil && e.link.leave(ctx, report) != nil {
 			return
 		}
 		for _, flushed := range flushes {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // awaitQuiet lets the runs in progress finish, once the node is told to shut down.
@@ -30,7 +32,7 @@ func (n *node) awaitQuiet(hurry <-chan struct{}) {
 }
 
 // admits returns the context in which a run may begin. While the node shuts down
-// that is only a task in a workspace here, as a run in progress may be waiting for it.
+// that is only a task, as a run in progress may be waiting for it.
 func (n *node) admits(j *job) context.Context {
 	if j.Depth > 0 && n.slots.inUse() > 0 {
 		return n.serving
@@ -38,10 +40,31 @@ func (n *node) admits(j *job) context.Context {
 	return n.taking
 }
 
-// awaitWorkers gives the teardowns time to be reported. What dispatch has not
-// heard by then, it learns from the records when the node is back.
-func (n *node) awaitWorkers(stopReporting func()) {
-	patience := time.AfterFunc(n.config.CancelGrace+n.config.KillGrace+bus.Timeout, stopReporting)
-	defer patience.Stop()
+// awaitWorkers gives the teardowns time to be reported. If dispatch does not answer,
+// the reports are left in its inbox. If NATS is gone too, dispatch learns of the
+// teardowns from the records when the node is back.
+func (n *node) awaitWorkers(stopHearing, stopReporting func()) {
+	patience := n.config.CancelGrace + n.config.KillGrace + bus.Timeout
+	defer time.AfterFunc(patience, stopHearing).Stop()
+	defer time.AfterFunc(patience+bus.Timeout, stopReporting).Stop()
 	n.working.Wait()
+}
+
+// whileHearing returns a context that also ends with the node's hearing.
+func (n *node) whileHearing(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	unwatch := context.AfterFunc(n.hearing, cancel)
+	return ctx, func() {
+		unwatch()
+		cancel()
+	}
+}
+
+// leave stores a report, for dispatch to find when it is back. The inbox keeps the order.
+func (l *link) leave(ctx context.Context, report wire.Report) error {
+	n := l.node
+	report.Token, report.Child, report.Incarnation = randomWord(), l.seat.Child, n.incarnation
+	return retry.Do(ctx, n.log, "leave a report on "+l.seat.Key(), func() error {
+		return n.bus.Store(ctx, wire.InboxSubject(wire.FromNode, l.seat.Ref, n.name), report)
+	})
 }
