@@ -99,14 +99,14 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 	}
 }
 
-// Acked checks that a work item outlasts its work.
+// Acked checks that a work item outlasts its work. For a standby item, the pool's does.
 func (w *witness) Acked(stream string, m *broker.Message) {
 	var work wire.Work
 	if stream != contracts.StreamRuns || contracts.Unmarshal(m.Data, &work) != nil {
 		return
 	}
 	w.note("  acked %s", m.Subject)
-	if f := w.family(work.Thread); work.Run != "" && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" {
+	if f := w.family(work.Thread); work.Run != "" && !work.Standby && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" {
 		w.violate("%s was acked before it was done", m.Subject)
 	}
 }

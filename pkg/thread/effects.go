@@ -125,6 +125,9 @@ func (f *Family) work(t *Thread) []wire.Work {
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
 	if t.Run != nil && !t.claimed() {
 		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
+		if node := f.waitingNode(t); node != "" && f.home(t) == "" {
+			work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: node, Pool: t.Setup.Pool, Depth: t.Depth, Standby: true})
+		}
 	}
 	// A claimed run's item is with its node, and covers the teardown. The item
 	// for a lost environment waits for the node to come back and prove it dead.
@@ -132,6 +135,16 @@ func (f *Family) work(t *Thread) []wire.Work {
 		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
 	}
 	return work
+}
+
+// waitingNode is that of t's nearest ancestor with a run in progress, if any.
+func (f *Family) waitingNode(t *Thread) string {
+	for t.Child != "" {
+		if t = f.thread(t.Parent); t.claimed() {
+			return t.Node
+		}
+	}
+	return ""
 }
 
 func (f *Family) marker(t *Thread) *contracts.StopMarker {

@@ -22,6 +22,9 @@ type Work struct {
 	Pool string `json:"pool,omitempty"`
 	// Depth counts the parents that may be waiting for the run.
 	Depth int `json:"depth,omitempty"`
+	// Standby marks a second item for a task that any node of Pool can run. It goes to
+	// a node on which a run may be waiting for that task, in case no other takes it.
+	Standby bool `json:"standby,omitempty"`
 	// Revision is that of a state which asks for it. Older Orders say nothing about it.
 	Revision uint64 `json:"revision,omitempty"`
 }
@@ -38,6 +41,8 @@ func (w Work) Subject() string {
 		name = "deleted"
 	case w.Discard.Before > 0:
 		name = w.Child + "g" + strconv.FormatUint(w.Discard.Before, 10)
+	case w.Standby:
+		name += "-standby"
 	case name == "":
 		name = "e" + strconv.FormatUint(w.Epoch, 10)
 	}

@@ -27,6 +27,7 @@
 // The rest:
 //
 //	the node's life       execution.go, node.go, drain.go, shutdown.go, gauges.go
+//	tasks left over       standby.go
 //	where agents live     machine.go, confine.go, secrets.go
 //	folders between runs  discard.go, parts.go
 //	checks of a setup     exposure.go, rehearse.go

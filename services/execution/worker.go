@@ -31,6 +31,8 @@ func (w *worker) run() {
 			w.teardown()
 		}
 		switch j := w.nextJob(); {
+		case j != nil && j.Standby:
+			j.finish(w.standBy(j))
 		case j != nil && j.Run != "":
 			j.finish(w.carryOut(j))
 		case j != nil && j.Discard != wire.Discard{}:
@@ -121,7 +123,7 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	report := wire.Report{Claim: &wire.Claim{
 		Run: j.Run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
 	}}
-	ctx := n.reporting
+	ctx := n.hearing
 	if !cold {
 		// A teardown cannot wait for dispatch. If the claim is granted after
 		// all, the release that follows it gives the message back.
