@@ -73,7 +73,7 @@ func Run(ctx context.Context, env service.Env) error {
 	g.Go(func() error { return d.takeStrays(ctx) })
 	g.Go(func() error { return d.takeErasures(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
-	g.Go(func() error { return d.fleet.follow(ctx, d.bus) })
+	g.Go(func() error { return d.fleet.follow(ctx, d.bus, env.Config.Execution.NodeTTL) })
 	g.Go(func() error { return d.store.Run(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
 	g.Go(func() error { return d.awake.keep(ctx) })

@@ -29,7 +29,7 @@ func newFleet() *fleet {
 }
 
 // follow also opens the nodes' queues, since it is what sees a node join.
-func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
+func (f *fleet) follow(ctx context.Context, b *bus.Bus, nodeTTL time.Duration) error {
 	const reread = 15 * time.Second
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error {
@@ -44,7 +44,7 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus) error {
 	g.Go(func() error {
 		queues := openings{}
 		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).WatchAndReread(ctx, ">", reread, func(name string, node *contracts.Node) {
-			queues.keepOpen(ctx, b, name, node)
+			queues.keepOpen(ctx, b, nodeTTL, name, node)
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if delete(f.pools, name); node != nil {

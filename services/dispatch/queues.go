@@ -22,12 +22,12 @@ type opening struct {
 }
 
 // keepOpen takes each heartbeat of a node, and nil when it is gone. The next heartbeat
-// makes up for a failure, and a later one for a deleted consumer.
-func (o openings) keepOpen(ctx context.Context, b *bus.Bus, name string, node *contracts.Node) {
+// makes up for a failure, and the first after an interval for a deleted consumer.
+func (o openings) keepOpen(ctx context.Context, b *bus.Bus, interval time.Duration, name string, node *contracts.Node) {
 	switch last := o[name]; {
 	case node == nil:
 		delete(o, name)
-	case last.incarnation == node.Incarnation && time.Since(last.at) < time.Minute:
+	case last.incarnation == node.Incarnation && time.Since(last.at) < interval:
 	case openQueues(ctx, b, name, node.Pool) == nil:
 		o[name] = opening{node.Incarnation, time.Now()}
 	}

@@ -1,0 +1,24 @@
+package scenarios
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func TestANodesDeletedConsumersAreMadeAgain(t *testing.T) {
+	d, thread := start(t, harness.Options{Secured: true, Config: mortal})
+	converse(t, d, thread, "r1", "first")
+	requireStopped(t, thread, thread.Stop())
+	for _, name := range []string{wire.NodeConsumer(harness.NodeName(0)), wire.PoolConsumer(contracts.DefaultPool)} {
+		require.NoError(t, d.JS.DeleteConsumer(t.Context(), contracts.StreamRuns, name))
+	}
+
+	// The first comes by the node's own queue, and the second by its pool's.
+	converse(t, d, thread, "r2", "second")
+	converse(t, d, d.Thread("newcomer", "puppet"), "r1", "third")
+}
