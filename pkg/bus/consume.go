@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"time"
 
@@ -46,17 +47,18 @@ func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle f
 // order. It returns when ctx ends, or with the first error from handle.
 func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, handle func(jetstream.Msg, *jetstream.MsgMetadata) error) error {
 	open := func() (jetstream.MessagesContext, error) {
-		consumer, err := b.JS.OrderedConsumer(ctx, stream, jetstream.OrderedConsumerConfig{
-			FilterSubjects: []string{subject},
-			DeliverPolicy:  jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-			InactiveThreshold: 15 * b.PullFor(),
-			// The library would try for ever, deaf to ctx.
-			MaxResetAttempts: 1,
+		// The library's ordered consumer would replace itself after trouble, deaf to ctx.
+		// A service that is told to end during an election would wait for that.
+		consumer, err := b.JS.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
+			Name: rand.Text(), FilterSubject: subject,
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
+			AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: 15 * b.PullFor(),
 		})
 		if err != nil {
 			return nil, err
 		}
-		return consumer.Messages(jetstream.PullExpiry(b.PullFor()))
+		messages, err := consumer.Messages(jetstream.PullExpiry(b.PullFor()))
+		return &gapless{MessagesContext: messages}, err
 	}
 	return b.pull(ctx, open, func(msg jetstream.Msg) error {
 		meta, err := msg.Metadata()
@@ -66,6 +68,24 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 		after = meta.Sequence.Stream
 		return handle(msg, meta)
 	})
+}
+
+// gapless fails at the first message after one that was lost on its way.
+type gapless struct {
+	jetstream.MessagesContext
+	delivered uint64
+}
+
+func (g *gapless) Next(opts ...jetstream.NextOpt) (jetstream.Msg, error) {
+	msg, err := g.MessagesContext.Next(opts...)
+	if err != nil {
+		return nil, err
+	}
+	meta, err := msg.Metadata()
+	if g.delivered++; err == nil && meta.Sequence.Consumer != g.delivered {
+		return nil, errors.New("a message was lost on its way")
+	}
+	return msg, err
 }
 
 // pull reads from what open returns, and opens it again after any trouble. That
