@@ -25,6 +25,12 @@ type Ref struct {
 // String returns "project.thread", as in subjects and keys.
 func (r Ref) String() string { return r.Project + "." + r.Thread }
 
+// RefOf undoes Ref.String. Check says whether the result is sound.
+func RefOf(id string) Ref {
+	project, thread, _ := strings.Cut(id, ".")
+	return Ref{Project: project, Thread: thread}
+}
+
 // Check refuses names that could not stand in a subject.
 func (r Ref) Check() *Refusal {
 	return firstOf(CheckName("project", r.Project), CheckName("thread", r.Thread))

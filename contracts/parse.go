@@ -66,6 +66,9 @@ func Parse(body []byte, v any) *Refusal {
 	if err != nil {
 		return Refuse(CodeInvalid, "%v", err)
 	}
+	if query, ok := v.(interface{ foldIDs() }); ok {
+		query.foldIDs()
+	}
 	return nil
 }
 

@@ -78,6 +78,11 @@ type ChangesQuery struct {
 	Run string `json:"run,omitempty"`
 }
 
+func (q *ChangesQuery) foldIDs() {
+	fold(&q.Child)
+	fold(&q.Run)
+}
+
 // Changes answers VerbChanges. They lead from one checkpoint to a later one.
 type Changes struct {
 	// From is the earlier one's Commit, and Checkpoint the later one.

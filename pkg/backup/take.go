@@ -93,7 +93,7 @@ func (t *taker) journals(ctx context.Context) error {
 
 func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 	c := &commit{Header: map[string][]string{}, Body: body}
-	if c.Project, c.Thread, _ = strings.Cut(strings.TrimPrefix(subject, journalPrefix), "."); c.Check() != nil {
+	if c.Ref = contracts.RefOf(strings.TrimPrefix(subject, journalPrefix)); c.Check() != nil {
 		return nil //nolint:nilerr // Dispatch did not write it, and never reads it.
 	}
 	for name, values := range header {

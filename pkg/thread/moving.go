@@ -3,9 +3,9 @@ package thread
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // stays says why t's workspace cannot leave its node without loss, if it cannot.
@@ -81,9 +81,8 @@ func (d *draft) recover(top *Thread, nodes Liveness) *contracts.Refusal {
 
 // goneNodes include a node that is back under its name, but with another data folder.
 func (f *Family) goneNodes(nodes Liveness) (gone []string) {
-	folder := func(incarnation string) string { return incarnation[:strings.IndexByte(incarnation, '.')+1] }
 	for _, t := range f.Threads {
-		if incarnation, known := nodes[t.Node]; known && (incarnation == "" || t.quarantined() && folder(incarnation) != folder(t.Env.Incarnation)) {
+		if incarnation, known := nodes[t.Node]; known && (incarnation == "" || t.quarantined() && !wire.SameFolder(incarnation, t.Env.Incarnation)) {
 			gone = append(gone, t.Node)
 		}
 	}

@@ -3,7 +3,6 @@ package dispatch
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -20,14 +19,14 @@ func (d *dispatcher) changes(ctx context.Context, c api.Call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	changes, no := state.Family.Changes(fold(query.Child))
+	changes, no := state.Family.Changes(query.Child)
 	if no != nil {
 		return nil, no
 	}
 	if query.Run == "" {
 		return changes, nil
 	}
-	end, err := d.runEnd(ctx, state, fold(query.Run))
+	end, err := d.runEnd(ctx, state, query.Run)
 	if err != nil {
 		return nil, err
 	}
@@ -36,8 +35,6 @@ func (d *dispatcher) changes(ctx context.Context, c api.Call) (any, error) {
 	}
 	return contracts.Changes{}, nil
 }
-
-func fold(id string) string { return strings.ToLower(strings.TrimSpace(id)) }
 
 func (d *dispatcher) runEnd(ctx context.Context, state journal.State, run string) (contracts.Event, error) {
 	run, number, no := state.Family.Ended(run)

@@ -51,8 +51,7 @@ func (d *dispatcher) tickUnused(ctx context.Context) error {
 		if last == nil || !d.overdue(last.Data, last.Time) {
 			continue
 		}
-		var ref contracts.Ref
-		ref.Project, ref.Thread, _ = strings.Cut(strings.TrimPrefix(subject, prefix), ".")
+		ref := contracts.RefOf(strings.TrimPrefix(subject, prefix))
 		<-pace.C
 		if err := d.sendTick(ctx, ref); err != nil {
 			return err

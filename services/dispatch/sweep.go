@@ -3,7 +3,6 @@ package dispatch
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -60,8 +59,7 @@ func (d *dispatcher) sweep(ctx context.Context) error {
 }
 
 func (s *sweeper) note(key string, watch *thread.Watch) {
-	var ref contracts.Ref
-	ref.Project, ref.Thread, _ = strings.Cut(key, ".")
+	ref := contracts.RefOf(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if watch == nil {

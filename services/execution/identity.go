@@ -21,8 +21,7 @@ import (
 
 // identity ties a node to its data folder, where its workspaces and records are.
 type identity struct {
-	name string
-	// incarnation is the folder's id, a dot, and a word that is new at each start.
+	name        string
 	incarnation string
 	unlock      func()
 }
@@ -56,7 +55,7 @@ func identify(data, configured string) (identity, error) {
 	if err != nil {
 		return identity{}, errors.Join(err, file.Close())
 	}
-	id := identity{name: configured, incarnation: folder + "." + randomWord(), unlock: func() { _ = file.Close() }}
+	id := identity{name: configured, incarnation: wire.Incarnation(folder, randomWord()), unlock: func() { _ = file.Close() }}
 	if id.name == "" {
 		id.name = folder
 	}
@@ -84,12 +83,6 @@ func readID(file *os.File) (string, error) {
 }
 
 func randomWord() string { return strings.ToLower(rand.Text()[:8]) }
-
-// sharesFolder reports whether another incarnation kept its records where this one does.
-func (id identity) sharesFolder(incarnation string) bool {
-	folder, _, _ := strings.Cut(id.incarnation, ".")
-	return strings.HasPrefix(incarnation, folder+".")
-}
 
 // recordOf is the file in which the shim says what became of an environment. It
 // exists from before the first process until that is known.

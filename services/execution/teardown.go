@@ -150,7 +150,7 @@ func (w *worker) proveDead(ctx context.Context, epoch uint64) bool {
 	case orders.Epoch != epoch:
 		w.forgetRecord(epoch)
 		return true
-	case !n.sharesFolder(orders.Incarnation):
+	case !wire.SameFolder(n.incarnation, orders.Incarnation):
 		w.log.Warn("a lost environment has its record in another data folder: only recover can lift the quarantine", "epoch", epoch)
 		return false
 	}

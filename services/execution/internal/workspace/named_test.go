@@ -111,7 +111,7 @@ func TestDiscard(t *testing.T) {
 	for range 2 {
 		assert.Equal(t, []bool{false, false, true, true, true}, left(wire.Discard{Before: 2}))
 	}
-	assert.Equal(t, []bool{false, false, false, false, true}, left(wire.Discard{Deleted: true, Children: 1}))
+	assert.Equal(t, []bool{false, false, false, false, true}, left(wire.Discard{Deleted: true}))
 	assert.Empty(t, contents(t, n.data))
 	assert.Equal(t, files{"a": "1"}, contents(t, outside))
 }
