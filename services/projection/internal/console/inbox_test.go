@@ -1,11 +1,13 @@
 package console
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/projection/internal/access"
 )
 
 func TestCardShowsWhereALinkLeads(t *testing.T) {
@@ -17,4 +19,18 @@ func TestCardShowsWhereALinkLeads(t *testing.T) {
 	require.NoError(t, p.err)
 	require.Contains(t, string(p.Regions["cards"][0].HTML), "also touches <code>/etc/hosts</code>")
 	require.NotContains(t, string(p.Regions["cards"][0].HTML), "<code>notes.txt</code>")
+}
+
+func TestOnlyAScreenedRequestCanBeAllowedOrAnswered(t *testing.T) {
+	t.Parallel()
+	for kind, button := range map[contracts.RequestKind]string{contracts.KindApproval: "Allow", contracts.KindQuestion: "Answer"} {
+		for state, disabled := range map[contracts.RequestState]bool{contracts.StateRaised: true, contracts.StatePending: false} {
+			p := &page{Regions: map[string][]part{}, Who: access.Principal{Roles: map[string]access.Role{"web": access.Approver}}}
+			p.addCard("web", contracts.Request{State: state, Ask: contracts.Ask{Kind: kind}})
+			require.NoError(t, p.err)
+			card := string(p.Regions["cards"][0].HTML)
+			require.Contains(t, card, ">"+button+"<")
+			require.Equal(t, disabled, strings.Contains(card, " disabled>"+button+"<"), "whether %s is disabled while %s", button, state)
+		}
+	}
 }
