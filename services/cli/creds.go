@@ -49,9 +49,10 @@ func (a *app) issueCreds(folder auth.Folder, order auth.Order) error {
 		return usage("%v", err)
 	}
 	written := struct {
-		Config string               `json:"config"`
-		Users  map[auth.User]string `json:"users"`
-	}{folder.Config(), map[auth.User]string{}}
+		Config  string               `json:"config"`
+		Users   map[auth.User]string `json:"users"`
+		Revoked []auth.User          `json:"revoked,omitempty"`
+	}{folder.Config(), map[auth.User]string{}, order.Revoke}
 	rows := [][]string{{"FOR", "FILE"}, {"every NATS server", folder.Config()}}
 	for _, u := range users {
 		written.Users[u] = folder.Creds(u)
@@ -59,6 +60,9 @@ func (a *app) issueCreds(folder auth.Folder, order auth.Order) error {
 	}
 	if err := a.table(written, rows, ""); err != nil {
 		return err
+	}
+	for _, u := range order.Revoke {
+		a.note("Revoked %s: its old file works until every server has loaded the new auth.conf.", u)
 	}
 	a.note("Include auth.conf in each server's configuration, and reload those that run.")
 	a.note("Give each .creds file to its user alone, as NATS_CREDS.")

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/local"
@@ -80,7 +82,9 @@ func explain(err error) *failure {
 	case refused:
 		return fail(exitRefused, string(no.Code), "refused (%s): %s", no.Code, no.Detail)
 	case errors.Is(err, client.ErrForbidden):
-		return fail(exitRefused, "forbidden", "%v", err)
+		return fail(exitRefused, "forbidden", "%v", err).try("If they are for another project, name it with --project or BELAY_PROJECT.")
+	case errors.Is(err, nats.ErrConnectionClosed):
+		return fail(exitUnreachable, "unreachable", "%v", err).try("The credentials may have been revoked: `belay doctor` checks them.")
 	case errors.Is(err, local.ErrNone):
 		return fail(exitUnreachable, "unreachable", "%v", err).try("Start it with `belay up`, or set NATS_URL. `belay run` needs neither.")
 	case errors.Is(err, client.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -128,7 +129,6 @@ func (v *visit) permissions(ctx context.Context) bool {
 }
 
 func (v *visit) streams(ctx context.Context) {
-	const init = "Run `belay admin init`."
 	var standings []bus.Standing
 	var restoring bool
 	forbidden, err := v.probe(ctx, func(ctx context.Context) (err error) {
@@ -148,15 +148,21 @@ func (v *visit) streams(ctx context.Context) {
 	case restoring:
 		v.Add("streams", Failed, "Wait for `belay admin restore`, or run it again.", "a restore has not finished, and no service starts until it has")
 	}
+	const replicate = "Run `belay admin init --replicas 3`."
+	create, clustered := "Run `belay admin init`.", v.bus.Conn.ConnectedClusterName() != ""
+	if clustered {
+		create = replicate
+	}
 	var missing, single []string
+	troubled := map[string][]string{}
 	for _, s := range standings {
 		if s.Missing {
 			missing = append(missing, s.Stream)
-		} else if s.Replicas < 3 && v.bus.Conn.ConnectedClusterName() != "" {
+		} else if s.Replicas < 3 && clustered {
 			single = append(single, s.Stream)
 		}
 		if s.Trouble != "" {
-			v.Add("streams", Failed, "Bring that server back, and let it catch up.", "%s: %s", s.Stream, s.Trouble)
+			troubled[s.Trouble] = append(troubled[s.Trouble], s.Stream)
 		}
 		for _, d := range s.Differences {
 			if d.Remedy != bus.Keep {
@@ -164,11 +170,14 @@ func (v *visit) streams(ctx context.Context) {
 			}
 		}
 	}
+	for _, trouble := range slices.Sorted(maps.Keys(troubled)) {
+		v.Add("streams", Failed, "Bring that server back, and let it catch up.", "%s, for each of %s", trouble, strings.Join(troubled[trouble], ", "))
+	}
 	if len(missing) > 0 {
-		v.Add("streams", Failed, init, "missing: %s", strings.Join(missing, ", "))
+		v.Add("streams", Failed, create, "missing: %s", strings.Join(missing, ", "))
 	}
 	if len(single) > 0 {
-		v.Add("streams", Warning, "Run `belay admin init --replicas 3`.", "the loss of one server can stop %s", strings.Join(single, ", "))
+		v.Add("streams", Warning, replicate, "the loss of one server can stop %s", strings.Join(single, ", "))
 	}
 	if len(v.Findings) == before {
 		v.ok("streams", "all %d are in order, and the journals have replicas: %d", len(standings), standings[0].Replicas)
