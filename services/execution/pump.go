@@ -7,7 +7,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -67,14 +66,9 @@ func (e *environment) store(ctx context.Context, data []byte) *contracts.Blob {
 	if after.Used += int64(len(data)); after.Past(bus.ReserveMark) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*bus.Timeout)
-	defer cancel()
-	var stored contracts.Blob
-	err := retry.Do(ctx, e.log, "store a large output", func() (err error) {
-		stored, err = blob.Put(ctx, e.node.bus.JS, e.seat.Ref, data)
-		return err
-	})
+	stored, err := blob.Put(ctx, e.node.bus.JS, e.seat.Ref, data)
 	if err != nil {
+		e.log.Warn("a large output could not be stored", "error", err)
 		return nil
 	}
 	return &stored
