@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 7
+const schemaVersion = 8
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -66,6 +66,7 @@ CREATE INDEX growing_by_age ON passages (project) WHERE growing;
 -- A row has the id of its passage.
 CREATE VIRTUAL TABLE words USING fts5 (terms, content = '', columnsize = 0, detail = none, tokenize = ascii);
 INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
+CREATE VIRTUAL TABLE word_list USING fts5vocab (words, instance);
 
 CREATE TABLE runs (
 	project       TEXT    NOT NULL,
