@@ -65,11 +65,16 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 	d := start(t, harness.Options{})
 	d.Thread("main", "puppet").Send("work")
 	d.Puppet.Turn()
-	awaitMetrics(t, d.Projection, "belay_quarantines 0")
+	// A scrape leaves out the gauges that it cannot read in time. These two are read last.
 	var served string
-	for _, s := range services(d) {
-		served += get(t, s, "/metrics") + "\n"
-	}
+	eventually(t, func(c *assert.CollectT) {
+		served = ""
+		for _, s := range services(d) {
+			served += get(t, s, "/metrics") + "\n"
+		}
+		assert.Contains(c, served, "\nbelay_nodes ")
+		assert.Contains(c, served, "\nbelay_threads{")
+	})
 	series := found(t, `(?m)^`+metricName, served)
 	for _, text := range append(dashboardQueries(t), read(t, alerts)) {
 		assert.Subset(t, series, found(t, metricName, text))

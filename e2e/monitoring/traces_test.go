@@ -113,6 +113,8 @@ func TestATraceFollowsAMessageThroughTheQueueAndARestart(t *testing.T) {
 	task.End()
 	d.Puppet.Turn().End() // The task's result wakes its parent.
 	thread.RequireEnd("r4", contracts.RunCompleted)
+	// A commit can be read before dispatch hears that it is stored, and only then does it make spans.
+	awaitMetrics(t, d.Dispatch, `belay_runs_total{outcome="completed"} 3`)
 	d.Dispatch.Restart()
 
 	const run = "command send > run"
