@@ -1,10 +1,12 @@
 package httpapi
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,12 +63,23 @@ func TestAnyReplicaReadsAWriteAndResumesAStream(t *testing.T) {
 	require.ElementsMatch(t, want, listed)
 }
 
+// narrow keeps a connection's buffers small at both ends. The sender's grows with
+// the size of a segment, and on loopback would take megabytes.
+func narrow(_, _ string, socket syscall.RawConn) (err error) {
+	failed := socket.Control(func(fd uintptr) {
+		err = errors.Join(
+			syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4<<10),
+			syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, 536))
+	})
+	return errors.Join(failed, err)
+}
+
 func TestASlowReaderIsDroppedAndHoldsUpNoOne(t *testing.T) {
 	d, as := start(t)
 	u := as("sender")
 	u.command("send", hello)
 	turn := d.Puppet.Turn()
-	slow, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(u.url, "http://"))
+	slow, err := (&net.Dialer{Control: narrow}).DialContext(t.Context(), "tcp", strings.TrimPrefix(u.url, "http://"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = slow.Close() })
 	_, err = fmt.Fprintf(slow, "GET %s/events HTTP/1.1\r\nHost: %s\r\nAccept: text/event-stream\r\nAuthorization: Bearer %s\r\n\r\n",
@@ -78,7 +91,7 @@ func TestASlowReaderIsDroppedAndHoldsUpNoOne(t *testing.T) {
 	require.Equal(t, "HTTP/1.1 200", string(status))
 
 	// JSON makes six bytes of each of these, so this is more than the kernel buffers.
-	for range 100 {
+	for range 10 {
 		turn.Say(strings.Repeat("\x01", 16<<10))
 	}
 	turn.End()
