@@ -131,10 +131,11 @@ func (c *cluster) localize(name, text string) string {
 // portsTried is shared, as a port stays free until its server starts.
 var portsTried atomic.Int32
 
-// port lies below those that the kernel hands out, so a restart finds it free.
+// port lies below those that the kernel hands out, so a restart finds it free. It also
+// lies below the harness's, which other packages' tests are taking at the same time.
 func (c *cluster) port(address string) int {
 	for c.ports[address] == 0 {
-		next := 20000 + os.Getpid()%100*100 + int(portsTried.Add(1))
+		next := 10000 + os.Getpid()%20*100 + int(portsTried.Add(1))
 		if l, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", fmt.Sprint("127.0.0.1:", next)); err == nil {
 			require.NoError(c.t, l.Close())
 			c.ports[address] = next
