@@ -60,7 +60,7 @@ func TestConversation(t *testing.T) {
 }
 
 func TestStopShowsInNATSUntilTheTeardownIsDone(t *testing.T) {
-	d, th := start(t, "execution: {node: n1, kill_grace: 10m, stop_timeout: 10m}")
+	d, th := start(t, "execution: {node: n1, cancel_grace: 10m, kill_grace: 10m, stop_timeout: 10m}")
 	// The child ignores SIGTERM, and lives until it reads a line from the gate.
 	path := filepath.Join(t.TempDir(), "gate")
 	require.NoError(t, syscall.Mkfifo(path, 0o600))
