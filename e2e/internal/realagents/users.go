@@ -72,6 +72,15 @@ priority = 999
 	}
 }
 
+// freshConnections is a plugin that keeps opencode from losing an answer. opencode posts
+// each to an HTTP server of its own, which closes a connection after six idle seconds.
+// A post that meets that close is neither repeated nor reported, and the call waits for ever.
+const freshConnections = `
+const plain = fetch;
+globalThis.fetch = Object.assign((request, options) => plain(request, { timeout: request.timeout, ...options, keepalive: false }), plain);
+export const Fresh = async () => ({});
+`
+
 func opencodeUser(modelURL string) user {
 	settings := fmt.Sprintf(`{
 		"model": "scripted/%[1]s",
@@ -90,7 +99,13 @@ func opencodeUser(modelURL string) user {
 		}}
 	}`, DefaultModel, ChosenModel, modelURL)
 	return user{
-		files:       map[string]string{".config/opencode/opencode.json": settings},
+		files: map[string]string{
+			".config/opencode/opencode.json":   settings,
+			".config/opencode/plugin/fresh.js": freshConnections,
+			// With a plugin, it would wait for npm to install this package.
+			".config/opencode/package-lock.json":  `{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}`,
+			".config/opencode/node_modules/.keep": "",
+		},
 		modelPrefix: "scripted/",
 	}
 }
