@@ -87,7 +87,7 @@ func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error
 	case err != nil:
 		return fmt.Errorf("create the object store %s: %w: check that dispatch runs", contracts.BlobBucket(ref.Project), err)
 	case contracts.Unmarshal(answer.Data, &refusal) != nil:
-		return nil // The write will show whether it is there.
+		return nil //nolint:nilerr // The write will show whether it is there.
 	}
 	return refusal.Err()
 }

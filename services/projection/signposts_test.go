@@ -14,37 +14,45 @@ import (
 func TestNoPageOfTheIndexKeepsADeletedWordAsItsSignpost(t *testing.T) {
 	// The words of the two threads alternate in the index, over many pages. A doomed
 	// one differs from the word before it only at its end, so a signpost needs all of it.
-	const messages, each = 20, 200
-	text := func(message int, forms ...string) string {
+	const count = 2000
+	text := func(forms ...string) string {
 		var all strings.Builder
-		for n := range each {
+		for n := range count {
 			for _, form := range forms {
-				fmt.Fprintf(&all, form+" ", n*messages+message)
+				fmt.Fprintf(&all, form+" ", n)
 			}
 		}
 		return all.String()
 	}
-	h, kept, doomed := newHistory(t), ref("kept"), ref("doomed")
-	h.begin(kept, "shell", "title", "hello")
-	h.begin(doomed, "shell", "title", "hello")
-	for m := range messages {
-		id := fmt.Sprint("n", m)
-		h.add(kept, &contracts.MessageQueued{Message: contracts.Message{ID: id, Text: text(m, "w%04d")}})
-		h.add(doomed, &contracts.MessageQueued{Message: contracts.Message{ID: id, Text: text(m, "w%04dzebra1", "w%04dzebra2")}})
+	queued := func(text string) contracts.Payload {
+		return &contracts.MessageQueued{Message: contracts.Message{ID: "m2", Text: text}}
 	}
-	h.add(doomed, &contracts.MessageRemoved{Message: contracts.Message{ID: "n0"}})
-	h.add(doomed, &contracts.MessageEdited{Message: contracts.Message{ID: "n1", Text: "harmless"}})
-	h.fold(3)
-	h.add(doomed, &contracts.ThreadDeleted{})
-	h.fold(1)
+	secret := text("w%04dzebra1", "w%04dzebra2", "w%04dzebra3")
+	for name, steps := range map[string][2]contracts.Payload{
+		"a reply":           {say(secret), &contracts.AgentThought{Text: "done"}},
+		"a removed message": {queued(secret), &contracts.MessageRemoved{Message: contracts.Message{ID: "m2"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, kept, doomed := newHistory(t), ref("kept"), ref("doomed")
+			h.begin(kept, "shell", "title", "hello")
+			h.begin(doomed, "shell", "title", "hello")
+			h.add(kept, queued(text("w%04d")))
+			h.add(doomed, steps[0], &contracts.AgentThought{Text: "so"})
+			h.fold(batchSize)
+			h.add(doomed, steps[1])
+			h.fold(1)
+			h.add(doomed, &contracts.ThreadDeleted{})
+			h.fold(1)
 
-	require.Zero(t, bytes.Count(h.bytesOnDisk(), []byte("zebra")))
-	var health string
-	h.scan(`PRAGMA integrity_check`, &health)
-	require.Equal(t, "ok", health)
-	for n := range messages * each {
-		var found int
-		h.scan(`SELECT count(*) FROM words('"`+scope("web")+fmt.Sprintf("w%04d", n)+`"')`, &found)
-		require.Equal(t, 1, found, "word %d", n)
+			require.Zero(t, bytes.Count(h.bytesOnDisk(), []byte("zebra")))
+			var health string
+			h.scan(`PRAGMA integrity_check`, &health)
+			require.Equal(t, "ok", health)
+			for n := range count {
+				var found int
+				h.scan(fmt.Sprintf(`SELECT count(*) FROM words('"%sw%04d"')`, scope("web"), n), &found)
+				require.Equal(t, 1, found, "word %d", n)
+			}
+		})
 	}
 }
