@@ -22,10 +22,9 @@ type Place struct {
 // is below Before. It never touches a folder that a sender named.
 type Discard struct {
 	Before uint64 `json:"before"`
-	// Deleted extends that to all that the node has of the family.
-	Deleted bool `json:"deleted,omitempty"`
-	// Children is read only by nodes of earlier releases.
-	Children int `json:"children,omitempty"`
+	// Deleted extends that to all that the node has of the seat and its Children.
+	Deleted  bool `json:"deleted,omitempty"`
+	Children int  `json:"children,omitempty"`
 }
 
 // PartSubject is where a node answers a PartRequest with a PartReply.

@@ -17,8 +17,7 @@ func (w *worker) discard(d wire.Discard) bool {
 	if w.env == nil {
 		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(w.seat)))
 	}
-	// A journal that came from a backup may know of fewer children than the node does.
-	for child := 1; d.Deleted && child <= contracts.MaxChildren; child++ {
+	for child := 1; child <= min(d.Children, contracts.MaxChildren); child++ {
 		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(wire.Seat{Ref: w.seat.Ref, Child: "c" + strconv.Itoa(child)})))
 	}
 	if err != nil {
