@@ -22,7 +22,7 @@ func isTombstone(e contracts.Event) bool {
 // erase removes every row of a family. It needs nothing of the commits before the
 // tombstone, which a replica may have seen all, some or none of.
 func (f *family) erase(ctx context.Context, w *writer) error {
-	ref, dropped := f.state.Ref, vocabulary{}
+	ref := f.state.Ref
 	for seq := uint64(0); ; {
 		p := passage{ref: ref}
 		found, err := w.lookUp(ctx, selectNextText, []any{ref.Project, ref.Thread, seq}, &p.id, &seq, &p.growing, &p.text)
@@ -35,13 +35,6 @@ func (f *family) erase(ctx context.Context, w *writer) error {
 		if err := f.drop(ctx, w, p); err != nil {
 			return err
 		}
-		dropped.add(ref.Project, p.text)
-	}
-	if err := dropped.addDrafts(ctx, w, ref); err != nil {
-		return err
-	}
-	if err := w.repaintSignposts(ctx, dropped); err != nil {
-		return err
 	}
 	for _, table := range []string{"families", "events", "runs", "requests", "audit", "schedules"} {
 		if err := w.exec(ctx, `DELETE FROM `+table+` WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {

@@ -73,21 +73,6 @@ func (w *writer) lookUp(ctx context.Context, query string, args []any, columns .
 	return err == nil, err
 }
 
-// eachRow reads every row.
-func (w *writer) eachRow(ctx context.Context, query string, args []any, scan func(*sql.Rows) error) error {
-	rows, err := w.conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 func (w *writer) release() {
 	for _, statement := range w.statements {
 		_ = statement.Close()
