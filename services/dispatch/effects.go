@@ -15,7 +15,7 @@ import (
 
 // issue makes the world match a family's committed state. It trusts that the
 // effects of the state before are in place, unless all is set.
-func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) error {
+func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Result, all bool) error {
 	var had thread.Effects
 	if !all {
 		had = r.Before.Effects()
@@ -81,6 +81,11 @@ func (d *dispatcher) issue(ctx context.Context, r journal.Result, all bool) erro
 		if err := d.issueSeat(ctx, r, old, seat, all); err != nil {
 			return err
 		}
+		if orders := seat.Orders; orders.Node != "" && orders.AddsTo(old.Orders) && !answers(orders, in) {
+			if err := d.sendOrders(orders.Node, orders, r.Revision); err != nil {
+				return err
+			}
+		}
 	}
 	if !all && had.Watch.Equal(want.Watch) {
 		return nil
@@ -122,14 +127,15 @@ func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want 
 	}
 	// A node removes its own lease, unless an operator has spoken for it.
 	if want.Orders.Epoch == 0 && (all || had.Orders.Epoch != 0) {
-		if err := unlessSuperseded(d.leases.Set(ctx, key, r.Family.Epochs, nil)); err != nil {
-			return err
-		}
-	}
-	if want.Orders.Node != "" && want.Orders.AddsTo(had.Orders) {
-		return d.sendOrders(want.Orders.Node, want.Orders, r.Revision)
+		return unlessSuperseded(d.leases.Set(ctx, key, r.Family.Epochs, nil))
 	}
 	return nil
+}
+
+// answers reports whether the orders go out anyway, as the answer to the input.
+func answers(orders wire.Orders, in thread.Input) bool {
+	report, ok := in.(thread.Report)
+	return ok && report.Child == orders.Child && report.Node == orders.Node
 }
 
 // sendOrders needs no storage. A node that may have missed its orders asks for them.

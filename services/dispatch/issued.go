@@ -37,7 +37,7 @@ func (i issued) has(f *thread.Family) bool {
 func (d *dispatcher) issueAfter(ctx context.Context, in thread.Input, r journal.Result, again bool) error {
 	complete := d.issued.has(r.Before)
 	all := again || mayLackEffects(in, r, complete)
-	if err := d.issue(ctx, r, all); err != nil {
+	if err := d.issue(ctx, in, r, all); err != nil {
 		return err
 	}
 	if all || complete {

@@ -24,6 +24,8 @@ const (
 type outbox struct {
 	// due is signalled when a report should be sent, even an empty one.
 	due chan struct{}
+	// pressing is signalled when there is more than a few words.
+	pressing chan struct{}
 
 	mu    sync.Mutex
 	room  sync.Cond
@@ -36,7 +38,7 @@ type outbox struct {
 }
 
 func newOutbox() *outbox {
-	o := &outbox{due: make(chan struct{}, 1)}
+	o := &outbox{due: make(chan struct{}, 1), pressing: make(chan struct{}, 1)}
 	o.room.L = &o.mu
 	return o
 }
@@ -66,6 +68,7 @@ func (o *outbox) put(item wire.Item) {
 	text := textIn(item)
 	if text == nil {
 		o.items, o.bytes = append(o.items, item), o.bytes+sizeOf(item)
+		signal(o.pressing)
 		return
 	}
 	for rest := *text; rest != ""; {
@@ -75,6 +78,9 @@ func (o *outbox) put(item wire.Item) {
 		}
 		*o.textTail(item.Sub, item.Thought != nil, end) += rest[:end]
 		rest, o.bytes = rest[end:], o.bytes+end
+	}
+	if o.bytes >= reportBytes {
+		signal(o.pressing)
 	}
 }
 
@@ -118,15 +124,18 @@ func (o *outbox) passed(seq uint64) {
 }
 
 // linger gives words a moment to be joined by what follows them, which is often the
-// end of the turn or a call. Each report that is saved is a commit less.
-func (o *outbox) linger() {
+// end of the turn or a call. Each report that is saved is a commit less. It reports
+// whether there are still only words.
+func (o *outbox) linger() bool {
 	const moment = 2 * time.Millisecond
-	for over := time.After(moment); o.onlyWords(); {
-		select {
-		case <-o.due:
-		case <-over:
-			return
-		}
+	if !o.onlyWords() {
+		return false
+	}
+	select {
+	case <-o.pressing:
+		return false
+	case <-time.After(moment):
+		return true
 	}
 }
 
@@ -143,6 +152,10 @@ func (o *outbox) take() (items []wire.Item, done uint64, flushes []chan struct{}
 	n, size := 0, 0
 	for ; n < min(len(o.items), reportItems) && size < reportBytes; n++ {
 		size += sizeOf(o.items[n])
+	}
+	select {
+	case <-o.pressing: // For what is left, linger looks at the items themselves.
+	default:
 	}
 	items, o.items, o.bytes = o.items[:n:n], append([]wire.Item(nil), o.items[n:]...), o.bytes-size
 	if len(o.items) > 0 {

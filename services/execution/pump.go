@@ -21,7 +21,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		case <-ctx.Done():
 			return
 		}
-		e.outbox.linger()
+		leave := e.awaitLane()
 		items, done, flushes := e.outbox.take()
 		report := wire.Report{Epoch: e.epoch, Done: done, Items: items}
 		// A report without a number only asks for orders.
@@ -36,13 +36,25 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		for _, item := range items {
 			e.setAside(ctx, item)
 		}
-		if _, err := e.link.exchange(hearing, report); err != nil && e.link.leave(ctx, report) != nil {
+		_, err := e.link.exchange(hearing, report)
+		if leave(); err != nil && e.link.leave(ctx, report) != nil {
 			return
 		}
 		for _, flushed := range flushes {
 			close(flushed)
 		}
 	}
+}
+
+// awaitLane returns when it is the next report's turn. In a teardown, it always is.
+func (e *environment) awaitLane() (leave func()) {
+	if e.outbox.linger() {
+		if leave, entered := e.node.words.enter(e.outbox.pressing); entered {
+			return leave
+		}
+	}
+	leave, _ = e.node.steps.enter(e.ctx.Done())
+	return leave
 }
 
 // setAside moves what is too large for the journal into the object store.

@@ -129,7 +129,9 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 		// all, the release that follows it gives the message back.
 		report.Epoch, ctx = w.env.epoch, w.env.ctx
 	}
+	leave, _ := n.steps.enter(ctx.Done())
 	orders, err := w.link.exchange(ctx, report)
+	leave()
 	granted = err == nil && orders.Run == j.Run && orders.Claimed && orders.Incarnation == n.incarnation
 	switch {
 	case cold && granted:
