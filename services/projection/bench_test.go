@@ -35,7 +35,7 @@ func BenchmarkQueries(b *testing.B) {
 			}
 		})
 	}
-	for name, text := range map[string]string{"rare": "ticket777x", "everywhere": "parser"} {
+	for name, text := range map[string]string{"rare": "ticket777x", "everywhere": "parser", "beginning": "ticket"} {
 		b.Run("search/"+name, func(b *testing.B) {
 			for b.Loop() {
 				page, err := h.Search(b.Context(), "web", contracts.SearchQuery{ListQuery: first, Text: text})

@@ -106,6 +106,23 @@ func TestSearchFindsWholeWordsInOneProject(t *testing.T) {
 	}
 }
 
+func TestSearchFindsEveryCompletionHoweverManyThereAre(t *testing.T) {
+	for _, endings := range []int{1, 2, 32, 33, 34} {
+		h := newHistory(t)
+		h.begin(ref("before"), "agent", "", "ticke")
+		h.begin(ref("after"), "agent", "", "ticks")
+		for n := range endings {
+			h.begin(ref(fmt.Sprint("t", n)), "agent", "", "mend ticket"+strings.Repeat("я", n))
+		}
+		h.fold(batchSize)
+		for _, text := range []string{"ticket", "mend ticket"} {
+			page, err := h.Search(t.Context(), "web", contracts.SearchQuery{Text: text})
+			require.NoError(t, err)
+			assert.Len(t, page.Hits, endings, text)
+		}
+	}
+}
+
 func TestAFamilyIsReadFromItsRows(t *testing.T) {
 	h := story(t)
 	h.fold(1)

@@ -14,10 +14,23 @@ const maxSearch = 1 << 10
 
 // selectHits merges what the index finds with all the replies that are still
 // growing. Those are as few as the agents at work.
+//
+// To match a prefix, FTS5 merges all of its entries before it gives the first, whereas
+// it reads whole terms only as far as the page goes. So the unfinished word is spelled
+// out, unless it has more than 32 completions.
 const selectHits = `
+	WITH RECURSIVE completions (term) AS (
+		SELECT (SELECT v.term FROM word_list v WHERE v.term >= ?4 LIMIT 1)
+		UNION ALL
+		SELECT (SELECT v.term FROM word_list v WHERE v.term >= c.term || char(1) LIMIT 1)
+		FROM completions c WHERE c.term GLOB ?4 || '*' LIMIT 33
+	), last (word) AS (
+		SELECT iif(count(*) BETWEEN 1 AND 32, '("' || group_concat(term, '" OR "') || '")', '"' || ?4 || '"*')
+		FROM completions WHERE term GLOB ?4 || '*'
+	)
 	SELECT words.rowid, p.child, p.seq, p.text, f.summary
 	FROM words CROSS JOIN passages p ON p.id = words.rowid CROSS JOIN families f USING (project, thread)
-	WHERE words MATCH ?1 AND words.rowid < ?2 AND p.project = ?3 AND f.summary IS NOT NULL
+	WHERE words MATCH ?1 || (SELECT word FROM last) AND words.rowid < ?2 AND p.project = ?3 AND f.summary IS NOT NULL
 	UNION ALL
 	SELECT p.id, p.child, p.seq, p.text, f.summary
 	FROM passages p INDEXED BY growing_by_age CROSS JOIN families f USING (project, thread)
@@ -38,7 +51,8 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 		return none, err
 	}
 	page := newPager[contracts.Hit](r, contracts.VerbSearch, query.Limit)
-	err = r.each(ctx, selectHits, []any{want.expression(project), before, project}, func(rows *sql.Rows) (bool, error) {
+	finished, unfinished := want.split(project)
+	err = r.each(ctx, selectHits, []any{finished, before, project, unfinished}, func(rows *sql.Rows) (bool, error) {
 		var (
 			id, seq int64
 			text    string

@@ -79,10 +79,15 @@ func wantedIn(text string) (w wanted) {
 	return w
 }
 
-// expression is the search in FTS5's syntax, of which a word can hold none.
-func (w wanted) expression(project string) string {
+// split returns the start of an expression in FTS5's syntax, of which a word can
+// hold none, and the term that is left to complete.
+func (w wanted) split(project string) (finished, unfinished string) {
+	var all strings.Builder
 	prefix := scope(project)
-	return `"` + prefix + strings.Join(w, `" "`+prefix) + `"*`
+	for _, word := range w[:len(w)-1] {
+		all.WriteString(`"` + prefix + word + `" AND `)
+	}
+	return all.String(), prefix + w[len(w)-1]
 }
 
 // find reports whether a text has all the words, and where the first of them is.
