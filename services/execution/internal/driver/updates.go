@@ -15,38 +15,49 @@ import (
 // journalled are the kinds of update that become events.
 var journalled = []string{"agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "plan", "usage_update"}
 
+// update reads plain text, which is most of what agents say, in one pass. The
+// SDK's unions take several.
 func (a *Agent) update(m rpc.Message) {
-	var n struct {
+	var head struct {
 		SessionID acp.SessionId
-		Update    json.RawMessage
-	}
-	var tag struct{ SessionUpdate string }
-	if json.Unmarshal(m.Params, &n) != nil || json.Unmarshal(n.Update, &tag) != nil {
-		return
-	}
-	switch kind := tag.SessionUpdate; {
-	case kind == "subagent_update":
-		a.updateSubagent(n.SessionID, n.Update)
-	case kind == "session_message":
-		a.brief(n.SessionID, n.Update)
-	case slices.Contains(journalled, kind):
-		if v := a.voiceOf(originOf(n.SessionID, n.Update), kind == "tool_call"); v != nil {
-			a.journal(v, kind, n.Update, m.Cut)
+		Update    struct {
+			marks
+			SessionUpdate string
+			Content       struct{ Type, Text string }
 		}
 	}
+	_ = json.Unmarshal(m.Params, &head) // A field of another shape stays empty, as a call's content does.
+	whole := func() json.RawMessage {
+		var n struct{ Update json.RawMessage }
+		_ = json.Unmarshal(m.Params, &n) // It has a kind, so it is there.
+		return n.Update
+	}
+	switch kind, content := head.Update.SessionUpdate, head.Update.Content; {
+	case kind == "subagent_update":
+		a.updateSubagent(head.SessionID, whole())
+	case kind == "session_message":
+		a.brief(head.SessionID, whole())
+	case slices.Contains(journalled, kind):
+		switch v := a.voiceOf(head.Update.origin(head.SessionID), kind == "tool_call"); {
+		case v == nil:
+		case chunks[kind] != nil && content.Type == "text" && content.Text != "":
+			a.put(v, chunks[kind](content.Text))
+		default:
+			a.journal(v, kind, whole(), m.Cut)
+		}
+	}
+}
+
+var chunks = map[string]func(text string) wire.Item{
+	"agent_message_chunk": func(text string) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: text}} },
+	"agent_thought_chunk": func(text string) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: text}} },
 }
 
 func (a *Agent) journal(v *voice, kind string, update json.RawMessage, cut bool) {
 	var err error
 	switch kind {
-	case "agent_message_chunk":
-		err = with(update, func(u acp.SessionUpdateAgentMessageChunk) {
-			a.put(v, wire.Item{Text: &contracts.AgentText{Text: textOf(u.Content)}})
-		})
-	case "agent_thought_chunk":
-		err = with(update, func(u acp.SessionUpdateAgentThoughtChunk) {
-			a.put(v, wire.Item{Thought: &contracts.AgentThought{Text: textOf(u.Content)}})
-		})
+	case "agent_message_chunk", "agent_thought_chunk":
+		err = with(update, func(u acp.ContentChunk) { a.put(v, chunks[kind](textOf(u.Content))) })
 	case "tool_call", "tool_call_update":
 		err = with(update, func(u acp.ToolCallUpdate) { a.updateCall(v, u, kind == "tool_call", cut) })
 	case "plan":

@@ -33,15 +33,22 @@ type origin struct {
 	call, parentCall acp.ToolCallId
 }
 
-func originOf(session acp.SessionId, update json.RawMessage) origin {
-	var u struct {
-		ToolCallID acp.ToolCallId
-		Meta       struct {
-			ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
-		} `json:"_meta"`
-	}
-	_ = json.Unmarshal(update, &u) // What it does not say stays empty.
-	return origin{session: session, call: u.ToolCallID, parentCall: u.Meta.ClaudeCode.ParentToolUseID}
+// marks are the fields of an update or a call that say whose it is.
+type marks struct {
+	ToolCallID acp.ToolCallId
+	Meta       struct {
+		ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
+	} `json:"_meta"`
+}
+
+func (m marks) origin(session acp.SessionId) origin {
+	return origin{session: session, call: m.ToolCallID, parentCall: m.Meta.ClaudeCode.ParentToolUseID}
+}
+
+func originOf(session acp.SessionId, call json.RawMessage) origin {
+	var m marks
+	_ = json.Unmarshal(call, &m) // What it does not say stays empty.
+	return m.origin(session)
 }
 
 func sessionKey(id acp.SessionId) string {

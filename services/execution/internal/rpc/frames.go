@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"unicode/utf8"
@@ -30,6 +31,9 @@ func readFrame(r *bufio.Reader) (frame, error) {
 	var c cutter
 	for {
 		chunk, err := r.ReadSlice('\n')
+		if err == nil && c.text == nil && !c.dropped && len(chunk) < MaxString {
+			return frame{text: bytes.Clone(chunk)}, nil // Nothing in it can be too long.
+		}
 		c.write(chunk)
 		switch {
 		case errors.Is(err, bufio.ErrBufferFull):
