@@ -133,6 +133,13 @@ func TestAnIDAlwaysGetsItsFirstReceipt(t *testing.T) {
 	e, _ := cold.cache.Get(ref)
 	require.Equal(t, len(commands), e.sinceSnapshot, "only the commits after the snapshot are read")
 
+	for n := range freshIDs + snapshotEvery {
+		w.submit(resume(snapshotEvery + n))
+		w.Wait()
+	}
+	retry("when its id is no longer fresh", newWriter(t, url))
+
+	e, _ = w.cache.Get(ref)
 	require.NoError(t, w.snapshots.Set(t.Context(), ref.String(), e.Revision, &snapshot{Version: thread.StateVersion + 1, Revision: e.Revision, Family: []byte{0x80}}))
 	retry("with a snapshot of another version", newWriter(t, url))
 }

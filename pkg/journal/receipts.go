@@ -45,8 +45,13 @@ func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, e
 	if !e.indexed {
 		return nil, nil
 	}
+	// Until it is full, the list of fresh ids is the whole index.
+	fresh := slices.Contains(e.fresh, digest(id))
+	if !fresh && len(e.fresh) < freshIDs {
+		return nil, nil
+	}
 	first, err := j.receipts.Get(ctx, receiptKey(e.Family.Ref, id))
-	if first == nil && err == nil && slices.Contains(e.fresh, digest(id)) {
+	if first == nil && err == nil && fresh {
 		return j.search(ctx, e.Family.Ref, id)
 	}
 	return first, err
