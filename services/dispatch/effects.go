@@ -41,6 +41,12 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
 			work.Revision = r.Revision
+			// A warm environment need not wait for the item to be stored before it claims the run.
+			if orders := r.Family.Orders(work.Child); work.Run != "" && orders.Node != "" && !answers(orders, in) {
+				if err := d.sendOrders(orders.Node, orders, r.Revision); err != nil {
+					return err
+				}
+			}
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
 				return err
 			}

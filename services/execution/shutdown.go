@@ -33,8 +33,8 @@ func (n *node) awaitQuiet(hurry <-chan struct{}) {
 
 // admits returns the context in which a run may begin. While the node shuts down
 // that is only a task, as a run in progress may be waiting for it.
-func (n *node) admits(j *job) context.Context {
-	if j.Depth > 0 && n.slots.inUse() > 0 {
+func (n *node) admits(run wire.Work) context.Context {
+	if run.Depth > 0 && n.slots.inUse() > 0 {
 		return n.serving
 	}
 	return n.taking

@@ -23,7 +23,7 @@ func (w *worker) standBy(j *job) bool {
 	case w.node.leavesToOthers(w.node.serving, j):
 		return false
 	}
-	return w.carryOut(j)
+	return w.carryOut(j.Work, j.placed)
 }
 
 // leavesToOthers gives the pool's other nodes the time to live in which to take a task.

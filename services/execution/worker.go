@@ -19,6 +19,8 @@ type worker struct {
 	assigned chan struct{}
 	// env is nil while the seat has no environment here. Otherwise it has a slot.
 	env *environment
+	// foreseen is the last run that was claimed ahead of its work item.
+	foreseen string
 }
 
 func newWorker(n *node, seat wire.Seat) *worker {
@@ -34,17 +36,30 @@ func (w *worker) run() {
 		case j != nil && j.Standby:
 			j.finish(w.standBy(j))
 		case j != nil && j.Run != "":
-			j.finish(w.carryOut(j))
+			j.finish(w.carryOut(j.Work, j.placed))
 		case j != nil && j.Discard != wire.Discard{}:
 			j.finish(w.discard(j.Discard))
 		case j != nil:
 			j.finish(w.endEnvironment(j.Epoch))
-		case w.env != nil:
-			w.stayWarm()
-		default:
+		case w.env == nil:
 			return
+		case w.foresee():
+			w.carryOut(wire.Work{Seat: w.seat, Run: w.foreseen}, func() {})
+		default:
+			w.stayWarm()
 		}
 	}
+}
+
+// foresee reports whether the orders name a new run. A warm environment claims that
+// while its work item is still being stored. The item is held until the run is over.
+func (w *worker) foresee() bool {
+	orders := w.link.latest()
+	if orders.Run == "" || orders.Claimed || orders.Run == w.foreseen {
+		return false
+	}
+	w.foreseen = orders.Run
+	return true
 }
 
 // nextJob also retires a worker that has neither a job nor an environment, under
@@ -87,8 +102,12 @@ func (w *worker) stayWarm() {
 }
 
 // carryOut claims a run and sees it to its end. It reports whether the run is over.
-func (w *worker) carryOut(j *job) bool {
-	granted, err := w.claim(j)
+func (w *worker) carryOut(run wire.Work, placed func()) bool {
+	over := func() bool { return w.link.latest().Run != run.Run }
+	if run.Run == w.foreseen && over() {
+		return true
+	}
+	granted, err := w.claim(run, placed)
 	if err != nil {
 		return false
 	}
@@ -97,15 +116,15 @@ func (w *worker) carryOut(j *job) bool {
 			w.teardown()
 		}
 	}
-	return w.link.latest().Run != j.Run
+	return over()
 }
 
 // claim reports whether the run is this worker's. If so, it has an environment.
-func (w *worker) claim(j *job) (granted bool, err error) {
+func (w *worker) claim(run wire.Work, placed func()) (granted bool, err error) {
 	n, cold := w.node, w.env == nil
-	admitted := n.admits(j)
+	admitted := n.admits(run)
 	if err = admitted.Err(); err == nil && cold {
-		err = n.slots.take(admitted, j.Depth)
+		err = n.slots.take(admitted, run.Depth)
 	}
 	if err != nil {
 		return false, err
@@ -118,10 +137,10 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 			return false, err
 		}
 	}
-	j.placed()
+	placed()
 
 	report := wire.Report{Claim: &wire.Claim{
-		Run: j.Run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
+		Run: run.Run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
 	}}
 	ctx := n.hearing
 	if !cold {
@@ -132,7 +151,7 @@ func (w *worker) claim(j *job) (granted bool, err error) {
 	leave, _ := n.steps.enter(ctx.Done())
 	orders, err := w.link.exchange(ctx, report)
 	leave()
-	granted = err == nil && orders.Run == j.Run && orders.Claimed && orders.Incarnation == n.incarnation
+	granted = err == nil && orders.Run == run.Run && orders.Claimed && orders.Incarnation == n.incarnation
 	switch {
 	case cold && granted:
 		w.env = w.open(orders, term)
