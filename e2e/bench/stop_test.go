@@ -39,6 +39,7 @@ func measureStops(b *testing.B, d *harness.Deployment) {
 	b.Helper()
 	r, others := rig{Deployment: d, b: b}.on("t"), trivialAgents(b, d)
 	var samples []time.Duration
+	var requested []float64
 	// Each sample has to start an agent, which is slow under load.
 	for began := time.Now(); b.Loop(); {
 		if len(samples) > 0 && time.Since(began) > *lasting {
@@ -50,6 +51,8 @@ func measureStops(b *testing.B, d *harness.Deployment) {
 
 		start := time.Now()
 		r.publish(new(contracts.Stop))
+		r.await("stop.requested")
+		requested = append(requested, milliseconds(time.Since(start)))
 		settled := r.await("stop.settled")
 		samples = append(samples, time.Since(start))
 
@@ -57,6 +60,7 @@ func measureStops(b *testing.B, d *harness.Deployment) {
 		require.Equal(b, others, trivialAgents(b, d))
 	}
 	reportPercentiles(b, samples)
+	b.ReportMetric(median(requested), "requested-ms")
 	b.ReportMetric(float64(len(samples)), "samples")
 }
 
