@@ -39,8 +39,35 @@ func (b *Bus) Consumer(ctx context.Context, stream string, config jetstream.Cons
 // Consume hands a durable consumer's messages to handle, one at a time. It
 // returns when ctx ends, or with the first error from handle.
 func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {
-	opts = append([]jetstream.PullMessagesOpt{jetstream.PullExpiry(b.PullFor())}, opts...)
-	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return consumer.Messages(opts...) }, handle)
+	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return b.messages(consumer, opts) }, handle)
+}
+
+// Own is Consume for a consumer that this service makes. It makes it again if someone
+// deletes it.
+func (b *Bus) Own(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {
+	made, again := consumer.CachedInfo(), false
+	return b.pull(ctx, func() (jetstream.MessagesContext, error) {
+		if again && b.lacks(ctx, made.Stream, made.Name) {
+			b.log.Warn("a consumer was deleted, and is made again", "stream", made.Stream, "consumer", made.Name)
+			if _, err := b.JS.CreateOrUpdateConsumer(ctx, made.Stream, made.Config); err != nil {
+				return nil, err
+			}
+		}
+		again = true
+		return b.messages(consumer, opts)
+	}, handle)
+}
+
+// lacks does not wait out an election, as that would slow a failover down.
+func (b *Bus) lacks(ctx context.Context, stream, consumer string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	defer cancel()
+	_, err := b.JS.Consumer(ctx, stream, consumer)
+	return errors.Is(err, jetstream.ErrConsumerNotFound)
+}
+
+func (b *Bus) messages(consumer jetstream.Consumer, opts []jetstream.PullMessagesOpt) (jetstream.MessagesContext, error) {
+	return consumer.Messages(append([]jetstream.PullMessagesOpt{jetstream.PullExpiry(b.PullFor())}, opts...)...)
 }
 
 // Follow hands the messages on subject after a stream sequence to handle, in
@@ -57,7 +84,7 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 		if err != nil {
 			return nil, err
 		}
-		messages, err := consumer.Messages(jetstream.PullExpiry(b.PullFor()))
+		messages, err := b.messages(consumer, nil)
 		return &gapless{MessagesContext: messages}, err
 	}
 	return b.pull(ctx, open, func(msg jetstream.Msg) error {

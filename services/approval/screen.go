@@ -37,7 +37,7 @@ func (s screener) run(ctx context.Context, requests jetstream.Consumer) error {
 	var working errgroup.Group
 	working.SetLimit(concurrency)
 	defer func() { _ = working.Wait() }() // None of them returns an error.
-	return s.bus.Consume(ctx, requests, func(msg jetstream.Msg) error {
+	return s.bus.Own(ctx, requests, func(msg jetstream.Msg) error {
 		working.Go(func() error {
 			s.screen(ctx, msg)
 			return nil

@@ -24,7 +24,7 @@ func (d *dispatcher) takeErasures(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return d.bus.Consume(ctx, consumer, func(msg jetstream.Msg) error {
+	return d.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
 		defer bus.KeepInProgress(msg, again)()
 		var ref contracts.Ref
 		if contracts.Unmarshal(msg.Data(), &ref) == nil && ref.Check() == nil {

@@ -35,7 +35,7 @@ func (d *dispatcher) takePartition(ctx context.Context, n int) error {
 		return err
 	}
 	pinned := false
-	err = d.bus.Consume(ctx, consumer, func(msg jetstream.Msg) error {
+	err = d.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
 		pinned = true
 		return d.take(ctx, msg, letterOf(msg, "belay."+strings.TrimPrefix(msg.Subject(), prefix)))
 	}, jetstream.PullPriorityGroup(pinGroup), jetstream.PullExpiry(pullFor))
@@ -61,7 +61,7 @@ func (d *dispatcher) takeStrays(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return d.bus.Consume(ctx, consumer, func(msg jetstream.Msg) error { return d.take(ctx, msg, letterOf(msg, msg.Subject())) })
+	return d.bus.Own(ctx, consumer, func(msg jetstream.Msg) error { return d.take(ctx, msg, letterOf(msg, msg.Subject())) })
 }
 
 // unpin spares the next replica its wait. If that fails, the pin expires.
