@@ -140,3 +140,11 @@ func signal(c chan struct{}) {
 	default:
 	}
 }
+
+// unsignal takes back a signal that no one has received.
+func unsignal(c chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
+}

@@ -153,10 +153,9 @@ func (o *outbox) take() (items []wire.Item, done uint64, flushes []chan struct{}
 	for ; n < min(len(o.items), reportItems) && size < reportBytes; n++ {
 		size += sizeOf(o.items[n])
 	}
-	select {
-	case <-o.pressing: // For what is left, linger looks at the items themselves.
-	default:
-	}
+	// This report answers every signal so far. For what is left, linger looks at the items.
+	unsignal(o.due)
+	unsignal(o.pressing)
 	items, o.items, o.bytes = o.items[:n:n], append([]wire.Item(nil), o.items[n:]...), o.bytes-size
 	if len(o.items) > 0 {
 		signal(o.due)

@@ -23,6 +23,7 @@ func TestTextIsJoinedOnlyWithItsOwnKind(t *testing.T) {
 	items, _, _ := o.take()
 	require.Equal(t, []wire.Item{text("ab"), thought, text("c"), {Withdrawn: 1}, text("d")}, items)
 	require.Zero(t, o.bytes)
+	require.Empty(t, o.due, "an empty report would follow")
 }
 
 func TestALongTextLeavesWholeInBoundedReports(t *testing.T) {
