@@ -5,14 +5,14 @@
 // goes like this:
 //
 //  1. Its work item becomes a job of that worker (jobs.go), which waits for a slot
-//     (slots.go) and claims the run.
+//     (slots.go) and claims the run. A warm one claims it as soon as its orders name it.
 //  2. If the worker has no environment, it opens one (environment.go): it takes the
 //     lease (lease.go), makes the workspace (prepare.go), and starts the agent, with
 //     Belay's tools (tools.go) and, if need be, the earlier conversation (history.go).
 //  3. Orders come over the link (link.go), and go to the agent (turn.go) as prompts
 //     (compose.go, continuation.go).
 //  4. What the agent does gathers in the outbox (outbox.go), and goes back over the
-//     link as reports (pump.go).
+//     link as reports (pump.go), a few threads' at a time (lane.go).
 //  5. The files are saved (checkpoint.go, ration.go), and the end is reported.
 //
 // The node decides little. Whatever ends an environment, be it a Stop, a crash or

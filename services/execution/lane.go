@@ -1,6 +1,7 @@
 package execution
 
 import (
+	"context"
 	"sync"
 	"time"
 )
@@ -19,10 +20,12 @@ type lane chan struct{}
 
 func newLane() lane { return make(lane, laneWidth) }
 
-// enter waits for a place, in order of arrival, unless cut comes first.
-func (l lane) enter(cut <-chan struct{}) (leave func(), entered bool) {
+// enter waits for a place, in order of arrival, unless ctx ends or cut comes first.
+func (l lane) enter(ctx context.Context, cut <-chan struct{}) (leave func(), entered bool) {
 	select {
 	case l <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}, false
 	case <-cut:
 		return func() {}, false
 	}

@@ -2,6 +2,7 @@ package execution
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,9 +14,11 @@ import (
 
 func TestAReportWaitsOnlyBehindThoseThatMatterAsMuch(t *testing.T) {
 	words := func(e *environment) { e.outbox.Put(text("hello")) }
+	flood := func(e *environment) { e.outbox.Put(text(strings.Repeat("a", reportBytes))) }
 	step := func(e *environment) { e.outbox.Put(wire.Item{Finished: &wire.Finished{}}) }
-	teardown := func(e *environment) {
-		e.end(errOrdered)
+	teardown := func(e *environment) { e.end(errOrdered) }
+	release := func(e *environment) {
+		teardown(e)
 		e.outbox.Put(wire.Item{Released: &wire.Released{}})
 	}
 	const later = laneTime / 4
@@ -27,8 +30,9 @@ func TestAReportWaitsOnlyBehindThoseThatMatterAsMuch(t *testing.T) {
 		"words behind words":           {[]func(*environment){words}, words, words, laneTime},
 		"words that a step follows":    {[]func(*environment){words}, words, step, later},
 		"a step beside words":          {[]func(*environment){words}, step, words, 0},
+		"a step beside a flood":        {[]func(*environment){flood}, step, words, 0},
 		"a step behind steps":          {[]func(*environment){step}, step, words, laneTime},
-		"a teardown":                   {[]func(*environment){step, words}, teardown, words, 0},
+		"a teardown":                   {[]func(*environment){step, words}, release, words, 0},
 		"words that a teardown ends":   {[]func(*environment){step, words}, words, teardown, later},
 		"a step that a teardown joins": {[]func(*environment){step, words}, step, teardown, later},
 	} {

@@ -24,7 +24,7 @@ const (
 type outbox struct {
 	// due is signalled when a report should be sent, even an empty one.
 	due chan struct{}
-	// pressing is signalled when there is more than a few words.
+	// pressing is signalled when there is more than words.
 	pressing chan struct{}
 
 	mu    sync.Mutex
@@ -79,9 +79,6 @@ func (o *outbox) put(item wire.Item) {
 		*o.textTail(item.Sub, item.Thought != nil, end) += rest[:end]
 		rest, o.bytes = rest[end:], o.bytes+end
 	}
-	if o.bytes >= reportBytes {
-		signal(o.pressing)
-	}
 }
 
 // textTail returns the text of the last item, after adding one if that is of
@@ -128,8 +125,12 @@ func (o *outbox) passed(seq uint64) {
 // whether there are still only words.
 func (o *outbox) linger() bool {
 	const moment = 2 * time.Millisecond
-	if !o.onlyWords() {
-		return false
+	o.mu.Lock()
+	onlyWords := len(o.items) > 0 && !slices.ContainsFunc(o.items, func(item wire.Item) bool { return textIn(item) == nil })
+	full := o.bytes >= reportBytes
+	o.mu.Unlock()
+	if !onlyWords || full {
+		return onlyWords
 	}
 	select {
 	case <-o.pressing:
@@ -137,12 +138,6 @@ func (o *outbox) linger() bool {
 	case <-time.After(moment):
 		return true
 	}
-}
-
-func (o *outbox) onlyWords() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return len(o.items) > 0 && o.bytes < reportBytes && !slices.ContainsFunc(o.items, func(item wire.Item) bool { return textIn(item) == nil })
 }
 
 // take removes the next report's content. The flushes are complete once dispatch has it.

@@ -49,11 +49,11 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 // awaitLane returns when it is the next report's turn. In a teardown, it always is.
 func (e *environment) awaitLane() (leave func()) {
 	if e.outbox.linger() {
-		if leave, entered := e.node.words.enter(e.outbox.pressing); entered {
+		if leave, entered := e.node.words.enter(e.ctx, e.outbox.pressing); entered {
 			return leave
 		}
 	}
-	leave, _ = e.node.steps.enter(e.ctx.Done())
+	leave, _ = e.node.steps.enter(e.ctx, nil)
 	return leave
 }
 
