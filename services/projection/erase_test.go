@@ -48,7 +48,7 @@ func (h *history) census() map[string]int {
 	counts := map[string]int{}
 	for _, rows := range []string{
 		"families", "events", "passages", "runs", "requests", "audit", "schedules",
-		"words('" + scope("web")+"zebra" + "')",
+		"words('" + scope("web") + "zebra*')",
 	} {
 		var n int
 		h.scan(`SELECT count(*) FROM `+rows, &n)

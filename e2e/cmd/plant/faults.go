@@ -23,7 +23,7 @@ var faults = []fault{
 	plant("ack a command early", "services/dispatch/inbox.go",
 		`defer bus.KeepInProgress(msg, failover)()`, `_ = msg.Ack()`),
 	plant("ack a run early", "services/execution/worker.go",
-		`	if granted {`, `	if granted { _ = j.msg.Ack()`),
+		`j.finish(w.carryOut(j.Work, j.placed))`, `_ = j.msg.Ack(); j.finish(w.carryOut(j.Work, j.placed))`),
 	plant("accept a stale epoch", "pkg/thread/report.go",
 		`t.Env.Epoch != r.Epoch || `, ``),
 	plant("overwrite a real result", "pkg/thread/run.go",
