@@ -5,7 +5,8 @@
 //	floor node URL AGENT
 //
 // A turn stores seven messages: the send, its commit, the work item, the claim, its
-// commit, one report with the reply, and its commit. It ends when stdin does.
+// commit, one report with the reply, and its commit. As in Belay, the node claims the run
+// while the item is being stored. It ends when stdin does.
 package main
 
 import (
@@ -50,9 +51,10 @@ func dispatch(b *bus.Bus) {
 			must(b.JS.Publish(ctx, "belay.events.p."+thread, msg.Data()))
 			if source == "cmd" {
 				runs++
+				check(b.Conn.Publish("belay.orders.n.run", []byte(thread)))
 				must(b.JS.Publish(ctx, fmt.Sprintf("belay.work.node.n.p.%s.r%d", thread, runs), []byte(thread)))
 			} else {
-				check(b.Conn.Publish("belay.orders.n", []byte(thread)))
+				check(b.Conn.Publish("belay.orders.n.answer", []byte(thread)))
 			}
 			check(msg.Ack())
 		})
@@ -62,29 +64,31 @@ func dispatch(b *bus.Bus) {
 func node(b *bus.Bus, agents *trivial.Pool) {
 	type seat struct {
 		sync.Mutex
-		orders chan struct{}
+		answers chan struct{}
+		items   chan jetstream.Msg
 	}
 	var seats sync.Map
-	seatOf := func(thread string) *seat {
-		s, _ := seats.LoadOrStore(thread, &seat{orders: make(chan struct{}, 1)})
+	seatOf := func(thread []byte) *seat {
+		s, _ := seats.LoadOrStore(string(thread), &seat{answers: make(chan struct{}, 1), items: make(chan jetstream.Msg, 2)})
 		return s.(*seat)
 	}
-	must(b.Conn.Subscribe("belay.orders.n", func(msg *nats.Msg) { seatOf(string(msg.Data)).orders <- struct{}{} }))
-	consume(b, contracts.StreamRuns, jetstream.ConsumerConfig{Durable: "n", MaxAckPending: -1}, func(msg jetstream.Msg) {
-		thread := string(msg.Data())
-		s := seatOf(thread)
+	must(b.Conn.Subscribe("belay.orders.n.answer", func(msg *nats.Msg) { seatOf(msg.Data).answers <- struct{}{} }))
+	consume(b, contracts.StreamRuns, jetstream.ConsumerConfig{Durable: "n", MaxAckPending: -1}, func(msg jetstream.Msg) { seatOf(msg.Data()).items <- msg })
+	must(b.Conn.Subscribe("belay.orders.n.run", func(msg *nats.Msg) {
+		thread, s := string(msg.Data), seatOf(msg.Data)
 		report := func(body string) {
 			must(b.JS.Publish(ctx, "belay.report.p."+thread+".n", []byte(body)))
-			<-s.orders
+			<-s.answers
 		}
 		go func() {
 			s.Lock()
 			defer s.Unlock()
 			report("claim")
 			report(must(agents.Prompt(thread, trivial.Answer)))
-			check(msg.Ack())
+			check((<-s.items).Ack())
 		}()
-	})
+	}))
+	check(b.Conn.Flush())
 }
 
 func consume(b *bus.Bus, stream string, config jetstream.ConsumerConfig, handle jetstream.MessageHandler) {
