@@ -124,6 +124,7 @@ func continueStore(t *testing.T, store []fixture.Entry) {
 	require.Len(t, d.Thread("family", "").Get().Children, 2)
 
 	paused := d.Thread("paused", "puppet")
+	keepFolder(t, d, paused)
 	paused.Answer("q1", contracts.Allow)
 	turn := d.Puppet.Turn()
 	require.Equal(t, "session-3", turn.Session)
@@ -140,4 +141,12 @@ func continueStore(t *testing.T, store []fixture.Entry) {
 	require.Contains(t, turn.Text(), "then this")
 	turn.End()
 	held.RequireEnd("r2", contracts.RunCompleted)
+}
+
+// keepFolder puts a thread's folder where the earlier node had it, as an upgrade leaves it.
+func keepFolder(t *testing.T, d *harness.Deployment, thread *harness.Thread) {
+	t.Helper()
+	_, folder, found := strings.Cut(harness.Await[*contracts.EnvironmentReady](thread).Workspace, "/execution/")
+	require.True(t, found)
+	require.NoError(t, os.MkdirAll(filepath.Join(d.Node.Data, "execution", folder), 0o700))
 }
