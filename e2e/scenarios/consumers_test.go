@@ -13,7 +13,7 @@ import (
 )
 
 func TestAWarmAgentDoesNotWaitForTheWorkItem(t *testing.T) {
-	d, thread := start(t, harness.Options{})
+	d, thread := start(t, harness.Options{Secured: true})
 	converse(t, d, thread, "r1", "first")
 	d.Until("the first item is acked", func() bool { return len(thread.Work()) == 0 })
 	queue := wire.NodeConsumer(harness.NodeName(0))
