@@ -5,6 +5,7 @@ package simulation
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -31,6 +32,8 @@ func TestHistories(t *testing.T) {
 		if _, err := fmt.Fscan(seeds, &seed); err != nil {
 			return
 		}
+		// A node notices whether it has a thread's folder, so none may be left from another seed.
+		require.NoError(t, errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)))
 		cryptotest.SetGlobalRandom(t, seed)
 		synctest.Test(t, func(t *testing.T) { require.NoError(t, json.NewEncoder(os.Stdout).Encode(Run(seed, dir, steps))) })
 		// It takes two collections to empty a sync.Pool, whose timers belong to the last bubble.
