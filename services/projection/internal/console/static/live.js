@@ -67,7 +67,7 @@ function arrange(region, parts) {
   for (const [id, element] of had) if (!wanted.has(id)) element.remove();
   parts.forEach((part, place) => {
     const element = had.get(part.id) ?? Object.assign(document.createElement("div"), { id: part.id });
-    if (region.children[place] !== element) region.insertBefore(element, region.children[place] ?? null);
+    if (region.children[place] !== element) put(element, region, place);
     if (element.getAttribute("data-version") !== part.version) fill(element, part);
   });
   // A card that slides under the pointer must not get the click meant for the last.
@@ -75,6 +75,16 @@ function arrange(region, parts) {
     region.classList.add("settling");
     setTimeout(() => region.classList.remove("settling"), 500);
   }
+}
+
+/**
+ * Puts a part in its place, and gives back the focus that a move takes from it.
+ * @param {Element} element @param {Element} region @param {number} place
+ */
+function put(element, region, place) {
+  const focused = document.activeElement;
+  region.insertBefore(element, region.children[place] ?? null);
+  if (focused instanceof HTMLElement && element.contains(focused)) focused.focus({ preventScroll: true });
 }
 
 /**
