@@ -162,6 +162,15 @@ func (p Person) Controls() (names []string) {
 	return names
 }
 
+// Drawings returns, for each drawing that is there now, the tooltips of its shapes.
+func (p Person) Drawings() (tooltips []string) {
+	p.tb.Helper()
+	const read = `return JSON.stringify([...document.querySelectorAll("svg")].map((drawing) =>
+		[...drawing.querySelectorAll("title")].map((title) => title.textContent).join(", ")))`
+	require.NoError(p.tb, json.Unmarshal([]byte(p.until("the drawings", "", read)), &tooltips))
+	return tooltips
+}
+
 // Press clicks a control, once it is enabled and nothing covers it. Aim and click
 // are one step, because a live page can move between two.
 func (p Person) Press(name string) {
