@@ -21,7 +21,7 @@ import (
 var folder = flag.String("screenshots", "screenshots", "the folder for the pictures")
 
 func TestScreenshots(t *testing.T) {
-	s := deploy(t, harness.Options{Config: "execution: {cancel_grace: 10m, stop_timeout: 1s}"})
+	s := deploy(t, harness.Options{Config: "execution: {node: node-1, cancel_grace: 10m, stop_timeout: 1s}"})
 	require.NoError(t, os.MkdirAll(*folder, 0o750))
 	shoot(t, s.arrive("/"), "signin")
 	admin := s.visit("admin", "/p/default")
