@@ -174,3 +174,18 @@ func FuzzTiming(f *testing.F) {
 		}
 	})
 }
+
+// What is passed on of a traceparent has the form of version 00, and the same ids.
+func FuzzTraceparent(f *testing.F) {
+	const ids = "-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	for _, header := range []string{"00" + ids, " 01" + ids + "-more", "00" + ids + "\r\nBelay-Actor: x"} {
+		f.Add(header)
+	}
+	f.Fuzz(func(t *testing.T, header string) {
+		if kept := Traceparent(header); kept != "" {
+			require.Regexp(t, `\A00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}\z`, kept)
+			require.Contains(t, header, kept[2:])
+			require.Equal(t, kept, Traceparent(kept))
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package projection
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,6 +25,24 @@ func FuzzCursor(f *testing.F) {
 			var no *contracts.Refusal
 			require.ErrorAs(t, err, &no)
 			require.Equal(t, contracts.CodeInvalid, no.Code)
+		}
+	})
+}
+
+// A search's words hold none of FTS5's syntax, and find the text that they came from.
+func FuzzWords(f *testing.F) {
+	for _, text := range []string{`a" OR "b*`, "NEAR(x y) ^z", "Café İß 日本語", "\u0301", strings.Repeat("é", 50) + "\xff\n\x1b[2J end"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		want := wantedIn(text)
+		for _, word := range want {
+			require.Regexp(t, `\A([a-z0-9]|[^\x00-\x7f])+\z`, word)
+		}
+		if len(want) > 0 {
+			at, all := want[len(want)-1:].find(text)
+			require.True(t, all)
+			require.NotRegexp(t, `\p{Cc}`, excerpt(text, at))
 		}
 	})
 }

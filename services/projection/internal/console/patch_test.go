@@ -63,3 +63,20 @@ func TestALargePatchIsCountedWholeAndShownInPart(t *testing.T) {
 	assert.LessOrEqual(t, len(wide.Files[0].Lines[1].Text), longestLine)
 	assert.NotZero(t, wide.Files[0].Unshown)
 }
+
+// Any text is read within the limits, and a file's content cannot pass for another file or a fact.
+func FuzzPatch(f *testing.F) {
+	f.Add(sample)
+	f.Add("diff --git \nrename to \nrename from `a`\n@@")
+	f.Fuzz(func(t *testing.T, text string) {
+		p := parsePatch(text)
+		require.LessOrEqual(t, len(p.Files), min(p.Count, mostFiles))
+		require.LessOrEqual(t, p.bytes, mostBytes+longestLine)
+
+		p = parsePatch("diff --git a/x b/x\n@@\n+" + strings.ReplaceAll(text, "\n", "\n+"))
+		require.Len(t, p.Files, 1)
+		require.Equal(t, "x", p.Files[0].Path)
+		require.Empty(t, p.Files[0].Facts)
+		require.Equal(t, [2]int{strings.Count(text, "\n") + 1, 0}, [2]int{p.Added, p.Removed})
+	})
+}
