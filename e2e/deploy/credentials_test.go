@@ -64,6 +64,7 @@ func TestAServiceAndTheCLITakeAnNkeyAndAClientCertificate(t *testing.T) {
 	await(t, start(t, env, harness.Binary(t, "belay-dispatch")), `"msg":"(ready)"`)
 	run(t, env, harness.Binary(t, "belay"), "send", "hello", "true", "--agent", "shell")
 	require.Contains(t, run(t, env, harness.Binary(t, "belay"), "events", "hello"), "message.queued")
+	run(t, env, harness.Binary(t, "belay"), "verify")
 }
 
 func TestWrongCredentialsAreNamed(t *testing.T) {

@@ -73,4 +73,5 @@ func doesItsJob(t *testing.T, bin, version string) {
 	require.Contains(t, user.run(t, "belay audit"), "allowed")
 	require.Contains(t, user.run(t, "belay diff try"), "\n+by "+strconv.Itoa(uid))
 	require.Equal(t, "first", user.run(t, "cat notes.txt"), "the thread has a checkout of its own")
+	user.run(t, "belay verify")
 }

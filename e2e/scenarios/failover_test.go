@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"testing"
@@ -49,6 +50,25 @@ func TestEachPublishersOrderSurvivesAFailover(t *testing.T) {
 			require.Equal(t, map[string][]string{"cmd": published, "api": requested}, got)
 		})
 	}
+}
+
+func TestAReplicaThatIsShutDownHandsItsPartitionsOver(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	turn := begin(d, thread, "work")
+	unpinned, err := d.Conn.SubscribeSync("$JS.EVENT.ADVISORY.CONSUMER.UNPINNED." + contracts.StreamInbox + ".*")
+	require.NoError(t, err)
+	require.NoError(t, d.Conn.Flush())
+
+	d.Dispatch.Stop()
+	// The server's other reason is "timeout", which the next replica would have waited for.
+	for advisory := (struct{ Reason string }{}); advisory.Reason != "admin"; {
+		msg, err := unpinned.NextMsg(harness.Patience)
+		require.NoError(t, err, "no pin was given up")
+		require.NoError(t, json.Unmarshal(msg.Data, &advisory))
+	}
+	d.Add("dispatch")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
 }
 
 func TestAReplicaThatWakesDoesNotPassOnTheCommandsThatItSleptOn(t *testing.T) {
