@@ -1,5 +1,5 @@
 TOOLS := $(CURDIR)/.tools
-GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2/bin/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
 TEMPORAL := $(TOOLS)/temporal-1.7.0/bin/temporal
 DEPLOY_TOOLS := $(TOOLS)/helm-4.2.0-compose-5.5.1/bin
@@ -14,7 +14,8 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents e2e/chaos e2e/deploy e2e/browser e2e/natscli e2e/monitoring e2e/examples e2e/install internal/schema services/cli pkg/thread services/approval/policy)
+# The longest come first, so that no core waits at the end.
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents services/cli e2e/chaos e2e/browser e2e/deploy e2e/install pkg/thread e2e/monitoring e2e/natscli services/approval/policy e2e/examples internal/schema)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
@@ -92,8 +93,10 @@ lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and
 clean:
 	rm -rf bin dist examples/js/node_modules $(TOOLS)
 
+# Compiling it takes two cores two minutes.
 $(GOLANGCI_LINT):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	{ command -v micromamba >/dev/null && micromamba create -y -q -p $(TOOLS)/golangci-lint-2.12.2 -c conda-forge golangci-lint=2.12.2; } || \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 $(NATS):
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0

@@ -37,7 +37,7 @@ func (j *job) finish(done bool) {
 	}
 	delay := 200 * time.Millisecond
 	if meta, err := j.msg.Metadata(); err == nil {
-		delay *= time.Duration(min(meta.NumDelivered, 50))
+		delay *= time.Duration(min(meta.NumDelivered, 50)) //nolint:gosec // It is at most 50.
 	}
 	_ = j.msg.NakWithDelay(delay)
 }

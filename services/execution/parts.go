@@ -63,6 +63,6 @@ func readPart(ctx context.Context, keeper *workspace.Keeper, body []byte, part *
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	part.Data, err = io.ReadAll(io.NewSectionReader(file, int64(min(request.Offset, 1<<62)), size))
+	part.Data, err = io.ReadAll(io.NewSectionReader(file, int64(min(request.Offset, 1<<62)), size)) //nolint:gosec // The min makes it fit.
 	return err
 }

@@ -34,7 +34,7 @@ func (t *Thread) readPending(reader jetstream.Consumer) {
 	// Small batches, so that the server never takes the test for a slow consumer.
 	const most = 32
 	for left := reader.CachedInfo().NumPending; left > 0; left -= min(left, most) {
-		batch, err := reader.Fetch(int(min(left, most)))
+		batch, err := reader.Fetch(int(min(left, most))) //nolint:gosec // The min makes it fit.
 		require.NoError(t.d.tb, err)
 		for msg := range batch.Messages() {
 			// Nothing follows a tombstone. Commits that were counted may have been erased since.

@@ -45,7 +45,7 @@ func newSealer(secret []byte) sealer {
 
 func (s sealer) seal(p purpose, t ticket) string {
 	plain, _ := json.Marshal(t)                                                          // Strings and a time of this era always encode.
-	return base64.RawURLEncoding.EncodeToString(s.aead.Seal(nil, nil, plain, []byte(p))) //nolint:gosec // This cipher makes its own nonce.
+	return base64.RawURLEncoding.EncodeToString(s.aead.Seal(nil, nil, plain, []byte(p))) // This cipher makes its own nonce.
 }
 
 // open returns a ticket that this sealer made for the purpose, unless it has expired.
