@@ -29,8 +29,33 @@ type link struct {
 	env *environment
 }
 
+// retiredFor outlasts the time for which a deposed leader of the journal still answers reads.
+const retiredFor = time.Minute
+
+// newLink goes on from the revision that the seat's last link knew. Otherwise a replica
+// that is behind could grant a run again which this node has carried out. The caller
+// holds n.mu.
 func newLink(n *node, seat wire.Seat) *link {
-	return &link{node: n, seat: seat, changed: make(chan struct{}, 1), waiting: map[string]chan struct{}{}}
+	l := &link{node: n, seat: seat, changed: make(chan struct{}, 1), waiting: map[string]chan struct{}{}}
+	if last := n.retired[seat.Key()]; last != nil {
+		last.mu.Lock()
+		defer last.mu.Unlock()
+		l.revision = last.revision
+	}
+	return l
+}
+
+// retire keeps the link for the seat's next one. The caller holds the node's mu.
+func (l *link) retire() {
+	n, key := l.node, l.seat.Key()
+	n.retired[key] = l
+	time.AfterFunc(retiredFor, func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.retired[key] == l {
+			delete(n.retired, key)
+		}
+	})
 }
 
 var errNoAnswer = errors.New("dispatch has not answered")

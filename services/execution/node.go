@@ -45,6 +45,8 @@ type node struct {
 
 	mu      sync.Mutex
 	workers map[string]*worker
+	// retired has the links of the workers that have left within retiredFor.
+	retired map[string]*link
 	working sync.WaitGroup
 }
 
@@ -77,7 +79,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
 		slots:   newSlots(cfg.MaxEnvironments),
 		words:   newLane(), steps: newLane(),
-		workers: map[string]*worker{},
+		workers: map[string]*worker{}, retired: map[string]*link{},
 	}
 	n.keeper.Confine(n.user, n.secrets.paths)
 	limits := env.Config.Limits

@@ -57,7 +57,8 @@ func (w *worker) teardown() bool {
 	}
 	select {
 	case <-e.outbox.putLast(append(saved, last)...):
-		return err == nil
+		// At a shutdown, the report may only have been left in the inbox.
+		return err == nil && w.link.latest().Epoch != e.epoch
 	case <-n.reporting.Done():
 		return false
 	}

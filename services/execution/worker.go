@@ -73,6 +73,7 @@ func (w *worker) nextJob() (j *job) {
 		w.link.expect(j.Revision)
 	case w.env == nil:
 		delete(w.node.workers, w.seat.Key())
+		w.link.retire()
 	}
 	return j
 }
@@ -153,10 +154,12 @@ func (w *worker) claim(run wire.Work, placed func()) (granted bool, err error) {
 	leave()
 	granted = err == nil && orders.Run == run.Run && orders.Claimed && orders.Incarnation == n.incarnation
 	switch {
-	case cold && granted:
+	// Orders that ask for neither take the agent to be running, so they are out of date.
+	case cold && granted && (orders.Launch != nil || orders.Teardown):
 		w.env = w.open(orders, term)
 	case cold:
 		n.slots.free()
+		return false, err
 	}
 	return granted, err
 }
