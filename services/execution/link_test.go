@@ -18,7 +18,9 @@ func TestASeatsNextWorkerTakesNoOrdersThatTheLastHadOutlived(t *testing.T) {
 		last.link.receive(wire.Orders{Revision: 9})
 		require.Nil(t, last.nextJob())
 
+		n.mu.Lock()
 		next := newWorker(n, wire.Seat{})
+		n.mu.Unlock()
 		next.link.receive(wire.Orders{Revision: 8, Run: "r1", Claimed: true})
 		require.Empty(t, next.link.latest().Run)
 		next.link.receive(wire.Orders{Revision: 9, Run: "r2"})
