@@ -42,6 +42,25 @@ func (b *Bus) Consume(ctx context.Context, consumer jetstream.Consumer, handle f
 	return b.pull(ctx, func() (jetstream.MessagesContext, error) { return b.messages(consumer, opts) }, handle)
 }
 
+// Join is Consume for a consumer that another service has just made. The server
+// describes that a moment before it takes pulls, and Consume would not notice for
+// all of PullFor that its first went nowhere. A single pull is told at once.
+func (b *Bus) Join(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error) error {
+	var first jetstream.Msg
+	_ = retry.Do(ctx, b.log, "reach a new consumer", func() (err error) { // It fails only with the context.
+		if first, err = consumer.Next(jetstream.FetchMaxWait(time.Millisecond)); errors.Is(err, nats.ErrNoResponders) {
+			return err
+		}
+		return nil // Any other trouble is for Consume.
+	})
+	if first != nil {
+		if err := handle(first); err != nil {
+			return err
+		}
+	}
+	return b.Consume(ctx, consumer, handle)
+}
+
 // Own is Consume for a consumer that this service makes. It makes it again if someone
 // deletes it.
 func (b *Bus) Own(ctx context.Context, consumer jetstream.Consumer, handle func(jetstream.Msg) error, opts ...jetstream.PullMessagesOpt) error {

@@ -50,7 +50,7 @@ func (n *node) takeWork() error {
 		if own == nil {
 			return nil
 		}
-		return n.bus.Consume(n.serving, own, func(msg jetstream.Msg) error {
+		return n.bus.Join(n.serving, own, func(msg jetstream.Msg) error {
 			n.assign(msg)
 			return nil
 		})
