@@ -15,7 +15,12 @@ func (n *node) watchDrain(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if drain, err := n.drains.Get(ctx, n.name); err == nil {
+		switch drain, err := n.drains.Get(ctx, n.name); {
+		case err != nil:
+		// A stale read hid it when the node joined, or it was stored late.
+		case drain != nil && drain.Shutdown:
+			_ = n.replaceDrain(ctx, nil) // The next look makes up for a failure.
+		default:
 			n.slots.setDrained(byOperator(drain))
 		}
 	}
