@@ -114,6 +114,8 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		before := e.Family
 		record, next, err := j.decide(ctx, e, in)
 		switch {
+		case errors.Is(err, errBehind) && !confirmed:
+			continue // It may be the cache that is behind: the journal may have been erased since.
 		case err != nil:
 			return Result{}, err
 		case next != nil:
