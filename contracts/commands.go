@@ -24,6 +24,8 @@ var commands = map[Verb]func() Command{
 	VerbUnschedule: func() Command { return new(Unschedule) },
 
 	VerbFork:      func() Command { return new(Fork) },
+	VerbRewind:    func() Command { return new(Rewind) },
+	VerbSave:      func() Command { return new(Save) },
 	VerbArchive:   func() Command { return new(Archive) },
 	VerbUnarchive: func() Command { return new(Unarchive) },
 	VerbDelete:    func() Command { return new(Delete) },

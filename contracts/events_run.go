@@ -65,6 +65,8 @@ type EnvironmentReady struct {
 	BatchApprovals bool   `json:"batch_approvals,omitempty"`
 	// Checkpoints is set by every node that takes them.
 	Checkpoints bool `json:"checkpoints,omitempty"`
+	// Commits is set by every node whose checkpoints have the agent's commits too.
+	Commits bool `json:"commits,omitempty"`
 	// Workspace is the folder on the node.
 	Workspace string `json:"workspace,omitempty"`
 }
@@ -90,6 +92,7 @@ const (
 	CloseFailure  CloseReason = "failure"
 	CloseDrain    CloseReason = "drain"
 	CloseArchive  CloseReason = "archive"
+	CloseRewind   CloseReason = "rewind"
 )
 
 // EnvironmentReleased says that every process is dead and the lease is gone.

@@ -17,8 +17,13 @@ type Fork struct {
 	Title string `json:"title,omitempty"`
 }
 
-// Archive puts away a family that has no work, and frees its node's disk.
-type Archive struct{ Header }
+// Archive puts away a family that has no work, and frees its node's disk once all
+// of its work is in the store. It is refused as CodeUnsaved if some is known not to be.
+type Archive struct {
+	Header
+	// Discard gives up what cannot be saved.
+	Discard bool `json:"discard,omitempty"`
+}
 
 // Unarchive lets an archived family take commands again.
 type Unarchive struct{ Header }
@@ -76,6 +81,8 @@ type ThreadMoved struct {
 	event
 	LeftNode string `json:"left_node"`
 	Reason   string `json:"reason"`
+	// Lost names the work that was given up, after a WorkDiscarded.
+	Lost string `json:"lost,omitempty"`
 }
 
 // ThreadArchived makes a family refuse new work.

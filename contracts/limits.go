@@ -42,6 +42,8 @@ const (
 	MaxChildren = 500
 	// MaxResult is how many bytes of a task's last reply its parent gets.
 	MaxResult = 16 << 10
+	// MaxRewinds is the number of rewinds that a thread may ever have.
+	MaxRewinds = 500
 	// MaxSchedules is the number of schedules of one thread.
 	MaxSchedules = 16
 	// MaxScheduleText is the size in bytes of a scheduled message.

@@ -52,6 +52,8 @@ type Thread struct {
 	Children []Child `json:"children"`
 	// Stays says why the thread cannot move to another node with all its files.
 	Stays string `json:"stays,omitempty"`
+	// Folders are all that the family has on nodes.
+	Folders []Folder `json:"folders,omitempty"`
 	// WaitsFor is set while no live node can take a run of the thread, or of one under it.
 	WaitsFor *Absence `json:"waits_for,omitempty"`
 }

@@ -51,6 +51,8 @@ const (
 	CodeUnsupported    Code = "unsupported"
 	CodeBusy           Code = "busy"
 	CodeArchived       Code = "archived"
+	CodeUnsaved        Code = "unsaved"
+	CodeDamaged        Code = "damaged"
 	CodeDeleted        Code = "deleted"
 )
 

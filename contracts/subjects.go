@@ -53,6 +53,8 @@ const (
 	VerbUnschedule Verb = "unschedule"
 
 	VerbFork      Verb = "fork"
+	VerbRewind    Verb = "rewind"
+	VerbSave      Verb = "save"
 	VerbArchive   Verb = "archive"
 	VerbUnarchive Verb = "unarchive"
 	VerbDelete    Verb = "delete"

@@ -1,18 +1,26 @@
 package contracts
 
-// Checkpoint names a workspace's files at one moment. Its zero value is an empty
-// folder, or a repository that has not been checked out yet.
+import "cmp"
+
+// Checkpoint names a workspace at one moment: its files, and what its git has. The
+// zero value is an empty folder, or a repository that has not been checked out yet.
 type Checkpoint struct {
-	// Base is the git commit that the workspace began with, if it had any files.
+	// Base is the git commit that diffs and exports start from, if there is one. In a
+	// checkout it is the merge base with the branch that the thread began from, so it
+	// follows a rebase or a merge.
 	Base string `json:"base,omitempty"`
-	// Commit is empty until the files differ from Base. CheckpointObject holds it.
+	// Began is the commit that the workspace began with. It is set if Base is another.
+	Began string `json:"began,omitempty"`
+	// Commit is empty while the workspace is as it began. CheckpointObject holds it.
 	Commit string `json:"commit,omitempty"`
-	// Number counts the commits since Base.
+	// Number rises with each checkpoint and each rewind.
 	Number uint64 `json:"number,omitempty"`
 }
 
-// CheckpointObject names a checkpoint in the project's BlobBucket: a git bundle
-// with both sides of each file that changed since the checkpoint before.
+// Start returns the commit that the workspace began with, which never changes.
+func (c Checkpoint) Start() string { return cmp.Or(c.Began, c.Base) }
+
+// CheckpointObject names a checkpoint in the project's BlobBucket.
 func CheckpointObject(thread, commit string) string { return thread + "/checkpoints/" + commit }
 
 // WorkspacePrepared says that a node has made a folder: a checkout, the files of
@@ -39,7 +47,7 @@ type SetupOutput struct {
 	Text    string `json:"text,omitempty"`
 }
 
-// CheckpointTaken says that the files have changed, and are saved. It comes
+// CheckpointTaken says that the workspace has changed, and is saved. It comes
 // before the end of its run, if it has one.
 type CheckpointTaken struct {
 	event
@@ -52,6 +60,11 @@ type CheckpointTaken struct {
 	Size int64 `json:"size"`
 	// Diff is set for a task with a checkout of its own.
 	Diff *Patch `json:"diff,omitempty"`
+	// Found is set if the run's agent had no prompt yet. The changes are then those of
+	// a setup command or of a person, and do not count as the run's.
+	Found bool `json:"found,omitempty"`
+	// Omitted names what git would keep and the checkpoint lacks, with the reasons.
+	Omitted string `json:"omitted,omitempty"`
 }
 
 // CheckpointFailed says that the files are not saved. The next checkpoint covers them.
@@ -94,8 +107,17 @@ type Changes struct {
 	Node string `json:"node,omitempty"`
 }
 
-// Empty reports whether no checkpoint lies between the two ends.
+// Empty reports whether no checkpoint lies between the two ends. If one does, the
+// files can still be the same, as after a commit.
 func (c Changes) Empty() bool { return c.From == c.Commit }
+
+// FileChange is the size of one file's change.
+type FileChange struct {
+	Path    string `json:"path"`
+	Added   int    `json:"added"`
+	Removed int    `json:"removed"`
+	Binary  bool   `json:"binary,omitempty"`
+}
 
 // PartQuery is the body of VerbCheckpoint, which reads a checkpoint that stays on its node.
 type PartQuery struct {

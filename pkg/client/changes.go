@@ -21,6 +21,11 @@ func (c *Client) Diff(ctx context.Context, w io.Writer, thread string, changes c
 	return checkpoint.Diff(ctx, w, c.checkpoints(thread, changes), changes)
 }
 
+// Stat lists the files that Diff shows, with the lines added and removed.
+func (c *Client) Stat(ctx context.Context, thread string, changes contracts.Changes) ([]contracts.FileChange, error) {
+	return checkpoint.Stat(ctx, c.checkpoints(thread, changes), changes)
+}
+
 // Patch writes all that leads from the workspace's base to the end of the changes,
 // for git apply.
 func (c *Client) Patch(ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error {

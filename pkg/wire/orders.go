@@ -25,6 +25,8 @@ type Orders struct {
 
 	// Launch is set until the environment is ready.
 	Launch *Launch `json:"launch,omitempty"`
+	// Chore is set for the owner of a workspace, once its node may begin.
+	Chore *Chore `json:"chore,omitempty"`
 	// Pending is what has yet to be passed to the agent, in order.
 	Pending []Order `json:"pending,omitempty"`
 	// More is set if further orders wait until these are reported as done.
@@ -39,9 +41,18 @@ type Launch struct {
 	Session string `json:"session,omitempty"`
 	// History is the last event of the conversation so far, or 0 if there is none.
 	History uint64 `json:"history,omitempty"`
+	// Spans are the parts of the journal that a rewind has left in the conversation, in
+	// order. Without any, it is all events up to History.
+	Spans []Span `json:"spans,omitempty"`
 	// Inherited is the object with the conversation that a fork began with.
 	Inherited string `json:"inherited,omitempty"`
 	Place     Place  `json:"place,omitempty,omitzero"`
+}
+
+// Span is the events after one seq, up to and including another.
+type Span struct {
+	After   uint64 `json:"after,omitempty"`
+	Through uint64 `json:"through"`
 }
 
 // Order is one thing to pass to the agent. One field besides Seq is set.

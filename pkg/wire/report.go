@@ -21,6 +21,8 @@ type Report struct {
 	Done  uint64 `json:"done,omitempty"`
 	Items []Item `json:"items,omitempty"`
 	Claim *Claim `json:"claim,omitempty"`
+	// Chore comes with no Epoch, as it needs no environment.
+	Chore *ChoreDone `json:"chore,omitempty"`
 }
 
 // Claim asks for a run.

@@ -11,12 +11,14 @@ import (
 const WorkAckWait = 6 * time.Second
 
 // Work is an item in BELAY_RUNS: a run to carry out, an environment to tear down,
-// or folders to remove. It stays unacked until that is done.
+// a Chore, or folders to remove. It stays unacked until that is done.
 type Work struct {
 	Seat
 	Run     string  `json:"run,omitempty"`
 	Epoch   uint64  `json:"epoch,omitempty"`
 	Discard Discard `json:"discard,omitempty,omitzero"`
+	// Chore is the ID of one, which the Orders describe.
+	Chore uint64 `json:"chore,omitempty"`
 	// Node is the only node that can do it. If it is empty, any node of Pool can.
 	Node string `json:"node,omitempty"`
 	Pool string `json:"pool,omitempty"`
@@ -39,6 +41,10 @@ func (w Work) Subject() string {
 	switch {
 	case w.Discard.Deleted:
 		name = "deleted"
+	case w.Chore > 0:
+		name = "chore" + strconv.FormatUint(w.Chore, 10)
+	case w.Discard.Force:
+		name = w.Child + "f" + strconv.FormatUint(w.Discard.Before, 10)
 	case w.Discard.Before > 0:
 		name = w.Child + "g" + strconv.FormatUint(w.Discard.Before, 10)
 	case w.Standby:

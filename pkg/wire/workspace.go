@@ -19,12 +19,42 @@ type Place struct {
 }
 
 // Discard asks a node to remove the folders of a seat's workspace whose generation
-// is below Before. It never touches a folder that a sender named.
+// is below Before. It never touches a folder that a sender named. The node keeps one
+// whose work it cannot find in the store, unless Force or Deleted is set.
 type Discard struct {
 	Before uint64 `json:"before"`
+	Force  bool   `json:"force,omitempty"`
 	// Deleted extends that to all that the node has of the seat and its Children.
 	Deleted  bool `json:"deleted,omitempty"`
 	Children int  `json:"children,omitempty"`
+}
+
+// Chore is work on a folder that needs no agent. The node saves the folder, and reads
+// the checkpoint back. For a rewind, it then gives the folder the target's content.
+type Chore struct {
+	// ID is the seq of the event that asked for it.
+	ID        uint64              `json:"id"`
+	Node      string              `json:"node"`
+	Workspace contracts.Workspace `json:"workspace,omitempty,omitzero"`
+	Place     Place               `json:"place,omitempty,omitzero"`
+	// Rewind is the target, if it is one.
+	Rewind *contracts.Checkpoint `json:"rewind,omitempty"`
+}
+
+// ChoreDone is the result of a Chore.
+type ChoreDone struct {
+	ID uint64 `json:"id"`
+	// Gone says that the node no longer has the folder. Nothing else is set.
+	Gone bool `json:"gone,omitempty"`
+	// Saved is the folder as the chore found it, and may repeat the checkpoint before.
+	// It is nil if that could not be saved and read back, and Error says why.
+	Saved *contracts.CheckpointTaken `json:"saved,omitempty"`
+	// Rewound is the target with its new Number. It is nil if the rewind did not
+	// happen, and Error says why.
+	Rewound *contracts.Checkpoint `json:"rewound,omitempty"`
+	// Inexact names the files that a rewind could not give back byte for byte.
+	Inexact string `json:"inexact,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 // PartSubject is where a node answers a PartRequest with a PartReply.
