@@ -61,18 +61,23 @@ func (r Runner) Output(ctx context.Context, args ...string) (string, error) {
 	return strings.TrimSuffix(out.String(), "\n"), err
 }
 
-// Pipe gives input to a git command, and copies what it prints to w. When ctx
-// ends, it kills git and all that git started.
+// Pipe is [Runner.Stream] for an input that is at hand.
 func (r Runner) Pipe(ctx context.Context, w io.Writer, input string, args ...string) error {
+	if input == "" {
+		return r.Stream(ctx, w, nil, args...)
+	}
+	return r.Stream(ctx, w, strings.NewReader(input), args...)
+}
+
+// Stream gives input to a git command, and copies what it prints to w. When ctx
+// ends, it kills git and all that git started.
+func (r Runner) Stream(ctx context.Context, w io.Writer, input io.Reader, args ...string) error {
 	running, kill := context.WithCancel(ctx)
 	defer kill()
 
 	var stderr tail
 	cmd := exec.CommandContext(running, "git", slices.Concat(guards, args)...)
-	cmd.Dir, cmd.Env, cmd.Stderr = r.Dir, r.environ(), &stderr
-	if input != "" {
-		cmd.Stdin = strings.NewReader(input)
-	}
+	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr = r.Dir, r.environ(), input, &stderr
 	// A shared ssh connection outlives git, and keeps its stderr open. Stdout is
 	// copied here so that this delay cannot cut off a slow reader.
 	cmd.WaitDelay = time.Second

@@ -134,7 +134,7 @@ func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawne
 		}
 		ready.Restored = "transcript"
 	}
-	ready.Epoch, ready.Checkpoints = e.epoch, true
+	ready.Epoch, ready.Checkpoints, ready.Commits = e.epoch, true, true
 	e.outbox.Put(wire.Item{Ready: &ready})
 	return nil
 }

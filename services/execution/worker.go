@@ -37,6 +37,8 @@ func (w *worker) run() {
 			j.finish(w.standBy(j))
 		case j != nil && j.Run != "":
 			j.finish(w.carryOut(j.Work, j.placed))
+		case j != nil && j.Chore > 0:
+			j.finish(w.doChore(j.Chore))
 		case j != nil && j.Discard != wire.Discard{}:
 			j.finish(w.discard(j.Discard))
 		case j != nil:
