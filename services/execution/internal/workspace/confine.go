@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 )
 
@@ -28,11 +29,11 @@ func (k *Keeper) Confine(user *runas.User, secrets func() []string) {
 // allowToAgents refuses a named folder that is Belay's own, or closed to the agents.
 func (k *Keeper) allowToAgents(dir string) error {
 	for _, secret := range k.secrets() {
-		if _, inside := within(resolved(secret), dir); inside {
+		if _, inside := disk.Within(disk.Resolved(secret), dir); inside {
 			return fmt.Errorf("the workspace %s lies in %s, which holds Belay's secrets on node %s: choose another folder, or keep Belay's files elsewhere", dir, secret, k.node)
 		}
 	}
-	if slices.ContainsFunc(k.config.Hide, func(path string) bool { return resolved(path) == dir }) {
+	if slices.ContainsFunc(k.config.Hide, func(path string) bool { return disk.Resolved(path) == dir }) {
 		return fmt.Errorf("the workspace %s is in node %s's execution.hide: take it out, or choose another folder", dir, k.node)
 	}
 	if k.user == nil {
@@ -47,7 +48,7 @@ func (k *Keeper) allowToAgents(dir string) error {
 // hiddenIn returns what agents are not to see in dir, relative to it.
 func (k *Keeper) hiddenIn(dir string) (names []string) {
 	for _, path := range slices.Concat([]string{k.data}, k.secrets(), k.config.Hide) {
-		if name, inside := within(dir, resolved(path)); inside && name != "." {
+		if name, inside := disk.Within(dir, disk.Resolved(path)); inside && name != "." {
 			names = append(names, name)
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
 // nameForm takes apart the name of a folder: the seat's FileName, which starts with
@@ -35,11 +35,11 @@ func (k *Keeper) Discard(seat wire.Seat, d wire.Discard) error {
 		for _, entry := range entries {
 			if name := entry.Name(); discarded(name, seat, d) {
 				// Whatever holds the lock is bounded by a context of its own.
-				unlock, err := k.locks.lock(context.Background(), k.path(shadows, seat.Ref, strings.TrimSuffix(name, ".new")))
+				unlock, err := k.locks.Lock(context.Background(), k.path(shadows, seat.Ref, strings.TrimSuffix(name, ".new")))
 				if err != nil {
 					return err
 				}
-				errs = append(errs, removeAll(k.path(area, seat.Ref, name)))
+				errs = append(errs, disk.RemoveAll(k.path(area, seat.Ref, name)))
 				unlock()
 			}
 		}
@@ -58,25 +58,4 @@ func discarded(name string, seat wire.Seat, d wire.Discard) bool {
 	}
 	generation, _ := strconv.ParseUint(parts[3], 10, 64) // The first has no number.
 	return own && parts[4] != ".dir" && generation < d.Before
-}
-
-// removeAll also removes folders that are read-only, as those of Go's module cache are.
-func removeAll(path string) error {
-	err := os.RemoveAll(path)
-	if !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	// Through a Root, a folder that turns into a link meanwhile leads nowhere else.
-	parent, err := os.OpenRoot(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	_ = fs.WalkDir(parent.FS(), filepath.Base(path), func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = parent.Chmod(name, 0o700) // The removal reports what is still in its way.
-		}
-		return nil
-	})
-	return os.RemoveAll(path)
 }

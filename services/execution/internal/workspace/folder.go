@@ -10,6 +10,9 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
+	"github.com/belay-run/belay/services/execution/internal/origin"
 )
 
 // Folder is one seat's hold on a workspace. Several may have the same path, and
@@ -20,7 +23,7 @@ type Folder struct {
 	shadow shadow
 	store  checkpoint.Store
 	// origin is nil unless the folder is a checkout.
-	origin   *origin
+	origin   *origin.Origin
 	prepared *contracts.Checkpoint
 	made     bool
 	// unnoted is why a named folder has no base.
@@ -41,13 +44,13 @@ func (f *Folder) Made() bool { return f.made }
 // Setup returns the command that has yet to succeed in this checkout, if there is
 // one, and the names of the node's variables that it gets.
 func (f *Folder) Setup() (command string, passEnv []string) {
-	if f.origin == nil || f.origin.rule.Setup == "" {
+	if f.origin == nil || f.origin.Rule.Setup == "" {
 		return "", nil
 	}
 	if _, err := os.Stat(f.shadow.file(setupDone)); err == nil {
 		return "", nil
 	}
-	return f.origin.rule.Setup, f.origin.rule.PassEnv
+	return f.origin.Rule.Setup, f.origin.Rule.PassEnv
 }
 
 const setupDone = "setup-done"
@@ -63,7 +66,7 @@ func (f *Folder) SetupDone() error {
 // Checkpoint saves the files. If they are as in the latest checkpoint, it returns
 // that with counts of zero, and stores nothing.
 func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, error) {
-	unlock, err := f.keeper.locks.lock(ctx, f.shadow.dir)
+	unlock, err := f.keeper.locks.Lock(ctx, f.shadow.dir)
 	if err != nil {
 		return contracts.CheckpointTaken{}, err
 	}
@@ -81,7 +84,7 @@ func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, err
 	}
 	taken, err := f.take(ctx, s)
 	if err != nil {
-		_ = sweep(f.shadow.dir) // It only frees space, and there may be no shadow yet.
+		_ = gitdir.Sweep(f.shadow.dir) // It only frees space, and there may be no shadow yet.
 		return contracts.CheckpointTaken{}, f.keeper.explain(err)
 	}
 	f.shadowed = found || taken.Commit != ""
@@ -90,7 +93,7 @@ func (f *Folder) Checkpoint(ctx context.Context) (contracts.CheckpointTaken, err
 
 func (f *Folder) take(ctx context.Context, s state) (contracts.CheckpointTaken, error) {
 	same := contracts.CheckpointTaken{Checkpoint: s.Checkpoint}
-	if exists, err := isFolder(f.path); !exists {
+	if exists, err := disk.IsFolder(f.path); !exists {
 		return same, errors.Join(fmt.Errorf("the workspace %s is no longer a folder", f.path), err)
 	}
 	if s.Tree == git.EmptyTree && isEmpty(f.path) {
@@ -157,7 +160,7 @@ func (f *Folder) Patch(ctx context.Context, w io.Writer, from string) error {
 func (f *Folder) openShadow() (git.Runner, error) {
 	repo, err := git.Bare(f.shadow.dir)
 	if err == nil && f.origin != nil {
-		err = f.shadow.borrow(f.keeper.mirrorDir(f.origin))
+		err = f.shadow.borrow(f.origin.Dir())
 	}
 	return repo, err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 func TestChangesSurviveExportAndRestore(t *testing.T) {
@@ -82,13 +83,13 @@ func TestIgnoreRulesAndTheUsersRepository(t *testing.T) {
 	f := n.open(t, contracts.Workspace{Repo: newRepo(t, files{".gitignore": "*.log\n", "kept.log": "1\n"})}, wire.Place{})
 	write(t, f.Path(), files{"kept.log": "2\n", "new.log": "x", "private": "x", ".git/info/exclude": "private\n"})
 	before := contents(t, filepath.Join(f.Path(), ".git")+"/refs")
-	index := readSmall(filepath.Join(f.Path(), ".git/index"))
+	index := gitdir.ReadSmall(filepath.Join(f.Path(), ".git/index"))
 
 	taken := take(t, f)
 	assert.Equal(t, 1, taken.Files)
 	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: taken.Checkpoint}), "+++ b/kept.log")
 	assert.Equal(t, before, contents(t, filepath.Join(f.Path(), ".git")+"/refs"))
-	assert.Equal(t, index, readSmall(filepath.Join(f.Path(), ".git/index")))
+	assert.Equal(t, index, gitdir.ReadSmall(filepath.Join(f.Path(), ".git/index")))
 }
 
 func TestEditsOfOneSizeWithinASecond(t *testing.T) {
@@ -192,7 +193,7 @@ func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
 	restored := n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint})
 	assert.Equal(t, files{"a": "0", "0": "link to a", "2": "link to a", "4": "link to a"}, contents(t, restored.Path()))
 
-	_, err := n.locks.lock(t.Context(), restored.shadow.dir)
+	_, err := n.locks.Lock(t.Context(), restored.shadow.dir)
 	require.NoError(t, err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()

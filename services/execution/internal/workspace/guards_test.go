@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 // plant leaves, in every place that an agent can write to, what would have git make
@@ -50,7 +51,7 @@ func TestNothingThatAnAgentWroteRuns(t *testing.T) {
 			if kind == "repo" {
 				run(t, dir, "clone", filepath.Join(repo, "sub"), "sub")
 				commit(t, repo, files{"b": "for the mirror to fetch"})
-				gitDirs = append(gitDirs, n.mirrorDir(f.origin))
+				gitDirs = append(gitDirs, f.origin.Dir())
 			}
 			require.NoError(t, os.Rename(newRepo(t, tracked), filepath.Join(dir, "nested")))
 			marker := plant(t, gitDirs...)
@@ -62,7 +63,7 @@ func TestNothingThatAnAgentWroteRuns(t *testing.T) {
 			require.NoError(t, f.Patch(t.Context(), io.Discard, ""))
 			take(t, n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint}))
 			take(t, n.open(t, ws, wire.Place{Owner: "c1"}))
-			assert.Empty(t, readSmall(marker))
+			assert.Empty(t, gitdir.ReadSmall(marker))
 		})
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 var thread = contracts.Ref{Project: "p", Thread: "t1"}
@@ -100,7 +102,7 @@ func commit(tb testing.TB, dir string, content files) string {
 
 func newRepo(tb testing.TB, content files) string {
 	tb.Helper()
-	dir := resolved(tb.TempDir())
+	dir := disk.Resolved(tb.TempDir())
 	run(tb, dir, "init", "--quiet", "--initial-branch=trunk")
 	if content != nil {
 		commit(tb, dir, content)
@@ -113,7 +115,7 @@ func contents(tb testing.TB, dir string) files {
 	tb.Helper()
 	found := files{}
 	require.NoError(tb, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
-		name, _ := within(dir, path)
+		name, _ := disk.Within(dir, path)
 		switch {
 		case err != nil:
 			return err
@@ -124,9 +126,9 @@ func contents(tb testing.TB, dir string) files {
 			found[name] = "link to " + target
 			return err
 		case info.Mode().IsRegular() && info.Mode()&0o100 != 0:
-			found[name] = "program " + readSmall(path)
+			found[name] = "program " + gitdir.ReadSmall(path)
 		case info.Mode().IsRegular():
-			found[name] = readSmall(path)
+			found[name] = gitdir.ReadSmall(path)
 		}
 		return nil
 	}))
@@ -143,6 +145,6 @@ func countProcesses(t *testing.T) func() int {
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	return func() int {
 		defer remove(t, dir, "log")
-		return len(readSmall(log))
+		return len(gitdir.ReadSmall(log))
 	}
 }

@@ -14,19 +14,17 @@ package workspace
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/origin"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 )
 
@@ -39,21 +37,19 @@ const (
 
 // Keeper has the workspaces of one node. It is safe for concurrent use.
 type Keeper struct {
-	data, node  string
-	config      config.Execution
-	credentials credentials
-	locks       locks
-	user        *runas.User
-	secrets     func() []string
+	data, node string
+	config     config.Execution
+	mirrors    *origin.Mirrors
+	locks      disk.Locks
+	user       *runas.User
+	secrets    func() []string
 }
 
 // NewKeeper notes the git credentials that the node has now, in environ and in git's
 // configuration, as agents may later write to the latter.
 func NewKeeper(data, node string, cfg config.Execution, environ []string) *Keeper {
-	k := &Keeper{data: resolved(data), node: node, config: cfg, secrets: func() []string { return nil }}
-	if len(cfg.Repositories) > 0 {
-		k.credentials = readCredentials(environ)
-	}
+	k := &Keeper{data: disk.Resolved(data), node: node, config: cfg, secrets: func() []string { return nil }}
+	k.mirrors = origin.New(filepath.Join(k.data, mirrors), node, cfg.Repositories, environ)
 	return k
 }
 
@@ -70,7 +66,7 @@ func (k *Keeper) Open(ctx context.Context, ref contracts.Ref, ws contracts.Works
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := k.locks.lock(ctx, f.shadow.dir)
+	unlock, err := k.locks.Lock(ctx, f.shadow.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +103,7 @@ func (k *Keeper) locate(ref contracts.Ref, ws contracts.Workspace, place wire.Pl
 	}
 	f.path, f.shadow.dir = k.path(workspaces, ref, name), k.path(shadows, ref, name)
 	if ws.Repo != "" {
-		f.origin, err = k.allowRepo(ws)
+		f.origin, err = k.mirrors.Allow(ws)
 	}
 	return f, err
 }
@@ -126,41 +122,13 @@ func (k *Keeper) kept(ref contracts.Ref) checkpoint.Folder {
 
 // path lets an operator link any of the areas to another disk.
 func (k *Keeper) path(area string, ref contracts.Ref, name string) string {
-	return filepath.Join(resolved(filepath.Join(k.data, area, ref.Project)), name)
+	return filepath.Join(disk.Resolved(filepath.Join(k.data, area, ref.Project)), name)
 }
 
 // explain adds the remedy for a full disk, which any step can meet.
 func (k *Keeper) explain(err error) error {
-	if diskFull(err) {
+	if disk.Full(err) {
 		return fmt.Errorf("the disk of node %s is full (%w): free some space in %s, as archiving threads does, and resume the thread", k.node, err, k.data)
 	}
 	return err
-}
-
-// noRoom matches the system's words for it, and git's, which at times give no cause.
-var noRoom = regexp.MustCompile(`(?i)no space left on device|quota exceeded|out of diskspace|unable to write (new.index )?file`)
-
-func diskFull(err error) bool { return err != nil && noRoom.MatchString(err.Error()) }
-
-// resolved makes a path absolute, and follows the links in as much of it as exists.
-func resolved(path string) string {
-	if abs, err := filepath.Abs(path); err == nil {
-		path = abs
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolved(parent), filepath.Base(path))
-	}
-	return path
-}
-
-// isFolder is false for a link to one.
-func isFolder(path string) (bool, error) {
-	info, err := os.Lstat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil && info.IsDir(), err
 }

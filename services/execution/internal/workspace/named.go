@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 // BaselineTimeout is the longest that a run waits for a named folder to be noted.
@@ -50,13 +50,13 @@ func (f *Folder) noteBaseline(ctx context.Context) (state, error) {
 		s, err = f.commitBaseline(ctx, false)
 	}
 	if err != nil {
-		return s, errors.Join(err, removeAll(f.shadow.dir))
+		return s, errors.Join(err, disk.RemoveAll(f.shadow.dir))
 	}
 	return s, nil
 }
 
 func (f *Folder) commitBaseline(ctx context.Context, borrow bool) (s state, err error) {
-	if err := removeAll(f.shadow.dir); err != nil {
+	if err := disk.RemoveAll(f.shadow.dir); err != nil {
 		return s, err
 	}
 	repo, err := f.openShadow()
@@ -84,11 +84,11 @@ func (f *Folder) commitBaseline(ctx context.Context, borrow bool) (s state, err 
 // seed fills the index with what the folder's own repository tracks in it, and returns
 // that repository's work tree. Those files then need no copy, and count even if ignored.
 func (f *Folder) seed(ctx context.Context, repo git.Runner, draft string) (top string, err error) {
-	own, top, found := enclosing(f.path)
+	own, top, found := gitdir.Enclosing(f.path)
 	if !found {
 		return "", nil
 	}
-	listing, err := over(repo, top, f.path, filepath.Join(own.own, "index")).Output(ctx, "ls-files", "-z", "--stage", "--full-name")
+	listing, err := over(repo, top, f.path, filepath.Join(own.Own, "index")).Output(ctx, "ls-files", "-z", "--stage", "--full-name")
 	if err != nil || listing == "" {
 		return "", err
 	}
@@ -99,33 +99,14 @@ func (f *Folder) seed(ctx context.Context, repo git.Runner, draft string) (top s
 			entries.WriteString(info[:len(info)-1] + "0\t" + name + "\x00")
 		}
 	}
-	if err := f.shadow.borrow(own.common); err != nil {
+	if err := f.shadow.borrow(own.Common); err != nil {
 		return "", err
 	}
-	pin(ctx, filepath.Join(own.common, "objects"), f.shadow.file("objects"))
+	// What cannot be pinned stays merely borrowed.
+	_ = gitdir.Pin(ctx, filepath.Join(own.Common, "objects"), f.shadow.file("objects"))
 	repo = over(repo, top, f.path, draft)
 	if err := repo.Pipe(ctx, io.Discard, entries.String(), "update-index", "-z", "--index-info"); err != nil {
 		return "", err
 	}
 	return top, repo.Run(ctx, "update-index", "-q", "--ignore-submodules", "--refresh")
-}
-
-// pin makes hard links to borrowed objects, so that they outlast a git gc of their
-// repository. From another file system they stay merely borrowed.
-func pin(ctx context.Context, from, to string) {
-	_ = filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
-		}
-		rel, _ := within(from, path)
-		switch ext := filepath.Ext(rel); {
-		case rel == "info":
-			return filepath.SkipDir
-		case entry.IsDir():
-			return os.MkdirAll(filepath.Join(to, rel), 0o700)
-		case ext == ".pack" || ext == ".idx" || git.IsID(strings.Replace(rel, "/", "", 1)):
-			return os.Link(path, filepath.Join(to, rel)) //nolint:gosec // A link made to the wrong file is only an unreadable object.
-		}
-		return nil
-	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
 func TestANamedFolderMustBeUnderARoot(t *testing.T) {
@@ -103,7 +104,7 @@ func TestDiscard(t *testing.T) {
 	left := func(d wire.Discard) (exist []bool) {
 		require.NoError(t, n.Discard(wire.Seat{Ref: thread}, d))
 		for _, path := range paths {
-			exists, _ := isFolder(path)
+			exists, _ := disk.IsFolder(path)
 			exist = append(exist, exists)
 		}
 		return exist

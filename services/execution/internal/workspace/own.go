@@ -11,11 +11,12 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
 // openOwn opens a folder that belongs to Belay. Known is the journal's checkpoint.
 func (f *Folder) openOwn(ctx context.Context, known contracts.Checkpoint) error {
-	exists, err := isFolder(f.path)
+	exists, err := disk.IsFolder(f.path)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (f *Folder) openOwn(ctx context.Context, known contracts.Checkpoint) error 
 // complete and has its shadow.
 func (f *Folder) create(ctx context.Context, known contracts.Checkpoint) (s state, err error) {
 	draft := f.path + ".new"
-	if err := errors.Join(removeAll(f.path), removeAll(draft), removeAll(f.shadow.dir)); err != nil {
+	if err := errors.Join(disk.RemoveAll(f.path), disk.RemoveAll(draft), disk.RemoveAll(f.shadow.dir)); err != nil {
 		return s, err
 	}
 	if f.origin == nil && known.Commit == "" {
@@ -46,7 +47,7 @@ func (f *Folder) create(ctx context.Context, known contracts.Checkpoint) (s stat
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, removeAll(draft), removeAll(f.shadow.dir))
+			err = errors.Join(err, disk.RemoveAll(draft), disk.RemoveAll(f.shadow.dir))
 		}
 	}()
 	if err := os.MkdirAll(draft, 0o700); err != nil {
@@ -84,47 +85,12 @@ func (f *Folder) create(ctx context.Context, known contracts.Checkpoint) (s stat
 
 // checkOut clones the origin into dir, and returns the commit that it is at.
 func (f *Folder) checkOut(ctx context.Context, dir string, known contracts.Checkpoint) (string, error) {
-	var at start
-	err := f.keeper.withMirror(ctx, f.origin, func(m mirror) (err error) {
-		if at, err = m.startOf(ctx, known); err != nil {
-			return err
-		}
-		args := []string{"clone", "--quiet", "--no-checkout"}
-		if f.keeper.user != nil {
-			args = append(args, "--no-hardlinks") // The user would own the mirror's objects.
-		}
-		if at.branch != "" {
-			args = append(args, "--branch="+at.branch)
-		}
-		return git.Runner{Dir: dir}.Run(ctx, append(args, "--", m.local.Dir, ".")...)
-	})
-	if err != nil {
+	// With links, the agents' user would own the mirror's objects.
+	at, err := f.origin.Clone(ctx, dir, known, f.keeper.user == nil)
+	if err != nil || at.Commit == "" {
 		return "", err
 	}
-	clone := git.Runner{Dir: dir}
-	if err := clone.Run(ctx, "config", "--", "remote.origin.url", f.origin.Repo); err != nil {
-		return "", err
-	}
-	switch {
-	case at.commit == "":
-		return "", clone.Run(ctx, "update-ref", "-d", "HEAD")
-	case at.branch == "":
-		return at.commit, clone.Run(ctx, "checkout", "--quiet", "--force", "--detach", at.commit, "--")
-	}
-	return at.commit, clone.Run(ctx, "reset", "--quiet", "--hard", at.commit, "--")
-}
-
-// startOf holds a workspace that has begun to its base, wherever the ref is now.
-func (m mirror) startOf(ctx context.Context, known contracts.Checkpoint) (start, error) {
-	pinned := known != contracts.Checkpoint{}
-	at, err := m.resolve(ctx, pinned)
-	if err != nil || !pinned {
-		return at, err
-	}
-	if at.commit = ""; known.Base != "" {
-		at.commit, err = m.find(ctx, known.Base)
-	}
-	return at, err
+	return at.Commit, git.Runner{Dir: dir}.Run(ctx, "reset", "--quiet", "--hard")
 }
 
 // reopen leaves the files alone, and mends what is around them.
@@ -134,19 +100,16 @@ func (f *Folder) reopen(ctx context.Context, known contracts.Checkpoint) (state,
 		return s, err
 	}
 	if f.origin != nil {
-		mirrored, err := isFolder(f.keeper.mirrorDir(f.origin))
+		mirrored, err := disk.IsFolder(f.origin.Dir())
 		if err != nil {
 			return s, err
 		}
 		if !found || !mirrored || known.Base != "" && known.Base != s.Base {
-			err := f.keeper.withMirror(ctx, f.origin, func(m mirror) error {
-				at, err := m.startOf(ctx, cmp.Or(known, s.Checkpoint))
-				known.Base = at.commit
-				return err
-			})
+			at, err := f.origin.Fetch(ctx, cmp.Or(known, s.Checkpoint))
 			if err != nil {
 				return s, err
 			}
+			known.Base = at.Commit
 		}
 	}
 	return f.catchUp(ctx, s, known)

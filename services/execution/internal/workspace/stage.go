@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 // placeholder is an index entry for no file. Git looks into a nested repository only
@@ -36,7 +38,7 @@ func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft stri
 	if err != nil {
 		return "", err
 	}
-	prefix, _ := within(top, f.path)
+	prefix, _ := disk.Within(top, f.path)
 	inside, err := f.asAgent(over(repo, top, f.path, draft))
 	if err != nil {
 		return "", err
@@ -75,14 +77,14 @@ func (f *Folder) stage(ctx context.Context, repo git.Runner, s state, draft stri
 // listCommand returns the command that lists new, changed and deleted files.
 func (f *Folder) listCommand(top string, hidden []string) ([]string, error) {
 	list := []string{"ls-files", "-z", "--modified", "--others", "--exclude-standard"}
-	prefix, _ := within(top, f.path)
+	prefix, _ := disk.Within(top, f.path)
 	for _, name := range hidden {
 		list = append(list, "--exclude="+path.Join("/", globCharacter.ReplaceAllString(path.Join(prefix, name), `\$0`)))
 	}
 	var excluded string
 	err := f.keeper.user.Do(func() error {
-		if own, ok := readRepository(filepath.Join(top, ".git")); ok {
-			excluded = readSmall(filepath.Join(own.common, "info", "exclude"))
+		if own, ok := gitdir.Read(filepath.Join(top, ".git")); ok {
+			excluded = gitdir.ReadSmall(filepath.Join(own.Common, "info", "exclude"))
 		}
 		return nil
 	})
@@ -176,7 +178,7 @@ func (s *survey) enter(name string) bool {
 func (s *survey) isPlain(dir string) bool {
 	plain, known := s.plain[dir]
 	if !known {
-		plain, _ = isFolder(filepath.Join(s.root, dir)) // It is false with an error.
+		plain, _ = disk.IsFolder(filepath.Join(s.root, dir)) // It is false with an error.
 		plain = plain && s.isPlain(path.Dir(dir))
 		s.plain[dir] = plain
 	}

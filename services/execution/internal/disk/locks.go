@@ -1,19 +1,20 @@
-package workspace
+package disk
 
 import (
 	"context"
 	"sync"
 )
 
-// locks has a mutex for each path. They need not reach past the process, as the
+// Locks has a mutex for each path. They need not reach past the process, as the
 // node has locked its data folder.
-type locks struct {
+type Locks struct {
 	mu sync.Mutex
 	// held has a channel for each lock that is taken, which closes on its release.
 	held map[string]chan struct{}
 }
 
-func (l *locks) lock(ctx context.Context, path string) (unlock func(), err error) {
+// Lock waits until the path is free, or ctx ends.
+func (l *Locks) Lock(ctx context.Context, path string) (unlock func(), err error) {
 	for {
 		released, taken := l.try(path)
 		if taken {
@@ -32,7 +33,7 @@ func (l *locks) lock(ctx context.Context, path string) (unlock func(), err error
 	}
 }
 
-func (l *locks) try(path string) (released chan struct{}, taken bool) {
+func (l *Locks) try(path string) (released chan struct{}, taken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if released, held := l.held[path]; held {

@@ -1,0 +1,66 @@
+// Package disk has the plumbing for paths and folders that a node's packages share.
+package disk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+)
+
+// noRoom matches the system's words for it, and git's, which at times give no cause.
+var noRoom = regexp.MustCompile(`(?i)no space left on device|quota exceeded|out of diskspace|unable to write (new.index )?file`)
+
+// Full reports whether err comes of a full disk.
+func Full(err error) bool { return err != nil && noRoom.MatchString(err.Error()) }
+
+// Resolved makes a path absolute, and follows the links in as much of it as exists.
+func Resolved(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(Resolved(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// IsFolder is false for a link to one.
+func IsFolder(path string) (bool, error) {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil && info.IsDir(), err
+}
+
+// Within returns path relative to root, and whether it is root or lies in it.
+func Within(root, path string) (rel string, ok bool) {
+	rel, err := filepath.Rel(root, path)
+	return rel, err == nil && filepath.IsLocal(rel)
+}
+
+// RemoveAll also removes folders that are read-only, as those of Go's module cache are.
+func RemoveAll(path string) error {
+	err := os.RemoveAll(path)
+	if !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	// Through a Root, a folder that turns into a link meanwhile leads nowhere else.
+	parent, err := os.OpenRoot(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	_ = fs.WalkDir(parent.FS(), filepath.Base(path), func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = parent.Chmod(name, 0o700) // The removal reports what is still in its way.
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}
