@@ -53,19 +53,15 @@ func readCredentials(environ []string) (c credentials) {
 			homeless && (name == "HOME" || name == "XDG_CONFIG_HOME")
 	})
 	count := 0
-	for setting := range strings.SplitSeq(settings, "\x00") {
-		key, value, hasValue := strings.Cut(setting, "\n")
+	for key, value := range eachSetting(settings) {
 		if !transportKey.MatchString(key) {
 			continue
-		}
-		if !hasValue {
-			value = "true"
 		}
 		c.env = append(c.env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, value))
 		count++
 		switch {
 		case key == "safe.directory":
-			c.trusted += "[safe]\n\tdirectory = \"" + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value) + "\"\n"
+			c.trusted += "[safe]\n\tdirectory = " + quote(value) + "\n"
 		case secretKey.MatchString(key) && len(strings.Fields(value)) > 1:
 			words := strings.Fields(strings.TrimPrefix(value, "!"))
 			c.secrets = append(c.secrets, strings.Join(words, " "))

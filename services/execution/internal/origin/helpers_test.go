@@ -1,15 +1,18 @@
 package origin
 
 import (
+	"net/http"
+	"net/http/cgi" //nolint:gosec // It serves git's own backend to a test.
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
@@ -35,6 +38,7 @@ func (n node) cloneAt(tb testing.TB, ws contracts.Workspace, known contracts.Che
 	at, err = origin.Clone(tb.Context(), dir, known, true)
 	require.NoError(tb, err)
 	require.NoFileExists(tb, filepath.Join(dir, ".git", "index"))
+	run(tb, dir, "fsck", "--no-dangling")
 	run(tb, dir, "reset", "--quiet", "--hard")
 	if at.Commit != "" {
 		require.Equal(tb, at.Commit, run(tb, dir, "rev-parse", "HEAD"))
@@ -53,14 +57,27 @@ func (n node) refusal(tb testing.TB, ws contracts.Workspace) error {
 	return err
 }
 
+// gitServer serves the repositories under root.
+func gitServer(tb testing.TB, root string) http.Handler {
+	tb.Helper()
+	return &cgi.Handler{
+		Path: filepath.Join(run(tb, root, "--exec-path"), "git-http-backend"),
+		Env:  []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"},
+	}
+}
+
 func read(dir, name string) string { return gitdir.ReadSmall(filepath.Join(dir, name)) }
 
-// run is git as a person would use it.
+// run is git as a person would use it, which fetches what a partial clone lacks.
 func run(tb testing.TB, dir string, args ...string) string {
 	tb.Helper()
-	out, err := git.Runner{Dir: dir}.With("GIT_AUTHOR_NAME=A", "GIT_AUTHOR_EMAIL=a@example.com", "GIT_COMMITTER_NAME=A", "GIT_COMMITTER_EMAIL=a@example.com").Output(tb.Context(), args...)
-	require.NoError(tb, err)
-	return out
+	var stderr strings.Builder
+	cmd := exec.CommandContext(tb.Context(), "git", append([]string{"-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "maintenance.auto=false"}, args...)...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file"}
+	out, err := cmd.Output()
+	require.NoError(tb, err, "git %s: %s", args, &stderr)
+	return strings.TrimSuffix(string(out), "\n")
 }
 
 type files map[string]string
@@ -82,10 +99,10 @@ func commit(tb testing.TB, dir string, content files) string {
 	return run(tb, dir, "rev-parse", "HEAD")
 }
 
-func newRepo(tb testing.TB, content files) string {
+func newRepo(tb testing.TB, content files, options ...string) string {
 	tb.Helper()
 	dir := disk.Resolved(tb.TempDir())
-	run(tb, dir, "init", "--quiet", "--initial-branch=trunk")
+	run(tb, dir, append([]string{"init", "--quiet", "--initial-branch=trunk"}, options...)...)
 	if content != nil {
 		commit(tb, dir, content)
 	}

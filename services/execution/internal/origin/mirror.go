@@ -1,27 +1,33 @@
 package origin
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 // mirror is the node's copy of a repository, while its lock is held. It never loses
-// an object, as shadows borrow from it.
+// an object, unless the repository is replaced by one of another format.
 type mirror struct {
 	*Origin
+	// Only remote has the node's credentials.
 	local, remote git.Runner
+	listing       listing
+	traits        traits
 }
 
 // withMirror fetches a repository, and lends use its mirror.
-func (o *Origin) withMirror(ctx context.Context, use func(mirror) error) error {
+func (o *Origin) withMirror(ctx context.Context, use func(*mirror) error) error {
+	if o.absent != nil {
+		return o.unreachable(o.absent, "put a repository there and resume the thread, or start one with another repository or with a dir")
+	}
 	dir := o.Dir()
 	unlock, err := o.mirrors.locks.Lock(ctx, dir)
 	if err != nil {
@@ -33,125 +39,129 @@ func (o *Origin) withMirror(ctx context.Context, use func(mirror) error) error {
 	if err != nil {
 		return err
 	}
-	m := mirror{Origin: o}
-	if m.local, err = git.Bare(dir); err != nil {
-		return err
-	}
-	if m.remote, err = o.mirrors.credentials.lend(m.local); err != nil {
-		return err
-	}
-	if err := gitdir.Sweep(dir); err != nil {
-		return err
-	}
-	if err := m.fetch(ctx, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"); err != nil {
-		if !existed {
-			return errors.Join(m.unreachable(err), disk.RemoveAll(dir))
-		}
+	m := &mirror{Origin: o}
+	err = m.update(ctx)
+	switch {
+	case err == nil:
+		return use(m)
+	case existed:
 		// What a full disk cut short would keep it full.
-		return errors.Join(m.unreachable(err), gitdir.Sweep(dir))
+		return errors.Join(m.explain(err), gitdir.Sweep(dir))
 	}
-	return use(m)
+	return errors.Join(m.explain(err), disk.RemoveAll(dir))
 }
 
-func (m mirror) fetch(ctx context.Context, refspecs ...string) error {
-	args := []string{"fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head", "--", m.address}
-	return m.mirrors.credentials.hide(m.remote.Run(ctx, append(args, refspecs...)...))
+func (m *mirror) file(name string) string { return filepath.Join(m.Dir(), name) }
+
+func (m *mirror) has(name string) bool {
+	_, err := os.Lstat(m.file(name))
+	return err == nil
 }
 
-func (m mirror) unreachable(err error) error {
-	if _, refused := errors.AsType[*git.Error](err); !refused || disk.Full(err) {
+// update gives the mirror the source's branches and tags.
+func (m *mirror) update(ctx context.Context) (err error) {
+	if m.local, err = git.Bare(m.Dir()); err != nil {
 		return err
 	}
-	return fmt.Errorf("node %s could not fetch the repository %s (%w): check its address and the node's git credentials, and resume the thread", m.mirrors.node, m.workspace.Repo, err)
+	if m.remote, err = m.mirrors.credentials.lend(m.local); err != nil {
+		return err
+	}
+	if err := gitdir.Sweep(m.Dir()); err != nil {
+		return err
+	}
+	if err := m.survey(ctx); err != nil {
+		return err
+	}
+	if err := m.matchFormat(ctx); err != nil {
+		return err
+	}
+	if m.isPartial() {
+		return m.copyRefs(ctx)
+	}
+	return m.fetch(ctx, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 }
 
-// startOf holds a workspace that has begun to its start, wherever the ref is now.
-func (m mirror) startOf(ctx context.Context, known contracts.Checkpoint) (Start, error) {
-	pinned := known != contracts.Checkpoint{}
-	at, err := m.resolve(ctx, pinned)
-	if err != nil || !pinned {
-		return at, err
-	}
-	at.Commit = ""
-	if known.Start() != "" {
-		at.Commit, err = m.find(ctx, known.Start())
-	}
-	return at, err
+// ask runs a git command that talks to the source.
+func (m *mirror) ask(ctx context.Context, command []string, more ...string) (string, error) {
+	out, err := m.remote.Output(ctx, slices.Concat(command, m.args(), more)...)
+	return out, m.mirrors.credentials.hide(err)
 }
 
-// resolve finds what the workspace's ref names now. If pinned, only its branch
-// matters, and may be gone.
-func (m mirror) resolve(ctx context.Context, pinned bool) (Start, error) {
-	ref := m.workspace.Ref
-	if ref == "" || ref == "HEAD" {
-		return m.defaultBranch(ctx, pinned)
-	}
-	branch := strings.TrimPrefix(ref, "refs/heads/")
-	if commit := m.commit(ctx, "refs/heads/"+branch); commit != "" {
-		return Start{commit, branch}, nil
-	}
-	if pinned {
-		return Start{}, nil
-	}
-	commit, err := m.find(ctx, ref)
-	return Start{Commit: commit}, err
-}
-
-func (m mirror) defaultBranch(ctx context.Context, pinned bool) (Start, error) {
-	listing, err := m.remote.Output(ctx, "ls-remote", "--symref", "--", m.address, "HEAD")
+// survey finds out what the source has. Git checks here who owns a local one.
+func (m *mirror) survey(ctx context.Context) error {
+	text, err := m.ask(ctx, []string{"ls-remote", "--symref"})
 	if err != nil {
-		return Start{}, m.unreachable(m.mirrors.credentials.hide(err))
+		return err
 	}
-	var head string
-	for line := range strings.SplitSeq(listing, "\n") {
-		value, isHead := strings.CutSuffix(line, "\tHEAD")
-		if branch, named := strings.CutPrefix(value, "ref: refs/heads/"); isHead && named {
-			if commit := m.commit(ctx, "refs/heads/"+branch); commit != "" {
-				return Start{commit, branch}, git.Rewrite(filepath.Join(m.local.Dir, "HEAD"), value+"\n")
-			}
-		} else if isHead {
-			head = value
-		}
+	m.listing = parseListing(text)
+	if m.traits, err = readTraits(ctx, m.local, m.repo); err != nil {
+		return err
 	}
 	switch {
-	case pinned:
-		return Start{}, nil
-	case head != "":
-		commit, err := m.find(ctx, head)
-		return Start{Commit: commit}, err
+	case m.bundle:
+		m.listing.head = m.listing.guessHead()
+	case m.listing.isEmpty():
+		return m.surveyEmpty(ctx)
 	}
-	branch, err := m.local.Output(ctx, "for-each-ref", "--count=1", "--format=%(refname:short)", "refs/heads")
-	if err == nil && branch != "" {
-		err = fmt.Errorf("the repository %s has no default branch: give it one, or name a ref such as %s", m.workspace.Repo, branch)
-	}
-	return Start{}, err
+	return nil
 }
 
-// find returns the commit of a tag or an id. It asks the server for what no branch
-// or tag leads to, such as refs/pull/1/head.
-func (m mirror) find(ctx context.Context, ref string) (string, error) {
-	if commit := m.commit(ctx, ref); commit != "" {
-		return commit, nil
+// surveyEmpty finds the branch and the format of an empty repository, which only
+// git clone is told.
+func (m *mirror) surveyEmpty(ctx context.Context) error {
+	dir := m.file("empty")
+	if err := disk.RemoveAll(dir); err != nil {
+		return err
 	}
-	const asked = "refs/belay/asked"
-	err := m.fetch(ctx, "+"+ref+":"+asked)
-	if err == nil {
-		if commit := m.commit(ctx, asked); commit != "" {
-			return commit, nil
-		}
-		err = errors.New("it is not a commit")
+	defer os.RemoveAll(dir)
+	_, err := m.ask(ctx, []string{"clone", "--quiet", "--bare", "--no-local", "--single-branch", "--no-tags", "--template="}, dir)
+	if err != nil {
+		return err
 	}
-	if ctx.Err() != nil || disk.Full(err) {
-		return "", err
+	empty := m.local.With("GIT_DIR=" + dir)
+	if m.listing.head, err = empty.Output(ctx, "branch", "--show-current"); err != nil {
+		return err
 	}
-	return "", fmt.Errorf("the repository %s has no branch, tag or commit %q (%w): push it and resume the thread, or start one with another ref", m.workspace.Repo, ref, err)
+	format, err := empty.Output(ctx, "rev-parse", "--show-object-format")
+	m.listing.format = cmp.Or(m.listing.format, m.traits.format, format)
+	return err
 }
 
-// commit returns nothing if the mirror does not have ref.
-func (m mirror) commit(ctx context.Context, ref string) string {
-	id, err := m.local.Output(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", ref+"^{commit}")
-	if err != nil || !git.IsID(id) {
-		return ""
+// matchFormat begins the mirror anew if it names its objects otherwise than the source.
+func (m *mirror) matchFormat(ctx context.Context) error {
+	format, err := m.local.Output(ctx, "rev-parse", "--show-object-format")
+	m.listing.format = cmp.Or(m.listing.format, format)
+	if err != nil || format == m.listing.format {
+		return err
 	}
-	return id
+	if err := disk.RemoveAll(m.Dir()); err != nil {
+		return err
+	}
+	if m.local, err = git.BareAs(m.Dir(), m.listing.format); err != nil {
+		return err
+	}
+	m.remote, err = m.mirrors.credentials.lend(m.local)
+	return err
+}
+
+func (m *mirror) fetch(ctx context.Context, refspecs ...string) error {
+	command := []string{"fetch", "--quiet", "--prune", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--no-write-fetch-head"}
+	if m.has("shallow") {
+		command = append(command, "--unshallow") // The source may have more history by now.
+	}
+	_, err := m.ask(ctx, command, refspecs...)
+	return err
+}
+
+// fetchOne fetches a ref or an id, and returns a name that it has in the mirror.
+func (m *mirror) fetchOne(ctx context.Context, ref string) (string, error) {
+	if !m.isPartial() {
+		const asked = "refs/belay/asked"
+		return asked, m.fetch(ctx, "+"+ref+":"+asked)
+	}
+	id := m.listing.lookUp(ref)
+	if id == "" {
+		return "", errors.New("no ref has that name")
+	}
+	return id, m.copyObjects(ctx, id)
 }

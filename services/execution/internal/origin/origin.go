@@ -12,7 +12,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
@@ -41,13 +40,8 @@ type Origin struct {
 
 	mirrors   *Mirrors
 	workspace contracts.Workspace
-	// address is what was allowed, and what is fetched: Repo, or where a local one really is.
-	address string
+	source
 }
-
-// Start is where a checkout begins. It has no commit in an empty repository, and no
-// branch if HEAD is detached.
-type Start struct{ Commit, Branch string }
 
 // Dir returns the mirror, a bare repository that may not exist yet.
 func (o *Origin) Dir() string {
@@ -57,7 +51,7 @@ func (o *Origin) Dir() string {
 // Fetch brings the mirror up to date, and finds the start. Unless known is the zero
 // value, its commit is known.Start().
 func (o *Origin) Fetch(ctx context.Context, known contracts.Checkpoint) (at Start, err error) {
-	err = o.withMirror(ctx, func(m mirror) (err error) {
+	err = o.withMirror(ctx, func(m *mirror) (err error) {
 		at, err = m.startOf(ctx, known)
 		return err
 	})
@@ -67,32 +61,14 @@ func (o *Origin) Fetch(ctx context.Context, known contracts.Checkpoint) (at Star
 // Clone fetches, and makes dir/.git with HEAD at the start. The folder dir must exist
 // and be empty. It gets no files and no index: the caller checks them out. Link allows
 // hard links to the mirror's objects.
+//
+// The clone of a local partial clone is partial too, and may have to fetch to check out.
 func (o *Origin) Clone(ctx context.Context, dir string, known contracts.Checkpoint, link bool) (at Start, err error) {
-	clone := git.Runner{Dir: dir}
-	err = o.withMirror(ctx, func(m mirror) (err error) {
+	err = o.withMirror(ctx, func(m *mirror) (err error) {
 		if at, err = m.startOf(ctx, known); err != nil {
 			return err
 		}
-		args := []string{"clone", "--quiet", "--no-checkout"}
-		if !link {
-			args = append(args, "--no-hardlinks")
-		}
-		if at.Branch != "" {
-			args = append(args, "--branch="+at.Branch)
-		}
-		return clone.Run(ctx, append(args, "--", m.local.Dir, ".")...)
+		return m.clone(ctx, dir, at, link)
 	})
-	if err != nil {
-		return at, err
-	}
-	if err := clone.Run(ctx, "config", "--", "remote.origin.url", o.workspace.Repo); err != nil {
-		return at, err
-	}
-	switch {
-	case at.Commit == "":
-		return at, clone.Run(ctx, "update-ref", "-d", "HEAD")
-	case at.Branch == "":
-		return at, clone.Run(ctx, "update-ref", "--no-deref", "HEAD", at.Commit)
-	}
-	return at, clone.Run(ctx, "update-ref", "HEAD", at.Commit)
+	return at, err
 }

@@ -2,7 +2,6 @@ package origin
 
 import (
 	"net/http"
-	"net/http/cgi" //nolint:gosec // It serves git's own backend to a test.
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -109,10 +108,7 @@ func TestAnotherUsersRepositoryNeedsTheNodesTrust(t *testing.T) {
 func TestFetchHasTheCredentialsThatTheNodeStartedWith(t *testing.T) {
 	t.Parallel()
 	repo := newRepo(t, files{"a": "1"})
-	backend := &cgi.Handler{
-		Path: filepath.Join(run(t, repo, "--exec-path"), "git-http-backend"),
-		Env:  []string{"GIT_PROJECT_ROOT=" + repo, "GIT_HTTP_EXPORT_ALL=1"},
-	}
+	backend := gitServer(t, repo)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, password, _ := r.BasicAuth(); password == "s3cret" {
 			backend.ServeHTTP(w, r)
