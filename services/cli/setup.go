@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/localrepo"
 )
 
 // settingUp adds the flags of a subcommand that can create a thread.
@@ -20,7 +21,7 @@ func (a *app) settingUp(cmd *cobra.Command, s *contracts.Setup, defaultDir strin
 	flags.StringVar(&s.Model, "model", "", "the `name` of a new thread's model")
 	flags.StringVar(&s.Workspace.Dir, "dir", "", "the `folder` that a new thread works in (default: "+defaultDir+")")
 	flags.Var((*repoFlag)(&s.Workspace.Repo), "repo", "the `URL` or path of a repository that a new thread gets its own checkout of")
-	flags.StringVar(&s.Workspace.Ref, "ref", "", "the `branch`, tag or commit of --repo (default: its default branch)")
+	flags.StringVar(&s.Workspace.Ref, "ref", "", "the `branch`, tag or commit of --repo (default: the one that git clone gives)")
 	flags.StringVar(&s.Pool, "pool", "", "the `name` of the pool of nodes for a new thread")
 	flags.StringVar(&s.Title, "title", "", "a new thread's `title`")
 	completeFlag(cmd, "agent", a.completeAgent)
@@ -45,19 +46,20 @@ func (r *repoFlag) Set(repo string) error {
 
 // locate makes a workspace's local path absolute.
 func locate(w *contracts.Workspace) (err error) {
-	_, absent := os.Stat(w.Repo)
 	switch {
 	case w.Dir != "" && w.Repo+w.Ref != "":
 		return usage("--dir goes with neither --repo nor --ref").try("Give --dir to work in a folder as it is, or --repo for a checkout of the thread's own.")
 	case w.Ref != "" && w.Repo == "":
 		return usage("--ref needs --repo").try("`--repo .` is the repository in this folder.")
 	case w.Dir != "":
-		w.Dir, err = filepath.Abs(w.Dir)
-	// Anything else is a URL or a mistake, such as a URL without its https://.
-	case absent == nil || strings.HasPrefix(w.Repo, "."):
-		w.Repo, err = filepath.Abs(w.Repo)
+		w.Dir, err = localrepo.Abs(w.Dir)
+	case w.Repo != "":
+		w.Repo, err = localrepo.Address(w.Repo)
 	}
-	return err
+	if err != nil {
+		return usage("%v", err).try("Give the whole path.")
+	}
+	return nil
 }
 
 // vet catches a setup that cannot work, while no thread is bound to it for good.
@@ -78,16 +80,18 @@ func (a *app) vet(ctx context.Context, d *draft, pool string, isNew bool) error 
 		a.note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
 	}
 	if isNew && a.visit != nil { // Only a local deployment is known to see the same folders.
-		return checkPaths(d.Workspace)
+		if err := checkPaths(d.Workspace); err != nil {
+			return err
+		}
 	}
-	return nil
+	return a.vetRepo(ctx, &d.Workspace, isNew)
 }
 
 func checkPaths(w contracts.Workspace) error {
 	if info, err := os.Stat(w.Dir); w.Dir != "" && (err != nil || !info.IsDir()) {
 		return usage("%s is not a folder", w.Dir).try("Create it, or give --dir another.")
 	}
-	if _, err := os.Stat(w.Repo); filepath.IsAbs(w.Repo) && err != nil {
+	if filepath.IsAbs(w.Repo) && !localrepo.Exists(w.Repo) {
 		return usage("there is no repository at %s", w.Repo).try("Give --repo the path of one, or a URL.")
 	}
 	return nil

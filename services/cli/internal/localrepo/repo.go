@@ -1,0 +1,130 @@
+package localrepo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/belay-run/belay/pkg/git"
+)
+
+var (
+	// ErrElsewhere says that an address names no folder on this machine.
+	ErrElsewhere = errors.New("it is no folder on this machine")
+	// ErrNoRepository says that it names a folder that is in no repository.
+	ErrNoRepository = errors.New("it is not in a git repository")
+)
+
+// Repo is a repository on this machine.
+type Repo struct {
+	// Top is the top of its work tree, if the address was that of a subfolder.
+	Top string
+
+	git      git.Runner
+	hasFiles bool
+}
+
+// Find returns the repository that an address leads to, or is a subfolder of.
+func Find(ctx context.Context, address string) (Repo, error) {
+	dir := folderOf(address)
+	if dir == "" {
+		return Repo{}, ErrElsewhere
+	}
+	// Git's own variables, as a hook has them, could point it at another repository.
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
+	})
+	r := Repo{git: git.Runner{Dir: dir, Env: env, UserConfig: true}.With("GIT_OPTIONAL_LOCKS=0", "GIT_DISCOVERY_ACROSS_FILESYSTEM=1")}
+	place, err := r.git.Output(ctx, "rev-parse", "--is-inside-work-tree", "--show-prefix")
+	if err != nil {
+		if strings.Contains(err.Error(), "not a git repository (or any") {
+			err = ErrNoRepository
+		}
+		return Repo{}, err
+	}
+	inside, prefix, _ := strings.Cut(place, "\n")
+	r.hasFiles = inside == "true"
+	if r.hasFiles && prefix != "" {
+		r.Top, err = r.git.Output(ctx, "rev-parse", "--show-toplevel")
+	}
+	return r, err
+}
+
+// Start is what a ref names. It has no commit on a branch that has none yet.
+type Start struct{ Commit, Branch string }
+
+// Start returns what a checkout of ref, or else of HEAD, would begin with. It is the
+// zero value if the repository has no such ref.
+func (r Repo) Start(ctx context.Context, ref string) Start {
+	if ref == "" || ref == "HEAD" {
+		branch, _ := r.git.Output(ctx, "branch", "--show-current") // Without it, the commit will do.
+		return Start{r.commit(ctx, "HEAD"), branch}
+	}
+	branch := strings.TrimPrefix(ref, "refs/heads/")
+	if commit := r.commit(ctx, "refs/heads/"+branch); commit != "" {
+		return Start{commit, branch}
+	}
+	return Start{Commit: r.commit(ctx, ref)}
+}
+
+func (r Repo) commit(ctx context.Context, ref string) string {
+	id, err := r.git.Output(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", ref+"^{commit}")
+	if err != nil || !git.IsID(id) {
+		return ""
+	}
+	return id
+}
+
+// Uncommitted is the work that no clone gets.
+type Uncommitted struct {
+	// Changed and Untracked have paths from the top, and Stashes their messages.
+	Changed, Untracked, Stashes []string
+}
+
+// Uncommitted leaves out ignored files, and the files of submodules.
+func (r Repo) Uncommitted(ctx context.Context) (u Uncommitted, err error) {
+	if !r.hasFiles {
+		return u, nil
+	}
+	plain, err := r.withoutFilters(ctx)
+	if err != nil {
+		return u, err
+	}
+	status, err := plain.Output(ctx, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+	if err != nil {
+		return u, err
+	}
+	for entry := range strings.SplitSeq(status, "\x00") {
+		if name, untracked := strings.CutPrefix(entry, "?? "); untracked {
+			u.Untracked = append(u.Untracked, name)
+		} else if len(entry) > len("XY ") {
+			u.Changed = append(u.Changed, entry[len("XY "):])
+		}
+	}
+	stashes, err := r.git.Output(ctx, "stash", "list", "--no-show-signature", "--format=%gs")
+	if stashes != "" {
+		u.Stashes = strings.Split(stashes, "\n")
+	}
+	return u, err
+}
+
+// withoutFilters returns a git that runs no filter. One may write to the repository,
+// as that of Git LFS does, and an agent that worked in the folder may have set one.
+// The price is that a filtered file that was merely touched counts as changed.
+func (r Repo) withoutFilters(ctx context.Context) (git.Runner, error) {
+	keys, err := r.git.Output(ctx, "config", "--list", "--name-only", "-z")
+	plain := r.git
+	// The person's own settings in the environment come first. Most have none.
+	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
+	for key := range strings.SplitSeq(keys, "\x00") {
+		if strings.HasPrefix(key, "filter.") {
+			plain = plain.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=", count))
+			count++
+		}
+	}
+	return plain.With("GIT_CONFIG_COUNT=" + strconv.Itoa(count)), err
+}
