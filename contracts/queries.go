@@ -123,10 +123,12 @@ type ListQuery struct {
 // ThreadsQuery is the body of VerbThreads.
 type ThreadsQuery struct {
 	ListQuery
-	// Status must be StatusArchived for archived threads to be listed.
+	// Status must be StatusArchived for archived threads to be listed, unless Node is set.
 	Status Status `json:"status,omitempty"`
 	// Agent is that of the root.
 	Agent string `json:"agent,omitempty"`
+	// Node narrows it to the families with a folder there, archived ones included.
+	Node string `json:"node,omitempty"`
 }
 
 // ThreadPage answers VerbThreads, with the latest activity first.

@@ -49,6 +49,9 @@ type Folder struct {
 	Unsaved string `json:"unsaved,omitempty"`
 	// Saving is set while a save or a rewind waits for the node.
 	Saving bool `json:"saving,omitempty"`
+	// Away is set if the folder waits for its node, to be saved, rewound or given up,
+	// and that node is not alive. Only dispatch can tell.
+	Away bool `json:"away,omitempty"`
 	// Discarded is set while a WorkDiscarded holds.
 	Discarded bool `json:"discarded,omitempty"`
 }

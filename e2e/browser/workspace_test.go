@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -78,6 +79,89 @@ func TestAPersonReadsADiffAndForksAnEarlierRun(t *testing.T) {
 	ann.See("Run r1 · no files changed")
 	ann.Press("main")
 	ann.See("Now plums")
+}
+
+func TestAPersonRewindsAndUndoesIt(t *testing.T) {
+	s, thread, turn := start(t, harness.Options{})
+	write(t, turn, "fruit.txt", "apples\n")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+	thread.Send("Now plums")
+	turn = s.Puppet.Turn()
+	write(t, turn, "fruit.txt", "plums\n")
+	turn.End()
+	fruit := func() string {
+		content, err := os.ReadFile(filepath.Join(turn.Dir, "fruit.txt"))
+		require.NoError(t, err)
+		return string(content)
+	}
+	const mark = "no longer part of the conversation"
+
+	ann, bob := s.visit("sender", mainPage), s.visit("viewer", mainPage)
+	ann.See("Run r2 · 1 file changed")
+	ann.Beside("Run r1").Press("Rewind to here")
+	ann.See("The present is saved first")
+	ann.Press("Rewind")
+	ann.In("Conversation").SeeInOrder("Build it", "Run r1", mark, "Now plums", "Run r2", "· rewound", "Rewound to the end of run r1")
+	require.Equal(t, "apples\n", fruit())
+	bob.See(mark)
+	require.NotContains(t, bob.Controls(), "Undo")
+	require.NotContains(t, bob.Controls(), "Rewind to here")
+
+	ann.Press("Undo")
+	ann.See("Undid rewind w1")
+	ann.SeeNo(mark)
+	require.Equal(t, "plums\n", fruit())
+}
+
+func TestARunThatRenamesFilesHasTheFiguresOfItsDiff(t *testing.T) {
+	s, thread, turn := start(t, harness.Options{})
+	names := []string{"a", "b", "c", "d"}
+	for _, name := range names {
+		write(t, turn, name, strings.Repeat(name+"\n", 30))
+	}
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+	write(t, turn, "by-hand", "mine\n")
+	thread.Send("Rename them")
+	turn = s.Puppet.Turn()
+	for _, name := range names {
+		require.NoError(t, os.Rename(filepath.Join(turn.Dir, name), filepath.Join(turn.Dir, name+".txt")))
+	}
+	write(t, turn, "a.txt", strings.Repeat("a\n", 31))
+	turn.End()
+
+	ann := s.visit("viewer", mainPage)
+	ann.In("Conversation").SeeInOrder("Changed outside the run by setup or a person: 1 file changed +1 −0", "Run r2 · 4 files changed +1 −0")
+	ann.Beside("Run r2").Press("4 files changed")
+	require.NotContains(t, ann.In("Changes").See("4 files +1 −0"), "by-hand")
+}
+
+func TestAPersonSavesOrDiscardsWhatAnArchiveWouldLose(t *testing.T) {
+	s, thread, turn := start(t, harness.Options{Config: "execution: {max_checkpoint: 64KiB}"})
+	large := strings.Repeat("x", 100<<10)
+	write(t, turn, "dump", large)
+	turn.End()
+	ann := s.visit("sender", mainPage)
+	ann.In("Conversation").SeeInOrder("Left out of the checkpoint", "dump")
+	ann.In("About this thread").SeeInOrder("Not saved", "dump")
+	write(t, turn, "dump", "small\n")
+	ann.Press("Save now")
+	ann.See("All of the work was read back")
+	ann.SeeNo("Discard and archive")
+
+	thread.Send("Again")
+	turn = s.Puppet.Turn()
+	write(t, turn, "dump", large)
+	turn.End()
+	ann.See("Discard and archive")
+	ann.Press("Archive")
+	ann.See(sentence(thread.Try(&contracts.Archive{})))
+	ann.Press("Discard and archive…")
+	ann.Press("Give it up, in my name")
+	ann.Press("Discard for good")
+	ann.In("Conversation").SeeInOrder("Unsaved work given up by sender", "Left node", "Given up")
+	ann.See("This thread is archived")
 }
 
 func TestAPersonArchivesAndDeletesAThread(t *testing.T) {

@@ -134,3 +134,44 @@ func TestArchivingHidesAThreadAndDeletingEndsIt(t *testing.T) {
 		require.Zero(t, ok[contracts.ProjectUsage](replica.get(project+"/usage")).Runs)
 	}
 }
+
+func TestASenderRewindsUndoesAndSaves(t *testing.T) {
+	d, as := start(t)
+	u := as("sender")
+	twoRuns(d, u)
+	for _, verb := range []string{"rewind", "save"} {
+		as("viewer").post(mainThread+"/"+verb, `{}`).problem(http.StatusForbidden, "forbidden", "sender")
+	}
+	u.post(mainThread+"/rewind", `{}`).problem(http.StatusBadRequest, "invalid", `"run"`)
+	u.post(mainThread+"/rewind", `{"run": "r9"}`).problem(http.StatusNotFound, "not_found", "r9")
+	files := func() map[string]string {
+		return taken(t, u.get(mainThread+"/export").download("main.patch"), "git apply ../export")
+	}
+	events := u.watch("", 0)
+
+	u.command("rewind", `{"run": "r1"}`)
+	require.Equal(t, "sender", events.until("rewind.requested").Actor)
+	events.until("thread.rewound")
+	require.Equal(t, map[string]string{"page.html": markup}, files())
+
+	u.command("rewind", `{"undo": true}`)
+	require.Equal(t, "w1", events.until("thread.rewound").Data.(*contracts.ThreadRewound).Undoes)
+	require.Equal(t, map[string]string{"page.html": markup, "data.bin": binary}, files())
+
+	u.command("save", `{}`)
+	require.Empty(t, events.until("save.ended").Data.(*contracts.SaveEnded).Unsaved)
+
+	// The lists follow the folder, and the runs that were rewound still count as used.
+	thread := ok[contracts.Thread](u.get(mainThread))
+	require.Equal(t, []contracts.Folder{{Node: thread.Node}}, thread.Folders)
+	listed := func(node string) []contracts.Summary {
+		return ok[contracts.ThreadPage](u.get("/projects/default/threads?node=" + node)).Threads
+	}
+	require.Equal(t, []contracts.Summary{thread.Summary}, listed(thread.Node))
+	require.Equal(t, contracts.StatusIdle, thread.Status)
+	require.Empty(t, listed("another"))
+	require.EqualValues(t, 2, ok[contracts.ProjectUsage](u.get("/projects/default/usage")).Runs)
+	u.command("archive", `{}`)
+	events.until("thread.moved")
+	require.Empty(t, listed(thread.Node))
+}

@@ -118,6 +118,7 @@ var verbs = map[Role]struct{ commands, thread, project []contracts.Verb }{
 		commands: []contracts.Verb{
 			contracts.VerbSend, contracts.VerbStop, contracts.VerbPromote, contracts.VerbRemove, contracts.VerbEdit, contracts.VerbMove, contracts.VerbResume,
 			contracts.VerbSchedule, contracts.VerbUnschedule, contracts.VerbFork, contracts.VerbArchive, contracts.VerbUnarchive,
+			contracts.VerbRewind, contracts.VerbSave,
 		},
 		thread: []contracts.Verb{contracts.VerbStore},
 	},

@@ -45,6 +45,9 @@ type Env struct {
 	Ready func()
 	// Hurry, if set, is closed when a service that is ending is not to wait for its work.
 	Hurry <-chan struct{}
+	// Agents, if set, keeps a node from starting any run until it is closed. The node
+	// saves, rewinds and removes folders meanwhile.
+	Agents <-chan struct{}
 	// Monitor is nil unless health and metrics are served.
 	Monitor *monitor.Monitor
 	// Tracing is set if spans are to be sent where the OTEL_ variables say.

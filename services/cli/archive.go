@@ -3,31 +3,80 @@ package cli
 import (
 	"context"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
 func (a *app) archive() *cobra.Command {
-	return a.commanding(&cobra.Command{
+	var archive contracts.Archive
+	cmd := a.onFolders(&cobra.Command{
 		Use:   "archive THREAD",
 		Short: "Put a thread away, and free its node's disk",
-		Long: `Put away a thread that has no work and no schedule. Its checkpoints stay, and its
-folder on the node goes, with the files that git ignores. A folder that was given
-with --dir is left alone, and so is one whose last checkpoint failed.
-` + "`belay ls --status archived`" + ` lists such threads.`,
+		Long: `Put away a thread that has no work and no schedule. Its folder is saved, read back
+and then removed, with the files that git ignores. If some work cannot be saved,
+this names it and exits with 14, and the folder stays. A folder that was given
+with --dir is left alone. ` + "`belay ls --status archived`" + ` lists such threads.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
-		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			if err := a.command(ctx, args[0], &contracts.Archive{}, "archived %s", args[0]); err != nil {
-				return err
-			}
-			a.warnIfFolderStays(ctx, args[0])
-			a.warnIfNoneTidies()
-			return nil
-		}),
-	})
+	}, func(ctx context.Context, args []string) error { return a.putAway(ctx, args[0], &archive) })
+	cmd.Flags().BoolVar(&archive.Discard, "discard", false, "give up what cannot be saved; it is recorded")
+	return cmd
+}
+
+func (a *app) putAway(ctx context.Context, thread string, archive *contracts.Archive) error {
+	receipt, err := a.do(ctx, thread, archive)
+	switch {
+	case refusedAs(err, contracts.CodeUnsaved):
+		return explain(err).try("%s", a.remedies(thread, "archive"))
+	case err != nil:
+		return err
+	}
+	kept, err := a.client.AwaitArchive(ctx, thread)
+	if err != nil {
+		return explain(err).try("The archive was accepted. %s tells what has become of its folder.", a.belay("show %s", thread))
+	}
+	a.tidy(ctx, thread)
+	if err := a.say(saved{receipt, kept}, "archived %s", thread); err != nil {
+		return err
+	}
+	var stay []contracts.Folder
+	for _, f := range kept {
+		if f.Away {
+			a.note("Node %s is gone. The folder there goes once the node is back and has saved it.", f.Node)
+		} else {
+			stay = append(stay, f)
+		}
+	}
+	if len(stay) > 0 {
+		return unsaved("thread %s is archived, but its folder is kept, because not all of its work is saved\n%s", thread, unsavedIn(stay)).
+			try("%s", a.remedies(thread, "save"))
+	}
+	return nil
+}
+
+// tidy keeps a Belay that was started on demand up until an archived thread's folders are removed.
+func (a *app) tidy(ctx context.Context, thread string) {
+	if !a.onDemand() {
+		return
+	}
+	js, err := jetstream.New(a.client.Conn())
+	var nodes []client.Node
+	if err == nil {
+		nodes, err = a.client.Nodes(ctx)
+	}
+	for _, node := range nodes {
+		if node.Alive && err == nil {
+			err = local.AwaitTidy(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread}, node.Name)
+		}
+	}
+	if err != nil {
+		a.warnIfNoneTidies()
+	}
 }
 
 func (a *app) unarchive() *cobra.Command {
@@ -40,14 +89,6 @@ func (a *app) unarchive() *cobra.Command {
 			return a.command(ctx, args[0], &contracts.Unarchive{}, "unarchived %s", args[0])
 		}),
 	})
-}
-
-// warnIfFolderStays is silent if it cannot tell, as the archive has been accepted.
-func (a *app) warnIfFolderStays(ctx context.Context, thread string) {
-	if t, err := a.get(ctx, thread); err == nil && t.Stays != "" && t.Workspace.Dir == "" {
-		a.note("No disk is freed. Its folder stays on node %s until a checkpoint has its files: %s", t.Node, t.Stays)
-		a.note("Unarchive it and run it again to take one, or give the files up with %s.", a.belay("delete %s", thread))
-	}
 }
 
 func (a *app) warnIfNoneTidies() {

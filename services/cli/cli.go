@@ -34,6 +34,8 @@ type app struct {
 	// These are set by connect. There is no visit with NATS_URL.
 	client *client.Client
 	visit  *local.Visit
+	// dial opens another client, for any project.
+	dial func(project string) (*client.Client, error)
 }
 
 // Main runs a command line and returns the exit code. The first signal ends the
@@ -105,8 +107,8 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Work", a.run(), a.aiming(a.send()), a.aiming(a.stop()), a.approve(), a.deny(), a.answer(), a.queue(), a.schedule(), a.fork())
-	group("Keep", a.aiming(a.export()), a.archive(), a.unarchive(), a.delete())
+	group("Work", a.run(), a.aiming(a.send()), a.aiming(a.stop()), a.approve(), a.deny(), a.answer(), a.queue(), a.schedule(), a.fork(), a.rewind())
+	group("Keep", a.aiming(a.export()), a.save(), a.archive(), a.unarchive(), a.delete())
 	group("Look", a.ls(), a.aiming(a.show()), a.aiming(a.diff()), a.aiming(a.watch()), a.aiming(a.events()), a.requests(), a.audit(), a.blob())
 	group("Operate", a.up(), a.console(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.doctor(), a.admin(), a.aiming(a.recover()), a.verify(), a.decode())
 	return root

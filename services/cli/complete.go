@@ -114,6 +114,15 @@ func (a *app) endedRuns(ctx context.Context, args []string) (ids []string) {
 	return ids
 }
 
+func (a *app) rewindIDs(ctx context.Context, args []string) (ids []string) {
+	for e, err := range a.history(ctx, args[0], 0) {
+		if rewound, ok := e.Data.(*contracts.ThreadRewound); err == nil && ok {
+			ids = append(ids, choice(rewound.Rewind, "to "+story.Point(rewound.RewindPoint)))
+		}
+	}
+	return ids
+}
+
 func (a *app) nodeNames(ctx context.Context, _ []string) (names []string) {
 	nodes, _ := a.client.Nodes(ctx)
 	for _, n := range nodes {

@@ -49,7 +49,9 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 		}
 		url, hint = a.visit.NATSURL, "Look at what `belay up` has printed."
 	}
-	if a.client, err = client.Connect(url, a.project, append(options, nats.Name("belay-cli"))...); err != nil {
+	options = append(options, nats.Name("belay-cli"))
+	a.dial = func(project string) (*client.Client, error) { return client.Connect(url, project, options...) }
+	if a.client, err = a.dial(a.project); err != nil {
 		return fail(exitUnreachable, "unreachable", "cannot reach NATS: %v", err).try("%s", hint)
 	}
 	return nil

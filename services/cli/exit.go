@@ -30,6 +30,8 @@ const (
 	exitViolated
 	exitOverdue
 	exitUnwell
+	exitUnsaved
+	exitDamaged
 	exitInterrupted = 130
 )
 
@@ -39,6 +41,7 @@ const exitCodes = `Exit codes:
   2 usage        5 Stop failed   8 stored, undecided   130 interrupted
   verify: 11 a guarantee is broken, 12 work is overdue
   doctor and admin: 13 something is left to mend
+  14 some work is not saved, 15 a checkpoint is damaged
 `
 
 // failure is an error as the user gets it.
@@ -57,6 +60,10 @@ func fail(exit int, code, format string, args ...any) *failure {
 }
 
 func usage(format string, args ...any) *failure { return fail(exitUsage, "usage", format, args...) }
+
+func unsaved(format string, args ...any) *failure {
+	return fail(exitUnsaved, string(contracts.CodeUnsaved), format, args...)
+}
 
 func (f *failure) try(format string, args ...any) *failure {
 	f.Hint = fmt.Sprintf(format, args...)
@@ -79,6 +86,14 @@ func explain(err error) *failure {
 		return fail(exitNotFound, string(no.Code), "%s", no.Detail).try("`belay ls` lists the threads, and `belay show THREAD` what is in one.")
 	case refused && no.Code == contracts.CodeDeleted:
 		return fail(exitNotFound, string(no.Code), "%s", no.Detail)
+	case refused && no.Code == contracts.CodeUnsaved:
+		return unsaved("refused (%s): %s", no.Code, no.Detail)
+	case refused && no.Code == contracts.CodeDamaged:
+		return fail(exitDamaged, string(no.Code), "refused (%s): %s", no.Code, no.Detail)
+	case errors.Is(err, client.ErrRewindFailed):
+		return fail(exitRefused, "rewind_failed", "%v", err)
+	case errors.Is(err, client.ErrOvertaken):
+		return unsaved("%v", err)
 	case refused:
 		return fail(exitRefused, string(no.Code), "refused (%s): %s", no.Code, no.Detail)
 	case errors.Is(err, client.ErrForbidden):
@@ -87,7 +102,7 @@ func explain(err error) *failure {
 		return fail(exitUnreachable, "unreachable", "%v", err).try("The credentials may have been revoked: `belay doctor` checks them.")
 	case errors.Is(err, local.ErrNone):
 		return fail(exitUnreachable, "unreachable", "%v", err).try("Start it with `belay up`, or set NATS_URL. `belay run` needs neither.")
-	case errors.Is(err, client.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, client.ErrUnavailable), errors.Is(err, client.ErrNodeAway), errors.Is(err, context.DeadlineExceeded):
 		return fail(exitUnreachable, "unreachable", "%v", err)
 	case errors.Is(err, context.Canceled):
 		return fail(exitInterrupted, "interrupted", "interrupted")

@@ -28,7 +28,11 @@ func (a *app) export() *cobra.Command {
 		Use:   "export THREAD",
 		Short: "Write all that a thread has changed as a patch or a git bundle",
 		Long: `Write all that a thread has changed, binary files included, as a patch for
-git apply or as a bundle for git fetch. It exits with 7 if nothing has changed.`,
+git apply or as a bundle for git fetch. It exits with 7 if that would be empty.
+
+A bundle has the agent's own commits on the branch belay/THREAD, one more for what
+is uncommitted, and its other branches under their own names. Edits inside a
+submodule are in the patch, but not in the bundle.`,
 		Example: `  belay export fix | git apply
   belay export fix --bundle -o fix.bundle && git fetch fix.bundle belay/fix:belay/fix`,
 		Args:              cobra.ExactArgs(1),
@@ -74,13 +78,21 @@ func (a *app) handOver(ctx context.Context, x export) error {
 	// Half of a patch may apply, so none of it goes out until it is whole.
 	var content bytes.Buffer
 	if changes.Commit != "" {
-		if err := write(ctx, &content, x.thread, changes); err != nil {
+		err = write(ctx, &content, x.thread, changes)
+	}
+	// A bundle with neither a commit nor a change is refused.
+	empty := content.Len() == 0 && (err == nil || x.bundle && refusedAs(err, contracts.CodeNotFound))
+	if err != nil && !empty {
+		return err
+	}
+	if changes.Unsaved != "" {
+		if err := a.qualify(x.thread, "", changes, empty); err != nil {
 			return err
 		}
 	}
 	switch {
-	case content.Len() == 0:
-		return fail(exitNotFound, "unchanged", "there is nothing to export: the files are as they were when the workspace began")
+	case empty:
+		return fail(exitNotFound, "unchanged", "there is nothing to export: the files are those of the base")
 	case x.file == "":
 		err = a.writePatch(content.String())
 	default:

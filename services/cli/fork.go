@@ -19,8 +19,8 @@ func (a *app) fork() *cobra.Command {
 		Use:   "fork THREAD [NEW [TEXT...]]",
 		Short: "Start a thread from another's files and conversation at the end of a run",
 		Long: `Start the thread NEW from the files and the conversation that THREAD had at the end
-of a run: the way to go back, or to try two things. TEXT is its first message, and
-a TEXT of - is read from stdin. Without NEW, a name is made up.`,
+of a run: the way to try two things. TEXT is its first message, and a TEXT
+of - is read from stdin. Without NEW, a name is made up.`,
 		Example: `  belay fork fix fix-2 --run r1 "keep the old API this time"
   belay fork fix second-opinion --agent claude`,
 		Args:              cobra.MinimumNArgs(1),

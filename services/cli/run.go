@@ -44,7 +44,7 @@ A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
 			if d.defaultDir, err = os.Getwd(); err != nil {
 				return err
 			}
-			if err := a.connectWith(cmd.Context(), file); err != nil {
+			if err := a.connectWith(cmd.Context(), local.Agents, file); err != nil {
 				return err
 			}
 			return a.converse(cmd.Context(), cmp.Or(thread, a.newThread()), &d)
@@ -66,12 +66,12 @@ func (a *app) newThread() string {
 }
 
 // connectWith connects to a Belay with a node, starting one with a configuration file if need be.
-func (a *app) connectWith(ctx context.Context, file string) error {
+func (a *app) connectWith(ctx context.Context, need local.Need, file string) error {
 	_, path, err := loadConfig(file)
 	if err != nil {
 		return err
 	}
-	if err := a.connect(ctx, local.Agents, path); err != nil {
+	if err := a.connect(ctx, need, path); err != nil {
 		return err
 	}
 	// To go on would run the agent under rules other than the ones asked for.
@@ -105,7 +105,7 @@ func (a *app) converse(ctx context.Context, thread string, d *draft) error {
 
 // pickUp attends to what a thread was in the middle of, with no new message.
 func (a *app) pickUp(ctx context.Context, thread, file string) error {
-	if err := a.connectWith(ctx, file); err != nil {
+	if err := a.connectWith(ctx, local.Agents, file); err != nil {
 		return err
 	}
 	before, err := a.client.Get(ctx, thread)

@@ -76,6 +76,7 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 		return err
 	}
 	a.out.Quote(screen.Red, t.Detail)
+	a.showFolders(t)
 	if t.WaitsFor != nil {
 		a.out.Quote(screen.Yellow, a.absent(t.Thread, *t.WaitsFor))
 	}
@@ -99,4 +100,25 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	}
 	fmt.Fprintln(a.out)
 	return a.out.Table(queueRows(t.Queue))
+}
+
+// showFolders tells of those that wait for their node, or have work that is not saved.
+func (a *app) showFolders(t contracts.Thread) {
+	for _, f := range t.Folders {
+		if t.Child != "" && f.Child != t.Child {
+			continue
+		}
+		switch lost := unsavedIn([]contracts.Folder{f}); {
+		case lost != "" && f.Discarded:
+			a.out.Quote(screen.Yellow, "Given up "+lost)
+		case lost != "":
+			a.out.Quote(screen.Red, "Not saved "+lost+"\n"+a.remedies(t.Thread, "save"))
+		}
+		switch {
+		case f.Away:
+			a.out.Quote(screen.Yellow, "A folder waits for node "+f.Node+", which is gone.")
+		case f.Saving:
+			a.out.Quote(screen.Plain, "Node "+f.Node+" is saving a folder.")
+		}
+	}
 }

@@ -31,6 +31,21 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 	return absence, nil
 }
 
+// markAway marks the folders that wait for a node in vain. All of an archived family's wait.
+func (d *dispatcher) markAway(ctx context.Context, folders []contracts.Folder, archived bool) error {
+	for i, f := range folders {
+		if !f.Saving && !archived {
+			continue
+		}
+		incarnation, err := d.incarnation(ctx, f.Node)
+		if err != nil {
+			return err
+		}
+		folders[i].Away = incarnation == ""
+	}
+	return nil
+}
+
 func (d *dispatcher) emptyPool(ctx context.Context, pool string) (*contracts.Absence, error) {
 	nodes, err := d.nodes.List(ctx, "*")
 	nodes = slices.DeleteFunc(nodes, func(n contracts.Node) bool { return n.Pool != pool })

@@ -38,6 +38,9 @@ func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
 	if view.WaitsFor, err = d.absence(ctx, state.Family, query.Child); err != nil {
 		return nil, err
 	}
+	if err := d.markAway(ctx, view.Folders, state.Family.Archived); err != nil {
+		return nil, err
+	}
 	// Every message and request must show, so it is their text that gives way.
 	for size := contracts.MaxInline; size > 0 && c.Size(view) > c.Room; size /= 4 {
 		abridge(&view, size)

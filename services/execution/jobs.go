@@ -117,7 +117,34 @@ func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 		j.finish(true)
 		return placed
 	}
+	if j.Run != "" && !n.startsAgents() {
+		n.working.Go(func() { n.hold(j) })
+	} else {
+		n.give(j)
+	}
+	return placed
+}
 
+func (n *node) startsAgents() bool {
+	select {
+	case <-n.agents:
+		return true
+	default:
+		return n.agents == nil
+	}
+}
+
+// hold keeps a run from its worker, which may have chores to do, until agents may start.
+func (n *node) hold(j *job) {
+	select {
+	case <-n.agents:
+		n.give(j)
+	case <-n.taking.Done():
+		j.finish(false)
+	}
+}
+
+func (n *node) give(j *job) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	w, exists := n.workers[j.Key()]
@@ -130,7 +157,6 @@ func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 	}
 	w.jobs = append(w.jobs, j)
 	signal(w.assigned)
-	return placed
 }
 
 // signal wakes the one goroutine that waits on c, whose capacity is 1.

@@ -30,6 +30,8 @@ type node struct {
 	drains  bus.Bucket[contracts.Drain]
 	leases  bus.Bucket[contracts.Lease]
 	stops   bus.Bucket[contracts.StopMarker]
+	// agents is that of service.Env.
+	agents <-chan struct{}
 	// store says how full NATS is.
 	store *bus.Gauge
 	heart *heart
@@ -87,6 +89,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,
 		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(), Output: int64(limits.Output),
 	}
+	n.agents = env.Agents
 	n.heart = newHeart(n)
 	return n, nil
 }

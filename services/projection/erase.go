@@ -36,7 +36,7 @@ func (f *family) erase(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
-	for _, table := range []string{"families", "events", "runs", "requests", "audit", "schedules"} {
+	for _, table := range []string{"families", "folders", "events", "runs", "requests", "audit", "schedules"} {
 		if err := w.exec(ctx, `DELETE FROM `+table+` WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {
 			return err
 		}

@@ -169,6 +169,9 @@ func (f *family) save(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
+	if err := saveFolders(ctx, w, ref, view.Folders); err != nil {
+		return err
+	}
 	return saveRequests(ctx, w, ref, view.Requests)
 }
 

@@ -42,8 +42,14 @@ func (r reader) Threads(ctx context.Context, project string, query contracts.Thr
 				contracts.Abridge(string(query.Status), contracts.MaxName), strings.Join(statuses, ", "))
 		}
 		statement, args = statement+` AND status = ?`, append(args, status)
-	} else {
+	} else if query.Node == "" {
 		statement += ` AND status != 'archived'`
+	}
+	if query.Node != "" {
+		if no := contracts.CheckName("node", query.Node); no != nil {
+			return page, no
+		}
+		statement, args = statement+` AND thread IN (SELECT thread FROM folders WHERE project = ? AND node = ?)`, append(args, project, query.Node)
 	}
 	if query.Agent != "" {
 		if no := contracts.CheckName("agent", query.Agent); no != nil {

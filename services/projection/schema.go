@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 8
+const schemaVersion = 9
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -29,6 +29,14 @@ CREATE INDEX families_by_agent ON families (project, agent, updated_at, thread) 
 CREATE INDEX families_by_both ON families (project, agent, status, updated_at, thread);
 CREATE INDEX quarantined ON families (quarantines) WHERE quarantines > 0;
 
+CREATE TABLE folders (
+	project TEXT NOT NULL,
+	thread  TEXT NOT NULL,
+	node    TEXT NOT NULL,
+	PRIMARY KEY (project, thread, node)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX folders_by_node ON folders (project, node);
+
 -- A deleted family has a row here, and nowhere else.
 CREATE TABLE tombstones (
 	project TEXT NOT NULL,
@@ -48,6 +56,7 @@ CREATE TABLE events (
 ) STRICT;
 CREATE INDEX events_by_child ON events (project, thread, child, seq);
 CREATE INDEX plans ON events (project, thread, child, seq) WHERE type = 'agent.plan';
+CREATE INDEX rewinds ON events (project, thread, seq) WHERE type = 'thread.rewound';
 
 CREATE TABLE passages (
 	id      INTEGER PRIMARY KEY, -- of the event at which it begins

@@ -11,7 +11,10 @@ import (
 )
 
 const (
-	selectRuns = `SELECT run FROM runs WHERE project = ? AND thread = ? AND child = ? ORDER BY seq DESC`
+	selectRuns    = `SELECT run FROM runs WHERE project = ? AND thread = ? AND child = ? ORDER BY seq DESC`
+	selectRewinds = `
+		SELECT event FROM events INDEXED BY rewinds
+		WHERE project = ? AND thread = ? AND child = ? AND type = 'thread.rewound' ORDER BY seq`
 	selectPlan = `
 		SELECT event FROM events INDEXED BY plans
 		WHERE project = ? AND thread = ? AND child = ? AND type = 'agent.plan' ORDER BY seq DESC LIMIT 1`
@@ -70,6 +73,15 @@ func (r reader) Work(ctx context.Context, ref contracts.Ref, child string, runs 
 	for _, e := range plans {
 		if plan, ok := e.Data.(*contracts.AgentPlan); ok {
 			work.Plan = plan.Entries
+		}
+	}
+	rewinds, err := r.events(ctx, selectRewinds, ref.Project, ref.Thread, child)
+	if err != nil {
+		return work, err
+	}
+	for _, e := range rewinds {
+		if rewound, ok := e.Data.(*contracts.ThreadRewound); ok {
+			work.Rewinds = append(work.Rewinds, model.Rewind{Seq: e.Seq, Through: rewound.Through})
 		}
 	}
 	err = r.each(ctx, selectRuns+` LIMIT ?`, []any{ref.Project, ref.Thread, child, max(runs, 0)}, func(rows *sql.Rows) (bool, error) {

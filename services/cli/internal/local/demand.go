@@ -23,9 +23,12 @@ const OnDemandFlag = "on-demand"
 // wakeSubject asks for the node. The reply is empty, or says why it did not start.
 const wakeSubject = "belay.local.wake"
 
+// onlyFolders is the request of a visitor who needs no agent.
+const onlyFolders = "folders"
+
 // attend starts the node when a visitor asks for it. The context that it returns
 // ends when the last visitor has left.
-func (h *host) attend(ctx context.Context, guests *os.File, startNode func()) (_ context.Context, end func(), err error) {
+func (h *host) attend(ctx context.Context, guests *os.File, startNode func(agents bool)) (_ context.Context, end func(), err error) {
 	conn, err := nats.Connect("", nats.InProcessServer(h.server), nats.Token(h.token))
 	if err != nil {
 		return nil, nil, err
@@ -41,7 +44,8 @@ func (h *host) attend(ctx context.Context, guests *os.File, startNode func()) (_
 	attending.Go(func() {
 		for call, err := calls.NextMsgWithContext(ctx); err == nil; call, err = calls.NextMsgWithContext(ctx) {
 			var problem []byte
-			if startNode(); ctx.Err() != nil {
+			startNode(string(call.Data) != onlyFolders)
+			if ctx.Err() != nil {
 				problem = []byte(context.Cause(ctx).Error())
 			}
 			_ = call.Respond(problem)
@@ -54,13 +58,17 @@ func (h *host) attend(ctx context.Context, guests *os.File, startNode func()) (_
 	return ctx, end, nil
 }
 
-func wake(ctx context.Context, url string) error {
+func wake(ctx context.Context, url string, need Need) error {
 	conn, err := nats.Connect(url)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	reply, err := conn.RequestWithContext(ctx, wakeSubject, nil)
+	var request []byte
+	if need == Folders {
+		request = []byte(onlyFolders)
+	}
+	reply, err := conn.RequestWithContext(ctx, wakeSubject, request)
 	if err == nil && len(reply.Data) > 0 {
 		err = errors.New(string(reply.Data))
 	}

@@ -35,6 +35,8 @@ type host struct {
 	listener net.Listener
 	// fail shuts the deployment down because a service has ended.
 	fail context.CancelCauseFunc
+	// agents is closed once the node may start runs.
+	agents chan struct{}
 	// stops end the services, in the order that they were started.
 	stops []func()
 }
@@ -114,7 +116,15 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 	h.start(ctx, "approval", approval.Run)
 	h.start(ctx, "projection", projection.Run)
 	// The node comes last so that it stops first, while dispatch can still record its teardowns.
-	startNode := sync.OnceFunc(func() { h.start(ctx, "execution", execution.Run) })
+	h.agents = make(chan struct{})
+	allowAgents := sync.OnceFunc(func() { close(h.agents) })
+	join := sync.OnceFunc(func() { h.start(ctx, "execution", execution.Run) })
+	startNode := func(agents bool) {
+		if agents {
+			allowAgents()
+		}
+		join()
+	}
 	if h.OnDemand {
 		h.start(ctx, "execution", execution.ServeCheckpoints) // A folder's diff is read from its node.
 		var end func()
@@ -124,7 +134,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 		}
 		defer end()
 	} else {
-		startNode()
+		startNode(true)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -156,7 +166,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
 		Config: h.Config, ConfigFile: h.ConfigFile, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
-		Data: h.Folder.path(name), Log: h.Log.With("service", name), Ready: func() { close(ready) },
+		Data: h.Folder.path(name), Agents: h.agents, Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {
 		defer close(done)

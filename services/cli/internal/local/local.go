@@ -63,6 +63,8 @@ const (
 	Running Need = iota
 	// History starts one without a node, if there is data to read.
 	History
-	// Agents starts one if need be, and makes sure that it has a node.
+	// Folders is History with a node, which saves, rewinds and removes folders and starts no run.
+	Folders
+	// Agents starts one if need be, and makes sure that its node runs agents.
 	Agents
 )

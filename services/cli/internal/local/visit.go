@@ -31,7 +31,7 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 		return &Visit{Deployment: d}, nil
 	}
 	_, err = os.Stat(folder.path(storeDir))
-	mayStart := need == Agents || need == History && err == nil
+	mayStart := need == Agents || need >= History && err == nil
 	if !found && !mayStart {
 		return nil, ErrNone
 	}
@@ -50,8 +50,8 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 	if v.seat, err = folder.lock(ctx, guestsLock, unix.LOCK_SH); err != nil {
 		return nil, err
 	}
-	if v.Deployment, err = folder.ensure(ctx, mayStart, configFile); err == nil && v.OnDemand && need == Agents {
-		err = wake(ctx, v.NATSURL)
+	if v.Deployment, err = folder.ensure(ctx, mayStart, configFile); err == nil && v.OnDemand && need >= Folders {
+		err = wake(ctx, v.NATSURL, need)
 	}
 	if err != nil {
 		v.Leave(ctx)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/tally"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
@@ -21,6 +22,7 @@ type Teller struct {
 	lead   string
 	cast   Cast
 	voices map[string]*voice
+	runs   tally.Runs
 
 	// speaker is whose text is being joined, and speaking is its type.
 	speaker  string
@@ -54,6 +56,7 @@ func (t *Teller) Tell(e contracts.Event) {
 	if t.voices[e.Child] == nil {
 		t.voices[e.Child] = new(voice)
 	}
+	figures := t.runs.See(e)
 	switch v := t.voices[e.Child]; data := e.Data.(type) {
 	case *contracts.AgentText:
 		t.hear(v, e, data.Text)
@@ -67,8 +70,11 @@ func (t *Teller) Tell(e contracts.Event) {
 			t.speaker, t.speaking = e.Child, e.Type
 		}
 		t.hear(v, e, data.Text)
+	case *contracts.RunEnded:
+		t.narrate(v, e, runChanges(e, data.Changes, figures))
+		t.narrate(v, e, describe(e))
 	default:
-		t.narrate(v, e)
+		t.narrate(v, e, describe(e))
 	}
 }
 
@@ -80,8 +86,7 @@ func (t *Teller) Pause() {
 	t.yield(t.lead)
 }
 
-func (t *Teller) narrate(v *voice, e contracts.Event) {
-	entry := describe(e)
+func (t *Teller) narrate(v *voice, e contracts.Event, entry entry) {
 	if entry.rank == bookkeeping {
 		return
 	}

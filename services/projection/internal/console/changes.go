@@ -20,11 +20,15 @@ type changed struct {
 	Query  contracts.ChangesQuery
 	contracts.Changes
 	Patch patch
+	// Total is of all the files, also of those that the patch was cut before.
+	Total total
 	// Cut is set if the patch goes on after what was read.
 	Cut bool
 	// Problem says why there is no patch.
 	Problem string
 }
+
+type total struct{ Files, Added, Removed int }
 
 // changes puts the patch in the frame, and not in a region, so that git runs once
 // for each load of the page, and never for its stream.
@@ -62,7 +66,16 @@ func (c *console) readChanges(ctx context.Context, shown *changed) error {
 		return err
 	}
 	var text beginning
-	err = c.git.Do(ctx, func(ctx context.Context) error { return project.Diff(ctx, &text, ref.Thread, shown.Changes) })
+	err = c.git.Do(ctx, func(ctx context.Context) error {
+		files, err := project.Stat(ctx, ref.Thread, shown.Changes)
+		if err != nil {
+			return err
+		}
+		for _, f := range files {
+			shown.Total = total{shown.Total.Files + 1, shown.Total.Added + f.Added, shown.Total.Removed + f.Removed}
+		}
+		return project.Diff(ctx, &text, ref.Thread, shown.Changes)
+	})
 	if err != nil && !text.cut {
 		return err
 	}

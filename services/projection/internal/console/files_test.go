@@ -9,17 +9,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
 // told is the text of a transcript and of the section about the workspace.
 func told(t *testing.T, s standing, story ...contracts.Payload) string {
 	t.Helper()
-	tr := &transcript{checkpoints: checkpoints{numbers: map[string]uint64{"": 0}}}
+	tr := &transcript{}
 	for i, data := range story {
-		tr.enter(contracts.Event{Seq: uint64(i) + 1, Run: "r1", Data: data})
+		tr.take([]contracts.Event{{Seq: uint64(i) + 1, Run: "r1", Data: data}})
 	}
 	p := &page{Regions: map[string][]part{}}
-	tr.draw(p, s)
+	tr.draw(p, s, nil)
 	p.add("transcript", "workspace", "workspace", s)
 	require.NoError(t, p.err)
 	var all strings.Builder
@@ -59,4 +60,34 @@ func TestForkIsOfferedOnlyWhereItCanWork(t *testing.T) {
 	child, inFolder := sender, sender
 	child.Child, inFolder.Workspace.Dir = "c1", "/srv/app"
 	assert.Equal(t, []bool{true, false, false, false}, []bool{offered(sender), offered(standing{}), offered(child), offered(inFolder)})
+}
+
+func TestACheckpointWithNoFileClaimsNoChange(t *testing.T) {
+	at := contracts.Checkpoint{Commit: "c", Number: 1}
+	assert.Contains(t, told(t, standing{},
+		&contracts.CheckpointTaken{Checkpoint: at},
+		&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: at}},
+	), "r1 · no files changed")
+}
+
+func TestRewindsDecideWhatIsLeftOfTheConversation(t *testing.T) {
+	// Three turns, with a rewind after the second and further ones after the third.
+	turns := []uint64{5, 15, 35}
+	toFirst := model.Rewind{Seq: 30, Through: 10}
+	for name, c := range map[string]struct {
+		rewinds []model.Rewind
+		away    []bool
+	}{
+		"none":           {nil, []bool{false, false, false}},
+		"one":            {[]model.Rewind{toFirst}, []bool{false, true, false}},
+		"undone":         {[]model.Rewind{toFirst, {Seq: 50, Through: 20}}, []bool{false, false, true}},
+		"undo undone":    {[]model.Rewind{toFirst, {Seq: 50, Through: 20}, {Seq: 60, Through: 40}}, []bool{false, true, false}},
+		"to first again": {[]model.Rewind{toFirst, {Seq: 50, Through: 10}}, []bool{false, true, true}},
+	} {
+		var away []bool
+		for _, seq := range turns {
+			away = append(away, rewoundAway(c.rewinds, seq))
+		}
+		assert.Equal(t, c.away, away, name)
+	}
 }

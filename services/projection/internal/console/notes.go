@@ -49,13 +49,32 @@ func noteOn(e contracts.Event) note {
 	case *contracts.ThreadRestored:
 		return note{"", "Restored from a backup", "What happened after " + data.From.UTC().Format(time.DateTime) + " UTC is lost. The queue is held."}
 	case *contracts.ThreadMoved:
-		return note{"", "Left node " + data.LeftNode, "because " + data.Reason + ". The next run starts from the last checkpoint."}
+		detail := "because " + data.Reason + ". The next run starts from the last checkpoint."
+		if data.Lost != "" {
+			return note{"warn", "Left node " + data.LeftNode, detail + " Given up: " + data.Lost}
+		}
+		return note{"", "Left node " + data.LeftNode, detail}
 	case *contracts.ThreadArchived:
 		return note{"", "Archived" + by(e.Actor), data.Reason}
 	case *contracts.ThreadUnarchived:
 		return note{"", "Unarchived" + by(e.Actor), ""}
 	case *contracts.WorkspaceLost:
 		return note{"bad", "The files are back at the last checkpoint", data.Lost}
+	case *contracts.CheckpointTaken:
+		if data.Omitted != "" {
+			return note{"warn", "Left out of the checkpoint", data.Omitted}
+		}
+	case *contracts.SaveEnded:
+		if data.Unsaved != "" {
+			return note{"warn", "Not all work is saved", data.Unsaved}
+		}
+		return note{"good", "Saved", "All of the work was read back."}
+	case *contracts.WorkDiscarded:
+		return note{"warn", "Unsaved work given up" + by(e.Actor), data.Unsaved}
+	case *contracts.RewindRequested:
+		return note{"", "Rewind " + data.Rewind + " requested" + by(e.Actor), ""}
+	case *contracts.RewindFailed:
+		return note{"bad", "Rewind " + data.Rewind + " did not happen", data.Error}
 	case *contracts.CheckpointFailed:
 		return note{"warn", "The files were not saved", data.Error}
 	case *contracts.ChildEnded:

@@ -20,9 +20,9 @@ const (
 // patch is git's output, by file.
 type patch struct {
 	Files []*patchedFile
-	// Count, Added and Removed include the files that are left out.
-	Count, Added, Removed int
-	lines, bytes          int
+	// Count includes the files that are left out.
+	Count        int
+	lines, bytes int
 }
 
 type patchedFile struct {
@@ -62,9 +62,9 @@ func parsePatch(text string) (p patch) {
 func (p *patch) addLine(file *patchedFile, line string) {
 	switch line[0] {
 	case '+':
-		p.Added, file.Added = p.Added+1, file.Added+1
+		file.Added++
 	case '-':
-		p.Removed, file.Removed = p.Removed+1, file.Removed+1
+		file.Removed++
 	}
 	if len(file.Lines) == mostFileLines || p.lines == mostLines || p.bytes >= mostBytes {
 		file.Unshown++

@@ -53,7 +53,7 @@ func TestALargePatchIsCountedWholeAndShownInPart(t *testing.T) {
 		fmt.Fprintf(&text, "diff --git a/%d b/%d\n@@ -0,0 +1 @@\n%s", i, i, strings.Repeat("+x\n", lines))
 	}
 	p := parsePatch(text.String())
-	assert.Equal(t, []int{files, files * lines}, []int{p.Count, p.Added})
+	assert.Equal(t, []int{files, lines}, []int{p.Count, p.Files[0].Added})
 	require.Len(t, p.Files, mostFiles)
 	assert.Len(t, p.Files[0].Lines, mostFileLines)
 	assert.Equal(t, 2, p.Files[0].Unshown)
@@ -77,6 +77,6 @@ func FuzzPatch(f *testing.F) {
 		require.Len(t, p.Files, 1)
 		require.Equal(t, "x", p.Files[0].Path)
 		require.Empty(t, p.Files[0].Facts)
-		require.Equal(t, [2]int{strings.Count(text, "\n") + 1, 0}, [2]int{p.Added, p.Removed})
+		require.Equal(t, [2]int{strings.Count(text, "\n") + 1, 0}, [2]int{p.Files[0].Added, p.Files[0].Removed})
 	})
 }

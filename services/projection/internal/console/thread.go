@@ -36,6 +36,19 @@ func (s standing) Archived() bool { return s.Status == contracts.StatusArchived 
 // Steerable reports whether the reader can give the thread work.
 func (s standing) Steerable() bool { return s.May.Send && !s.Archived() }
 
+// Saving reports whether a save or a rewind waits for a node.
+func (s standing) Saving() bool {
+	return slices.ContainsFunc(s.Folders, func(f contracts.Folder) bool { return f.Saving })
+}
+
+// Unsaved returns the folders with work that the store lacks.
+func (s standing) Unsaved() []contracts.Folder {
+	return slices.DeleteFunc(slices.Clone(s.Folders), func(f contracts.Folder) bool { return f.Unsaved == "" })
+}
+
+// AtRisk reports whether some work would be lost with a folder that Belay removes.
+func (s standing) AtRisk() bool { return s.Workspace.Dir == "" && len(s.Unsaved()) > 0 }
+
 func (c *console) thread(r *http.Request) view {
 	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
 	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
@@ -55,14 +68,14 @@ func (c *console) thread(r *http.Request) view {
 			return err
 		}
 		if time.Since(thread.UpdatedAt) > slowStart {
-			thread.WaitsFor = relay.WaitsFor(ctx, c.bus.Conn, thread)
+			relay.AddAbsences(ctx, c.bus.Conn, &thread)
 		}
 		s := standing{thread, p.Rights(p.Project)}
 		p.Frame, p.Title, p.Data = "thread", cmp.Or(thread.Title, t.ref.Thread), s
 
 		p.set("heading", s)
 		p.set("trouble", s)
-		t.draw(p, s)
+		t.draw(p, s, work.Rewinds)
 		for _, request := range thread.Requests {
 			if within(thread, request.Child) {
 				p.addCard(p.Project, request)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/tally"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -28,8 +29,8 @@ type transcript struct {
 	// cut is set if there is more before the entries.
 	cut bool
 	// queued has the event that brought each message.
-	queued      map[string]contracts.Event
-	checkpoints checkpoints
+	queued map[string]contracts.Event
+	runs   tally.Runs
 }
 
 // entry is a message, a reply, a thought, a call, a note, a step in the making of
@@ -48,13 +49,17 @@ type entry struct {
 	// Figures are a run's, if they are known. ForkName is set if the reader may fork there.
 	Figures  *contracts.CheckpointTaken
 	ForkName string
+	// MayRewind is set if the reader may rewind the thread, and InDir if it works in a person's folder.
+	MayRewind, InDir bool
+	// Away is set if a rewind has taken it out of the conversation.
+	Away bool
 	// drawn is kept until the entry changes.
 	drawn *part
 }
 
-// id is unique on the page. The end of a run or of a child can have a note too.
+// id is unique on the page. A checkpoint, and the end of a run or of a child, can have a note too.
 func (e *entry) id() string {
-	if e.Kind == "ended" || e.Kind == "patch" {
+	if e.Kind == "ended" || e.Kind == "patch" || e.Kind == "saved" {
 		return fmt.Sprint(e.Kind, e.Event.Seq)
 	}
 	return fmt.Sprint("e", e.Event.Seq)
@@ -65,7 +70,6 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 	if t.queued == nil {
 		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
 		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, len(events) == mostEvents
-		t.checkpoints.numbers = map[string]uint64{"": 0}
 		t.take(events)
 		return err
 	}
@@ -82,8 +86,9 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 
 func (t *transcript) take(events []contracts.Event) {
 	for _, e := range events {
+		figures := t.runs.See(e)
 		if e.Child == t.child {
-			t.enter(e)
+			t.enter(e, figures)
 		}
 	}
 	if excess := len(t.entries) - mostEntries; excess > 0 {
@@ -91,7 +96,7 @@ func (t *transcript) take(events []contracts.Event) {
 	}
 }
 
-func (t *transcript) enter(e contracts.Event) {
+func (t *transcript) enter(e contracts.Event, figures *contracts.CheckpointTaken) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageQueued:
 		t.queued[data.ID] = contracts.Event{Seq: e.Seq, Actor: e.Actor}
@@ -115,7 +120,7 @@ func (t *transcript) enter(e contracts.Event) {
 			added := t.add("note", e)
 			added.Text, added.Detail, added.Tone = n.text, n.detail, n.tone
 		}
-		t.enterFiles(e)
+		t.enterFiles(e, figures)
 	}
 }
 
@@ -146,20 +151,27 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 	return added
 }
 
-func (t *transcript) draw(p *page, s standing) {
+func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
 	const region = "transcript"
 	if t.cut && len(t.entries) > 0 {
 		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": t.entries[0].Event.Seq})
 	}
 	for _, e := range t.entries {
-		if e.drawn == nil {
-			if e.Kind == "ended" && s.May.Send && s.Child == "" && s.Workspace.Dir == "" {
-				e.ForkName = forkName(t.ref.Thread, e.Event.Run)
-			}
-			e.drawn = new(p.add(region, e.id(), e.Kind, e))
-		} else {
+		away := e.spoken() && rewoundAway(rewinds, e.Event.Seq)
+		mayRewind := s.Steerable() && s.Child == ""
+		if e.drawn != nil && e.Away == away && e.MayRewind == mayRewind {
 			p.Regions[region] = append(p.Regions[region], *e.drawn)
+			continue
 		}
+		e.Away, e.MayRewind, e.InDir = away, mayRewind, s.Workspace.Dir != ""
+		if e.Kind == "ended" && s.May.Send && s.Child == "" && !e.InDir {
+			e.ForkName = forkName(t.ref.Thread, e.Event.Run)
+		}
+		name := e.Kind
+		if away {
+			name = "away"
+		}
+		e.drawn = new(p.add(region, e.id(), name, e))
 	}
 	if t.before != 0 {
 		p.add(region, "latest", "latest", address(t.ref, t.child))

@@ -37,7 +37,9 @@ var verbs = map[contracts.Verb]struct {
 	contracts.VerbAnswer:     {new(contracts.Answer), access.Approver, "Settle a request"},
 	contracts.VerbRecover:    {new(contracts.Recover), access.Admin, "Lift a quarantine, on your word that the agent is dead"},
 	contracts.VerbFork:       {new(contracts.Fork), access.Sender, "Create this thread from another's files and conversation at the end of a run"},
-	contracts.VerbArchive:    {new(contracts.Archive), access.Sender, "Put the thread away, and free its node's disk"},
+	contracts.VerbRewind:     {new(contracts.Rewind), access.Sender, "Take the files and the conversation back to the end of a run, or undo that"},
+	contracts.VerbSave:       {new(contracts.Save), access.Sender, "Take a checkpoint of each folder now, and read it back"},
+	contracts.VerbArchive:    {new(contracts.Archive), access.Sender, "Put the thread away, and free its node's disk once its work is saved"},
 	contracts.VerbUnarchive:  {new(contracts.Unarchive), access.Sender, "Let an archived thread take commands again"},
 	contracts.VerbDelete:     {new(contracts.Delete), access.Admin, "Remove all of the thread but its name, for good"},
 }

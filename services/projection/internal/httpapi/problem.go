@@ -18,7 +18,8 @@ const (
 	codeInternal    contracts.Code = "internal"
 )
 
-// statuses lacks the codes that are about a thread's state. Those are conflicts.
+// statuses lacks the codes that are about a thread's state, such as unsaved and damaged.
+// Those are conflicts.
 var statuses = map[contracts.Code]int{
 	contracts.CodeInvalid:     http.StatusBadRequest,
 	contracts.CodeNotFound:    http.StatusNotFound,

@@ -77,7 +77,7 @@ func thread(ctx context.Context, c *call, query threadQuery) (state contracts.Th
 		return state, err
 	}
 	if state, err = c.models.Thread(ctx, c.ref, query.Child); err == nil {
-		state.WaitsFor = relay.WaitsFor(ctx, c.bus.Conn, state)
+		relay.AddAbsences(ctx, c.bus.Conn, &state)
 	}
 	return state, err
 }

@@ -32,7 +32,7 @@ type Reader interface {
 	Search(ctx context.Context, project string, q contracts.SearchQuery) (contracts.SearchPage, error)
 	Usage(ctx context.Context, project string, q contracts.UsageQuery) (contracts.ProjectUsage, error)
 
-	// Thread lacks WaitsFor, which only dispatch can tell.
+	// Thread lacks WaitsFor and its folders' Away, which only dispatch can tell.
 	Thread(ctx context.Context, ref contracts.Ref, child string) (contracts.Thread, error)
 	Events(ctx context.Context, ref contracts.Ref, q contracts.EventsQuery) (contracts.EventPage, error)
 	// Follow yields the events after a seq, in batches, with no gap and no repeat,
@@ -58,9 +58,13 @@ type Progress struct {
 type Work struct {
 	Usage contracts.Usage
 	Plan  []contracts.PlanEntry
-	// Runs are in order.
-	Runs []Run
+	// Runs and Rewinds are in order.
+	Runs    []Run
+	Rewinds []Rewind
 }
+
+// Rewind is a thread.rewound, at Seq, which took the conversation back to Through.
+type Rewind struct{ Seq, Through uint64 }
 
 // Run says where a run's time went. The parts do not overlap, and are as of the
 // run's last event.

@@ -16,19 +16,23 @@ import (
 // dispatchWithin is how long dispatch has to say what a thread waits for.
 const dispatchWithin = 2 * time.Second
 
-// WaitsFor asks dispatch why a thread, or one under it, does not start. Without an
-// answer, it is just starting.
-func WaitsFor(ctx context.Context, conn *nats.Conn, t contracts.Thread) *contracts.Absence {
+// AddAbsences asks dispatch why a thread or one under it does not start, and which of
+// its folders wait for a node that is gone. Without an answer, they are just slow.
+func AddAbsences(ctx context.Context, conn *nats.Conn, t *contracts.Thread) {
 	starting := func(c contracts.Child) bool { return c.Status == contracts.StatusStarting }
-	if t.Status != contracts.StatusStarting && !slices.ContainsFunc(t.Children, starting) {
-		return nil
+	waiting := func(f contracts.Folder) bool { return f.Saving || t.Status == contracts.StatusArchived }
+	if t.Status != contracts.StatusStarting && !slices.ContainsFunc(t.Children, starting) && !slices.ContainsFunc(t.Folders, waiting) {
+		return
 	}
 	dispatch, err := client.New(conn, t.Project)
 	if err != nil {
-		return nil
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, dispatchWithin)
 	defer cancel()
 	current, _ := dispatch.GetChild(ctx, t.Thread, t.Child)
-	return current.WaitsFor
+	t.WaitsFor = current.WaitsFor
+	for i, f := range t.Folders {
+		t.Folders[i].Away = slices.ContainsFunc(current.Folders, func(now contracts.Folder) bool { return now.Away && now.Child == f.Child })
+	}
 }

@@ -1,7 +1,8 @@
 // Posts a form with data-post to the HTTP API, as a command.
 //
 // A field's name is its place in the command. "a.b" nests, "{thread}" goes into the
-// address, and "value:NAME" is a part of an answer. Empty fields are left out.
+// address, and "value:NAME" is a part of an answer. Empty fields are left out, and one
+// with data-json holds JSON.
 
 const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 let toastTimer = 0;
@@ -16,13 +17,13 @@ function commandOf(form, button) {
   const command = {};
   for (const [name, text] of new FormData(form, button)) {
     if (typeof text !== "string" || text === "" || name === "{thread}") continue;
+    const value = () => (form.querySelector(`[name="${CSS.escape(name)}"][data-json]`) ? JSON.parse(text) : text);
     if (!name.startsWith("value:")) {
       const [outer, inner] = name.split(".");
-      command[outer] = inner ? { ...command[outer], [inner]: text } : text;
+      command[outer] = inner ? { ...command[outer], [inner]: value() } : value();
     } else if (button?.hasAttribute("data-answer")) {
-      const value = form.querySelector(`[name="${CSS.escape(name)}"][data-json]`) ? JSON.parse(text) : text;
       const key = name.slice("value:".length);
-      command.value = key ? { ...command.value, [key]: value } : value;
+      command.value = key ? { ...command.value, [key]: value() } : value();
     }
   }
   if (button?.hasAttribute("data-answer") && !("value" in command)) command.value = {};
@@ -36,7 +37,7 @@ function commandOf(form, button) {
 async function post(address, body) {
   const id = undecided.getItem(address + body) ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
   // The same words may mean a new wish later, which an old receipt must not answer.
-  if (!/\/(stop|resume|recover|move|archive|unarchive)$/.test(address)) undecided.setItem(address + body, id);
+  if (!/\/(stop|resume|recover|move|archive|unarchive|save|rewind)$/.test(address)) undecided.setItem(address + body, id);
   try {
     const headers = { "Content-Type": "application/json", "Idempotency-Key": id };
     const response = await fetch(address, { method: "POST", headers, body, signal: AbortSignal.timeout(30_000) });

@@ -1,0 +1,38 @@
+package local
+
+import (
+	"context"
+	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// AwaitTidy waits until a node has done all that a family's state asks of it. No event
+// tells that a folder is removed, and a deployment that is OnDemand ends with its visitor.
+func AwaitTidy(ctx context.Context, b *bus.Bus, ref contracts.Ref, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// Input leaves the inbox only after the work that it causes is in the queue, so the order counts.
+	for _, queue := range []struct{ stream, filter string }{
+		{contracts.StreamInbox, "belay.inbox.*.*." + ref.String() + ".*"},
+		{contracts.StreamRuns, wire.NodeWork(node) + "." + ref.String() + ".*"},
+	} {
+		for {
+			left, err := b.Subjects(ctx, queue.stream, queue.filter)
+			if err != nil {
+				return err
+			}
+			if len(left) == 0 {
+				break
+			}
+			select {
+			case <-time.After(20 * time.Millisecond):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return nil
+}
