@@ -13,7 +13,7 @@ import (
 // These match the words of git, curl and ssh for why a fetch failed.
 var (
 	noConnection = regexp.MustCompile(`(?i)could not resolve|unable to look up|(failed|unable) to connect|connection (refused|reset|timed out)|is unreachable|no route to host`)
-	noTrust      = regexp.MustCompile(`(?i)host key verification|certificate (problem|verif|subject)|verification failed`)
+	noTrust      = regexp.MustCompile(`(?i)host key verification|ssl certificate|certificate (verif|subject)|verification failed`)
 	serverFault  = regexp.MustCompile(`returned error: (5\d\d|429)`)
 	// A server may say "not found" of a repository that it hides from strangers.
 	noAccess = regexp.MustCompile(`(?i)authenticat|username|password|credential|denied|access rights|not found|returned error: 40[1347]`)

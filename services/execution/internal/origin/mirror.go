@@ -87,7 +87,7 @@ func (m *mirror) ask(ctx context.Context, command []string, more ...string) (str
 	return out, m.mirrors.credentials.hide(err)
 }
 
-// survey finds out what the source has. Git checks here who owns a local one.
+// survey finds out what the source has. A git that minds who owns a local one refuses here.
 func (m *mirror) survey(ctx context.Context) error {
 	text, err := m.ask(ctx, []string{"ls-remote", "--symref"})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/git"
 )
 
 func TestRefs(t *testing.T) {
@@ -99,8 +100,10 @@ func TestAnotherUsersRepositoryNeedsTheNodesTrust(t *testing.T) {
 	if err := os.Chown(ws.Repo+"/.git", os.Getuid()+1, -1); err != nil {
 		t.Skipf("NOT TESTED, as only root can give a folder away: %v", err)
 	}
-	err := n.refusal(t, ws)
-	require.ErrorContains(t, err, "safe.directory")
+	if (git.Runner{}).Run(t.Context(), "ls-remote", ws.Repo) == nil {
+		t.Skip("NOT TESTED, as this version of git serves anyone's repository")
+	}
+	require.ErrorContains(t, n.refusal(t, ws), "add it to that user's safe.directory")
 	n.Mirrors = New(n.dir, "n1", n.allowed, []string{"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=safe.directory", "GIT_CONFIG_VALUE_0=*"})
 	n.clone(t, ws)
 }
