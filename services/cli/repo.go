@@ -31,7 +31,7 @@ func (a *app) vetRepo(ctx context.Context, w *contracts.Workspace, isNew bool) e
 		return usage("%s is not in a git repository", w.Repo).try("Give --dir to work in that folder as it is, or run `git init` there and commit.")
 	}
 	if err != nil {
-		return nil //nolint:nilerr // The node says what is wrong, if anything is.
+		return nil // The node says what is wrong, if anything is.
 	}
 	typed := w.Repo
 	w.Repo = cmp.Or(repo.Top, typed)

@@ -89,7 +89,7 @@ func TestASourceThatIsNoLongerPartialFillsTheMirror(t *testing.T) {
 
 func TestAPromisorsURLLosesItsSecrets(t *testing.T) {
 	t.Parallel()
-	for address, want := range map[string]string{
+	for address, want := range map[string]string{ //nolint:gosec // They are made up.
 		"https://me:s3@cret@example.com/app?token=s3cret": "https://example.com/app",
 		"https://s3cret@example.com:8443/app":             "https://example.com:8443/app",
 		"https://me:s3/cret@example.com/app":              "",
