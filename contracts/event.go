@@ -8,8 +8,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 )
 
-// FormatVersion is the version of the commits that this release writes.
-const FormatVersion = 1
+// FormatVersion is the version of the commits that this release writes. It reads
+// every earlier one too. Saves, discards and rewinds came with 2.
+const FormatVersion = 2
 
 // FormatOf returns the version of a stored commit, whatever the order and the shape
 // of its other fields, or 0 if body is no commit.

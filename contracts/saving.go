@@ -19,7 +19,8 @@ func (c *Save) check() *Refusal {
 
 // SaveRequested asks a node to save a folder. A Save causes it, and so does an archive
 // or a drain before the folder is given up. It ends with a SaveEnded, or when a run
-// starts in the folder or the folder leaves the node.
+// starts in the folder, the folder leaves the node, or the thread is restored from a
+// backup. A later SaveRequested takes its place.
 type SaveRequested struct {
 	event
 	Node string `json:"node"`
@@ -38,6 +39,8 @@ type WorkDiscarded struct {
 	event
 	// Unsaved is what was known not to be saved at the time.
 	Unsaved string `json:"unsaved,omitempty"`
+	// Kept is set if it also covers the folders that a Recover left behind on their nodes.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // Folder is a workspace that a node has.

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"io"
 
@@ -49,28 +48,7 @@ func (c *Client) checkpoints(thread string, changes contracts.Changes) checkpoin
 	if changes.Node == "" {
 		return blob.Checkpoints{JS: c.js, Ref: contracts.Ref{Project: c.project, Thread: thread}}.Open
 	}
-	return func(ctx context.Context, commit string) (io.ReadCloser, error) {
-		return io.NopCloser(&parts{next: func(offset uint64) (contracts.Part, error) {
-			return aboutThread[contracts.Part](ctx, c, thread, contracts.VerbCheckpoint, contracts.PartQuery{Commit: commit, Offset: offset})
-		}}), nil
-	}
-}
-
-// parts reads a checkpoint from its node.
-type parts struct {
-	next   func(offset uint64) (contracts.Part, error)
-	part   bytes.Reader
-	offset uint64
-}
-
-func (p *parts) Read(into []byte) (int, error) {
-	if p.part.Len() == 0 {
-		part, err := p.next(p.offset)
-		if err != nil {
-			return 0, err
-		}
-		p.part.Reset(part.Data)
-		p.offset += uint64(len(part.Data))
-	}
-	return p.part.Read(into)
+	return checkpoint.InParts(func(ctx context.Context, query contracts.PartQuery) (contracts.Part, error) {
+		return aboutThread[contracts.Part](ctx, c, thread, contracts.VerbCheckpoint, query)
+	})
 }

@@ -147,9 +147,14 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		}
 		r.ID = c.ID
 	}
-	d := e.Family.Decide(in, time.Now())
+	now := time.Now()
+	d := e.Family.Decide(in, now)
 	r.Version, r.Receipt, r.Seq, r.Mark, r.Runs = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark, d.Next.Runs
 	r.Events = append([]contracts.Event{}, d.Events...)
+	r.Archived = d.Next.Archived
+	if !d.Next.ActiveAt.Equal(now) {
+		r.ActiveAt = d.Next.ActiveAt
+	}
 	if c.Cramped && d.Receipt.Status == contracts.Refused {
 		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
 		return r, nil, nil

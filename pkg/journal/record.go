@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -31,6 +32,10 @@ type Record struct {
 	Mark        *wire.Mark `json:"mark,omitempty"`
 	// Runs counts the family's runs so far, so that one can be searched for.
 	Runs uint64 `json:"runs,omitempty"`
+	// ActiveAt is when the family was last used, if this commit is no use of it. With
+	// Archived, it lets retention judge a family by its last commit alone.
+	ActiveAt time.Time `json:"active_at,omitempty,omitzero"`
+	Archived bool      `json:"archived,omitempty"`
 }
 
 // Decode reads a stored commit.

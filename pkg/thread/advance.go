@@ -9,9 +9,10 @@ func (d *draft) advance() {
 		d.putAway()
 		return
 	}
+	d.advanceRewind()
 	defer d.evacuate()
 	for _, t := range d.Threads {
-		if !d.wakeUp(t) || t.closing() || t.quarantined() || d.stopOn(t) != nil {
+		if !d.wakeUp(t) || t.closing() || t.quarantined() || d.stopOn(t) != nil || d.rewinds(t) {
 			continue
 		}
 		if t.Run == nil {

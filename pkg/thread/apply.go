@@ -67,6 +67,8 @@ func (f *Family) apply(e contracts.Event) {
 		f.spend(t, e)
 		f.applyKin(t, e)
 		f.applyFiles(t, e)
+		f.applySaves(t, e)
+		f.applyRewinds(t, e)
 		f.applyCause(t, e)
 	}
 	f.applyLifecycle(e)

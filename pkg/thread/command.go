@@ -54,7 +54,11 @@ func (d *draft) command(in Command) *contracts.Refusal {
 	case *contracts.Recover:
 		return d.recover(t, in.Nodes)
 	case *contracts.Archive:
-		return d.archive()
+		return d.archive(c)
+	case *contracts.Save:
+		return d.save(c)
+	case *contracts.Rewind:
+		return d.rewind(*in.Target)
 	case *contracts.Unarchive:
 		d.unarchive()
 		return nil

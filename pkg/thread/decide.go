@@ -78,6 +78,8 @@ type draft struct {
 	receipt *contracts.Receipt
 	cramped bool
 	drained Drained
+	// justSaved is the owner of a workspace whose save this decision has ended, well or not.
+	justSaved *Thread
 	// weight is the size of the first weighed events.
 	weighed, weight int
 }

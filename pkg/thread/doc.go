@@ -34,7 +34,7 @@
 //	Stops       stop.go, stop_outcome.go
 //	requests    request.go, pause.go
 //	children    children.go, natives.go, tasks.go, task_ends.go, results.go
-//	workspaces  files.go, moving.go, fork.go
+//	workspaces  files.go, gate.go, chores.go, moving.go, rewind.go, fork.go
 //	retirement  lifecycle.go
 //	backups     restore.go
 //	bounds      limits.go, output_size.go, commit_size.go

@@ -38,6 +38,9 @@ type Watch struct {
 	Teardown bool `json:"teardown,omitempty"`
 	// Hosts are the nodes that hold the family's environments.
 	Hosts []Host `json:"hosts,omitempty"`
+	// Chores are the nodes whose chores the family waits for, and can do without once
+	// they are drained and gone.
+	Chores []string `json:"chores,omitempty"`
 }
 
 // Host is one life of a node.
@@ -48,7 +51,7 @@ type Host struct {
 
 // Equal reports whether both watches wait for the same.
 func (w Watch) Equal(other Watch) bool {
-	return w.At.Equal(other.At) && w.Teardown == other.Teardown && slices.Equal(w.Hosts, other.Hosts)
+	return w.At.Equal(other.At) && w.Teardown == other.Teardown && slices.Equal(w.Hosts, other.Hosts) && slices.Equal(w.Chores, other.Chores)
 }
 
 func (w *Watch) wake(at time.Time) {
@@ -70,6 +73,9 @@ func (f *Family) Effects() Effects {
 		fx.Work = append(fx.Work, f.work(t)...)
 		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
 		fx.Watch.wake(f.wakeUpAt(t))
+		if f.heldUpByChore(t) && !slices.Contains(fx.Watch.Chores, f.home(t)) {
+			fx.Watch.Chores = append(fx.Watch.Chores, f.home(t))
+		}
 		if t.Env == nil || t.quarantined() {
 			continue
 		}
@@ -106,6 +112,14 @@ func (f *Family) Effects() Effects {
 	return fx
 }
 
+// heldUpByChore reports whether t waits for a chore, and would leave its node instead
+// if that were drained and gone.
+func (f *Family) heldUpByChore(t *Thread) bool {
+	owner := f.thread(t.Owner)
+	waits := f.Archived || f.rewinds(t) || t.Run != nil
+	return waits && f.hasChore(owner) && !owner.inDir() && owner.Files.stranded() == "" && !f.inUse(owner)
+}
+
 // Nodes lists the nodes that the family's threads live on.
 func (f *Family) Nodes() []string {
 	var nodes []string
@@ -118,11 +132,14 @@ func (f *Family) Nodes() []string {
 }
 
 // ordered are the reasons for a teardown that a node without a run must be told of.
-var ordered = []contracts.CloseReason{contracts.CloseStop, contracts.CloseRestart, contracts.CloseDrain, contracts.CloseArchive}
+var ordered = []contracts.CloseReason{contracts.CloseStop, contracts.CloseRestart, contracts.CloseDrain, contracts.CloseArchive, contracts.CloseRewind}
 
 func (f *Family) work(t *Thread) []wire.Work {
 	work := f.discards(t)
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
+	if chore := f.chore(t); chore != nil {
+		work = append(work, wire.Work{Seat: seat, Chore: chore.ID, Node: chore.Node})
+	}
 	if t.Run != nil && !t.claimed() {
 		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
 		if node := f.waitingNode(t); node != "" && f.home(t) == "" {

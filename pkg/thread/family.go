@@ -11,7 +11,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 8
+const StateVersion = 9
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -20,7 +20,7 @@ type Family struct {
 	Seq       uint64
 	CreatedAt time.Time
 	UpdatedAt time.Time
-	// ActiveAt is UpdatedAt but for refusals, and for what Belay does to put the family away.
+	// ActiveAt is UpdatedAt but for refusals, saves, and what Belay does to put the family away.
 	ActiveAt time.Time
 
 	Archived bool
@@ -38,11 +38,17 @@ type Family struct {
 	Stops     []Stop
 	Schedules []Schedule
 
+	// Rewinds are those that have happened, in order, and Rewinding one that is pending.
+	Rewinds   []Rewound
+	Rewinding *Rewinding
+	// RewoundTo is where the latest rewind led, until the root's next run has ended.
+	RewoundTo *Point
+
 	Limits contracts.Limits
 	Spent  Spent
 
 	// The last numbers given out.
-	Runs, Epochs, Asks uint64
+	Runs, Epochs, Asks, RewindsAsked uint64
 }
 
 // New returns the state of a family with an empty journal.

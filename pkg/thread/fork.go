@@ -19,18 +19,15 @@ func (d *draft) fork(in Command, c *contracts.Fork) *contracts.Refusal {
 	return d.send(d.Threads[0], in, &contracts.Send{Header: c.Header, Text: c.Text, Mode: contracts.ModeAuto})
 }
 
-// Forking returns how a fork begins, given the event that ended its run. The
-// transcript is for the caller to add.
-func (f *Family) Forking(c *contracts.Fork, end contracts.Event) (*contracts.ThreadCreated, *contracts.Refusal) {
-	t := f.thread(end.Child)
+// Forking returns how a fork begins, at a point. The transcript is for the caller to add.
+func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated, *contracts.Refusal) {
+	t := f.thread(at.Child)
 	if dir := t.Setup.Workspace.Dir; dir != "" {
 		return nil, contracts.Refuse(contracts.CodeUnsupported,
 			"thread %s works in the folder %s, whose files stay on its node: only a thread with a repository or the default workspace can be forked", f.Ref.Thread, dir)
 	}
-	created := &contracts.ThreadCreated{Setup: t.Setup, Tools: t.Tools, Fork: &contracts.ForkPoint{Thread: f.Ref.Thread, Run: end.Run}}
-	if changes := end.Data.(*contracts.RunEnded).Changes; changes != nil {
-		created.Fork.Checkpoint, created.Fork.Unsaved = changes.Checkpoint, changes.Unsaved
-	}
+	fork := &contracts.ForkPoint{Thread: f.Ref.Thread, Run: at.Run, Checkpoint: at.Files, Unsaved: at.Unsaved}
+	created := &contracts.ThreadCreated{Setup: t.Setup, Tools: t.Tools, Fork: fork}
 	if c.Agent != "" && c.Agent != created.Agent {
 		created.Agent, created.Model = c.Agent, ""
 	}

@@ -6,6 +6,7 @@ import "strconv"
 const (
 	runPrefix     = "r"
 	requestPrefix = "q"
+	rewindPrefix  = "w"
 )
 
 func numbered(prefix string, n uint64) string { return prefix + strconv.FormatUint(n, 10) }

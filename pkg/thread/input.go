@@ -25,6 +25,8 @@ type Command struct {
 	Nodes Liveness
 	// Forked is needed for a fork, unless the thread exists.
 	Forked *contracts.ThreadCreated
+	// Target is needed for a rewind. Its checkpoint has been read back.
+	Target *contracts.RewindPoint
 	// Cramped is set while the store is nearly full. A refusal then leaves no trace.
 	Cramped bool
 	Drained Drained
@@ -57,7 +59,11 @@ type Tick struct {
 type Liveness map[string]string
 
 // Drained are the nodes whose threads are to move, and have somewhere to go.
-type Drained []string
+type Drained struct {
+	Nodes []string
+	// Gone are those of them whose heartbeat has expired, and that can save nothing.
+	Gone []string
+}
 
 func (Command) input() {}
 func (Report) input()  {}

@@ -3,6 +3,7 @@ package thread
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -29,7 +30,7 @@ func (f *Family) Absent() *contracts.Refusal {
 // whileArchived refuses the commands that could bring an archived family work.
 func (f *Family) whileArchived(c contracts.Command) *contracts.Refusal {
 	switch c.(type) {
-	case *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Stop, *contracts.Remove, *contracts.Recover:
+	case *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Stop, *contracts.Remove, *contracts.Recover, *contracts.Save:
 		return nil
 	}
 	if !f.Archived {
@@ -41,6 +42,14 @@ func (f *Family) whileArchived(c contracts.Command) *contracts.Refusal {
 // openWork says what the family has yet to do, and how to end that. A held queue
 // does not count: nothing will come of it.
 func (f *Family) openWork() string {
+	if work := f.workInHand(); work != "" || len(f.Schedules) == 0 {
+		return work
+	}
+	return "it has schedules: remove them first"
+}
+
+// workInHand is openWork but for schedules.
+func (f *Family) workInHand() string {
 	switch {
 	case slices.ContainsFunc(f.Threads, (*Thread).quarantined):
 		return "it is quarantined: recover it first"
@@ -48,8 +57,8 @@ func (f *Family) openWork() string {
 		return "it is stopping: wait for the Stop to settle"
 	case len(f.Requests) > 0:
 		return fmt.Sprintf("request %s is open: answer it, or stop the thread", f.Requests[0].ID)
-	case len(f.Schedules) > 0:
-		return "it has schedules: remove them first"
+	case f.Rewinding != nil:
+		return fmt.Sprintf("rewind %s is under way: wait for it to end", f.Rewinding.Rewind)
 	case slices.ContainsFunc(f.Threads, func(t *Thread) bool {
 		return t.Run != nil || t.Live || t.next() != nil || f.paused(t) || !f.wakeUpAt(t).IsZero()
 	}):
@@ -58,15 +67,47 @@ func (f *Family) openWork() string {
 	return ""
 }
 
-func (d *draft) archive() *contracts.Refusal {
-	if d.Archived {
-		return nil
-	}
-	if work := d.openWork(); work != "" {
+// archive may be sent again, to learn that a folder has stayed or to discard its work.
+func (d *draft) archive(c *contracts.Archive) *contracts.Refusal {
+	if work := d.openWork(); work != "" && !d.Archived {
 		return contracts.Refuse(contracts.CodeBusy, "the thread cannot be archived while %s", work)
 	}
-	d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt})
+	if c.Discard {
+		d.discardAll()
+	}
+	if owners := d.endangered(); len(owners) > 0 {
+		return d.refuseUnsaved(owners)
+	}
+	if !d.Archived {
+		d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt})
+	}
 	return nil
+}
+
+// discardAll covers each folder that is Belay's to remove.
+func (d *draft) discardAll() {
+	for _, t := range d.Threads {
+		if kept := t.Files.keepsFolders(); t.owns() && !t.inDir() && (kept || d.home(t) != "") {
+			d.discard(t, kept)
+		}
+	}
+}
+
+func (f *Family) refuseUnsaved(owners []*Thread) *contracts.Refusal {
+	const named = 3
+	var work []string
+	for _, owner := range owners[:min(len(owners), named)] {
+		folder := "its folder"
+		if owner.Child != "" {
+			folder = "the checkout of task " + owner.Child
+		}
+		work = append(work, fmt.Sprintf("%s on node %s (%s)", folder, f.home(owner), contracts.Abridge(owner.Files.unsaved(), contracts.MaxReason/named)))
+	}
+	if len(owners) > named {
+		work = append(work, fmt.Sprintf("%d more checkouts", len(owners)-named))
+	}
+	return contracts.Refuse(contracts.CodeUnsaved,
+		"thread %s has unsaved work in %s: mend the cause and save the thread, or archive it with discard to give that work up", f.Ref.Thread, strings.Join(work, ", and in "))
 }
 
 func (d *draft) unarchive() {
@@ -75,14 +116,13 @@ func (d *draft) unarchive() {
 	}
 }
 
-// putAway ends an archived family's environments and then, with their last
-// checkpoints in, gives up its folders.
+// putAway ends an archived family's environments and then gives up its folders.
 func (d *draft) putAway() {
 	for _, t := range d.Threads {
 		if t.Env != nil {
 			d.close(t, contracts.CloseArchive, "")
 		} else if t.owns() {
-			d.moveOffNode(t, "the thread is archived")
+			d.giveUp(t, "the thread is archived")
 		}
 	}
 }
@@ -108,10 +148,11 @@ func (d *draft) delete(reason string) *contracts.Refusal {
 	return nil
 }
 
-// retain spares a family with a queued message, held or not: that was accepted.
+// retain spares a family with a queued message, held or not: that was accepted. It
+// also spares one with unsaved work, which only a person may give up.
 func (d *draft) retain(r Retention) {
 	archive, remove := r.Due(d.ActiveAt, d.now)
-	if !archive && !remove || !d.Exists() || d.openWork() != "" ||
+	if !archive && !remove || !d.Exists() || d.openWork() != "" || len(d.endangered()) > 0 ||
 		slices.ContainsFunc(d.Threads, func(t *Thread) bool { return t.Env != nil || len(t.Queue) > 0 }) {
 		return
 	}
@@ -128,16 +169,13 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.ThreadArchived:
 		f.Archived = true
-		for _, t := range f.Threads {
-			for i := range t.Files.Left {
-				t.Files.Left[i].Keep = false
-			}
-		}
 	case *contracts.ThreadUnarchived:
 		f.Archived, f.ActiveAt = false, e.Time
 	case *contracts.ThreadDeleted:
 		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Deleted: true, Tombstone: *data}
-	case *contracts.ThreadMoved, *contracts.CommandRefused:
+	case *contracts.ThreadMoved, *contracts.CommandRefused, *contracts.WorkDiscarded:
+	// A save can cause any of these. Where a run does, its other events count.
+	case *contracts.SaveRequested, *contracts.SaveEnded, *contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.WorkspaceLost:
 	default:
 		f.ActiveAt = e.Time
 	}

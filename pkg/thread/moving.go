@@ -8,41 +8,30 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+const nodeDrained = "the node is drained"
+
 // stays says why t's workspace cannot leave its node without loss, if it cannot.
 func (f *Family) stays(t *Thread) string {
 	switch {
 	case f.home(t) == "":
 		return ""
-	case t.Setup.Workspace.Dir != "":
+	case t.inDir():
 		return fmt.Sprintf("its workspace is the folder %s on node %s", t.Setup.Workspace.Dir, f.home(t))
 	}
-	return f.files(t).Unsaved
-}
-
-// moveOffNode takes t's workspace off its node, if nothing would be lost and no one works in it.
-func (d *draft) moveOffNode(t *Thread, reason string) {
-	sharers := d.sharers(t)
-	if d.stays(t) != "" || slices.ContainsFunc(sharers, func(s *Thread) bool { return s.Env != nil }) {
-		return
-	}
-	for _, s := range sharers {
-		if s.Node != "" {
-			d.emit(s, "", &contracts.ThreadMoved{LeftNode: s.Node, Reason: reason})
-		}
-	}
+	return f.files(t).unsaved()
 }
 
 // evacuate empties drained nodes without cutting a run short. A thread moves only
 // when it has to run, so one that sleeps through a node's repair keeps its folder.
 func (d *draft) evacuate() {
-	if len(d.drained) == 0 {
+	if len(d.drained.Nodes) == 0 {
 		return
 	}
 	for _, t := range d.Threads {
 		switch {
-		case t.Env == nil && t.Run == nil, !slices.Contains(d.drained, d.home(t)):
+		case t.Env == nil && t.Run == nil, !slices.Contains(d.drained.Nodes, d.home(t)):
 		case t.Env == nil:
-			d.moveOffNode(t, "the node is drained")
+			d.giveUp(d.thread(t.Owner), nodeDrained)
 		case !t.claimed() && len(d.natives(t)) == 0:
 			d.close(t, contracts.CloseDrain, "")
 		}
@@ -51,7 +40,7 @@ func (d *draft) evacuate() {
 
 // shuns reports whether a new environment for t is to be made elsewhere than on node.
 func (d *draft) shuns(t *Thread, node string) bool {
-	return slices.Contains(d.drained, node) && d.stays(t) == "" &&
+	return slices.Contains(d.drained.Nodes, node) && (d.home(t) == "" || d.gate(d.thread(t.Owner)) != mustStay) &&
 		!slices.ContainsFunc(d.sharers(t), func(s *Thread) bool { return s.Env != nil && (!s.closing() || s.quarantined()) })
 }
 
@@ -63,7 +52,7 @@ func (d *draft) recover(top *Thread, nodes Liveness) *contracts.Refusal {
 	for _, t := range d.subtree(top) {
 		recovered := &contracts.ThreadRecovered{Proof: contracts.ProofOperator}
 		// A folder that the sender named exists on that node alone.
-		if slices.Contains(gone, t.Node) && t.Setup.Workspace.Dir == "" {
+		if slices.Contains(gone, t.Node) && !t.inDir() {
 			if recovered.LeftNode = t.Node; t == top || t.owns() {
 				recovered.Lost = d.files(t).loss(t.Node)
 			}
@@ -90,22 +79,22 @@ func (f *Family) goneNodes(nodes Liveness) (gone []string) {
 }
 
 func (files *Files) loss(node string) string {
-	text := "Ignored files, the agent's own commits and its session stay behind on node " + node + "."
-	if files.Unsaved == "" {
-		return text + " The last checkpoint has all other files."
+	text := "Ignored files and the agent's session stay behind on node " + node + "."
+	if files.lacks() == "" {
+		return text + " The last checkpoint has all other files, and the agent's commits."
 	}
-	return text + " So does every change since the last checkpoint: " + contracts.Abridge(files.Unsaved, contracts.MaxLabel) + "."
+	return text + " So does all that no checkpoint has: " + contracts.Abridge(files.lacks(), contracts.MaxLabel) + "."
 }
 
-// remade tells t, and the thread whose workspace it shares, what went with a folder
-// that t's node has had to make again.
-func (d *draft) remade(t *Thread) {
-	owner := d.thread(t.Owner)
-	if owner.Files.Unsaved == "" {
+// lose tells t, and the thread whose workspace it shares, what went with a folder that
+// its node no longer has, if any work is known to have.
+func (d *draft) lose(t *Thread) {
+	owner, node := d.thread(t.Owner), d.home(t)
+	if owner.Files.unsaved() == "" {
 		return
 	}
-	lost := &contracts.WorkspaceLost{Node: t.Node, Lost: "Node " + t.Node + " no longer had the folder. Ignored files and the agent's own commits are lost. " +
-		"So is every change since the last checkpoint: " + contracts.Abridge(owner.Files.Unsaved, contracts.MaxLabel) + "."}
+	lost := &contracts.WorkspaceLost{Node: node, Lost: "Node " + node + " no longer had the folder. Ignored files are lost. " +
+		"So is all that no checkpoint has: " + contracts.Abridge(owner.Files.unsaved(), contracts.MaxLabel) + "."}
 	d.emit(t, t.claimedRun(), lost)
 	if owner != t {
 		d.emit(owner, "", lost)

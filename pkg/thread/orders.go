@@ -15,6 +15,7 @@ func (f *Family) Orders(child string) wire.Orders {
 	if t.Run != nil {
 		orders.Run, orders.Claimed = t.Run.ID, t.claimed()
 	}
+	orders.Chore = f.chore(t)
 	env := t.Env
 	if env == nil {
 		return orders
@@ -25,6 +26,9 @@ func (f *Family) Orders(child string) wire.Orders {
 	switch {
 	case !orders.Teardown && !env.Ready:
 		orders.Launch = &wire.Launch{Setup: t.Setup, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited, Place: f.place(t)}
+		if t.Child == "" && len(f.Rewinds) > 0 && t.History > 0 {
+			orders.Launch.Spans = f.Conversation(t.Child, t.History)
+		}
 	case !orders.Teardown:
 		orders.Pending = firstOrders(env.Pending)
 		orders.More = len(orders.Pending) < len(env.Pending)

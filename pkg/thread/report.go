@@ -12,6 +12,9 @@ func (d *draft) report(r Report) {
 	switch {
 	case t == nil:
 		return
+	case r.Chore != nil:
+		d.choreDone(t, r.Node, *r.Chore)
+		return
 	case r.Claim != nil:
 		d.claim(t, r)
 		return
@@ -62,13 +65,13 @@ func (d *draft) item(t *Thread, item wire.Item) {
 	case item.Closing != nil:
 		d.close(t, item.Closing.Reason, item.Closing.Error)
 	case item.Remade:
-		d.remade(t)
+		d.lose(t)
 	case item.Prepared != nil:
 		d.emit(t, t.claimedRun(), item.Prepared)
 	case item.Setup != nil:
 		d.emit(t, t.claimedRun(), item.Setup)
 	case item.Saved != nil:
-		d.save(t, item.Saved)
+		d.checkpoint(t, item.Saved)
 	case item.Unsaved != nil:
 		d.emit(t, t.claimedRun(), item.Unsaved)
 	case item.Ready != nil:

@@ -17,6 +17,8 @@ type Restore struct {
 
 func (Restore) input() {}
 
+const restored = "the thread was restored from a backup"
+
 func (f *Family) restore(in Restore, now time.Time) Decision {
 	// The usual draft would start a continuation for a request that has expired since.
 	d := &draft{Family: f.clone(), now: now.UTC()}
@@ -24,6 +26,9 @@ func (f *Family) restore(in Restore, now time.Time) Decision {
 		return d.decision()
 	}
 	d.expire()
+	if d.Rewinding != nil {
+		d.failRewind(restored)
+	}
 	for _, t := range d.Threads {
 		if !d.full() {
 			d.cutOff(t)
@@ -43,19 +48,18 @@ func (f *Family) restore(in Restore, now time.Time) Decision {
 // cutOff leaves t nothing that could start by itself. Its agent may still be alive in
 // the old cluster, and may have acted since on any decision that is carried here.
 func (d *draft) cutOff(t *Thread) {
-	const why = "the thread was restored from a backup"
 	if t.Env != nil && !t.quarantined() {
-		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
+		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: restored})
 		d.endNatives(t)
 	}
 	if t.Run != nil {
-		end := t.failure(contracts.RunAbandoned, why, "")
+		end := t.failure(contracts.RunAbandoned, restored, "")
 		if t.Run.Message == "" && !t.mayHaveGotPrompt() {
-			end.Error = why // The answers are not kept.
+			end.Error = restored // The answers are not kept.
 		}
 		d.endRun(t, end, contracts.ToolUnknown)
 	}
-	d.dropWhere(t, why, func(Carried) bool { return true })
+	d.dropWhere(t, restored, func(Carried) bool { return true })
 	// A child that is done stays open to its parent, as after a Stop.
 	awaits := slices.ContainsFunc(d.children(t), func(c *Thread) bool { return c.Live || c.Due })
 	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || awaits {

@@ -37,6 +37,9 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 		d.dropUnused(t)
 	}
 	if changes := d.changes(t, t.Run.From); changes != (contracts.Changes{}) {
+		if !t.claimed() { // One Stop may end such a run in every thread of the family.
+			changes.Unsaved = contracts.Abridge(changes.Unsaved, contracts.MaxLabel)
+		}
 		end.Changes = &changes
 	}
 	d.emit(t, t.Run.ID, &end)

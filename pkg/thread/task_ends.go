@@ -30,8 +30,8 @@ func (d *draft) endTasks() {
 
 func (t *Thread) result(outcome contracts.ChildOutcome) contracts.ChildEnded {
 	problems := t.Last.Error
-	if t.Files.Unsaved != "" {
-		problems = strings.TrimSpace(problems + "\nIts diff may be incomplete, as " + t.Files.Unsaved)
+	if unsaved := t.Files.unsaved(); unsaved != "" {
+		problems = strings.TrimSpace(problems + "\nIts diff may be incomplete, as " + unsaved)
 	}
 	return contracts.ChildEnded{Outcome: outcome, Result: t.Reply, Error: contracts.Abridge(problems, contracts.MaxReason), Diff: t.Files.Diff}
 }

@@ -59,7 +59,7 @@ func (d *draft) startTask(t *Thread, call wire.TaskCall) (*Thread, *contracts.Re
 	if no := d.roomForTask(); no != nil {
 		return nil, no
 	}
-	if call.Checkout && t.Setup.Workspace.Dir != "" {
+	if call.Checkout && t.inDir() {
 		return nil, contracts.Refuse(contracts.CodeUnsupported, "your workspace is a folder that cannot be copied: start the task without a checkout")
 	}
 	if unsaved := d.files(t).Unsaved; call.Checkout && unsaved != "" {

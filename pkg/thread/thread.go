@@ -99,6 +99,17 @@ type Carried struct {
 	Stalled bool
 }
 
+func (t *Thread) inDir() bool { return t.Setup.Workspace.Dir != "" }
+
+// retell drops the agent's session, which knows of files or turns that are gone. The
+// next agent gets the conversation up to the event seq as a transcript.
+func (t *Thread) retell(seq uint64) {
+	t.Session = ""
+	if t.History > 0 {
+		t.History = seq
+	}
+}
+
 func (t *Thread) queued(id string) *Queued {
 	return find(t.Queue, func(q *Queued) bool { return q.ID == id })
 }

@@ -27,6 +27,7 @@ func (f *Family) view(t *Thread) contracts.Thread {
 		},
 		Child:    t.Child,
 		Stays:    f.stays(t),
+		Folders:  f.folders(),
 		Queue:    make([]contracts.Queued, len(t.Queue)),
 		Requests: make([]contracts.Request, len(f.Requests)),
 		Children: make([]contracts.Child, len(f.Threads)-1),
@@ -53,6 +54,15 @@ func (f *Family) view(t *Thread) contracts.Thread {
 		view.Requests[i] = r.Request
 	}
 	return view
+}
+
+func (f *Family) folders() (folders []contracts.Folder) {
+	for _, owner := range f.housed() {
+		folders = append(folders, contracts.Folder{
+			Child: owner.Child, Node: f.home(owner), Unsaved: owner.Files.unsaved(), Saving: f.hasChore(owner), Discarded: owner.Files.Discarded,
+		})
+	}
+	return folders
 }
 
 func (t *Thread) activeRun() string {

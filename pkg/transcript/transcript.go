@@ -12,11 +12,12 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // A transcript keeps the end of a conversation.
 const (
-	// Events is how many of the family's last events are worth reading for it.
+	// Events is how many of the conversation's last events are worth reading for it.
 	Events = 20_000
 	// Output is how many bytes of a call's output it quotes.
 	Output = 2 << 10
@@ -40,22 +41,50 @@ type entry struct {
 	message string
 }
 
-// Begin returns a transcript to Add the events up to last to. It starts with the
+// Replay passes each of a thread's events within a span to see, once and in order.
+type Replay func(ctx context.Context, span wire.Span, see func(contracts.Event)) error
+
+// Read retells the conversation that the spans of a journal hold. It starts with the
 // object that the thread has inherited, if any.
-func Begin(ctx context.Context, js jetstream.JetStream, project, inherited string, last uint64) (*Transcript, error) {
-	t := &Transcript{Partial: last > Events, titles: map[string]string{}}
-	if inherited == "" || t.Partial {
-		return t, nil
+func Read(ctx context.Context, js jetstream.JetStream, project, inherited string, spans []wire.Span, replay Replay) (*Transcript, error) {
+	t := &Transcript{titles: map[string]string{}}
+	spans, t.Partial = Last(spans, Events)
+	if inherited != "" && !t.Partial {
+		if err := t.inherit(ctx, js, project, inherited); err != nil {
+			return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
+		}
 	}
-	stored, err := blob.Open(ctx, js, project, inherited)
-	if err == nil {
-		defer stored.Close()
-		err = json.NewDecoder(stored).Decode(t)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
+	for _, span := range spans {
+		if err := replay(ctx, span, t.Add); err != nil {
+			return nil, err
+		}
 	}
 	return t, nil
+}
+
+// Last narrows spans to their last most events, and reports whether that leaves any out.
+// None that it returns is empty.
+func Last(spans []wire.Span, most uint64) (last []wire.Span, cut bool) {
+	for _, span := range slices.Backward(spans) {
+		if span.Through-span.After > most {
+			span.After, cut = span.Through-most, true
+		}
+		if span.After < span.Through {
+			last = append(last, span)
+		}
+		most -= span.Through - span.After
+	}
+	slices.Reverse(last)
+	return last, cut
+}
+
+func (t *Transcript) inherit(ctx context.Context, js jetstream.JetStream, project, object string) error {
+	stored, err := blob.Open(ctx, js, project, object)
+	if err != nil {
+		return err
+	}
+	defer stored.Close()
+	return json.NewDecoder(stored).Decode(t)
 }
 
 // Add takes the thread's next event.
@@ -95,6 +124,10 @@ func (t *Transcript) Add(e contracts.Event) {
 	case *contracts.ThreadRecovered:
 		if data.Lost != "" {
 			t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})
+		}
+	case *contracts.ThreadMoved:
+		if data.Lost != "" {
+			t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + "A person gave up the work that could not be saved: " + data.Lost + "."})
 		}
 	case *contracts.WorkspaceLost:
 		t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})

@@ -44,7 +44,7 @@ func (f *family) read(stored *bus.Stored) error {
 	f.report.Threads = 1
 	f.report.Commits++
 	var r record
-	if err := contracts.Unmarshal(stored.Data, &r); err != nil || r.Version != contracts.FormatVersion {
+	if err := contracts.Unmarshal(stored.Data, &r); err != nil || r.Version < 1 || r.Version > contracts.FormatVersion {
 		return f.unreadable(stored)
 	}
 	f.report.Events += len(r.Events)

@@ -4,15 +4,20 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
-// absence returns the node or pool that a run of the thread, or of one under it,
-// waits for in vain. It is no part of the journal: it ends when a node joins.
+// absence returns the node or pool that a run or a chore of the thread, or of one under
+// it, waits for in vain. It is no part of the journal: it ends when a node joins.
 func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string) (*contracts.Absence, error) {
 	t, node := f.Unclaimed(child)
+	chore := t == nil
+	if chore {
+		t, node = f.Chored(child)
+	}
 	switch {
 	case t == nil:
 		return nil, nil
@@ -23,11 +28,21 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 		return nil, err
 	}
 	absence := &contracts.Absence{Node: node, Movable: t.Setup.Workspace.Dir == ""}
-	ways := "start it again with its data folder, or stop the thread"
+	state, ways := "is gone", []string{"start it again with its data folder"}
 	if absence.Movable {
-		ways = "start it again with its data folder, recover the thread to go on from its last checkpoint on another node, or stop the thread"
+		ways = append(ways, "recover the thread to go on from its last checkpoint on another node")
 	}
-	absence.Detail = fmt.Sprintf("node %s has the workspace, and is gone: %s", node, ways)
+	if why := f.Stranded(t.Child); why != "" && slices.Contains(d.fleet.drained().Nodes, node) {
+		state = fmt.Sprintf("is gone with work that may be unsaved (%s)", contracts.Abridge(why, contracts.MaxReason))
+		ways = append(ways, "save it with discard to give that work up")
+	}
+	if !chore { // A Stop does not end one.
+		ways = append(ways, "stop the thread")
+	}
+	if last := len(ways) - 1; last > 0 {
+		ways[last] = "or " + ways[last]
+	}
+	absence.Detail = fmt.Sprintf("node %s has the workspace, and %s: %s", node, state, strings.Join(ways, ", "))
 	return absence, nil
 }
 

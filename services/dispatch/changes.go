@@ -56,22 +56,26 @@ func (d *dispatcher) checkpointPart(ctx context.Context, c api.Call) (any, error
 	if changes.Node == "" {
 		return nil, contracts.Refuse(contracts.CodeNotFound, "no node keeps checkpoints of thread %s: look in the object store %s", c.Ref.Thread, contracts.BlobBucket(c.Ref.Project))
 	}
-	msg, err := bus.Message(wire.PartSubject(changes.Node), request)
+	return d.readPart(ctx, changes.Node, request)
+}
+
+func (d *dispatcher) readPart(ctx context.Context, node string, request wire.PartRequest) (contracts.Part, error) {
+	msg, err := bus.Message(wire.PartSubject(node), request)
 	if err != nil {
-		return nil, err
+		return contracts.Part{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
 	defer cancel()
 	answer, err := d.bus.Conn.RequestMsgWithContext(ctx, msg)
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
-		return nil, contracts.Refuse(contracts.CodeBusy, "the checkpoints of a folder stay on its node, and node %s does not answer: start it again", changes.Node)
+		return contracts.Part{}, contracts.Refuse(contracts.CodeBusy, "the checkpoints of a folder stay on its node, and node %s does not answer: start it again", node)
 	}
 	if err != nil {
-		return nil, err
+		return contracts.Part{}, err
 	}
 	var reply wire.PartReply
 	if err = contracts.Unmarshal(answer.Data, &reply); reply.Error != "" {
-		return nil, contracts.Refuse(contracts.CodeNotFound, "node %s cannot read the checkpoint: %s", changes.Node, reply.Error)
+		return contracts.Part{}, contracts.Refuse(contracts.CodeNotFound, "node %s cannot read the checkpoint: %s", node, reply.Error)
 	}
 	return reply.Part, err
 }

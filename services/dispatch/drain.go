@@ -14,7 +14,7 @@ import (
 // is then back in the pool, from which that node takes nothing.
 func (d *dispatcher) handBack(ctx context.Context, seats []thread.SeatEffects, revision uint64) error {
 	for _, seat := range seats {
-		if o := seat.Orders; o.Claimed && slices.Contains(d.fleet.drained(), o.Node) {
+		if o := seat.Orders; o.Claimed && slices.Contains(d.fleet.drained().Nodes, o.Node) {
 			work := wire.Work{Seat: o.Seat, Run: o.Run, Node: o.Node, Revision: revision}
 			if err := d.bus.Issue(ctx, work.Subject(), work); err != nil {
 				return err

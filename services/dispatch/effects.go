@@ -30,13 +30,11 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 			}
 		}
 	}
-	// A node that a thread has left may never come back for its items. If this is
-	// missed, they only take up room. Those of threads that stay are issued again.
 	for _, node := range left(had, want) {
-		if err := d.bus.Withdraw(ctx, contracts.StreamRuns, wire.NodeWork(node)+"."+r.Family.Ref.String()+".*"); err != nil {
+		var err error
+		if had.Work, err = d.withdraw(ctx, r.Family, node, had.Work, want.Work); err != nil {
 			return err
 		}
-		had.Work = nil
 	}
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
@@ -51,7 +49,7 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 				return err
 			}
 			// The drain may have begun since the decision, and its ticks have missed this item.
-			if !all && work.Run != "" && slices.Contains(d.fleet.drained(), work.Node) {
+			if !all && work.Run != "" && slices.Contains(d.fleet.drained().Nodes, work.Node) {
 				if err := d.sendTick(ctx, work.Ref); err != nil {
 					return err
 				}
@@ -101,6 +99,25 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 		watch = nil
 	}
 	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), r.Revision, watch))
+}
+
+// withdraw takes items back from a node that a thread has left, and that may never come
+// back for them. If this is missed, they only take up room. It returns those of had that
+// are still in place.
+func (d *dispatcher) withdraw(ctx context.Context, f *thread.Family, node string, had, want []wire.Work) ([]wire.Work, error) {
+	if !slices.Contains(f.Nodes(), node) {
+		return nil, d.bus.Withdraw(ctx, contracts.StreamRuns, wire.NodeWork(node)+"."+f.Ref.String()+".*")
+	}
+	// A family's folders leave one by one, each after its save. To issue all of its
+	// items again each time would take the square of their number.
+	for _, work := range had {
+		if work.Node == node && !slices.Contains(want, work) {
+			if err := d.bus.Withdraw(ctx, contracts.StreamRuns, work.Subject()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return had, nil
 }
 
 // left returns the nodes that a thread of the family has been taken off.

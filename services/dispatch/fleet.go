@@ -56,8 +56,9 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus, nodeTTL time.Duration) e
 }
 
 // review finds the drains that are in force. A thread gives up its ignored files
-// and its session by moving, so it does not while there is nowhere to go.
-func (f *fleet) review(now time.Time) thread.Drained {
+// and its session by moving, so it does not while there is nowhere to go. Unless
+// inTouch is set, a node may only seem to be gone, and its threads wait for their saves.
+func (f *fleet) review(now time.Time, inTouch bool) thread.Drained {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	open := map[string]bool{}
@@ -65,13 +66,18 @@ func (f *fleet) review(now time.Time) thread.Drained {
 		_, drained := f.drains[name]
 		open[pool] = open[pool] || !drained
 	}
-	f.inForce = nil
+	f.inForce = thread.Drained{}
 	for name, drain := range f.drains {
-		if _, alive := f.pools[name]; open[drain.Pool] && !now.Before(drain.From) && (!alive || !drain.Shutdown) {
-			f.inForce = append(f.inForce, name)
+		_, alive := f.pools[name]
+		if !open[drain.Pool] || now.Before(drain.From) || alive && drain.Shutdown {
+			continue
+		}
+		f.inForce.Nodes = append(f.inForce.Nodes, name)
+		if !alive && inTouch {
+			f.inForce.Gone = append(f.inForce.Gone, name)
 		}
 	}
-	slices.Sort(f.inForce)
+	slices.Sort(f.inForce.Nodes)
 	return f.inForce
 }
 

@@ -11,7 +11,9 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/transcript"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // prepareFork copies what a fork begins with, so that it outlives its source, and
@@ -29,11 +31,11 @@ func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *cont
 	if err != nil {
 		return nil, err
 	}
-	end, err := d.runEnd(ctx, source, c.Run)
+	at, err := d.forkPoint(ctx, source, c.Run)
 	if err != nil {
 		return nil, err
 	}
-	created, no := source.Family.Forking(c, end)
+	created, no := source.Family.Forking(c, at)
 	if no == nil && c.Agent != "" {
 		no, err = d.checkAgent(ctx, created.Setup)
 	}
@@ -41,8 +43,8 @@ func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *cont
 		return nil, no
 	}
 	if err == nil {
-		created.Fork.Transcript = fmt.Sprintf("%s/transcripts/%s.%d", ref.Thread, c.From, end.Seq)
-		err = d.copyTranscript(ctx, source, end, created.Fork.Transcript)
+		created.Fork.Transcript = fmt.Sprintf("%s/transcripts/%s.%d", ref.Thread, c.From, at.Through)
+		err = d.copyTranscript(ctx, source, at, created.Fork.Transcript)
 	}
 	if err == nil {
 		from, to := blob.Checkpoints{JS: d.bus.JS, Ref: source.Family.Ref}, blob.Checkpoints{JS: d.bus.JS, Ref: ref}
@@ -51,25 +53,41 @@ func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *cont
 	return created, err
 }
 
-func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, end contracts.Event, object string) error {
+// forkPoint is the end of a run. By default it is where the root stands, which is the
+// end of its latest run unless it has been rewound since.
+func (d *dispatcher) forkPoint(ctx context.Context, source journal.State, run string) (thread.Point, error) {
+	if rewound := source.Family.RewoundTo; run == "" && rewound != nil {
+		return *rewound, nil
+	}
+	end, err := d.runEnd(ctx, source, run)
+	if err != nil {
+		return thread.Point{}, err
+	}
+	return thread.PointOf(end), nil
+}
+
+func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, at thread.Point, object string) error {
 	project := source.Family.Ref.Project
 	if _, err := blob.Size(ctx, d.bus.JS, project, object); !errors.Is(err, blob.ErrNotFound) {
 		return err
 	}
-	t, err := transcript.Begin(ctx, d.bus.JS, project, source.Family.Inherited(end.Child), end.Seq)
+	replay := func(ctx context.Context, span wire.Span, see func(contracts.Event)) error {
+		for event, err := range d.journal.Events(ctx, source, span.After) {
+			if err != nil {
+				return err
+			}
+			if event.Child == at.Child {
+				see(event)
+			}
+			if event.Seq == span.Through {
+				break
+			}
+		}
+		return nil
+	}
+	t, err := transcript.Read(ctx, d.bus.JS, project, source.Family.Inherited(at.Child), source.Family.Conversation(at.Child, at.Through), replay)
 	if err != nil {
 		return err
-	}
-	for event, err := range d.journal.Events(ctx, source, end.Seq-min(end.Seq, transcript.Events)) {
-		if err != nil {
-			return err
-		}
-		if event.Child == end.Child {
-			t.Add(event)
-		}
-		if event.Seq == end.Seq {
-			break
-		}
 	}
 	body, err := contracts.JSON.Marshal(t)
 	if err != nil {

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"github.com/belay-run/belay/contracts"
@@ -29,6 +30,11 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 			}
 			in.Objection = forkObjection(body, err)
 			return in, ctx.Err()
+		case *contracts.Rewind:
+			in.Target, err = d.prepareRewind(ctx, ref, body)
+			if no, refused := errors.AsType[*contracts.Refusal](err); refused {
+				in.Objection, err = no, ctx.Err()
+			}
 		case *contracts.Recover:
 			in.Nodes, err = d.liveness(ctx, ref)
 		case *contracts.Schedule:

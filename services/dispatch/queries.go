@@ -41,7 +41,10 @@ func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
 	if err := d.markAway(ctx, view.Folders, state.Family.Archived); err != nil {
 		return nil, err
 	}
-	// Every message and request must show, so it is their text that gives way.
+	if view.WaitsFor != nil && view.WaitsFor.Node == view.Node && view.Stays == "" {
+		view.Stays = state.Family.Stranded(query.Child)
+	}
+	// Every message, request and folder must show, so it is their text that gives way.
 	for size := contracts.MaxInline; size > 0 && c.Size(view) > c.Room; size /= 4 {
 		abridge(&view, size)
 	}
@@ -53,6 +56,10 @@ func abridge(view *contracts.Thread, size int) {
 		if q := &view.Queue[i]; len(q.Text) > size {
 			q.Text, q.Cut = contracts.Abridge(q.Text, size), true
 		}
+	}
+	for i := range view.Folders {
+		folder := &view.Folders[i]
+		folder.Unsaved = contracts.Abridge(folder.Unsaved, size)
 	}
 	for i := range view.Requests {
 		if r := &view.Requests[i]; r.Size()+len(r.Schema) > size {

@@ -32,7 +32,7 @@ func hasRoom(verb contracts.Verb, store bus.Usage) bool {
 	switch verb {
 	case contracts.VerbStop, contracts.VerbAnswer, contracts.VerbRecover, contracts.VerbRemove, contracts.VerbUnschedule, contracts.VerbDelete:
 		return true
-	case contracts.VerbSend, contracts.VerbSchedule, contracts.VerbEdit, contracts.VerbFork:
+	case contracts.VerbSend, contracts.VerbSchedule, contracts.VerbEdit, contracts.VerbFork, contracts.VerbRewind:
 		return !store.Past(bus.WorkMark)
 	default:
 		return !store.Past(bus.ReserveMark)

@@ -97,13 +97,18 @@ func (w *watched) dueAt(inTouch bool) time.Time {
 }
 
 func (s *sweeper) once(ctx context.Context) {
-	gone, drained := s.gone(ctx), s.fleet.review(time.Now())
-	for _, ref := range s.pick(time.Now(), func(h thread.Host) bool { return slices.Contains(gone, h) || slices.Contains(drained, h.Node) }) {
+	gone, now := s.gone(ctx), time.Now()
+	drained := s.fleet.review(now, s.inTouch.steady(now))
+	toLeave := func(w thread.Watch) bool {
+		return slices.ContainsFunc(w.Hosts, func(h thread.Host) bool { return slices.Contains(gone, h) || slices.Contains(drained.Nodes, h.Node) }) ||
+			slices.ContainsFunc(w.Chores, func(node string) bool { return slices.Contains(drained.Gone, node) })
+	}
+	for _, ref := range s.pick(now, toLeave) {
 		if err := s.sendTick(ctx, ref); err != nil && ctx.Err() == nil {
 			s.log.Warn("a tick was not stored", "thread", ref, "error", err)
 		}
 	}
-	s.evacuated = slices.DeleteFunc(slices.Clone(drained), func(node string) bool {
+	s.evacuated = slices.DeleteFunc(slices.Clone(drained.Nodes), func(node string) bool {
 		return !slices.Contains(s.evacuated, node) && s.tickWaiting(ctx, node) != nil
 	})
 }
@@ -140,7 +145,7 @@ func (s *sweeper) hosts() map[thread.Host]bool {
 }
 
 // pick returns the families that are to get a tick, and counts them as having had it.
-func (s *sweeper) pick(now time.Time, toLeave func(thread.Host) bool) (refs []contracts.Ref) {
+func (s *sweeper) pick(now time.Time, toLeave func(thread.Watch) bool) (refs []contracts.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweptAt = now
@@ -148,7 +153,7 @@ func (s *sweeper) pick(now time.Time, toLeave func(thread.Host) bool) (refs []co
 	for ref, w := range s.watched {
 		at := w.dueAt(inTouch)
 		due := !at.IsZero() && !now.Before(at)
-		if (due || slices.ContainsFunc(w.Hosts, toLeave)) && now.Sub(w.tickedAt) > tickAgain {
+		if (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now
 			refs = append(refs, ref)
 		}

@@ -12,10 +12,11 @@ import (
 
 // transcribe retells the conversation so far, for an agent that cannot restore its session.
 func (e *environment) transcribe(ctx context.Context, order wire.Launch) (string, error) {
-	t, err := transcript.Begin(ctx, e.node.bus.JS, e.seat.Project, order.Inherited, order.History)
-	if err == nil && order.History > 0 {
-		err = e.replay(ctx, order.History, transcript.Events, t.Add)
+	spans := order.Spans
+	if len(spans) == 0 {
+		spans = []wire.Span{{Through: order.History}}
 	}
+	t, err := transcript.Read(ctx, e.node.bus.JS, e.seat.Project, order.Inherited, spans, e.replaySpan)
 	if err != nil {
 		return "", err
 	}
@@ -25,11 +26,15 @@ func (e *environment) transcribe(ctx context.Context, order wire.Launch) (string
 // replay passes the seat's events to see, each once and in order, from among the
 // family's most events that end with last.
 func (e *environment) replay(ctx context.Context, last, most uint64, see func(contracts.Event)) error {
+	return e.replaySpan(ctx, wire.Span{After: last - min(last, most), Through: last}, see)
+}
+
+func (e *environment) replaySpan(ctx context.Context, span wire.Span, see func(contracts.Event)) error {
 	c, err := client.New(e.node.bus.Conn, e.seat.Project)
 	if err != nil {
 		return err
 	}
-	after := last - min(last, most)
+	after := span.After
 	return retry.Do(ctx, e.log, "read the conversation", func() error {
 		for event, err := range c.Watch(ctx, e.seat.Thread, after) {
 			if err != nil {
@@ -38,7 +43,7 @@ func (e *environment) replay(ctx context.Context, last, most uint64, see func(co
 			if after = event.Seq; event.Child == e.seat.Child {
 				see(event)
 			}
-			if after >= last {
+			if after >= span.Through {
 				return nil
 			}
 		}

@@ -60,7 +60,7 @@ func (e *environment) reportLoss(ctx context.Context, order *wire.Launch) {
 	case <-ctx.Done():
 	}
 	if latest := e.link.latest().Launch; latest != nil {
-		order.Session, order.History = latest.Session, latest.History
+		order.Session, order.History, order.Spans = latest.Session, latest.History, latest.Spans
 	}
 }
 

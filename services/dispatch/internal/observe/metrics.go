@@ -11,8 +11,8 @@ import (
 )
 
 type metrics struct {
-	commands, runs, stops, calls, requests, tokens *prometheus.CounterVec
-	start, stop                                    prometheus.Histogram
+	commands, runs, stops, calls, requests, tokens, unsaved *prometheus.CounterVec
+	start, stop                                             prometheus.Histogram
 }
 
 func newMetrics(to *monitor.Monitor) *metrics {
@@ -34,6 +34,7 @@ func newMetrics(to *monitor.Monitor) *metrics {
 		calls:    counter("belay_tool_calls_total", "Tool calls that ended.", "outcome"),
 		requests: counter("belay_requests_total", "Requests that were settled.", "outcome"),
 		tokens:   counter("belay_tokens_total", "Tokens that agents reported.", "direction"),
+		unsaved:  counter("belay_unsaved_checkpoints_total", "Checkpoints that failed, or that omitted files.", "cause"),
 		start:    histogram("belay_run_start_seconds", "From the dispatch of a run until its agent is given the prompt."),
 		stop:     histogram("belay_stop_seconds", "From the acceptance of a Stop until it settles, if it had anything to stop."),
 	}
@@ -42,6 +43,7 @@ func newMetrics(to *monitor.Monitor) *metrics {
 	startAtZero(m.calls, toolOutcomes...)
 	startAtZero(m.requests, contracts.RequestAllowed, contracts.RequestDenied, contracts.RequestAnswered, contracts.RequestCancelled, contracts.RequestExpired)
 	startAtZero(m.tokens, "input", "output")
+	startAtZero(m.unsaved, "failed", "omitted")
 	return m
 }
 
@@ -67,6 +69,12 @@ func (m *metrics) count(events []contracts.Event) {
 			m.calls.WithLabelValues(oneOf(toolOutcomes, data.Outcome, contracts.ToolUnknown)).Inc()
 		case *contracts.RequestSettled:
 			m.requests.WithLabelValues(string(data.Outcome)).Inc()
+		case *contracts.CheckpointFailed:
+			m.unsaved.WithLabelValues("failed").Inc()
+		case *contracts.CheckpointTaken:
+			if data.Omitted != "" {
+				m.unsaved.WithLabelValues("omitted").Inc()
+			}
 		case *contracts.AgentUsage:
 			m.tokens.WithLabelValues("input").Add(float64(max(data.InputTokens, 0)))
 			m.tokens.WithLabelValues("output").Add(float64(max(data.OutputTokens, 0)))
