@@ -85,6 +85,9 @@ type ThreadMoved struct {
 	Lost string `json:"lost,omitempty"`
 }
 
+// MovedNodeGone is the Reason of the only move that no save precedes, as no node is there to do one.
+const MovedNodeGone = "the node is drained and gone"
+
 // ThreadArchived makes a family refuse new work.
 type ThreadArchived struct {
 	event

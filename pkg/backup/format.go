@@ -63,6 +63,9 @@ type Summary struct {
 	Objects int `json:"objects"`
 	// Damaged are the objects that could not be read, as project/name.
 	Damaged []string `json:"damaged,omitempty"`
+	// Incomplete are the families, as project.thread, with a workspace whose latest
+	// checkpoint is damaged or missing.
+	Incomplete []string `json:"incomplete,omitempty"`
 }
 
 type writer struct{ *gzip.Writer }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,11 @@ type taker struct {
 	cut uint64
 	// alive has each family that is in the file, and is false once its tombstone is.
 	alive map[contracts.Ref]bool
+	// latest has what each family needs to go on, and whole the objects that the file has.
+	latest map[contracts.Ref]latest
+	whole  map[object]bool
+	// incomplete has the families that need more than that.
+	incomplete map[contracts.Ref]bool
 }
 
 // Take writes a backup. It only reads the deployment, which may be at work.
@@ -49,17 +55,24 @@ func Take(ctx context.Context, b *bus.Bus, to io.Writer) (Summary, error) {
 	if err != nil {
 		return Summary{}, err
 	}
-	t := &taker{bus: b, out: out, Summary: Summary{TakenAt: time.Now().UTC()}, alive: map[contracts.Ref]bool{}}
-	for _, step := range []func(context.Context) error{t.journals, t.objects, t.buckets, t.tombstones} {
+	t := &taker{
+		bus: b, out: out, Summary: Summary{TakenAt: time.Now().UTC()},
+		alive: map[contracts.Ref]bool{}, latest: map[contracts.Ref]latest{}, whole: map[object]bool{}, incomplete: map[contracts.Ref]bool{},
+	}
+	for _, step := range []func(context.Context) error{t.journals, t.objects, t.checkpoints, t.buckets, t.tombstones} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
 		}
 	}
-	for _, alive := range t.alive {
+	for ref, alive := range t.alive {
 		if alive {
 			t.Threads++
 		}
+		if alive && t.incomplete[ref] {
+			t.Incomplete = append(t.Incomplete, ref.String())
+		}
 	}
+	slices.Sort(t.Incomplete)
 	return t.Summary, errors.Join(out.put(record{End: &t.Summary}), out.Close())
 }
 
@@ -103,6 +116,7 @@ func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 	}
 	t.Commits++
 	t.alive[c.Ref] = !c.deletes()
+	t.latest[c.Ref] = t.latest[c.Ref].follow(c)
 	return t.out.put(record{Commit: c})
 }
 
@@ -165,6 +179,7 @@ func (t *taker) copy(ctx context.Context, o object) error {
 		return err
 	}
 	t.Objects++
+	t.whole[o] = true
 	return t.out.put(record{Whole: true})
 }
 

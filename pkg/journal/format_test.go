@@ -49,6 +49,8 @@ func TestACommandKeepsItsFingerprint(t *testing.T) {
 		`send {"id":"1","text":"hi","workspace":{"repo":"git@example.com:a.git","ref":"v1"}}`,
 		`fork {"id":"1","from":"a"}`, `fork {"id":"1","from":"a","run":"R1","text":"t","agent":"a","model":"m","title":"t"}`,
 		`archive {"id":"1"}`, `unarchive {"id":"1"}`, `delete {"id":"1"}`,
+		`archive {"id":"1","discard":true}`, `save {"id":"1"}`, `save {"id":"1","node":"n1","discard":true}`,
+		`rewind {"id":"1","run":"R1"}`, `rewind {"id":"1","undo":true}`, `rewind {"id":"1","undo":true,"rewind":"W2"}`,
 		`send {"id":"refused"}`,
 	} {
 		verb, body, _ := strings.Cut(line, " ")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/verify"
 )
 
 // audit holds each decision to the guarantees. It knows only the events, so it
@@ -25,13 +26,15 @@ type audit struct {
 	// Each maps an id to what last became of it.
 	runs, messages, calls, requests, stops map[string]string
 	answers                                answers
+	// auditor is the one behind `belay verify`.
+	auditor *verify.Journal
 }
 
 func newAudit(t *testing.T) *audit {
 	t.Helper()
 	type m = map[string]string
 	return &audit{
-		t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}, answers: answers{},
+		t: t, runs: m{}, messages: m{}, calls: m{}, requests: m{}, stops: m{}, answers: answers{}, auditor: verify.NewJournal(ref),
 		members: map[string]*member{"": {queue: map[string]contracts.Message{}}}, reaches: map[string]reach{},
 	}
 }
@@ -72,6 +75,15 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 		a.watch(d.Next, now)
 	}
 	return d
+}
+
+// work holds a decision to the sixth guarantee. The auditor's other rules expect a node
+// that makes sense, which these tests do not promise.
+func (a *audit) work(d thread.Decision) {
+	commit := contracts.Commit{Version: contracts.FormatVersion, Seq: d.Next.Seq, Receipt: d.Receipt, Events: d.Events}
+	for _, v := range a.auditor.Add(commit) {
+		require.NotEqual(a.t, 6, v.Guarantee, v.Detail)
+	}
 }
 
 // print spells out a state, in which an empty list and none are the same.

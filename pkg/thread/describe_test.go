@@ -15,7 +15,7 @@ import (
 // shown are the fields of an event's data that a transcript spells out.
 var shown = []string{
 	"message", "request", "call", "stop", "node", "outcome", "by", "proof",
-	"lane", "steer", "before", "after_cancel", "left_node", "commit",
+	"lane", "steer", "before", "after_cancel", "left_node", "commit", "found",
 }
 
 func describe(d thread.Decision) string {
@@ -61,6 +61,20 @@ func particulars(data contracts.Payload) string {
 		if c := data.Changes; c != nil && !c.Empty() {
 			return c.From + ".." + c.Commit
 		}
+	case *contracts.CheckpointTaken:
+		return when(data.Omitted != "", "without "+data.Omitted)
+	case *contracts.SaveEnded:
+		return quoted(data.Unsaved)
+	case *contracts.WorkDiscarded:
+		return sentence(quoted(data.Unsaved), when(data.Kept, "with kept folders"))
+	case *contracts.ThreadMoved:
+		return when(data.Lost != "", "losing "+quoted(data.Lost))
+	case *contracts.RewindRequested:
+		return sentence(data.Rewind, when(data.Base != "", "base "+data.Base), quoted(data.Unsaved))
+	case *contracts.ThreadRewound:
+		return sentence(data.Rewind, "number", data.Number, when(data.Saved.Commit != "", "saved "+data.Saved.Commit), quoted(data.Unsaved))
+	case *contracts.RewindFailed:
+		return sentence(data.Rewind, quoted(data.Error))
 	case *contracts.MessageQueued:
 		return list("with", data.Results)
 	case *contracts.MessageEdited:

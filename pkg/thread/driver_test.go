@@ -2,6 +2,7 @@ package thread_test
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,6 +28,8 @@ type driver struct {
 	audit  *audit
 	ids    int
 	events []contracts.Event
+	// refusal is the detail of the last.
+	refusal string
 	// hurried leaves out all of the audit but that of the events.
 	hurried bool
 
@@ -124,6 +127,10 @@ func (d *driver) decide(in thread.Input) thread.Decision {
 	} else {
 		decision = d.audit.decide(d.family, in, d.now)
 	}
+	d.audit.work(decision)
+	if decision.Receipt != nil {
+		d.refusal = decision.Receipt.Detail
+	}
 	d.family, d.events = decision.Next, append(d.events, decision.Events...)
 	return decision
 }
@@ -143,8 +150,13 @@ func (d *driver) input(line string) thread.Input {
 			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: d.duration(p.options["expire"], "24h"),
 			ParkAfter: d.duration(p.options["park"], "5m"), ClosureTimeout: 30 * time.Minute,
 		}
-	case "drain": // It ends the drains that it does not name.
-		d.drained = p.words
+	case "chore":
+		return d.chore(p)
+	case "drain": // It ends the drains that it does not name. gone=n1 is one of a node that is gone.
+		d.drained = thread.Drained{Nodes: p.words}
+		if gone := p.options["gone"]; gone != "" {
+			d.drained = thread.Drained{Nodes: append(p.words, gone), Gone: []string{gone}}
+		}
 		return thread.Tick{Drained: d.drained}
 	case "restore": // restore 2h, that long after the backup
 		from := d.now
@@ -171,6 +183,7 @@ var positions = map[contracts.Verb][]string{
 	contracts.VerbSchedule:   {"id"},
 	contracts.VerbUnschedule: {"schedule"},
 	contracts.VerbAnswer:     {"request", "decision"},
+	contracts.VerbRewind:     {"run"},
 }
 
 func (d *driver) command(p phrase) thread.Command {
@@ -189,6 +202,10 @@ func (d *driver) command(p phrase) thread.Command {
 			nodes = thread.Liveness{value: ""}
 		case "life":
 			nodes = thread.Liveness{"n1": value}
+		case "discard":
+			fields[key] = value == "yes"
+		case "undo": // undo= is that of the latest rewind.
+			fields["undo"], fields["rewind"] = true, value
 		case "dir":
 			fields["workspace"] = contracts.Workspace{Dir: value}
 		case "after": // Time passes without a tick.
@@ -200,5 +217,25 @@ func (d *driver) command(p phrase) thread.Command {
 	body, err := contracts.JSON.Marshal(fields)
 	require.NoError(d.t, err)
 	cmd, no := contracts.ParseCommand(verb, body)
-	return thread.Command{ID: fields["id"].(string), Verb: verb, Body: cmd, Objection: no, Nodes: nodes, Drained: d.drained}
+	in := thread.Command{ID: fields["id"].(string), Verb: verb, Body: cmd, Objection: no, Nodes: nodes, Drained: d.drained}
+	if rewind, ok := cmd.(*contracts.Rewind); ok && no == nil {
+		var target contracts.RewindPoint
+		target, in.Objection = d.target(rewind)
+		in.Target = &target
+	}
+	return in
+}
+
+// target looks up where a rewind leads, as dispatch does. It leaves it to the decision
+// to refuse a family that is at work.
+func (d *driver) target(c *contracts.Rewind) (contracts.RewindPoint, *contracts.Refusal) {
+	if c.Undo {
+		return d.family.Undoing(c.Rewind)
+	}
+	run, _, no := d.family.Ended(c.Run)
+	if no != nil {
+		return contracts.RewindPoint{}, no
+	}
+	end := slices.IndexFunc(d.events, func(e contracts.Event) bool { return e.Type == "run.ended" && e.Run == run })
+	return d.family.RewindTo(thread.PointOf(d.events[end]))
 }

@@ -13,7 +13,8 @@ type clearance uint8
 const (
 	mustStay  clearance = iota // it is the sender's own, or has work that is known to be unsaved
 	needsSave                  // its node must first save it, and read that back
-	mayGo
+	saved                      // its save has just ended
+	orphaned                   // its node is drained and gone, and nothing is known to be unsaved
 )
 
 // gate says whether the folder of owner, which is on a node, may be given up. Only
@@ -26,9 +27,9 @@ func (d *draft) gate(owner *Thread) clearance {
 	case owner.inDir() || owner.Files.atRisk():
 		return mustStay
 	case d.justSaved == owner:
-		return mayGo
+		return saved
 	case slices.Contains(d.drained.Gone, d.home(owner)) && owner.Files.stranded() == "":
-		return mayGo
+		return orphaned
 	}
 	return needsSave
 }
@@ -45,13 +46,19 @@ func (d *draft) giveUp(owner *Thread, reason string) {
 		if !d.hasChore(owner) {
 			d.requestSave(owner)
 		}
-	case mayGo:
-		lost := contracts.Abridge(owner.Files.lacks(), contracts.MaxLabel)
-		for _, s := range d.sharers(owner) {
-			if s.Node != "" {
-				d.emit(s, "", &contracts.ThreadMoved{LeftNode: s.Node, Reason: reason, Lost: lost})
-				lost = "" // It is said once for the folder.
-			}
+	case saved:
+		d.moveOff(owner, reason)
+	case orphaned:
+		d.moveOff(owner, contracts.MovedNodeGone)
+	}
+}
+
+func (d *draft) moveOff(owner *Thread, reason string) {
+	lost := contracts.Abridge(owner.Files.lacks(), contracts.MaxLabel)
+	for _, s := range d.sharers(owner) {
+		if s.Node != "" {
+			d.emit(s, "", &contracts.ThreadMoved{LeftNode: s.Node, Reason: reason, Lost: lost})
+			lost = "" // It is said once for the folder.
 		}
 	}
 }

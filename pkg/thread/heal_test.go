@@ -24,10 +24,12 @@ func (d *driver) threads(match func(wire.Orders) bool) (children []string) {
 func (d *driver) duties(agent string) (steps []string) {
 	fx := d.family.Effects()
 	for _, seat := range fx.Seats {
-		work := slices.IndexFunc(fx.Work, func(w wire.Work) bool { return w.Seat == seat.Orders.Seat && w.Discard.Before == 0 })
+		work := slices.IndexFunc(fx.Work, func(w wire.Work) bool { return w.Seat == seat.Orders.Seat && w.Discard.Before == 0 && w.Chore == 0 })
 		switch o := seat.Orders; {
 		case o.Teardown:
 			steps = append(steps, prefix(o.Child)+"report released")
+		case slices.ContainsFunc(fx.Work, func(w wire.Work) bool { return w.Seat == o.Seat && w.Chore > 0 }):
+			steps = append(steps, prefix(o.Child)+"chore")
 		case o.Claimed && o.Launch != nil:
 			steps = append(steps, prefix(o.Child)+"report ready "+agent)
 		case work >= 0:

@@ -15,6 +15,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		return wire.Item{Ready: &contracts.EnvironmentReady{
 			Epoch: d.family.Epochs, Session: cmp.Or(p.options["session"], "session"),
 			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching", Checkpoints: p.word(0) != "outdated",
+			Commits: p.word(0) != "outdated" && p.word(0) != "files-only",
 		}}
 	},
 	"text": func(_ *driver, p phrase) wire.Item {
@@ -64,12 +65,16 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	},
 	// "saved 2" is the second checkpoint, k2.
 	"saved": func(d *driver, p phrase) wire.Item {
-		taken := &contracts.CheckpointTaken{Checkpoint: contracts.Checkpoint{Commit: "k" + p.word(0)}}
+		taken := &contracts.CheckpointTaken{Checkpoint: contracts.Checkpoint{Commit: "k" + p.word(0), Base: p.options["base"], Began: p.options["began"]}}
+		taken.Found, taken.Omitted = p.word(1) == "found", p.options["omit"]
 		taken.Number, _ = strconv.ParseUint(p.word(0), 10, 64)
 		if d.child != "" && p.options["diff"] != "" {
 			taken.Diff = &contracts.Patch{Text: p.options["diff"], Whole: &contracts.Blob{Object: "whole"}}
 		}
 		return wire.Item{Saved: taken}
+	},
+	"prepared": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Prepared: &contracts.WorkspacePrepared{Checkpoint: contracts.Checkpoint{Base: p.options["base"]}}}
 	},
 	"unsaved": func(*driver, phrase) wire.Item {
 		return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: "too large"}}

@@ -22,6 +22,7 @@ type crowd struct {
 	// counts are by type of event.
 	counts  map[string]int
 	largest int
+	drained thread.Drained
 }
 
 func newCrowd(tb testing.TB) *crowd {
@@ -51,7 +52,7 @@ func (c *crowd) decide(in thread.Input) {
 func (c *crowd) command(verb contracts.Verb, fields string) {
 	body, no := contracts.ParseCommand(verb, fmt.Appendf(nil, `{"actor": "%0*d", %s}`, contracts.MaxLabel, 0, fields))
 	require.Nil(c.tb, no)
-	c.decide(thread.Command{ID: fmt.Sprint(verb, c.family.Seq), Verb: verb, Body: body})
+	c.decide(thread.Command{ID: fmt.Sprint(verb, c.family.Seq), Verb: verb, Body: body, Drained: c.drained})
 }
 
 func (c *crowd) from(child string, items ...wire.Item) thread.Report {
@@ -69,7 +70,7 @@ func (c *crowd) launch(child string) {
 	claim := c.from(child)
 	claim.Claim = &wire.Claim{Run: c.family.Orders(child).Run, StopTimeout: 1e12, Limits: contracts.Limits{Depth: 3, Tasks: contracts.MaxChildren, Wakeups: 20}}
 	c.decide(claim)
-	c.report(child, wire.Item{Ready: &contracts.EnvironmentReady{}})
+	c.report(child, wire.Item{Ready: &contracts.EnvironmentReady{Checkpoints: true, Commits: true}})
 }
 
 func (c *crowd) task(parent string, verb wire.TaskVerb, task string) {
@@ -141,6 +142,30 @@ func TestTheLargestFamilyLosesItsNode(t *testing.T) {
 	require.Len(t, c.family.View().Queue[0].Results, contracts.MaxChildren)
 	c.command(contracts.VerbRecover, `"id": "back"`)
 	require.Equal(t, 1+contracts.MaxChildren, c.counts["thread.recovered"])
+}
+
+func TestTheLargestFamilyGivesUpItsCheckouts(t *testing.T) {
+	c := newCrowd(t)
+	omits := wire.Item{Saved: &contracts.CheckpointTaken{Omitted: strings.Repeat("x", contracts.MaxReason)}}
+	for n := range contracts.MaxChildren {
+		c.report("", wire.Item{Task: &wire.TaskCall{Wait: c.family.Seq, Verb: wire.StartTask, Agent: "shell", Text: "hi", Checkout: true}})
+		child := fmt.Sprint("c", n+1)
+		c.launch(child)
+		c.report(child, omits, wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseIdle}}, wire.Item{Released: &wire.Released{}})
+	}
+	c.command(contracts.VerbStop, `"id": "s1"`)
+	c.report("", wire.Item{Released: &wire.Released{}})
+	c.catchUp(nil)
+	c.command(contracts.VerbArchive, `"id": "refused"`)
+	require.Zero(t, c.counts["thread.archived"])
+	c.command(contracts.VerbSave, `"discard": true`)
+	require.Equal(t, 1+contracts.MaxChildren, c.counts["save.requested"])
+
+	c.drained = thread.Drained{Nodes: []string{"n1"}, Gone: []string{"n1"}}
+	c.command(contracts.VerbArchive, `"discard": true`)
+	require.Equal(t, 1+contracts.MaxChildren, c.counts["thread.moved"])
+	// Each names its node twice at most, and a name can be longer than these.
+	require.Less(t, c.largest+2*contracts.MaxName*contracts.MaxChildren, maxPayload)
 }
 
 func TestManyWaitsAreAnsweredOverSeveralCommits(t *testing.T) {

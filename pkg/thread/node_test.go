@@ -101,3 +101,27 @@ func (d *driver) report(p phrase, list string) thread.Report {
 	d.last = r
 	return r
 }
+
+// chore answers the chore that the orders have, or the one that id= names. "chore" finds
+// the folder as the journal has it, and "chore 2" at the checkpoint k2. It can instead be
+// "gone", "failed" to save, or saved and "stuck" in its rewind.
+func (d *driver) chore(p phrase) thread.Report {
+	chore := cmp.Or(d.family.Orders(d.child).Chore, new(wire.Chore))
+	done := &wire.ChoreDone{ID: p.number("id", chore.ID), Saved: &contracts.CheckpointTaken{Checkpoint: chore.Place.Checkpoint, Omitted: p.options["omit"]}}
+	if number, err := strconv.ParseUint(p.word(0), 10, 64); err == nil {
+		done.Saved.Commit, done.Saved.Number = "k"+p.word(0), number
+	}
+	switch {
+	case p.word(0) == "gone":
+		done.Gone, done.Saved = true, nil
+	case p.word(0) == "failed":
+		done.Error, done.Saved = "disk full", nil
+	case p.word(0) == "stuck":
+		done.Error = "index.lock exists"
+	case chore.Rewind != nil:
+		done.Rewound, done.Inexact = new(*chore.Rewind), p.options["inexact"]
+		done.Rewound.Number = done.Saved.Number + 1
+	}
+	d.last = thread.Report{Node: cmp.Or(p.options["node"], chore.Node), Drained: d.drained, Report: wire.Report{Child: d.child, Chore: done}}
+	return d.last
+}

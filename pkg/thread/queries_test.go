@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -41,6 +42,40 @@ var queries = map[string]func(*driver) []string{
 		}
 		return lines
 	},
+	"why": func(d *driver) []string { return []string{strconv.Quote(d.refusal)} },
+	"folders": func(d *driver) (lines []string) {
+		for _, f := range d.view().Folders {
+			lines = append(lines, sentence(f.Child, f.Node, quoted(f.Unsaved), when(f.Saving, "saving"), when(f.Discarded, "discarded")))
+		}
+		return lines
+	},
+	"changes": func(d *driver) []string {
+		changes, _ := d.family.Changes(d.child)
+		return []string{sentence(changes.From+".."+changes.Commit, quoted(changes.Unsaved))}
+	},
+	// retold lists the messages of the transcript that an agent which is being launched would get.
+	"retold": func(d *driver) []string {
+		launch := d.family.Orders(d.child).Launch
+		if launch.Spans == nil {
+			return d.delivered([]wire.Span{{Through: launch.History}})
+		}
+		return d.delivered(launch.Spans)
+	},
+	// forks lists the messages that a fork from each run, and one from a rewind, would know.
+	"forks": func(d *driver) (lines []string) {
+		describe := func(at thread.Point) string {
+			return sentence(at.Run, at.Files.Commit, list("", d.delivered(d.family.Conversation(at.Child, at.Through))))
+		}
+		for _, e := range d.events {
+			if e.Type == "run.ended" {
+				lines = append(lines, describe(thread.PointOf(e)))
+			}
+		}
+		if at := d.family.RewoundTo; at != nil {
+			lines = append(lines, "now "+describe(*at))
+		}
+		return lines
+	},
 	"effects": effects,
 	"orders":  orders,
 }
@@ -49,6 +84,17 @@ func (d *driver) view() contracts.Thread {
 	view, no := d.family.ViewOf(d.child)
 	require.Nil(d.t, no)
 	return view
+}
+
+func (d *driver) delivered(spans []wire.Span) (messages []string) {
+	for _, span := range spans {
+		for _, e := range d.events[span.After:span.Through] {
+			if m, ok := e.Data.(*contracts.MessageDelivered); ok && e.Child == d.child {
+				messages = append(messages, m.ID)
+			}
+		}
+	}
+	return messages
 }
 
 func effects(d *driver) (lines []string) {
@@ -73,6 +119,9 @@ func effects(d *driver) (lines []string) {
 	for _, h := range fx.Watch.Hosts {
 		lines = append(lines, sentence("watch", h.Node, h.Incarnation))
 	}
+	for _, node := range fx.Watch.Chores {
+		lines = append(lines, sentence("watch the chores of", node))
+	}
 	if !fx.Watch.At.IsZero() {
 		lines = append(lines, sentence("wake at", fx.Watch.At.Sub(start)))
 	}
@@ -87,6 +136,11 @@ func orders(d *driver) []string {
 		if place := o.Launch.Place; place != (wire.Place{Unsaved: place.Unsaved}) {
 			lines = append(lines, sentence("folder", place.Owner, place.Generation, place.Checkpoint.Commit))
 		}
+	}
+	if c := o.Chore; c != nil && c.Rewind != nil {
+		lines = append(lines, sentence("rewind", c.ID, "from", c.Place.Checkpoint.Commit, "to", c.Rewind.Commit))
+	} else if c != nil {
+		lines = append(lines, sentence("save", c.ID))
 	}
 	for _, order := range o.Pending {
 		switch {

@@ -61,6 +61,7 @@ func (d *driver) open(lanes [][]string) (open []int) {
 		switch orders := d.family.Orders(d.child); {
 		case d.audit.members[d.child] == nil:
 		case step == "report released" && !orders.Teardown:
+		case strings.HasPrefix(step, "chore") && orders.Chore == nil:
 		case step == "claim" && (orders.Run == "" || orders.Claimed):
 		default:
 			open = append(open, i)
@@ -172,5 +173,38 @@ func TestResultsRaceEachOtherAndTheParent(t *testing.T) {
 			require.True(t, d.decide(thread.Tick{}).Empty())
 			d.audit.atRest()
 		})
+	})
+}
+
+func TestAnArchiveRacesASaveAndTheLastCheckpoint(t *testing.T) {
+	race(t, "saved", []string{"archive", "save", "report unsaved, released", "chore; chore failed; chore failed"}, func(d *driver, story string) {
+		// Only a save that was asked for after the failure can show the folder to be safe.
+		_, sinceFailure, _ := strings.Cut(story, "checkpoint.failed")
+		before, _, moved := strings.Cut(sinceFailure, "thread.moved")
+		require.False(t, moved && !strings.Contains(before, "save.requested"))
+		d.heal()
+		d.do("save")
+		d.heal()
+		require.Equal(t, "nothing", d.do("folders"))
+	})
+}
+
+func TestADrainRacesItsSaveAndTheDeathOfTheNode(t *testing.T) {
+	race(t, "cold", []string{"send m2", "drain n1; drain gone=n1", "chore 2", "claim"}, func(d *driver, story string) {
+		_, sinceDrain, _ := strings.Cut(story, "drain n1")
+		require.NotContains(t, sinceDrain, "run.started r2 m2 n1")
+		require.Contains(t, []int{0, 1}, strings.Count(story, "save.requested"))
+		require.NotEqual(t, strings.Contains(story, "run.started"), strings.Contains(story, "thread.moved"))
+	})
+}
+
+func TestARewindRacesAMessageASaveAndAStop(t *testing.T) {
+	race(t, "two runs; rewind r1", []string{"send m3", "save", "stop s1", "report released", "chore; chore"}, func(d *driver, story string) {
+		before, _, _ := strings.Cut(story, "thread.rewound")
+		require.NotContains(t, before, "run.dispatched")
+		d.heal()
+		d.resumeAll()
+		require.Regexp(t, `, r[34] k1 \[m1; m3\]$`, d.do("forks"))
+		require.Equal(t, "n1", d.do("folders"))
 	})
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many random families to try")
+var seeds = flag.Uint64("seeds", 72, "how many random families to try")
 
 // steps are drawn with no regard for what would make sense. {new} is a fresh
 // number, {old} a recent one, and {a|b} a choice.
@@ -68,6 +69,19 @@ var familySteps = []string{
 	"{tick {1s|3s|3s|61s|5m} {|||||||n1=}|schedule w{new} at=2030-01-01T00:01}",
 }
 
+// workSteps bring the family to rest often, so that it can be saved, rewound and moved.
+// {owner} is a thread with a chore.
+var workSteps = []string{
+	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
+	"{busy}report {saved {new}|saved {new} found|saved {old}|saved {new} omit=big|unsaved|text}, finished", "{busy}report saved {new}, finished",
+	"{busy}report {finished|finished|start_task {|checkout=yes}}",
+	"{seat}report {saved {new}|unsaved|text}, {closing idle|closing idle|released|unproven}",
+	"{owner}chore {|{new}|{old}|gone|failed|stuck} {||omit=big} {|||||id=1|node=n2}", "repeat",
+	"{|{seat}}send m{new}", "{resume|resume|stop s{new}|recover {|gone=n1}|tick 1s {||n1=}}",
+	"save {||discard=yes} {|||node=n1|node=n2}", "{archive {|discard=yes}|unarchive|unarchive}",
+	"rewind {r1|r{1|2|3|4}|undo=|undo=w{1|2}}", "rewind {r1|undo=}", "drain {||n1|n1|gone=n1}",
+}
+
 var familyLimits = []string{"limits", "limits", "limits depth=2 tasks=3 wakeups=1", "limits tokens=100 silence=1m run_time=4m"}
 
 type dice struct {
@@ -106,6 +120,8 @@ func (r *dice) step(d *driver, steps []string) string {
 			word = prefix(r.pick(d.threads(func(wire.Orders) bool { return true }), ""))
 		case "busy":
 			word = prefix(r.pick(d.threads(func(o wire.Orders) bool { return o.Claimed && o.Launch == nil }), ""))
+		case "owner":
+			word = prefix(r.pick(d.threads(func(o wire.Orders) bool { return o.Chore != nil }), ""))
 		case "child":
 			word = fmt.Sprint("c", 1+r.IntN(len(d.family.Threads)))
 		case "queued":
@@ -135,9 +151,9 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 					t.Log("\n" + strings.Join(transcript, "\n"))
 				}
 			}()
-			d.given(when(seed%3 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
+			d.given(when(seed%4 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
 			for range 150 {
-				step := r.step(d, [][]string{steps, pausingSteps, familySteps}[seed%3])
+				step := r.step(d, [][]string{steps, pausingSteps, familySteps, workSteps}[seed%4])
 				transcript = append(transcript, step)
 				// A node settles each steer before it reports the end of the turn.
 				for child, seat := range d.seats {
@@ -148,8 +164,9 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 				transcript[len(transcript)-1] += " -> " + d.do(step)
 			}
 
-			d.drained = nil
-			if seed%2 == 1 {
+			d.drained = thread.Drained{}
+			d.do("unarchive")
+			if seed/4%2 == 1 {
 				transcript = append(transcript, d.restoreAndRest())
 			}
 			d.heal()
@@ -160,6 +177,7 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 				require.Equal(t, contracts.StatusIdle, d.view().Status)
 			}
 			d.audit.atRest()
+			require.Empty(t, d.audit.auditor.Outstanding())
 		})
 	}
 }

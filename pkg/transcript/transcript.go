@@ -48,7 +48,7 @@ type Replay func(ctx context.Context, span wire.Span, see func(contracts.Event))
 // object that the thread has inherited, if any.
 func Read(ctx context.Context, js jetstream.JetStream, project, inherited string, spans []wire.Span, replay Replay) (*Transcript, error) {
 	t := &Transcript{titles: map[string]string{}}
-	spans, t.Partial = Last(spans, Events)
+	spans, t.Partial = last(spans, Events)
 	if inherited != "" && !t.Partial {
 		if err := t.inherit(ctx, js, project, inherited); err != nil {
 			return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
@@ -62,20 +62,20 @@ func Read(ctx context.Context, js jetstream.JetStream, project, inherited string
 	return t, nil
 }
 
-// Last narrows spans to their last most events, and reports whether that leaves any out.
+// last narrows spans to their last most events, and reports whether that leaves any out.
 // None that it returns is empty.
-func Last(spans []wire.Span, most uint64) (last []wire.Span, cut bool) {
+func last(spans []wire.Span, most uint64) (kept []wire.Span, cut bool) {
 	for _, span := range slices.Backward(spans) {
 		if span.Through-span.After > most {
 			span.After, cut = span.Through-most, true
 		}
 		if span.After < span.Through {
-			last = append(last, span)
+			kept = append(kept, span)
 		}
 		most -= span.Through - span.After
 	}
-	slices.Reverse(last)
-	return last, cut
+	slices.Reverse(kept)
+	return kept, cut
 }
 
 func (t *Transcript) inherit(ctx context.Context, js jetstream.JetStream, project, object string) error {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
@@ -23,7 +24,11 @@ func Deployment(ctx context.Context, conn *nats.Conn, opts Options) (Report, err
 	if err != nil {
 		return Report{}, err
 	}
-	a := &audit{store: store{&bus.Bus{Conn: conn}}, opts: opts.withDefaults()}
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return Report{}, err
+	}
+	a := &audit{js: js, store: store{&bus.Bus{Conn: conn}}, opts: opts.withDefaults()}
 	a.report.Violations, a.report.Overdue = []Violation{}, []Violation{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(familiesAtOnce + 1)
@@ -43,6 +48,7 @@ func Deployment(ctx context.Context, conn *nats.Conn, opts Options) (Report, err
 }
 
 type audit struct {
+	js    jetstream.JetStream
 	store store
 	opts  Options
 
@@ -56,6 +62,9 @@ func (a *audit) family(ctx context.Context, ref contracts.Ref) error {
 		return err
 	}
 	if err := f.compare(ctx, a.opts.Grace); err != nil {
+		return err
+	}
+	if err := f.readBack(ctx, a.js); err != nil {
 		return err
 	}
 	f.summarize(a.opts.Overdue)

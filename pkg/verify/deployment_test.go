@@ -75,6 +75,8 @@ func TestTheOtherStoresAreComparedWithTheJournal(t *testing.T) {
 		"a lost receipt":       {"+a", puts{"$KV.belay_snapshots.p.t": `{"revision":4}`}, "is missing"},
 		"a work item":          {"end queue2 dispatch2", puts{"belay.work.node.n.p.t.r2": `{}`}, ""},
 		"no work item":         {"end queue2 dispatch2", nil, "no work item"},
+		"a chore":              {"end free1, +b chore", puts{"belay.work.node.n.p.t.chore8": `{}`}, ""},
+		"no chore":             {"end free1, +b chore", nil, "of event 8 waits for node n"},
 		"a screening":          {"ask", puts{"belay.screen.p.t.q1": `{}`}, ""},
 		"no screening":         {"ask", nil, "no screening"},
 		"a report":             {"", puts{journal: `{"v":1,"seq":5,"mark":{"epoch":1}}`}, ""},

@@ -10,6 +10,8 @@ type environment struct {
 	epoch             uint64
 	node, incarnation string
 	stopTimeout       time.Duration
+	// ready is set once its agent could be given work.
+	ready bool
 	// closing is the latest reason for its teardown, which began at closed.
 	closing contracts.CloseReason
 	closed  moment
@@ -49,7 +51,9 @@ func (j *Journal) occupy(e *contracts.Event, t *thread, data *contracts.RunStart
 func (j *Journal) enterEnvironment(e *contracts.Event, t *thread) {
 	switch data := e.Data.(type) {
 	case *contracts.EnvironmentReady:
-		j.environment(e, t, data.Epoch)
+		if env := j.environment(e, t, data.Epoch); env != nil {
+			env.ready = true
+		}
 	case *contracts.EnvironmentClosing:
 		t.parked = t.parked || data.Reason == contracts.ClosePause
 		if env := j.environment(e, t, data.Epoch); env != nil {

@@ -9,18 +9,19 @@ import (
 
 // The guarantees, by their numbers in the docs.
 const (
-	// intact is what all five rest on: a journal that is whole and can be read.
+	// intact is what all six rest on: a journal that is whole and can be read.
 	intact = iota
 	stoppedMeansStopped
 	deliveredOnce
 	runEndsOnce
 	noRequestStranded
 	sameReceipt
+	workNeverLost
 )
 
 // Violation is one way in which a family breaks a guarantee.
 type Violation struct {
-	// Guarantee is 1 to 5, or 0 if the journal itself is damaged.
+	// Guarantee is 1 to 6, or 0 if the journal itself is damaged.
 	Guarantee int           `json:"guarantee"`
 	Ref       contracts.Ref `json:"ref"`
 	// Seq is the event at fault, or else the last one before the fault.
@@ -53,7 +54,10 @@ type Journal struct {
 	requests map[string]*request
 	stops    map[string]*stop
 	receipts map[string]contracts.Receipt
+	rewinds  rewinds
 
+	// commits counts those so far, and format is that of the one which is judged.
+	commits, format int
 	// commanded is set while the commit of an accepted command is judged.
 	commanded bool
 	// closing has the checks that wait for the end of the commit, because the
@@ -69,7 +73,7 @@ func NewJournal(ref contracts.Ref) *Journal {
 	return &Journal{
 		ref: ref, threads: []*thread{root}, byName: map[string]*thread{"": root}, runs: map[string]bool{},
 		messages: map[string]*message{}, requests: map[string]*request{}, stops: map[string]*stop{},
-		receipts: map[string]contracts.Receipt{},
+		receipts: map[string]contracts.Receipt{}, rewinds: newRewinds(),
 	}
 }
 
@@ -78,6 +82,7 @@ func NewJournal(ref contracts.Ref) *Journal {
 // mere consequences.
 func (j *Journal) Add(c contracts.Commit) []Violation {
 	j.found, j.closing = nil, j.closing[:0]
+	j.commits, j.format = j.commits+1, c.Version
 	j.commanded = c.Receipt != nil && c.Receipt.Status == contracts.Accepted
 	switch {
 	case j.deleted:
@@ -134,7 +139,9 @@ func (j *Journal) enter(e *contracts.Event) {
 	j.enterEnvironment(e, t)
 	j.enterChild(e, t)
 	j.enterStop(e, t)
+	j.enterWork(e, t)
 	j.enterWorkspace(e, t)
+	j.enterRewind(e, t)
 	j.enterLifecycle(e)
 }
 

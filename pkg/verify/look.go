@@ -19,7 +19,7 @@ type sight struct {
 	// snapshot is the revision up to which receipts must be in the index.
 	snapshot uint64
 	receipts map[string][]byte
-	// items has the runs that have a work item, and the requests that have a screening.
+	// items has the runs and chores that have a work item, and the requests that have a screening.
 	items map[string]bool
 	// forgotten is set if a deleted family has more than its tombstone, and no erasure waits.
 	forgotten bool
@@ -158,10 +158,26 @@ func (f *family) doubtItems(s sight, doubt doubter) {
 		if claimable && !s.items[t.run.id] {
 			doubt(deliveredOnce, "run %s waits for a node, and %s has no work item for it", t.run.id, contracts.StreamRuns)
 		}
+		if id := f.chore(t); id > 0 && !s.items[fmt.Sprint("chore", id)] {
+			doubt(workNeverLost, "the save or rewind of event %d waits for node %s, and %s has no work item for it", id, t.files.node(), contracts.StreamRuns)
+		}
 		for _, q := range t.open {
 			if q.deadline.IsZero() && !s.items[q.id] {
 				doubt(noRequestStranded, "request %s is unscreened, and %s has no screening for it", q.id, contracts.StreamRequests)
 			}
 		}
 	}
+}
+
+// chore returns the seq that asked for what t's node should be doing to its folder, or 0.
+func (f *family) chore(t *thread) uint64 {
+	switch w := t.files; {
+	case !t.owns():
+		return 0
+	case !f.rewinding(t) || w.saving > 0 && w.saving < f.rewinds.since:
+		return w.saving
+	case w.inUse():
+		return 0
+	}
+	return f.rewinds.since
 }

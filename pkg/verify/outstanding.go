@@ -27,6 +27,9 @@ func (j *Journal) Outstanding() []string {
 		}
 	}
 	slices.Sort(all)
+	if r := j.rewinds.pending; r != nil && !j.deleted {
+		all = append(all, fmt.Sprintf("rewind %s has not ended", r.Rewind))
+	}
 	for _, t := range j.threads {
 		for _, what := range t.outstanding() {
 			if t.name != "" {
@@ -50,6 +53,9 @@ func (t *thread) outstanding() (all []string) {
 	}
 	if t.tearingDown() {
 		all = append(all, fmt.Sprintf("environment %d is being torn down", t.env.epoch))
+	}
+	if t.owns() && t.files.saving > 0 {
+		all = append(all, fmt.Sprintf("a save waits for node %s", t.files.node()))
 	}
 	if t.kind == contracts.ChildNative && t.atWork {
 		all = append(all, "the subagent is at work")

@@ -68,7 +68,7 @@ func fallsDue(p contracts.Payload) bool {
 	case *contracts.QueueHeld:
 		return data.Reason != ""
 	case *contracts.ScheduleFired, *contracts.ThreadQuarantined, *contracts.StopSettled, *contracts.TaskAnswered,
-		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.Unknown:
+		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.SaveRequested, *contracts.Unknown:
 		return true
 	default:
 		return false
@@ -85,7 +85,8 @@ func needsCommand(p contracts.Payload) bool {
 		return !isOwn(data.ID)
 	case *contracts.MessageEdited:
 		return !isOwn(data.ID)
-	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived:
+	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived,
+		*contracts.WorkDiscarded, *contracts.RewindRequested:
 		return true
 	default:
 		return false

@@ -28,6 +28,11 @@ func checkpoint(number uint64) contracts.Checkpoint {
 	return contracts.Checkpoint{Base: "base", Commit: strconv.FormatUint(number, 10), Number: number}
 }
 
+// toFirstRun leads to the end of running + "save1 end".
+func toFirstRun(number uint64) contracts.RewindPoint {
+	return contracts.RewindPoint{Rewind: "w1", To: "r1", Through: 7, Checkpoint: contracts.Checkpoint{Base: "base", Commit: "1", Number: number}}
+}
+
 var words = map[string]contracts.Payload{
 	"create": &contracts.ThreadCreated{},
 	"novel":  &contracts.Unknown{},
@@ -83,6 +88,25 @@ var words = map[string]contracts.Payload{
 	"unsaved":  &contracts.CheckpointFailed{},
 	"end@1":    &contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: checkpoint(1)}},
 
+	"up":       &contracts.EnvironmentReady{Epoch: 1, Checkpoints: true, Commits: true},
+	"upOld":    &contracts.EnvironmentReady{Epoch: 1, Checkpoints: true},
+	"omit1":    &contracts.CheckpointTaken{Checkpoint: checkpoint(1), Omitted: "big"},
+	"follow2":  &contracts.CheckpointTaken{Checkpoint: contracts.Checkpoint{Base: "later", Began: "base", Commit: "2", Number: 2}},
+	"chore":    &contracts.SaveRequested{Node: "n"},
+	"safe":     &contracts.SaveEnded{},
+	"unsafe":   &contracts.SaveEnded{Unsaved: "why"},
+	"discard":  &contracts.WorkDiscarded{},
+	"moveLost": &contracts.ThreadMoved{LeftNode: "n", Lost: "what"},
+	"moveGone": &contracts.ThreadMoved{LeftNode: "n", Reason: contracts.MovedNodeGone},
+	"restored": &contracts.ThreadRestored{},
+
+	"back":      &contracts.RewindRequested{RewindPoint: toFirstRun(1)},
+	"rewound":   &contracts.ThreadRewound{RewindPoint: toFirstRun(3), Saved: checkpoint(2)},
+	"rewound@2": &contracts.ThreadRewound{RewindPoint: toFirstRun(2)},
+	"astray":    &contracts.ThreadRewound{RewindPoint: contracts.RewindPoint{Rewind: "w1", Through: 7, Checkpoint: checkpoint(3)}},
+	"stuck":     &contracts.RewindFailed{Rewind: "w1"},
+	"undo":      &contracts.RewindRequested{RewindPoint: contracts.RewindPoint{Rewind: "w2", Undoes: "w1", Through: 10, Checkpoint: checkpoint(2)}},
+
 	"archive":   &contracts.ThreadArchived{},
 	"unarchive": &contracts.ThreadUnarchived{},
 	"delete":    &contracts.ThreadDeleted{},
@@ -126,7 +150,8 @@ var words = map[string]contracts.Payload{
 
 // commits reads a story. Commas part its commits, and each word is an event: of the
 // root and its latest run, or as in c1:text of a child. +ID makes the commit that
-// of an accepted command and -ID of a refused one. Any other word is a gap.
+// of an accepted command and -ID of a refused one. v1 gives it the first format. Any
+// other word is a gap.
 func commits(story string) (all []contracts.Commit) {
 	var seq uint64
 	runs, latest, ended := 0, map[string]string{}, map[string]bool{}
@@ -136,6 +161,10 @@ func commits(story string) (all []contracts.Commit) {
 			if status, ok := map[byte]contracts.ReceiptStatus{'+': contracts.Accepted, '-': contracts.Refused}[word[0]]; ok {
 				id, message, _ := strings.Cut(word[1:], "=")
 				c.ID, c.Receipt = id, &contracts.Receipt{ID: id, Status: status, Message: message}
+				continue
+			}
+			if word == "v1" {
+				c.Version = 1
 				continue
 			}
 			seq++
@@ -148,8 +177,8 @@ func commits(story string) (all []contracts.Commit) {
 				latest[e.Child] = "r" + strconv.Itoa(runs)
 			}
 			if e.Data, e.Run = words[word], latest[e.Child]; e.Data != nil {
-				if _, saves := e.Data.(*contracts.CheckpointTaken); saves && ended[e.Run] {
-					e.Run = "" // It is that of a teardown.
+				if strings.HasPrefix(string(contracts.TypeOf(e.Data)), "checkpoint.") && ended[e.Run] {
+					e.Run = "" // It is that of a teardown, or of a chore.
 				}
 				e.Type = contracts.TypeOf(e.Data)
 				c.Events = append(c.Events, e)

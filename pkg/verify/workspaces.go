@@ -10,6 +10,7 @@ type workspace struct {
 	// its node and can be lost with that node's data.
 	named      bool
 	checkpoint contracts.Checkpoint
+	custody
 }
 
 func (w *workspace) join(t *thread) { t.files, w.threads = w, append(w.threads, t) }
@@ -66,6 +67,9 @@ func (j *Journal) leave(e *contracts.Event, t *thread, node string) {
 		j.fault(stoppedMeansStopped, e, "leaves a folder that only node %s has", node)
 	}
 	t.node = ""
+	if t.files.node() == "" {
+		t.files.custody = custody{}
+	}
 }
 
 // requireUnused keeps a folder from being given up under a process.
@@ -77,24 +81,26 @@ func (j *Journal) requireUnused(e *contracts.Event, threads []*thread) {
 	}
 }
 
-// requireReporter is for what a node says of the files, in a run or between two.
+// requireReporter is for what a node says of the files, in a run, between two,
+// or as the result of a save or a rewind.
 func (j *Journal) requireReporter(e *contracts.Event, t *thread) {
 	if e.Run != "" {
 		j.underWay(e, t)
 	}
-	if t.env == nil || t.env.lost {
+	chore := e.Run == "" && t.owns() && (t.files.saving > 0 || j.rewinding(t))
+	if !chore && (t.env == nil || t.env.lost) {
 		j.fault(stoppedMeansStopped, e, "comes from an environment that is no longer in use")
 	}
 }
 
 func (j *Journal) prepare(e *contracts.Event, w *workspace, found contracts.Checkpoint) {
-	rebased, behind := found.Base != w.checkpoint.Base, found.Number < w.checkpoint.Number
+	anew, behind := found.Start() != w.checkpoint.Start(), found.Number < w.checkpoint.Number
 	// Threads that share a folder report apart, so one may be overtaken by another.
-	overtaken := !rebased && len(w.threads) > 1
-	if (behind || rebased && w.checkpoint.Number > 0) && !overtaken && !w.named {
+	overtaken := !anew && len(w.threads) > 1
+	if (behind || anew && w.checkpoint.Number > 0) && !overtaken && !w.named {
 		j.fault(intact, e, "has lost the files of checkpoint %d", w.checkpoint.Number)
 	}
-	if rebased || !behind {
+	if anew || !behind {
 		w.checkpoint = found
 	}
 }

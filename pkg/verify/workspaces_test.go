@@ -22,15 +22,16 @@ func TestSoundWorkspacesPass(t *testing.T) {
 	for _, story := range []string{
 		"create queue1 dispatch1, start1, prepare0 setup, deliver1, save1 end@1, save2 free1",
 		running + "save1 unsaved save1 end",
-		running + "save1 end, queue2 dispatch2 drain1, free1 move, startB, prepare1",
+		running + "save1 end, queue2 dispatch2 drain1, free1 chore, safe move, startB, prepare1",
 		running + lost + "+a leave1, +b queue2 resume dispatch2, startB",
 		running + "end, queue2 dispatch2, +s stale idle drain1",
 		running + "c1:checkout c1:brief c1:assign, c1:startB, save2, c1:save1, stop hold close1 c1:close2",
 		running + task + "save1, c1:prepare0, end@1",
 		from("inFolder") + "save2 end free1, queue2 dispatch2, start2, rebase save1",
-		running + "end queue2 hold, +a archive, free1 move, +b unarchive, +c resume dispatch2, startB",
+		running + "end queue2 hold, +a archive, free1 chore, safe move, +b unarchive, +c resume dispatch2, startB",
 		running + paused + "+d cancel delete",
 		running + idle + "age",
+		running + task + "save1 follow2, c1:prepare0",
 	} {
 		_, found := judge(story)
 		assert.Empty(t, found, story)
@@ -54,11 +55,11 @@ func TestEachBrokenRuleOfWorkspacesIsCaught(t *testing.T) {
 		1: {
 			running + idle + "queue2 dispatch2, startB":        "node n has the workspace",
 			running + "c1:task c1:brief c1:assign, c1:startB":  "node n has the workspace",
-			running + "end move":                               "before the release of environment 1",
-			running + lost + "move":                            "before the release of environment 1",
-			running + task + idle + "move":                     "before the release of environment 2",
-			running + idle + "move move":                       "does not have the thread",
-			from("inFolder") + idle + "move":                   "only node n has",
+			running + "end moveGone":                           "before the release of environment 1",
+			running + lost + "moveGone":                        "before the release of environment 1",
+			running + task + idle + "moveGone":                 "before the release of environment 2",
+			running + idle + "chore, safe move moveGone":       "does not have the thread",
+			from("inFolder") + idle + "moveGone":               "only node n has",
 			running + idle + "save1":                           "no longer in use",
 			running + "lose1 unsaved":                          "no longer in use",
 			running + idle + "+a archive, +b queue2 dispatch2": "is archived",

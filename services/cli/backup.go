@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/backup"
 	"github.com/belay-run/belay/pkg/bus"
 )
@@ -23,7 +24,9 @@ func (a *app) backup() *cobra.Command {
 		Short: "Copy every thread and its files to a file, while Belay works",
 		Long: `Copy the journals, objects, grants, roster and drains of all projects to a file.
 Nothing needs to be stopped. Commands that have no receipt yet are left out.
-The file holds every prompt and output, and only you can read it.`,
+The file holds every prompt and output, and only you can read it.
+If a thread's latest checkpoint is damaged or missing, the file has all else, and the
+command names the thread and exits with 11.`,
 		Example: "  belay admin backup belay-$(date +%F).backup",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.asAdmin(func(ctx context.Context, b *bus.Bus, args []string) error {
@@ -38,7 +41,12 @@ The file holds every prompt and output, and only you can read it.`,
 			for _, name := range summary.Damaged {
 				a.note("Object %s cannot be read, and is left out.", name)
 			}
-			return a.say(summary, "wrote %s: %s", args[0], contents(summary))
+			if err := a.say(summary, "wrote %s: %s", args[0], contents(summary)); err != nil || len(summary.Incomplete) == 0 {
+				return err
+			}
+			return fail(exitViolated, string(contracts.CodeDamaged), "the backup lacks the files of these threads, whose latest checkpoints are damaged or missing: %s",
+				strings.Join(summary.Incomplete, ", ")).
+				try("`belay save THREAD` stores a folder again from its node, and `belay verify` says what else can be done. Then take a new backup.")
 		}),
 	}
 }
@@ -130,6 +138,9 @@ func (a *app) reportRestore(outcome backup.Outcome) error {
 	}
 	if len(outcome.Broken) > 0 {
 		a.note("These journals were damaged before the backup, and `belay verify` says how: %s", strings.Join(outcome.Broken, ", "))
+	}
+	if len(outcome.Incomplete) > 0 {
+		a.note("The latest checkpoints of these were damaged before the backup: %s", strings.Join(outcome.Incomplete, ", "))
 	}
 	if len(outcome.Quarantined) > 0 {
 		a.note("These had an agent. Once the old nodes are dead, `belay recover` each: %s", strings.Join(outcome.Quarantined, ", "))

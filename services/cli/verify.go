@@ -23,15 +23,17 @@ var promises = []string{
 	"guarantee 3, a run ends once and last",
 	"guarantee 4, no request is stranded",
 	"guarantee 5, an id always gets the same receipt",
+	"guarantee 6, work is never lost",
 }
 
 func (a *app) verify() *cobra.Command {
 	var opts verify.Options
 	cmd := &cobra.Command{
 		Use:   "verify [THREAD]",
-		Short: "Check the journals and buckets against the five guarantees",
+		Short: "Check the journals and buckets against the six guarantees",
 		Long: `Check the journals, and the leases, markers, queues and receipts that go with them,
-against the five guarantees. It only reads, and is safe while Belay is at work.
+against the six guarantees, and read each workspace's latest checkpoint back from the
+store. It only reads, and is safe while Belay is at work.
 It covers every project, unless a project or a thread is named.
 It exits with 11 if a guarantee is broken, and with 12 if work is only overdue.`,
 		Example:           "  belay verify\n  belay verify fix --project web",
