@@ -47,6 +47,7 @@ func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 		"answer schedules of a project": new(contracts.SchedulePage),
 		"answer schedules of a thread":  new(contracts.ScheduleList),
 		"answer about a task":           new(contracts.Task),
+		"answer about a file":           new(contracts.FileChange),
 	}
 	for name, payload := range contracts.Payloads {
 		data := reflect.New(reflect.TypeOf(payload).Elem()).Interface().(contracts.Payload)

@@ -185,6 +185,8 @@ func TestAnArchiveRacesASaveAndTheLastCheckpoint(t *testing.T) {
 		d.heal()
 		d.do("save")
 		d.heal()
+		d.do("archive")
+		d.heal()
 		require.Equal(t, "nothing", d.do("folders"))
 	})
 }

@@ -160,7 +160,7 @@ func TestWhatTakesTooLongIsOverdue(t *testing.T) {
 
 func TestALaterFormatIsAnError(t *testing.T) {
 	s := withJournal(t, running)
-	s.put(journal, `{"events":"of another shape","v":2}`)
+	s.put(journal, fmt.Sprintf(`{"events":"of another shape","v":%d}`, contracts.FormatVersion+1))
 	_, err := verify.Deployment(t.Context(), s.Conn, brief)
 	require.ErrorIs(t, err, verify.ErrNewerFormat)
 	assert.ErrorContains(t, err, "p.t")
