@@ -54,8 +54,8 @@ type Thread struct {
 	Stays string `json:"stays,omitempty"`
 	// Folders are all that the family has on nodes.
 	Folders []Folder `json:"folders,omitempty"`
-	// WaitsFor is set while no live node can take a run, a save or a rewind of the thread,
-	// or of one under it.
+	// WaitsFor is set while no live node can take a rewind or a run of the thread,
+	// or a run of one under it.
 	WaitsFor *Absence `json:"waits_for,omitempty"`
 }
 

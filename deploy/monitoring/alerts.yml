@@ -77,6 +77,12 @@ groups:
         annotations:
           summary: Runs were lost with their node.
 
+      - alert: BelayWorkUnsaved
+        expr: sum by (cause) (increase(belay_unsaved_checkpoints_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Work is on a node's disk alone ({{ $labels.cause }}).
+
       - alert: BelayThreadsQuarantined
         expr: max(belay_quarantines) > 0
         for: 10m

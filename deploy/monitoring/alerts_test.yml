@@ -145,6 +145,26 @@ tests:
             exp_annotations:
               summary: Runs were lost with their node.
 
+  - name: BelayWorkUnsaved
+    interval: 1m
+    input_series:
+      - {series: 'belay_unsaved_checkpoints_total{cause="failed"}', values: 0x30 1x30}
+      - {series: 'belay_unsaved_checkpoints_total{cause="omitted"}', values: 0x50 1x10}
+    alert_rule_test:
+      - {alertname: BelayWorkUnsaved, eval_time: 30m}
+      - alertname: BelayWorkUnsaved
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: failed}
+            exp_annotations:
+              summary: Work is on a node's disk alone (failed).
+      - alertname: BelayWorkUnsaved
+        eval_time: 52m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: omitted}
+            exp_annotations:
+              summary: Work is on a node's disk alone (omitted).
+
   - name: BelayThreadsQuarantined
     interval: 1m
     input_series:

@@ -18,7 +18,7 @@ type clients struct {
 	*world
 	*client.Client
 	threads []string
-	// tidiness is how ready they are to archive, unarchive and delete.
+	// tidiness is how ready they are to save, rewind, archive, unarchive and delete.
 	tidiness float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
@@ -116,10 +116,10 @@ func (c *clients) invent(f *family) contracts.Command {
 	case len(f.open) > 0 && c.chance(0.35):
 		return c.answer(pick(c.world, f.open...))
 	case f.archived && c.chance(0.5):
-		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{})
+		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{}, c.save())
 	// At work a family only refuses these, so they are aimed mostly at one that has just come to rest.
 	case f.seq > 0 && c.chance(c.tidiness) && (len(f.audit.Outstanding()) == 0 || c.chance(0.2)):
-		return pick[contracts.Command](c.world, &contracts.Archive{}, &contracts.Archive{}, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
+		return c.tidy(f)
 	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
 		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}
@@ -145,6 +145,27 @@ func (c *clients) invent(f *family) contracts.Command {
 	default:
 		return &contracts.Unschedule{Schedule: c.latest(f.schedules, "none")}
 	}
+}
+
+func (c *clients) tidy(f *family) contracts.Command {
+	switch roll := c.dice.IntN(100); {
+	case roll < 25:
+		return &contracts.Archive{Discard: c.chance(0.3)}
+	case roll < 30:
+		return &contracts.Unarchive{}
+	case roll < 50:
+		return &contracts.Delete{}
+	case roll < 65:
+		return c.save()
+	case len(f.rewinds) > 0 && roll < 85:
+		return &contracts.Rewind{Undo: true, Rewind: pick(c.world, "", pick(c.world, f.rewinds...))}
+	default:
+		return &contracts.Rewind{Run: pick(c.world, "r1", c.latest(f.runs, "r1"))}
+	}
+}
+
+func (c *clients) save() contracts.Command {
+	return &contracts.Save{Node: pick(c.world, "", "", "execution1"), Discard: c.chance(0.3)}
 }
 
 func (c *clients) answer(request contracts.Ask) contracts.Command {

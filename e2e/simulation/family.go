@@ -41,10 +41,10 @@ type family struct {
 	archived, deleted bool
 
 	// These are for clients to aim at.
-	queued, runs, children, schedules []string
-	open                              []contracts.Ask
-	held                              map[string]bool
-	quarantines                       int
+	queued, runs, children, schedules, rewinds []string
+	open                                       []contracts.Ask
+	held                                       map[string]bool
+	quarantines                                int
 }
 
 func (w *witness) family(thread string) *family {
@@ -108,6 +108,12 @@ func (w *witness) check(f *family, e contracts.Event) {
 		requireDead(data.Epoch)
 	case *contracts.ThreadDeleted:
 		requireDead(slices.Collect(maps.Keys(f.released))...)
+	case *contracts.ThreadRewound:
+		for _, t := range w.living(f.ref.Thread) {
+			if t.seat == f.ref.Thread {
+				w.violate("the thread was rewound while tree %s lives", t.record)
+			}
+		}
 	case *contracts.StopSettled:
 		if data.Outcome != contracts.StopFailed {
 			requireDead(f.covers[data.Stop]...)
@@ -167,6 +173,8 @@ func (f *family) remember(e contracts.Event) {
 		f.archived = false
 	case *contracts.ThreadDeleted:
 		f.deleted, f.undecided, f.queued, f.schedules, f.held = true, nil, nil, nil, nil
+	case *contracts.RewindRequested:
+		f.rewinds = append(f.rewinds, data.Rewind)
 	case *contracts.StopRequested:
 		f.covers[data.Stop] = data.Epochs
 	case *contracts.RequestRaised:
@@ -201,6 +209,12 @@ func kindOf(e contracts.Event) string {
 		outcome = string(data.Reason)
 	case *contracts.RequestSettled:
 		outcome = string(data.Outcome)
+	case *contracts.SaveEnded:
+		if data.Unsaved != "" {
+			outcome = "unsaved"
+		}
+	case *contracts.ThreadMoved:
+		outcome = data.Reason
 	}
 	return strings.TrimSpace(string(e.Type) + " " + outcome)
 }

@@ -106,7 +106,8 @@ func (w *witness) Acked(stream string, m *broker.Message) {
 		return
 	}
 	w.note("  acked %s", m.Subject)
-	if f := w.family(work.Thread); work.Run != "" && !work.Standby && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" {
+	f := w.family(work.Thread)
+	if work.Run != "" && !work.Standby && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" || f.audit.Awaits(work.Chore) {
 		w.violate("%s was acked before it was done", m.Subject)
 	}
 }

@@ -37,17 +37,6 @@ func (f *Family) chore(t *Thread) *wire.Chore {
 	return chore
 }
 
-// Chored returns the first thread, from child down, whose workspace waits for a save or
-// a rewind, and the node that is to do it.
-func (f *Family) Chored(child string) (t *Thread, node string) {
-	for _, t := range f.subtree(f.thread(child)) {
-		if f.hasChore(f.thread(t.Owner)) {
-			return t, f.home(t)
-		}
-	}
-	return nil, ""
-}
-
 // save is the command. It starts a pending save anew, as the node may have looked at
 // the folder before the sender mended it.
 func (d *draft) save(c *contracts.Save) *contracts.Refusal {

@@ -65,6 +65,15 @@ func (f *Family) Conversation(child string, through uint64) (spans []wire.Span) 
 // rewinds reports whether t works in a workspace that is about to be rewound.
 func (f *Family) rewinds(t *Thread) bool { return f.Rewinding != nil && t.Owner == "" }
 
+// AwaitsRewind returns a thread and its node, if it can run nothing until that node has
+// rewound its workspace.
+func (f *Family) AwaitsRewind(child string) (t *Thread, node string) {
+	if t = f.thread(child); f.rewinds(t) {
+		return t, f.home(t)
+	}
+	return nil, ""
+}
+
 // MayRewind returns the reason why the family cannot be rewound now, to any point.
 func (f *Family) MayRewind() *contracts.Refusal {
 	if no := f.whileArchived(new(contracts.Rewind)); no != nil {

@@ -168,16 +168,3 @@ func (f *family) doubtItems(s sight, doubt doubter) {
 		}
 	}
 }
-
-// chore returns the seq that asked for what t's node should be doing to its folder, or 0.
-func (f *family) chore(t *thread) uint64 {
-	switch w := t.files; {
-	case !t.owns():
-		return 0
-	case !f.rewinding(t) || w.saving > 0 && w.saving < f.rewinds.since:
-		return w.saving
-	case w.inUse():
-		return 0
-	}
-	return f.rewinds.since
-}

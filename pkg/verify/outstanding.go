@@ -41,6 +41,11 @@ func (j *Journal) Outstanding() []string {
 	return all
 }
 
+// Awaits reports whether the save or the rewind that the event seq asked for is pending.
+func (j *Journal) Awaits(seq uint64) bool {
+	return seq > 0 && slices.ContainsFunc(j.threads, func(t *thread) bool { return j.chore(t) == seq })
+}
+
 func (t *thread) outstanding() (all []string) {
 	switch {
 	case t.quarantined():
@@ -78,4 +83,17 @@ func (t *thread) paused() bool {
 // couldStart reports whether an idle thread has a message that nothing blocks.
 func (t *thread) couldStart() bool {
 	return (t.queued > 0 && !t.held || len(t.ahead) > 0) && t.stops == 0 && !t.tearingDown() && !t.paused()
+}
+
+// chore returns the seq that asked for what t's node should be doing to its folder, or 0.
+func (j *Journal) chore(t *thread) uint64 {
+	switch w := t.files; {
+	case !t.owns():
+		return 0
+	case !j.rewinding(t) || w.saving > 0 && w.saving < j.rewinds.since:
+		return w.saving
+	case w.inUse():
+		return 0
+	}
+	return j.rewinds.since
 }

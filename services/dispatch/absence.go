@@ -10,13 +10,13 @@ import (
 	"github.com/belay-run/belay/pkg/thread"
 )
 
-// absence returns the node or pool that a run or a chore of the thread, or of one under
-// it, waits for in vain. It is no part of the journal: it ends when a node joins.
+// absence returns the node or pool that a rewind or a run of the thread, or a run of one
+// under it, waits for in vain. It is no part of the journal: it ends when a node joins.
 func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string) (*contracts.Absence, error) {
 	t, node := f.Unclaimed(child)
-	chore := t == nil
-	if chore {
-		t, node = f.Chored(child)
+	rewind := t == nil
+	if rewind {
+		t, node = f.AwaitsRewind(child)
 	}
 	switch {
 	case t == nil:
@@ -36,7 +36,7 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 		state = fmt.Sprintf("is gone with work that may be unsaved (%s)", contracts.Abridge(why, contracts.MaxReason))
 		ways = append(ways, "save it with discard to give that work up")
 	}
-	if !chore { // A Stop does not end one.
+	if !rewind { // A Stop does not end one.
 		ways = append(ways, "stop the thread")
 	}
 	if last := len(ways) - 1; last > 0 {
