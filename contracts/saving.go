@@ -50,6 +50,9 @@ type Folder struct {
 	Node  string `json:"node"`
 	// Unsaved names the work that is in the folder alone.
 	Unsaved string `json:"unsaved,omitempty"`
+	// FilesOnly is set until a folder that last ran on an earlier release has been saved.
+	// Its checkpoints lack the agent's commits.
+	FilesOnly bool `json:"files_only,omitempty"`
 	// Saving is set while a save or a rewind waits for the node.
 	Saving bool `json:"saving,omitempty"`
 	// Away is set if the folder waits for its node, to be saved, rewound or given up,

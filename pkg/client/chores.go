@@ -22,12 +22,16 @@ var (
 
 // AwaitRewind waits for the end of the Rewind that got the receipt.
 func (c *Client) AwaitRewind(ctx context.Context, thread string, receipt contracts.Receipt) (*contracts.ThreadRewound, error) {
-	requested, err := c.rewindOf(ctx, thread, receipt)
+	commit, err := c.commitOf(ctx, thread, receipt)
 	if err != nil {
 		return nil, err
 	}
+	requested := slices.IndexFunc(commit, is[*contracts.RewindRequested])
+	if requested < 0 {
+		return nil, fmt.Errorf("receipt %s is not that of a rewind of thread %s", receipt.ID, thread)
+	}
 	var rewound *contracts.ThreadRewound
-	after := requested.Seq
+	after := commit[requested].Seq
 	err = c.until(ctx, thread, func(t contracts.Thread) (bool, error) {
 		events, err := c.between(ctx, thread, after, t.Seq)
 		if err != nil {
@@ -55,27 +59,9 @@ func (c *Client) AwaitRewind(ctx context.Context, thread string, receipt contrac
 	return rewound, err
 }
 
-// rewindOf finds a receipt's RewindRequested. The receipt has the seq of the last
-// event of that commit, which is usually a few events later.
-func (c *Client) rewindOf(ctx context.Context, thread string, receipt contracts.Receipt) (contracts.Event, error) {
-	const step = 16
-	for through := receipt.Seq; through > 0; through -= min(through, step) {
-		events, err := c.between(ctx, thread, through-min(through, step), through)
-		if err != nil {
-			return contracts.Event{}, err
-		}
-		for _, e := range slices.Backward(events) {
-			if _, ok := e.Data.(*contracts.RewindRequested); ok {
-				return e, nil
-			}
-		}
-	}
-	return contracts.Event{}, fmt.Errorf("receipt %s is not that of a rewind of thread %s", receipt.ID, thread)
-}
-
 // AwaitSave waits for the end of the Save that got the receipt, and returns the
-// family's folders: all of them, or those on the node that the Save named. It does
-// not wait for a folder that is Away.
+// family's folders: all of them, or those on the node that the Save named. One that
+// has left its node with discarded work is among them. It does not wait for one that is Away.
 func (c *Client) AwaitSave(ctx context.Context, thread, node string, receipt contracts.Receipt) ([]contracts.Folder, error) {
 	var (
 		folders []contracts.Folder
@@ -89,34 +75,45 @@ func (c *Client) AwaitSave(ctx context.Context, thread, node string, receipt con
 	if err != nil {
 		return nil, err
 	}
-	events, err := c.between(ctx, thread, receipt.Seq, seq)
+	commit, err := c.commitOf(ctx, thread, receipt)
+	if err != nil || !slices.ContainsFunc(commit, is[*contracts.SaveRequested]) {
+		return folders, err
+	}
+	since, err := c.between(ctx, thread, receipt.Seq, seq)
 	if err != nil {
 		return nil, err
 	}
 	for _, f := range folders {
-		ended := slices.ContainsFunc(events, func(e contracts.Event) bool {
-			_, ok := e.Data.(*contracts.SaveEnded)
-			return ok && e.Child == f.Child
-		})
+		ended := slices.ContainsFunc(since, func(e contracts.Event) bool { return e.Child == f.Child && is[*contracts.SaveEnded](e) })
 		if !ended && !f.Away {
 			return nil, ErrOvertaken
+		}
+	}
+	for _, e := range slices.Concat(commit, since) {
+		if moved, ok := e.Data.(*contracts.ThreadMoved); ok && moved.Lost != "" && (node == "" || moved.LeftNode == node) {
+			folders = append(folders, contracts.Folder{Child: e.Child, Node: moved.LeftNode, Unsaved: moved.Lost, Discarded: true})
 		}
 	}
 	return folders, nil
 }
 
-// AwaitArchive waits until an archived family's folders have been given up, and
-// returns those that have not: each has Unsaved work, or is Away.
+// AwaitArchive waits until an archived family's folders have been given up, and returns
+// those that have not: each has Unsaved work, or is Away. It leaves out a Workspace with
+// Dir, which is never given up.
 func (c *Client) AwaitArchive(ctx context.Context, thread string) (kept []contracts.Folder, err error) {
+	quarantined := func(c contracts.Child) bool { return c.Status == contracts.StatusQuarantined }
+	pending := func(f contracts.Folder) bool { return !f.Away && (f.Saving || f.Unsaved == "" || f.Discarded) }
 	err = c.until(ctx, thread, func(t contracts.Thread) (bool, error) {
-		if t.Status != contracts.StatusArchived {
-			return false, fmt.Errorf("thread %s is no longer archived: it is %s", thread, t.Status)
+		switch {
+		case t.Workspace.Dir != "":
+			return true, nil
+		case t.Status == contracts.StatusQuarantined || slices.ContainsFunc(t.Children, quarantined):
+			return false, fmt.Errorf("thread %s keeps its folders while it is quarantined", thread)
+		case t.Status != contracts.StatusArchived && t.Status != contracts.StatusStopping:
+			return false, fmt.Errorf("thread %s has been unarchived", thread)
 		}
 		kept = t.Folders
-		return !slices.ContainsFunc(kept, func(f contracts.Folder) bool {
-			stays := !f.Saving && f.Unsaved != "" && !f.Discarded
-			return !stays && !f.Away
-		}), nil
+		return !slices.ContainsFunc(kept, pending), nil
 	})
 	return kept, err
 }
@@ -152,4 +149,24 @@ func (c *Client) between(ctx context.Context, thread string, after, through uint
 		after = events[len(events)-1].Seq
 	}
 	return events, nil
+}
+
+// commitOf returns the events of the commit that ends at a receipt's seq. They share their time.
+func (c *Client) commitOf(ctx context.Context, thread string, receipt contracts.Receipt) ([]contracts.Event, error) {
+	for span := uint64(16); ; span *= 4 {
+		events, err := c.between(ctx, thread, receipt.Seq-min(receipt.Seq, span), receipt.Seq)
+		if err != nil || len(events) == 0 {
+			return nil, err
+		}
+		at := events[len(events)-1].Time
+		first := slices.IndexFunc(events, func(e contracts.Event) bool { return e.Time.Equal(at) })
+		if first > 0 || span >= receipt.Seq {
+			return events[first:], nil
+		}
+	}
+}
+
+func is[T contracts.Payload](e contracts.Event) bool {
+	_, ok := e.Data.(T)
+	return ok
 }

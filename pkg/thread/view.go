@@ -59,7 +59,8 @@ func (f *Family) view(t *Thread) contracts.Thread {
 func (f *Family) folders() (folders []contracts.Folder) {
 	for _, owner := range f.housed() {
 		folders = append(folders, contracts.Folder{
-			Child: owner.Child, Node: f.home(owner), Unsaved: owner.Files.unsaved(), Saving: f.hasChore(owner), Discarded: owner.Files.Discarded,
+			Child: owner.Child, Node: f.home(owner), Unsaved: owner.Files.unsaved(), FilesOnly: owner.Files.FilesOnly,
+			Saving: f.hasChore(owner), Discarded: owner.Files.Discarded,
 		})
 	}
 	return folders

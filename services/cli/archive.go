@@ -44,6 +44,9 @@ func (a *app) putAway(ctx context.Context, thread string, archive *contracts.Arc
 	if err := a.say(saved{receipt, kept}, "archived %s", thread); err != nil {
 		return err
 	}
+	if archive.Discard {
+		a.noteLosses(ctx, thread, receipt.Seq)
+	}
 	var stay []contracts.Folder
 	for _, f := range kept {
 		if f.Away {
@@ -57,6 +60,15 @@ func (a *app) putAway(ctx context.Context, thread string, archive *contracts.Arc
 			try("%s", a.remedies(thread, "save"))
 	}
 	return nil
+}
+
+// noteLosses names the work that has gone with a folder since a seq.
+func (a *app) noteLosses(ctx context.Context, thread string, after uint64) {
+	for e, err := range a.history(ctx, thread, after) {
+		if moved, ok := e.Data.(*contracts.ThreadMoved); err == nil && ok && moved.Lost != "" {
+			a.note("Given up on node %s: %s", moved.LeftNode, moved.Lost)
+		}
+	}
 }
 
 // tidy keeps a Belay that was started on demand up until an archived thread's folders are removed.

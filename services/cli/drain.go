@@ -109,7 +109,7 @@ func (a *app) finishDrain(ctx context.Context, survey drain.Survey) error {
 	if err != nil {
 		return explain(err).try("%s", stands)
 	}
-	survey.Save = node.Alive
+	survey.Save, survey.Gone = node.Alive, !node.Alive
 	if !node.Alive {
 		a.note("Node %s is gone, so nothing is saved now: this goes by what it last reported.", name)
 	}

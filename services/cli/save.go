@@ -66,10 +66,11 @@ func (a *app) saveNow(ctx context.Context, thread string, save *contracts.Save) 
 		a.tidy(ctx, thread)
 	}
 	lost := unsavedIn(folders)
+	givenUp := save.Discard && !slices.ContainsFunc(folders, func(f contracts.Folder) bool { return f.Unsaved != "" && !f.Discarded })
 	away := slices.IndexFunc(folders, func(f contracts.Folder) bool { return f.Away })
 	err = a.print(saved{receipt, folders}, func() error {
 		switch {
-		case save.Discard && lost != "":
+		case givenUp && lost != "":
 			a.out.Println(screen.Plain, "gave up the work of "+thread+" that is not saved")
 			a.out.Quote(screen.Yellow, lost)
 		case lost == "" && away < 0:
@@ -83,7 +84,7 @@ func (a *app) saveNow(ctx context.Context, thread string, save *contracts.Save) 
 	case away >= 0:
 		err = fmt.Errorf("%w (%s)%s", client.ErrNodeAway, folders[away].Node, strings.TrimSuffix("\n"+lost, "\n"))
 		return explain(err).try("The save stands, and the node carries it out when it is back.%s", a.nodeAdvice(err))
-	case lost != "" && !save.Discard:
+	case lost != "" && !givenUp:
 		return unsaved("not all the work of %s is saved\n%s", thread, lost).try("%s", a.remedies(thread, "save"))
 	}
 	return nil

@@ -46,10 +46,11 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 	return absence, nil
 }
 
-// markAway marks the folders that wait for a node in vain. All of an archived family's wait.
-func (d *dispatcher) markAway(ctx context.Context, folders []contracts.Folder, archived bool) error {
+// markAway marks the folders that wait for a node in vain. With leaving, all of them wait
+// to be given up.
+func (d *dispatcher) markAway(ctx context.Context, folders []contracts.Folder, leaving bool) error {
 	for i, f := range folders {
-		if !f.Saving && !archived {
+		if !f.Saving && !leaving {
 			continue
 		}
 		incarnation, err := d.incarnation(ctx, f.Node)

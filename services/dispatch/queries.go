@@ -38,7 +38,7 @@ func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
 	if view.WaitsFor, err = d.absence(ctx, state.Family, query.Child); err != nil {
 		return nil, err
 	}
-	if err := d.markAway(ctx, view.Folders, state.Family.Archived); err != nil {
+	if err := d.markAway(ctx, view.Folders, state.Family.Archived && view.Workspace.Dir == ""); err != nil {
 		return nil, err
 	}
 	if view.WaitsFor != nil && view.WaitsFor.Node == view.Node && view.Stays == "" {

@@ -29,6 +29,8 @@ type Survey struct {
 
 	// Save has each folder saved and read back first. Without it, the survey goes by what is known.
 	Save bool
+	// Gone says that the node can save nothing more.
+	Gone bool
 	// Discard gives up what cannot be saved, in the journal of each family.
 	Discard bool
 	// Actor is the name on those commands, and Patience how long each may take.
@@ -155,12 +157,15 @@ func (s Survey) family(ctx context.Context, c *client.Client, ref contracts.Ref)
 		}
 	}
 	for _, f := range folders {
+		if s.Gone && f.FilesOnly {
+			f.Unsaved = cmp.Or(f.Unsaved, "it last ran on a release whose checkpoints lack the agent's commits, branches and stashes")
+		}
 		switch {
 		case f.Unsaved != "" && f.Discarded:
 			findings = append(findings, Finding{ref, f.Child, Discarded, f.Unsaved})
 		case f.Unsaved != "":
 			findings = append(findings, Finding{ref, f.Child, Unsaved, f.Unsaved})
-		case f.Away && s.Save && !f.Discarded:
+		case f.Away && s.Save:
 			findings = append(findings, Finding{ref, f.Child, Unknown, "the node went away before it had saved the folder"})
 		}
 	}

@@ -55,10 +55,10 @@ func describeWorkspace(e contracts.Event) entry {
 func checkpointTaken(run string, d *contracts.CheckpointTaken) entry {
 	head, figures := fmt.Sprintf("checkpoint %d", d.Number), Tally(d.Files, d.Added, d.Removed)
 	switch {
-	case d.Files > 0 && d.Found:
-		head += ", outside the run, by setup or a person: " + figures
 	case d.Files > 0 && run == "":
 		head += ", between runs: " + figures
+	case d.Files > 0 && d.Found:
+		head += ", outside the run, by setup or a person: " + figures
 	case d.Omitted == "":
 		return entry{}
 	default:

@@ -20,7 +20,8 @@ const dispatchWithin = 2 * time.Second
 // its folders wait for a node that is gone. Without an answer, they are just slow.
 func AddAbsences(ctx context.Context, conn *nats.Conn, t *contracts.Thread) {
 	starting := func(c contracts.Child) bool { return c.Status == contracts.StatusStarting }
-	waiting := func(f contracts.Folder) bool { return f.Saving || t.Status == contracts.StatusArchived }
+	leaving := t.Status == contracts.StatusArchived && t.Workspace.Dir == ""
+	waiting := func(f contracts.Folder) bool { return f.Saving || leaving }
 	if t.Status != contracts.StatusStarting && !slices.ContainsFunc(t.Children, starting) && !slices.ContainsFunc(t.Folders, waiting) {
 		return
 	}
