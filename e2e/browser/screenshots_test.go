@@ -168,3 +168,30 @@ func TestScreenshotsOfWorkspaces(t *testing.T) {
 		shoot(t, admin, name)
 	}
 }
+
+func TestScreenshotsOfRewindsAndUnsavedWork(t *testing.T) {
+	s := deploy(t, harness.Options{Config: "execution: {max_checkpoint: 64KiB}"})
+	require.NoError(t, os.MkdirAll(*folder, 0o750))
+	thread, turn := s.begin("main", "List the fruit")
+	write(t, turn, "fruit.txt", "apples\n")
+	turn.Say("The list has apples.")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+	thread.Send("Add the vegetables")
+	turn = s.Puppet.Turn()
+	turn.Say("They are in the same list now.")
+	turn.End()
+	thread.RequireEnd("r2", contracts.RunCompleted)
+	thread.Do(&contracts.Rewind{Run: "r1"})
+	thread.Await("thread.rewound")
+	thread.Send("Dump the database")
+	turn = s.Puppet.Turn()
+	write(t, turn, "dump.sql", strings.Repeat("x", 100<<10))
+	turn.End()
+	thread.RequireEnd("r3", contracts.RunCompleted)
+
+	admin := s.visit("admin", mainPage)
+	admin.Beside("Run r1").Press("Rewind to here")
+	admin.Press("Discard and archive…")
+	shoot(t, admin, "rewound")
+}
