@@ -105,6 +105,9 @@ func (a *agent) prompted(f frame) {
 	if a.turn != nil && a.turn.Err() == nil {
 		a.violate("the agent of %s was prompted during a turn", a.record)
 	}
+	if len(f.Params.Prompt) > 1 {
+		a.retold(a.tree, f.Params.Prompt[0].Text)
+	}
 	a.read(a.tree, f.text())
 	turn, end := context.WithCancel(a.work)
 	a.turn = turn

@@ -18,8 +18,8 @@ type clients struct {
 	*world
 	*client.Client
 	threads []string
-	// tidiness is how ready they are to save, rewind, archive, unarchive and delete.
-	tidiness float64
+	// tidiness is how ready they are to archive, unarchive and delete, and regret to save and rewind.
+	tidiness, regret float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
 	sent    []sent
@@ -33,7 +33,8 @@ type sent struct {
 func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
-	return &clients{world: w, Client: c, threads: strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], ""), tidiness: pick(w, 0, 0.2, 0.7)}
+	threads := strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")
+	return &clients{world: w, Client: c, threads: threads, tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7)}
 }
 
 // race sends commands to each thread, without waiting for the ones before.
@@ -112,14 +113,18 @@ func (c *clients) invent(f *family) contracts.Command {
 		head.Origin = contracts.OriginSystem
 	}
 	message, roll := c.latest(f.queued, "none"), c.dice.IntN(100)
+	atRest := f.seq > 0 && (len(f.audit.Outstanding()) == 0 || c.chance(0.2))
 	switch {
 	case len(f.open) > 0 && c.chance(0.35):
 		return c.answer(pick(c.world, f.open...))
 	case f.archived && c.chance(0.5):
 		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{}, c.save())
 	// At work a family only refuses these, so they are aimed mostly at one that has just come to rest.
-	case f.seq > 0 && c.chance(c.tidiness) && (len(f.audit.Outstanding()) == 0 || c.chance(0.2)):
-		return c.tidy(f)
+	case atRest && c.chance(c.regret):
+		return c.takeBack(f)
+	case atRest && c.chance(c.tidiness):
+		archive := &contracts.Archive{Discard: c.chance(0.3)}
+		return pick[contracts.Command](c.world, archive, archive, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
 	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
 		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}
@@ -147,17 +152,11 @@ func (c *clients) invent(f *family) contracts.Command {
 	}
 }
 
-func (c *clients) tidy(f *family) contracts.Command {
+func (c *clients) takeBack(f *family) contracts.Command {
 	switch roll := c.dice.IntN(100); {
-	case roll < 25:
-		return &contracts.Archive{Discard: c.chance(0.3)}
 	case roll < 30:
-		return &contracts.Unarchive{}
-	case roll < 50:
-		return &contracts.Delete{}
-	case roll < 65:
 		return c.save()
-	case len(f.rewinds) > 0 && roll < 85:
+	case len(f.rewinds) > 0 && roll < 50:
 		return &contracts.Rewind{Undo: true, Rewind: pick(c.world, "", pick(c.world, f.rewinds...))}
 	default:
 		return &contracts.Rewind{Run: pick(c.world, "r1", c.latest(f.runs, "r1"))}

@@ -39,6 +39,7 @@ type family struct {
 	// pausing is set once any run has begun to pause.
 	pausing           bool
 	archived, deleted bool
+	talk              talk
 
 	// These are for clients to aim at.
 	queued, runs, children, schedules, rewinds []string
@@ -55,6 +56,7 @@ func (w *witness) family(thread string) *family {
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
+			talk: talk{at: map[string][]string{}},
 		}
 	}
 	return w.families[thread]
@@ -85,6 +87,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		w.count(kindOf(e))
 		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
 		f.remember(e)
+		f.talk.follow(e)
 		w.check(f, e)
 	}
 	for _, v := range f.audit.Add(commit) {
@@ -109,11 +112,7 @@ func (w *witness) check(f *family, e contracts.Event) {
 	case *contracts.ThreadDeleted:
 		requireDead(slices.Collect(maps.Keys(f.released))...)
 	case *contracts.ThreadRewound:
-		for _, t := range w.living(f.ref.Thread) {
-			if t.seat == f.ref.Thread {
-				w.violate("the thread was rewound while tree %s lives", t.record)
-			}
-		}
+		requireDead(f.talk.epochs...)
 	case *contracts.StopSettled:
 		if data.Outcome != contracts.StopFailed {
 			requireDead(f.covers[data.Stop]...)

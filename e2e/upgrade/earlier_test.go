@@ -27,9 +27,12 @@ var retried = []struct{ subject, body string }{
 	{"belay.api.default.held.schedule", `{"id":"far","text":"wake up","at":"2999-01-01 09:00","zone":"Europe/Paris"}`},
 }
 
+// rewoundQuery is about a thread that no store of the first format has.
+const rewoundQuery = "belay.api.default.rewound.get"
+
 var queries = []string{
 	"belay.api.default.held.get", "belay.api.default.paused.get", "belay.api.default.family.get", "belay.api.default.held.schedules",
-	"belay.project.default.requests", "belay.project.default.grants", "belay.project.default.audit",
+	rewoundQuery, "belay.project.default.requests", "belay.project.default.grants", "belay.project.default.audit",
 }
 
 func TestTheStoreOfAnEarlierReleaseIsContinued(t *testing.T) {
@@ -87,6 +90,17 @@ func writeStore(t *testing.T) (answers []fixture.Entry) {
 	}
 	held.Await("stop.settled")
 
+	rewound := d.Thread("rewound", "puppet")
+	for n, text := range []string{"keep this", "forget this"} {
+		rewound.Send(text)
+		d.Puppet.Turn().End()
+		rewound.RequireEnd(fmt.Sprint("r", n+1), contracts.RunCompleted)
+	}
+	rewound.Do(&contracts.Rewind{Run: "r1"})
+	rewound.Await("thread.rewound")
+	rewound.Do(&contracts.Archive{Discard: true})
+	rewound.Await("thread.moved")
+
 	d.Node.Stop()
 	for _, subject := range queries {
 		answers = append(answers, ask(t, d, subject, "{}"))
@@ -141,6 +155,22 @@ func continueStore(t *testing.T, store []fixture.Entry) {
 	require.Contains(t, turn.Text(), "then this")
 	turn.End()
 	held.RequireEnd("r2", contracts.RunCompleted)
+
+	if slices.ContainsFunc(store, func(e fixture.Entry) bool { return strings.Contains(e.Name, rewoundQuery) }) {
+		continueRewound(t, d)
+	}
+}
+
+func continueRewound(t *testing.T, d *harness.Deployment) {
+	t.Helper()
+	rewound := d.Thread("rewound", "puppet")
+	rewound.Do(new(contracts.Unarchive))
+	rewound.Send("go on")
+	turn := d.Puppet.Turn()
+	require.Contains(t, turn.Content[0].Text, "keep this")
+	require.NotContains(t, turn.Content[0].Text, "forget this")
+	turn.End()
+	rewound.RequireEnd("r3", contracts.RunCompleted)
 }
 
 // keepFolder puts a thread's folder where the earlier node had it, as an upgrade leaves it.

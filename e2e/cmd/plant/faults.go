@@ -54,6 +54,8 @@ var faults = []fault{
 		`return files.unsaved() != "" && !files.Discarded`, `return false`),
 	plant("run during a rewind", "pkg/thread/advance.go",
 		` || d.rewinds(t) {`, ` {`),
+	plant("retell what was rewound", "pkg/thread/rewind.go",
+		`through = r.Through`, `through = r.Seq`),
 	plant("skip the erasure", "services/dispatch/effects.go",
 		`want.Erase && !had.Erase`, `false`),
 }
