@@ -192,7 +192,7 @@ func TestAnArchiveRacesASaveAndTheLastCheckpoint(t *testing.T) {
 }
 
 func TestADrainRacesItsSaveAndTheDeathOfTheNode(t *testing.T) {
-	race(t, "cold", []string{"send m2", "drain n1; drain gone=n1", "chore 2", "claim"}, func(d *driver, story string) {
+	race(t, "cold", []string{"send m2", "drain n1; drain gone=n1", "chore 2", "claim"}, func(_ *driver, story string) {
 		_, sinceDrain, _ := strings.Cut(story, "drain n1")
 		require.NotContains(t, sinceDrain, "run.started r2 m2 n1")
 		require.Contains(t, []int{0, 1}, strings.Count(story, "save.requested"))

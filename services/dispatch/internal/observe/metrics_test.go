@@ -12,8 +12,10 @@ import (
 func TestOnlyCheckpointsThatLackWorkAreCounted(t *testing.T) {
 	m := &metrics{unsaved: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "unsaved"}, []string{"cause"})}
 	m.count([]contracts.Event{
-		{Data: &contracts.CheckpointTaken{}}, {Data: &contracts.CheckpointTaken{Omitted: "big.iso"}},
-		{Data: &contracts.CheckpointFailed{}}, {Data: &contracts.CheckpointFailed{}},
+		{Data: &contracts.CheckpointTaken{}},
+		{Data: &contracts.CheckpointTaken{Omitted: "big.iso"}},
+		{Data: &contracts.CheckpointFailed{}},
+		{Data: &contracts.CheckpointFailed{}},
 	})
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.unsaved)
