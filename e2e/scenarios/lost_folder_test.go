@@ -25,7 +25,7 @@ func TestANodeThatIsBackWithAnEmptyDiskSaysWhatNoCheckpointHad(t *testing.T) {
 	require.Equal(t, saved, harness.Files(t, turn.Dir))
 	lost := harness.Await[*contracts.WorkspaceLost](thread, harness.InRun("r3"))
 	require.Equal(t, "only", lost.Node)
-	require.Regexp(t, `every change since the last checkpoint.*"dump"`, lost.Lost)
+	require.Regexp(t, `all that no checkpoint has.*"dump"`, lost.Lost)
 	requireTold(t, turn, "> done: second", lost.Lost)
 }
 

@@ -111,6 +111,9 @@ func TestAFrozenNodeThatWakesGivesARecoveredThreadAnotherFolder(t *testing.T) {
 	require.FileExists(t, filepath.Join(old.Dir, "late"), "what no checkpoint has can still be fetched by hand")
 
 	thread.Do(new(contracts.Archive))
+	thread.Await("thread.moved")
+	require.FileExists(t, filepath.Join(old.Dir, "late"), "only a discard gives that up")
+	thread.Do(&contracts.Archive{Discard: true})
 	awaitGone(d, old.Dir)
 	awaitGone(d, turn.Dir)
 }
