@@ -80,7 +80,8 @@ func TestTheBodiesOfEveryReleaseAreValid(t *testing.T) {
 	require.NotEmpty(t, entries)
 	for _, e := range entries {
 		name, isJSON := strings.CutSuffix(e.Name, " in JSON")
-		if !isJSON {
+		// A FileChange has no schema: the client works it out, and it is never sent.
+		if !isJSON || name == "answer about a file" {
 			continue
 		}
 		if strings.HasPrefix(name, "event ") {
