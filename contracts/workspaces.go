@@ -28,6 +28,8 @@ func CheckpointObject(thread, commit string) string { return thread + "/checkpoi
 type WorkspacePrepared struct {
 	event
 	Checkpoint
+	// Inexact names what could not be made as the checkpoint has it, with the reasons.
+	Inexact string `json:"inexact,omitempty"`
 }
 
 // WorkspaceLost says that a node no longer had a folder with changes that no

@@ -1,67 +1,23 @@
-// Package checkpoint writes and reads the saved states of a workspace's files.
-//
-// A checkpoint is a git commit whose parent is the checkpoint before, or the
-// workspace's base, or none. It is stored as a git bundle that names the parent as
-// its prerequisite, so a chain can be walked without git. The bundle's pack has both
-// commits, both root trees, and both sides of every tree and file that differs.
-// That is all that git reads to compare the ends of a span, so a reader needs
-// neither the repository nor the checkpoints outside the span.
 package checkpoint
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-
-	"github.com/belay-run/belay/contracts"
 )
 
-// Source opens the bundle of a checkpoint.
+// Source opens a stored checkpoint.
 type Source func(ctx context.Context, commit string) (io.ReadCloser, error)
 
 // Store keeps the checkpoints of one family of threads.
 type Store interface {
 	Open(ctx context.Context, commit string) (io.ReadCloser, error)
 	Has(ctx context.Context, commit string) (bool, error)
-	// Put stores all of the bundle, or nothing.
-	Put(ctx context.Context, commit string, bundle io.Reader) error
-}
-
-// Copy gives to the whole chain that ends in c. It does not need the git program.
-func Copy(ctx context.Context, from Source, to Store, c contracts.Checkpoint) error {
-	var missing []string
-	for commit := c.Commit; commit != "" && commit != c.Base; {
-		if err := checkStep(commit, missing); err != nil {
-			return err
-		}
-		has, err := to.Has(ctx, commit)
-		if err != nil {
-			return err
-		}
-		if has {
-			break
-		}
-		missing = append(missing, commit)
-		if commit, err = read(ctx, from, commit, func(io.Reader) error { return nil }); err != nil {
-			return err
-		}
-	}
-	// The oldest goes first, so that to never has a checkpoint without its parent.
-	for _, commit := range slices.Backward(missing) {
-		bundle, err := from(ctx, commit)
-		if err == nil {
-			err = errors.Join(to.Put(ctx, commit, bundle), bundle.Close())
-		}
-		if err != nil {
-			return fmt.Errorf("copying checkpoint %s: %w", commit, err)
-		}
-	}
-	return nil
+	// Put stores all of it, or nothing.
+	Put(ctx context.Context, commit string, content io.Reader) error
 }
 
 // Folder is a Store in a local folder, which the first Put makes.
@@ -92,7 +48,7 @@ func (f Folder) Has(_ context.Context, commit string) (bool, error) {
 }
 
 // Put implements Store.
-func (f Folder) Put(_ context.Context, commit string, bundle io.Reader) error {
+func (f Folder) Put(_ context.Context, commit string, content io.Reader) error {
 	if err := checkID(commit); err != nil {
 		return err
 	}
@@ -104,7 +60,7 @@ func (f Folder) Put(_ context.Context, commit string, bundle io.Reader) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	_, err = io.Copy(file, bundle)
+	_, err = io.Copy(file, content)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package git
 
 import (
 	"bytes"
+	"errors"
+	"os/exec"
 	"regexp"
 	"strings"
 )
@@ -50,4 +52,12 @@ func (t *tail) String() string {
 	}
 	text := strings.Join(strings.Fields(strings.ToValidUTF8(string(kept), "?")), " ")
 	return userInfo.ReplaceAllString(text, "://")
+}
+
+// ExitCode returns the status with which git exited, or -1 if err is of another kind.
+func ExitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
 }

@@ -1,5 +1,5 @@
 // Package git is the one way in which Belay runs the git program: without a shell,
-// prompts, hooks or background work, and with no settings but those it is given.
+// prompts, hooks or background work, and by default with no settings but those it is given.
 package git
 
 import (
@@ -29,18 +29,15 @@ var guards = []string{
 type Runner struct {
 	// Dir is the working directory.
 	Dir string
-	// Env is all of git's environment but PATH, which it may replace.
+	// Env is all of git's environment but PATH and GIT_NO_LAZY_FETCH, which it may replace.
 	Env []string
 	// UserConfig lets git read the system's and the user's configuration.
 	UserConfig bool
-	// User, if set, is whom git runs as. That takes root.
-	User *User
-}
-
-// User is a Unix user, and the groups that it is to have.
-type User struct {
-	UID, GID uint32
-	Groups   []uint32
+	// Supervised is for a caller whose whole process tree is killed by another. Git
+	// then stays in the caller's process group.
+	Supervised bool
+	// Warnings, if set, gets what git writes to its stderr.
+	Warnings io.Writer
 }
 
 // With returns a Runner that has further variables.
@@ -78,10 +75,15 @@ func (r Runner) Stream(ctx context.Context, w io.Writer, input io.Reader, args .
 	var stderr tail
 	cmd := exec.CommandContext(running, "git", slices.Concat(guards, args)...)
 	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr = r.Dir, r.environ(), input, &stderr
+	if r.Warnings != nil {
+		cmd.Stderr = io.MultiWriter(&stderr, r.Warnings)
+	}
 	// A shared ssh connection outlives git, and keeps its stderr open. Stdout is
 	// copied here so that this delay cannot cut off a slow reader.
 	cmd.WaitDelay = time.Second
-	r.isolate(cmd)
+	if !r.Supervised {
+		isolate(cmd)
+	}
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -107,7 +109,7 @@ func (r Runner) Stream(ctx context.Context, w io.Writer, input io.Reader, args .
 }
 
 func (r Runner) environ() []string {
-	env := []string{"PATH=" + os.Getenv("PATH")}
+	env := []string{"PATH=" + os.Getenv("PATH"), "GIT_NO_LAZY_FETCH=1"}
 	if !r.UserConfig {
 		env = append(env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ATTR_NOSYSTEM=1")
 	}
@@ -115,7 +117,6 @@ func (r Runner) environ() []string {
 		"LC_ALL=C",
 		"GIT_TERMINAL_PROMPT=0",
 		"GIT_NO_REPLACE_OBJECTS=1",
-		"GIT_NO_LAZY_FETCH=1",
 		// The others are remote helpers, and ext:: runs any command.
 		"GIT_ALLOW_PROTOCOL=file:git:http:https:ssh",
 	})

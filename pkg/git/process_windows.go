@@ -7,6 +7,6 @@ import (
 
 // isolate adds the variable without which programs do not start on Windows. Only
 // clients run there, and their commands have no children to kill.
-func (Runner) isolate(cmd *exec.Cmd) {
+func isolate(cmd *exec.Cmd) {
 	cmd.Env = append(cmd.Env, "SystemRoot="+os.Getenv("SystemRoot"))
 }

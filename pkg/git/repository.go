@@ -12,9 +12,6 @@ import (
 	"strings"
 )
 
-// EmptyTree is the id of the tree without files, which every repository knows.
-const EmptyTree = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-
 var idForm = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 
 // IsID reports whether s is the whole id of an object, and so is safe as an

@@ -3,37 +3,103 @@ package execution
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
-// checkpointTime is how long the end of a run waits for its checkpoint.
-const checkpointTime = 2 * time.Minute
+const (
+	// checkpointTime is how long the end of a run waits for its checkpoint.
+	checkpointTime = 2 * time.Minute
+	// findingTime is how long a prompt waits for the checkpoint before it.
+	findingTime = checkpointTime / 4
+)
 
-// checkpoint saves the files, and returns the item that says so, or why not.
-func (e *environment) checkpoint(ctx context.Context, within time.Duration) wire.Item {
-	ctx, cancel := context.WithTimeoutCause(ctx, within, fmt.Errorf("it took more than %s", within))
-	defer cancel()
-	taken, err := e.files.Checkpoint(ctx)
-	// Whoever sent a task off with a checkout of its own gets all that it has changed.
-	if place := e.files.place; err == nil && place.Owner != "" && taken.Number > place.Checkpoint.Number {
-		taken.Diff, err = e.patch(ctx, place.Start)
-	}
-	if err == nil {
-		return wire.Item{Saved: &taken}
-	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: contracts.Abridge(strings.ToValidUTF8(err.Error(), "\uFFFD"), contracts.MaxReason/2)}}
+// files is an environment's workspace.
+type files struct {
+	*workspace.Folder
+	place wire.Place
+	// known is the last checkpoint that dispatch was told of. Whole is set if it was
+	// also told that this has all of the folder.
+	known contracts.Checkpoint
+	whole bool
+	// verified is set once all that the checkpoints rest on has been read back.
+	verified bool
 }
 
-// lastCheckpoint follows the killing. It must leave time to report the teardown.
+func newFiles(folder *workspace.Folder, place wire.Place) *files {
+	return &files{Folder: folder, place: place, known: place.Checkpoint, whole: !place.Unsaved}
+}
+
+// checkpoint saves the files, and returns the item that says so, or why not.
+func (e *environment) checkpoint(ctx context.Context, within time.Duration, verify bool) wire.Item {
+	limited, cancel := context.WithTimeoutCause(ctx, within, fmt.Errorf("it took more than %s", within))
+	defer cancel()
+	f := e.files
+	taken, err := f.Checkpoint(limited, verify)
+	// Whoever sent a task off with a checkout of its own gets all that it has changed.
+	if err == nil && f.place.Owner != "" && taken.Number > f.place.Checkpoint.Number {
+		taken.Diff, err = e.patch(limited, contracts.Changes{From: f.place.Start, Checkpoint: taken.Checkpoint})
+	}
+	if err != nil && limited.Err() != nil {
+		err = context.Cause(limited)
+	}
+	if ctx.Err() == nil {
+		logUnsaved(e.log, taken.Omitted, err)
+	}
+	if err != nil {
+		return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: workspace.Reason(err)}}
+	}
+	return wire.Item{Saved: &taken}
+}
+
+// logUnsaved writes a line if a checkpoint has failed, or lacks something.
+func logUnsaved(log *slog.Logger, omitted string, err error) {
+	switch {
+	case err != nil:
+		log.Warn("a checkpoint failed", "error", err)
+	case omitted != "":
+		log.Warn("a checkpoint is incomplete", "omitted", omitted)
+	}
+}
+
+// note takes in what dispatch is about to hear of a checkpoint, and reports whether that is news.
+func (f *files) note(item wire.Item) bool {
+	known, whole := f.known, f.whole
+	if f.whole = item.Saved != nil && item.Saved.Omitted == ""; item.Saved != nil {
+		f.known = item.Saved.Checkpoint
+	}
+	return f.known != known || f.whole != whole
+}
+
+// findChanges saves what a setup command or a person has changed, so that it is no part
+// of the run that is about to begin. If that fails, the run's own checkpoint covers it.
+func (e *environment) findChanges() {
+	if e.ended() {
+		return
+	}
+	if item := e.checkpoint(e.ctx, findingTime, false); !e.ended() && e.files.note(item) {
+		e.outbox.Put(e.attribute(item))
+	}
+}
+
+// attribute marks a checkpoint whose changes cannot be those of the run's agent.
+func (e *environment) attribute(item wire.Item) wire.Item {
+	if item.Saved != nil {
+		item.Saved.Found = e.unprompted
+	}
+	return item
+}
+
+// lastCheckpoint follows the killing. It must leave time to report the teardown. After a
+// shutdown, the node cannot be asked to mend a damaged chain, so it looks for one now.
 func (e *environment) lastCheckpoint() []wire.Item {
 	n := e.node
 	if e.files == nil || e.link.latest().Epoch != e.epoch {
@@ -43,12 +109,13 @@ func (e *environment) lastCheckpoint() []wire.Item {
 	if n.serving.Err() != nil {
 		within = min(within, bus.Timeout)
 	}
-	return []wire.Item{e.checkpoint(n.reporting, within)}
+	verify := errors.Is(context.Cause(e.ctx), errShutdown)
+	return []wire.Item{e.attribute(e.checkpoint(n.reporting, within, verify))}
 }
 
-func (e *environment) patch(ctx context.Context, from string) (*contracts.Patch, error) {
+func (e *environment) patch(ctx context.Context, changes contracts.Changes) (*contracts.Patch, error) {
 	whole := &capped{room: contracts.MaxAttachment}
-	if err := e.files.Patch(ctx, whole, from); err != nil {
+	if err := e.files.Patch(ctx, whole, changes); err != nil {
 		return nil, err
 	}
 	text := strings.ToValidUTF8(string(whole.kept.Bytes()[:min(whole.kept.Len(), contracts.MaxResult+1)]), "\uFFFD")

@@ -2,6 +2,8 @@ package execution
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -30,22 +32,16 @@ func (w *worker) doChore(id uint64) bool {
 }
 
 func (w *worker) chore(ctx context.Context, c wire.Chore) wire.ChoreDone {
-	n := w.node
-	folder, err := n.keeper.Open(ctx, w.seat.Ref, c.Workspace, c.Place, n.checkpoints(w.seat.Ref))
-	if err != nil {
-		return wire.ChoreDone{ID: c.ID, Error: err.Error()}
-	}
-	taken, err := folder.Checkpoint(ctx)
-	if err != nil {
-		return wire.ChoreDone{ID: c.ID, Error: err.Error()}
-	}
-	taken.Number = max(taken.Number, c.Place.Checkpoint.Number)
-	done := wire.ChoreDone{ID: c.ID, Saved: &taken}
-	if c.Rewind != nil && c.Rewind.Commit != taken.Commit {
-		done.Error = "this node cannot rewind files"
-	} else if c.Rewind != nil {
-		done.Rewound = new(*c.Rewind)
-		done.Rewound.Number = taken.Number + 1
+	limit := w.node.config.CheckoutTimeout
+	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took more than %s: raise execution.checkout_timeout", limit))
+	defer cancel()
+	done := w.node.keeper.Do(limited, w.seat.Ref, c, w.node.means(w.seat))
+	switch {
+	case ctx.Err() != nil, done.Gone:
+	case done.Saved == nil:
+		logUnsaved(w.log, "", errors.New(done.Error))
+	default:
+		logUnsaved(w.log, done.Saved.Omitted, nil)
 	}
 	return done
 }

@@ -78,18 +78,24 @@ func (c *confinement) makeRoom(data string) error {
 	return nil
 }
 
-// confined returns spec with the user and the view that the environment's trees get.
-func (e *environment) confined(spec Spec) (Spec, error) {
-	n := e.node
+// confined returns spec with the user and the view of all code that an agent can choose.
+func (n *node) confined(spec Spec) Spec {
 	if n.user != nil {
 		spec.User = &n.user.Credential
 	}
-	// Attachments that come later can only appear in a folder that is in sight now.
-	attachments := n.attachmentsOf(e.seat)
 	spec.View = shim.View{
 		Hide: slices.Concat(n.secrets.paths(), n.config.Hide),
 		Keep: []string{spec.Dir, filepath.Join(n.data, homeDir)},
-		Show: []string{attachments, filepath.Join(n.data, presetsDir), n.program},
 	}
+	return spec
+}
+
+// confined adds to that view what the environment's own trees are given.
+func (e *environment) confined(spec Spec) (Spec, error) {
+	n := e.node
+	// Attachments that come later can only appear in a folder that is in sight now.
+	attachments := n.attachmentsOf(e.seat)
+	spec = n.confined(spec)
+	spec.View.Show = []string{attachments, filepath.Join(n.data, presetsDir), n.program}
 	return spec, errors.Join(os.MkdirAll(attachments, 0o700), n.user.Show(attachments))
 }

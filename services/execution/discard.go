@@ -1,18 +1,28 @@
 package execution
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // discard does a work item that asks for the end of folders, and reports whether that is done.
 func (w *worker) discard(d wire.Discard) bool {
 	n := w.node
-	err := n.keeper.Discard(w.seat, d)
+	ctx, cancel := context.WithTimeout(n.serving, n.config.CheckoutTimeout)
+	defer cancel()
+	err := n.keeper.Discard(ctx, w.seat, d, n.means(w.seat))
+	// Another try would find the same, unless the store was only out of reach.
+	if errors.Is(err, workspace.ErrKept) && ctx.Err() == nil && !bus.IsUnanswered(err) {
+		w.log.Warn("a folder has work that is not saved, and stays until its thread is deleted", "error", err)
+		err = nil
+	}
 	// A thread that has moved back here may be using its attachments.
 	if w.env == nil {
 		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(w.seat)))

@@ -10,10 +10,10 @@
 //     lease (lease.go), makes the workspace (prepare.go), and starts the agent, with
 //     Belay's tools (tools.go) and, if need be, the earlier conversation (history.go).
 //  3. Orders come over the link (link.go), and go to the agent (turn.go) as prompts
-//     (compose.go, continuation.go).
+//     (compose.go, continuation.go). What a person has changed is saved first.
 //  4. What the agent does gathers in the outbox (outbox.go), and goes back over the
 //     link as reports (pump.go), a few threads' at a time (lane.go).
-//  5. The files are saved (checkpoint.go, ration.go), and the end is reported.
+//  5. The files are saved (checkpoint.go, gitworker.go, ration.go), and the end is reported.
 //
 // The node decides little. Whatever ends an environment, be it a Stop, a crash or
 // a shutdown, cancels that environment's context, and the one teardown follows
@@ -29,10 +29,11 @@
 //	the node's life       execution.go, node.go, drain.go, shutdown.go, gauges.go
 //	tasks left over       standby.go
 //	where agents live     machine.go, confine.go, secrets.go
-//	folders between runs  discard.go, parts.go
+//	folders between runs  chore.go, discard.go, parts.go
 //	checks of a setup     exposure.go, rehearse.go
 //
 // Under internal, agents knows how to launch each agent, driver speaks ACP to it over
-// rpc, shim holds its processes, runas its user and workspace its files. Toolserver
-// offers it Belay's tools, and shellagent is the agent that needs no model.
+// rpc, shim holds its processes, runas its user and workspace its files, with
+// origin for clones and worktree for checkpoints. Toolserver offers it Belay's tools, and
+// shellagent is the agent that needs no model.
 package execution

@@ -52,6 +52,8 @@ type environment struct {
 	// transcript goes before the first prompt of an agent that has no memory.
 	transcript string
 
+	// unprompted is set from the claim of a run until its agent has the prompt.
+	unprompted bool
 	// passed is the last order given to the agent.
 	passed uint64
 	// replied and settled are those of the turn in progress, or nil.

@@ -10,10 +10,11 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
+	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
-// Reexec runs the shim, the shell agent or the MCP bridge if this process was started as one.
-// A program that calls Run must call Reexec first, and exit with code if ok.
+// Reexec runs the shim, the shell agent, the MCP bridge or git's worker if this process was
+// started as one. A program that calls Run must call Reexec first, and exit with code if ok.
 func Reexec() (code int, ok bool) {
 	switch {
 	case shim.Invoked():
@@ -22,6 +23,8 @@ func Reexec() (code int, ok bool) {
 		return shellagent.Main(), true
 	case toolserver.Invoked():
 		return toolserver.Main(), true
+	case worktree.Invoked():
+		return worktree.Main(), true
 	}
 	return 0, false
 }

@@ -44,7 +44,7 @@ func nameOf(cfg config.Execution, creds string) (string, error) {
 
 // identify locks the data folder, and gives it an id if it has none.
 func identify(data, configured string) (identity, error) {
-	if err := os.MkdirAll(filepath.Join(data, "records"), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Join(data, recordsDir), 0o700); err != nil {
 		return identity{}, fmt.Errorf("%w: give --data a folder that this user can write", err)
 	}
 	file, err := os.OpenFile(filepath.Join(data, "id"), os.O_RDWR|os.O_CREATE, 0o600)
@@ -84,8 +84,10 @@ func readID(file *os.File) (string, error) {
 
 func randomWord() string { return strings.ToLower(rand.Text()[:8]) }
 
+const recordsDir = "records"
+
 // recordOf is the file in which the shim says what became of an environment. It
 // exists from before the first process until that is known.
 func (n *node) recordOf(seat wire.Seat, epoch uint64) string {
-	return filepath.Join(n.data, "records", fmt.Sprintf("%s.%d", workspace.FileName(seat), epoch))
+	return filepath.Join(n.data, recordsDir, fmt.Sprintf("%s.%d", workspace.FileName(seat), epoch))
 }

@@ -11,14 +11,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
-	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
-
-// files is an environment's workspace.
-type files struct {
-	*workspace.Folder
-	place wire.Place
-}
 
 // prepare opens the workspace, and runs the setup command of a new checkout.
 func (e *environment) prepare(order *wire.Launch) error {
@@ -27,7 +20,7 @@ func (e *environment) prepare(order *wire.Launch) error {
 		fmt.Errorf("it took more than %s: raise execution.checkout_timeout", n.config.CheckoutTimeout))
 	defer cancel()
 
-	folder, err := n.keeper.Open(ctx, e.seat.Ref, order.Workspace, order.Place, n.checkpoints(e.seat.Ref))
+	folder, err := n.keeper.Open(ctx, e.seat.Ref, order.Workspace, order.Place, n.means(e.seat))
 	// Even a start that is cut short must say it: the next one will find a folder.
 	if err == nil && folder.Made() && order.Place.Unsaved {
 		e.reportLoss(ctx, order)
@@ -38,18 +31,21 @@ func (e *environment) prepare(order *wire.Launch) error {
 	if err != nil {
 		return err
 	}
-	e.files = &files{Folder: folder, place: order.Place}
+	e.files = newFiles(folder, order.Place)
 	if prepared := folder.Prepared(); prepared != nil {
+		e.files.known = *prepared
 		e.outbox.Put(wire.Item{Prepared: &contracts.WorkspacePrepared{Checkpoint: *prepared}})
 	}
-	command, passEnv := folder.Setup()
-	if command == "" {
+	inexact, err := folder.SetUp(ctx, func(command string, passEnv []string) error {
+		if err := e.setUp(ctx, command, passEnv); err != nil {
+			return fmt.Errorf("its setup command failed: %w", err)
+		}
 		return nil
+	})
+	if inexact != "" {
+		e.outbox.Put(wire.Item{Prepared: &contracts.WorkspacePrepared{Checkpoint: e.files.known, Inexact: inexact}})
 	}
-	if err := e.setUp(ctx, command, passEnv); err != nil {
-		return fmt.Errorf("its setup command failed: %w", err)
-	}
-	return folder.SetupDone()
+	return err
 }
 
 // reportLoss says that the folder was gone, and brings order up to date with what

@@ -36,6 +36,7 @@ func (w *worker) teardown() bool {
 	var saved []wire.Item
 	if err == nil {
 		saved = e.lastCheckpoint()
+		err = w.proveGit()
 	}
 	if crashed {
 		// Only its last output shows whether the agent finished before it went.
@@ -122,6 +123,13 @@ func (e *environment) kill() (stderr string, err error) {
 	return strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD"), err
 }
 
+// proveGit shows that no filter has outlived the last checkpoint.
+func (w *worker) proveGit() error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.node.reporting), w.node.config.StopTimeout)
+	defer cancel()
+	return gitWorker{w.node, w.seat}.prove(ctx)
+}
+
 // release removes the lease and the record of an environment that is proven dead.
 func (w *worker) release(ctx context.Context, epoch uint64) error {
 	w.forgetRecord(epoch)
@@ -156,7 +164,10 @@ func (w *worker) proveDead(ctx context.Context, epoch uint64) bool {
 		return false
 	}
 	// Without a record, the tree was either never started or already proven dead.
-	if err := n.machine.Prove(ctx, n.recordOf(w.seat, epoch)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err = n.machine.Prove(ctx, n.recordOf(w.seat, epoch)); err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = w.proveGit()
+	}
+	if err != nil {
 		w.log.Warn("a lost environment cannot be shown to be dead", "epoch", epoch, "error", err)
 		return false
 	}

@@ -33,9 +33,12 @@ func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
 // task sends files out with a task that wants a checkout, and brings its changes back.
 func (e *environment) task(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
 	if call.Checkout {
-		saved := e.checkpoint(ctx, checkpointTime)
-		if ctx.Err() != nil {
-			return nil, ctx.Err()
+		saving, cancel := context.WithCancel(e.ctx)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		saved := e.checkpoint(saving, checkpointTime, false)
+		if saving.Err() != nil {
+			return nil, saving.Err()
 		}
 		e.outbox.Put(saved)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/coder/acp-go-sdk"
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/pkg/wire"
@@ -18,6 +19,8 @@ const askEvery = 10 * time.Second
 // runTurn passes orders to the agent until its turn is over and dispatch knows it,
 // or until the environment ends.
 func (e *environment) runTurn() {
+	e.unprompted = true
+	e.findChanges()
 	if e.obey(func() <-chan struct{} { return e.replied }, nil) {
 		e.finishTurn()
 	}
@@ -62,13 +65,13 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 			if err != nil {
 				return err
 			}
-			e.replied, e.settled = e.agent.Prompt(content)
+			e.prompt(content)
 		case o.Continue != nil:
 			content, err := e.composeContinuation(ctx, o)
 			if err != nil {
 				return err
 			}
-			e.replied, e.settled = e.agent.Prompt(content)
+			e.prompt(content)
 		case o.Steer != nil:
 			content, err := e.compose(ctx, *o.Steer)
 			if err != nil {
@@ -89,6 +92,11 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 	return nil
 }
 
+func (e *environment) prompt(content []acp.ContentBlock) {
+	e.unprompted = false
+	e.replied, e.settled = e.agent.Prompt(content)
+}
+
 // finishTurn reports the agent's reply. Only this goroutine passes orders, so the
 // report says exactly which of them came too late.
 func (e *environment) finishTurn() {
@@ -98,10 +106,12 @@ func (e *environment) finishTurn() {
 	case <-e.ctx.Done():
 		return
 	}
-	saved := e.checkpoint(e.ctx, checkpointTime)
+	saved := e.checkpoint(e.ctx, checkpointTime, !e.files.verified)
 	if e.ended() {
 		return // The teardown takes another.
 	}
+	e.files.note(saved)
+	e.files.verified = e.files.verified || saved.Saved != nil
 	reply := e.endTurn()
 	if errors.Is(reply.Err, driver.ErrLogin) {
 		// Agents read their credentials when they start.

@@ -11,6 +11,9 @@ import (
 func describeWorkspace(e contracts.Event) entry {
 	switch d := e.Data.(type) {
 	case *contracts.WorkspacePrepared:
+		if d.Inexact != "" {
+			return entry{news, screen.Red, fmt.Sprintf("the files differ from checkpoint %d", d.Number), d.Inexact}
+		}
 		head := "workspace prepared" + clause(" at ", short(d.Base))
 		if d.Commit != "" {
 			head += fmt.Sprintf(", with the files of checkpoint %d", d.Number)

@@ -15,7 +15,8 @@ const (
 
 var errNeedsLinux = errors.New("it needs Linux")
 
-func executable() (string, error) { return os.Executable() }
+// Executable names the running binary.
+func Executable() (string, error) { return os.Executable() }
 
 func bootID() (string, error) { return unix.Sysctl("kern.bootsessionuuid") }
 

@@ -16,8 +16,8 @@ const (
 	descriptorDir = "/proc/self/fd"
 )
 
-// executable names the running binary, even if its file has been replaced.
-func executable() (string, error) {
+// Executable names the running binary, even if its file has been replaced.
+func Executable() (string, error) {
 	const self = "/proc/self/exe"
 	_, err := os.Stat(self)
 	return self, err

@@ -137,7 +137,7 @@ func (r *rig) start(spec Spec) *Tree {
 // startNode runs the script under another process, and returns its record.
 func (r *rig) startNode(script string) (node *exec.Cmd, record string) {
 	r.Helper()
-	self, err := executable()
+	self, err := Executable()
 	require.NoError(r, err)
 	node = &exec.Cmd{Path: self, Args: []string{nodeName, string(r.isolation), r.dir, script}, Stderr: os.Stderr}
 	_, err = node.StdinPipe()

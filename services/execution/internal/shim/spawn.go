@@ -39,7 +39,7 @@ func spawn(isolation Isolation, files inherited) (*child, error) {
 		// Each copy would otherwise start another, without end.
 		return nil, errors.New("this process was started as a shim: call shim.Main first thing in main")
 	}
-	self, err := executable()
+	self, err := Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find this program's own binary: %w", err)
 	}

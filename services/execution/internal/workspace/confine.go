@@ -1,8 +1,6 @@
 package workspace
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,15 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 )
-
-// shadowGroup opens the shadows to a git that runs as the agents' user, and not to
-// the agents. Nor can they trace that git, as its group is not theirs. The id is
-// from a range that systems leave unused, and that containers still map.
-const shadowGroup = 65520
 
 // Confine says who the agents are, if not the node's user, and where Belay's secrets
 // are. No workspace may lie among those, and no checkpoint has them. Call it first.
@@ -45,14 +37,14 @@ func (k *Keeper) allowToAgents(dir string) error {
 	return nil
 }
 
-// hiddenIn returns what agents are not to see in dir, relative to it.
-func (k *Keeper) hiddenIn(dir string) (names []string) {
+// hiddenIn returns what agents are not to see in dir.
+func (k *Keeper) hiddenIn(dir string) (paths []string) {
 	for _, path := range slices.Concat([]string{k.data}, k.secrets(), k.config.Hide) {
 		if name, inside := disk.Within(dir, disk.Resolved(path)); inside && name != "." {
-			names = append(names, name)
+			paths = append(paths, filepath.Join(dir, name))
 		}
 	}
-	return names
+	return paths
 }
 
 // readable goes by the rights that [runas.User.Do] sets, which plain access ignores.
@@ -60,49 +52,16 @@ func readable(path string) error {
 	return unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK, unix.AT_EACCESS)
 }
 
-// handOver gives a folder of Belay's to the agents' user, unless that has been done.
-func (f *Folder) handOver(ctx context.Context, s state) error {
-	user, project := f.keeper.user, filepath.Dir(f.path)
-	if user == nil {
+// handOver gives a folder in one of the node's areas to the agents' user, unless that has been done.
+func (k *Keeper) handOver(area, dir string) error {
+	if k.user == nil {
 		return nil
 	}
-	if err := user.Admit(filepath.Join(f.keeper.data, workspaces), project); err != nil {
+	if err := k.user.Admit(filepath.Join(k.data, area), filepath.Dir(dir)); err != nil {
 		return err
 	}
-	if info, err := os.Lstat(f.path); err != nil || user.Owns(info) {
+	if info, err := os.Lstat(dir); err != nil || k.user.Owns(info) {
 		return err
 	}
-	if err := user.Give(f.path); err != nil {
-		return err
-	}
-	if _, err := os.Stat(f.shadow.index(s)); err != nil {
-		return nil //nolint:nilerr // There is no index to refresh.
-	}
-	// Git takes a file with a new owner for changed, and would read it at every checkpoint.
-	repo, err := f.openShadow()
-	if err == nil {
-		repo, err = f.asAgent(repo)
-	}
-	if err != nil {
-		return err
-	}
-	return over(repo, f.path, f.path, f.shadow.index(s)).Run(ctx, "update-index", "-q", "--ignore-submodules", "--refresh")
-}
-
-// asAgent returns the git that may touch the folder's files. An agent can turn any
-// folder into a link while git is at work, so git must be able to read no more than it.
-func (f *Folder) asAgent(repo git.Runner) (git.Runner, error) {
-	user, project := f.keeper.user, filepath.Dir(f.shadow.dir)
-	if user == nil {
-		return repo, nil
-	}
-	if slices.Contains(user.Groups, shadowGroup) {
-		return repo, fmt.Errorf("user %s is in group %d, which Belay keeps for itself: take it out", user.Name, shadowGroup)
-	}
-	repo.User = &git.User{UID: user.Uid, GID: shadowGroup, Groups: user.Groups}
-	err := errors.Join(user.Admit(filepath.Join(f.keeper.data, shadows)), os.Chown(project, -1, shadowGroup), os.Chmod(project, 0o710)) //nolint:gosec // It is a folder.
-	if err != nil {
-		return repo, err
-	}
-	return repo, user.Give(f.shadow.dir)
+	return k.user.Give(dir)
 }

@@ -1,23 +1,27 @@
-// Package workspace makes the folders that agents work in, and saves their files.
+// Package workspace makes the folders that agents work in, and has them saved,
+// restored and removed.
 //
 // Under the node's data folder it keeps:
 //
 //	workspaces/<project>/<name>   a checkout, or a folder that began empty
-//	shadows/<project>/<name>      the git repository and index that track a folder
+//	states/<project>/<name>       what the node knows of a folder
+//	shadows/<project>/<name>      the git repository of the folder's worker
 //	checkpoints/<project>/<name>  the checkpoints of a folder that a sender named
 //	mirrors/<hash>                a copy of a repository, shared by its checkouts
 //
-// Once an agent has been in a folder, git never again runs with that folder's own
-// repository, so it never reads the hooks or settings that are there.
+// The node's own git only makes a clone. From then on, all git in the folder and in its
+// shadow is run by a worker of package worktree, which has the rights of an agent.
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -26,10 +30,12 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/origin"
 	"github.com/belay-run/belay/services/execution/internal/runas"
+	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
 const (
 	workspaces  = "workspaces"
+	states      = "states"
 	shadows     = "shadows"
 	checkpoints = "checkpoints"
 	mirrors     = "mirrors"
@@ -59,53 +65,60 @@ func FileName(seat wire.Seat) string {
 	return fmt.Sprintf("%s-%.6x", seat.Thread, sha256.Sum256([]byte(seat.Key())))
 }
 
+// Means are what work on a folder takes.
+type Means struct {
+	// Store gets the checkpoints, unless the folder is a named one.
+	Store  checkpoint.Store
+	Launch Launcher
+}
+
 // Open returns the folder of a place, and makes it if the node does not have it.
-// Its checkpoints go to store, unless ws has Dir.
-func (k *Keeper) Open(ctx context.Context, ref contracts.Ref, ws contracts.Workspace, place wire.Place, store checkpoint.Store) (*Folder, error) {
-	f, err := k.locate(ref, ws, place, store)
+func (k *Keeper) Open(ctx context.Context, ref contracts.Ref, ws contracts.Workspace, place wire.Place, means Means) (*Folder, error) {
+	f, err := k.locate(ref, ws, place, means)
+	if err == nil && ws.Repo != "" {
+		f.origin, err = k.mirrors.Allow(ws)
+	}
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := k.locks.Lock(ctx, f.shadow.dir)
+	err = f.use(ctx, func(s *session) error {
+		if f.named {
+			return f.openNamed(ctx, s, place.Checkpoint)
+		}
+		return f.openOwn(ctx, s, place.Checkpoint)
+	})
 	if err != nil {
 		return nil, err
-	}
-	defer unlock()
-	if ws.Dir != "" {
-		err = f.openNamed(ctx, place.Checkpoint)
-	} else {
-		err = f.openOwn(ctx, place.Checkpoint)
-	}
-	if err == nil && f.unnoted == nil {
-		_, f.shadowed, err = f.shadow.load()
-	}
-	if err != nil {
-		return nil, k.explain(err)
 	}
 	return f, nil
 }
 
-// locate works out where a workspace is, if the node allows it.
-func (k *Keeper) locate(ref contracts.Ref, ws contracts.Workspace, place wire.Place, store checkpoint.Store) (f *Folder, err error) {
+// locate works out where a workspace is.
+func (k *Keeper) locate(ref contracts.Ref, ws contracts.Workspace, place wire.Place, means Means) (f *Folder, err error) {
 	if no := ref.Check(); no != nil {
 		return nil, no
 	}
-	f = &Folder{keeper: k, store: store}
 	name := FileName(wire.Seat{Ref: ref, Child: place.Owner})
-	if ws.Dir != "" {
-		// The folder stays through all generations, and so does its shadow.
-		f.shadow.dir, f.store = k.path(shadows, ref, name+".dir"), k.kept(ref)
-		f.path, err = k.allowDir(ws.Dir)
-		return f, err
-	}
-	if place.Generation > 0 {
+	switch {
+	case ws.Dir != "":
+		name += ".dir" // The folder stays through all generations.
+	case place.Generation > 0:
 		name += "." + strconv.FormatUint(place.Generation, 10)
 	}
-	f.path, f.shadow.dir = k.path(workspaces, ref, name), k.path(shadows, ref, name)
+	f = k.folder(ref, name, means)
+	f.last.Checkpoint = place.Checkpoint
 	if ws.Repo != "" {
-		f.origin, err = k.mirrors.Allow(ws)
+		f.last.Branch = cmp.Or(strings.TrimPrefix(ws.Ref, "refs/heads/"), worktree.DefaultBranch)
+	}
+	if ws.Dir != "" {
+		f.named, f.Store = true, k.kept(ref)
+		f.path, err = k.allowDir(ws.Dir)
 	}
 	return f, err
+}
+
+func (k *Keeper) folder(ref contracts.Ref, name string, means Means) *Folder {
+	return &Folder{keeper: k, Means: means, path: k.path(workspaces, ref, name), shadow: k.path(shadows, ref, name), stateFile: k.path(states, ref, name)}
 }
 
 // Kept opens the checkpoints of a thread whose workspace has Dir.

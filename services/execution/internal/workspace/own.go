@@ -1,150 +1,123 @@
 package workspace
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
 // openOwn opens a folder that belongs to Belay. Known is the journal's checkpoint.
-func (f *Folder) openOwn(ctx context.Context, known contracts.Checkpoint) error {
+func (f *Folder) openOwn(ctx context.Context, s *session, known contracts.Checkpoint) error {
 	exists, err := disk.IsFolder(f.path)
 	if err != nil {
 		return err
 	}
-	var s state
-	if exists {
-		s, err = f.reopen(ctx, known)
+	f.made = !exists || s.Phase == making
+	if f.made {
+		err = f.create(ctx, s, known)
 	} else {
-		s, err = f.create(ctx, known)
+		err = f.reopen(ctx, s, known)
 	}
 	if err != nil {
 		return err
 	}
-	if f.made = !exists; s.Base != known.Base || f.made && (f.origin != nil || known.Commit != "") {
-		f.prepared = &s.Checkpoint
+	if s.Start() != known.Start() || f.made && (f.origin != nil || known.Commit != "") {
+		f.prepared = new(s.Checkpoint)
 	}
-	return f.handOver(ctx, s)
+	return f.keeper.handOver(workspaces, f.path)
 }
 
-// create builds the folder under another name, so that it exists only once it is
-// complete and has its shadow.
-func (f *Folder) create(ctx context.Context, known contracts.Checkpoint) (s state, err error) {
-	draft := f.path + ".new"
-	if err := errors.Join(disk.RemoveAll(f.path), disk.RemoveAll(draft), disk.RemoveAll(f.shadow.dir)); err != nil {
-		return s, err
+// create makes the folder as the workspace began. [Folder.SetUp] does the rest.
+func (f *Folder) create(ctx context.Context, s *session, known contracts.Checkpoint) (err error) {
+	if err := f.remove(); err != nil {
+		return err
 	}
+	s.state = state{Checkpoint: known}
 	if f.origin == nil && known.Commit == "" {
-		return s, os.MkdirAll(f.path, 0o700)
+		f.last = s.state
+		return os.MkdirAll(f.path, 0o700)
 	}
 	defer func() {
 		if err != nil {
-			err = errors.Join(err, disk.RemoveAll(draft), disk.RemoveAll(f.shadow.dir))
+			err = errors.Join(err, s.close(), f.remove())
 		}
 	}()
-	if err := os.MkdirAll(draft, 0o700); err != nil {
-		return s, err
+	s.Phase = making
+	if err := s.keep(); err != nil {
+		return err
 	}
-	repo, err := f.openShadow()
-	if err != nil {
-		return s, err
+	if err := os.MkdirAll(f.path, 0o700); err != nil {
+		return err
 	}
 	if f.origin != nil {
-		if known.Base, err = f.checkOut(ctx, draft, known); err != nil {
-			return s, err
+		if err := f.checkOut(ctx, s); err != nil {
+			return err
 		}
 	}
-	if s, err = f.adopt(ctx, repo, state{}, known); err != nil {
-		return s, err
-	}
-	index := f.shadow.index(s)
-	if f.origin != nil && known.Base != "" {
-		// No agent has seen this index yet, and it saves reading each file again.
-		if err := copyIndex(filepath.Join(draft, ".git", "index"), index); err != nil {
-			return s, err
-		}
-	}
+	s.Phase = complete
 	if known.Commit != "" {
-		if err := over(repo, draft, draft, index).Run(ctx, "read-tree", "--reset", "-u", known.Commit); err != nil {
-			return s, fmt.Errorf("restoring checkpoint %s: %w", known.Commit, err)
-		}
+		s.Phase = restoring
 	}
-	if err := f.shadow.save(s); err != nil {
-		return s, err
-	}
-	return s, os.Rename(draft, f.path)
+	return s.keep()
 }
 
-// checkOut clones the origin into dir, and returns the commit that it is at.
-func (f *Folder) checkOut(ctx context.Context, dir string, known contracts.Checkpoint) (string, error) {
+func (f *Folder) checkOut(ctx context.Context, s *session) error {
 	// With links, the agents' user would own the mirror's objects.
-	at, err := f.origin.Clone(ctx, dir, known, f.keeper.user == nil)
-	if err != nil || at.Commit == "" {
-		return "", err
+	start, err := f.origin.Clone(ctx, f.path, s.Checkpoint, f.keeper.user == nil)
+	if err != nil {
+		return err
 	}
-	return at.Commit, git.Runner{Dir: dir}.Run(ctx, "reset", "--quiet", "--hard")
+	s.Branch = start.Branch
+	if s.Start() == "" {
+		s.Base = start.Commit
+	}
+	f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
+	if err := f.keeper.handOver(workspaces, f.path); err != nil {
+		return err
+	}
+	return s.begin(ctx)
 }
 
 // reopen leaves the files alone, and mends what is around them.
-func (f *Folder) reopen(ctx context.Context, known contracts.Checkpoint) (state, error) {
-	s, found, err := f.shadow.load()
+func (f *Folder) reopen(ctx context.Context, s *session, known contracts.Checkpoint) error {
+	had := s.state
+	s.follow(known)
+	shadowed, err := disk.IsFolder(f.shadow)
 	if err != nil {
-		return s, err
+		return err
 	}
-	if f.origin != nil {
-		mirrored, err := disk.IsFolder(f.origin.Dir())
+	if f.origin != nil && (!s.found || !shadowed || s.Start() != had.Start()) {
+		start, err := f.origin.Fetch(ctx, s.Checkpoint)
 		if err != nil {
-			return s, err
+			return err
 		}
-		if !found || !mirrored || known.Base != "" && known.Base != s.Base {
-			at, err := f.origin.Fetch(ctx, cmp.Or(known, s.Checkpoint))
-			if err != nil {
-				return s, err
-			}
-			known.Base = at.Commit
+		if s.Start() == "" {
+			s.Base = start.Commit
 		}
+		if err := disk.RemoveAll(f.shadow); err != nil {
+			return err
+		}
+		s.First = ""
+		f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
 	}
-	return f.catchUp(ctx, s, known)
+	if s.state == had {
+		return nil
+	}
+	return s.keep()
 }
 
-// catchUp makes the next checkpoint descend from known. The shadow may well be
-// ahead of it: a report may be on its way, or lost.
-func (f *Folder) catchUp(ctx context.Context, s state, known contracts.Checkpoint) (state, error) {
-	sameBase := known.Base == s.Base || known == contracts.Checkpoint{}
-	if sameBase && (known.Commit == "" || known.Commit == s.Commit) {
-		return s, nil
+// remove takes the state last, so that what is left of a folder is never taken for all of it.
+func (f *Folder) remove() error {
+	if exists, _ := disk.IsFolder(f.path); exists && !isEmpty(f.path) {
+		// On a full disk this fails, and the removal is all the more welcome.
+		_ = state{Phase: making}.write(f.stateFile)
 	}
-	repo, err := f.openShadow()
-	if err != nil {
-		return s, err
+	if err := errors.Join(disk.RemoveAll(f.path), disk.RemoveAll(f.path+".new"), disk.RemoveAll(f.shadow)); err != nil {
+		return err
 	}
-	if sameBase && s.Commit != "" && git.IsID(known.Commit) && repo.Run(ctx, "merge-base", "--is-ancestor", known.Commit, s.Commit) == nil {
-		return s, nil
-	}
-	if s, err = f.adopt(ctx, repo, s, known); err != nil {
-		return s, err
-	}
-	return s, f.shadow.save(s)
-}
-
-// adopt gives the shadow the objects of a checkpoint, and returns s moved to it.
-func (f *Folder) adopt(ctx context.Context, repo git.Runner, s state, c contracts.Checkpoint) (_ state, err error) {
-	if c.Commit != "" {
-		if err := checkpoint.Unpack(ctx, repo, f.store.Open, contracts.Changes{Checkpoint: c}); err != nil {
-			return s, err
-		}
-	}
-	s.Checkpoint, s.Tree = c, git.EmptyTree
-	if s.tip() != "" {
-		s.Tree, err = repo.Output(ctx, "rev-parse", "--verify", "--end-of-options", s.tip()+"^{tree}")
-	}
-	return s, err
+	return errors.Join(os.RemoveAll(f.stateFile), os.RemoveAll(f.stateFile+".new"))
 }

@@ -1,0 +1,106 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/worktree"
+)
+
+// Do saves a folder and reads that back, and then rewinds it if the chore says so.
+// It may be repeated.
+func (k *Keeper) Do(ctx context.Context, ref contracts.Ref, c wire.Chore, means Means) wire.ChoreDone {
+	done := wire.ChoreDone{ID: c.ID}
+	f, err := k.locate(ref, c.Workspace, c.Place, means)
+	if err == nil {
+		err = f.use(ctx, func(s *session) error { return s.do(ctx, c, &done) })
+	}
+	if err != nil {
+		done.Error = Reason(err)
+	}
+	return done
+}
+
+// Reason makes an error fit for the journal.
+func Reason(err error) string {
+	return contracts.Abridge(strings.ToValidUTF8(err.Error(), "\uFFFD"), contracts.MaxReason/2)
+}
+
+func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) error {
+	f := s.folder
+	exists, err := disk.IsFolder(f.path)
+	switch {
+	case err != nil:
+		return err
+	case f.named && (!f.isNoted(s) || s.Base != c.Place.Checkpoint.Base):
+		return fmt.Errorf("node %s has no record of %s: the thread's next run makes one", f.keeper.node, f.path)
+	// No agent has been in a folder that is not complete.
+	case !exists || s.Phase != complete:
+		done.Gone = true
+		return f.remove()
+	case s.Rewind != nil && s.Rewind.ID == c.ID && s.Rewind.Rewound != nil:
+		*done = *s.Rewind
+		return nil
+	}
+	s.follow(c.Place.Checkpoint)
+
+	blank := s.isBlank() && (c.Rewind == nil || c.Rewind.Commit == "")
+	taken := contracts.CheckpointTaken{Checkpoint: s.Checkpoint}
+	if !blank {
+		if taken, err = s.save(ctx, true); err != nil {
+			return err
+		}
+	}
+	done.Saved = &taken
+	switch {
+	case c.Rewind == nil:
+		return nil
+	case s.Rewind != nil && s.Rewind.ID == c.ID: // It was cut short, and the folder is half rewound.
+		done.Saved = s.Rewind.Saved
+	}
+	if !blank {
+		if done.Inexact, err = s.rewind(ctx, *c.Rewind, *done); err != nil {
+			return err
+		}
+	}
+	number := s.Number + 1
+	s.Checkpoint = *c.Rewind
+	s.Number = number
+	finished := *done
+	finished.Rewound = new(s.Checkpoint)
+	s.Rewind = &finished
+	if err := s.keep(); err != nil {
+		return err
+	}
+	*done = finished
+	return nil
+}
+
+// rewind follows a save. If it fails on the way, it takes the folder back to what that saved.
+func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved wire.ChoreDone) (inexact string, err error) {
+	if err := checkpoint.Check(ctx, s.folder.Store.Open, target); err != nil {
+		return "", err
+	}
+	s.Rewind = &saved
+	if err := s.keep(); err != nil {
+		return "", err
+	}
+	inexact, err = s.restore(ctx, target, worktree.Rewind)
+	if err == nil || ctx.Err() != nil {
+		return inexact, err
+	}
+	_, stuck := s.save(ctx, false)
+	if stuck == nil {
+		_, stuck = s.restore(ctx, saved.Saved.Checkpoint, worktree.Rewind)
+	}
+	if stuck != nil {
+		return "", errors.Join(err, fmt.Errorf("the files may be partly rewound, and checkpoint %d has them as they were: %w", saved.Saved.Number, stuck))
+	}
+	return "", err
+}

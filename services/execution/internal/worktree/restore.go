@@ -1,0 +1,340 @@
+package worktree
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+)
+
+// restoration takes a folder from what a survey found to a target.
+type restoration struct {
+	writer
+	survey *survey
+	target checkpoint.State
+	mode   RestoreMode
+	// rebuilds are the target's repositories, and spared the folders to leave as they are.
+	rebuilds []rebuild
+	spared   []string
+	// attributes are the target's files of them, those outside a sparse checkout too.
+	attributes git.Tree
+}
+
+// restore can be repeated after it was cut short at any point.
+func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreRequest) (inexact string, err error) {
+	x := &restoration{writer: writer{shadow: s.shadow, present: s.files, fresh: r.Mode != Rewind}, survey: s, target: target, mode: r.Mode}
+	if err := x.findRepositories(ctx, r.Target.Base); err != nil {
+		return "", err
+	}
+	want, err := x.wanted(ctx, r.Target.Base)
+	if err != nil {
+		return "", err
+	}
+	for _, b := range x.rebuilds {
+		if err := b.settings(ctx); err != nil {
+			return "", err
+		}
+	}
+	if err := x.removeOthers(want); err != nil {
+		return "", err
+	}
+	filtered, err := x.writePlain(ctx, want)
+	if err != nil {
+		return "", err
+	}
+	// A filter may be one of the files, and may read the repository.
+	for _, b := range x.rebuilds {
+		if err := b.refs(ctx); err != nil {
+			return "", err
+		}
+	}
+	if err := x.writeFiltered(ctx, filtered, want); err != nil {
+		return "", err
+	}
+	for _, b := range x.rebuilds {
+		if err := b.index(ctx, x.marksOf(b.target.Path)); err != nil {
+			return "", err
+		}
+	}
+	return x.inexact.String(), nil
+}
+
+// findRepositories makes those of the target that the folder lacks, and gives each its objects.
+func (x *restoration) findRepositories(ctx context.Context, base string) error {
+	for _, p := range x.survey.parts[1:] {
+		if p.pinned && x.target.Repo(p.path) == nil {
+			x.spared = append(x.spared, p.path)
+		}
+	}
+	repos := x.target.Repos
+	if top := x.survey.parts[0]; x.target.Repo("") == nil && x.shadow.Began != "" && !x.shadow.Named {
+		repos = slices.Insert(slices.Clone(repos), 0, asCloned(top.history, base))
+	}
+	for _, target := range repos {
+		switch {
+		case x.mode == BeforeSetup && target.Path != "":
+			x.spared = append(x.spared, target.Path)
+		case x.mode == BeforeSetup, x.shadow.Named, x.spares(target.Path):
+		default:
+			if err := x.prepare(ctx, target); err != nil {
+				return fmt.Errorf("%s could not be restored: %w", describe(target.Path), err)
+			}
+		}
+	}
+	return nil
+}
+
+// asCloned stands in for the repository of a checkpoint that has files alone.
+func asCloned(present checkpoint.Repo, base string) checkpoint.Repo {
+	r := checkpoint.Repo{Began: present.Began, Head: base, Fetched: present.Fetched, Config: present.Config, Files: map[string]string{}}
+	for name, content := range present.Files {
+		if strings.HasPrefix(name, "info/") {
+			r.Files[name] = content
+		}
+	}
+	if present.Branch != "" {
+		r.On = "refs/heads/" + present.Branch
+		r.Refs = map[string]string{r.On: base}
+	}
+	return r
+}
+
+func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error {
+	made, err := x.makeFolder(target.Path)
+	if !made {
+		x.spared = append(x.spared, target.Path)
+		return err
+	}
+	if p := x.survey.part(target.Path); p != nil && (p.stale || p.isReal() && !within(x.shadow.Path, p.dir.Common)) {
+		x.inexact.add(describe(target.Path), "has history that is not saved, and only its files were restored")
+		return nil
+	}
+	b, err := beginRebuild(ctx, x.shadow, target)
+	if err != nil {
+		return err
+	}
+	err = b.objects(ctx)
+	switch {
+	case err == nil:
+		x.rebuilds = append(x.rebuilds, b)
+	// A submodule without work of the agent's can be fetched again at any time.
+	case target.Path != "" && !disk.Full(err) && !x.hasWork(target):
+		x.inexact.add(describe(target.Path), "could not be fetched: "+err.Error())
+		x.spared = append(x.spared, target.Path)
+		return b.abandon()
+	}
+	return err
+}
+
+func (x *restoration) hasWork(repo checkpoint.Repo) bool {
+	for path := range x.target.Delta {
+		if within(repo.Path, path) {
+			return true
+		}
+	}
+	return len(repo.Tips()) > 0 || len(repo.Staged) > 0
+}
+
+// spares reports whether a path is to stay as it is, whatever the target has.
+func (x *restoration) spares(path string) bool {
+	if x.shadow.hides(path) || slices.ContainsFunc(x.spared, func(dir string) bool { return within(dir, path) }) {
+		return true
+	}
+	// What the target could not save, it has at best in an earlier version.
+	for ; path != ""; path = parent(path) {
+		if x.target.Marks[path].Has(checkpoint.Omitted) && (!x.fresh || x.present[path] != nil && x.present[path].problem != "") {
+			return true
+		}
+	}
+	return false
+}
+
+// wanted returns what the target has in the folder.
+func (x *restoration) wanted(ctx context.Context, base string) (git.Tree, error) {
+	want, err := x.shadow.bare().Tree(ctx, base)
+	if err != nil {
+		return nil, err
+	}
+	for _, repo := range x.target.Repos {
+		if repo.Path != "" && !x.spares(repo.Path) {
+			files, err := treeAt(ctx, x.shadow.bare(), repo.Base, repo.Path)
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(want, files)
+		}
+	}
+	x.target.Delta.Apply(want)
+	x.attributes = maps.Clone(want)
+	maps.DeleteFunc(x.attributes, func(path string, e git.Entry) bool { return !isAttributes(path) || !e.IsBlob() })
+	maps.Copy(want, x.target.Exact)
+	maps.DeleteFunc(want, func(path string, e git.Entry) bool {
+		return x.target.Marks[path].Has(checkpoint.Absent) || x.spares(path) || !isInside(path) || x.shadow.Named && e.Mode == git.Gitlink
+	})
+	return want, nil
+}
+
+// isInside guards against a tree that leads out of the work tree, or into a git folder.
+func isInside(path string) bool {
+	return filepath.IsLocal(path) && !strings.Contains(strings.ToLower("/"+path+"/"), "/.git/")
+}
+
+// removeOthers removes the files and the repositories that the target does not have.
+func (x *restoration) removeOthers(want git.Tree) error {
+	for _, p := range slices.Backward(x.survey.parts) {
+		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path)
+		if unwanted && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
+			if err := disk.RemoveAll(x.shadow.abs(join(p.path, ".git"))); err != nil {
+				return err
+			}
+			x.prune(p.path)
+		}
+	}
+	for path, f := range x.present {
+		if f.exists() && !want[path].IsBlob() && !x.spares(path) {
+			if err := x.remove(path); err != nil {
+				return err
+			}
+		}
+	}
+	for path, e := range x.survey.final {
+		if e.Mode == git.Gitlink && want[path].Mode != git.Gitlink && !x.spares(path) {
+			x.prune(path)
+		}
+	}
+	return nil
+}
+
+// writePlain writes the files whose bytes are stored, and returns the others.
+func (x *restoration) writePlain(ctx context.Context, want git.Tree) (filtered git.Tree, err error) {
+	plain := git.Tree{}
+	filtered = git.Tree{}
+	for path, e := range want {
+		switch {
+		case e.Mode == git.Gitlink:
+			if _, err := x.makeFolder(path); err != nil {
+				return nil, err
+			}
+		case x.target.Marks[path].Has(checkpoint.Filtered) && x.mode != BeforeSetup:
+			filtered[path] = e
+		case !x.holds(path, e):
+			plain[path] = e
+		}
+	}
+	return filtered, x.writeBlobs(ctx, plain)
+}
+
+// holds reports whether a file has the bytes of a blob, though it may be ignored by now.
+func (x *restoration) holds(path string, e git.Entry) bool {
+	if f := x.present[path]; f != nil {
+		return f.raw == e
+	}
+	s, err := lstat(x.shadow.abs(path))
+	return err == nil && s.mode() == e.Mode && x.shadow.holds(x.shadow.abs(path), e.ID)
+}
+
+func (x *restoration) writeBlobs(ctx context.Context, files git.Tree) error {
+	paths := slices.Sorted(maps.Keys(files))
+	ids := make([]string, len(paths))
+	for i, path := range paths {
+		ids[i] = files[path].ID
+	}
+	return x.shadow.bare().Objects(ctx, ids, func(i int, content io.Reader) error {
+		return x.write(paths[i], files[paths[i]].Mode, content)
+	})
+}
+
+// writeFiltered has each repository's git give files back. If it cannot, as when a
+// filter is not installed, the file gets what git would commit, and is named.
+func (x *restoration) writeFiltered(ctx context.Context, filtered, want git.Tree) error {
+	byRepo := map[string]git.Tree{}
+	for path, e := range filtered {
+		dir := x.repositoryOf(path)
+		if byRepo[dir] == nil {
+			byRepo[dir] = git.Tree{}
+		}
+		byRepo[dir][path] = e
+	}
+	for dir, files := range byRepo {
+		r, err := openRepository(ctx, x.shadow, dir)
+		if err != nil {
+			return err
+		}
+		c := converter{repository: r, attributes: maps.Clone(x.attributes)}
+		maps.DeleteFunc(c.attributes, func(path string, _ git.Entry) bool { return x.repositoryOf(path) != dir })
+		sameRules := x.keepsRules(r, want)
+		maps.DeleteFunc(files, func(path string, e git.Entry) bool {
+			f := x.present[path]
+			return f != nil && f.exists() && f.clean == e && (f.form == private || f.form == throughGit && sameRules)
+		})
+		if err := x.writeThrough(ctx, c, files); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepsRules reports whether a repository converts files as it did before the restore.
+func (x *restoration) keepsRules(r *repository, want git.Tree) bool {
+	p := x.survey.part(r.path)
+	if p == nil || !slices.Equal(p.config.saved(""), r.config.saved("")) {
+		return false
+	}
+	for path := range checkpoint.Between(x.survey.final, want) {
+		if isAttributes(path) {
+			return false
+		}
+	}
+	target := x.target.Repo(r.path)
+	return target == nil || target.Files["info/attributes"] == p.history.Files["info/attributes"]
+}
+
+func (x *restoration) writeThrough(ctx context.Context, c converter, files git.Tree) error {
+	written, err := c.smudge(ctx, files)
+	if err != nil {
+		return err
+	}
+	unfiltered := git.Tree{}
+	for path, e := range files {
+		overlooked := x.target.Marks[path].Has(checkpoint.SkipWorktree | checkpoint.AssumeUnchanged)
+		if written[path] == "" || x.shadow.holds(written[path], e.ID) && !overlooked {
+			x.inexact.add(fmt.Sprintf("%q", path), "is as git would commit it, as its filter did not give it back")
+		}
+		s, _ := lstat(written[path]) // Then it cannot be opened either.
+		content, err := open(written[path], s)
+		if err != nil {
+			unfiltered[path] = e
+			continue
+		}
+		err = x.write(path, e.Mode, content)
+		_ = content.Close()
+		if err != nil {
+			return err
+		}
+	}
+	return x.writeBlobs(ctx, unfiltered)
+}
+
+// repositoryOf returns the innermost repository that a path lies in, once the folder is restored.
+func (x *restoration) repositoryOf(path string) string {
+	for path = parent(path); path != ""; path = parent(path) {
+		if x.target.Repo(path) != nil || x.shadow.Named && x.survey.part(path) != nil {
+			break
+		}
+	}
+	return path
+}
+
+// marksOf returns the marks of one repository's files.
+func (x *restoration) marksOf(dir string) map[string]checkpoint.Mark {
+	marks := maps.Clone(x.target.Marks)
+	maps.DeleteFunc(marks, func(path string, _ checkpoint.Mark) bool { return x.repositoryOf(path) != dir })
+	return marks
+}

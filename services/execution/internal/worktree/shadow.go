@@ -1,0 +1,200 @@
+package worktree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
+)
+
+// shadow is the worker's own repository for a Folder.
+type shadow struct {
+	Folder
+	format string
+	repo   git.Runner
+	temps  atomic.Int64
+	// hidden are Hidden as the paths of a State.
+	hidden []string
+
+	mu sync.Mutex
+	// borrowed are the object folders of the repositories that have been found.
+	borrowed []string
+}
+
+func openShadow(f Folder) (*shadow, error) {
+	sh := &shadow{Folder: f, format: git.FormatOf(f.Began)}
+	sh.setTop(f.Top)
+	if err := os.RemoveAll(sh.file("scratch")); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(sh.file("scratch"), 0o700); err != nil {
+		return nil, err
+	}
+	// A named folder's first commit is yet to be made, in the format of its repository.
+	if own, _, found := gitdir.Enclosing(f.Path); found && f.Named && f.Began == "" {
+		if format, err := sh.userGit().Output(context.Background(), "config", "--file", filepath.Join(own.Common, "config"), "extensions.objectformat"); err == nil {
+			sh.format = format
+		}
+	}
+	var err error
+	sh.repo, err = git.BareAs(f.Shadow, sh.format)
+	sh.repo.Supervised = true
+	return sh, err
+}
+
+func (sh *shadow) setTop(top string) {
+	sh.Top, sh.hidden = top, nil
+	for _, path := range sh.Hidden {
+		hidden, _ := disk.Within(top, path)
+		sh.hidden = append(sh.hidden, hidden)
+	}
+}
+
+func (sh *shadow) file(name string) string { return filepath.Join(sh.Shadow, name) }
+
+// temp returns a new name in a folder that the next worker empties.
+func (sh *shadow) temp(name string) string {
+	return sh.file(fmt.Sprintf("scratch/%s-%d", name, sh.temps.Add(1)))
+}
+
+// abs returns where a path of a State is.
+func (sh *shadow) abs(path string) string { return filepath.Join(sh.Top, path) }
+
+// scope is the path of the workspace in a State.
+func (sh *shadow) scope() string {
+	return strings.TrimPrefix(strings.TrimPrefix(sh.Path, sh.Top), "/")
+}
+
+func (sh *shadow) hides(path string) bool {
+	return slices.ContainsFunc(sh.hidden, func(hidden string) bool { return within(hidden, path) })
+}
+
+// within reports whether path is dir, or lies in it. Every path lies in an empty dir.
+func within(dir, path string) bool {
+	rest, has := strings.CutPrefix(path, dir)
+	return has && (dir == "" || rest == "" || rest[0] == '/')
+}
+
+func join(dir, name string) string {
+	if dir == "" {
+		return name
+	}
+	return dir + "/" + name
+}
+
+// borrow lets the shadow read the objects of a repository.
+func (sh *shadow) borrow(repo gitdir.Repository) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if objects := git.Quote(filepath.Join(repo.Common, "objects")); !slices.Contains(sh.borrowed, objects) {
+		sh.borrowed = append(sh.borrowed, objects)
+	}
+}
+
+// pooled has a git read the objects of every repository, and write to the shadow's.
+func (sh *shadow) pooled(r git.Runner) git.Runner {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	return r.With("GIT_OBJECT_DIRECTORY="+sh.file("objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+strings.Join(sh.borrowed, ":"))
+}
+
+// bare is a git that knows objects, and no one's settings.
+func (sh *shadow) bare() git.Runner { return sh.pooled(sh.repo) }
+
+// userGit is git as the agent has it. These few settings would only have it refuse a
+// file that it can commit, or write to a repository for the sake of a copied index.
+func (sh *shadow) userGit() git.Runner {
+	r := git.Runner{Dir: sh.Top, Env: os.Environ(), UserConfig: true, Supervised: true}
+	overrides := []string{"core.safecrlf", "core.splitIndex", "core.untrackedCache", "core.ignoreStat", "index.sparse", "submodule.recurse"}
+	for i, key := range overrides {
+		r = r.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=false", i))
+	}
+	return r.With(fmt.Sprint("GIT_CONFIG_COUNT=", len(overrides)))
+}
+
+// store writes files to the shadow byte for byte, and returns their ids.
+func (sh *shadow) store(ctx context.Context, files []string) ([]string, error) {
+	if len(files) == 0 {
+		return nil, nil
+	}
+	quoted := make([]string, len(files))
+	for i, file := range files {
+		quoted[i] = git.Quote(file)
+	}
+	return sh.bare().Lines(ctx, quoted, "hash-object", "-w", "--no-filters", "--stdin-paths")
+}
+
+// pack keeps objects in the shadow, where no one's git gc can remove them, and opens their pack.
+func (sh *shadow) pack(ctx context.Context, objects []string) (*os.File, error) {
+	if err := sh.joinPacks(ctx); err != nil {
+		return nil, err
+	}
+	prefix := sh.file("objects/pack/checkpoint")
+	// Deltas that name their base by its distance stay valid when packs are joined.
+	names, err := sh.bare().Lines(ctx, objects, "pack-objects", "--quiet", "--delta-base-offset", prefix)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(prefix + "-" + names[0] + ".pack")
+}
+
+// joinPacks keeps a long thread's packs from slowing every git down.
+func (sh *shadow) joinPacks(ctx context.Context) error {
+	const most = 64
+	packs := sh.file("objects/pack")
+	names, err := fs.Glob(os.DirFS(packs), "checkpoint-*.pack")
+	if err != nil || len(names) < most {
+		return err
+	}
+	joined, err := checkpoint.NewPack(sh.file("scratch"), sh.format)
+	if err != nil {
+		return err
+	}
+	defer joined.Close()
+	for _, name := range names {
+		pack, err := os.Open(filepath.Join(packs, name))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(joined.Add(pack), pack.Close()); err != nil {
+			return err
+		}
+	}
+	pack, err := joined.Finish()
+	if err == nil {
+		err = sh.repo.Stream(ctx, io.Discard, pack, "index-pack", "--stdin")
+	}
+	for _, name := range names {
+		for _, extension := range []string{".idx", ".rev", ".pack"} {
+			if err == nil {
+				err = os.RemoveAll(filepath.Join(packs, strings.TrimSuffix(name, ".pack")+extension))
+			}
+		}
+	}
+	return err
+}
+
+// mend follows a failure. It drops what may have caused that, or may now take up the
+// disk's last room: the cache, half-written files, and objects that a power cut emptied.
+func (sh *shadow) mend() {
+	// Whatever stays is met again by the next attempt, which reports it.
+	_ = errors.Join(os.RemoveAll(sh.file(cacheFile)), os.RemoveAll(sh.file("scratch")), os.Mkdir(sh.file("scratch"), 0o700), gitdir.Sweep(sh.Shadow))
+	loose, _ := fs.Glob(os.DirFS(sh.Shadow), "objects/??/*")
+	for _, name := range loose {
+		if info, err := os.Lstat(sh.file(name)); err == nil && info.Size() == 0 {
+			_ = os.Remove(sh.file(name))
+		}
+	}
+}
