@@ -1,12 +1,10 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"io"
+	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -18,74 +16,51 @@ import (
 	"github.com/belay-run/belay/pkg/git"
 )
 
-// version repeats, so that joined packs have objects twice, some of them as deltas.
-func version(i int) string { return strings.Repeat("a line\n", 100) + fmt.Sprintln("version", i%3) }
-
-// chain stores checkpoints without a base, in which one file goes through its versions.
-func chain(t *testing.T, length int) (store Folder, commits []string) {
-	t.Helper()
-	store = Folder(t.TempDir())
-	repo := git.Runner{Dir: t.TempDir()}.With("GIT_AUTHOR_NAME=A", "GIT_COMMITTER_NAME=A", "EMAIL=a@example.com")
-	require.NoError(t, repo.Run(t.Context(), "init"))
-	parent := ""
-	for i := range length {
-		require.NoError(t, os.WriteFile(filepath.Join(repo.Dir, "a"), []byte(version(i)), 0o600))
-		require.NoError(t, repo.Run(t.Context(), "add", "a"))
-		require.NoError(t, repo.Run(t.Context(), "commit", "--message=work"))
-		commit, err := repo.Output(t.Context(), "rev-parse", "HEAD")
-		require.NoError(t, err)
-		var bundle bytes.Buffer
-		_, err = Write(t.Context(), &bundle, repo, parent, commit)
-		require.NoError(t, err)
-		require.NoError(t, store.Put(t.Context(), commit, &bundle))
-		parent, commits = commit, append(commits, commit)
-	}
-	return store, commits
-}
-
-func span(from, to string) contracts.Changes {
-	return contracts.Changes{From: from, Checkpoint: contracts.Checkpoint{Commit: to}}
-}
-
 func TestReadingAChain(t *testing.T) {
-	store, commits := chain(t, 8)
-	out, temp := t.TempDir(), t.TempDir()
-	t.Setenv("TMPDIR", temp)
+	for _, format := range []string{git.SHA1, git.SHA256} {
+		t.Run(format, func(t *testing.T) {
+			a, clone, temp := newAuthor(t, format), newAuthor(t, format), t.TempDir()
+			commits := a.extend(nil, 8)
+			t.Setenv("TMPDIR", temp)
 
-	var bundle, diff bytes.Buffer
-	require.NoError(t, Bundle(t.Context(), &bundle, store.Open, contracts.Checkpoint{Commit: commits[7]}, "belay/t1"))
-	require.NoError(t, os.WriteFile(filepath.Join(out, "bundle"), bundle.Bytes(), 0o600))
-	require.NoError(t, git.Runner{Dir: out}.Run(t.Context(), "clone", "bundle", "clone"))
-	require.NoError(t, git.Runner{Dir: filepath.Join(out, "clone")}.Run(t.Context(), "fsck", "--strict"))
-	content, err := os.ReadFile(filepath.Join(out, "clone", "a"))
-	require.NoError(t, err)
-	assert.Equal(t, version(7), string(content))
+			clone.fetch(a.store, at(commits[7]))
+			assert.Equal(t, version(7), clone.git("", "show", "belay/t1:a"))
+			assert.Equal(t, strings.Repeat("Agent work\n", 8), clone.git("", "log", "--format=%an %s", "belay/t1"))
+			assert.Contains(t, a.patch(span(commits[2], commits[7])), "-version 2\n+version 1\n")
+			assert.Empty(t, a.patch(span(commits[1], commits[7])), "the steps cancel out")
+			require.ErrorContains(t, Diff(t.Context(), io.Discard, a.store.Open, span(commits[7], commits[1])), "does not descend")
+			require.NoError(t, Diff(t.Context(), nil, nil, span(commits[7], commits[7])))
 
-	require.NoError(t, os.Remove(filepath.Join(string(store), commits[2])))
-	require.NoError(t, Diff(t.Context(), &diff, store.Open, span(commits[2], commits[7])), "a span needs only its own bundles")
-	assert.Contains(t, diff.String(), "-version 2\n+version 1\n")
-	require.ErrorContains(t, Diff(t.Context(), &diff, store.Open, span("", commits[7])), "reading checkpoint "+commits[2])
-	require.ErrorContains(t, Diff(t.Context(), &diff, store.Open, span(commits[7], commits[1])), "does not descend")
-	require.NoError(t, Diff(t.Context(), nil, nil, span(commits[7], commits[7])))
+			left, err := os.ReadDir(temp)
+			require.NoError(t, err)
+			assert.Empty(t, left)
+		})
+	}
+}
 
-	left, err := os.ReadDir(temp)
-	require.NoError(t, err)
-	assert.Empty(t, left)
+func TestOnlyAWholeCheckpointOutlivesAMissingParent(t *testing.T) {
+	a := newAuthor(t, git.SHA1)
+	commits := a.extend(a.extend(nil, 3), 5)
+	require.NoError(t, os.Remove(a.file(commits[1])))
+
+	require.ErrorIs(t, Check(t.Context(), a.store.Open, at(commits[2])), fs.ErrNotExist)
+	require.ErrorIs(t, Copy(t.Context(), a.store.Open, Folder(t.TempDir()), at(commits[2])), fs.ErrNotExist)
+	require.ErrorContains(t, Diff(t.Context(), io.Discard, a.store.Open, span("", commits[2])), "reading checkpoint "+commits[1])
+
+	require.NoError(t, Check(t.Context(), a.store.Open, at(commits[4])))
+	assert.Contains(t, a.patch(span(commits[2], commits[4])), "-version 2\n+version 1\n")
 }
 
 func TestCopyNeverLeavesAGap(t *testing.T) {
-	from, commits := chain(t, 3)
-	to, last := Folder(t.TempDir()), contracts.Checkpoint{Commit: commits[2]}
+	a := newAuthor(t, git.SHA1)
+	commits := a.extend(nil, 3)
+	to, last := Folder(t.TempDir()), at(commits[2])
 	t.Setenv("PATH", "")
 	breaking := func(ctx context.Context, commit string) (io.ReadCloser, error) {
-		bundle, err := from.Open(ctx, commit)
 		if commit != commits[1] {
-			return bundle, err
+			return a.store.Open(ctx, commit)
 		}
-		return struct {
-			io.Reader
-			io.Closer
-		}{io.MultiReader(bundle, iotest.ErrReader(io.ErrUnexpectedEOF)), bundle}, err
+		return io.NopCloser(io.MultiReader(strings.NewReader(a.stored(commit)), iotest.ErrReader(io.ErrUnexpectedEOF))), nil
 	}
 	held := func() (has []bool) {
 		for _, commit := range commits {
@@ -97,30 +72,72 @@ func TestCopyNeverLeavesAGap(t *testing.T) {
 	}
 	require.ErrorIs(t, Copy(t.Context(), breaking, to, last), io.ErrUnexpectedEOF)
 	assert.Equal(t, []bool{true, false, false}, held())
-	require.NoError(t, Copy(t.Context(), from.Open, to, last))
+	require.NoError(t, Copy(t.Context(), a.store.Open, to, last))
 	assert.Equal(t, []bool{true, true, true}, held())
 	require.NoError(t, Copy(t.Context(), nil, to, last))
+	require.NoError(t, Check(t.Context(), to.Open, last))
+}
+
+func TestDamageIsRefused(t *testing.T) {
+	a := newAuthor(t, git.SHA1)
+	commits := a.extend(nil, 2)
+	first := a.stored(commits[0])
+	header, pack, _ := strings.Cut(first, "PACK")
+	pack = "PACK" + pack
+	flipped := []byte(first)
+	flipped[len(header)+len(pack)/2] ^= 1
+
+	for name, damaged := range map[string]string{
+		"empty":                 "",
+		"cut in the header":     first[:30],
+		"cut after the header":  header,
+		"cut in the checksum":   first[:len(first)-1],
+		"a byte too many":       first + "x",
+		"a flipped bit":         string(flipped),
+		"no pack":               header + strings.Repeat("x", 100),
+		"a later format":        strings.Replace(first, "checkpoint 2", "checkpoint 3", 1),
+		"another checkpoint":    a.stored(commits[1]),
+		"a step with no parent": Header{Commit: commits[0]}.String() + pack,
+		"a loop":                Header{Commit: commits[0], Parent: commits[1]}.String() + pack,
+	} {
+		a.put(commits[0], damaged)
+		assert.ErrorIs(t, Check(t.Context(), a.store.Open, at(commits[1])), errDamaged, name)
+		assert.ErrorIs(t, Diff(t.Context(), io.Discard, a.store.Open, span("", commits[1])), errDamaged, name)
+	}
+	a.put(commits[0], Header{Commit: commits[0], Parent: commits[0]}.String()+pack)
+	assert.ErrorContains(t, Copy(t.Context(), a.store.Open, Folder(t.TempDir()), at(commits[0])), "has no end")
 }
 
 func TestBadInput(t *testing.T) {
-	store, commits := chain(t, 1)
-	for _, id := range []string{"--output=x", "../" + commits[0], "HEAD"} {
-		assert.ErrorContains(t, Diff(t.Context(), io.Discard, store.Open, span(id, commits[0])), "not a commit's id")
-		assert.ErrorContains(t, Patch(t.Context(), io.Discard, store.Open, span("", id)), "not a commit's id")
-		assert.ErrorContains(t, store.Put(t.Context(), id, strings.NewReader("")), "not a commit's id")
+	a := newAuthor(t, git.SHA1)
+	commit := a.extend(nil, 1)[0]
+	for _, id := range []string{"--output=x", "../" + commit, "HEAD"} {
+		assert.ErrorContains(t, Diff(t.Context(), io.Discard, a.store.Open, span(id, commit)), "not a commit's id")
+		assert.ErrorContains(t, Patch(t.Context(), io.Discard, a.store.Open, span("", id)), "not a commit's id")
+		assert.ErrorContains(t, Bundle(t.Context(), io.Discard, a.store.Open, contracts.Checkpoint{Base: id, Commit: commit}, "a"), "not a commit's id")
+		assert.ErrorContains(t, a.store.Put(t.Context(), id, strings.NewReader("")), "not a commit's id")
 	}
-	assert.ErrorContains(t, Bundle(t.Context(), io.Discard, store.Open, contracts.Checkpoint{}, "a"), "no file has changed")
-	assert.ErrorContains(t, Bundle(t.Context(), io.Discard, store.Open, contracts.Checkpoint{Commit: commits[0]}, "a\nb"), "cannot name a branch")
-
-	whole, err := os.ReadFile(filepath.Join(string(store), commits[0]))
-	require.NoError(t, err)
-	for _, length := range []int{0, 30, 90, len(whole) - 1} {
-		require.NoError(t, store.Put(t.Context(), commits[0], bytes.NewReader(whole[:length])))
-		assert.Error(t, Diff(t.Context(), io.Discard, store.Open, span("", commits[0])), "cut at %d", length)
+	for _, nothing := range []string{"", a.save(State{}, Header{Whole: true})} {
+		assert.ErrorIs(t, Bundle(t.Context(), io.Discard, a.store.Open, at(nothing), "a"), errNoWork)
 	}
+	assert.ErrorContains(t, Bundle(t.Context(), io.Discard, a.store.Open, at(commit), "a\nb"), "cannot name a branch")
+}
 
-	ownParent := bytes.Replace(whole, []byte(signature), []byte(signature+"-"+commits[0]+" \n"), 1)
-	require.NoError(t, store.Put(t.Context(), commits[0], bytes.NewReader(ownParent)))
-	assert.ErrorContains(t, Diff(t.Context(), io.Discard, store.Open, span("", commits[0])), "has no end")
-	assert.ErrorContains(t, Copy(t.Context(), store.Open, Folder(t.TempDir()), contracts.Checkpoint{Commit: commits[0]}), "has no end")
+// An agent's filter can make the worker write any manifest, and readers have more rights.
+func TestAManifestCannotSpeakToGit(t *testing.T) {
+	a := newAuthor(t, git.SHA1)
+	tip := a.commit("", a.blob("a"))
+	link := git.Entry{Mode: git.Gitlink, ID: tip}
+	for name, s := range map[string]State{
+		"an option as a need":   {Export: Export{Needs: []string{"--all"}}},
+		"a name as a branch":    {Export: Export{Branches: map[string]string{"refs/heads/a": "HEAD"}}},
+		"a ref of another kind": {Export: Export{Branches: map[string]string{"refs/replace/" + tip: tip}}},
+		"a line in a ref":       {Export: Export{Branches: map[string]string{"refs/heads/a\n" + tip + " refs/tags/b": tip}}},
+		"a line in an id":       {Delta: Delta{"sub": {New: git.Entry{Mode: git.Gitlink, ID: tip + " a\nprogress"}}}},
+		"a line in a mode":      {Step: Delta{"sub": {Old: link, New: git.Entry{Mode: "100644\nprogress", ID: a.blob("a").ID}}}},
+	} {
+		commit := a.save(s, Header{Whole: true})
+		assert.ErrorIs(t, Diff(t.Context(), io.Discard, a.store.Open, span("", commit)), errDamaged, name)
+		assert.ErrorIs(t, Bundle(t.Context(), io.Discard, a.store.Open, at(commit), "a"), errDamaged, name)
+	}
 }
