@@ -39,6 +39,7 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 		"Attachments to a message":                            {contracts.MaxAttachments, contracts.MaxAttachment},
 		"A thread's tools":                                    {contracts.MaxTools, contracts.MaxToolBytes},
 		"A thread's schedules":                                {contracts.MaxSchedules, contracts.MaxScheduleText},
+		"A thread's rewinds":                                  {contracts.MaxRewinds},
 		"Stops that wait for one teardown":                    {contracts.MaxOpenStops},
 		"Undecided commands of one verb and thread":           {bus.Backlog, api.VerbBytes},
 		"Events or rows in one answer":                        {contracts.MaxPage},
