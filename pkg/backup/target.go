@@ -95,7 +95,7 @@ func seize(ctx context.Context, b *bus.Bus) error {
 	// What clients have sent to the new cluster is decided after the restore.
 	spared := []string{contracts.StreamEvents, contracts.StreamInbox, contracts.StreamDead}
 	for _, name := range slices.DeleteFunc(bus.StreamNames(), func(name string) bool { return slices.Contains(spared, name) }) {
-		if err := b.Withdraw(ctx, name, ">"); err != nil {
+		if err := b.Purge(ctx, name, ">"); err != nil {
 			return fmt.Errorf("empty %s: %w", name, err)
 		}
 	}

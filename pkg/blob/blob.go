@@ -68,12 +68,12 @@ func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error
 func (b bucket) forget(ctx context.Context, object, tag string) error {
 	info, err := b.info(ctx, object)
 	if err == nil && !strings.HasPrefix(info.NUID, tag) {
-		err = b.Withdraw(ctx, b.stream(), b.chunks(info))
+		err = b.Purge(ctx, b.stream(), b.chunks(info))
 	}
 	if err != nil && !errors.Is(err, ErrNotFound) {
 		return err
 	}
-	return b.Withdraw(ctx, b.stream(), b.description(object))
+	return b.Purge(ctx, b.stream(), b.description(object))
 }
 
 func (b bucket) eraseChunks(ctx context.Context, tag string) error {
@@ -84,7 +84,7 @@ func (b bucket) eraseChunks(ctx context.Context, tag string) error {
 	}
 	for _, subject := range subjects {
 		if err == nil && strings.HasPrefix(subject, prefix+tag) {
-			err = b.Withdraw(ctx, b.stream(), subject)
+			err = b.Purge(ctx, b.stream(), subject)
 		}
 	}
 	return err

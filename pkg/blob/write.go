@@ -43,7 +43,7 @@ func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	if err := b.writeChunks(ctx, info, content); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bus.Timeout/5)
 		defer cancel()
-		_ = b.Withdraw(ctx, b.stream(), b.chunks(info)) // Otherwise they go with the thread.
+		_ = b.Purge(ctx, b.stream(), b.chunks(info)) // Otherwise they go with the thread.
 		return err
 	}
 	description, err := json.Marshal(info)

@@ -129,7 +129,7 @@ func (k Bucket[T]) write(ctx context.Context, key string, value *T, version, exp
 
 // Purge removes the keys that match a subject filter, and tells no watcher.
 func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
-	return k.bus.Withdraw(ctx, bucketStream(k.name), k.subject(filter))
+	return k.bus.Purge(ctx, bucketStream(k.name), k.subject(filter))
 }
 
 func (k Bucket[T]) subject(key string) string { return "$KV." + k.name + "." + key }

@@ -89,8 +89,32 @@ func (b *Bus) Issue(ctx context.Context, subject string, v any) error {
 	return nil
 }
 
-// Withdraw removes a stream's messages on the subjects that match filter.
-func (b *Bus) Withdraw(ctx context.Context, stream, filter string) error {
+// Withdraw removes a work queue's items on the subjects that match filter, one by one.
+// A purge of an item that a consumer holds can move that consumer's ack floor past the
+// other items that it holds. nats-server then never delivers those again.
+func (b *Bus) Withdraw(ctx context.Context, queue, filter string) error {
+	for after := uint64(0); ; {
+		item, err := b.Next(ctx, queue, filter, after)
+		if item == nil || err != nil {
+			return err
+		}
+		s, err := b.JS.Stream(ctx, queue)
+		if err != nil {
+			return err
+		}
+		if failed := s.DeleteMsg(ctx, item.Sequence); failed != nil {
+			// It may have been acked meanwhile.
+			if still, err := b.Next(ctx, queue, filter, after); err != nil || still != nil && still.Sequence == item.Sequence {
+				return failed
+			}
+		}
+		after = item.Sequence
+	}
+}
+
+// Purge removes a stream's messages on the subjects that match filter. For a part of a
+// work queue, use Withdraw.
+func (b *Bus) Purge(ctx context.Context, stream, filter string) error {
 	s, err := b.JS.Stream(ctx, stream)
 	if err != nil {
 		return err

@@ -49,6 +49,29 @@ func TestIssueDoesNothingWhileTheItemIsOutstanding(t *testing.T) {
 	require.Greater(t, issue(), first)
 }
 
+func TestWithdrawingAnItemLeavesTheOthersToBeDeliveredAgain(t *testing.T) {
+	b, ctx := natstest.Bus(t, natstest.Server(t)), t.Context()
+	consumer, err := b.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{Durable: "node", FilterSubject: wire.NodeWork("n1") + ".>"})
+	require.NoError(t, err)
+	take := func(run string) jetstream.Msg {
+		require.NoError(t, b.Issue(ctx, wire.Work{Seat: wire.Seat{Ref: ref}, Run: run, Node: "n1"}.Subject(), run))
+		msg, err := consumer.Next()
+		require.NoError(t, err)
+		return msg
+	}
+	held, withdrawn := take("r1"), take("r2")
+	require.NoError(t, b.Withdraw(ctx, contracts.StreamRuns, withdrawn.Subject()))
+	require.NoError(t, take("r3").DoubleAck(ctx))
+
+	require.NoError(t, held.Nak())
+	again, err := consumer.Next(jetstream.FetchMaxWait(bus.Timeout))
+	require.NoError(t, err)
+	require.Equal(t, held.Subject(), again.Subject())
+	left, err := b.Last(ctx, contracts.StreamRuns, withdrawn.Subject())
+	require.NoError(t, err)
+	require.Nil(t, left)
+}
+
 func TestAFamilysInputSharesOnePartition(t *testing.T) {
 	b, ctx := natstest.Bus(t, natstest.Server(t)), t.Context()
 	storedAs := func(subject string) string {

@@ -60,7 +60,7 @@ func (d *dispatcher) erase(ctx context.Context, ref contracts.Ref) error {
 	return errors.Join(
 		d.grants.Purge(ctx, wire.GrantKey(contracts.ScopeThread, ref, "*", "*")),
 		d.bus.Withdraw(ctx, contracts.StreamRequests, wire.Screening{Project: ref.Project, Request: contracts.Request{Thread: ref.Thread, Ask: contracts.Ask{ID: "*"}}}.Subject()),
-		d.bus.Withdraw(ctx, contracts.StreamDead, deadSubject(ref)),
+		d.bus.Purge(ctx, contracts.StreamDead, deadSubject(ref)),
 		blob.Erase(ctx, d.bus.JS, ref),
 	)
 }

@@ -44,6 +44,8 @@ func (b *Broker) serve(request string, m *Message) {
 		}
 	} else if s, _, ok := is("STREAM.MSG.GET"); ok && s != nil {
 		b.answer(m, b.get(s, m))
+	} else if s, _, ok := is("STREAM.MSG.DELETE"); ok {
+		b.answer(m, s.delete(m))
 	} else if s, name, ok := is("CONSUMER.CREATE"); ok {
 		b.answer(m, s.createConsumer(name, m))
 	} else if s, name, ok := is("CONSUMER.INFO"); ok {
@@ -156,5 +158,15 @@ func (s *stream) purge(request *Message) any {
 			s.remove(m)
 		}
 	}
+	return object{"success": true}
+}
+
+func (s *stream) delete(request *Message) any {
+	seq := decode[struct{ Seq uint64 }](request).Seq
+	i := slices.IndexFunc(s.messages, func(m *Message) bool { return m.Seq == seq && m.removed.IsZero() })
+	if i < 0 {
+		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+	}
+	s.remove(s.messages[i])
 	return object{"success": true}
 }
