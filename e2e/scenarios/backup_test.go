@@ -24,7 +24,10 @@ func belayAs(t *testing.T, d *harness.Deployment, user auth.User, args ...string
 	require.NoError(t, err)
 	home := t.TempDir()
 	require.NoError(t, os.Symlink(git, filepath.Join(home, "git")))
-	cmd := exec.CommandContext(t.Context(), harness.Binary(t, "belay"), args...)
+	program := harness.Binary(t, "belay")
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = []string{"HOME=" + home, "PATH=" + home, "GORACE=atexit_sleep_ms=0", "NATS_URL=" + d.NATS.URL(), "NATS_CREDS=" + d.Creds.Creds(user)}
 	out, err := cmd.CombinedOutput()
 	return string(out), err

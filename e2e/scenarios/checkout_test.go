@@ -125,7 +125,7 @@ for file in .git/config nested/.git/config "$2/.gitconfig"; do
 done
 `
 
-func TestHooksAndSettingsThatAnAgentWroteDoNotRunOutsideItsEnvironment(t *testing.T) {
+func TestOfTheHooksAndSettingsThatAnAgentWroteOnlyFiltersRun(t *testing.T) {
 	d, thread := startInRepository(t, "")
 	marks := t.TempDir()
 	turn := begin(d, thread, "work")
@@ -140,8 +140,10 @@ func TestHooksAndSettingsThatAnAgentWroteDoNotRunOutsideItsEnvironment(t *testin
 	fork := d.Thread("fork", "")
 	fork.Do(&contracts.Fork{From: thread.Thread, Text: "go on"})
 	require.Equal(t, "one\ntwo\nthree\n", harness.Files(t, complete(t, d, fork, "r1", "go on").Dir)["readme"])
+	require.FileExists(t, filepath.Join(marks, "filter.trap.clean"))
+	harness.Sh(t, marks, "rm filter.trap.*")
 	require.Empty(t, harness.Files(t, marks))
 
 	harness.Sh(t, turn.Dir, "git add readme")
-	require.NotEmpty(t, harness.Files(t, marks), "the traps work")
+	require.Subset(t, harness.Files(t, marks), map[string]string{"core.fsmonitor": "", "post-index-change": ""}, "the traps work")
 }

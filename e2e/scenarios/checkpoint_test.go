@@ -56,19 +56,21 @@ func TestEachRunHasItsOwnDiffAndOneThatChangesNothingUploadsNothing(t *testing.T
 	blobs := "OBJ_" + contracts.BlobBucket(thread.Project)
 	written := d.Streams()[blobs].LastSeq
 	require.NotZero(t, written)
-	edit(t, d, thread, "commit", "git add -A; git commit -qm mine")
+	edit(t, d, thread, "look again", "touch readme; git status")
 	require.Equal(t, written, d.Streams()[blobs].LastSeq)
+	edit(t, d, thread, "commit", "git add -A; git commit -qm mine")
 	turn := edit(t, d, thread, "more", "echo three >>readme; rm -r build")
 
 	taken := harness.All[*contracts.CheckpointTaken](thread)
-	require.Len(t, taken, 2)
-	require.Equal(t, []int{5, 1}, []int{taken[0].Files, taken[1].Files})
-	require.Len(t, thread.Objects(), 2)
+	require.Len(t, taken, 3)
+	require.Equal(t, []int{5, 0, 1}, []int{taken[0].Files, taken[1].Files, taken[2].Files})
+	require.Len(t, thread.Objects(), 3)
 	require.Empty(t, thread.Diff("r1"))
 	require.Contains(t, thread.Diff("r2"), " one\n+two\n")
 	require.Empty(t, thread.Diff("r3"))
-	require.Contains(t, thread.Diff("r4"), " two\n+three\n")
-	require.NotContains(t, thread.Diff("r4"), "tool")
+	require.Empty(t, thread.Diff("r4"))
+	require.Contains(t, thread.Diff("r5"), " two\n+three\n")
+	require.NotContains(t, thread.Diff("r5"), "tool")
 	require.Contains(t, thread.Diff(""), "+two\n+three\n")
 	require.Equal(t, harness.Files(t, turn.Dir), exported(t, thread))
 	require.Empty(t, harness.Sh(t, repo, "git status --porcelain"))
@@ -117,16 +119,16 @@ func TestAPauseACrashAndAnIdleTeardownEachLeaveACheckpoint(t *testing.T) {
 	require.Contains(t, thread.Diff(""), "+between runs\n")
 }
 
-func TestAnOversizedCheckpointFailsNoRunAndHoldsTheThreadUntilTheNextCoversIt(t *testing.T) {
+func TestAnOversizedFileFailsNoRunAndHoldsTheThreadUntilItIsGone(t *testing.T) {
 	d, thread := startInRepository(t, "max_checkpoint: 64KiB")
 	first := edit(t, d, thread, "first", "echo two >>readme; head -c 100000 /dev/zero >dump")
-	require.Regexp(t, `"dump".*execution\.max_checkpoint`, harness.Await[*contracts.CheckpointFailed](thread, harness.InRun("r1")).Error)
+	require.Regexp(t, `"dump".*execution\.max_checkpoint`, harness.Await[*contracts.CheckpointTaken](thread, harness.InRun("r1")).Omitted)
 	require.Contains(t, thread.Changes("r1").Unsaved, "dump")
-	require.Empty(t, thread.Objects())
+	require.Contains(t, thread.Diff("r1"), "+two\n")
 
 	other := d.Add("execution")
 	drain(t, d, thread)
-	require.Contains(t, thread.Get().Stays, "the last checkpoint failed")
+	require.Contains(t, thread.Get().Stays, "dump")
 	require.Equal(t, first.Dir, edit(t, d, thread, "second", "rm dump").Dir)
 	require.Contains(t, thread.Diff(""), "+two\n")
 	require.Empty(t, thread.Changes("").Unsaved)

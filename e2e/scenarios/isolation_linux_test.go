@@ -55,7 +55,7 @@ func TestAnAgentAndItsSetupSeeNoneOfTheDeploymentsSecrets(t *testing.T) {
 	config := filepath.Join(filepath.Dir(d.Node.Data), "belay.yaml")
 	neighbour := d.Thread("neighbour", "shell")
 	secrets := []string{string(d.Creds), config, volume, private}
-	for _, area := range []string{"records", "mirrors", "shadows", "workspaces/default/neighbour-*"} {
+	for _, area := range []string{"records", "mirrors", "shadows", "states", "workspaces/default/neighbour-*"} {
 		secrets = append(secrets, filepath.Join(d.Node.Data, "execution", area))
 	}
 	d.Reconfigure(allowAll + fmt.Sprintf("http: {tls_cert: %[1]q, tls_key: %[1]q}\nexecution: {hide: [%q], repositories: [{url: %q, setup: %q}]}",
@@ -120,8 +120,15 @@ func TestAgentsRunAsAnotherUser(t *testing.T) {
 			require.Equal(t, "54321\n54322\n?? setup\nattached\n", outputOf(thread, "r1"))
 			require.Equal(t, 1, harness.Await[*contracts.CheckpointTaken](thread).Files)
 
-			require.Equal(t, "probed\n", say(thread, "r2", probe(string(d.Creds)+"/*.creds", filepath.Dir(d.Node.Data)+"/belay.yaml",
-				data+"/records", data+"/mirrors", data+"/shadows/default/$(basename $PWD)", fmt.Sprintf("/proc/%d/root/etc/passwd", d.Node.PID()))))
+			secrets := []string{
+				string(d.Creds) + "/*.creds", filepath.Dir(d.Node.Data) + "/belay.yaml", fmt.Sprintf("/proc/%d/root/etc/passwd", d.Node.PID()),
+				data + "/records", data + "/mirrors", data + "/states/default/$(basename $PWD)",
+			}
+			// Git's worker has the agent's user, so only a view can hide its repository.
+			if isolation == "namespace" {
+				secrets = append(secrets, data+"/shadows/default/$(basename $PWD)")
+			}
+			require.Equal(t, "probed\n", say(thread, "r2", probe(secrets...)))
 			requireStopEndsAll(t, thread, "r3")
 		})
 	}

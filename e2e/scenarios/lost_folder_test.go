@@ -10,12 +10,13 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
-const tooLargeToSave = "echo never saved >>readme; head -c 100000 /dev/zero >dump"
+const tooLargeToSave = "echo saved >>readme; head -c 100000 /dev/zero >dump"
 
 func TestANodeThatIsBackWithAnEmptyDiskSaysWhatNoCheckpointHad(t *testing.T) {
 	d, thread := startInRepository(t, "node: only, max_checkpoint: 64KiB")
-	saved := harness.Files(t, edit(t, d, thread, "first", everyKind).Dir)
-	edit(t, d, thread, "second", tooLargeToSave)
+	edit(t, d, thread, "first", everyKind)
+	saved := harness.Files(t, edit(t, d, thread, "second", tooLargeToSave).Dir)
+	delete(saved, "dump")
 	requireStopped(t, thread, thread.Stop())
 	d.Node.Stop()
 	d.Node.Wipe()

@@ -50,17 +50,19 @@ func Applied(tb testing.TB, repository string, patches ...string) map[string]str
 	return Files(tb, filepath.Join(dir, "clone"))
 }
 
-// Files returns the content of each file under dir but those of its repository. That
+// Files returns the content of each file under dir but those of its repositories. That
 // of a program begins with "(executable) ", and a link has "-> " and its target.
 func Files(tb testing.TB, dir string) map[string]string {
 	tb.Helper()
 	files, tree := map[string]string{}, os.DirFS(dir)
 	require.NoError(tb, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case name == ".git":
-			return fs.SkipDir
-		case err != nil || entry.IsDir():
+		case err != nil:
 			return err
+		case entry.Name() == ".git" && entry.IsDir() && name != ".":
+			return fs.SkipDir
+		case entry.Name() == ".git" || entry.IsDir():
+			return nil
 		case entry.Type() == fs.ModeSymlink:
 			target, err := fs.ReadLink(tree, name)
 			files[name] = "-> " + target
@@ -100,4 +102,23 @@ func (s *Service) makeData() (home, tmp string) {
 	require.NoError(s.tb, os.MkdirAll(home, 0o700))
 	require.NoError(s.tb, os.Mkdir(tmp, 0o700))
 	return home, tmp
+}
+
+// GitState describes a repository: where HEAD is, what differs from it, its branches,
+// tags and stashes, and the same of each submodule.
+func GitState(tb testing.TB, dir string) string {
+	tb.Helper()
+	const describe = `git --no-optional-locks status --porcelain=v2 --branch
+git for-each-ref refs/heads refs/tags
+git stash list --format='%H %gs'`
+	return Sh(tb, dir, describe+"\n"+`git submodule foreach --recursive "$1"`, describe)
+}
+
+// Fetched returns a clone of a repository that has fetched a bundle's branches, under their names.
+func Fetched(tb testing.TB, repository, bundle string) string {
+	tb.Helper()
+	dir := tb.TempDir()
+	require.NoError(tb, os.WriteFile(filepath.Join(dir, "bundle"), []byte(bundle), 0o600))
+	Sh(tb, dir, `git clone -q "$1" clone; git -C clone fetch -q ../bundle 'refs/heads/*:refs/heads/*'`, repository)
+	return filepath.Join(dir, "clone")
 }
