@@ -3,6 +3,9 @@
 package agents
 
 import (
+	"maps"
+	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,4 +45,43 @@ func TestCodexAndOpencodeEditOneRepositoryAtOnceWithoutSeeingEachOther(t *testin
 		require.Equal(t, want, harness.Applied(t, repo, thread.Patch()))
 	}
 	require.Empty(t, harness.Sh(t, repo, "git status --porcelain"))
+}
+
+func TestCodexCommitsOnABranchOfBelayAndGoesOnElsewhereWhenItsDiskIsLost(t *testing.T) {
+	t.Parallel()
+	user := realagents.Setup(t, "codex")
+	repo := filepath.Join(t.TempDir(), "belay")
+	harness.Sh(t, ".", `git -c safe.directory='*' clone -q ../.. "$1"`, repo)
+	base := harness.Sh(t, repo, "git rev-parse HEAD")
+	harness.Sh(t, user.Home, "git config -f .gitconfig user.name Codex; git config -f .gitconfig user.email codex@example.com")
+	config := "{approval: {default: allow}, execution: {node_ttl: 4s, " + harness.AnyRepository + "}}"
+	d := harness.Start(t, harness.Options{Config: config, NodeEnv: user.Env, InMemory: true})
+	thread := d.Thread("work", "codex")
+	thread.Setup.Workspace.Repo = repo
+	run := func(command string) string {
+		id := thread.Send("RUN: " + command).Run
+		thread.RequireEnd(id, contracts.RunCompleted)
+		return thread.Reply(id)
+	}
+
+	reply := run("git switch -qc topic && echo one >>README.md && git commit -qam 'Count to one' && echo draft >NOTES && git log -1 --format=made:%H")
+	made := regexp.MustCompile(`made:(\w{40})`).FindStringSubmatch(reply)
+	require.NotNil(t, made, reply)
+	d.Node.Kill()
+	d.Node.Wipe()
+	other := d.Add("execution")
+	thread.Await("thread.quarantined")
+	thread.Do(new(contracts.Recover))
+
+	reply = run("git add NOTES && git commit -qm 'Keep notes' && echo two >>README.md && echo on:$(git branch --show-current) after:$(git rev-parse HEAD~)")
+	require.Contains(t, reply, "on:topic after:"+made[1])
+	dir := harness.Await[*contracts.EnvironmentReady](thread, harness.Where(func(r *contracts.EnvironmentReady) bool { return r.Epoch > 1 })).Workspace
+	require.True(t, other.Has(dir))
+
+	want := harness.Files(t, repo)
+	want["README.md"] += "one\ntwo\n"
+	want["NOTES"] = "draft\n"
+	require.True(t, maps.Equal(want, harness.Applied(t, repo, thread.Patch())), thread.Patch())
+	clone := harness.Fetched(t, repo, thread.Bundle())
+	require.Equal(t, "Codex: Keep notes\nCodex: Count to one", harness.Sh(t, clone, `git log --format='%an: %s' "$1..belay/work~"`, base))
 }
