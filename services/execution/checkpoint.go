@@ -30,8 +30,6 @@ type files struct {
 	// also told that this has all of the folder.
 	known contracts.Checkpoint
 	whole bool
-	// verified is set once all that the checkpoints rest on has been read back.
-	verified bool
 }
 
 func newFiles(folder *workspace.Folder, place wire.Place) *files {
@@ -39,7 +37,7 @@ func newFiles(folder *workspace.Folder, place wire.Place) *files {
 }
 
 // checkpoint saves the files, and returns the item that says so, or why not.
-func (e *environment) checkpoint(ctx context.Context, within time.Duration, verify bool) wire.Item {
+func (e *environment) checkpoint(ctx context.Context, within time.Duration, verify workspace.Verify) wire.Item {
 	limited, cancel := context.WithTimeoutCause(ctx, within, fmt.Errorf("it took more than %s", within))
 	defer cancel()
 	f := e.files
@@ -85,7 +83,7 @@ func (e *environment) findChanges() {
 	if e.ended() {
 		return
 	}
-	if item := e.checkpoint(e.ctx, findingTime, false); !e.ended() && e.files.note(item) {
+	if item := e.checkpoint(e.ctx, findingTime, workspace.Never); !e.ended() && e.files.note(item) {
 		e.outbox.Put(e.attribute(item))
 	}
 }
@@ -109,7 +107,10 @@ func (e *environment) lastCheckpoint() []wire.Item {
 	if n.serving.Err() != nil {
 		within = min(within, bus.Timeout)
 	}
-	verify := errors.Is(context.Cause(e.ctx), errShutdown)
+	verify := workspace.Never
+	if errors.Is(context.Cause(e.ctx), errShutdown) {
+		verify = workspace.Always
+	}
 	return []wire.Item{e.attribute(e.checkpoint(n.reporting, within, verify))}
 }
 

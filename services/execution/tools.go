@@ -7,6 +7,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // backend leads the MCP server's calls to the agent's driver. Only the agent has
@@ -36,7 +37,7 @@ func (e *environment) task(ctx context.Context, call wire.TaskCall, patience tim
 		saving, cancel := context.WithCancel(e.ctx)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
-		saved := e.checkpoint(saving, checkpointTime, false)
+		saved := e.checkpoint(saving, checkpointTime, workspace.Never)
 		if saving.Err() != nil {
 			return nil, saving.Err()
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/driver"
+	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // askEvery bounds the delay from orders that were lost on their way.
@@ -106,12 +107,11 @@ func (e *environment) finishTurn() {
 	case <-e.ctx.Done():
 		return
 	}
-	saved := e.checkpoint(e.ctx, checkpointTime, !e.files.verified)
+	saved := e.checkpoint(e.ctx, checkpointTime, workspace.WhenDue)
 	if e.ended() {
 		return // The teardown takes another.
 	}
 	e.files.note(saved)
-	e.files.verified = e.files.verified || saved.Saved != nil
 	reply := e.endTurn()
 	if errors.Is(reply.Err, driver.ErrLogin) {
 		// Agents read their credentials when they start.

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -26,38 +25,33 @@ func TestAnEmptyRepository(t *testing.T) {
 	assert.Equal(t, "?? a", run(t, moved.Path(), "status", "--short"))
 }
 
-func TestASubmoduleStaysALink(t *testing.T) {
-	t.Parallel()
-	repo := newRepo(t, nil)
-	require.NoError(t, os.Rename(newRepo(t, files{"a": "1"}), filepath.Join(repo, "sub")))
-	commit(t, repo, files{"a": "1"})
-	n := newNode(t)
-	f := n.open(t, contracts.Workspace{Repo: repo}, wire.Place{})
-	assert.Zero(t, take(t, f).Files)
-	run(t, f.Path(), "clone", filepath.Join(repo, "sub"), "sub")
-	next := commit(t, filepath.Join(f.Path(), "sub"), files{"a": "2"})
-	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: take(t, f).Checkpoint}), "+Subproject commit "+next)
-}
-
 func TestSetupIsDueOnceInEachCheckout(t *testing.T) {
 	t.Parallel()
 	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{"a": "1"}), Ref: "next"}
 	n.config.Repositories = []config.Repository{{URL: ws.Repo, Setup: "make", PassEnv: []string{"TOKEN"}}}
 	n.Keeper = NewKeeper(n.data, "n1", n.config, nil)
-	_, err := n.Open(t.Context(), thread, ws, wire.Place{}, n.store)
+	_, err := n.Open(t.Context(), thread, ws, wire.Place{}, n.means())
 	require.ErrorContains(t, err, `has no branch, tag or commit "next"`)
 	left, _ := os.ReadDir(n.path(workspaces, thread, ""))
 	assert.Empty(t, left)
 	run(t, ws.Repo, "branch", "next")
 
-	f := n.open(t, ws, wire.Place{})
-	command, passEnv := f.Setup()
-	assert.Equal(t, "make", command)
-	assert.Equal(t, []string{"TOKEN"}, passEnv)
-	require.NoError(t, f.SetupDone())
-	command, _ = n.open(t, ws, wire.Place{}).Setup()
-	assert.Empty(t, command)
+	var ran []string
+	setUp := func(outcome error) *Folder {
+		f, err := n.Open(t.Context(), thread, ws, wire.Place{}, n.means())
+		require.NoError(t, err)
+		_, err = f.SetUp(t.Context(), func(command string, passEnv []string) error {
+			ran = append(ran, command+" with "+passEnv[0])
+			return outcome
+		})
+		require.Equal(t, outcome, err)
+		return f
+	}
+	setUp(assert.AnError)
+	setUp(nil)
+	f := setUp(nil)
+	assert.Equal(t, []string{"make with TOKEN", "make with TOKEN"}, ran)
 	remove(t, f.Path(), "")
-	command, _ = n.open(t, ws, wire.Place{}).Setup()
-	assert.Equal(t, "make", command)
+	setUp(nil)
+	assert.Len(t, ran, 3)
 }

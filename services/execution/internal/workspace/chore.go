@@ -53,7 +53,7 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	blank := s.isBlank() && (c.Rewind == nil || c.Rewind.Commit == "")
 	taken := contracts.CheckpointTaken{Checkpoint: s.Checkpoint}
 	if !blank {
-		if taken, err = s.save(ctx, true); err != nil {
+		if taken, err = s.save(ctx, Always); err != nil {
 			return err
 		}
 	}
@@ -95,7 +95,7 @@ func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved
 	if err == nil || ctx.Err() != nil {
 		return inexact, err
 	}
-	_, stuck := s.save(ctx, false)
+	_, stuck := s.save(ctx, Never)
 	if stuck == nil {
 		_, stuck = s.restore(ctx, saved.Saved.Checkpoint, worktree.Rewind)
 	}

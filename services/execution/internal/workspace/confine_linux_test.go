@@ -2,13 +2,14 @@ package workspace
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 )
@@ -19,12 +20,12 @@ func TestNoCheckpointHasWhatIsHidden(t *testing.T) {
 	n.Confine(nil, func() []string { return []string{filepath.Join(dir, "belay.yaml"), filepath.Join(dir, "creds")} })
 	f := n.open(t, contracts.Workspace{Dir: dir}, wire.Place{})
 	write(t, dir, files{"belay.yaml": "SECRET\n", "creds/admin.creds": "SECRET\n", "private/key": "SECRET\n", ".gitignore": "!*\n", "notes": "notes\n"})
-	saved := diff(t, n.Kept(thread), contracts.Changes{Checkpoint: take(t, f).Checkpoint})
-	require.Contains(t, saved, "+notes")
+	saved := stored(t, n.Kept(thread), take(t, f).Checkpoint)
+	require.Contains(t, saved, "notes\n")
 	require.NotContains(t, saved, "SECRET")
 
 	for name, cause := range map[string]string{"creds": "Belay's secrets", "private": "execution.hide"} { //nolint:gosec // They are errors.
-		_, err := n.Open(t.Context(), thread, contracts.Workspace{Dir: filepath.Join(dir, name)}, wire.Place{}, n.store)
+		_, err := n.Open(t.Context(), thread, contracts.Workspace{Dir: filepath.Join(dir, name)}, wire.Place{}, n.means())
 		require.ErrorContains(t, err, cause)
 	}
 }
@@ -53,11 +54,12 @@ func TestACheckoutBecomesTheUsersAndNothingElseDoes(t *testing.T) {
 	f := n.open(t, ws, wire.Place{})
 
 	require.NoError(t, n.user.Do(func() error { return os.WriteFile(filepath.Join(f.path, "src/main.go"), []byte("two\n"), 0o600) }))
-	agent := git.Runner{Dir: f.path, User: &git.User{UID: n.user.Uid, GID: n.user.Gid}}
-	require.NoError(t, agent.Run(t.Context(), "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--all", "--message=work"))
+	agent := exec.CommandContext(t.Context(), "git", "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--all", "--message=work")
+	agent.Dir, agent.Env, agent.SysProcAttr = f.path, []string{}, &syscall.SysProcAttr{Credential: &n.user.Credential}
+	require.NoError(t, agent.Run())
 	taken := take(t, f)
 	require.Equal(t, 1, taken.Files)
-	require.ErrorIs(t, n.user.Do(func() error { return readable(f.shadow.dir) }), os.ErrPermission)
+	require.ErrorIs(t, n.user.Do(func() error { return readable(f.stateFile) }), os.ErrPermission)
 	for _, outside := range []string{rootOnly, filepath.Join(n.data, mirrors)} {
 		require.NoError(t, filepath.Walk(outside, func(path string, info os.FileInfo, err error) error {
 			require.False(t, err == nil && n.user.Owns(info), path)
@@ -65,7 +67,7 @@ func TestACheckoutBecomesTheUsersAndNothingElseDoes(t *testing.T) {
 		}))
 	}
 
-	other := node{nodeWithUser(t).Keeper, n.store}
+	other := node{nodeWithUser(t).Keeper, n.store, n.home}
 	restored := other.open(t, ws, wire.Place{Checkpoint: taken.Checkpoint})
 	require.Equal(t, contents(t, f.path), contents(t, restored.path))
 	require.NoError(t, other.user.Do(func() error { return os.Remove(filepath.Join(restored.path, "src/main.go")) }))
@@ -79,16 +81,9 @@ func TestACheckpointReadsNoMoreThanTheUserCan(t *testing.T) {
 	write(t, f.path, files{"notes": "notes\n"})
 	require.NoError(t, n.user.Give(f.path))
 	require.NoError(t, os.Link(filepath.Join(rootOnly, "key"), filepath.Join(f.path, "linked")))
-	saved := diff(t, n.store.Open, contracts.Changes{Checkpoint: take(t, f).Checkpoint})
-	require.Contains(t, saved, "+notes")
+	taken := take(t, f)
+	require.Equal(t, `"linked" cannot be read: permission denied`, taken.Omitted)
+	saved := stored(t, n.store.Open, taken.Checkpoint)
+	require.Contains(t, saved, "notes\n")
 	require.NotContains(t, saved, "SECRET")
-
-	// This git plays an agent that swaps a file after Belay has looked at it.
-	bin := t.TempDir()
-	require.NoError(t, n.user.Do(func() error { return os.WriteFile(filepath.Join(f.path, "bait"), nil, 0o600) }))
-	swap := script(t, filepath.Join(bin, "git"), `case "$*" in *update-index*) mv linked bait;; esac; PATH=${PATH#*:} exec git "$@"`)
-	require.NoError(t, n.user.Give(filepath.Dir(swap)))
-	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	_, err := f.Checkpoint(t.Context())
-	require.ErrorContains(t, err, "Permission denied")
 }

@@ -68,7 +68,7 @@ func TestAFullDisk(t *testing.T) {
 	}
 	var f *Folder
 	untilThereIsRoom(func() (err error) {
-		f, err = n.Open(t.Context(), thread, ws, wire.Place{}, n.store)
+		f, _, err = n.prepare(t.Context(), ws, wire.Place{})
 		return err
 	})
 	assert.Equal(t, files{"a": string(noise)}, contents(t, f.Path()))
@@ -77,7 +77,7 @@ func TestAFullDisk(t *testing.T) {
 	write(t, f.Path(), files{"a": string(noise)})
 	var taken contracts.CheckpointTaken
 	untilThereIsRoom(func() (err error) {
-		taken, err = f.Checkpoint(t.Context())
+		taken, err = f.Checkpoint(t.Context(), Never)
 		return err
 	})
 	assert.Equal(t, files{"a": string(noise)}, contents(t, n.another(t).open(t, ws, wire.Place{Checkpoint: taken.Checkpoint}).Path()))
@@ -95,7 +95,11 @@ func TestUnreadableAndReadOnlyFiles(t *testing.T) {
 	for name, mode := range map[string]os.FileMode{"secret": 0, "closed": 0, "cache/module": 0o500, "cache": 0o500} {
 		require.NoError(t, os.Chmod(filepath.Join(f.Path(), name), mode))
 	}
-	assert.Equal(t, 1, take(t, f).Files)
-	require.NoError(t, n.Discard(wire.Seat{Ref: thread}, wire.Discard{Before: 1}))
+	taken := take(t, f)
+	assert.Equal(t, 1, taken.Files)
+	assert.Equal(t, `"closed/" cannot be read: permission denied; "secret" cannot be read: permission denied`, taken.Omitted)
+	assert.Equal(t, files{"a": "1", "closed/a": "1", "cache/module/a": "1"}, contents(t, n.moved(t, contracts.Workspace{}, taken.Checkpoint).Path()))
+	require.ErrorIs(t, n.discard(t.Context(), wire.Discard{Before: 1}), ErrKept)
+	require.NoError(t, n.discard(t.Context(), wire.Discard{Before: 1, Force: true}))
 	assert.NoDirExists(t, f.Path())
 }

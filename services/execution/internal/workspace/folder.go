@@ -22,8 +22,9 @@ type Folder struct {
 	named                   bool
 	// origin is nil unless the folder was opened as a checkout.
 	origin *origin.Origin
-	// last stands in for a state that is not on the disk. The folder's lock guards it.
-	last state
+	// last stands in for a state that is not on the disk. The folder's lock guards both.
+	last     state
+	verifier verifier
 
 	prepared *contracts.Checkpoint
 	made     bool
@@ -104,9 +105,8 @@ func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []s
 }
 
 // Checkpoint saves the folder. If that is as in the latest checkpoint, it returns that
-// with counts of zero, and stores nothing. With verify, it also reads back all that the
-// checkpoint rests on, and saves the folder afresh if any of that is damaged.
-func (f *Folder) Checkpoint(ctx context.Context, verify bool) (taken contracts.CheckpointTaken, err error) {
+// with counts of zero, and stores nothing.
+func (f *Folder) Checkpoint(ctx context.Context, verify Verify) (taken contracts.CheckpointTaken, err error) {
 	err = f.use(ctx, func(s *session) (err error) {
 		switch {
 		case !s.found && f.unnoted != nil:

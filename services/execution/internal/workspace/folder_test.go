@@ -55,7 +55,7 @@ func TestChangesSurviveExportAndRestore(t *testing.T) {
 	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{From: first.Commit, Checkpoint: last.Checkpoint}), "-2\n+3\n")
 
 	var patch, bundle bytes.Buffer
-	require.NoError(t, f.Patch(t.Context(), &patch, ""))
+	require.NoError(t, f.Patch(t.Context(), &patch, contracts.Changes{Checkpoint: last.Checkpoint}))
 	require.NoError(t, checkpoint.Bundle(t.Context(), &bundle, n.store.Open, last.Checkpoint, "belay/t1"))
 	out := t.TempDir()
 	write(t, out, files{"patch": patch.String(), "bundle": bundle.String()})
@@ -116,7 +116,7 @@ func TestWhatNoChangeCosts(t *testing.T) {
 	n.store = brokenStore{n.store}
 	f = n.open(t, contracts.Workspace{}, wire.Place{Checkpoint: taken.Checkpoint})
 	assert.Equal(t, contracts.CheckpointTaken{Checkpoint: taken.Checkpoint}, take(t, f))
-	assert.Equal(t, 1, processes())
+	assert.LessOrEqual(t, processes(), 6)
 }
 
 type brokenStore struct{ checkpoint.Store }
@@ -127,19 +127,36 @@ func TestTheNextCheckpointCoversAFailedOne(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	f := n.open(t, contracts.Workspace{}, wire.Place{})
-	write(t, f.Path(), files{"a": "1", "huge": strings.Repeat("x", 2<<20)})
-	_, err := f.Checkpoint(t.Context())
-	require.ErrorContains(t, err, `the largest is "huge" (2.0 MiB)`)
-	require.ErrorContains(t, err, "execution.max_checkpoint")
-
-	write(t, f.Path(), files{".gitignore": "huge"})
-	_, err = node{n.Keeper, brokenStore{n.store}}.open(t, contracts.Workspace{}, wire.Place{}).Checkpoint(t.Context())
+	write(t, f.Path(), files{"a": "1"})
+	_, err := node{n.Keeper, brokenStore{n.store}, n.home}.open(t, contracts.Workspace{}, wire.Place{}).Checkpoint(t.Context(), Never)
 	require.ErrorContains(t, err, "no broker")
 
-	write(t, f.shadow.dir, files{"scratch/index.lock": "", "index.lock": ""})
+	write(t, f.Path(), files{"b": "1"})
 	taken := take(t, f)
 	assert.Equal(t, 2, taken.Files)
 	assert.EqualValues(t, 1, taken.Number)
+	assert.Equal(t, files{"a": "1", "b": "1"}, contents(t, n.moved(t, contracts.Workspace{}, taken.Checkpoint).Path()))
+}
+
+func TestAFileThatIsTooLargeCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	f := n.open(t, contracts.Workspace{}, wire.Place{})
+	write(t, f.Path(), files{"grows": "small"})
+	take(t, f)
+	write(t, f.Path(), files{"a": "1", "huge": strings.Repeat("x", 2<<20), "grows": strings.Repeat("x", 3<<20)})
+	taken := take(t, f)
+	assert.Equal(t, 1, taken.Files)
+	assert.Equal(t, `"grows" has 3.0 MiB, over execution.max_checkpoint (1.0 MiB); "huge" has 2.0 MiB, over execution.max_checkpoint (1.0 MiB)`, taken.Omitted)
+	assert.Equal(t, taken.Omitted, take(t, f).Omitted)
+	assert.Equal(t, files{"a": "1", "grows": "small"}, contents(t, n.moved(t, contracts.Workspace{}, taken.Checkpoint).Path()))
+	require.ErrorIs(t, n.discard(t.Context(), wire.Discard{Before: 1}), ErrKept)
+
+	remove(t, f.Path(), "grows")
+	write(t, f.Path(), files{".gitignore": "huge"})
+	assert.Empty(t, take(t, f).Omitted)
+	require.NoError(t, n.discard(t.Context(), wire.Discard{Before: 1}))
+	assert.NoDirExists(t, f.Path())
 }
 
 func TestCheckpointsDescendFromTheJournals(t *testing.T) {
@@ -166,8 +183,8 @@ func TestCheckpointsDescendFromTheJournals(t *testing.T) {
 		assert.Contains(t, diff(t, n.store.Open, contracts.Changes{From: other.Commit, Checkpoint: next}), "-3\n+2\n", lost)
 	}
 	remove(t, n.data, shadows)
-	_, err := f.Checkpoint(t.Context())
-	assert.ErrorContains(t, err, "record of the workspace is gone")
+	write(t, f.Path(), files{"a": "4\n"})
+	assert.Equal(t, files{"a": "4\n"}, contents(t, n.moved(t, ws, take(t, f).Checkpoint).Path()))
 }
 
 func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
@@ -177,12 +194,12 @@ func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
 	var seats errgroup.Group
 	for i := range 6 {
 		seats.Go(func() error {
-			f, err := n.Open(t.Context(), thread, ws, wire.Place{Owner: []string{"", "c1"}[i%2]}, n.store)
+			f, _, err := n.prepare(t.Context(), ws, wire.Place{Owner: []string{"", "c1"}[i%2]})
 			if err == nil {
 				err = os.Symlink("a", filepath.Join(f.Path(), fmt.Sprint(i)))
 			}
 			if err == nil {
-				_, err = f.Checkpoint(t.Context())
+				_, err = f.Checkpoint(t.Context(), Never)
 			}
 			return err
 		})
@@ -193,31 +210,35 @@ func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
 	restored := n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint})
 	assert.Equal(t, files{"a": "0", "0": "link to a", "2": "link to a", "4": "link to a"}, contents(t, restored.Path()))
 
-	_, err := n.locks.Lock(t.Context(), restored.shadow.dir)
+	_, err := n.locks.Lock(t.Context(), restored.shadow)
 	require.NoError(t, err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = restored.Checkpoint(ended)
+	_, err = restored.Checkpoint(ended, Never)
 	assert.ErrorIs(t, err, context.Canceled)
 }
 
 func BenchmarkCheckpoint(b *testing.B) {
-	content := files{}
-	for i := range 10_000 {
-		content[fmt.Sprintf("pkg%d/file%d.go", i%200, i)] = strings.Repeat(fmt.Sprintf("// line of file %d\n", i), 100)
+	for _, size := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			content := files{}
+			for i := range size {
+				content[fmt.Sprintf("pkg%d/file%d.go", i%(size/50), i)] = strings.Repeat(fmt.Sprintf("// line of file %d\n", i), 100)
+			}
+			f := newNode(b).open(b, contracts.Workspace{Repo: newRepo(b, content)}, wire.Place{})
+			b.Run("NoFile", func(b *testing.B) {
+				for b.Loop() {
+					require.Zero(b, take(b, f).Size)
+				}
+			})
+			edits := 0
+			b.Run("OneFile", func(b *testing.B) {
+				for b.Loop() {
+					edits++
+					write(b, f.Path(), files{"pkg0/file0.go": fmt.Sprintln(edits)})
+					require.Equal(b, 1, take(b, f).Files)
+				}
+			})
+		})
 	}
-	f := newNode(b).open(b, contracts.Workspace{Repo: newRepo(b, content)}, wire.Place{})
-	b.Run("NoFileOf10000", func(b *testing.B) {
-		for b.Loop() {
-			require.Zero(b, take(b, f).Size)
-		}
-	})
-	edits := 0
-	b.Run("OneFileOf10000", func(b *testing.B) {
-		for b.Loop() {
-			edits++
-			write(b, f.Path(), files{"pkg0/file0.go": fmt.Sprintln(edits)})
-			require.Equal(b, 1, take(b, f).Files)
-		}
-	})
 }

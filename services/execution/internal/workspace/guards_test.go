@@ -1,9 +1,9 @@
 package workspace
 
 import (
-	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,29 +15,33 @@ import (
 )
 
 // plant leaves, in every place that an agent can write to, what would have git make
-// the returned file.
+// the returned file. Only a filter that a worker runs does not.
 func plant(t *testing.T, gitDirs ...string) (marker string) {
 	t.Helper()
 	marker = filepath.Join(t.TempDir(), "ran")
 	body := "echo \"$0 $*\" >>'" + marker + "'"
 	program := script(t, marker+".sh", body)
+	filter := script(t, marker+"-filter.sh", `[ "$`+inWorker+`" ] || `+body+"\nexec tr a-z A-Z")
 	for _, dir := range gitDirs {
 		for _, hook := range []string{"post-index-change", "reference-transaction", "post-checkout"} {
 			script(t, filepath.Join(dir, "hooks", hook), body)
 		}
-		for _, key := range []string{"core.fsmonitor", "filter.x.clean", "filter.x.smudge", "diff.x.textconv", "diff.external"} {
+		for _, key := range []string{"core.fsmonitor", "diff.x.textconv", "diff.external"} {
 			run(t, dir, "config", "--file=config", key, program)
+		}
+		for _, key := range []string{"filter.x.clean", "filter.x.smudge"} {
+			run(t, dir, "config", "--file=config", key, filter)
 		}
 	}
 	return marker
 }
 
-func TestNothingThatAnAgentWroteRuns(t *testing.T) {
+func TestOfWhatAnAgentWroteOnlyFiltersRunAndOnlyInAWorker(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"repo", "dir"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			tracked := files{"a": "1\n", ".gitattributes": "* filter=x diff=x\n"}
+			tracked := files{"a": "1\n", ".gitattributes": "a filter=x diff=x\n"}
 			repo := newRepo(t, nil)
 			require.NoError(t, os.Rename(newRepo(t, tracked), filepath.Join(repo, "sub")))
 			commit(t, repo, tracked)
@@ -47,7 +51,7 @@ func TestNothingThatAnAgentWroteRuns(t *testing.T) {
 			}
 			f := n.open(t, ws, wire.Place{})
 			dir := f.Path()
-			gitDirs := []string{dir + "/.git", dir + "/sub/.git", dir + "/nested/.git", f.shadow.dir}
+			gitDirs := []string{dir + "/.git", dir + "/sub/.git", dir + "/nested/.git", f.shadow}
 			if kind == "repo" {
 				run(t, dir, "clone", filepath.Join(repo, "sub"), "sub")
 				commit(t, repo, files{"b": "for the mirror to fetch"})
@@ -55,12 +59,14 @@ func TestNothingThatAnAgentWroteRuns(t *testing.T) {
 			}
 			require.NoError(t, os.Rename(newRepo(t, tracked), filepath.Join(dir, "nested")))
 			marker := plant(t, gitDirs...)
-			write(t, f.shadow.dir, files{"commondir": dir + "/.git"})
 
-			write(t, dir, files{"a": "2\n", "sub/a": "2\n", "nested/a": "2\n"})
+			write(t, dir, files{"a": "top\n", "sub/a": "sub\n", "nested/a": "nested\n"})
 			taken := take(t, f)
-			assert.Equal(t, 3, taken.Files)
-			require.NoError(t, f.Patch(t.Context(), io.Discard, ""))
+			var patch strings.Builder
+			require.NoError(t, f.Patch(t.Context(), &patch, contracts.Changes{Checkpoint: taken.Checkpoint}))
+			for _, filtered := range []string{"+TOP", "+SUB", "+NESTED"} {
+				assert.Contains(t, patch.String(), filtered)
+			}
 			take(t, n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint}))
 			take(t, n.open(t, ws, wire.Place{Owner: "c1"}))
 			assert.Empty(t, gitdir.ReadSmall(marker))

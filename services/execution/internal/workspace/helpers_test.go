@@ -2,9 +2,15 @@ package workspace
 
 import (
 	"bytes"
+	"context"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,40 +22,132 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
+	"github.com/belay-run/belay/services/execution/internal/shim"
+	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
 var thread = contracts.Ref{Project: "p", Thread: "t1"}
 
-// node is a Keeper that allows everything, and the store that it saves to.
+func TestMain(m *testing.M) {
+	if worktree.Invoked() {
+		os.Exit(worktree.Main())
+	}
+	os.Exit(m.Run())
+}
+
+// node is a Keeper that allows everything, the store that it saves to, and the HOME of its agents.
 type node struct {
 	*Keeper
 	store checkpoint.Store
+	home  string
 }
 
 func newNode(tb testing.TB) node {
 	tb.Helper()
 	cfg := config.Execution{WorkspaceRoots: []string{"/"}, Repositories: []config.Repository{{URL: "**"}}, MaxCheckpoint: 1 << 20}
-	return node{NewKeeper(tb.TempDir(), "n1", cfg, []string{"GIT_CONFIG_NOSYSTEM=1"}), checkpoint.Folder(tb.TempDir())}
+	return node{NewKeeper(tb.TempDir(), "n1", cfg, []string{"GIT_CONFIG_NOSYSTEM=1"}), checkpoint.Folder(tb.TempDir()), tb.TempDir()}
 }
 
 // another returns a node with a disk of its own, and the same store.
 func (n node) another(tb testing.TB) node {
 	tb.Helper()
-	return node{newNode(tb).Keeper, n.store}
+	n.Keeper = NewKeeper(tb.TempDir(), "n2", n.config, []string{"GIT_CONFIG_NOSYSTEM=1"})
+	return n
+}
+
+// inWorker is set for all that a worker starts.
+const inWorker = "BELAY_TEST_IN_WORKER"
+
+func (n node) means() Means { return Means{Store: n.store, Launch: n.launch} }
+
+func (n node) launch(ctx context.Context, dir, _ string) (io.WriteCloser, io.Reader, func() error, error) {
+	program, err := shim.Executable()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), program)
+	cmd.Args, cmd.Dir, cmd.Stderr = []string{worktree.ProcessName}, dir, os.Stderr
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.home, "GIT_CONFIG_NOSYSTEM=1", inWorker + "=1"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if n.user != nil {
+		cmd.SysProcAttr.Credential = &n.user.Credential
+	}
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return nil, nil, nil, err
+	}
+	return stdin, stdout, func() error {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // Until the wait, the group cannot be another's.
+		_ = cmd.Wait()
+		return nil
+	}, nil
+}
+
+// prepare does all that a node does before an agent starts.
+func (n node) prepare(ctx context.Context, ws contracts.Workspace, place wire.Place) (f *Folder, inexact string, err error) {
+	if f, err = n.Open(ctx, thread, ws, place, n.means()); err != nil {
+		return nil, "", err
+	}
+	inexact, err = f.SetUp(ctx, func(command string, _ []string) error {
+		setup := exec.CommandContext(ctx, "sh", "-ec", command)
+		setup.Dir, setup.Env = f.path, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.home, "GIT_CONFIG_NOSYSTEM=1"}
+		return setup.Run()
+	})
+	return f, inexact, err
 }
 
 func (n node) open(tb testing.TB, ws contracts.Workspace, place wire.Place) *Folder {
 	tb.Helper()
-	f, err := n.Open(tb.Context(), thread, ws, place, n.store)
+	f, inexact, err := n.prepare(tb.Context(), ws, place)
 	require.NoError(tb, err)
+	require.Empty(tb, inexact)
 	return f
+}
+
+// moved restores a checkpoint on another node.
+func (n node) moved(tb testing.TB, ws contracts.Workspace, c contracts.Checkpoint) *Folder {
+	tb.Helper()
+	return n.another(tb).open(tb, ws, wire.Place{Generation: 1, Checkpoint: c})
+}
+
+var chores atomic.Uint64
+
+func (n node) rewind(tb testing.TB, ws contracts.Workspace, from, to contracts.Checkpoint) wire.ChoreDone {
+	tb.Helper()
+	done := n.Do(tb.Context(), thread, wire.Chore{ID: chores.Add(1), Workspace: ws, Place: wire.Place{Checkpoint: from}, Rewind: &to}, n.means())
+	require.Empty(tb, done.Error)
+	return done
+}
+
+func (n node) discard(ctx context.Context, d wire.Discard) error {
+	return n.Discard(ctx, wire.Seat{Ref: thread}, d, n.means())
 }
 
 func take(tb testing.TB, f *Folder) contracts.CheckpointTaken {
 	tb.Helper()
-	taken, err := f.Checkpoint(tb.Context())
+	taken, err := f.Checkpoint(tb.Context(), Never)
 	require.NoError(tb, err)
 	return taken
+}
+
+// stored returns the content of every object in the chain of a checkpoint.
+func stored(tb testing.TB, open checkpoint.Source, c contracts.Checkpoint) string {
+	tb.Helper()
+	dir := tb.TempDir()
+	repo, err := git.BareAs(dir, git.FormatOf(c.Commit))
+	require.NoError(tb, err)
+	pack, err := checkpoint.NewPack(dir, git.FormatOf(c.Commit))
+	require.NoError(tb, err)
+	defer pack.Close()
+	_, err = checkpoint.Gather(tb.Context(), pack, open, contracts.Changes{Checkpoint: c})
+	require.NoError(tb, err)
+	joined, err := pack.Finish()
+	require.NoError(tb, err)
+	require.NoError(tb, repo.Stream(tb.Context(), io.Discard, joined, "index-pack", "--stdin"))
+	objects, err := repo.Output(tb.Context(), "cat-file", "--batch-all-objects", "--batch")
+	require.NoError(tb, err)
+	return objects
 }
 
 func diff(tb testing.TB, open checkpoint.Source, c contracts.Changes) string {
@@ -121,6 +219,7 @@ func contents(tb testing.TB, dir string) files {
 			return err
 		case info.IsDir() && info.Name() == ".git":
 			return filepath.SkipDir
+		case info.Name() == ".git":
 		case info.Mode().Type() == fs.ModeSymlink:
 			target, err := os.Readlink(path)
 			found[name] = "link to " + target

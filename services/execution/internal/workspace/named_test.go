@@ -22,7 +22,7 @@ func TestANamedFolderMustBeUnderARoot(t *testing.T) {
 	write(t, root, files{"file": ""})
 	require.NoError(t, os.Symlink(t.TempDir(), filepath.Join(root, "link")))
 	for name, cause := range map[string]string{"missing": "is not on node n1", "file": "is not a folder", "link": "execution.workspace_roots"} {
-		_, err := n.Open(t.Context(), thread, contracts.Workspace{Dir: filepath.Join(root, name)}, wire.Place{}, n.store)
+		_, err := n.Open(t.Context(), thread, contracts.Workspace{Dir: filepath.Join(root, name)}, wire.Place{}, n.means())
 		assert.ErrorContains(t, err, cause)
 	}
 }
@@ -51,13 +51,13 @@ func TestANamedPartOfARepository(t *testing.T) {
 	changes := contracts.Changes{Checkpoint: taken.Checkpoint}
 	assert.Contains(t, diff(t, n.Kept(thread), changes), "+++ b/app/a\n@@ -1 +1 @@\n-1\n+2\n")
 
-	require.NoError(t, n.Discard(wire.Seat{Ref: thread}, wire.Discard{Before: 1}))
+	require.NoError(t, n.discard(t.Context(), wire.Discard{Before: 1}))
 	assert.Contains(t, diff(t, n.Kept(thread), changes), "-the user's")
 	again := n.open(t, ws, wire.Place{Generation: 1, Checkpoint: taken.Checkpoint})
 	assert.Nil(t, again.Prepared())
 	assert.Zero(t, take(t, again).Files)
 
-	require.NoError(t, n.Discard(wire.Seat{Ref: thread}, wire.Discard{Deleted: true}))
+	require.NoError(t, n.discard(t.Context(), wire.Discard{Deleted: true}))
 	assert.Empty(t, contents(t, n.data))
 	assert.FileExists(t, filepath.Join(dir, "a"))
 }
@@ -65,19 +65,19 @@ func TestANamedPartOfARepository(t *testing.T) {
 func TestANamedFolderOpensEvenIfItCannotBeTracked(t *testing.T) {
 	t.Parallel()
 	n, ws := newNode(t), contracts.Workspace{Dir: t.TempDir()}
-	write(t, ws.Dir, files{"huge": strings.Repeat("x", 2<<20)})
+	write(t, ws.Dir, files{"bulk/1": strings.Repeat("x", 600<<10), "bulk/2": strings.Repeat("y", 700<<10)})
 	f := n.open(t, ws, wire.Place{})
 	assert.Nil(t, f.Prepared())
-	_, err := f.Checkpoint(t.Context())
-	require.ErrorContains(t, err, `the largest is "huge"`)
+	_, err := f.Checkpoint(t.Context(), Never)
+	require.ErrorContains(t, err, `such as "bulk/2"`)
 
-	write(t, ws.Dir, files{".gitignore": "huge"})
+	write(t, ws.Dir, files{".gitignore": "bulk"})
 	assert.NotNil(t, n.open(t, ws, wire.Place{}).Prepared())
 	write(t, ws.Dir, files{"a": "1"})
 	assert.Equal(t, 1, take(t, f).Files)
 }
 
-func TestANamedFolderWhoseRepositoryCannotBeBorrowedFrom(t *testing.T) {
+func TestANamedFolderWhoseRepositoryHasSHA256(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	run(t, dir, "init", "--object-format=sha256")
@@ -98,11 +98,11 @@ func TestDiscard(t *testing.T) {
 		take(t, f)
 		paths = append(paths, f.Path())
 	}
-	lookalike, err := n.Open(t.Context(), contracts.Ref{Project: "p", Thread: filepath.Base(paths[0])}, contracts.Workspace{}, wire.Place{}, n.store)
+	lookalike, err := n.Open(t.Context(), contracts.Ref{Project: "p", Thread: filepath.Base(paths[0])}, contracts.Workspace{}, wire.Place{}, n.means())
 	require.NoError(t, err)
 	paths = append(paths, lookalike.Path())
 	left := func(d wire.Discard) (exist []bool) {
-		require.NoError(t, n.Discard(wire.Seat{Ref: thread}, d))
+		require.NoError(t, n.discard(t.Context(), d))
 		for _, path := range paths {
 			exists, _ := disk.IsFolder(path)
 			exist = append(exist, exists)

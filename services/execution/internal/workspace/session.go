@@ -164,11 +164,10 @@ func (s *session) survey(ctx context.Context, whole bool) (saved worktree.Saved,
 	return saved, cmp.Or(err, checkIDs(saved.Header.Commit, saved.Base))
 }
 
-// save stores a checkpoint if the folder has changed, and reads it back. With verify it
-// first reads back those before, and starts afresh if they are damaged.
-func (s *session) save(ctx context.Context, verify bool) (contracts.CheckpointTaken, error) {
+// save stores a checkpoint if the folder has changed, and reads it back.
+func (s *session) save(ctx context.Context, verify Verify) (contracts.CheckpointTaken, error) {
 	store := s.folder.Store
-	saved, err := s.survey(ctx, verify && checkpoint.Check(ctx, store.Open, s.Checkpoint) != nil)
+	saved, err := s.survey(ctx, s.folder.verifier.findsDamage(ctx, verify, store.Open, s.Checkpoint))
 	taken := contracts.CheckpointTaken{Checkpoint: s.Checkpoint, Omitted: contracts.Abridge(saved.Omitted, contracts.MaxReason/2)}
 	if err != nil || saved.Header.Commit == "" {
 		return taken, err
@@ -188,17 +187,6 @@ func (s *session) save(ctx context.Context, verify bool) (contracts.CheckpointTa
 	s.Checkpoint = next
 	taken.Checkpoint, taken.Files, taken.Added, taken.Removed, taken.Size = next, saved.Files, saved.Added, saved.Removed, content.size
 	return taken, s.keep()
-}
-
-type counted struct {
-	io.Reader
-	size int64
-}
-
-func (c *counted) Read(p []byte) (int, error) {
-	n, err := c.Reader.Read(p)
-	c.size += int64(n)
-	return n, err
 }
 
 // restore gives the folder the content of a checkpoint, and names what it could not.

@@ -208,4 +208,3 @@ func writeNew(path string, content io.Reader, mode os.FileMode) error {
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Close())
 }
-

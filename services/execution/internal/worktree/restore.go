@@ -1,6 +1,7 @@
 package worktree
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -68,9 +69,14 @@ func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreR
 
 // findRepositories makes those of the target that the folder lacks, and gives each its objects.
 func (x *restoration) findRepositories(ctx context.Context, base string) error {
+	// A submodule that the target lacks may be a setup command's, or a person's. Only a
+	// rewind in a checkout, to a state that has its repositories, knows better.
 	for _, p := range x.survey.parts[1:] {
-		if p.pinned && x.target.Repo(p.path) == nil {
+		if p.pinned && x.target.Repo(p.path) == nil && (x.fresh || x.target.Repo("") == nil) {
 			x.spared = append(x.spared, p.path)
+			if !x.fresh && hasWork(x.survey.state, *cmp.Or(x.survey.state.Repo(p.path), &p.history)) {
+				x.inexact.add(describe(p.path), "is not in the checkpoint, and was left as it is")
+			}
 		}
 	}
 	repos := x.target.Repos
@@ -125,7 +131,7 @@ func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error
 	case err == nil:
 		x.rebuilds = append(x.rebuilds, b)
 	// A submodule without work of the agent's can be fetched again at any time.
-	case target.Path != "" && !disk.Full(err) && !x.hasWork(target):
+	case target.Path != "" && !disk.Full(err) && !hasWork(x.target, target):
 		x.inexact.add(describe(target.Path), "could not be fetched: "+err.Error())
 		x.spared = append(x.spared, target.Path)
 		return b.abandon()
@@ -133,8 +139,9 @@ func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error
 	return err
 }
 
-func (x *restoration) hasWork(repo checkpoint.Repo) bool {
-	for path := range x.target.Delta {
+// hasWork reports whether one of a state's repositories has anything that its origin lacks.
+func hasWork(s checkpoint.State, repo checkpoint.Repo) bool {
+	for path := range s.Delta {
 		if within(repo.Path, path) {
 			return true
 		}
