@@ -114,7 +114,7 @@ func TestBadInputGetsAProblemThatNamesTheRemedy(t *testing.T) {
 	u.get("/v1/threads").problem(404, "not_found", "openapi.json")
 	u.get("/v1/status?x=1").problem(400, "invalid", "takes none")
 	u.get(project+"/threads/a.b").problem(400, "invalid", "no thread name")
-	u.get(project+"/threads?lmit=1").problem(400, "invalid", "cursor, limit, status")
+	u.get(project+"/threads?lmit=1").problem(400, "invalid", "cursor, limit, node, status")
 	u.get(project+"/threads?limit=-1").problem(400, "invalid", "whole number")
 	u.get(project+"/threads?limit=1&limit=2").problem(400, "invalid", "once")
 	u.get(project+"/threads?limit=%zz").problem(400, "invalid", "percent-encode")

@@ -165,12 +165,12 @@ func TestASenderRewindsUndoesAndSaves(t *testing.T) {
 	thread := ok[contracts.Thread](u.get(mainThread))
 	require.Equal(t, []contracts.Folder{{Node: thread.Node}}, thread.Folders)
 	listed := func(node string) []contracts.Summary {
-		return ok[contracts.ThreadPage](u.get("/projects/default/threads?node=" + node)).Threads
+		return ok[contracts.ThreadPage](u.get(project + "/threads?node=" + node)).Threads
 	}
 	require.Equal(t, []contracts.Summary{thread.Summary}, listed(thread.Node))
 	require.Equal(t, contracts.StatusIdle, thread.Status)
 	require.Empty(t, listed("another"))
-	require.EqualValues(t, 2, ok[contracts.ProjectUsage](u.get("/projects/default/usage")).Runs)
+	require.EqualValues(t, 2, ok[contracts.ProjectUsage](u.get(project+"/usage")).Runs)
 	u.command("archive", `{}`)
 	events.until("thread.moved")
 	require.Empty(t, listed(thread.Node))
