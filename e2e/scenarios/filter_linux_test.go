@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,7 +16,7 @@ import (
 const hang = `trap '' TERM; sleep 603; cat`
 
 func filterHangs(d *harness.Deployment) bool {
-	return strings.Contains(strings.Join(d.AgentProcesses(), "\n"), "sleep 603")
+	return slices.ContainsFunc(d.AgentProcesses(), func(command string) bool { return strings.HasPrefix(command, "sleep 603") })
 }
 
 func TestAStopEndsACheckpointThatHangsInAFilter(t *testing.T) {
@@ -36,26 +37,73 @@ func TestAStopEndsACheckpointThatHangsInAFilter(t *testing.T) {
 	require.Contains(t, thread.Diff(""), " one\n+two\n")
 }
 
-func TestANodeThatIsKilledDuringTheFirstCheckoutRaisesNoAlarm(t *testing.T) {
+// startFiltered is startInRepository for a readme that git writes through a filter. That
+// makes it lower case, and hangs if its text is in the file hang of the node's HOME.
+func startFiltered(t *testing.T) (*harness.Deployment, *harness.Thread) {
+	t.Helper()
 	d, thread := startInRepository(t, "node_ttl: 4s")
-	repo, home := thread.Setup.Workspace.Repo, filepath.Join(d.Node.Data, "home")
-	harness.Sh(t, repo, "echo 'readme filter=hang' >.gitattributes; git add -A; git commit -qm filter")
-	harness.Sh(t, home, `git config -f .gitconfig filter.hang.smudge "$1"`, hang)
-	thread.Send("work")
-	d.Until("the checkout hangs halfway", func() bool { return filterHangs(d) })
+	harness.Sh(t, thread.Setup.Workspace.Repo, "echo 'readme filter=hang' >.gitattributes; git add -A; git commit -qm filter")
+	harness.Sh(t, filepath.Join(d.Node.Data, "home"), `: >hang; git config -f .gitconfig filter.hang.smudge "$1"`,
+		`text=$(tr A-Z a-z); if [ "$text" = "$(cat ~/hang)" ]; then `+hang+`; fi; echo "$text"`)
+	return d, thread
+}
+
+// killHalfway kills the node while its git writes a readme with that text, and starts it again.
+func killHalfway(t *testing.T, d *harness.Deployment, text string, cause func()) {
+	t.Helper()
+	home := filepath.Join(d.Node.Data, "home")
+	harness.Sh(t, home, `echo "$1" >hang`, text)
+	cause()
+	d.Until("the filter hangs", func() bool { return filterHangs(d) })
 	d.Node.Kill()
 	d.AwaitNoAgents()
-	harness.Sh(t, home, "rm .gitconfig")
+	harness.Sh(t, home, ": >hang")
 	d.Node.Start()
+}
 
+func TestANodeThatIsKilledDuringTheFirstCheckoutRaisesNoAlarm(t *testing.T) {
+	d, thread := startFiltered(t)
+	killHalfway(t, d, "one", func() { thread.Send("work") })
 	thread.RequireEnd("r1", contracts.RunAbandoned)
 	require.Empty(t, harness.Await[*contracts.ThreadRecovered](thread).Lost)
+
 	thread.Do(new(contracts.Resume))
 	turn := complete(t, d, thread, "r2", "work")
-	require.Equal(t, harness.Files(t, repo), harness.Files(t, turn.Dir))
+	require.Equal(t, harness.Files(t, thread.Setup.Workspace.Repo), harness.Files(t, turn.Dir))
 	require.Empty(t, harness.Sh(t, turn.Dir, "git status --porcelain"))
 	require.Len(t, turn.Content, 1, "the agent is told of no loss")
 	require.Empty(t, thread.Changes("").Unsaved)
 	require.Empty(t, thread.Objects())
+	requireNoAlarm(t, thread)
+}
+
+func TestAFolderThatIsHalfRestoredIsNotTakenForTheAgentsWork(t *testing.T) {
+	d, thread := startFiltered(t)
+	dir := edit(t, d, thread, "work", sideWork+"\n"+everyKind).Dir
+	want := workIn(t, dir)
+	shelve(d, thread, dir)
+	killHalfway(t, d, "one", func() { thread.Send("go on") })
+	thread.Await("thread.recovered")
+
+	thread.Do(new(contracts.Resume))
+	want.requireIn(t, complete(t, d, thread, "r3", "go on").Dir)
+	require.Len(t, harness.All[*contracts.CheckpointTaken](thread), 1)
+	requireNoAlarm(t, thread)
+}
+
+func TestARewindWhoseNodeIsKilledHalfwayIsFinishedAndCanBeUndone(t *testing.T) {
+	d, thread := startFiltered(t)
+	dir := edit(t, d, thread, "one", sideWork+"; git config filter.hang.clean 'tr a-z A-Z'; echo early >readme").Dir
+	early := workIn(t, dir)
+	edit(t, d, thread, "two", everyKind+"; echo late >readme; git add -A; git commit -qm late; git stash drop -q")
+	requireStopped(t, thread, thread.Stop())
+	harness.Sh(t, dir, "echo by hand >mine")
+	late := workIn(t, dir)
+
+	killHalfway(t, d, "early", func() { thread.Do(&contracts.Rewind{Run: "r1"}) })
+	thread.Await("thread.rewound")
+	early.requireIn(t, dir)
+	rewind(thread, contracts.Rewind{Undo: true})
+	late.requireIn(t, dir)
 	requireNoAlarm(t, thread)
 }

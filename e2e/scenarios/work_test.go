@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -178,6 +179,10 @@ func TestAFileThatTheUsersGitIgnoresIsInNoStoredObject(t *testing.T) {
 }
 
 func TestWhatSetupPullsFromGitLFSIsInNoPatch(t *testing.T) {
+	if _, err := exec.LookPath("git-lfs"); err != nil {
+		require.Empty(t, os.Getenv("CI"), err)
+		t.Skip("install git-lfs to run this test")
+	}
 	const size = 300_000
 	d, thread := startWithSetup(t, "git lfs install --local && git lfs pull")
 	repo := thread.Setup.Workspace.Repo
