@@ -19,6 +19,24 @@ type converter struct {
 	attributes git.Tree
 }
 
+// readConverter goes by the repository's index as it is now.
+func (r *repository) readConverter(ctx context.Context) (converter, error) {
+	var l listing
+	entries, err := r.git.Output(ctx, "ls-files", "-z", "--stage", "-v", "--", ":(glob)**/.gitattributes")
+	l.readIndex(r, git.Records(entries))
+	return l.converter(r), err
+}
+
+func (l *listing) converter(r *repository) converter {
+	c := converter{repository: r, attributes: git.Tree{}}
+	for path, f := range l.files {
+		if f.tracked && isAttributes(path) {
+			c.attributes[path] = f.index
+		}
+	}
+	return c
+}
+
 // withIndex returns a git whose index has only these entries, and the attributes.
 func (c converter) withIndex(ctx context.Context, entries git.Tree) (git.Runner, error) {
 	repo := c.pooled().With("GIT_INDEX_FILE=" + c.shadow.temp("index"))
@@ -77,7 +95,7 @@ func (c converter) clean(ctx context.Context, files []*file) error {
 		if err != nil {
 			return err
 		}
-		after := listing{links: git.Tree{}}
+		var after listing
 		after.readIndex(c.repository, git.Records(entries))
 		for _, f := range files {
 			if added := after.files[f.path]; added != nil {
@@ -150,7 +168,8 @@ func (c converter) decide(ctx context.Context, files []*file) error {
 			f.raw.ID, f.form = f.clean.ID, asCommitted
 		case f.raw.ID == "", pointers[f.clean.ID] != "" && !f.outside && f.raw.Mode == f.clean.Mode:
 			f.form = throughGit
-		case f.clean.Exists() && f.raw.Mode == f.clean.Mode:
+		// The attributes must be in place before git can give any file back.
+		case f.clean.Exists() && f.raw.Mode == f.clean.Mode && !isAttributes(f.path):
 			tried[f.path] = f.clean
 		}
 	}

@@ -93,7 +93,7 @@ func (r *repository) listWith(ctx context.Context, repo git.Runner) (*listing, e
 		scope = []string{"--", ":(literal)" + r.shadow.scope()}
 	}
 	var (
-		l        = &listing{links: git.Tree{}}
+		l        = new(listing)
 		status   string
 		warnings strings.Builder
 		g        errgroup.Group
@@ -142,7 +142,7 @@ func persist(attempt func() error) (err error) {
 }
 
 func (l *listing) readIndex(r *repository, records []string) {
-	l.files = make(map[string]*file, len(records))
+	l.files, l.links = make(map[string]*file, len(records)), git.Tree{}
 	files := make([]file, len(records))
 	for i, record := range records {
 		// Each is "tag mode id stage", a tab, and the name.

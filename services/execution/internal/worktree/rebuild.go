@@ -19,7 +19,7 @@ import (
 )
 
 // rebuild gives one repository what a checkpoint has of it, in the steps objects,
-// settings, refs and index.
+// settings, refs, index and flags.
 type rebuild struct {
 	*repository
 	target checkpoint.Repo
@@ -227,8 +227,8 @@ func (b rebuild) refs(ctx context.Context) error {
 	return nil
 }
 
-// index restores the index, once the files are in place.
-func (b rebuild) index(ctx context.Context, marks map[string]checkpoint.Mark) error {
+// index restores the entries of the index.
+func (b rebuild) index(ctx context.Context) error {
 	if err := b.git.Run(ctx, "read-tree", cmp.Or(b.target.Head, "--empty")); err != nil {
 		return err
 	}
@@ -241,6 +241,11 @@ func (b rebuild) index(ctx context.Context, marks map[string]checkpoint.Mark) er
 			entries = append(entries, fmt.Sprintf("%s %s %d\t%s", s.Entry.Mode, s.Entry.ID, s.Stage, s.Path))
 		}
 	}
+	return b.edit(ctx, append(removals, entries...), "update-index", "-z", "--index-info")
+}
+
+// flags completes the index, once the files are in place.
+func (b rebuild) flags(ctx context.Context, marks map[string]checkpoint.Mark) error {
 	marked := func(mark checkpoint.Mark) (names []string) {
 		for path, m := range marks {
 			// Git can only be told to add a file that is there.
@@ -250,23 +255,21 @@ func (b rebuild) index(ctx context.Context, marks map[string]checkpoint.Mark) er
 		}
 		return names
 	}
-	// Neither the sparse patterns nor the ignore rules kept these out when they were added.
-	repo := b.git.With("GIT_LITERAL_PATHSPECS=1", "GIT_CONFIG_PARAMETERS='core.sparseCheckout=false'")
-	for _, step := range []struct {
-		records []string
-		args    []string
-	}{
-		{append(removals, entries...), []string{"update-index", "-z", "--index-info"}},
-		{marked(checkpoint.IntentToAdd), []string{"add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"}},
-		{marked(checkpoint.SkipWorktree), []string{"update-index", "-z", "--skip-worktree", "--stdin"}},
-		{marked(checkpoint.AssumeUnchanged), []string{"update-index", "-z", "--assume-unchanged", "--stdin"}},
-	} {
-		if len(step.records) > 0 {
-			if err := repo.Pipe(ctx, io.Discard, git.JoinRecords(step.records), step.args...); err != nil {
-				return err
-			}
-		}
-	}
+	err := errors.Join(
+		b.edit(ctx, marked(checkpoint.IntentToAdd), "add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"),
+		b.edit(ctx, marked(checkpoint.SkipWorktree), "update-index", "-z", "--skip-worktree", "--stdin"),
+		b.edit(ctx, marked(checkpoint.AssumeUnchanged), "update-index", "-z", "--assume-unchanged", "--stdin"),
+	)
 	_ = b.git.Run(ctx, "update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh") // It only saves the next git time.
-	return nil
+	return err
+}
+
+// edit gives records to a git that changes the index. The sparse patterns did not keep
+// them out when they were added, so they must not now.
+func (b rebuild) edit(ctx context.Context, records []string, args ...string) error {
+	if len(records) == 0 {
+		return nil
+	}
+	repo := b.git.With("GIT_LITERAL_PATHSPECS=1", "GIT_CONFIG_PARAMETERS='core.sparseCheckout=false'")
+	return repo.Pipe(ctx, io.Discard, git.JoinRecords(records), args...)
 }

@@ -24,8 +24,6 @@ type restoration struct {
 	// rebuilds are the target's repositories, and spared the folders to leave as they are.
 	rebuilds []rebuild
 	spared   []string
-	// attributes are the target's files of them, those outside a sparse checkout too.
-	attributes git.Tree
 }
 
 // restore can be repeated after it was cut short at any point.
@@ -55,12 +53,15 @@ func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreR
 		if err := b.refs(ctx); err != nil {
 			return "", err
 		}
+		if err := b.index(ctx); err != nil {
+			return "", err
+		}
 	}
 	if err := x.writeFiltered(ctx, filtered, want); err != nil {
 		return "", err
 	}
 	for _, b := range x.rebuilds {
-		if err := b.index(ctx, x.marksOf(b.target.Path)); err != nil {
+		if err := b.flags(ctx, x.marksOf(b.target.Path)); err != nil {
 			return "", err
 		}
 	}
@@ -179,8 +180,6 @@ func (x *restoration) wanted(ctx context.Context, base string) (git.Tree, error)
 		}
 	}
 	x.target.Delta.Apply(want)
-	x.attributes = maps.Clone(want)
-	maps.DeleteFunc(x.attributes, func(path string, e git.Entry) bool { return !isAttributes(path) || !e.IsBlob() })
 	maps.Copy(want, x.target.Exact)
 	maps.DeleteFunc(want, func(path string, e git.Entry) bool {
 		return x.target.Marks[path].Has(checkpoint.Absent) || x.spares(path) || !isInside(path) || x.shadow.Named && e.Mode == git.Gitlink
@@ -274,9 +273,11 @@ func (x *restoration) writeFiltered(ctx context.Context, filtered, want git.Tree
 		if err != nil {
 			return err
 		}
-		c := converter{repository: r, attributes: maps.Clone(x.attributes)}
-		maps.DeleteFunc(c.attributes, func(path string, _ git.Entry) bool { return x.repositoryOf(path) != dir })
-		sameRules := x.keepsRules(r, want)
+		c, err := r.readConverter(ctx)
+		if err != nil {
+			return err
+		}
+		sameRules := x.keepsRules(c, want)
 		maps.DeleteFunc(files, func(path string, e git.Entry) bool {
 			f := x.present[path]
 			return f != nil && f.exists() && f.clean == e && (f.form == private || f.form == throughGit && sameRules)
@@ -289,17 +290,21 @@ func (x *restoration) writeFiltered(ctx context.Context, filtered, want git.Tree
 }
 
 // keepsRules reports whether a repository converts files as it did before the restore.
-func (x *restoration) keepsRules(r *repository, want git.Tree) bool {
-	p := x.survey.part(r.path)
-	if p == nil || !slices.Equal(p.config.saved(""), r.config.saved("")) {
+func (x *restoration) keepsRules(c converter, want git.Tree) bool {
+	p := x.survey.part(c.path)
+	if p == nil || !slices.Equal(p.config.saved(""), c.config.saved("")) || !maps.Equal(p.converter(p.repository).attributes, c.attributes) {
 		return false
 	}
-	for path := range checkpoint.Between(x.survey.final, want) {
+	had := git.Tree{}
+	for path, f := range x.present {
+		had.Set(path, f.raw)
+	}
+	for path := range checkpoint.Between(had, want) {
 		if isAttributes(path) {
 			return false
 		}
 	}
-	target := x.target.Repo(r.path)
+	target := x.target.Repo(c.path)
 	return target == nil || target.Files["info/attributes"] == p.history.Files["info/attributes"]
 }
 

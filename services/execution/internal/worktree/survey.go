@@ -47,16 +47,6 @@ type part struct {
 	stale bool
 }
 
-func (p *part) converter() converter {
-	c := converter{repository: p.repository, attributes: git.Tree{}}
-	for path, f := range p.files {
-		if f.tracked && isAttributes(path) {
-			c.attributes[path] = f.index
-		}
-	}
-	return c
-}
-
 func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*survey, error) {
 	s := &survey{
 		shadow: sh, since: since, began: time.Now(), cache: readCache(sh.file(cacheFile)),
@@ -246,7 +236,7 @@ func (s *survey) convert(ctx context.Context, p *part) error {
 		}
 	}
 	if len(dirty) > 0 {
-		if err := p.converter().clean(ctx, dirty); err != nil {
+		if err := p.converter(p.repository).clean(ctx, dirty); err != nil {
 			return err
 		}
 	}
@@ -265,7 +255,7 @@ func (s *survey) convert(ctx context.Context, p *part) error {
 	if len(converted) == 0 {
 		return nil
 	}
-	return p.converter().decide(ctx, converted)
+	return p.converter(p.repository).decide(ctx, converted)
 }
 
 // saved returns a file as the state before has it.
