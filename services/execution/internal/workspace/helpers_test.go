@@ -58,6 +58,10 @@ func (n node) another(tb testing.TB) node {
 // inWorker is set for all that a worker starts.
 const inWorker = "BELAY_TEST_IN_WORKER"
 
+func (n node) environ() []string {
+	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.home, "GIT_CONFIG_NOSYSTEM=1"}
+}
+
 func (n node) means() Means { return Means{Store: n.store, Launch: n.launch} }
 
 func (n node) launch(ctx context.Context, dir, _ string) (io.WriteCloser, io.Reader, func() error, error) {
@@ -67,7 +71,7 @@ func (n node) launch(ctx context.Context, dir, _ string) (io.WriteCloser, io.Rea
 	}
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program)
 	cmd.Args, cmd.Dir, cmd.Stderr = []string{worktree.ProcessName}, dir, os.Stderr
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.home, "GIT_CONFIG_NOSYSTEM=1", inWorker + "=1"}
+	cmd.Env = append(n.environ(), inWorker+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if n.user != nil {
 		cmd.SysProcAttr.Credential = &n.user.Credential
@@ -91,7 +95,7 @@ func (n node) prepare(ctx context.Context, ws contracts.Workspace, place wire.Pl
 	}
 	inexact, err = f.SetUp(ctx, func(command string, _ []string) error {
 		setup := exec.CommandContext(ctx, "sh", "-ec", command)
-		setup.Dir, setup.Env = f.path, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.home, "GIT_CONFIG_NOSYSTEM=1"}
+		setup.Dir, setup.Env = f.path, n.environ()
 		return setup.Run()
 	})
 	return f, inexact, err

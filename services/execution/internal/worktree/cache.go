@@ -1,10 +1,6 @@
 package worktree
 
 import (
-	"bufio"
-	"encoding/gob"
-	"errors"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -81,29 +77,6 @@ func (s stat) settled(now time.Time) bool {
 		tick = 2 * time.Second
 	}
 	return s.Changed < now.Add(-tick).UnixNano()
-}
-
-func readCache(path string) (c cache) {
-	file, err := os.Open(path)
-	if err != nil {
-		return cache{}
-	}
-	defer file.Close()
-	if gob.NewDecoder(bufio.NewReader(file)).Decode(&c) != nil {
-		return cache{}
-	}
-	return c
-}
-
-func (c cache) write(path, temp string) error {
-	file, err := os.Create(temp)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(gob.NewEncoder(file).Encode(c), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp, path)
 }
 
 func (n fileNote) equal(o fileNote) bool {

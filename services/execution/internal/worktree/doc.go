@@ -13,5 +13,5 @@
 //	looking       survey.go, and for each repository: repository.go, listing.go, history.go, settings.go
 //	one file      file.go, cache.go, convert.go, lfs.go
 //	saving        begin.go, save.go, budget.go, step.go, export.go
-//	restoring     restore.go, writer.go, rebuild.go
+//	restoring     restore.go, writer.go, rebuild.go, leftovers.go
 package worktree

@@ -88,11 +88,8 @@ func (r *repository) copyIndex(to string, last stat) (original stat, reused bool
 var closedFolder = regexp.MustCompile(`(?m)^warning: could not open directory '(.*?)/?': Permission denied$`)
 
 func (r *repository) listWith(ctx context.Context, repo git.Runner) (*listing, error) {
-	var scope []string
-	if r.path == "" && r.shadow.scope() != "" {
-		scope = []string{"--", ":(literal)" + r.shadow.scope()}
-	}
 	var (
+		scope    = r.pathspec()
 		l        = new(listing)
 		status   string
 		warnings strings.Builder

@@ -76,6 +76,14 @@ func (r *repository) name(path string) string {
 	return path[len(r.path)+1:]
 }
 
+// pathspec ends the arguments of a git that is to look only at the workspace.
+func (r *repository) pathspec() []string {
+	if r.path != "" || r.shadow.scope() == "" {
+		return nil
+	}
+	return []string{"--", ":(literal)" + r.shadow.scope()}
+}
+
 // has reports whether a git can read a commit.
 func has(ctx context.Context, r git.Runner, commit string) bool {
 	return commit != "" && r.Run(ctx, "cat-file", "-e", commit+"^{commit}") == nil

@@ -1,7 +1,9 @@
 package worktree
 
 import (
+	"bufio"
 	"context"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +69,31 @@ func (sh *shadow) file(name string) string { return filepath.Join(sh.Shadow, nam
 // temp returns a new name in a folder that the next worker empties.
 func (sh *shadow) temp(name string) string {
 	return sh.file(fmt.Sprintf("scratch/%s-%d", name, sh.temps.Add(1)))
+}
+
+// readNote returns the zero value if the shadow has no such file, or a damaged one.
+func readNote[T any](sh *shadow, name string) (note T) {
+	var none T
+	file, err := os.Open(sh.file(name))
+	if err != nil {
+		return none
+	}
+	defer file.Close()
+	if gob.NewDecoder(bufio.NewReader(file)).Decode(&note) != nil {
+		return none
+	}
+	return note
+}
+
+func (sh *shadow) writeNote(name string, note any) error {
+	file, err := os.Create(sh.temp(name))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(gob.NewEncoder(file).Encode(note), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), sh.file(name))
 }
 
 // abs returns where a path of a State is.

@@ -24,6 +24,9 @@ type survey struct {
 	since checkpoint.State
 	began time.Time
 	cache cache
+	// left are the files that git lists, and leftovers cover.
+	leftovers leftovers
+	left      []string
 
 	// parts start with the workspace's own, and each follows the one that it lies in.
 	parts []*part
@@ -49,7 +52,7 @@ type part struct {
 
 func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*survey, error) {
 	s := &survey{
-		shadow: sh, since: since, began: time.Now(), cache: readCache(sh.file(cacheFile)),
+		shadow: sh, since: since, began: time.Now(), cache: readNote[cache](sh, cacheFile), leftovers: readNote[leftovers](sh, leftoversFile),
 		state: checkpoint.State{Exact: git.Tree{}, Marks: map[string]checkpoint.Mark{}},
 	}
 	if err := s.visit(ctx, "", nil); err != nil {
@@ -103,7 +106,7 @@ func (s *survey) visit(ctx context.Context, path string, outers []*part) error {
 		}
 	}
 	for _, nested := range p.nested {
-		if !s.shadow.hides(nested) {
+		if !s.shadow.hides(nested) && (p.links[nested].Exists() || !s.leftovers.cover(s.shadow, nested+"/.git")) {
 			if err := s.visit(ctx, nested, append(slices.Clip(outers), p)); err != nil {
 				return err
 			}
@@ -210,6 +213,12 @@ func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base g
 // look reads the files that have changed since the last survey, on every core.
 func (s *survey) look() {
 	maps.DeleteFunc(s.files, func(path string, _ *file) bool { return s.shadow.hides(path) })
+	for path, f := range s.files {
+		if f.dirty && s.leftovers.cover(s.shadow, path) {
+			s.left = append(s.left, path)
+			delete(s.files, path)
+		}
+	}
 	maps.DeleteFunc(s.base, func(path string, _ git.Entry) bool { return s.shadow.hides(path) })
 	sameRules := map[*repository]bool{}
 	for _, p := range s.parts {
@@ -277,18 +286,16 @@ func (s *survey) omitFolder(path, problem string) {
 // settle makes the state of the files.
 func (s *survey) settle() {
 	s.final = make(git.Tree, len(s.files))
-	keep := func(path string) {
-		s.final.Set(path, s.saved(path))
-		s.state.Exact.Set(path, s.since.Exact[path])
-		s.state.Marks[path] |= s.since.Marks[path]&(checkpoint.Filtered|checkpoint.Absent) | checkpoint.Omitted
+	s.keepClosedFolders()
+	for _, path := range s.left {
+		s.keep(path, 0)
 	}
-	s.keepClosedFolders(keep)
 
 	for path, f := range s.files {
 		marks := f.marks
 		switch {
 		case f.problem != "":
-			keep(path)
+			s.keep(path, checkpoint.Omitted)
 			s.omitted.add(fmt.Sprintf("%q", path), f.problem)
 		case !f.exists() && f.cleaned && f.clean.Exists():
 			marks |= checkpoint.Absent
@@ -318,13 +325,22 @@ func (s *survey) settle() {
 	slices.SortFunc(s.state.Repos, func(a, b checkpoint.Repo) int { return strings.Compare(a.Path, b.Path) })
 }
 
+// keep carries a file over from the state before.
+func (s *survey) keep(path string, marks checkpoint.Mark) {
+	s.final.Set(path, s.saved(path))
+	s.state.Exact.Set(path, s.since.Exact[path])
+	if marks |= s.since.Marks[path] & (checkpoint.Filtered | checkpoint.Absent); marks != 0 {
+		s.state.Marks[path] |= marks
+	}
+}
+
 // keepClosedFolders carries over all that the state before has in the omitted folders.
-func (s *survey) keepClosedFolders(keep func(path string)) {
+func (s *survey) keepClosedFolders() {
 	for _, dir := range slices.Collect(maps.Keys(s.state.Marks)) {
 		for path, change := range s.since.Delta {
 			if within(dir, path) && s.files[path] == nil {
 				s.base.Set(path, change.Old)
-				keep(path)
+				s.keep(path, checkpoint.Omitted)
 			}
 		}
 		for _, repo := range s.since.Repos {
@@ -414,5 +430,5 @@ func (s *survey) remember() error {
 	if same && len(next.Files) == len(s.cache.Files) && maps.Equal(next.Repos, s.cache.Repos) {
 		return nil
 	}
-	return next.write(s.shadow.file(cacheFile), s.shadow.temp("cache"))
+	return s.shadow.writeNote(cacheFile, next)
 }

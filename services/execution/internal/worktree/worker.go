@@ -86,10 +86,13 @@ func (w *Worker) Restore(r RestoreRequest, inexact *string) error {
 	if err != nil {
 		return err
 	}
-	if r.Mode != Rewind {
-		if w.surveyed, err = takeSurvey(ctx, w.shadow, target); err != nil {
-			return err
-		}
+	if r.Mode == Rewind {
+		err = w.surveyed.noteLeftovers(ctx)
+	} else {
+		w.surveyed, err = takeSurvey(ctx, w.shadow, target)
+	}
+	if err != nil {
+		return err
 	}
 	*inexact, err = restore(ctx, w.surveyed, target, r)
 	return err
