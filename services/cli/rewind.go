@@ -70,7 +70,7 @@ func (a *app) goBack(ctx context.Context, thread string, rewind *contracts.Rewin
 	rewound, err := a.client.AwaitRewind(ctx, thread, receipt)
 	switch {
 	case errors.Is(err, client.ErrRewindFailed):
-		return explain(err).try("Nothing has changed.")
+		return explain(err).try("The conversation is as it was, and so are the files unless this says otherwise.")
 	case err != nil:
 		return explain(err).try("The rewind stands, and its node carries it out when it can. To wait for that, repeat this with --id %s.%s", receipt.ID, a.nodeAdvice(err))
 	}

@@ -62,16 +62,11 @@ func readTraits(ctx context.Context, runner git.Runner, repo gitdir.Repository) 
 var (
 	promisorKey = regexp.MustCompile(`^remote\.(.+)\.(promisor|partialclonefilter)$`)
 	isFalse     = regexp.MustCompile(`^(?i:false|no|off|0|)$`)
-	// webSecrets has the user and password of a web address, and its query.
-	webSecrets = regexp.MustCompile(`^(https?://)(?:[^/]*@)?([^?#]*).*`)
-	password   = regexp.MustCompile(`^(\w+://[^/@:]*):[^/]*@`)
 )
 
-// shareable returns a URL as an agent may see it, or nothing if no workspace could
-// have it. The user of an ssh address stays: it is no secret, and a login needs it.
+// shareable returns a URL as an agent may see it, or nothing if no workspace could have it.
 func shareable(address string) string {
-	address = webSecrets.ReplaceAllString(address, "$1$2")
-	address = password.ReplaceAllString(address, "$1@")
+	address = git.WithoutSecrets(address)
 	if contracts.CheckRepo("", address) != nil {
 		return ""
 	}

@@ -92,10 +92,13 @@ func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved
 		return "", err
 	}
 	inexact, err = s.restore(ctx, target, worktree.Rewind)
-	if err == nil || ctx.Err() != nil {
-		return inexact, err
+	if err == nil {
+		return inexact, nil
 	}
-	_, stuck := s.save(ctx, Never)
+	stuck := context.Cause(ctx)
+	if stuck == nil {
+		_, stuck = s.save(ctx, Never)
+	}
 	if stuck == nil {
 		_, stuck = s.restore(ctx, saved.Saved.Checkpoint, worktree.Rewind)
 	}

@@ -51,15 +51,11 @@ func (c config) isPartial() bool {
 	return slices.ContainsFunc(c, func(s checkpoint.Setting) bool { return strings.HasSuffix(s.Key, ".promisor") })
 }
 
-var (
-	// savedKey lists what a checkpoint keeps. Any other setting may hold a secret, as
-	// http.extraHeader and credential.helper do.
-	savedKey = regexp.MustCompile(`^(core\.(autocrlf|eol|filemode|sparsecheckout|sparsecheckoutcone|excludesfile|attributesfile)` +
-		`|extensions\.worktreeconfig|index\.sparse|user\.(name|email)|filter\..+\.(clean|smudge|process|required)` +
-		`|branch\..+\.(remote|merge|rebase)|remote\..+\.(url|fetch)|submodule\..+\.(url|active))$`)
-	// urlSecret is all of a web address that may be a token, and the password of any other.
-	urlSecret = regexp.MustCompile(`(?i)^(https?://)(?:[^/]*@)?([^?]*)(?:\?.*)?$|^(\w+://[^/:@]*):[^/]*(@.*)$`)
-)
+// savedKey lists what a checkpoint keeps. Any other setting may hold a secret, as
+// http.extraHeader and credential.helper do.
+var savedKey = regexp.MustCompile(`^(core\.(autocrlf|eol|filemode|sparsecheckout|sparsecheckoutcone|excludesfile|attributesfile)` +
+	`|extensions\.worktreeconfig|index\.sparse|user\.(name|email)|filter\..+\.(clean|smudge|process|required)` +
+	`|branch\..+\.(remote|merge|rebase)|remote\..+\.(url|fetch)|submodule\..+\.(url|active))$`)
 
 // folderName stands for the workspace in a saved value, as a restore may be elsewhere.
 const folderName = "\x00"
@@ -68,7 +64,7 @@ const folderName = "\x00"
 func (c config) saved(folder string) (kept []checkpoint.Setting) {
 	for _, s := range c {
 		if (s.Scope == "local" || s.Scope == "worktree") && savedKey.MatchString(s.Key) {
-			s.Value = strings.ReplaceAll(urlSecret.ReplaceAllString(s.Value, "$1$2$3$4"), folder, folderName)
+			s.Value = strings.ReplaceAll(git.WithoutSecrets(s.Value), folder, folderName)
 			kept = append(kept, s)
 		}
 	}
