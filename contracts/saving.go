@@ -61,3 +61,6 @@ type Folder struct {
 	// Discarded is set while a WorkDiscarded holds.
 	Discarded bool `json:"discarded,omitempty"`
 }
+
+// UnsavedCommits says what the store lacks of a Folder that is FilesOnly.
+const UnsavedCommits = "it last ran on a release whose checkpoints lack the agent's commits, branches and stashes"

@@ -84,7 +84,7 @@ func (a author) states() (base string, whole, step State) {
 		Exact: git.Tree{"a": a.blob("raw\r\n")},
 		Marks: map[string]Mark{"f": Filtered, "ab": Absent, "o": Omitted, "s": SkipWorktree, "as": AssumeUnchanged, "i\xff": IntentToAdd},
 		Repos: []Repo{{
-			Began: base, Branch: "main", Base: base, Head: head, On: "refs/heads/main",
+			Began: base, Branch: "main", Upstream: base, Base: base, Head: head, On: "refs/heads/main",
 			Refs:    map[string]string{"refs/heads/main": head, "refs/heads/side": side},
 			Fetched: map[string]string{"refs/remotes/origin/main": base},
 			Stashes: []Stash{{ID: side, Message: "On main: later"}},

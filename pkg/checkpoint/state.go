@@ -105,6 +105,8 @@ type Repo struct {
 	Began string `json:"began,omitempty"`
 	// Branch is the origin's branch that the workspace began from.
 	Branch string `json:"branch,omitempty"`
+	// Upstream is that branch as it was last fetched. A push of the agent's does not move it.
+	Upstream string `json:"upstream,omitempty"`
 	// Base is the commit whose files the Delta starts from, at Path.
 	Base string `json:"base,omitempty"`
 
@@ -117,7 +119,7 @@ type Repo struct {
 	Fetched map[string]string `json:"fetched,omitempty"`
 	// Stashes start with the oldest.
 	Stashes []Stash `json:"stashes,omitempty"`
-	// Pending are the commits that an unfinished merge, rebase or the like refers to.
+	// Pending are the commits that an unfinished merge, a rebase or an outer repository refers to.
 	Pending []string `json:"pending,omitempty"`
 	// Staged is how the index differs from Head.
 	Staged []Staged `json:"staged,omitempty"`
@@ -164,7 +166,7 @@ func (r Repo) Tips() []string {
 }
 
 func (r Repo) equal(o Repo) bool {
-	return r.Path == o.Path && r.Began == o.Began && r.Branch == o.Branch && r.Base == o.Base && r.Head == o.Head && r.On == o.On &&
+	return r.Path == o.Path && r.Began == o.Began && r.Branch == o.Branch && r.Upstream == o.Upstream && r.Base == o.Base && r.Head == o.Head && r.On == o.On &&
 		maps.Equal(r.Refs, o.Refs) && maps.Equal(r.Fetched, o.Fetched) && slices.Equal(r.Stashes, o.Stashes) &&
 		slices.Equal(r.Pending, o.Pending) && slices.Equal(r.Staged, o.Staged) && slices.Equal(r.Config, o.Config) &&
 		maps.Equal(r.Files, o.Files) && maps.Equal(r.LFS, o.LFS)

@@ -69,7 +69,7 @@ func (files *Files) atRisk() bool { return files.unsaved() != "" && !files.Disca
 // lacks says what the store is not known to have of the folder.
 func (files *Files) lacks() string {
 	if files.FilesOnly {
-		return cmp.Or(files.unsaved(), "it last ran on a release whose checkpoints lack the agent's commits, branches and stashes")
+		return cmp.Or(files.unsaved(), contracts.UnsavedCommits)
 	}
 	return files.unsaved()
 }

@@ -33,8 +33,9 @@ func (w *worker) doChore(id uint64) bool {
 
 func (w *worker) chore(ctx context.Context, c wire.Chore) wire.ChoreDone {
 	limit := w.node.config.CheckoutTimeout
-	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took more than %s: raise execution.checkout_timeout", limit))
+	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %s: raise execution.checkout_timeout", context.DeadlineExceeded, limit))
 	defer cancel()
+	w.restGit()
 	done := w.node.keeper.Do(limited, w.seat.Ref, c, w.node.means(w.seat))
 	switch {
 	case ctx.Err() != nil, done.Gone:

@@ -17,6 +17,7 @@ func (w *worker) discard(d wire.Discard) bool {
 	n := w.node
 	ctx, cancel := context.WithTimeout(n.serving, n.config.CheckoutTimeout)
 	defer cancel()
+	w.restGit()
 	err := n.keeper.Discard(ctx, w.seat, d, n.means(w.seat))
 	// Another try would find the same, unless the store was only out of reach.
 	if errors.Is(err, workspace.ErrKept) && ctx.Err() == nil && !bus.IsUnanswered(err) {

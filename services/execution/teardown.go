@@ -36,6 +36,8 @@ func (w *worker) teardown() bool {
 	var saved []wire.Item
 	if err == nil {
 		saved = e.lastCheckpoint()
+	}
+	if w.restGit(); err == nil {
 		err = w.proveGit()
 	}
 	if crashed {
@@ -121,6 +123,17 @@ func (e *environment) kill() (stderr string, err error) {
 	_, _ = stdin.Close(), stdout.Close()
 	<-e.outputRead
 	return strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD"), err
+}
+
+// restGit ends the environment's git worker, as a seat has one at a time. Whether that
+// is dead is for its record to say.
+func (w *worker) restGit() {
+	if w.env == nil || w.env.files == nil {
+		return
+	}
+	if err := w.env.files.Rest(); err != nil {
+		w.log.Warn("git's worker ended badly", "error", err)
+	}
 }
 
 // proveGit shows that no filter has outlived the last checkpoint.

@@ -158,7 +158,7 @@ func (s Survey) family(ctx context.Context, c *client.Client, ref contracts.Ref)
 	}
 	for _, f := range folders {
 		if s.Gone && f.FilesOnly {
-			f.Unsaved = cmp.Or(f.Unsaved, "it last ran on a release whose checkpoints lack the agent's commits, branches and stashes")
+			f.Unsaved = cmp.Or(f.Unsaved, contracts.UnsavedCommits)
 		}
 		switch {
 		case f.Unsaved != "" && f.Discarded:

@@ -18,10 +18,7 @@ type Repository struct {
 
 // Read takes a git folder, or a file that points to one.
 func Read(path string) (Repository, bool) {
-	if target, ok := strings.CutPrefix(ReadSmall(path), "gitdir: "); ok {
-		path = follow(filepath.Dir(path), target)
-	}
-	own, err := filepath.EvalSymlinks(path)
+	own, err := filepath.EvalSymlinks(Target(path))
 	if err != nil || ReadSmall(filepath.Join(own, "HEAD")) == "" {
 		return Repository{}, false
 	}
@@ -31,6 +28,14 @@ func Read(path string) (Repository, bool) {
 	}
 	_, err = os.Stat(filepath.Join(common, "objects"))
 	return Repository{own, common}, err == nil
+}
+
+// Target returns the folder that a file such as a submodule's .git points to, or else path.
+func Target(path string) string {
+	if target, ok := strings.CutPrefix(ReadSmall(path), "gitdir: "); ok {
+		return follow(filepath.Dir(path), target)
+	}
+	return path
 }
 
 func follow(from, pointer string) string {

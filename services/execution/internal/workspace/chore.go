@@ -1,10 +1,12 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -50,6 +52,7 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	}
 	s.follow(c.Place.Checkpoint)
 
+	began := time.Now()
 	blank := s.isBlank() && (c.Rewind == nil || c.Rewind.Commit == "")
 	taken := contracts.CheckpointTaken{Checkpoint: s.Checkpoint}
 	if !blank {
@@ -63,6 +66,8 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 		return nil
 	case s.Rewind != nil && s.Rewind.ID == c.ID: // It was cut short, and the folder is half rewound.
 		done.Saved = s.Rewind.Saved
+	default:
+		s.RewindBegan = began
 	}
 	if !blank {
 		if done.Inexact, err = s.rewind(ctx, *c.Rewind, *done); err != nil {
@@ -82,6 +87,9 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	return nil
 }
 
+// rollbackTime is how long a rewind that has run out of time has to take itself back.
+const rollbackTime = time.Minute
+
 // rewind follows a save. If it fails on the way, it takes the folder back to what that saved.
 func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved wire.ChoreDone) (inexact string, err error) {
 	if err := checkpoint.Check(ctx, s.folder.Store.Open, target); err != nil {
@@ -91,16 +99,22 @@ func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved
 	if err := s.keep(); err != nil {
 		return "", err
 	}
-	inexact, err = s.restore(ctx, target, worktree.Rewind)
+	inexact, err = s.restore(ctx, worktree.RestoreRequest{Target: target, Mode: worktree.Rewind, Began: s.RewindBegan})
 	if err == nil {
 		return inexact, nil
 	}
-	stuck := context.Cause(ctx)
-	if stuck == nil {
+	stuck := s.close()
+	// One that is cancelled is given again, and goes on where it was.
+	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), rollbackTime)
+		defer cancel()
+	}
+	if stuck = cmp.Or(stuck, context.Cause(ctx)); stuck == nil {
 		_, stuck = s.save(ctx, Never)
 	}
 	if stuck == nil {
-		_, stuck = s.restore(ctx, saved.Saved.Checkpoint, worktree.Rewind)
+		_, stuck = s.restore(ctx, worktree.RestoreRequest{Target: saved.Saved.Checkpoint, Mode: worktree.Rewind})
 	}
 	if stuck != nil {
 		return "", errors.Join(err, fmt.Errorf("the files may be partly rewound, and checkpoint %d has them as they were: %w", saved.Saved.Number, stuck))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -58,13 +59,100 @@ func TestARewindGetsNothingStoredThatWasIgnored(t *testing.T) {
 		first := take(t, f).Checkpoint
 		n.shell(t, f.Path(), "printf '.env\\nmodules/' >.gitignore; git init -q modules/lib; echo SECRET | tee .env modules/a modules/lib/a")
 		rewound := *n.rewind(t, ws, take(t, f).Checkpoint, first).Rewound
-		assert.Equal(t, contracts.CheckpointTaken{Checkpoint: rewound}, take(t, f))
+		const remedy = " was ignored until a rewind: ignore it again, add it to git, or remove it"
+		assert.Equal(t, contracts.CheckpointTaken{Checkpoint: rewound, Omitted: `".env"` + remedy + `; "modules"` + remedy}, take(t, f))
 
 		write(t, f.Path(), files{"modules/new": "work"})
 		taken := take(t, f)
 		assert.Equal(t, 1, taken.Files)
 		assert.NotContains(t, stored(t, f.Store.Open, taken.Checkpoint), "SECRET")
+		write(t, f.Path(), files{".gitignore": ".env\nmodules/"})
+		assert.Empty(t, take(t, f).Omitted)
 	}
+}
+
+func TestARewindHasNoSayOverARuleThatIsRemovedLater(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	f := n.open(t, contracts.Workspace{}, wire.Place{})
+	write(t, f.Path(), files{".gitignore": "docs/", "docs/guide": "work"})
+	first := take(t, f).Checkpoint
+	n.rewind(t, contracts.Workspace{}, first, first)
+	remove(t, f.Path(), ".gitignore")
+	assert.Equal(t, files{"docs/guide": "work"}, contents(t, n.moved(t, contracts.Workspace{}, take(t, f).Checkpoint).Path()))
+}
+
+func TestARewindLeavesWhatItsTargetIgnores(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{Dir: newRepo(t, files{".gitignore": ".env\ndata/\n"})}
+	write(t, ws.Dir, files{".env": "mine", "data/db": "mine"})
+	want := contents(t, ws.Dir)
+	f := n.open(t, ws, wire.Place{})
+	first := take(t, f).Checkpoint
+	commit(t, ws.Dir, files{".gitignore": "*.o\n", "new": "x"})
+	assert.Empty(t, n.rewind(t, ws, take(t, f).Checkpoint, first).Inexact)
+	assert.Equal(t, want, contents(t, ws.Dir))
+}
+
+func TestARewindLeavesARepositoryThatIsIgnoredByNow(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{}
+	f := n.open(t, ws, wire.Place{})
+	n.shell(t, f.Path(), "git init -q in; cd in; echo 1 >x; git add x; git commit -qm one")
+	first := take(t, f).Checkpoint
+	n.shell(t, f.Path(), "echo in/ >.gitignore; cd in; git switch -qc topic; echo 2 >x; git commit -qam two")
+	done := n.rewind(t, ws, take(t, f).Checkpoint, first)
+	assert.Equal(t, `the repository "in" is not saved as it is now, and was left so`, done.Inexact)
+	n.rewind(t, ws, *done.Rewound, done.Saved.Checkpoint)
+	assert.Equal(t, "two\n2", n.shell(t, f.Path(), "cd in; git log -1 --format=%s topic; cat x"))
+}
+
+// stuckRewind prepares a rewind that hangs in a filter, once it has replaced the plain
+// files. It returns when the chore that start begins has come that far.
+func stuckRewind(t *testing.T, n node, start func(wire.Chore)) wire.Chore {
+	t.Helper()
+	ws := contracts.Workspace{Dir: newRepo(t, files{".gitattributes": "*.enc filter=c\n"})}
+	n.shell(t, ws.Dir, `git config filter.c.clean '`+cipher+`'
+		git config filter.c.smudge 'if grep -q one a && test -p ~/stuck; then mv ~/stuck ~/once; echo >~/once; sleep 600; fi; `+cipher+`'`)
+	f := n.open(t, ws, wire.Place{})
+	write(t, ws.Dir, files{"a": "one", "x.enc": "one"})
+	first := take(t, f).Checkpoint
+	write(t, ws.Dir, files{"a": "two", "x.enc": "two", "mine": "by hand"})
+	chore := wire.Chore{ID: 1, Workspace: ws, Place: wire.Place{Checkpoint: take(t, f).Checkpoint}, Rewind: &first}
+
+	require.NoError(t, unix.Mkfifo(filepath.Join(n.home, "stuck"), 0o600))
+	signal, err := os.OpenFile(filepath.Join(n.home, "stuck"), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer signal.Close()
+	go start(chore)
+	_, err = signal.Read(make([]byte, 1))
+	require.NoError(t, err)
+	return chore
+}
+
+func TestARewindThatGoesOnLaterSparesWhatWasWrittenMeanwhile(t *testing.T) {
+	t.Parallel()
+	n, ended := newNode(t), make(chan wire.ChoreDone)
+	ctx, cutShort := context.WithCancel(t.Context())
+	chore := stuckRewind(t, n, func(c wire.Chore) { ended <- n.Do(ctx, thread, c, n.means()) })
+	cutShort()
+	<-ended
+	write(t, chore.Workspace.Dir, files{"essay": "meanwhile"})
+
+	done := n.Do(t.Context(), thread, chore, n.means())
+	assert.Equal(t, `"essay" was changed meanwhile, and was left as it is`, done.Inexact)
+	assert.Equal(t, "one one meanwhile", n.shell(t, chore.Workspace.Dir, "echo $(cat a) $(cat x.enc) $(cat essay)"))
+	assert.Equal(t, chore.Place.Checkpoint, done.Saved.Checkpoint)
+}
+
+func TestARewindThatRunsOutOfTimeIsTakenBack(t *testing.T) {
+	t.Parallel()
+	n, ended := newNode(t), make(chan wire.ChoreDone)
+	ctx, cutShort := context.WithCancelCause(t.Context())
+	chore := stuckRewind(t, n, func(c wire.Chore) { ended <- n.Do(ctx, thread, c, n.means()) })
+	cutShort(context.DeadlineExceeded)
+	assert.Nil(t, (<-ended).Rewound)
+	assert.Equal(t, "two two by hand", n.shell(t, chore.Workspace.Dir, "echo $(cat a) $(cat x.enc) $(cat mine)"))
 }
 
 func TestARewindThatIsGivenTwiceStillLeadsBack(t *testing.T) {

@@ -76,6 +76,7 @@ func TestAFullDisk(t *testing.T) {
 	rand.Read(noise)
 	write(t, f.Path(), files{"a": string(noise)})
 	var taken contracts.CheckpointTaken
+	defer func() { assert.NoError(t, f.Rest()) }()
 	untilThereIsRoom(func() (err error) {
 		taken, err = f.Checkpoint(t.Context(), Never)
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
+	"sync"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -22,9 +23,12 @@ type Folder struct {
 	named                   bool
 	// origin is nil unless the folder was opened as a checkout.
 	origin *origin.Origin
-	// last stands in for a state that is not on the disk. The folder's lock guards both.
+
+	// busy guards these three. Last stands in for a state that is not on the disk.
+	busy     sync.Mutex
 	last     state
 	verifier verifier
+	worker   *worker
 
 	prepared *contracts.Checkpoint
 	made     bool
@@ -41,13 +45,20 @@ func (f *Folder) Prepared() *contracts.Checkpoint { return f.prepared }
 // Made reports whether the node did not have the folder until it was opened.
 func (f *Folder) Made() bool { return f.made }
 
-// use is the only way to work on the folder. It returns once no worker is left.
+// use lends work the folder, and returns once no worker is left.
 func (f *Folder) use(ctx context.Context, work func(*session) error) error {
+	return f.useWarm(ctx, func(s *session) error { return errors.Join(work(s), s.close()) })
+}
+
+// useWarm leaves the worker running, unless the work has failed.
+func (f *Folder) useWarm(ctx context.Context, work func(*session) error) error {
 	unlock, err := f.keeper.locks.Lock(ctx, f.shadow)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	f.busy.Lock()
+	defer f.busy.Unlock()
 
 	s := &session{folder: f}
 	s.state, s.found, err = readState(f.stateFile)
@@ -60,8 +71,10 @@ func (f *Folder) use(ctx context.Context, work func(*session) error) error {
 	if !s.found {
 		s.state = f.last
 	}
-	err = work(s)
-	return f.keeper.explain(errors.Join(err, s.close()))
+	if err = work(s); err != nil {
+		err = errors.Join(err, s.close())
+	}
+	return f.keeper.explain(err)
 }
 
 // pin gives the shadow links to the objects of the commit that the folder began with, so
@@ -78,7 +91,7 @@ func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []s
 	err = f.use(ctx, func(s *session) (err error) {
 		due = f.origin != nil && f.origin.Rule.Setup != "" && !s.SetUp
 		if due && s.Phase == restoring {
-			_, err = s.restore(ctx, s.Checkpoint, worktree.BeforeSetup)
+			_, err = s.restore(ctx, worktree.RestoreRequest{Target: s.Checkpoint, Mode: worktree.BeforeSetup})
 		}
 		return err
 	})
@@ -94,7 +107,7 @@ func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []s
 			return nil
 		}
 		if s.Phase == restoring {
-			if inexact, err = s.restore(ctx, s.Checkpoint, worktree.Fresh); err != nil {
+			if inexact, err = s.restore(ctx, worktree.RestoreRequest{Target: s.Checkpoint, Mode: worktree.Fresh}); err != nil {
 				return err
 			}
 		}
@@ -105,9 +118,9 @@ func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []s
 }
 
 // Checkpoint saves the folder. If that is as in the latest checkpoint, it returns that
-// with counts of zero, and stores nothing.
+// with counts of zero, and stores nothing. Its worker stays for the next, until [Folder.Rest].
 func (f *Folder) Checkpoint(ctx context.Context, verify Verify) (taken contracts.CheckpointTaken, err error) {
-	err = f.use(ctx, func(s *session) (err error) {
+	err = f.useWarm(ctx, func(s *session) (err error) {
 		switch {
 		case !s.found && f.unnoted != nil:
 			return f.unnoted
@@ -122,6 +135,13 @@ func (f *Folder) Checkpoint(ctx context.Context, verify Verify) (taken contracts
 		return contracts.CheckpointTaken{}, err
 	}
 	return taken, nil
+}
+
+// Rest ends the worker that a checkpoint has left running. It does not wait for other seats.
+func (f *Folder) Rest() error {
+	f.busy.Lock()
+	defer f.busy.Unlock()
+	return (&session{folder: f}).close()
 }
 
 // Patch writes some of the folder's changes, for git apply.

@@ -119,6 +119,21 @@ func TestWhatNoChangeCosts(t *testing.T) {
 	assert.LessOrEqual(t, processes(), 6)
 }
 
+func TestAWorkerThatWasKilledWhileItWaitedIsReplaced(t *testing.T) {
+	t.Parallel()
+	f := newNode(t).open(t, contracts.Workspace{}, wire.Place{})
+	write(t, f.Path(), files{"a": "1"})
+	take(t, f)
+	waiting := f.worker
+	take(t, f)
+	require.Same(t, waiting, f.worker)
+
+	require.NoError(t, waiting.stop())
+	waiting.stop = func() error { return nil }
+	write(t, f.Path(), files{"a": "2"})
+	assert.Equal(t, 1, take(t, f).Files)
+}
+
 type brokenStore struct{ checkpoint.Store }
 
 func (brokenStore) Put(context.Context, string, io.Reader) error { return errors.New("no broker") }
@@ -200,6 +215,7 @@ func TestSeatsShareAFolderAndThreadsAMirror(t *testing.T) {
 			}
 			if err == nil {
 				_, err = f.Checkpoint(t.Context(), Never)
+				err = errors.Join(err, f.Rest())
 			}
 			return err
 		})

@@ -105,6 +105,7 @@ func (n node) open(tb testing.TB, ws contracts.Workspace, place wire.Place) *Fol
 	tb.Helper()
 	f, inexact, err := n.prepare(tb.Context(), ws, place)
 	require.NoError(tb, err)
+	tb.Cleanup(func() { _ = f.Rest() })
 	require.Empty(tb, inexact)
 	return f
 }

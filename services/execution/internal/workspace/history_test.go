@@ -53,7 +53,16 @@ func TestUnusualRepositoriesSurviveAMove(t *testing.T) {
 		"a repository removed":      {do: "rm -rf .git; echo 3 >a", ask: "cat a"},
 		"an unfinished rebase":      {do: "git switch -qc topic HEAD~; echo 3 >a; git commit -qam mine; git rebase trunk || true", ask: "git status --short; git rebase --abort; " + history},
 		"a bisection":               {do: "echo 3 >a; git commit -qam three; git bisect start HEAD HEAD~2", ask: "git bisect log; git bisect reset 2>&1; " + history},
-		"notes":                     {do: "git notes add -m remark", ask: "git notes show"},
+		"a partial clone inside": {
+			do:  `git config --global uploadpack.allowFilter true; git clone -q --filter=blob:none "file://$(git remote get-url origin)" in; cd in; git tag -am v v; echo 3 >a`,
+			ask: "cd in; git fsck --connectivity-only; git describe; git show HEAD~:a; " + history,
+		},
+		"a submodule's commit on a side branch": {
+			do: `git config --global protocol.file.allow always; git submodule -q add "$(git remote get-url origin)" lib; git commit -qm add
+				git switch -qc topic; (cd lib; git switch -q --detach; echo 3 >a; git commit -qam inner); git commit -qam bump; git switch -q trunk; git submodule -q update`,
+			ask: "git -C lib show $(git rev-parse topic:lib):a",
+		},
+		"notes": {do: "git notes add -m remark", ask: "git notes show"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -94,12 +103,57 @@ func TestTheBaseFollowsUpstream(t *testing.T) {
 	}
 }
 
+func TestAPushLeavesTheAgentsWorkItsOwn(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{"a": "1\n"}), Ref: "topic"}
+	run(t, ws.Repo, "branch", "topic")
+	f := n.open(t, ws, wire.Place{})
+	n.shell(t, f.Path(), "echo 2 >a; git commit -qam mine; git push -q")
+	taken := take(t, f)
+	assert.Equal(t, 1, taken.Files)
+
+	moved := n.moved(t, ws, taken.Checkpoint)
+	n.shell(t, moved.Path(), "echo 3 >a; git commit -qam more; git push -q; git fetch -q")
+	assert.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: take(t, moved).Checkpoint}), "-1\n+3\n")
+}
+
+func TestWorkThatGitHidesIsNamed(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{"a": "1\n", ".gitignore": ".trees/\n"})}
+	f := n.open(t, ws, wire.Place{})
+	const named = `the linked work tree ".trees/x" has work that is not committed to a branch`
+	for _, step := range [][2]string{
+		{"git worktree add -q --detach .trees/x", ""},
+		{"echo 2 >.trees/x/a", named},
+		{"git -C .trees/x commit -qam work", named},
+		{"git -C .trees/x switch -qc topic", ""},
+	} {
+		n.shell(t, f.Path(), step[0])
+		assert.Equal(t, step[1], take(t, f).Omitted, step[0])
+	}
+
+	n.shell(t, f.Path(), "echo .env >.git/info/exclude; echo SECRET >.env; : >.git/HEAD")
+	_, err := f.Checkpoint(t.Context(), Never)
+	assert.ErrorContains(t, err, ".git is damaged")
+}
+
+func TestARestoreGetsPastTheLocksOfAKilledGit(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{"a": "1\n"})}
+	f := n.open(t, ws, wire.Place{})
+	first := take(t, f).Checkpoint
+	n.shell(t, f.Path(), "git commit -q --allow-empty -m two; touch .git/index.lock .git/refs/heads/trunk.lock")
+	n.rewind(t, ws, take(t, f).Checkpoint, first)
+	assert.Equal(t, first.Base, run(t, f.Path(), "rev-parse", "HEAD"))
+}
+
 func TestWhatGitKeepsOutOfSightIsNotStored(t *testing.T) {
 	t.Parallel()
-	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{".gitattributes": "*.enc filter=cipher\n", "local.ini": "1\n", ".gitignore": "*.key\n"})}
+	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{".gitattributes": "*.enc filter=cipher\n*.age filter=public\n", "local.ini": "1\n", ".gitignore": "*.key\n"})}
 	f := n.open(t, ws, wire.Place{})
 	n.shell(t, f.Path(), `
 		git config filter.cipher.clean '`+cipher+`'; git config filter.cipher.smudge '`+cipher+`'; echo SECRET >vault.enc
+		git config filter.public.clean '`+cipher+`'; git config filter.public.smudge false; echo SECRET >sealed.age
 		git config http.extraHeader 'Authorization: SECRET'; git config credential.helper '!echo password=SECRET'
 		git remote add fork https://me:SECRET@example.com/app.git; git remote add other 'https://example.com/app.git?token=SECRET'
 		git update-index --skip-worktree local.ini; echo SECRET >local.ini
@@ -109,7 +163,9 @@ func TestWhatGitKeepsOutOfSightIsNotStored(t *testing.T) {
 	assert.Contains(t, objects, "FRPERG")
 	assert.NotContains(t, objects, "SECRET")
 
-	moved := n.moved(t, ws, taken.Checkpoint)
+	moved, inexact, err := n.another(t).prepare(t.Context(), ws, wire.Place{Checkpoint: taken.Checkpoint})
+	require.NoError(t, err)
+	assert.Equal(t, `"sealed.age" is as git would commit it, as its filter did not give it back`, inexact)
 	assert.Equal(t, "SECRET\nhttps://example.com/app.git", n.shell(t, moved.Path(), "cat vault.enc; git remote get-url fork"))
 }
 

@@ -16,10 +16,6 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
-// Launcher starts this program as a worker of package worktree, where an agent's code
-// may run, in the folder dir and with shadow in sight. Stop ends all its processes.
-type Launcher func(ctx context.Context, dir, shadow string) (stdin io.WriteCloser, stdout io.Reader, stop func() error, err error)
-
 // session is the work on a folder while its lock is held. It starts a worker when it
 // first needs one, so an empty folder costs no process.
 type session struct {
@@ -27,41 +23,46 @@ type session struct {
 	state
 	// found is false if the state is only what the Folder remembers.
 	found bool
-
-	client *worktree.Client
-	stop   func() error
+	// opened is set once the folder's worker has been told of this session.
+	opened bool
 }
 
-func (s *session) worker(ctx context.Context) (*worktree.Client, error) {
-	if s.client != nil {
-		return s.client, nil
-	}
+func (s *session) worker(ctx context.Context) (_ *worker, err error) {
 	f, k := s.folder, s.folder.keeper
+	if s.opened {
+		return f.worker, nil
+	}
 	if err := os.MkdirAll(f.shadow, 0o700); err != nil {
 		return nil, err
 	}
 	if err := k.handOver(shadows, f.shadow); err != nil {
 		return nil, err
 	}
-	stdin, stdout, stop, err := f.Launch(ctx, f.path, f.shadow)
-	if err != nil {
-		return nil, fmt.Errorf("starting git: %w", err)
-	}
-	s.client, s.stop = worktree.Connect(stdin, stdout), stop
-	return s.client, s.client.Open(ctx, worktree.Folder{
+	task := worktree.Folder{
 		Path: f.path, Top: cmp.Or(s.Top, f.path), Shadow: f.shadow, Named: f.named, Began: s.Start(), Branch: s.Branch,
 		Hidden: k.hiddenIn(f.path), Limit: int64(k.config.MaxCheckpoint),
-	})
+	}
+	// One that has waited for this session may have been killed meanwhile.
+	if f.worker == nil || !f.worker.stillSees(f.path, f.shadow) || f.worker.Open(ctx, task) != nil {
+		if err := s.close(); err != nil {
+			return nil, err
+		}
+		if f.worker, err = startWorker(ctx, f.Launch, f.path, f.shadow); err != nil {
+			return nil, err
+		}
+		if err := f.worker.Open(ctx, task); err != nil {
+			return nil, err
+		}
+	}
+	s.opened = true
+	return f.worker, nil
 }
 
 // close ends the worker, if there is one.
 func (s *session) close() error {
-	if s.client == nil {
-		return nil
-	}
-	_ = s.client.Close() // It is killed all the same.
-	s.client = nil
-	return s.stop()
+	w := s.folder.worker
+	s.folder.worker, s.opened = nil, false
+	return w.end()
 }
 
 // keep makes the session's state the folder's.
@@ -131,7 +132,7 @@ func (s *session) withChain(ctx context.Context, c contracts.Checkpoint, request
 	if err != nil {
 		return err
 	}
-	if err := s.client.Load(ctx, joined); err != nil {
+	if err := s.folder.worker.Load(ctx, joined); err != nil {
 		return err
 	}
 	return request()
@@ -173,7 +174,7 @@ func (s *session) save(ctx context.Context, verify Verify) (contracts.Checkpoint
 		return taken, err
 	}
 
-	content := &counted{Reader: io.MultiReader(strings.NewReader(saved.Header.String()), s.client.Pack(ctx))}
+	content := &counted{Reader: io.MultiReader(strings.NewReader(saved.Header.String()), s.folder.worker.Pack(ctx))}
 	if err := store.Put(ctx, saved.Header.Commit, content); err != nil {
 		return taken, fmt.Errorf("storing the checkpoint: %w", err)
 	}
@@ -190,12 +191,13 @@ func (s *session) save(ctx context.Context, verify Verify) (contracts.Checkpoint
 }
 
 // restore gives the folder the content of a checkpoint, and names what it could not.
-func (s *session) restore(ctx context.Context, target contracts.Checkpoint, mode worktree.RestoreMode) (inexact string, err error) {
+func (s *session) restore(ctx context.Context, request worktree.RestoreRequest) (inexact string, err error) {
 	worker, err := s.worker(ctx)
 	if err != nil {
 		return "", err
 	}
-	request := worktree.RestoreRequest{Target: s.local(target), Mode: mode}
+	target := request.Target
+	request.Target = s.local(target)
 	ask := func() (err error) {
 		inexact, err = worker.Restore(ctx, request)
 		return err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/git"
@@ -31,6 +32,8 @@ type state struct {
 	// Rewind is the latest, as far as it has come. A chore can be given twice, and must
 	// then still lead back to what it found the first time.
 	Rewind *wire.ChoreDone `json:"rewind,omitempty"`
+	// RewindBegan is when that first looked at the folder.
+	RewindBegan time.Time `json:"rewind_began,omitzero"`
 }
 
 // phase is how far a new folder has come. No agent works in one that is not complete.

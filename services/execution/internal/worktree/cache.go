@@ -1,6 +1,7 @@
 package worktree
 
 import (
+	"maps"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,42 @@ const cacheFile = "cache"
 type cache struct {
 	Repos map[string]repoNote
 	Files map[string]fileNote
+}
+
+// keptCache is a cache in a worker's memory.
+type keptCache struct {
+	cache
+	// file is the stat of the cache's file, which lacks as many notes as unwritten says.
+	file      stat
+	unwritten int
+}
+
+// readCache goes by the file if anyone else has written or removed that.
+func (sh *shadow) readCache() cache {
+	if now, err := lstat(sh.file(cacheFile)); err != nil || now != sh.cache.file {
+		sh.cache = keptCache{cache: readNote[cache](sh, cacheFile), file: now}
+	}
+	if sh.cache.Files == nil {
+		sh.cache.Files = map[string]fileNote{}
+	}
+	return sh.cache.cache
+}
+
+// writeCache leaves a few changed notes unwritten, as their files are read again sooner
+// than all notes are written.
+func (sh *shadow) writeCache(c cache, changes int) (err error) {
+	const share = 64
+	kept := &sh.cache
+	due := !maps.Equal(c.Repos, kept.Repos) || kept.unwritten+changes > len(c.Files)/share
+	if kept.cache, kept.unwritten = c, kept.unwritten+changes; !due {
+		return nil
+	}
+	if err := sh.writeNote(cacheFile, c); err != nil {
+		return err
+	}
+	kept.unwritten = 0
+	kept.file, err = lstat(sh.file(cacheFile))
+	return err
 }
 
 type repoNote struct {

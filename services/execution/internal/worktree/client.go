@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/rpc"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -59,6 +60,9 @@ type Saved struct {
 type RestoreRequest struct {
 	Target contracts.Checkpoint
 	Mode   RestoreMode
+	// Began is set for a rewind that can be undone only to how the folder was then. It
+	// spares what has changed since, as while the node was down after a first attempt.
+	Began time.Time
 }
 
 // RestoreMode says what a restore may replace.
@@ -108,7 +112,7 @@ func call[Reply any](ctx context.Context, c *Client, method string, request any)
 	}
 }
 
-// Open must be called first.
+// Open begins each task. A worker that has had the same Folder before is quicker.
 func (c *Client) Open(ctx context.Context, f Folder) error {
 	_, err := call[bool](ctx, c, "Open", f)
 	return err

@@ -135,7 +135,7 @@ func (c converter) smudge(ctx context.Context, entries git.Tree) (map[string]str
 		if err != nil {
 			return err
 		}
-		if err := repo.Pipe(ctx, io.Discard, git.JoinRecords(names), "checkout-index", "--prefix="+dir+"/", "-z", "--stdin"); err != nil {
+		if err := configured(repo, c.config.requireSmudges()...).Pipe(ctx, io.Discard, git.JoinRecords(names), "checkout-index", "--prefix="+dir+"/", "-z", "--stdin"); err != nil {
 			return errors.Join(err, os.RemoveAll(dir))
 		}
 		for i, path := range paths {
@@ -168,8 +168,8 @@ func (c converter) decide(ctx context.Context, files []*file) error {
 			f.raw.ID, f.form = f.clean.ID, asCommitted
 		case f.raw.ID == "", pointers[f.clean.ID] != "" && !f.outside && f.raw.Mode == f.clean.Mode:
 			f.form = throughGit
-		// The attributes must be in place before git can give any file back.
-		case f.clean.Exists() && f.raw.Mode == f.clean.Mode && !isAttributes(f.path):
+		// The rules must be in place before git can give any file back.
+		case f.clean.Exists() && f.raw.Mode == f.clean.Mode && !isRules(f.path):
 			tried[f.path] = f.clean
 		}
 	}
@@ -185,10 +185,13 @@ func (c converter) decide(ctx context.Context, files []*file) error {
 			f.form = throughGit
 		case f.marks.Has(checkpoint.SkipWorktree | checkpoint.AssumeUnchanged):
 			f.form = private
+		// A filter may encrypt with a public key, while only the agent has the private one.
+		case tried[f.path].Exists() && written[f.path] == "" && !f.outside:
+			f.form = throughGit
 		default:
 			exact = append(exact, f)
 		}
-		_ = os.Remove(written[f.path]) // The next worker would, but the disk may be short of room.
+		_ = os.Remove(written[f.path]) // The next task would, but the disk may be short of room.
 	}
 	return c.storeExact(ctx, exact)
 }

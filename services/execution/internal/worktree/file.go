@@ -28,7 +28,8 @@ type file struct {
 	// no ID if they were too many to read.
 	stat stat
 	raw  git.Entry
-	// unchanged says that the last survey saw the same stat.
+	// noted is what the cache has of it, and unchanged says that its stat is the same.
+	noted     fileNote
 	unchanged bool
 
 	// clean is what git would commit, and form how the bytes come back from that.
@@ -62,6 +63,7 @@ func (f *file) needsCleaning() bool { return f.exists() && !f.cleaned && f.probl
 // look finds out what the folder has. Rules says whether the note's are still in force.
 func (f *file) look(note fileNote, rules bool) {
 	sh := f.repo.shadow
+	f.noted = note
 	if !f.deleted {
 		s, err := lstat(sh.abs(f.path))
 		switch {

@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -12,19 +13,22 @@ import (
 // findings are things to name to a person, each with what is the matter with it.
 type findings struct {
 	mu    sync.Mutex
-	found []string
+	found map[string]bool
 }
 
 func (f *findings) add(what, matter string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.found = append(f.found, contracts.Abridge(what, contracts.MaxLabel/2)+" "+contracts.Abridge(matter, contracts.MaxLabel))
+	if f.found == nil {
+		f.found = map[string]bool{}
+	}
+	f.found[contracts.Abridge(what, contracts.MaxLabel/2)+" "+contracts.Abridge(matter, contracts.MaxLabel)] = true
 }
 
 // String names the first few, and counts the rest.
 func (f *findings) String() string {
 	const named = 5
-	found := slices.Compact(slices.Sorted(slices.Values(f.found)))
+	found := slices.Sorted(maps.Keys(f.found))
 	if len(found) > named {
 		found = append(found[:named], fmt.Sprintf("and %d more", len(found)-named))
 	}

@@ -47,7 +47,7 @@ func (r *repository) readHistory(ctx context.Context, h *checkpoint.Repo, refs [
 	if h.Pending, err = r.pending(ctx, h.Files); err != nil {
 		return err
 	}
-	fetchedTags, err := r.fetchedTags(ctx, refs, last)
+	fetchedTags, err := r.fetchedTags(ctx, *h, refs, last)
 	if err != nil {
 		return err
 	}
@@ -78,8 +78,11 @@ func valueOf(refs []ref, name string) string {
 
 // fetchedTags returns the tags that came with the clone, and so need not be stored. In
 // a repository that is seen for the first time, those are the ones on its origin's branches.
-func (r *repository) fetchedTags(ctx context.Context, refs []ref, last *checkpoint.Repo) (map[string]string, error) {
-	if last != nil {
+func (r *repository) fetchedTags(ctx context.Context, h checkpoint.Repo, refs []ref, last *checkpoint.Repo) (map[string]string, error) {
+	switch {
+	case h.Began == "": // A restore will not fetch it.
+		return map[string]string{}, nil
+	case last != nil:
 		return last.Fetched, nil
 	}
 	tags := slices.DeleteFunc(slices.Clone(refs), func(r ref) bool { return !strings.HasPrefix(r.name, "refs/tags/") })
@@ -150,6 +153,11 @@ func (r *repository) pending(ctx context.Context, files map[string]string) ([]st
 			ids = append(ids, slices.DeleteFunc(strings.Fields(content), func(word string) bool { return !git.IsID(word) })...)
 		}
 	}
+	return r.existing(ctx, ids)
+}
+
+// existing returns those of the ids that the repository has, sorted.
+func (r *repository) existing(ctx context.Context, ids []string) ([]string, error) {
 	sizes, err := r.git.Sizes(ctx, ids)
 	ids = slices.DeleteFunc(ids, func(id string) bool { return sizes[id] == 0 })
 	slices.Sort(ids)
@@ -170,9 +178,34 @@ func (r *repository) branchOf(refs []ref, last *checkpoint.Repo) string {
 // DefaultBranch, as a Folder's Branch, is whichever its clone took for the origin's.
 const DefaultBranch = "HEAD"
 
+// upstream returns the origin's branch as it was last fetched. If it followed a push, the
+// agent's own commits would pass for the origin's, and its run for one that changed nothing.
+func (r *repository) upstream(ctx context.Context, branch string, refs []ref, last *checkpoint.Repo) string {
+	name := "refs/remotes/origin/" + branch
+	now := valueOf(refs, name)
+	switch {
+	case last == nil:
+		last = new(checkpoint.Repo)
+	case now == last.Fetched[name]:
+		return last.Upstream
+	}
+	moves, _ := r.git.Lines(ctx, nil, "log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", name, "--") // There may be no such ref.
+	for _, move := range moves {
+		if id, why, _ := strings.Cut(move, " "); why == restored {
+			break
+		} else if why != "update by push" {
+			return id
+		}
+	}
+	if len(moves) == 0 {
+		return now
+	}
+	return last.Upstream
+}
+
 // mergeBase returns the last commit that a checkout has in common with the branch that
 // it began from. What a merge in progress brings in counts as had.
-func (r *repository) mergeBase(ctx context.Context, h checkpoint.Repo, refs []ref) string {
+func (r *repository) mergeBase(ctx context.Context, h checkpoint.Repo) string {
 	heads := strings.Fields(h.Head + " " + gitdir.ReadSmall(r.gitFile("MERGE_HEAD")))
 	if h.Began == "" || len(heads) == 0 || len(heads) == 1 && heads[0] == h.Began {
 		return h.Began
@@ -182,9 +215,9 @@ func (r *repository) mergeBase(ctx context.Context, h checkpoint.Repo, refs []re
 		return base
 	}
 	base := cmp.Or(common(h.Began), h.Began)
-	if upstream := valueOf(refs, "refs/remotes/origin/"+h.Branch); upstream != "" && upstream != h.Began {
+	if h.Upstream != "" && h.Upstream != h.Began {
 		// If the branch was rewritten, the first commit is still the later one.
-		if later := common(upstream); later != "" && r.pooled().Run(ctx, "merge-base", "--is-ancestor", later, base) != nil {
+		if later := common(h.Upstream); later != "" && r.pooled().Run(ctx, "merge-base", "--is-ancestor", later, base) != nil {
 			return later
 		}
 	}

@@ -46,7 +46,7 @@ func (r *repository) list(ctx context.Context, last repoNote) (*listing, error) 
 	if err != nil {
 		return nil, err
 	}
-	l, err := r.listWith(ctx, r.git.With("GIT_INDEX_FILE="+index))
+	l, err := r.listWith(ctx, r.git.With("GIT_INDEX_FILE="+index), original)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (r *repository) copyIndex(to string, last stat) (original stat, reused bool
 
 var closedFolder = regexp.MustCompile(`(?m)^warning: could not open directory '(.*?)/?': Permission denied$`)
 
-func (r *repository) listWith(ctx context.Context, repo git.Runner) (*listing, error) {
+func (r *repository) listWith(ctx context.Context, repo git.Runner, index stat) (*listing, error) {
 	var (
 		scope    = r.pathspec()
 		l        = new(listing)
@@ -109,8 +109,20 @@ func (r *repository) listWith(ctx context.Context, repo git.Runner) (*listing, e
 			l.files = map[string]*file{}
 			return nil
 		}
-		entries, err := repo.Output(ctx, append([]string{"ls-files", "-z", "--stage", "-v"}, scope...)...)
-		l.readIndex(r, git.Records(entries))
+		read := func() ([]string, error) {
+			entries, err := repo.Output(ctx, append([]string{"ls-files", "-z", "--stage", "-v"}, scope...)...)
+			return git.Records(entries), err
+		}
+		var (
+			records []string
+			err     error
+		)
+		if r.config.isSparse() { // Git's flags then also depend on which files are there.
+			records, err = read()
+		} else {
+			records, err = r.shadow.indexes.recall(indexAt{r.path, index}, read)
+		}
+		l.readIndex(r, records)
 		return err
 	})
 	if err := g.Wait(); err != nil {
@@ -190,7 +202,7 @@ func (l *listing) findNested(r *repository) {
 	isRepository := func(path string) bool {
 		dir := r.shadow.abs(path)
 		_, found := gitdir.Read(filepath.Join(dir, ".git"))
-		return found && disk.Resolved(dir) == dir
+		return (found || isDamaged(dir)) && disk.Resolved(dir) == dir
 	}
 	for path := range l.links {
 		if isRepository(path) {
@@ -235,6 +247,9 @@ func (l *listing) readFolders(r *repository) {
 
 func isAttributes(name string) bool { return path.Base(name) == ".gitattributes" }
 
+// isRules reports whether a file says which others git ignores, or how it converts them.
+func isRules(name string) bool { return isAttributes(name) || path.Base(name) == ".gitignore" }
+
 // parent is empty at the top.
 func parent(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
 
@@ -261,22 +276,15 @@ func (l *listing) markOutside(ctx context.Context, r *repository, repo git.Runne
 
 // dropIgnored removes the untracked files that an enclosing repository ignores.
 func (l *listing) dropIgnored(ctx context.Context, outer *repository) error {
-	var names []string
+	var untracked []string
 	for path, f := range l.files {
 		if !f.tracked {
-			names = append(names, "./"+outer.name(path)) // A name must not pass for a pattern.
+			untracked = append(untracked, path)
 		}
 	}
-	if len(names) == 0 {
-		return nil
+	ignored, err := outer.ignored(ctx, untracked, "--no-index")
+	for _, path := range ignored {
+		delete(l.files, path)
 	}
-	var ignored strings.Builder
-	err := outer.git.Pipe(ctx, &ignored, git.JoinRecords(names), "check-ignore", "--no-index", "-z", "--stdin")
-	if err != nil && git.ExitCode(err) != 1 { // With 1, none is ignored.
-		return err
-	}
-	for _, name := range git.Records(ignored.String()) {
-		delete(l.files, join(outer.path, strings.TrimPrefix(name, "./")))
-	}
-	return nil
+	return err
 }

@@ -27,6 +27,9 @@ type rebuild struct {
 	made bool
 }
 
+// restored is the reason in the reflog of a ref that a rebuild has set.
+const restored = "belay: restore"
+
 func beginRebuild(ctx context.Context, sh *shadow, target checkpoint.Repo) (b rebuild, err error) {
 	dir := sh.abs(target.Path)
 	_, found := gitdir.Read(filepath.Join(dir, ".git"))
@@ -42,11 +45,8 @@ func beginRebuild(ctx context.Context, sh *shadow, target checkpoint.Repo) (b re
 	if !b.isReal() {
 		return b, errors.New("another repository has its place, and names its objects in another way")
 	}
-	// No agent is alive, so these are left from a git that was killed.
-	for _, name := range []string{"index.lock", "HEAD.lock", "config.lock"} {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(b.dir.Own, name)))
-	}
-	return b, err
+	// No agent is alive, so any lock is left from a git that was killed.
+	return b, gitdir.Sweep(b.dir.Own)
 }
 
 // abandon removes a repository that was only just made.
@@ -115,14 +115,21 @@ func (b rebuild) copyObjects(ctx context.Context, revisions []string) error {
 	}
 	defer os.Remove(pack.Name())
 	defer pack.Close()
-	err = b.pooled().Pipe(ctx, pack, strings.Join(revisions, "\n")+"\n", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--missing=allow-promisor", "--stdout")
+	missing, index := "--missing=error", []string{"index-pack", "--stdin"}
+	if config(b.target.Config).isPartial() { // Its origin has the rest.
+		missing, index = "--missing=allow-any", append(index, "--promisor")
+	}
+	ids, err := b.pooled().Lines(ctx, revisions, "rev-list", "--objects", missing, "--stdin")
+	if err == nil {
+		err = b.pooled().Pipe(ctx, pack, strings.Join(append(ids, ""), "\n"), "pack-objects", "--quiet", "--delta-base-offset", "--stdout")
+	}
 	if err != nil {
 		return err
 	}
 	if _, err := pack.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	return b.git.Stream(ctx, io.Discard, pack, "index-pack", "--stdin")
+	return b.git.Stream(ctx, io.Discard, pack, index...)
 }
 
 // settings restores the configuration, the rules and any work in progress.
@@ -207,7 +214,7 @@ func (b rebuild) refs(ctx context.Context) error {
 	}
 	// One transaction could not replace the branch a with a/b.
 	for _, commands := range [][]string{removals, updates} {
-		if _, err := b.git.Lines(ctx, commands, "update-ref", "--no-deref", "-m", "belay: restore", "--stdin"); err != nil {
+		if _, err := b.git.Lines(ctx, commands, "update-ref", "--no-deref", "-m", restored, "--stdin"); err != nil {
 			return err
 		}
 	}
@@ -222,7 +229,7 @@ func (b rebuild) refs(ctx context.Context) error {
 		}
 	}
 	if t.On == "" && t.Head != "" {
-		return b.git.Run(ctx, "update-ref", "--no-deref", "-m", "belay: restore", "HEAD", t.Head)
+		return b.git.Run(ctx, "update-ref", "--no-deref", "-m", restored, "HEAD", t.Head)
 	}
 	return nil
 }
@@ -270,6 +277,6 @@ func (b rebuild) edit(ctx context.Context, records []string, args ...string) err
 	if len(records) == 0 {
 		return nil
 	}
-	repo := b.git.With("GIT_LITERAL_PATHSPECS=1", "GIT_CONFIG_PARAMETERS='core.sparseCheckout=false'")
+	repo := configured(b.git, "core.sparseCheckout=false").With("GIT_LITERAL_PATHSPECS=1")
 	return repo.Pipe(ctx, io.Discard, git.JoinRecords(records), args...)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
@@ -31,6 +32,10 @@ func openRepository(ctx context.Context, sh *shadow, path string) (r *repository
 	own.Dir = top
 
 	dir, found := gitdir.Read(filepath.Join(top, ".git"))
+	// Its rules would be passed over, and its history left out with no word.
+	if !found && isDamaged(top) {
+		return nil, fmt.Errorf("%s is damaged, so git takes it for no repository: mend or remove it", filepath.Join(top, ".git"))
+	}
 	// Agents may run code in the workspace, but a repository above it may be a
 	// stranger's. Left to find that one by itself, git checks its owner.
 	if found && !within(sh.scope(), path) {
@@ -62,6 +67,12 @@ func openRepository(ctx context.Context, sh *shadow, path string) (r *repository
 	return r, err
 }
 
+// isDamaged is for a work tree whose git folder cannot be read. Some sandboxes leave an
+// empty .git, which has nothing to lose.
+func isDamaged(top string) bool {
+	return isFolder(gitdir.Target(filepath.Join(top, ".git")) + "/objects")
+}
+
 // isReal is false if the shadow stands in.
 func (r *repository) isReal() bool { return r.dir.Own != "" }
 
@@ -82,6 +93,26 @@ func (r *repository) pathspec() []string {
 		return nil
 	}
 	return []string{"--", ":(literal)" + r.shadow.scope()}
+}
+
+// ignored returns those of the paths that the repository's rules match.
+func (r *repository) ignored(ctx context.Context, paths []string, options ...string) (matched []string, err error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	names := make([]string, len(paths))
+	for i, path := range paths {
+		names[i] = "./" + r.name(path) // A name must not pass for a pattern.
+	}
+	var out strings.Builder
+	err = r.git.Pipe(ctx, &out, git.JoinRecords(names), append([]string{"check-ignore", "-z", "--stdin"}, options...)...)
+	if err != nil && git.ExitCode(err) != 1 { // With 1, none is ignored.
+		return nil, err
+	}
+	for _, name := range git.Records(out.String()) {
+		matched = append(matched, join(r.path, strings.TrimPrefix(name, "./")))
+	}
+	return matched, nil
 }
 
 // has reports whether a git can read a commit.

@@ -3,6 +3,7 @@ package worktree
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -28,7 +29,7 @@ type restoration struct {
 
 // restore can be repeated after it was cut short at any point.
 func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreRequest) (inexact string, err error) {
-	x := &restoration{writer: writer{shadow: s.shadow, present: s.files, fresh: r.Mode != Rewind}, survey: s, target: target, mode: r.Mode}
+	x := &restoration{writer: writer{shadow: s.shadow, present: s.files, fresh: r.Mode != Rewind, began: r.Began}, survey: s, target: target, mode: r.Mode}
 	if err := x.findRepositories(ctx, r.Target.Base); err != nil {
 		return "", err
 	}
@@ -37,26 +38,17 @@ func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreR
 		return "", err
 	}
 	for _, b := range x.rebuilds {
-		if err := b.settings(ctx); err != nil {
-			return "", err
+		for _, step := range []func(context.Context) error{b.settings, b.refs, b.index} {
+			if err := step(ctx); err != nil {
+				return "", err
+			}
 		}
 	}
-	if err := x.removeOthers(want); err != nil {
-		return "", err
-	}
-	filtered, err := x.writePlain(ctx, want)
+	filtered, err := x.replaceFiles(ctx, want)
 	if err != nil {
 		return "", err
 	}
 	// A filter may be one of the files, and may read the repository.
-	for _, b := range x.rebuilds {
-		if err := b.refs(ctx); err != nil {
-			return "", err
-		}
-		if err := b.index(ctx); err != nil {
-			return "", err
-		}
-	}
 	if err := x.writeFiltered(ctx, filtered, want); err != nil {
 		return "", err
 	}
@@ -119,7 +111,13 @@ func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error
 		x.spared = append(x.spared, target.Path)
 		return err
 	}
-	if p := x.survey.part(target.Path); p != nil && (p.stale || p.isReal() && !within(x.shadow.Path, p.dir.Common)) {
+	p := x.survey.part(target.Path)
+	if _, err := lstat(x.shadow.abs(join(target.Path, ".git"))); err == nil && p == nil && !x.fresh {
+		x.inexact.add(describe(target.Path), "is not saved as it is now, and was left so")
+		x.spared = append(x.spared, target.Path)
+		return nil
+	}
+	if p != nil && (p.stale || p.isReal() && !within(x.shadow.Path, p.dir.Common)) {
 		x.inexact.add(describe(target.Path), "has history that is not saved, and only its files were restored")
 		return nil
 	}
@@ -192,22 +190,61 @@ func isInside(path string) bool {
 	return filepath.IsLocal(path) && !strings.Contains(strings.ToLower("/"+path+"/"), "/.git/")
 }
 
-// removeOthers removes the files and the repositories that the target does not have.
-func (x *restoration) removeOthers(want git.Tree) error {
-	for _, p := range slices.Backward(x.survey.parts) {
-		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path)
-		if unwanted && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
-			if err := disk.RemoveAll(x.shadow.abs(join(p.path, ".git"))); err != nil {
-				return err
-			}
-			x.prune(p.path)
+// replaceFiles leaves only the filtered files to be written, and returns those. The rule
+// files go first, as what the target's rules ignore is no part of it, and stays.
+func (x *restoration) replaceFiles(ctx context.Context, want git.Tree) (filtered git.Tree, err error) {
+	rules, rest := git.Tree{}, git.Tree{}
+	for path, e := range want {
+		if isRules(path) {
+			rules[path] = e
+		} else {
+			rest[path] = e
 		}
 	}
+	var others []string
 	for path, f := range x.present {
-		if f.exists() && !want[path].IsBlob() && !x.spares(path) {
-			if err := x.remove(path); err != nil {
-				return err
-			}
+		switch {
+		case !f.exists() || want[path].IsBlob() || x.spares(path):
+		case isRules(path):
+			err = errors.Join(err, x.remove(path))
+		default:
+			others = append(others, path)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, err := x.writePlain(ctx, rules); err != nil {
+		return nil, err
+	}
+	if err := x.removeOthers(ctx, others, want); err != nil {
+		return nil, err
+	}
+	return x.writePlain(ctx, rest)
+}
+
+// removeOthers removes files, and the repositories that the target does not have.
+func (x *restoration) removeOthers(ctx context.Context, files []string, want git.Tree) error {
+	var repos []string
+	for _, p := range x.survey.parts {
+		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path)
+		if unwanted && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
+			repos = append(repos, p.path)
+		}
+	}
+	ignored, err := x.ignored(ctx, slices.Concat(files, repos), want)
+	if err != nil {
+		return err
+	}
+	for _, path := range files {
+		if !ignored[path] {
+			err = errors.Join(err, x.remove(path))
+		}
+	}
+	for _, path := range slices.Backward(repos) {
+		if !ignored[path] {
+			err = errors.Join(err, disk.RemoveAll(x.shadow.abs(join(path, ".git"))))
+			x.prune(path)
 		}
 	}
 	for path, e := range x.survey.final {
@@ -215,7 +252,38 @@ func (x *restoration) removeOthers(want git.Tree) error {
 			x.prune(path)
 		}
 	}
-	return nil
+	return err
+}
+
+// ignored returns those of the paths that a rewind's target ignores, and has room for.
+func (x *restoration) ignored(ctx context.Context, paths []string, want git.Tree) (map[string]bool, error) {
+	byRepo, ignored := map[string][]string{}, map[string]bool{}
+	for _, path := range paths {
+		above := parent(path)
+		for above != "" && (!want[above].Exists() || x.target.Repo(above) != nil) {
+			above = parent(above)
+		}
+		if dir := x.repositoryOf(path); above == "" && path != "" && !want[path].Exists() && !x.fresh {
+			byRepo[dir] = append(byRepo[dir], path)
+		}
+	}
+	for dir, paths := range byRepo {
+		r, err := openRepository(ctx, x.shadow, dir)
+		switch {
+		case err != nil:
+		case x.shadow.Named: // Its index is not the target's.
+			paths, err = r.ignored(ctx, slices.DeleteFunc(paths, func(path string) bool { return x.survey.base[path].Exists() }), "--no-index")
+		default:
+			paths, err = r.ignored(ctx, paths)
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range paths {
+			ignored[path] = true
+		}
+	}
+	return ignored, nil
 }
 
 // writePlain writes the files whose bytes are stored, and returns the others.
@@ -320,6 +388,9 @@ func (x *restoration) writeThrough(ctx context.Context, c converter, files git.T
 			x.inexact.add(fmt.Sprintf("%q", path), "is as git would commit it, as its filter did not give it back")
 		}
 		s, _ := lstat(written[path]) // Then it cannot be opened either.
+		if id, err := hash(written[path], s, x.shadow.format); err == nil && x.holds(path, git.Entry{Mode: e.Mode, ID: id}) {
+			continue
+		}
 		content, err := open(written[path], s)
 		if err != nil {
 			unfiltered[path] = e

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -51,11 +52,39 @@ func (c config) isPartial() bool {
 	return slices.ContainsFunc(c, func(s checkpoint.Setting) bool { return strings.HasSuffix(s.Key, ".promisor") })
 }
 
+// requireSmudges returns the settings that have git fail where a filter does, and not go on without it.
+func (c config) requireSmudges() (settings []string) {
+	for _, s := range c {
+		if match := smudgeKey.FindStringSubmatch(s.Key); match != nil && s.Value != "" {
+			settings = append(settings, match[1]+".required=true")
+		}
+	}
+	return settings
+}
+
+var smudgeKey = regexp.MustCompile(`^(filter\..+)\.(smudge|process)$`)
+
+// configured returns a git with settings, each as key=value, that outrank all files.
+func configured(r git.Runner, settings ...string) git.Runner {
+	count := 0
+	for _, variable := range r.Env {
+		if n, isCount := strings.CutPrefix(variable, "GIT_CONFIG_COUNT="); isCount {
+			count, _ = strconv.Atoi(n) // Git too could make nothing of it.
+		}
+	}
+	for _, setting := range settings {
+		split := strings.LastIndexByte(setting, '=')
+		r = r.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, setting[:split]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, setting[split+1:]))
+		count++
+	}
+	return r.With(fmt.Sprint("GIT_CONFIG_COUNT=", count))
+}
+
 // savedKey lists what a checkpoint keeps. Any other setting may hold a secret, as
 // http.extraHeader and credential.helper do.
 var savedKey = regexp.MustCompile(`^(core\.(autocrlf|eol|filemode|sparsecheckout|sparsecheckoutcone|excludesfile|attributesfile)` +
 	`|extensions\.worktreeconfig|index\.sparse|user\.(name|email)|filter\..+\.(clean|smudge|process|required)` +
-	`|branch\..+\.(remote|merge|rebase)|remote\..+\.(url|fetch)|submodule\..+\.(url|active))$`)
+	`|branch\..+\.(remote|merge|rebase)|remote\..+\.(url|fetch|promisor|partialclonefilter)|submodule\..+\.(url|active))$`)
 
 // folderName stands for the workspace in a saved value, as a restore may be elsewhere.
 const folderName = "\x00"

@@ -30,18 +30,28 @@ type shadow struct {
 	// hidden are Hidden as the paths of a State.
 	hidden []string
 
+	cache   keptCache
+	trees   memory[placed, git.Tree]
+	indexes memory[indexAt, []string]
+
 	mu sync.Mutex
 	// borrowed are the object folders of the repositories that have been found.
 	borrowed []string
 }
 
+// placed is a commit whose files lie under a path.
+type placed struct{ commit, path string }
+
+// indexAt is one version of the index of the repository at a path.
+type indexAt struct {
+	path string
+	stat stat
+}
+
 func openShadow(f Folder) (*shadow, error) {
 	sh := &shadow{Folder: f, format: git.FormatOf(f.Began)}
 	sh.setTop(f.Top)
-	if err := os.RemoveAll(sh.file("scratch")); err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(sh.file("scratch"), 0o700); err != nil {
+	if err := sh.reopen(); err != nil {
 		return nil, err
 	}
 	// A named folder's first commit is yet to be made, in the format of its repository.
@@ -56,6 +66,14 @@ func openShadow(f Folder) (*shadow, error) {
 	return sh, err
 }
 
+// reopen begins a new task.
+func (sh *shadow) reopen() error {
+	sh.borrowed = nil
+	sh.trees.age()
+	sh.indexes.age()
+	return errors.Join(os.RemoveAll(sh.file("scratch")), os.MkdirAll(sh.file("scratch"), 0o700))
+}
+
 func (sh *shadow) setTop(top string) {
 	sh.Top, sh.hidden = top, nil
 	for _, path := range sh.Hidden {
@@ -66,7 +84,7 @@ func (sh *shadow) setTop(top string) {
 
 func (sh *shadow) file(name string) string { return filepath.Join(sh.Shadow, name) }
 
-// temp returns a new name in a folder that the next worker empties.
+// temp returns a new name in a folder that the next task empties.
 func (sh *shadow) temp(name string) string {
 	return sh.file(fmt.Sprintf("scratch/%s-%d", name, sh.temps.Add(1)))
 }
@@ -143,12 +161,8 @@ func (sh *shadow) bare() git.Runner { return sh.pooled(sh.repo) }
 // userGit is git as the agent has it. These few settings would only have it refuse a
 // file that it can commit, or write to a repository for the sake of a copied index.
 func (sh *shadow) userGit() git.Runner {
-	r := git.Runner{Dir: sh.Top, Env: os.Environ(), UserConfig: true, Supervised: true}
-	overrides := []string{"core.safecrlf", "core.splitIndex", "core.untrackedCache", "core.ignoreStat", "index.sparse", "submodule.recurse"}
-	for i, key := range overrides {
-		r = r.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=false", i))
-	}
-	return r.With(fmt.Sprint("GIT_CONFIG_COUNT=", len(overrides)))
+	return configured(git.Runner{Dir: sh.Top, Env: os.Environ(), UserConfig: true, Supervised: true},
+		"core.safecrlf=false", "core.splitIndex=false", "core.untrackedCache=false", "core.ignoreStat=false", "index.sparse=false", "submodule.recurse=false")
 }
 
 // store writes files to the shadow byte for byte, and returns their ids.

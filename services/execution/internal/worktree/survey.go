@@ -52,7 +52,7 @@ type part struct {
 
 func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*survey, error) {
 	s := &survey{
-		shadow: sh, since: since, began: time.Now(), cache: readNote[cache](sh, cacheFile), leftovers: readNote[leftovers](sh, leftoversFile),
+		shadow: sh, since: since, began: time.Now(), cache: sh.readCache(), leftovers: readNote[leftovers](sh, leftoversFile),
 		state: checkpoint.State{Exact: git.Tree{}, Marks: map[string]checkpoint.Mark{}},
 	}
 	if err := s.visit(ctx, "", nil); err != nil {
@@ -73,6 +73,7 @@ func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*surve
 		if err := s.readIndex(ctx, p); err != nil {
 			return nil, err
 		}
+		s.nameStrays(ctx, p)
 	}
 	return s, nil
 }
@@ -106,7 +107,7 @@ func (s *survey) visit(ctx context.Context, path string, outers []*part) error {
 		}
 	}
 	for _, nested := range p.nested {
-		if !s.shadow.hides(nested) && (p.links[nested].Exists() || !s.leftovers.cover(s.shadow, nested+"/.git")) {
+		if !s.shadow.hides(nested) && (p.links[nested].Exists() || !s.isLeftover(nested+"/.git")) {
 			if err := s.visit(ctx, nested, append(slices.Clip(outers), p)); err != nil {
 				return err
 			}
@@ -161,7 +162,8 @@ func (s *survey) readHistory(ctx context.Context, p *part, outers []*part) (err 
 	}
 	if p.path == "" {
 		h.Began, h.Branch = sh.Began, p.branchOf(refs, last)
-		h.Base = p.mergeBase(ctx, *h, refs)
+		h.Upstream = p.upstream(ctx, h.Branch, refs, last)
+		h.Base = p.mergeBase(ctx, *h)
 	} else if err := p.findNestedBase(ctx, outers[len(outers)-1]); err != nil {
 		return err
 	}
@@ -170,6 +172,11 @@ func (s *survey) readHistory(ctx context.Context, p *part, outers []*part) (err 
 	}
 	if err := p.repository.readHistory(ctx, h, refs, last); err != nil {
 		return err
+	}
+	if p.path != "" {
+		if err := p.keepLinked(ctx, outers[len(outers)-1]); err != nil {
+			return err
+		}
 	}
 	return s.fitHistory(ctx, p, last)
 }
@@ -191,13 +198,33 @@ func (p *part) findNestedBase(ctx context.Context, outer *part) (err error) {
 	return err
 }
 
-func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base git.Tree, err error) {
-	trees := map[string]git.Tree{}
-	tree := func(commit string) git.Tree {
-		if trees[commit] == nil && err == nil {
-			trees[commit], err = treeAt(ctx, s.shadow.bare(), commit, p.path)
+// keepLinked adds the commits of a submodule that the outer repository's own commits,
+// stashes and index point to. No ref of the submodule may lead to them.
+func (p *part) keepLinked(ctx context.Context, outer *part) (err error) {
+	h, ids := &p.history, strings.Fields(outer.links[p.path].ID)
+	if own := revisions(outer.history, nil); len(own) > 0 && outer.isReal() {
+		changes, err := outer.pooled().Lines(ctx, own, "log", "--stdin", "--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature",
+			"--diff-merges=separate", "--full-history", "--ignore-submodules=none", "--", ":(literal)"+outer.name(p.path))
+		if err != nil {
+			return err
 		}
-		return trees[commit]
+		for _, change := range changes { // Each is ":mode mode id id status", and a path.
+			if fields := strings.Fields(change); len(fields) > 3 && fields[1] == git.Gitlink {
+				ids = append(ids, fields[3])
+			}
+		}
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == h.Head || id == h.Began })
+	h.Pending, err = p.existing(ctx, append(ids, h.Pending...))
+	return err
+}
+
+func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base git.Tree, err error) {
+	tree := func(commit string) (files git.Tree) {
+		if err == nil {
+			files, err = s.shadow.trees.recall(placed{commit, p.path}, func() (git.Tree, error) { return treeAt(ctx, s.shadow.bare(), commit, p.path) })
+		}
+		return files
 	}
 	h := p.history
 	base, p.began = tree(h.Base), tree(h.Began)
@@ -213,13 +240,13 @@ func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base g
 // look reads the files that have changed since the last survey, on every core.
 func (s *survey) look() {
 	maps.DeleteFunc(s.files, func(path string, _ *file) bool { return s.shadow.hides(path) })
+	maps.DeleteFunc(s.base, func(path string, _ git.Entry) bool { return s.shadow.hides(path) })
 	for path, f := range s.files {
-		if f.dirty && s.leftovers.cover(s.shadow, path) {
+		if f.dirty && s.isLeftover(path) {
 			s.left = append(s.left, path)
 			delete(s.files, path)
 		}
 	}
-	maps.DeleteFunc(s.base, func(path string, _ git.Entry) bool { return s.shadow.hides(path) })
 	sameRules := map[*repository]bool{}
 	for _, p := range s.parts {
 		sameRules[p.repository] = p.note.Rules == s.cache.Repos[p.path].Rules
@@ -413,22 +440,25 @@ func (s *survey) readIndex(ctx context.Context, p *part) error {
 	return s.fitExtras(ctx, p, h)
 }
 
-// remember writes the cache. Every object that it names must be in the shadow.
+// remember updates the cache. Every object that it names must be in the shadow.
 func (s *survey) remember() error {
-	next := cache{Repos: map[string]repoNote{}, Files: make(map[string]fileNote, len(s.files))}
-	same := true
+	repos, changes := map[string]repoNote{}, 0
 	for _, p := range s.parts {
-		next.Repos[p.path] = p.note
+		repos[p.path] = p.note
 	}
+	notes := s.cache.Files
 	for path, f := range s.files {
-		if f.exists() && f.stat.settled(s.began) {
-			note, last := f.note(), s.cache.Files[path]
-			next.Files[path] = note
-			same = same && note.equal(last)
+		if f.exists() && f.stat.settled(s.began) && !f.note().equal(f.noted) {
+			notes[path] = f.note()
+			changes++
 		}
 	}
-	if same && len(next.Files) == len(s.cache.Files) && maps.Equal(next.Repos, s.cache.Repos) {
-		return nil
+	// A note is worth nothing under other rules, and no use once its file is gone.
+	if !maps.Equal(repos, s.cache.Repos) || len(notes) > len(s.files) {
+		maps.DeleteFunc(notes, func(path string, _ fileNote) bool {
+			f := s.files[path]
+			return f == nil || !f.exists() || !f.stat.settled(s.began)
+		})
 	}
-	return s.shadow.writeNote(cacheFile, next)
+	return s.shadow.writeCache(cache{Repos: repos, Files: notes}, changes)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/rpc"
 	"os"
+	"reflect"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -39,6 +40,10 @@ type Worker struct {
 
 // Open serves [Client.Open].
 func (w *Worker) Open(f Folder, _ *bool) (err error) {
+	w.surveyed = nil
+	if w.shadow != nil && reflect.DeepEqual(w.shadow.Folder, f) {
+		return w.shadow.reopen()
+	}
 	w.shadow, err = openShadow(f)
 	return err
 }
@@ -66,6 +71,7 @@ func (w *Worker) Begin(_ bool, b *Beginning) (err error) {
 // Save serves [Client.Save].
 func (w *Worker) Save(r SaveRequest, saved *Saved) error {
 	ctx := context.Background()
+	_ = w.outgoing.Close() // There may be none.
 	since, err := w.load(ctx, r.Since)
 	if err != nil {
 		return err
@@ -86,16 +92,17 @@ func (w *Worker) Restore(r RestoreRequest, inexact *string) error {
 	if err != nil {
 		return err
 	}
-	if r.Mode == Rewind {
-		err = w.surveyed.noteLeftovers(ctx)
-	} else {
-		w.surveyed, err = takeSurvey(ctx, w.shadow, target)
-	}
-	if err != nil {
+	do := func() (err error) {
+		*inexact, err = restore(ctx, w.surveyed, target, r)
 		return err
 	}
-	*inexact, err = restore(ctx, w.surveyed, target, r)
-	return err
+	if r.Mode == Rewind {
+		return w.surveyed.withLeftovers(ctx, do)
+	}
+	if w.surveyed, err = takeSurvey(ctx, w.shadow, target); err != nil {
+		return err
+	}
+	return do()
 }
 
 func (w *Worker) load(ctx context.Context, c contracts.Checkpoint) (checkpoint.State, error) {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/belay-run/belay/pkg/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
@@ -22,6 +23,8 @@ type writer struct {
 	// fresh is set if nothing in the folder is worth keeping. Otherwise a file is
 	// replaced only if it is saved, and still as it was then.
 	fresh bool
+	// began is that of the RestoreRequest.
+	began time.Time
 	// inexact are the paths that were left as they are.
 	inexact findings
 }
@@ -36,7 +39,7 @@ func (w *writer) mayReplace(path string, now stat) bool {
 		matter = "is ignored or new, and was left as it is"
 	case f.problem != "" || f.form == private:
 		matter = "has changes that are not saved, and was left as it is"
-	case f.stat != now:
+	case f.stat != now, !w.began.IsZero() && now.Changed > w.began.UnixNano():
 		matter = "was changed meanwhile, and was left as it is"
 	default:
 		return true
