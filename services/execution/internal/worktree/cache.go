@@ -58,6 +58,8 @@ type repoNote struct {
 	Rules string
 	// Index is that of the index from which the shadow's copy was made.
 	Index stat
+	// Copy is that of the copy. Git rewrites it when it finds that a file was only touched.
+	Copy stat
 }
 
 // fileNote holds for as long as the file has the same Stat.
@@ -83,9 +85,12 @@ type stat struct {
 	Modified, Changed int64
 }
 
-func lstat(path string) (stat, error) {
+func lstat(path string) (stat, error) { return lstatAt(unix.AT_FDCWD, path) }
+
+// lstatAt saves the kernel the way to an open folder.
+func lstatAt(folder int, path string) (stat, error) {
 	var s unix.Stat_t
-	if err := unix.Lstat(path, &s); err != nil {
+	if err := unix.Fstatat(folder, path, &s, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return stat{}, err
 	}
 	return stat{Mode: uint32(s.Mode), Inode: s.Ino, Size: s.Size, Modified: s.Mtim.Nano(), Changed: s.Ctim.Nano()}, nil //nolint:unconvert // Not on macOS.

@@ -60,12 +60,16 @@ func (f *file) exists() bool { return f.stat != stat{} }
 // needsCleaning reports whether git must read the file to say what it would commit.
 func (f *file) needsCleaning() bool { return f.exists() && !f.cleaned && f.problem == "" }
 
-// look finds out what the folder has. Rules says whether the note's are still in force.
-func (f *file) look(note fileNote, rules bool) {
+// look finds out what the open folder top has.
+func (f *file) look(top int, note fileNote) {
 	sh := f.repo.shadow
 	f.noted = note
-	if !f.deleted {
-		s, err := lstat(sh.abs(f.path))
+	switch {
+	case f.deleted:
+	case !f.dirty && f.marks == 0 && note.Raw == f.index.ID && f.repo.untouched:
+		f.stat, f.raw.Mode, f.unchanged = note.Stat, note.Stat.mode(), true
+	default:
+		s, err := lstatAt(top, f.path)
 		switch {
 		case err == nil && s.mode() != "":
 			f.stat, f.raw.Mode, f.unchanged = s, s.mode(), s == note.Stat
@@ -88,7 +92,7 @@ func (f *file) look(note fileNote, rules bool) {
 	if f.outside || overlooked || !f.dirty && f.exists() {
 		f.clean, f.cleaned = f.index, true
 	}
-	if c := note.Converted; c != nil && rules && f.unchanged && c.Index == f.index && (!f.cleaned || f.clean == c.Clean) {
+	if c := note.Converted; c != nil && f.repo.sameRules && f.unchanged && c.Index == f.index && (!f.cleaned || f.clean == c.Clean) {
 		f.clean, f.cleaned, f.form = c.Clean, true, c.Form
 	}
 }

@@ -50,6 +50,7 @@ func (r *repository) list(ctx context.Context, last repoNote) (*listing, error) 
 	if err != nil {
 		return nil, err
 	}
+	l.note.Copy, _ = lstat(index) // A stand-in has none.
 	// The copy may vouch for a file that git would now convert in another way.
 	if l.note.Index = original; reused && l.note.Rules != last.Rules {
 		return r.list(ctx, repoNote{})

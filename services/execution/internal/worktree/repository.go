@@ -23,6 +23,9 @@ type repository struct {
 	config config
 	// foreign is set if it has a git folder whose objects the shadow cannot read.
 	foreign bool
+	// sameRules is set if it converts files as it did for the cache, and untouched if git
+	// has also just seen that none of its unchanged files was touched since.
+	sameRules, untouched bool
 }
 
 func openRepository(ctx context.Context, sh *shadow, path string) (r *repository, err error) {

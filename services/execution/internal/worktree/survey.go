@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -58,7 +59,9 @@ func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*surve
 	if err := s.visit(ctx, "", nil); err != nil {
 		return nil, err
 	}
-	s.look()
+	if err := s.look(); err != nil {
+		return nil, err
+	}
 	s.fitFiles()
 	for _, p := range s.parts {
 		if err := s.convert(ctx, p); err != nil {
@@ -238,29 +241,40 @@ func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base g
 }
 
 // look reads the files that have changed since the last survey, on every core.
-func (s *survey) look() {
-	maps.DeleteFunc(s.files, func(path string, _ *file) bool { return s.shadow.hides(path) })
+func (s *survey) look() error {
+	top, err := os.Open(s.shadow.Top)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
 	maps.DeleteFunc(s.base, func(path string, _ git.Entry) bool { return s.shadow.hides(path) })
+	files := make([]*file, 0, len(s.files))
 	for path, f := range s.files {
-		if f.dirty && s.isLeftover(path) {
+		switch {
+		case s.shadow.hides(path):
+			delete(s.files, path)
+		case f.dirty && s.isLeftover(path):
 			s.left = append(s.left, path)
 			delete(s.files, path)
+		default:
+			files = append(files, f)
 		}
 	}
-	sameRules := map[*repository]bool{}
 	for _, p := range s.parts {
-		sameRules[p.repository] = p.note.Rules == s.cache.Repos[p.path].Rules
+		last := s.cache.Repos[p.path]
+		p.sameRules, p.untouched = p.note.Rules == last.Rules, p.note == last
 	}
-	files := slices.AppendSeq(make([]*file, 0, len(s.files)), maps.Values(s.files))
 	var looking sync.WaitGroup
+	folder := int(top.Fd()) //nolint:gosec // A descriptor fits.
 	for some := range slices.Chunk(files, len(files)/runtime.GOMAXPROCS(0)+1) {
 		looking.Go(func() {
 			for _, f := range some {
-				f.look(s.cache.Files[f.path], sameRules[f.repo])
+				f.look(folder, s.cache.Files[f.path])
 			}
 		})
 	}
 	looking.Wait()
+	return nil
 }
 
 // convert gives each of a part's files what git would commit of it, and its form.
