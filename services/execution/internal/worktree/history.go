@@ -77,7 +77,7 @@ func valueOf(refs []ref, name string) string {
 }
 
 // fetchedTags returns the tags that came with the clone, and so need not be stored. In
-// a repository that is seen for the first time, those are the ones on its origin's branches.
+// a repository that is seen for the first time, those are the packed ones on its origin's branches.
 func (r *repository) fetchedTags(ctx context.Context, h checkpoint.Repo, refs []ref, last *checkpoint.Repo) (map[string]string, error) {
 	switch {
 	case h.Began == "": // A restore will not fetch it.
@@ -85,7 +85,9 @@ func (r *repository) fetchedTags(ctx context.Context, h checkpoint.Repo, refs []
 	case last != nil:
 		return last.Fetched, nil
 	}
-	tags := slices.DeleteFunc(slices.Clone(refs), func(r ref) bool { return !strings.HasPrefix(r.name, "refs/tags/") })
+	tags := slices.DeleteFunc(slices.Clone(refs), func(tag ref) bool {
+		return !strings.HasPrefix(tag.name, "refs/tags/") || gitdir.ReadSmall(filepath.Join(r.dir.Common, tag.name)) != ""
+	})
 	if len(tags) == 0 {
 		return nil, nil
 	}
