@@ -30,9 +30,9 @@ var thread = contracts.Ref{Project: "p", Thread: "t1"}
 
 func TestMain(m *testing.M) {
 	if worktree.Invoked() {
-		os.Exit(worktree.Main())
+		os.Exit(worktree.Main()) //nolint:forbidigo // It is the worker's main.
 	}
-	os.Exit(m.Run())
+	m.Run()
 }
 
 // node is a Keeper that allows everything, the store that it saves to, and the HOME of its agents.

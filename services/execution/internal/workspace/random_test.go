@@ -229,7 +229,7 @@ func (m *monkey) touch(top string) {
 		case info.IsDir() && info.Name() == ".git":
 			return filepath.SkipDir
 		case info.Mode().IsRegular() && (rules.String() != m.rules || info.ModTime().After(m.clock)):
-			return os.Chtimes(path, m.clock, m.clock)
+			return os.Chtimes(path, m.clock, m.clock) //nolint:gosec // No one else works in the folder.
 		}
 		return nil
 	}))

@@ -108,7 +108,7 @@ type stateFormat1 struct {
 func (f *Folder) migrate(ctx context.Context) (s state, found bool, err error) {
 	var old stateFormat1
 	if json.Unmarshal([]byte(gitdir.ReadSmall(filepath.Join(f.shadow, "state.json"))), &old) != nil || !git.IsID(old.Tree) {
-		return s, false, nil //nolint:nilerr // There is none.
+		return s, false, nil
 	}
 	_, undone := os.Lstat(filepath.Join(f.shadow, "setup-done"))
 	s = state{Checkpoint: old.Checkpoint, Top: old.Top, Branch: f.last.Branch, SetUp: undone == nil}

@@ -10,7 +10,7 @@
 // writes nothing to the folder or to its repositories, unless a filter does, as Git LFS's.
 //
 //	the worker    client.go, worker.go, shadow.go, memory.go
-//	looking       survey.go, and for each repository: repository.go, listing.go, history.go, settings.go, strays.go
+//	looking       survey.go, and for each repository: part.go, repository.go, listing.go, history.go, settings.go, strays.go
 //	one file      file.go, cache.go, convert.go, lfs.go
 //	saving        begin.go, save.go, budget.go, step.go, export.go
 //	restoring     restore.go, writer.go, rebuild.go, leftovers.go

@@ -136,8 +136,8 @@ func (r *repository) readFiles() map[string]string {
 	for _, name := range savedFiles {
 		root := r.gitFile(name)
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error { // Most are absent.
-			if err == nil && !entry.IsDir() {
-				if content, err := os.ReadFile(path); entry.Type().IsRegular() && err == nil {
+			if err == nil && entry.Type().IsRegular() {
+				if content, err := os.ReadFile(path); err == nil { //nolint:gosec // A worker can read no more than the agent.
 					files[name+strings.TrimPrefix(path, root)] = string(content)
 				}
 			}
@@ -177,7 +177,7 @@ func (r *repository) branchOf(refs []ref, last *checkpoint.Repo) string {
 	return r.shadow.Branch
 }
 
-// DefaultBranch, as a Folder's Branch, is whichever its clone took for the origin's.
+// DefaultBranch stands for the origin's default, as a Folder's Branch.
 const DefaultBranch = "HEAD"
 
 // upstream returns the origin's branch as it was last fetched. If it followed a push, the

@@ -38,19 +38,6 @@ type survey struct {
 	omitted     findings
 }
 
-// part is what one repository adds to a survey.
-type part struct {
-	*repository
-	*listing
-	history checkpoint.Repo
-	// head and began are the files of those commits.
-	head, began git.Tree
-	// pinned is set for a submodule that the workspace began with.
-	pinned bool
-	// stale is set if history is the last that could be saved, and not the present one.
-	stale bool
-}
-
 func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*survey, error) {
 	s := &survey{
 		shadow: sh, since: since, began: time.Now(), cache: sh.readCache(), leftovers: readNote[leftovers](sh, leftoversFile),
@@ -73,8 +60,11 @@ func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*surve
 		return s, nil
 	}
 	for _, p := range s.parts {
-		if err := s.readIndex(ctx, p); err != nil {
-			return nil, err
+		if h := s.state.Repo(p.path); h != nil && !p.stale {
+			p.stage(h)
+			if err := s.fitExtras(ctx, p, h); err != nil {
+				return nil, err
+			}
 		}
 		s.nameStrays(ctx, p)
 	}
@@ -89,7 +79,7 @@ func (s *survey) visit(ctx context.Context, path string, outers []*part) error {
 	}
 	if err != nil {
 		s.omitFolder(path, "is a repository that git cannot read: "+err.Error())
-		return nil
+		return nil //nolint:nilerr // It costs only itself.
 	}
 	s.parts = append(s.parts, p)
 	if path == "" {
@@ -140,104 +130,16 @@ func (s *survey) read(ctx context.Context, path string, outers []*part) (p *part
 		return err
 	})
 	g.Go(func() (err error) {
-		if err := s.readHistory(ctx, p, outers); err != nil {
-			return err
+		last := s.since.Repo(path)
+		if err = p.readHistory(ctx, outers, last); err == nil && p.isReal() && !s.shadow.Named {
+			err = s.fitHistory(ctx, p, last)
 		}
-		base, err = s.readTrees(ctx, p, outers)
+		if err == nil {
+			base, err = p.readTrees(ctx, outers)
+		}
 		return err
 	})
 	return p, base, g.Wait()
-}
-
-// readHistory also finds the part's base.
-func (s *survey) readHistory(ctx context.Context, p *part, outers []*part) (err error) {
-	sh, h, last := s.shadow, &p.history, s.since.Repo(p.path)
-	if p.path == "" && (sh.Named || !p.isReal()) {
-		h.Began, h.Base = sh.Began, sh.Began
-		return nil
-	}
-	if !p.isReal() {
-		return nil
-	}
-	var refs []ref
-	if *h, refs, err = p.readHead(ctx); err != nil {
-		return err
-	}
-	if p.path == "" {
-		h.Began, h.Branch = sh.Began, p.branchOf(refs, last)
-		h.Upstream = p.upstream(ctx, h.Branch, refs, last)
-		h.Base = p.mergeBase(ctx, *h)
-	} else if err := p.findNestedBase(ctx, outers[len(outers)-1]); err != nil {
-		return err
-	}
-	if sh.Named {
-		return nil
-	}
-	if err := p.repository.readHistory(ctx, h, refs, last); err != nil {
-		return err
-	}
-	if p.path != "" {
-		if err := p.keepLinked(ctx, outers[len(outers)-1]); err != nil {
-			return err
-		}
-	}
-	return s.fitHistory(ctx, p, last)
-}
-
-// findNestedBase leaves a repository that is no submodule without one, so its files are all new.
-func (p *part) findNestedBase(ctx context.Context, outer *part) (err error) {
-	h, pin := &p.history, outer.began[p.path]
-	p.pinned = pin.Mode == git.Gitlink
-	switch {
-	case p.pinned && (pin.ID == h.Head || has(ctx, p.git, pin.ID)):
-		h.Began = pin.ID
-	case p.dir.Common == outer.dir.Common && !p.shadow.Named: // It is a linked work tree.
-		h.Began = outer.history.Began
-	}
-	// The first state of a named folder has the files of the submodules that were there.
-	if p.pinned || outer.links[p.path].Exists() && !p.shadow.Named {
-		h.Base, err = p.submoduleBase(ctx, *h)
-	}
-	return err
-}
-
-// keepLinked adds the commits of a submodule that the outer repository's own commits,
-// stashes and index point to. No ref of the submodule may lead to them.
-func (p *part) keepLinked(ctx context.Context, outer *part) (err error) {
-	h, ids := &p.history, strings.Fields(outer.links[p.path].ID)
-	if own := revisions(outer.history, nil); len(own) > 0 && outer.isReal() {
-		changes, err := outer.pooled().Lines(ctx, own, "log", "--stdin", "--format=", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature",
-			"--diff-merges=separate", "--full-history", "--ignore-submodules=none", "--", ":(literal)"+outer.name(p.path))
-		if err != nil {
-			return err
-		}
-		for _, change := range changes { // Each is ":mode mode id id status", and a path.
-			if fields := strings.Fields(change); len(fields) > 3 && fields[1] == git.Gitlink {
-				ids = append(ids, fields[3])
-			}
-		}
-	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return id == h.Head || id == h.Began })
-	h.Pending, err = p.existing(ctx, append(ids, h.Pending...))
-	return err
-}
-
-func (s *survey) readTrees(ctx context.Context, p *part, outers []*part) (base git.Tree, err error) {
-	tree := func(commit string) (files git.Tree) {
-		if err == nil {
-			files, err = s.shadow.trees.recall(placed{commit, p.path}, func() (git.Tree, error) { return treeAt(ctx, s.shadow.bare(), commit, p.path) })
-		}
-		return files
-	}
-	h := p.history
-	base, p.began = tree(h.Base), tree(h.Began)
-	switch {
-	case !s.shadow.Named:
-		p.head = tree(h.Head)
-	case p.path != "" && !p.pinned:
-		p.began = outers[len(outers)-1].began
-	}
-	return base, err
 }
 
 // look reads the files that have changed since the last survey, on every core.
@@ -265,7 +167,7 @@ func (s *survey) look() error {
 		p.sameRules, p.untouched = p.note.Rules == last.Rules, p.note == last
 	}
 	var looking sync.WaitGroup
-	folder := int(top.Fd()) //nolint:gosec // A descriptor fits.
+	folder := int(top.Fd())
 	for some := range slices.Chunk(files, len(files)/runtime.GOMAXPROCS(0)+1) {
 		looking.Go(func() {
 			for _, f := range some {
@@ -419,39 +321,6 @@ func (s *survey) part(path string) *part {
 		return nil
 	}
 	return s.parts[i]
-}
-
-// readIndex adds what a repository has staged, and its new objects of Git LFS.
-func (s *survey) readIndex(ctx context.Context, p *part) error {
-	h := s.state.Repo(p.path)
-	if h == nil || p.stale {
-		return nil
-	}
-	h.Staged = slices.Clone(p.conflicts)
-	unmerged := map[string]bool{}
-	for _, side := range p.conflicts {
-		unmerged[join(p.path, side.Path)] = true
-	}
-	stage := func(path string, e git.Entry) {
-		if e != p.head[path] && !unmerged[path] && !s.shadow.hides(path) {
-			h.Staged = append(h.Staged, checkpoint.Staged{Path: p.name(path), Entry: e})
-		}
-	}
-	for path, f := range p.files {
-		if f.tracked && !f.marks.Has(checkpoint.IntentToAdd) {
-			stage(path, f.index)
-		}
-	}
-	for path, link := range p.links {
-		stage(path, link)
-	}
-	for path := range p.head {
-		if f := p.files[path]; (f == nil || !f.tracked || f.marks.Has(checkpoint.IntentToAdd)) && !p.links[path].Exists() {
-			stage(path, git.Entry{})
-		}
-	}
-	slices.SortStableFunc(h.Staged, func(a, b checkpoint.Staged) int { return strings.Compare(a.Path, b.Path) })
-	return s.fitExtras(ctx, p, h)
 }
 
 // remember updates the cache. Every object that it names must be in the shadow.
