@@ -247,6 +247,7 @@ func TestCommitsThatEarlierCheckpointsLackOutlastAnArchiveAndARewind(t *testing.
 		"rewind": func(s site, thread *harness.Thread) {
 			s.rewind(thread, contracts.Rewind{Run: "r1"})
 			require.Equal(s.t, "one\ntwo\n", harness.Files(s.t, s.folder(thread))["readme"])
+			require.Contains(s.t, harness.GitState(s.t, s.folder(thread)), "refs/heads/side", "that checkpoint says nothing of branches")
 			s.rewind(thread, contracts.Rewind{Undo: true})
 		},
 	} {

@@ -126,6 +126,10 @@ func TestEarlierCheckpointsOfFormat2AreRead(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []contracts.FileChange{{Path: "a", Added: 1, Removed: 1}, {Path: "sub", Added: 1, Removed: 1}, {Path: "sub/a", Added: 1, Removed: 1}}, files)
 
+	gaps, err := GapsOf(t.Context(), a.store.Open, last)
+	require.NoError(t, err)
+	assert.Equal(t, Gaps{LFS: 1, Submodules: []string{"sub"}, Conflicts: true}, gaps)
+
 	require.Equal(t, base, a.commit("", a.blob(version(0))), "the clone has only the base")
 	a.fetch(a.store, last)
 	assert.Equal(t, step.Export.Tip+"\n"+step.Repos[1].Head+"\n", a.git("", "rev-parse", "belay/t1", "side"))

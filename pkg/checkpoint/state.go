@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/pkg/git"
 )
@@ -39,6 +40,16 @@ func (s State) Repo(path string) *Repo {
 		return nil
 	}
 	return &s.Repos[i]
+}
+
+// HasWork reports whether a nested repository has anything that its origin lacks.
+func (s State) HasWork(nested Repo) bool {
+	for path := range s.Delta {
+		if strings.HasPrefix(path+"/", nested.Path+"/") {
+			return true
+		}
+	}
+	return len(nested.Tips()) > 0 || len(nested.Staged) > 0
 }
 
 // Delta has the files that differ between two states, by path.

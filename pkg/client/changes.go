@@ -32,8 +32,13 @@ func (c *Client) Patch(ctx context.Context, w io.Writer, thread string, changes 
 	return checkpoint.Patch(ctx, w, c.checkpoints(thread, changes), changes)
 }
 
-// Bundle writes what Patch does as a git bundle, with the branch belay/THREAD and a
-// commit for each checkpoint.
+// Gaps returns what Patch or Bundle cannot carry of the changes.
+func (c *Client) Gaps(ctx context.Context, thread string, changes contracts.Changes) (checkpoint.Gaps, error) {
+	return checkpoint.GapsOf(ctx, c.checkpoints(thread, changes), changes.Checkpoint)
+}
+
+// Bundle writes what Patch does as a git bundle, with the agent's commits on the
+// branch belay/THREAD, and one more for what is uncommitted.
 func (c *Client) Bundle(ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error {
 	switch {
 	case changes.Node != "":

@@ -52,7 +52,7 @@ func (files *Files) omission() string {
 	if files.Omitted == "" {
 		return ""
 	}
-	return "the last checkpoint lacks " + files.Omitted
+	return "the last checkpoint is incomplete: " + files.Omitted
 }
 
 // files returns the workspace that t works in.

@@ -188,7 +188,7 @@ func (d *draft) completeRewind(saved, files contracts.Checkpoint, inexact string
 	point.Checkpoint = files
 	point.Number = max(files.Number, root.Files.Number+1)
 	if inexact != "" {
-		point.Unsaved = strings.TrimPrefix(point.Unsaved+"; not given back byte for byte: "+contracts.Abridge(inexact, contracts.MaxReason), "; ")
+		point.Unsaved = strings.TrimPrefix(point.Unsaved+"; "+contracts.Abridge(inexact, contracts.MaxReason), "; ")
 	}
 	d.emit(root, "", &contracts.ThreadRewound{RewindPoint: point, Saved: saved})
 }

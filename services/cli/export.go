@@ -105,8 +105,24 @@ func (a *app) handOver(ctx context.Context, x export) error {
 			err = a.say(result, "wrote the %s %s", format, x.file)
 		}
 	}
-	if err == nil {
-		a.note("%s", x.advice(changes))
+	if err != nil {
+		return err
+	}
+	a.note("%s", x.advice(changes))
+	return a.noteGaps(ctx, x, changes)
+}
+
+// noteGaps says what the export cannot carry.
+func (a *app) noteGaps(ctx context.Context, x export, changes contracts.Changes) error {
+	gaps, err := a.client.Gaps(ctx, x.thread, changes)
+	if gaps.LFS > 0 {
+		a.note("It has only the pointers of the files that the agent added to Git LFS (%d). First have the thread run `git lfs push --all origin`, once they are committed.", gaps.LFS)
+	}
+	if len(gaps.Submodules) > 0 && x.bundle {
+		a.note("It lacks the work in the submodules %q. A patch has their files.", gaps.Submodules)
+	}
+	if gaps.Conflicts {
+		a.note("A merge or a rebase is unfinished, so some files have the markers of a conflict.")
 	}
 	return err
 }
@@ -129,7 +145,7 @@ func (x export) advice(changes contracts.Changes) string {
 	case x.bundle:
 		return fmt.Sprintf("In a clone that has commit %s, use `%s`.", changes.Base, how)
 	}
-	return fmt.Sprintf("In a clone at commit %s, use `%s`.", changes.Base, how)
+	return fmt.Sprintf("At the top of a clone at commit %s, use `%s`.", changes.Base, how)
 }
 
 // replaceFile leaves the file as it was if it cannot write all of the content.

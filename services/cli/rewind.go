@@ -81,7 +81,7 @@ func (a *app) goBack(ctx context.Context, thread string, rewind *contracts.Rewin
 	return a.print(result, func() error {
 		a.out.Println(screen.Plain, "rewound "+thread+" to "+story.Point(rewound.RewindPoint)+": its files and its conversation")
 		if rewound.Unsaved != "" {
-			a.note("The files of that point may lack something: %s", rewound.Unsaved)
+			a.note("Not all is as it was then: %s", rewound.Unsaved)
 		}
 		if t, err := a.client.Get(ctx, thread); err == nil && t.Workspace.Dir != "" { // Only a remark depends on it.
 			a.note("In %s only files were changed. A repository there keeps its commits and branches.", t.Workspace.Dir)

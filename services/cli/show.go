@@ -113,6 +113,8 @@ func (a *app) showFolders(t contracts.Thread) {
 			a.out.Quote(screen.Yellow, "Given up "+lost)
 		case lost != "":
 			a.out.Quote(screen.Red, "Not saved "+lost+"\n"+a.remedies(t.Thread, "save"))
+		case f.FilesOnly:
+			a.out.Quote(screen.Yellow, "Any commits of the agent's are on node "+f.Node+" alone, until its next run or "+a.belay("save %s", t.Thread)+".")
 		}
 		switch {
 		case f.Away:

@@ -20,6 +20,9 @@ const askEvery = 10 * time.Second
 // runTurn passes orders to the agent until its turn is over and dispatch knows it,
 // or until the environment ends.
 func (e *environment) runTurn() {
+	if e.files != nil {
+		defer e.files.Occupy()()
+	}
 	e.unprompted = true
 	e.findChanges()
 	if e.obey(func() <-chan struct{} { return e.replied }, nil) {

@@ -1,5 +1,5 @@
 // Package localrepo looks at a repository on this machine that a thread is to be
-// made from. It never writes to it, and runs none of its hooks or filters.
+// made from. It runs none of its hooks or filters, and leaves its index and refs alone.
 package localrepo
 
 import (

@@ -90,7 +90,7 @@ func (r Repo) Uncommitted(ctx context.Context) (u Uncommitted, err error) {
 	if !r.hasFiles {
 		return u, nil
 	}
-	plain, err := r.withoutFilters(ctx)
+	plain, err := r.withoutOwnFilters(ctx)
 	if err != nil {
 		return u, err
 	}
@@ -112,16 +112,16 @@ func (r Repo) Uncommitted(ctx context.Context) (u Uncommitted, err error) {
 	return u, err
 }
 
-// withoutFilters returns a git that runs no filter. One may write to the repository,
-// as that of Git LFS does, and an agent that worked in the folder may have set one.
-// The price is that a filtered file that was merely touched counts as changed.
-func (r Repo) withoutFilters(ctx context.Context) (git.Runner, error) {
-	keys, err := r.git.Output(ctx, "config", "--list", "--name-only", "-z")
+// withoutOwnFilters returns a git that runs the person's filters, such as Git LFS, and
+// none that the repository sets, as an agent that worked in the folder may have. The
+// price is that a file with one of those counts as changed if it was merely touched.
+func (r Repo) withoutOwnFilters(ctx context.Context) (git.Runner, error) {
+	keys, err := r.git.Output(ctx, "config", "--list", "--name-only", "--show-scope", "-z")
 	plain := r.git
 	// The person's own settings in the environment come first. Most have none.
 	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
-	for key := range strings.SplitSeq(keys, "\x00") {
-		if strings.HasPrefix(key, "filter.") {
+	for records := git.Records(keys); len(records) > 1; records = records[2:] {
+		if scope, key := records[0], records[1]; strings.HasPrefix(key, "filter.") && (scope == "local" || scope == "worktree") {
 			plain = plain.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=", count))
 			count++
 		}

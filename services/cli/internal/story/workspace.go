@@ -36,7 +36,7 @@ func describeWorkspace(e contracts.Event) entry {
 		return entry{background, screen.Bold, "rewind " + d.Rewind + " to " + Point(d.RewindPoint) + " requested" + clause(" by ", e.Actor), ""}
 	case *contracts.ThreadRewound:
 		head := fmt.Sprintf("rewound (%s): the files and the conversation are those of %s", d.Rewind, Point(d.RewindPoint))
-		return entry{news, screen.Bold, head, clause("The files may lack something: ", d.Unsaved)}
+		return entry{news, screen.Bold, head, clause("Not all is as it was then: ", d.Unsaved)}
 	case *contracts.RewindFailed:
 		return entry{news, screen.Red, "rewind " + d.Rewind + " did not happen", d.Error}
 	case *contracts.CheckpointFailed:

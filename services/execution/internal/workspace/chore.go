@@ -41,7 +41,7 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	case err != nil:
 		return err
 	case f.named && (!f.isNoted(s) || s.Base != c.Place.Checkpoint.Base):
-		return fmt.Errorf("node %s has no record of %s: the thread's next run makes one", f.keeper.node, f.path)
+		return fmt.Errorf("node %s does not track the changes in %s: the thread's next run begins to, or says why it cannot", f.keeper.node, f.path)
 	// No agent has been in a folder that is not complete.
 	case !exists || s.Phase != complete:
 		done.Gone = true
@@ -67,6 +67,9 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	case s.Rewind != nil && s.Rewind.ID == c.ID: // It was cut short, and the folder is half rewound.
 		done.Saved = s.Rewind.Saved
 	default:
+		if other := f.keeper.turns.around(f); other != "" {
+			return fmt.Errorf("the agent of %s is at work in that folder: wait for its run to end, or stop it", other)
+		}
 		s.RewindBegan = began
 	}
 	if !blank {

@@ -19,6 +19,7 @@ import (
 type Folder struct {
 	Means
 	keeper                  *Keeper
+	ref                     contracts.Ref
 	path, shadow, stateFile string
 	named                   bool
 	// origin is nil unless the folder was opened as a checkout.

@@ -184,6 +184,9 @@ func TestTheAgentsLargeFilesOfLFSSurviveAMove(t *testing.T) {
 	want := contents(t, f.Path())
 	taken := take(t, f)
 	assert.Equal(t, 2, strings.Count(diff(t, n.store.Open, contracts.Changes{Checkpoint: taken.Checkpoint}), "+oid sha256:"))
+	gaps, err := checkpoint.GapsOf(t.Context(), n.store.Open, taken.Checkpoint)
+	require.NoError(t, err)
+	assert.Equal(t, checkpoint.Gaps{LFS: 3}, gaps)
 
 	moved := n.moved(t, ws, taken.Checkpoint)
 	assert.Equal(t, want, contents(t, f.Path()))

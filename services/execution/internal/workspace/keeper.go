@@ -47,6 +47,7 @@ type Keeper struct {
 	config     config.Execution
 	mirrors    *origin.Mirrors
 	locks      disk.Locks
+	turns      turns
 	user       *runas.User
 	secrets    func() []string
 }
@@ -118,7 +119,7 @@ func (k *Keeper) locate(ref contracts.Ref, ws contracts.Workspace, place wire.Pl
 }
 
 func (k *Keeper) folder(ref contracts.Ref, name string, means Means) *Folder {
-	return &Folder{keeper: k, Means: means, path: k.path(workspaces, ref, name), shadow: k.path(shadows, ref, name), stateFile: k.path(states, ref, name)}
+	return &Folder{keeper: k, ref: ref, Means: means, path: k.path(workspaces, ref, name), shadow: k.path(shadows, ref, name), stateFile: k.path(states, ref, name)}
 }
 
 // Kept opens the checkpoints of a thread whose workspace has Dir.

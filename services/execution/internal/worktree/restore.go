@@ -67,14 +67,19 @@ func (x *restoration) findRepositories(ctx context.Context, base string) error {
 	for _, p := range x.survey.parts[1:] {
 		if p.pinned && x.target.Repo(p.path) == nil && (x.fresh || x.target.Repo("") == nil) {
 			x.spared = append(x.spared, p.path)
-			if !x.fresh && hasWork(x.survey.state, *cmp.Or(x.survey.state.Repo(p.path), &p.history)) {
+			if !x.fresh && x.survey.state.HasWork(*cmp.Or(x.survey.state.Repo(p.path), &p.history)) {
 				x.inexact.add(describe(p.path), "is not in the checkpoint, and was left as it is")
 			}
 		}
 	}
 	repos := x.target.Repos
-	if top := x.survey.parts[0]; x.target.Repo("") == nil && x.shadow.Began != "" && !x.shadow.Named {
-		repos = slices.Insert(slices.Clone(repos), 0, asCloned(top.history, base))
+	if top := x.survey.parts[0]; x.target.Repo("") == nil && !x.shadow.Named {
+		switch {
+		case x.fresh && x.shadow.Began != "":
+			repos = slices.Insert(slices.Clone(repos), 0, asCloned(top.history, base))
+		case !x.fresh && top.isReal() && (x.shadow.Began != "" || x.target.Format1):
+			x.inexact.add(describe(""), "keeps its commits and branches, as that checkpoint has only files")
+		}
 	}
 	for _, target := range repos {
 		switch {
@@ -130,22 +135,12 @@ func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error
 	case err == nil:
 		x.rebuilds = append(x.rebuilds, b)
 	// A submodule without work of the agent's can be fetched again at any time.
-	case target.Path != "" && !disk.Full(err) && !hasWork(x.target, target):
+	case target.Path != "" && !disk.Full(err) && !x.target.HasWork(target):
 		x.inexact.add(describe(target.Path), "could not be fetched: "+err.Error())
 		x.spared = append(x.spared, target.Path)
 		return b.abandon()
 	}
 	return err
-}
-
-// hasWork reports whether one of a state's repositories has anything that its origin lacks.
-func hasWork(s checkpoint.State, repo checkpoint.Repo) bool {
-	for path := range s.Delta {
-		if within(repo.Path, path) {
-			return true
-		}
-	}
-	return len(repo.Tips()) > 0 || len(repo.Staged) > 0
 }
 
 // spares reports whether a path is to stay as it is, whatever the target has.
@@ -227,7 +222,7 @@ func (x *restoration) replaceFiles(ctx context.Context, want git.Tree) (filtered
 func (x *restoration) removeOthers(ctx context.Context, files []string, want git.Tree) error {
 	var repos []string
 	for _, p := range x.survey.parts {
-		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path)
+		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path) && !x.target.Format1
 		if unwanted && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
 			repos = append(repos, p.path)
 		}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/pkg/git"
@@ -33,7 +34,7 @@ type writer struct {
 func (w *writer) mayReplace(path string, now stat) bool {
 	f, matter := w.present[path], ""
 	switch {
-	case w.fresh:
+	case w.fresh, strings.HasPrefix(filepath.Base(path), draftPrefix):
 		return true
 	case f == nil:
 		matter = "is ignored or new, and was left as it is"
@@ -157,9 +158,12 @@ func (w *writer) clear(dir string) bool {
 	return err == nil && disk.RemoveAll(dir) == nil
 }
 
+// draftPrefix begins the name of a file that is being written. One that is found was left by a kill.
+const draftPrefix = ".belay-draft-"
+
 // viaDraft leaves a file either as it was, or whole.
 func viaDraft(name string, write func(draft string) error) error {
-	draft := filepath.Join(filepath.Dir(name), ".belay-"+rand.Text())
+	draft := filepath.Join(filepath.Dir(name), draftPrefix+rand.Text())
 	err := write(draft)
 	if err == nil {
 		err = os.Rename(draft, name)
