@@ -254,7 +254,8 @@ func TestFilesThatComeAndGoFailNoCheckpoint(t *testing.T) {
 	for i := range *churns {
 		write(t, f.Path(), files{"a": fmt.Sprintln("edit", i)})
 		taken := take(t, f)
-		assert.Empty(t, taken.Omitted)
+		// A tracked file is named if it vanishes under git at each attempt.
+		assert.NotContains(t, taken.Omitted, "tmp/")
 		require.Contains(t, diff(t, n.store.Open, contracts.Changes{Checkpoint: taken.Checkpoint}), fmt.Sprintln("+edit", i))
 	}
 }

@@ -100,8 +100,10 @@ func (c converter) clean(ctx context.Context, files []*file) error {
 		for _, f := range files {
 			if added := after.files[f.path]; added != nil {
 				f.clean, f.cleaned = added.index, true
+			} else if now, _ := lstat(c.shadow.abs(f.path)); now != f.stat { // It was gone when git looked.
+				f.fail(os.ErrNotExist)
 			} else {
-				c.refuse(f, errors.New("git does not take a file of that name"))
+				f.problem = "cannot be added: git does not take a file of that name"
 			}
 		}
 		return nil
