@@ -37,11 +37,14 @@ func (c *Send) check() *Refusal {
 }
 
 func (s *Setup) checkSetup() *Refusal {
+	fold(&s.Effort)
+	s.Model = strings.TrimSpace(s.Model)
 	return firstOf(
 		optionalName("agent", &s.Agent),
 		optionalName("pool", &s.Pool),
 		checkLabel("title", s.Title),
 		checkLabel("model", s.Model),
+		checkLabel("effort", s.Effort),
 		s.Workspace.check(),
 	)
 }

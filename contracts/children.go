@@ -68,6 +68,7 @@ type ChildEnded struct {
 	// Result is the end of a task's last reply.
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
+	Cause  Cause  `json:"cause,omitempty"`
 	// Diff is set if it changed a checkout of its own.
 	Diff *Patch `json:"diff,omitempty"`
 }
@@ -106,12 +107,13 @@ type Task struct {
 	Status string `json:"status"`
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
+	Cause  Cause  `json:"cause,omitempty"`
 	Diff   *Patch `json:"diff,omitempty"`
 	// New is set if the parent has not had this result before.
 	New bool `json:"new,omitempty"`
 }
 
-// Limits are the operator's bounds on a family, as its node has them.
+// Limits are the operator's bounds on a family. They come from the node of its root.
 type Limits struct {
 	// Depth is how deep tasks may nest, and Tasks how many may be at work at once.
 	Depth int `json:"depth"`

@@ -78,15 +78,27 @@ type Send struct {
 	Mode        Mode         `json:"mode,omitempty"`
 	Attachments []Attachment `json:"attachments,omitempty"`
 	Setup
-	// Tools, like Setup, are fixed by the first message.
+	// Plan turns plan mode on or off.
+	Plan *bool `json:"plan,omitempty"`
+	// Tools are fixed by the first message.
 	Tools []Tool `json:"tools,omitempty"`
 }
 
-// Setup is what a thread's first message decides for good. Later messages may
-// repeat it, but not change it.
+// Choice returns what the message says of the thread's Settings, or nil if nothing.
+func (c *Send) Choice() *Choice {
+	choice := Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan}
+	if choice == (Choice{}) {
+		return nil
+	}
+	return &choice
+}
+
+// Setup is what a thread's first message decides. A later one may change the agent,
+// the model and the effort, from its own run on. The rest it may only repeat.
 type Setup struct {
 	Agent     string    `json:"agent,omitempty"`
 	Model     string    `json:"model,omitempty"`
+	Effort    string    `json:"effort,omitempty"`
 	Workspace Workspace `json:"workspace,omitempty,omitzero"`
 	Pool      string    `json:"pool,omitempty"`
 	Title     string    `json:"title,omitempty"`
@@ -165,7 +177,7 @@ const (
 	Deny  Decision = "deny"
 )
 
-// Resume releases the hold on the queue.
+// Resume releases the hold on the queue. A thread that waits out a usage limit goes on at once.
 type Resume struct{ Header }
 
 // Recover lifts a quarantine, on an operator's word that the agent is dead. If the

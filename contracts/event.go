@@ -9,7 +9,7 @@ import (
 )
 
 // FormatVersion is the version of the commits that this release writes. It reads
-// every earlier one too. Saves, discards and rewinds came with 2.
+// every earlier one too. Saves, discards, rewinds and changes of Settings came with 2.
 const FormatVersion = 2
 
 // FormatOf returns the version of a stored commit, whatever the order and the shape
@@ -74,6 +74,8 @@ var payloads = map[EventType]Payload{
 	"thread.unarchived":    (*ThreadUnarchived)(nil),
 	"thread.deleted":       (*ThreadDeleted)(nil),
 	"thread.rewound":       (*ThreadRewound)(nil),
+	"thread.configured":    (*ThreadConfigured)(nil),
+	"thread.titled":        (*ThreadTitled)(nil),
 	"rewind.requested":     (*RewindRequested)(nil),
 	"rewind.failed":        (*RewindFailed)(nil),
 	"save.requested":       (*SaveRequested)(nil),
@@ -104,6 +106,10 @@ var payloads = map[EventType]Payload{
 	"agent.plan":           (*AgentPlan)(nil),
 	"agent.usage":          (*AgentUsage)(nil),
 	"agent.notice":         (*AgentNotice)(nil),
+	"agent.offered":        (*AgentOffered)(nil),
+	"agent.background":     (*AgentBackground)(nil),
+	"model.waiting":        (*ModelWaiting)(nil),
+	"session.changed":      (*SessionChanged)(nil),
 	"tool.started":         (*ToolStarted)(nil),
 	"tool.updated":         (*ToolUpdated)(nil),
 	"tool.ended":           (*ToolEnded)(nil),

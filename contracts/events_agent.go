@@ -1,9 +1,61 @@
 package contracts
 
+import "strings"
+
 // AgentText is a piece of the agent's reply.
 type AgentText struct {
 	event
 	Text string `json:"text"`
+	// Begins is set if the piece starts another message than the piece before it.
+	Begins bool `json:"begins,omitempty"`
+	// Replaces is set if the agent takes back its current message, and starts it again
+	// with this piece, which may be empty. A tool call ends a message.
+	Replaces bool `json:"replaces,omitempty"`
+}
+
+// Words is what an agent has said with no tool call in between.
+type Words struct {
+	// Earlier has the finished messages, each followed by an empty line.
+	Earlier, Current string
+}
+
+// With returns the words after one more piece.
+func (w Words) With(piece *AgentText) Words {
+	switch {
+	case piece.Replaces:
+		w.Current = ""
+	case piece.Begins && w.Current != "":
+		w = Words{Earlier: strings.TrimRight(w.String(), "\n") + "\n\n"}
+	}
+	w.Current += piece.Text
+	return w
+}
+
+func (w Words) String() string { return w.Earlier + w.Current }
+
+// ModelWaiting says that a turn waits on its model. It holds until the agent next
+// says or does anything.
+type ModelWaiting struct {
+	event
+	// Cause is set if the agent has said what went wrong, and is trying again.
+	Cause  Cause  `json:"cause,omitempty"`
+	Detail string `json:"detail"`
+}
+
+// AgentBackground lists the commands that go on in the background, and whose end will
+// wake the agent. It replaces the list before, and ends with the environment.
+type AgentBackground struct {
+	event
+	Commands []string `json:"commands"`
+}
+
+// SessionChanged says that the agent has gone on in another session.
+type SessionChanged struct {
+	event
+	// Session is empty if the agent has none that it could restore.
+	Session string `json:"session,omitempty"`
+	// Cleared is set if the conversation starts afresh.
+	Cleared bool `json:"cleared,omitempty"`
 }
 
 // AgentThought is a piece of the agent's reasoning.
@@ -31,18 +83,6 @@ type PlanEntry struct {
 	Status string `json:"status"`
 }
 
-// AgentUsage holds whichever figures the agent reported.
-type AgentUsage struct {
-	event
-	InputTokens  int64 `json:"input_tokens,omitempty"`
-	OutputTokens int64 `json:"output_tokens,omitempty"`
-	ContextUsed  int64 `json:"context_used,omitempty"`
-	ContextSize  int64 `json:"context_size,omitempty"`
-	// Cost is the total for the agent's session so far.
-	Cost     float64 `json:"cost,omitempty"`
-	Currency string  `json:"currency,omitempty"`
-}
-
 // Action is what a tool call does, as far as the agent has said.
 type Action struct {
 	Title string `json:"title"`
@@ -54,6 +94,8 @@ type Action struct {
 	Dir     string   `json:"dir,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Diffs   []Diff   `json:"diffs,omitempty"`
+	// Plan is the text of a plan that the agent wants to carry out. To allow the call ends plan mode.
+	Plan string `json:"plan,omitempty"`
 	// Cut is set if the fields above are incomplete. Whole, if it is set too,
 	// holds the complete Action as JSON.
 	Cut   bool  `json:"cut,omitempty"`
@@ -63,7 +105,7 @@ type Action struct {
 // Size is about what the action takes up in a message.
 func (a Action) Size() int {
 	const framing = 24
-	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir)
+	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir) + len(a.Plan)
 	for _, path := range a.Paths {
 		size += framing + len(path)
 	}
@@ -79,6 +121,9 @@ func (a Action) Abridge(size int) Action {
 	cut := Action{
 		Title: Abridge(a.Title, part), Tool: Abridge(a.Tool, part), Command: Abridge(a.Command, part), Dir: Abridge(a.Dir, part),
 		Cut: true, Whole: a.Whole,
+	}
+	if a.Plan != "" { // Such a call has no command.
+		cut.Plan, cut.Command, cut.Dir = Abridge(a.Plan, 2*part), "", ""
 	}
 	if (Action{Paths: a.Paths}).Size() <= part {
 		cut.Paths = a.Paths

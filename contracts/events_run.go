@@ -1,5 +1,7 @@
 package contracts
 
+import "time"
+
 // RunDispatched offers a run to the nodes. One without a message continues a
 // paused thread.
 type RunDispatched struct {
@@ -18,7 +20,7 @@ type RunStarted struct {
 	Isolation Proof  `json:"isolation"`
 	// StopTimeoutMS is how long the node may take over a teardown.
 	StopTimeoutMS int64 `json:"stop_timeout_ms"`
-	// Limits are set for a new environment.
+	// Limits are the family's from here on. They are set for a new environment of the root.
 	Limits *Limits `json:"limits,omitempty"`
 }
 
@@ -34,6 +36,13 @@ type RunEnded struct {
 	event
 	Outcome RunOutcome `json:"outcome"`
 	Error   string     `json:"error,omitempty"`
+	// Cause is set for a failure of a known kind.
+	Cause Cause `json:"cause,omitempty"`
+	// ResumesAt is set if the thread goes on by itself then, after a usage limit. Its
+	// queue is not held, but waits.
+	ResumesAt time.Time `json:"resumes_at,omitempty,omitzero"`
+	// Usage is the run's own and its native subagents'. It is nil if there is nothing to report.
+	Usage *Usage `json:"usage,omitempty"`
 	// StopReason is the agent's word for why it ended its turn.
 	StopReason string `json:"stop_reason,omitempty"`
 	// Changes are those of the workspace during the run. Nil is an empty folder that stayed so.
@@ -53,6 +62,30 @@ const (
 	RunAbandoned RunOutcome = "abandoned"
 )
 
+// Cause is why a run failed, for programs.
+type Cause string
+
+// The causes.
+const (
+	// CauseCutOff is a turn that ended before the agent was done: at a limit on its
+	// output or its steps, or by a cancel that no one asked for.
+	CauseCutOff Cause = "cut_off"
+	// CauseRefused is a model that declined to go on.
+	CauseRefused     Cause = "refused"
+	CauseContextFull Cause = "context_full"
+	CauseLogin       Cause = "login"
+	CauseRateLimit   Cause = "rate_limit"
+	// CauseUsageLimit is an allowance that is used up, such as a subscription's.
+	CauseUsageLimit Cause = "usage_limit"
+	// CauseModelUnreachable is a model that did not answer, or only with errors of its own.
+	CauseModelUnreachable Cause = "model_unreachable"
+	// CauseUnsupported is a model, an effort or a mode that the agent lacks. The thread
+	// goes back to its earlier settings, and the message does not run.
+	CauseUnsupported Cause = "unsupported"
+	// CauseBarred is one of the agent's own commands that Belay does not pass on.
+	CauseBarred Cause = "barred"
+)
+
 // EnvironmentReady says that a new agent process has a session.
 type EnvironmentReady struct {
 	event
@@ -67,6 +100,9 @@ type EnvironmentReady struct {
 	Checkpoints bool `json:"checkpoints,omitempty"`
 	// Commits is set by every node whose checkpoints have the agent's commits too.
 	Commits bool `json:"commits,omitempty"`
+	// Tokens and Cost say how much of these the agent reports.
+	Tokens Coverage `json:"tokens,omitempty"`
+	Cost   Coverage `json:"cost,omitempty"`
 	// Workspace is the folder on the node.
 	Workspace string `json:"workspace,omitempty"`
 }
@@ -77,6 +113,7 @@ type EnvironmentClosing struct {
 	Epoch  uint64      `json:"epoch"`
 	Reason CloseReason `json:"reason"`
 	Error  string      `json:"error,omitempty"`
+	Cause  Cause       `json:"cause,omitempty"`
 }
 
 // CloseReason is why an environment is torn down.

@@ -6,8 +6,11 @@ import "time"
 type ThreadCreated struct {
 	event
 	Setup
-	Tools []Tool     `json:"tools,omitempty"`
-	Fork  *ForkPoint `json:"fork,omitempty"`
+	Plan bool `json:"plan,omitempty"`
+	// Untitled is set if Title is only the start of the first message. The agent may then give one.
+	Untitled bool       `json:"untitled,omitempty"`
+	Tools    []Tool     `json:"tools,omitempty"`
+	Fork     *ForkPoint `json:"fork,omitempty"`
 }
 
 // ThreadQuarantined says that an environment could not be shown to be dead.
@@ -48,6 +51,13 @@ type Message struct {
 	Origin      Origin       `json:"origin,omitempty"`
 	// Results are the tasks whose results a wake-up brings.
 	Results []string `json:"results,omitempty"`
+	// Choice takes effect when the message starts its run, and stays.
+	Choice *Choice `json:"choice,omitempty"`
+	// Unprompted is set if the message stands for a turn that the agent began by itself.
+	// The agent is not given its text.
+	Unprompted bool `json:"unprompted,omitempty"`
+	// Continues is the run that a usage limit ended, if Belay sent this to go on with it.
+	Continues string `json:"continues,omitempty"`
 	// Traceparent is the HeaderTraceparent of the command that brought it.
 	Traceparent string `json:"traceparent,omitempty"`
 }
@@ -109,14 +119,15 @@ type MessageRemoved struct {
 	Message
 }
 
-// QueueHeld keeps queued messages from starting, and empties the lanes.
+// QueueHeld keeps queued messages from starting, and empties the lanes. A thread that
+// was to go on after a usage limit no longer will.
 type QueueHeld struct {
 	event
 	// Reason is set if neither a Stop nor a failure caused it.
 	Reason string `json:"reason,omitempty"`
 }
 
-// QueueResumed releases the hold.
+// QueueResumed releases the hold, and ends a wait for a usage limit.
 type QueueResumed struct{ event }
 
 // CommandRefused records a refusal. It changes nothing.

@@ -12,9 +12,11 @@ type Fork struct {
 	// Text, if any, is the new thread's first message.
 	Text string `json:"text,omitempty"`
 	// These are From's by default.
-	Agent string `json:"agent,omitempty"`
-	Model string `json:"model,omitempty"`
-	Title string `json:"title,omitempty"`
+	Agent  string `json:"agent,omitempty"`
+	Model  string `json:"model,omitempty"`
+	Effort string `json:"effort,omitempty"`
+	Plan   *bool  `json:"plan,omitempty"`
+	Title  string `json:"title,omitempty"`
 }
 
 // Archive puts away a family that has no work, and frees its node's disk once all
@@ -45,9 +47,10 @@ func (*Delete) Verb() Verb { return VerbDelete }
 
 func (c *Fork) check() *Refusal {
 	fold(&c.Run)
+	fold(&c.Effort)
 	return firstOf(
 		c.wholeFamily(VerbFork), required("from", c.From), optionalName("thread", &c.From), checkLabel("run", c.Run),
-		optionalName("agent", &c.Agent), checkLabel("model", c.Model), checkLabel("title", c.Title),
+		optionalName("agent", &c.Agent), checkLabel("model", c.Model), checkLabel("effort", c.Effort), checkLabel("title", c.Title),
 	)
 }
 

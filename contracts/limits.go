@@ -44,6 +44,8 @@ const (
 	MaxResult = 16 << 10
 	// MaxRewinds is the number of rewinds that a thread may ever have.
 	MaxRewinds = 500
+	// MaxResumes is how often in a row a thread goes on by itself after a usage limit.
+	MaxResumes = 5
 	// MaxSchedules is the number of schedules of one thread.
 	MaxSchedules = 16
 	// MaxScheduleText is the size in bytes of a scheduled message.

@@ -22,9 +22,15 @@ type Summary struct {
 	Ref
 	Setup
 	Status Status `json:"status"`
-	// Detail says why the thread is quarantined, or why its last run failed.
+	// Plan is set in plan mode.
+	Plan bool `json:"plan,omitempty"`
+	// Detail says why the thread is quarantined, why its run waits on the model, or why its
+	// last run failed. Cause is the kind of the last two, if that is known.
 	Detail string `json:"detail,omitempty"`
-	Seq    uint64 `json:"seq"`
+	Cause  Cause  `json:"cause,omitempty"`
+	// ResumesAt is set while the thread waits out a usage limit.
+	ResumesAt time.Time `json:"resumes_at,omitempty,omitzero"`
+	Seq       uint64    `json:"seq"`
 	// Run is the run in progress.
 	Run         string     `json:"run,omitempty"`
 	LastRun     string     `json:"last_run,omitempty"`
@@ -50,6 +56,12 @@ type Thread struct {
 	Requests []Request `json:"requests"`
 	// Children are all of the family's, oldest first.
 	Children []Child `json:"children"`
+	// Usage is that of the whole family, ever.
+	Usage Usage `json:"usage,omitempty,omitzero"`
+	// Offer is what the agent last said that it can do.
+	Offer *Offer `json:"offer,omitempty"`
+	// Background are the agent's commands whose end will wake it.
+	Background []string `json:"background,omitempty"`
 	// Stays says why the thread cannot move to another node with all its files.
 	Stays string `json:"stays,omitempty"`
 	// Folders are all that the family has on nodes.

@@ -29,15 +29,6 @@ type UsageQuery struct {
 	Until time.Time `json:"until,omitempty,omitzero"`
 }
 
-// Usage is what agents have reported.
-type Usage struct {
-	Runs         int64 `json:"runs"`
-	InputTokens  int64 `json:"input_tokens"`
-	OutputTokens int64 `json:"output_tokens"`
-	// Cost is by currency.
-	Cost map[string]float64 `json:"cost,omitempty"`
-}
-
 // ProjectUsage answers VerbUsage.
 type ProjectUsage struct {
 	Usage

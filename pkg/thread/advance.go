@@ -12,6 +12,9 @@ func (d *draft) advance() {
 	d.advanceRewind()
 	defer d.evacuate()
 	for _, t := range d.Threads {
+		if t.Env == nil || t.closing() || t.quarantined() {
+			d.dropUnprompted(t)
+		}
 		if !d.wakeUp(t) || t.closing() || t.quarantined() || d.stopOn(t) != nil || d.rewinds(t) {
 			continue
 		}
@@ -32,8 +35,14 @@ func (d *draft) advance() {
 	}
 }
 
-// next returns the first message that the hold does not keep back.
+// next returns the first message that neither the hold nor a usage limit keeps back.
 func (t *Thread) next() *Queued {
+	if q := t.unprompted(); q != nil { // The agent is at it already.
+		return q
+	}
+	if t.resting() {
+		return t.linedUp()
+	}
 	return find(t.Queue, func(q *Queued) bool { return q.Lane != "" || !t.Held })
 }
 
@@ -56,8 +65,14 @@ func (d *draft) dispatchRun(t *Thread) {
 	// nothing which the child started for its parent.
 	case t.Child != "" && next.Origin == contracts.OriginUser && t.Env != nil && !t.Personal:
 		d.close(t, contracts.CloseRestart, "")
+	// An agent takes its settings when it starts. Its subagents would die with it.
+	case t.Env != nil && t.changedBy(next.Message):
+		if len(d.natives(t)) == 0 {
+			d.close(t, contracts.CloseRestart, "")
+		}
 	default:
 		message := next.ID
+		d.configure(t, t.settings().With(next.Choice), "")
 		d.emit(t, run, &contracts.RunDispatched{Message: message})
 		d.credit(message, run)
 	}
@@ -69,7 +84,7 @@ func (d *draft) steer(t *Thread) {
 		switch next := t.linedUp(); {
 		case next == nil:
 			return
-		case next.Lane == contracts.LaneSteer && t.Env.CanSteer:
+		case next.Lane == contracts.LaneSteer && t.Env.CanSteer && !t.changedBy(next.Message):
 			if !t.Env.takes(next.Message) {
 				return
 			}

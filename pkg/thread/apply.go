@@ -64,7 +64,10 @@ func (f *Family) apply(e contracts.Event) {
 	}
 	t := f.thread(e.Child)
 	if t != nil {
+		f.meter(t, e)
 		f.spend(t, e)
+		t.applySettings(e)
+		t.applyWaits(e)
 		f.applyKin(t, e)
 		f.applyFiles(t, e)
 		f.applySaves(t, e)
@@ -76,7 +79,7 @@ func (f *Family) apply(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.ThreadCreated:
 		f.CreatedAt = e.Time
-		root := &Thread{Setup: data.Setup, Tools: data.Tools}
+		root := &Thread{Setup: data.Setup, Plan: data.Plan, Untitled: data.Untitled, Tools: data.Tools}
 		if data.Fork != nil {
 			root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
 		}

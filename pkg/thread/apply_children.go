@@ -39,7 +39,7 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 			Epoch: t.Epoch, Key: t.Key, Cohort: data.Cohort,
 		}
 	case *contracts.ChildEnded:
-		t.Live, t.End, t.EndedAt, t.Due, t.Reply = false, *data, e.Time, t.delegated(), ""
+		t.Live, t.End, t.EndedAt, t.Due, t.Reply = false, *data, e.Time, t.delegated(), contracts.Words{}
 	case *contracts.ResultFetched, *contracts.ResultDiscarded:
 		t.Due = false
 	case *contracts.MessageDelivered:
@@ -61,7 +61,7 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 		t.reply(e.Seq, wire.Reply{Wait: data.Wait, Tasks: data.Tasks, Outcome: wire.Outcome{Result: contracts.RequestAnswered, Reason: data.Error}})
 
 	case *contracts.RunDispatched:
-		if q := t.queued(data.Message); q != nil && t.Child != "" {
+		if q := t.queued(data.Message); q != nil && t.Child != "" && !q.Unprompted && q.Continues == "" {
 			t.Personal = q.Origin == contracts.OriginUser
 		}
 		if t.native() && t.Session == "" {
@@ -78,9 +78,10 @@ func (f *Family) applyKin(t *Thread, e contracts.Event) {
 func (t *Thread) noteWork(data contracts.Payload) {
 	switch data := data.(type) {
 	case *contracts.AgentText:
-		t.Reply = lastOf(t.Reply+data.Text, contracts.MaxResult)
+		said := t.Reply.With(data)
+		t.Reply = contracts.Words{Earlier: lastOf(said.Earlier, contracts.MaxResult), Current: lastOf(said.Current, contracts.MaxResult)}
 	case *contracts.ToolStarted, *contracts.RunStarted:
-		t.Reply = ""
+		t.Reply = contracts.Words{}
 	case *contracts.RunEnded:
 		t.Last = *data
 	default:

@@ -48,11 +48,16 @@ func (f *Family) applyRun(t *Thread, e contracts.Event) {
 	case *contracts.EnvironmentReady:
 		t.Workspace = data.Workspace
 		t.Env.Ready, t.Env.Session, t.Env.CanSteer, t.Env.Batches = true, data.Session, data.CanSteer, data.BatchApprovals
+		t.Env.Tokens = data.Tokens
+	case *contracts.SessionChanged:
+		t.Session, t.Env.Session = data.Session, data.Session
+	case *contracts.AgentBackground:
+		t.Env.Background = data.Commands
 	case *contracts.EnvironmentClosing:
 		if t.Env.Closing == "" {
 			t.Env.ClosingAt = e.Time
 		}
-		t.Env.Closing, t.Env.Error = data.Reason, data.Error
+		t.Env.Closing, t.Env.Error, t.Env.Cause = data.Reason, data.Error, data.Cause
 		if t.pausing() && t.Run != nil {
 			t.Run.HeldBack = f.holdsBack(t)
 			f.detach(t)

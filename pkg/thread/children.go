@@ -29,7 +29,7 @@ type Kin struct {
 	// Cohort is the parent's run that gave a task its latest work.
 	Cohort string
 	// Reply is the end of what it has said since its last tool call.
-	Reply string
+	Reply contracts.Words
 	// Last is how its latest run for the parent ended.
 	Last contracts.RunEnded
 	// Due is set while the parent has yet to get the result.

@@ -41,7 +41,7 @@ func (d *draft) command(in Command) *contracts.Refusal {
 	case *contracts.Remove:
 		return d.remove(t, c)
 	case *contracts.Resume:
-		d.releaseHold(t)
+		d.resume(t)
 		return nil
 	case *contracts.Stop:
 		return d.stop(t, in.ID, c)

@@ -46,6 +46,7 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		return d.decision()
 	}
 	d.fireSchedules()
+	d.goOnWhereDue()
 	d.enforceLimits()
 	d.endTasks()
 	d.settleStops()

@@ -30,13 +30,14 @@
 // The rules, by topic:
 //
 //	messages    send.go, queue.go, schedules.go
-//	runs        run.go, environment.go
+//	runs        run.go, environment.go, unprompted.go, waits.go
+//	settings    settings.go
 //	Stops       stop.go, stop_outcome.go
 //	requests    request.go, pause.go
 //	children    children.go, natives.go, tasks.go, task_ends.go, results.go
 //	workspaces  files.go, gate.go, chores.go, moving.go, rewind.go, fork.go
 //	retirement  lifecycle.go
 //	backups     restore.go
-//	bounds      limits.go, output_size.go, commit_size.go
+//	bounds      usage.go, limits.go, output_size.go, commit_size.go
 //	tracing     spans.go
 package thread

@@ -72,7 +72,7 @@ func (f *Family) Effects() Effects {
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
 		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
-		fx.Watch.wake(f.wakeUpAt(t))
+		fx.Watch.wake(earliest(f.wakeUpAt(t), t.ResumesAt))
 		if f.heldUpByChore(t) && !slices.Contains(fx.Watch.Chores, f.home(t)) {
 			fx.Watch.Chores = append(fx.Watch.Chores, f.home(t))
 		}

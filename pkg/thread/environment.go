@@ -20,6 +20,10 @@ type Env struct {
 	Ready    bool
 	CanSteer bool
 	Batches  bool
+	// Tokens is how many of them the agent reports.
+	Tokens contracts.Coverage
+	// Background are the commands whose end will wake the agent.
+	Background []string
 	// Session becomes the thread's once it has had a prompt. Until then it may
 	// lack the earlier conversation.
 	Session string
@@ -28,6 +32,7 @@ type Env struct {
 	Closing   contracts.CloseReason
 	ClosingAt time.Time
 	Error     string
+	Cause     contracts.Cause
 	// Lost says why the thread is quarantined.
 	Lost string
 	// Stopped is set once a Stop has covered it, and outlasts a Stop that fails.
@@ -52,12 +57,17 @@ func (t *Thread) quarantined() bool { return t.Env != nil && t.Env.Lost != "" }
 // close starts the teardown of t's environment. The first reason stands, except
 // that a Stop overrides any but a failure.
 func (d *draft) close(t *Thread, reason contracts.CloseReason, cause string) {
+	d.closeFor(t, contracts.EnvironmentClosing{Reason: reason, Error: cause})
+}
+
+func (d *draft) closeFor(t *Thread, why contracts.EnvironmentClosing) {
 	env := t.Env
-	overrides := reason == contracts.CloseStop && env.Closing != contracts.CloseStop && env.Error == ""
+	overrides := why.Reason == contracts.CloseStop && env.Closing != contracts.CloseStop && env.Error == ""
 	if t.quarantined() || t.closing() && !overrides {
 		return
 	}
-	d.emit(t, "", &contracts.EnvironmentClosing{Epoch: env.Epoch, Reason: reason, Error: cause})
+	why.Epoch = env.Epoch
+	d.emit(t, "", &why)
 	d.cancelWhere("the agent is being torn down", d.heldBy(t))
 }
 
@@ -80,8 +90,7 @@ func (d *draft) release(t *Thread, released wire.Released) {
 		case contracts.CloseShutdown:
 			d.endRun(t, t.failure(contracts.RunFailed, env.Error, ""), contracts.ToolInterrupted)
 		default:
-			cause := cmp.Or(env.Error, "the agent's processes ended")
-			d.endRun(t, t.failure(contracts.RunFailed, cause, released.Stderr), contracts.ToolUnknown)
+			d.endRun(t, t.breakdown(released.Stderr), contracts.ToolUnknown)
 		}
 	}
 	d.emit(t, "", &contracts.EnvironmentReleased{Epoch: env.Epoch, Proof: env.Isolation})
@@ -98,6 +107,16 @@ func (d *draft) abandon(t *Thread, why string) {
 	if t.claimed() {
 		d.endRun(t, t.failure(contracts.RunAbandoned, why, ""), contracts.ToolUnknown)
 	}
+}
+
+// breakdown describes the end of a run whose environment failed.
+func (t *Thread) breakdown(stderr string) contracts.RunEnded {
+	if t.Env.Cause == contracts.CauseUnsupported {
+		return contracts.RunEnded{Outcome: contracts.RunFailed, Cause: t.Env.Cause, Error: t.Env.Error}
+	}
+	end := t.failure(contracts.RunFailed, cmp.Or(t.Env.Error, "the agent's processes ended"), stderr)
+	end.Cause = t.Env.Cause
+	return end
 }
 
 // failure describes the end of a run whose agent was lost, and what became of

@@ -11,7 +11,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 9
+const StateVersion = 10
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -46,6 +46,7 @@ type Family struct {
 
 	Limits contracts.Limits
 	Spent  Spent
+	Usage  contracts.Usage
 
 	// The last numbers given out.
 	Runs, Epochs, Asks, RewindsAsked uint64

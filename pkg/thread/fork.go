@@ -27,11 +27,10 @@ func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated,
 			"thread %s works in the folder %s, whose files stay on its node: only a thread with a repository or the default workspace can be forked", f.Ref.Thread, dir)
 	}
 	fork := &contracts.ForkPoint{Thread: f.Ref.Thread, Run: at.Run, Checkpoint: at.Files, Unsaved: at.Unsaved}
-	created := &contracts.ThreadCreated{Setup: t.Setup, Tools: t.Tools, Fork: fork}
-	if c.Agent != "" && c.Agent != created.Agent {
-		created.Agent, created.Model = c.Agent, ""
-	}
-	created.Model, created.Title = cmp.Or(c.Model, created.Model), cmp.Or(c.Title, titleOf(c.Text), created.Title)
+	s := t.settings().With(&contracts.Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan})
+	created := &contracts.ThreadCreated{Setup: t.Setup, Plan: s.Plan, Tools: t.Tools, Fork: fork}
+	created.Agent, created.Model, created.Effort = s.Agent, s.Model, s.Effort
+	created.Title = cmp.Or(c.Title, titleOf(c.Text), created.Title)
 	return created, nil
 }
 

@@ -60,7 +60,7 @@ func (f *Family) workInHand() string {
 	case f.Rewinding != nil:
 		return fmt.Sprintf("rewind %s is under way: wait for it to end", f.Rewinding.Rewind)
 	case slices.ContainsFunc(f.Threads, func(t *Thread) bool {
-		return t.Run != nil || t.Live || t.next() != nil || f.paused(t) || !f.wakeUpAt(t).IsZero()
+		return t.Run != nil || t.Live || t.next() != nil || f.paused(t) || t.resting() || !f.wakeUpAt(t).IsZero()
 	}):
 		return "it is at work: wait, or stop it first"
 	}

@@ -1,6 +1,7 @@
 package thread
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -21,7 +22,7 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 	case *contracts.MessageQueued:
 		// A program's message begins new work only if the old has come to rest.
 		// Otherwise a schedule would keep a runaway family going.
-		outside := data.Origin != contracts.OriginAgent && data.Origin != contracts.OriginMCP
+		outside := data.Origin != contracts.OriginAgent && data.Origin != contracts.OriginMCP && data.Continues == ""
 		if data.Origin == contracts.OriginUser || outside && f.atRest() {
 			f.Spent = Spent{}
 		}
@@ -31,17 +32,10 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 		if len(data.Results) > 0 {
 			f.Spent.Wakeups++
 		}
-	case *contracts.AgentUsage:
-		f.Spent.Tokens += max(data.InputTokens, 0) + max(data.OutputTokens, 0)
-		// The agent reports a total, which may or may not start again with a new process.
-		if data.Cost >= t.Cost {
-			f.Spent.Cost, t.Cost = f.Spent.Cost+data.Cost-t.Cost, data.Cost
-		} else if data.Cost > 0 {
-			f.Spent.Cost, t.Cost = f.Spent.Cost+data.Cost, data.Cost
-		}
 	default:
 	}
-	if _, refused := e.Data.(*contracts.CommandRefused); refused {
+	switch e.Data.(type) {
+	case *contracts.CommandRefused, *contracts.ModelWaiting: // Neither breaks the agent's silence.
 		return
 	}
 	if e.Run == "" && t.native() {
@@ -56,7 +50,34 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 }
 
 func (f *Family) atRest() bool {
-	return !slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Run != nil || t.Live || t.Due })
+	return !slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Run != nil || t.Live || t.Due || t.resting() })
+}
+
+// limitsFrom returns the family's limits once a node with the limits given has its root.
+// One that the node leaves unset stays as it was, so that no move lifts it.
+func (f *Family) limitsFrom(node contracts.Limits) *contracts.Limits {
+	node.Tokens, node.Cost = cmp.Or(node.Tokens, f.Limits.Tokens), cmp.Or(node.Cost, f.Limits.Cost)
+	node.RunTimeMS, node.SilenceMS = cmp.Or(node.RunTimeMS, f.Limits.RunTimeMS), cmp.Or(node.SilenceMS, f.Limits.SilenceMS)
+	node.Output = cmp.Or(node.Output, f.Limits.Output)
+	return &node
+}
+
+// shortfalls say why a limit cannot rest on an agent's reports.
+var shortfalls = map[contracts.Coverage]string{
+	contracts.CoverageNone:    "limits.%[1]s cannot stop agent %[2]s, which does not report its %[1]s. limits.run_time can.",
+	contracts.CoverageSome:    "limits.%[1]s may stop agent %[2]s late, as it reports only a part of its %[1]s. limits.run_time does not depend on reports.",
+	contracts.CoverageUnknown: "limits.%[1]s stops agent %[2]s only if that reports its %[1]s, which Belay cannot know. limits.run_time does not depend on reports.",
+}
+
+// warnOfLimits says which limits an agent that is new to the thread could pass unnoticed.
+func (d *draft) warnOfLimits(t *Thread, ready *contracts.EnvironmentReady) {
+	warn := func(name string, set bool, coverage contracts.Coverage) {
+		if format := shortfalls[coverage]; set && format != "" && t.claimed() && t.Worked.Agent != t.Setup.Agent {
+			d.emit(t, t.Run.ID, &contracts.AgentNotice{Text: fmt.Sprintf(format, name, t.Setup.Agent)})
+		}
+	}
+	warn("tokens", d.Limits.Tokens > 0, ready.Tokens)
+	warn("cost", d.Limits.Cost > 0, ready.Cost)
 }
 
 // enforceLimits stops a family that has passed one.

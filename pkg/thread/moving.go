@@ -32,7 +32,7 @@ func (d *draft) evacuate() {
 		case t.Env == nil && t.Run == nil, !slices.Contains(d.drained.Nodes, d.home(t)):
 		case t.Env == nil:
 			d.giveUp(d.thread(t.Owner), nodeDrained)
-		case !t.claimed() && len(d.natives(t)) == 0:
+		case !t.claimed() && len(d.natives(t)) == 0 && t.unprompted() == nil:
 			d.close(t, contracts.CloseDrain, "")
 		}
 	}

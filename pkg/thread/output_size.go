@@ -33,7 +33,7 @@ func (e *Env) weigh(data contracts.Payload) {
 		size += data.Size() + blobSize(data.Whole) + len(data.Schema)
 	case *contracts.ToolEnded:
 		size += len(data.Output) + blobSize(data.Whole)
-	case *contracts.AgentUsage, *contracts.TaskAnswered:
+	case *contracts.AgentUsage, *contracts.TaskAnswered, *contracts.ModelWaiting:
 	default:
 		return
 	}

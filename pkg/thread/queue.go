@@ -4,7 +4,7 @@ import "github.com/belay-run/belay/contracts"
 
 func (d *draft) edit(t *Thread, c *contracts.Edit) *contracts.Refusal {
 	q := t.queued(c.Message)
-	if q == nil {
+	if q == nil || q.Unprompted {
 		return notQueued(c.Message)
 	}
 	if growth := len(c.Text) - len(q.Text); growth > 0 {
@@ -50,7 +50,7 @@ func (d *draft) remove(t *Thread, c *contracts.Remove) *contracts.Refusal {
 func (t *Thread) movable(id string) (*Queued, *contracts.Refusal) {
 	q := t.queued(id)
 	switch {
-	case q == nil:
+	case q == nil || q.Unprompted:
 		return nil, notQueued(id)
 	case t.starts(id):
 		return nil, contracts.Refuse(contracts.CodeBusy, "run %s is starting with message %s: stop the thread first", t.Run.ID, id)
@@ -89,6 +89,9 @@ func (t *Thread) hasRoom(messages, bytes int) *contracts.Refusal {
 func sizeOf(m contracts.Message) int {
 	const event = 128
 	size := event + len(m.ID) + len(m.Text) + len(m.Traceparent)
+	if c := m.Choice; c != nil {
+		size += event + len(c.Agent) + len(c.Model) + len(c.Effort)
+	}
 	for _, a := range m.Attachments {
 		const fieldNames = 32
 		size += fieldNames + len(a.Object) + len(a.Name) + len(a.MediaType)
@@ -98,12 +101,15 @@ func sizeOf(m contracts.Message) int {
 
 // hold keeps everything that is queued from starting, lined up or not.
 func (d *draft) hold(t *Thread) {
-	if !t.Held || find(t.Queue, func(q *Queued) bool { return q.Lane != "" }) != nil {
+	if !t.Held || t.resting() || find(t.Queue, func(q *Queued) bool { return q.Lane != "" }) != nil {
 		d.emit(t, "", &contracts.QueueHeld{})
 	}
 }
 
-func (d *draft) releaseHold(t *Thread) {
+func (d *draft) resume(t *Thread) {
+	if t.resting() {
+		d.goOn(t)
+	}
 	if t.Held {
 		d.emit(t, "", &contracts.QueueResumed{})
 	}

@@ -38,7 +38,10 @@ func (d *draft) claim(t *Thread, r Report) {
 	if t.Run == nil || t.Run.ID != r.Claim.Run || t.claimed() || t.closing() || t.quarantined() {
 		return
 	}
-	epoch, limits := d.Epochs+1, &r.Claim.Limits
+	epoch, limits := d.Epochs+1, d.limitsFrom(r.Claim.Limits)
+	if t.Child != "" && d.Limits != (contracts.Limits{}) {
+		limits = nil
+	}
 	switch {
 	case t.Env == nil && r.Epoch == 0 && (d.home(t) == "" || d.home(t) == r.Node) && !d.shuns(t, r.Node):
 	case t.Env != nil && r.Epoch == t.Env.Epoch && r.Node == t.Env.Node && r.Incarnation == t.Env.Incarnation:
@@ -63,7 +66,7 @@ func (d *draft) item(t *Thread, item wire.Item) {
 	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t) && len(d.natives(t)) == 0:
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
-		d.close(t, item.Closing.Reason, item.Closing.Error)
+		d.closeFor(t, *item.Closing)
 	case item.Remade:
 		d.lose(t)
 	case item.Prepared != nil:
@@ -76,10 +79,27 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.emit(t, t.claimedRun(), item.Unsaved)
 	case item.Ready != nil:
 		d.emit(t, "", item.Ready)
+		d.warnOfLimits(t, item.Ready)
 	case item.Withdrawn != 0:
 		d.withdraw(t, item.Withdrawn)
 	case item.Sub != "":
 		d.nativeItem(t, item)
+	case item.Offered != nil:
+		d.offered(t, item.Offered)
+	case item.Chose != nil:
+		d.configure(t, t.settings().With(item.Chose), "the agent changed them")
+	case item.Title != "":
+		d.entitle(t, item.Title)
+	case item.Session != nil:
+		d.emit(t, "", item.Session)
+	case item.Background != nil:
+		d.emit(t, "", item.Background)
+	case item.Began:
+		d.began(t)
+	case item.Joined:
+		d.dropUnprompted(t)
+	case item.Usage != nil && !t.prompted():
+		d.emit(t, "", item.Usage)
 	// Between turns, the rest is dropped, so that run.ended stays the last word on a run.
 	case !t.prompted():
 	case item.Fetched != nil:
@@ -112,6 +132,8 @@ func (d *draft) output(s speaker, item wire.Item) {
 		d.emit(s.Thread, s.run, item.Notice)
 	case item.Plan != nil:
 		d.emit(s.Thread, s.run, item.Plan)
+	case item.Waiting != nil:
+		d.emit(s.Thread, s.run, item.Waiting)
 	case item.Usage != nil:
 		d.emit(s.Thread, s.run, item.Usage)
 	case item.ToolStarted != nil:

@@ -62,7 +62,7 @@ func (d *draft) cutOff(t *Thread) {
 	d.dropWhere(t, restored, func(Carried) bool { return true })
 	// A child that is done stays open to its parent, as after a Stop.
 	awaits := slices.ContainsFunc(d.children(t), func(c *Thread) bool { return c.Live || c.Due })
-	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || awaits {
+	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || t.resting() || awaits {
 		d.hold(t)
 	}
 }

@@ -32,7 +32,7 @@ func (f *Family) describeTasks(t *Thread, tasks []*Thread) []contracts.Task {
 				share /= 2
 				task.Diff = &contracts.Patch{Text: contracts.Abridge(diff.Text, share), Cut: diff.Cut || len(diff.Text) > share, Whole: diff.Whole}
 			}
-			task.Result, task.Error = lastOf(c.End.Result, share), contracts.Abridge(c.End.Error, share/4)
+			task.Result, task.Error, task.Cause = lastOf(c.End.Result, share), contracts.Abridge(c.End.Error, share/4), c.End.Cause
 		}
 	}
 	return described

@@ -8,17 +8,35 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+// unfinished are the stop reasons that are no success, though the agent gives no error.
+var unfinished = map[string]wire.Finished{
+	"max_tokens":        {Cause: contracts.CauseCutOff, Error: "the reply was cut off at the model's limit on tokens: tell the agent to go on, or ask for less at once"},
+	"max_turn_requests": {Cause: contracts.CauseCutOff, Error: "the agent ended its turn at its limit on steps, or because it was going in circles: look at its last calls, and tell it how to go on"},
+	"cancelled":         {Cause: contracts.CauseCutOff, Error: "the agent cancelled its turn, though no one stopped it: tell it to go on"},
+	"refusal":           {Cause: contracts.CauseRefused, Error: "the model refused to go on: put the task another way, or choose another model"},
+}
+
 // finish ends a run whose agent ended its turn. During a teardown the run stays
 // open instead, until its processes are dead.
 func (d *draft) finish(t *Thread, turn wire.Finished) {
 	if t.closing() {
 		return
 	}
-	end := contracts.RunEnded{Outcome: contracts.RunCompleted, StopReason: turn.StopReason, Error: turn.Error}
+	end := contracts.RunEnded{Outcome: contracts.RunCompleted, StopReason: turn.StopReason}
+	if turn.Error == "" {
+		turn = unfinished[turn.StopReason]
+	}
 	if turn.Error != "" {
-		end.Outcome = contracts.RunFailed
+		end.Outcome, end.Cause, end.Error = contracts.RunFailed, turn.Cause, turn.Error
+	}
+	if end.Cause == contracts.CauseUsageLimit {
+		d.planResume(t, &end, turn.ResetAt)
 	}
 	d.endRun(t, end, contracts.ToolUnknown)
+	// An agent reads its login and its settings when it starts.
+	if end.Cause == contracts.CauseLogin || end.Cause == contracts.CauseUnsupported {
+		d.close(t, contracts.CloseRestart, "")
+	}
 }
 
 // endRun is the only way for a run to end. It first closes all that the run left
@@ -42,8 +60,16 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 		}
 		end.Changes = &changes
 	}
+	end.Usage = t.usageOfRun()
+	message := t.Run.Message
+	if end.Cause == contracts.CauseUnsupported && message != "" {
+		end.Error += "\nThe message has not run: send it again with another choice."
+	}
 	d.emit(t, t.Run.ID, &end)
-	if end.Outcome == contracts.RunFailed || end.Outcome == contracts.RunAbandoned {
+	if end.Cause == contracts.CauseUnsupported {
+		d.refuseChoice(t, message)
+	}
+	if end.Outcome == contracts.RunFailed && end.ResumesAt.IsZero() || end.Outcome == contracts.RunAbandoned {
 		d.hold(t)
 	}
 }

@@ -16,8 +16,11 @@ type Schedule struct {
 }
 
 func (d *draft) schedule(t *Thread, id string, c *contracts.Schedule) *contracts.Refusal {
-	if no := t.keepsSetup(c.Setup); no != nil {
+	if no := t.keepsPlace(c.Setup); no != nil {
 		return no
+	}
+	if t.changedBy(contracts.Message{Choice: &contracts.Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort}}) {
+		return contracts.Refuse(contracts.CodeInvalid, "a schedule cannot change the thread's agent, model or effort: leave them out, and send a message to change them")
 	}
 	if len(d.Schedules) >= contracts.MaxSchedules {
 		return contracts.Refuse(contracts.CodeTooLarge, "the thread has %d schedules, which is the most: remove one", len(d.Schedules))

@@ -18,6 +18,7 @@ func (d *draft) create(first contracts.Command) *contracts.Refusal {
 	switch first := first.(type) {
 	case *contracts.Send:
 		created.Setup, created.Tools, text = first.Setup, first.Tools, first.Text
+		created.Plan = first.Plan != nil && *first.Plan
 	case *contracts.Schedule:
 		created.Setup, text = first.Setup, first.Text
 	default:
@@ -27,6 +28,8 @@ func (d *draft) create(first contracts.Command) *contracts.Refusal {
 		return contracts.Refuse(contracts.CodeInvalid,
 			`thread %s is new, so its first message must name an "agent", such as codex or shell`, d.Ref.Thread)
 	}
+	chosen := contracts.Settings{}.With(&contracts.Choice{Model: created.Model, Effort: created.Effort})
+	created.Model, created.Effort, created.Untitled = chosen.Model, chosen.Effort, created.Title == ""
 	created.Pool, created.Title = cmp.Or(created.Pool, contracts.DefaultPool), cmp.Or(created.Title, titleOf(text))
 	d.emit(&Thread{}, "", &created)
 	return nil
@@ -40,24 +43,35 @@ func titleOf(text string) string {
 
 func (d *draft) send(t *Thread, in Command, c *contracts.Send) *contracts.Refusal {
 	message := contracts.Message{ID: in.ID, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin, Traceparent: in.Traceparent}
-	if no := cmp.Or(t.keepsSetup(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message))); no != nil {
+	// The choice of the message that creates a thread is in thread.created.
+	if d.Seq > 1 || len(d.change.Events) == 0 {
+		message.Choice = c.Choice()
+	}
+	if no := cmp.Or(t.keepsPlace(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message)), t.isOffered(message)); no != nil {
 		return no
 	}
-	lane, no := d.admit(t, c.Mode, c.Origin)
+	mode := c.Mode
+	if mode == contracts.ModeAuto && t.changedBy(message) {
+		mode = contracts.ModeQueue
+	}
+	lane, no := d.admit(t, mode, c.Origin)
 	if no != nil {
 		return no
 	}
 	d.receipt.Message = in.ID
 	d.emit(t, "", &contracts.MessageQueued{Message: message, Lane: lane})
 	if c.Origin == contracts.OriginUser && (c.Mode == contracts.ModeAuto || c.Mode == contracts.ModeQueue) {
-		d.releaseHold(t)
+		// A person may well have got round a usage limit, as by choosing another agent.
+		if t.Held || t.resting() && c.Mode == contracts.ModeAuto {
+			d.emit(t, "", &contracts.QueueResumed{})
+		}
 	}
 	return nil
 }
 
 func (d *draft) promote(t *Thread, c *contracts.Promote) *contracts.Refusal {
 	q := t.queued(c.Message)
-	if q == nil {
+	if q == nil || q.Unprompted {
 		return notQueued(c.Message)
 	}
 	lane, no := d.admit(t, contracts.ModeSteer, c.Origin)
@@ -103,11 +117,9 @@ func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (
 	return contracts.LaneSteer, nil
 }
 
-// keepsSetup refuses a message that asks for another setup than the thread has.
-func (t *Thread) keepsSetup(asked contracts.Setup) *contracts.Refusal {
+// keepsPlace refuses a message that asks for another pool or workspace than the thread has.
+func (t *Thread) keepsPlace(asked contracts.Setup) *contracts.Refusal {
 	for _, field := range []struct{ name, has, asked string }{
-		{"agent", t.Setup.Agent, asked.Agent},
-		{"model", t.Setup.Model, asked.Model},
 		{"pool", t.Setup.Pool, asked.Pool},
 		{"workspace", t.Setup.Workspace.Dir, asked.Workspace.Dir},
 		{"repository", t.Setup.Workspace.Repo, asked.Workspace.Repo},

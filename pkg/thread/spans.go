@@ -84,7 +84,7 @@ func (f *Family) applyCause(t *Thread, e contracts.Event) {
 		t.Spawn = f.thread(t.Parent).beneath()
 	case *contracts.RunDispatched:
 		switch q := t.queued(data.Message); {
-		case q == nil: // A continuation has the cause of the run that paused.
+		case q == nil, q.Unprompted, q.Continues != "": // These go on with the run before, and have its cause.
 		case q.Traceparent != "":
 			t.Cause = Cause{Traceparent: q.Traceparent, Command: q.ID}
 		case len(q.Results) > 0:

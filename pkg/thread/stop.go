@@ -63,7 +63,7 @@ func (f *Family) reach(top *Thread, whole bool) (reached, spared []*Thread) {
 	reached = []*Thread{top}
 	for i := 0; i < len(reached); i++ {
 		t := reached[i]
-		spare := t.Personal && (t.Run != nil || f.paused(t)) && (t != top || !whole)
+		spare := t.Personal && (t.Run != nil || f.paused(t) || t.resting()) && (t != top || !whole)
 		if spare {
 			spared = append(spared, t)
 		}
@@ -88,7 +88,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 		if t.Env != nil {
 			request.Epochs = append(request.Epochs, t.Env.Epoch)
 		}
-		request.Busy = request.Busy || t.Env != nil || t.Run != nil || d.paused(t)
+		request.Busy = request.Busy || t.Env != nil || t.Run != nil || d.paused(t) || t.resting()
 	}
 	d.emit(top, run, request)
 
@@ -110,10 +110,11 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 	return request
 }
 
-// dropInstructions removes what its parent has queued for a task.
+// dropInstructions removes what its parent has queued for a task, and Belay's word to go
+// on after a usage limit.
 func (d *draft) dropInstructions(t *Thread) {
 	for _, q := range slices.Clone(t.Queue) {
-		if q.instructs() {
+		if q.instructs() || q.Continues != "" {
 			d.retract(t, q.Message)
 		}
 	}
@@ -121,7 +122,7 @@ func (d *draft) dropInstructions(t *Thread) {
 
 // holdQueued holds a child that has messages. The others stay open to their parent.
 func (d *draft) holdQueued(t *Thread) {
-	if find(t.Queue, func(q *Queued) bool { return len(q.Results) == 0 }) != nil {
+	if t.resting() || find(t.Queue, func(q *Queued) bool { return len(q.Results) == 0 && !q.Unprompted }) != nil {
 		d.hold(t)
 	}
 }

@@ -33,7 +33,10 @@ func (t *Thread) result(outcome contracts.ChildOutcome) contracts.ChildEnded {
 	if unsaved := t.Files.unsaved(); unsaved != "" {
 		problems = strings.TrimSpace(problems + "\nIts diff may be incomplete, as " + unsaved)
 	}
-	return contracts.ChildEnded{Outcome: outcome, Result: t.Reply, Error: contracts.Abridge(problems, contracts.MaxReason), Diff: t.Files.Diff}
+	return contracts.ChildEnded{
+		Outcome: outcome, Result: lastOf(t.Reply.String(), contracts.MaxResult),
+		Error: contracts.Abridge(problems, contracts.MaxReason), Cause: t.Last.Cause, Diff: t.Files.Diff,
+	}
 }
 
 // endTask cancels what a pause has kept open, as no one waits for that work any more.
@@ -54,12 +57,12 @@ func (f *Family) taskOutcome(c *Thread) contracts.ChildOutcome {
 		return ""
 	case c.Stopped, c.Last.Outcome == contracts.RunRestarted:
 		return contracts.ChildStopped
-	case c.Last.Outcome == contracts.RunFailed:
+	case c.Last.Outcome == contracts.RunFailed && c.Last.ResumesAt.IsZero():
 		return contracts.ChildFailed
-	case f.paused(c) && !c.Personal:
+	case (f.paused(c) || c.resting() || c.expectsWaking()) && !c.Personal:
 		return ""
 	}
-	unfinished := find(c.Queue, func(q *Queued) bool { return q.Origin == contracts.OriginAgent }) != nil ||
+	unfinished := find(c.Queue, func(q *Queued) bool { return q.Origin == contracts.OriginAgent || q.Continues != "" }) != nil ||
 		slices.ContainsFunc(f.children(c), func(task *Thread) bool { return task.delegated() && !task.ForPerson && (task.Live || task.Due) })
 	switch {
 	case unfinished && c.Held:

@@ -30,6 +30,9 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, *contracts.Ref
 	if d.cramped && (call.Verb == wire.StartTask || call.Verb == wire.MessageTask) {
 		return nil, contracts.Refuse(contracts.CodeBusy, "Belay's store is nearly full, so tasks take no new work: do it yourself, or try later")
 	}
+	if t.Plan && (call.Verb == wire.StartTask || call.Verb == wire.MessageTask) {
+		return nil, contracts.Refuse(contracts.CodeUnsupported, "you are in plan mode, and a task could change things: have your plan approved first")
+	}
 	if call.Verb == wire.StartTask {
 		c, no := d.startTask(t, call)
 		return []*Thread{c}, no
@@ -66,7 +69,7 @@ func (d *draft) startTask(t *Thread, call wire.TaskCall) (*Thread, *contracts.Re
 		return nil, contracts.Refuse(contracts.CodeBusy, "your files cannot be copied, as %s", unsaved)
 	}
 	setup := t.Setup
-	setup.Agent, setup.Model, setup.Title = call.Agent, call.Model, titleOf(cmp.Or(call.Title, call.Text))
+	setup.Agent, setup.Model, setup.Effort, setup.Title = call.Agent, call.Model, "", titleOf(cmp.Or(call.Title, call.Text))
 	c, no := d.createChild(&contracts.ChildCreated{Kind: contracts.ChildDelegated, Parent: t.Child, Setup: setup, Checkout: call.Checkout, Cohort: t.Run.ID})
 	if no != nil {
 		return nil, no

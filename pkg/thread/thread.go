@@ -16,6 +16,12 @@ type Thread struct {
 	// Children are places in Family.Threads.
 	Children []int
 	Setup    contracts.Setup
+	Plan     bool
+	// Worked are the settings of the last run that the agent took.
+	Worked contracts.Settings
+	// Untitled is set if the agent may give the thread its title.
+	Untitled bool
+	Offer    *contracts.Offer
 	Tools    []contracts.Tool
 	// Owner is the thread whose workspace it works in. Only an owner has Files.
 	Owner string
@@ -28,7 +34,7 @@ type Thread struct {
 	History uint64
 	// Inherited is the object with the conversation that a fork began with.
 	Inherited string
-	// Cost is the agent's latest total.
+	// Cost is the latest total that the agent gave for its session.
 	Cost float64
 	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
 	Cause, Spawn Cause
@@ -37,6 +43,9 @@ type Thread struct {
 	Held  bool
 	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
 	Restored bool
+	// ResumesAt is set while the thread waits out a usage limit. Resumes counts such waits in a row.
+	ResumesAt time.Time
+	Resumes   int
 	// Carried are outcomes that wait for the agent to come back from a pause.
 	Carried []Carried
 
@@ -69,6 +78,9 @@ type Run struct {
 	Awaits []contracts.TaskAwaited
 	// HeldBack is set if, when it began to pause, its allowed calls could not start.
 	HeldBack bool
+	// Waiting is set while the agent waits on its model.
+	Waiting *contracts.ModelWaiting
+	Usage   contracts.Usage
 }
 
 // Phase is how far a run has come.

@@ -21,11 +21,13 @@ func (f *Family) ViewOf(child string) (contracts.Thread, *contracts.Refusal) {
 func (f *Family) view(t *Thread) contracts.Thread {
 	view := contracts.Thread{
 		Summary: contracts.Summary{
-			Ref: f.Ref, Setup: t.Setup, Status: f.status(t), Seq: f.Seq, Run: t.activeRun(), Node: t.Node, Held: t.Held,
+			Ref: f.Ref, Setup: t.Setup, Plan: t.Plan, ResumesAt: t.ResumesAt, Status: f.status(t), Seq: f.Seq, Run: t.activeRun(), Node: t.Node, Held: t.Held,
 			LastRun: t.LastRun, LastOutcome: t.LastEnd.Outcome,
 			Queued: len(t.Queue), Open: len(f.Requests), CreatedAt: f.CreatedAt, UpdatedAt: f.UpdatedAt,
 		},
 		Child:    t.Child,
+		Usage:    f.Usage,
+		Offer:    t.Offer,
 		Stays:    f.stays(t),
 		Folders:  f.folders(),
 		Queue:    make([]contracts.Queued, len(t.Queue)),
@@ -36,7 +38,12 @@ func (f *Family) view(t *Thread) contracts.Thread {
 	case t.quarantined():
 		view.Detail = t.Env.Lost
 	case t.Run == nil:
-		view.Detail = t.LastEnd.Error
+		view.Detail, view.Cause = t.LastEnd.Error, t.LastEnd.Cause
+	case t.Run.Waiting != nil:
+		view.Detail, view.Cause = t.Run.Waiting.Detail, t.Run.Waiting.Cause
+	}
+	if t.expectsWaking() {
+		view.Background = t.Env.Background
 	}
 	for i, c := range f.Threads[1:] {
 		view.Children[i] = contracts.Child{
@@ -87,6 +94,8 @@ func (f *Family) status(t *Thread) contracts.Status {
 		return contracts.StatusRunning
 	case t.Run == nil && f.paused(t):
 		return contracts.StatusPaused
+	case t.resting():
+		return contracts.StatusWaiting
 	case t.Run == nil && t.next() == nil:
 		return contracts.StatusIdle
 	case !t.prompted():

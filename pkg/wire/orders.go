@@ -36,6 +36,7 @@ type Orders struct {
 // Launch says which agent to start, and where.
 type Launch struct {
 	contracts.Setup
+	Plan  bool             `json:"plan,omitempty"`
 	Tools []contracts.Tool `json:"tools,omitempty"`
 	// Session is the agent's session from an earlier environment.
 	Session string `json:"session,omitempty"`

@@ -48,6 +48,20 @@ type Item struct {
 	Saved   *contracts.CheckpointTaken  `json:"saved,omitempty"`
 	Unsaved *contracts.CheckpointFailed `json:"unsaved,omitempty"`
 
+	// These are about the agent, and count between turns too, as Usage does.
+	Offered    *contracts.AgentOffered    `json:"offered,omitempty"`
+	Background *contracts.AgentBackground `json:"background,omitempty"`
+	Session    *contracts.SessionChanged  `json:"session,omitempty"`
+	// Chose is a change that the agent made by itself, or for a command of its own.
+	Chose *contracts.Choice `json:"chose,omitempty"`
+	Title string            `json:"title,omitempty"`
+	// Began says that the agent has begun a turn by itself. The node keeps that turn's
+	// output until an Order opens a run: dispatch queues an Unprompted message for it.
+	// Joined says that the run of another message has taken the turn instead.
+	Began  bool `json:"began,omitempty"`
+	Joined bool `json:"joined,omitempty"`
+
+	Waiting     *contracts.ModelWaiting `json:"waiting,omitempty"`
 	Text        *contracts.AgentText    `json:"text,omitempty"`
 	Thought     *contracts.AgentThought `json:"thought,omitempty"`
 	Notice      *contracts.AgentNotice  `json:"notice,omitempty"`
@@ -82,6 +96,10 @@ type Item struct {
 type Finished struct {
 	StopReason string `json:"stop_reason,omitempty"`
 	Error      string `json:"error,omitempty"`
+	// Cause comes with an Error. Without one, dispatch judges by the StopReason.
+	Cause contracts.Cause `json:"cause,omitempty"`
+	// ResetAt is when a usage limit ends, if the agent has said.
+	ResetAt time.Time `json:"reset_at,omitempty,omitzero"`
 }
 
 // Released is the end of a teardown.

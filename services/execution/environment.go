@@ -97,13 +97,14 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 	if err != nil {
 		return failed(err)
 	}
-	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model, ToolServer: &tools})
+	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model, Effort: order.Effort, Plan: order.Plan, ToolServer: &tools})
 	if err == nil {
 		err = e.takeLease()
 	}
 	if err != nil {
 		return failed(err)
 	}
+	e.outbox.hide(launch.Secrets)
 	if err := e.prepare(&order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/driver"
 )
 
 // teardown ends the worker's environment, whatever the cause. It reports whether
@@ -69,7 +70,7 @@ func (w *worker) teardown() bool {
 
 // announce tells dispatch of a teardown that it did not order.
 func (e *environment) announce(cause error) {
-	closing := &contracts.EnvironmentClosing{Reason: contracts.CloseFailure, Error: contracts.Abridge(cause.Error(), 2*contracts.MaxReason)}
+	closing := &contracts.EnvironmentClosing{Reason: contracts.CloseFailure, Error: contracts.Abridge(cause.Error(), 2*contracts.MaxReason), Cause: driver.FailureOf(cause).Cause}
 	switch {
 	case errors.Is(cause, errOrdered):
 		return

@@ -1,8 +1,8 @@
 package execution
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -116,11 +116,6 @@ func (e *environment) finishTurn() {
 	}
 	e.files.note(saved)
 	reply := e.endTurn()
-	if errors.Is(reply.Err, driver.ErrLogin) {
-		// Agents read their credentials when they start.
-		e.end(reply.Err)
-		return
-	}
 	select {
 	case <-e.outbox.putLast(saved, finished(reply)):
 	case <-e.ctx.Done():
@@ -135,7 +130,8 @@ func (e *environment) endTurn() *driver.Reply {
 func finished(reply *driver.Reply) wire.Item {
 	turn := &wire.Finished{StopReason: reply.StopReason}
 	if reply.Err != nil {
-		turn.Error = fmt.Sprintf("the agent failed: %v", reply.Err)
+		failure := driver.FailureOf(reply.Err)
+		turn.Error, turn.Cause, turn.ResetAt = cmp.Or(failure.Text, fmt.Sprintf("the agent failed: %v", reply.Err)), failure.Cause, failure.ResetAt
 	}
 	return wire.Item{Finished: turn}
 }

@@ -39,7 +39,9 @@ type Info struct {
 // Options are a thread's own choices.
 type Options struct {
 	// Model overrides the model of the agent's entry.
-	Model string
+	Model  string
+	Effort string
+	Plan   bool
 	// ToolServer is Belay's MCP server for the environment.
 	ToolServer *ToolServer
 }
@@ -71,6 +73,12 @@ type Launch struct {
 	ToolServer *ToolServer
 	// ToolTimeout is how long the agent waits for that server to answer a call.
 	ToolTimeout time.Duration
+	// Secrets are the values in Env that no event may show.
+	Secrets []string
+
+	Reporting
+	Turns
+	Showing
 }
 
 // Setting is a value for one of a session's configuration options.
@@ -141,7 +149,10 @@ func (c *Catalog) launch(entry config.Agent, tools *ToolServer) (Launch, error) 
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	d.Env = d.env.list()
+	if err := cmp.Or(d.reporting(entry.Preset), d.turns(entry.Preset), d.showing(entry.Preset)); err != nil {
+		return Launch{}, err
+	}
+	d.Env, d.Secrets = d.env.list(), d.secrets(entry, tools)
 	return d.Launch, nil
 }
 

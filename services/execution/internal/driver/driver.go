@@ -6,12 +6,9 @@
 package driver
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
-	"strings"
 	"sync"
 
 	"github.com/coder/acp-go-sdk"
@@ -55,6 +52,9 @@ type Agent struct {
 	turn     *turn
 	waits    map[uint64]*wait
 	lastWait uint64
+
+	gauge  gauge
+	offers offers
 }
 
 // Start begins to read the agent's output. It calls fail when the agent can no
@@ -88,6 +88,7 @@ func (h handler) Dropped() {
 func (h handler) Handle(m rpc.Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.gauge.observe(h.Agent, m)
 	switch {
 	case m.Method == acp.ClientMethodSessionUpdate:
 		h.update(m)
@@ -108,32 +109,4 @@ func (a *Agent) notice(format string, args ...any) {
 	if a.turn != nil {
 		a.sink.Put(wire.Item{Notice: &contracts.AgentNotice{Text: fmt.Sprintf(format, args...)}})
 	}
-}
-
-// ErrLogin is wrapped by the errors of an agent that has no credentials.
-var ErrLogin = errors.New("the agent is not logged in")
-
-// explain puts an agent's error into words.
-func (a *Agent) explain(err error) error {
-	const authRequired = -32000
-	refused, ok := errors.AsType[*acp.RequestError](err)
-	if !ok {
-		return err
-	}
-	text := refused.Message
-	var data struct{ Message, Details string }
-	if json.Unmarshal(refused.Data, &data) == nil && data.Message+data.Details != "" {
-		text += ": " + data.Message + data.Details
-	} else if len(refused.Data) > 0 && string(refused.Data) != "null" {
-		text += ": " + strings.ToValidUTF8(string(refused.Data), "\uFFFD")
-	}
-	text = contracts.Abridge(text, contracts.MaxReason)
-	if refused.Code != authRequired {
-		return errors.New(text)
-	}
-	login := a.launch.Login
-	if login == "" {
-		login = "Log in as the node's user, or name the variable with its key under the agent's pass_env."
-	}
-	return fmt.Errorf("%w (%s). %s", ErrLogin, text, login)
 }

@@ -40,6 +40,7 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.
 	a.accepts, ready.CanSteer = hello.AgentCapabilities.PromptCapabilities, steering.Supported
 	a.dir, a.workspace = dir, workspacePattern(dir)
 	ready.Workspace, ready.BatchApprovals = dir, a.launch.BatchApprovals
+	ready.Tokens, ready.Cost = a.launch.Tokens, a.launch.Cost
 
 	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: a.launch.SessionMeta}
 	if s := a.launch.ToolServer; s != nil {

@@ -40,15 +40,17 @@ func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan stru
 	defer a.mu.Unlock()
 	t := &turn{voice: voice{calls: calls{}}, replied: make(chan struct{}), settled: make(chan struct{})}
 	a.turn = t
+	if err := a.offers.bars(content); err != nil {
+		t.reply = &Reply{Err: err}
+		close(t.replied)
+		close(t.settled)
+		return t.replied, t.settled
+	}
+	a.gauge.begin(a)
 	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		var response acp.PromptResponse
-		_ = json.Unmarshal(result, &response) // Any result ends the turn.
-		if u := response.Usage; u != nil && a.turn == t {
-			a.sink.Put(wire.Item{Usage: &contracts.AgentUsage{InputTokens: u.InputTokens, OutputTokens: u.OutputTokens}})
-		}
-		t.reply = &Reply{StopReason: contracts.Abridge(string(response.StopReason), contracts.MaxLabel), Err: a.explain(err)}
+		t.reply = new(a.gauge.end(a, result, err))
 		close(t.replied)
 		t.settleIfDone()
 	})
@@ -144,6 +146,9 @@ func (a *Agent) EndTurn() *Reply {
 		if a.notice("The agent's turn is over, and %v.", unread); t.reply != nil && t.reply.Err == nil {
 			t.reply.Err = unread
 		}
+	}
+	if t.reply == nil {
+		a.gauge.abandon(a)
 	}
 	a.reportAll(true)
 	a.cancelWaits(&t.voice)

@@ -37,6 +37,8 @@ func (a *Agent) update(m rpc.Message) {
 		a.updateSubagent(head.SessionID, whole())
 	case kind == "session_message":
 		a.brief(head.SessionID, whole())
+	case slices.Contains(followed, kind):
+		a.offers.follow(a, head.SessionID, kind, whole())
 	case slices.Contains(journalled, kind):
 		switch v := a.voiceOf(head.Update.origin(head.SessionID), kind == "tool_call"); {
 		case v == nil:
@@ -110,11 +112,3 @@ func planOf(entries []acp.PlanEntry) *contracts.AgentPlan {
 
 // wordLength bounds what should be one of a few words, but is the agent's to fill.
 const wordLength = 32
-
-func usageOf(u acp.SessionUsageUpdate) *contracts.AgentUsage {
-	usage := &contracts.AgentUsage{ContextUsed: u.Used, ContextSize: u.Size}
-	if u.Cost != nil {
-		usage.Cost, usage.Currency = u.Cost.Amount, contracts.Abridge(u.Cost.Currency, wordLength)
-	}
-	return usage
-}

@@ -1,0 +1,95 @@
+package thread
+
+import (
+	"cmp"
+	"reflect"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+func (t *Thread) settings() contracts.Settings {
+	return contracts.Settings{Agent: t.Setup.Agent, Model: t.Setup.Model, Effort: t.Setup.Effort, Plan: t.Plan}
+}
+
+// changedBy reports whether m asks for other settings than t has.
+func (t *Thread) changedBy(m contracts.Message) bool {
+	return t.settings().With(m.Choice) != t.settings()
+}
+
+// configure is the only way for a thread's settings to change.
+func (d *draft) configure(t *Thread, s contracts.Settings, reason string) {
+	if s != t.settings() {
+		d.emit(t, "", &contracts.ThreadConfigured{Settings: s, Reason: reason})
+	}
+}
+
+// isOffered refuses a message that t's agent has said it cannot take. Only a live agent's
+// word counts, as its program or its settings may change between two starts. What
+// passes here is judged by the node, when the message runs.
+func (t *Thread) isOffered(m contracts.Message) *contracts.Refusal {
+	now, wanted := t.settings(), t.settings().With(m.Choice)
+	unsettled := find(t.Queue, func(q *Queued) bool { return t.changedBy(q.Message) }) != nil
+	if t.Offer == nil || t.Env == nil || !t.Env.Ready || t.closing() || unsettled || wanted.Agent != now.Agent {
+		return nil
+	}
+	if wanted.Model == now.Model {
+		wanted.Model = "" // It is in use, whatever the agent calls it.
+	} else {
+		wanted.Effort = "" // Another model has other efforts.
+	}
+	if wanted.Effort == now.Effort {
+		wanted.Effort = ""
+	}
+	if err := cmp.Or(t.Offer.Bars(m.Text), t.Offer.Lacks(wanted)); err != nil {
+		return contracts.Refuse(contracts.CodeInvalid, "%v", err)
+	}
+	return nil
+}
+
+// refuseChoice undoes a message whose settings the agent lacks. Left in the queue,
+// it would fail again before any message that corrects it.
+func (d *draft) refuseChoice(t *Thread, message string) {
+	if q := t.queued(message); q != nil {
+		removed := q.Message
+		d.emit(t, "", &contracts.MessageRemoved{Message: removed})
+		d.discardResults(removed.Results, "its wake-up was removed")
+	}
+	d.configure(t, cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent}), "the agent lacks those that were chosen")
+}
+
+// offered leaves out what a new process only repeats.
+func (d *draft) offered(t *Thread, offered *contracts.AgentOffered) {
+	if t.Offer == nil || !reflect.DeepEqual(*t.Offer, offered.Offer) {
+		d.emit(t, "", offered)
+	}
+}
+
+func (d *draft) entitle(t *Thread, title string) {
+	if title = titleOf(title); t.Untitled && title != "" && title != t.Setup.Title {
+		d.emit(t, "", &contracts.ThreadTitled{Title: title})
+	}
+}
+
+// applySettings is the part of apply that concerns what a thread's agent is, and offers.
+func (t *Thread) applySettings(e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.ThreadConfigured:
+		if data.Agent != t.Setup.Agent {
+			t.Session, t.Offer = "", nil // The new agent gets a transcript.
+		}
+		t.Setup.Agent, t.Setup.Model, t.Setup.Effort, t.Plan = data.Agent, data.Model, data.Effort, data.Plan
+	case *contracts.RunEnded:
+		if t.gotPrompt() && data.Cause != contracts.CauseUnsupported {
+			t.Worked = t.settings()
+		}
+	case *contracts.ThreadTitled:
+		t.Setup.Title = data.Title
+	case *contracts.AgentOffered:
+		t.Offer = &data.Offer
+	case *contracts.EnvironmentReleased:
+		if t.Child != "" { // Those of hundreds of children would outgrow a snapshot.
+			t.Offer = nil
+		}
+	default:
+	}
+}
