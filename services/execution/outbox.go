@@ -1,6 +1,7 @@
 package execution
 
 import (
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -74,21 +75,32 @@ func (o *outbox) put(item wire.Item) {
 		signal(o.pressing)
 		return
 	}
-	for rest := *text; rest != ""; {
+	for rest, opens := *text, opensMessage(item); rest != "" || opens; opens = false {
 		end := min(len(rest), contracts.MaxInline)
 		for end < len(rest) && !utf8.RuneStart(rest[end]) {
 			end--
+		}
+		if opens {
+			first := *item.Text
+			first.Text = ""
+			o.items, o.bytes = append(o.items, wire.Item{Sub: item.Sub, Text: &first}), o.bytes+itemBytes
 		}
 		*o.textTail(item.Sub, item.Thought != nil, end) += rest[:end]
 		rest, o.bytes = rest[end:], o.bytes+end
 	}
 }
 
+// opensMessage reports whether a piece may not be joined to the one before it. Such a
+// piece counts even if it is empty.
+func opensMessage(item wire.Item) bool {
+	return item.Text != nil && (item.Text.Begins || item.Text.Replaces)
+}
+
 // textTail returns the text of the last item, after adding one if that is of
 // another kind or speaker, or has no room.
 func (o *outbox) textTail(sub string, thought bool, room int) *string {
 	if n := len(o.items); n > 0 && o.items[n-1].Sub == sub && (o.items[n-1].Thought != nil) == thought {
-		if text := textIn(o.items[n-1]); text != nil && len(*text)+room <= contracts.MaxInline/8 {
+		if text := textIn(o.items[n-1]); text != nil && (*text == "" || len(*text)+room <= contracts.MaxInline/8) {
 			return text
 		}
 	}
@@ -174,27 +186,35 @@ func textIn(item wire.Item) *string {
 	return nil
 }
 
+// sizeOf is about what an item adds to a commit.
 func sizeOf(item wire.Item) int {
-	size := itemBytes
-	switch text, action := textIn(item), actionIn(item); {
+	switch text := textIn(item); {
 	case text != nil:
-		size += len(*text)
-	case action != nil:
-		if size += action.Size(); item.Asked != nil {
-			size += len(item.Asked.Schema)
-		}
-	case item.ToolEnded != nil:
-		size += len(item.ToolEnded.Output)
+		return itemBytes + len(*text)
 	case item.Declined != nil:
-		size += reportBytes // It may be as large as a command, so it ends its report.
+		return itemBytes + reportBytes // It may be as large as a command, so it ends its report.
 	case item.Task != nil:
-		size += reportBytes // Its answer may be large, and is part of the same commit.
-	case item.Setup != nil:
-		size += len(item.Setup.Text) + len(item.Setup.Command)
-	case item.Saved != nil && item.Saved.Diff != nil:
-		size += len(item.Saved.Diff.Text)
-	case item.Plan != nil:
-		size += contracts.MaxInline
+		return itemBytes + reportBytes // Its answer may be large, and is part of the same commit.
+	}
+	return itemBytes + contentOf(reflect.ValueOf(item))
+}
+
+// contentOf adds up the strings and lists in v, so that no new field goes uncounted.
+func contentOf(v reflect.Value) (size int) {
+	const framing = 24
+	switch kind := v.Kind(); {
+	case kind == reflect.String, kind == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
+		return v.Len()
+	case kind == reflect.Pointer:
+		return contentOf(v.Elem())
+	case kind == reflect.Slice:
+		for i := range v.Len() {
+			size += framing + contentOf(v.Index(i))
+		}
+	case kind == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]():
+		for i := range v.NumField() {
+			size += contentOf(v.Field(i))
+		}
 	}
 	return size
 }

@@ -26,6 +26,31 @@ func TestTextIsJoinedOnlyWithItsOwnKind(t *testing.T) {
 	require.Empty(t, o.due, "an empty report would follow")
 }
 
+func TestTextIsNotJoinedAcrossTheStartOfAMessage(t *testing.T) {
+	o, long := newOutbox(), strings.Repeat("x", contracts.MaxInline)
+	begins := func(s string) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: s, Begins: true}} }
+	takenBack := wire.Item{Text: &contracts.AgentText{Replaces: true}}
+	for _, item := range []wire.Item{text("a"), begins("b"), text("c"), takenBack, begins(long + "y")} {
+		o.Put(item)
+	}
+	items, _, _ := o.take()
+	require.Equal(t, []wire.Item{text("a"), begins("bc"), takenBack, begins(long), text("y")}, items)
+	require.Zero(t, o.bytes)
+}
+
+func TestEveryItemCountsWithItsContent(t *testing.T) {
+	long := strings.Repeat("x", 10_000)
+	for _, item := range []wire.Item{
+		{Offered: &contracts.AgentOffered{Offer: contracts.Offer{Commands: []contracts.AgentCommand{{Description: long}}}}},
+		{Background: &contracts.AgentBackground{Commands: []string{long}}},
+		{Asked: &contracts.RequestRaised{Ask: contracts.Ask{Action: contracts.Action{Plan: long}}}},
+		{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Action: contracts.Action{Input: contracts.Value(long)}}}},
+		{Released: &wire.Released{Stderr: long}},
+	} {
+		require.InDelta(t, len(long), sizeOf(item), 2*itemBytes)
+	}
+}
+
 func TestALongTextLeavesWholeInBoundedReports(t *testing.T) {
 	o, long := newOutbox(), strings.Repeat("€", 1<<20)
 	o.Put(text(long))
