@@ -22,6 +22,7 @@ type Message struct {
 type Error struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
+	Data    any    `json:"data,omitempty"`
 }
 
 // Frame encodes a JSON-RPC message as a line, for [Process.Write].
@@ -38,6 +39,12 @@ func Frame(message Object) []byte {
 func (p *Process) Respond(request Message, result Object) {
 	p.puppet.tb.Helper()
 	p.do("Write", response(request, result))
+}
+
+// Notify sends Belay a notification.
+func (p *Process) Notify(method string, params Object) {
+	p.puppet.tb.Helper()
+	p.do("Write", Frame(Object{"method": method, "params": params}))
 }
 
 // Request sends Belay a request. The function that it returns waits for the response.

@@ -106,6 +106,12 @@ func (t *Turn) End() {
 	t.Respond(t.request, Object{"stopReason": "end_turn"})
 }
 
+// EndWith answers the prompt with any result, such as another stop reason.
+func (t *Turn) EndWith(result Object) {
+	t.puppet.tb.Helper()
+	t.Respond(t.request, result)
+}
+
 // EndHaving ends the turn, and reports the tokens that it used.
 func (t *Turn) EndHaving(input, output int) {
 	t.puppet.tb.Helper()
@@ -116,7 +122,13 @@ func (t *Turn) EndHaving(input, output int) {
 // Fail answers the prompt with an error.
 func (t *Turn) Fail(message string) {
 	t.puppet.tb.Helper()
-	t.do("Write", Frame(Object{"id": t.request.ID, "error": Error{Code: -32603, Message: message}}))
+	t.FailWith(Error{Code: -32603, Message: message})
+}
+
+// FailWith answers the prompt with any error.
+func (t *Turn) FailWith(err Error) {
+	t.puppet.tb.Helper()
+	t.do("Write", Frame(Object{"id": t.request.ID, "error": err}))
 }
 
 // IgnoreCancel leaves it to the test to end the turn after a cancel.
