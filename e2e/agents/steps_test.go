@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
@@ -24,7 +25,6 @@ func holdConversation(t *testing.T, name, restoredBy string) {
 	t.Helper()
 	t.Parallel()
 	agent := realagents.Setup(t, name)
-	model := record(t, &agent)
 	allowImages(t, &agent)
 	addLookalike(t, agent)
 	c := converse(t, agent)
@@ -36,7 +36,7 @@ func holdConversation(t *testing.T, name, restoredBy string) {
 	c.approveLookalike()
 	c.hideToken()
 	c.useChosenModel()
-	c.attach(model)
+	c.attach(agent.Scripted)
 	c.restartDuringSleep()
 	assert.Equal(t, restoredBy, c.restored(), "after the restart")
 	c.stopDuringSleep()
@@ -74,7 +74,7 @@ func (c *conversation) useChosenModel() {
 	assert.Contains(c.t, c.Reply(c.ask("MODEL:")), "MODEL "+realagents.ChosenModel)
 }
 
-func (c *conversation) attach(model *recorder) {
+func (c *conversation) attach(scripted *model.Model) {
 	const note = "the key is under the third stone"
 	var picture bytes.Buffer
 	require.NoError(c.t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 32, 32))))
@@ -85,8 +85,8 @@ func (c *conversation) attach(model *recorder) {
 	require.NoError(c.t, err)
 
 	c.ask("SAY: read\n", text, photo)
-	assert.True(c.t, model.heard(note), "the text did not reach the model")
-	assert.True(c.t, model.heard(base64.StdEncoding.EncodeToString(picture.Bytes())), "the image did not reach the model")
+	assert.True(c.t, scripted.Heard(note), "the text did not reach the model")
+	assert.True(c.t, scripted.Heard(base64.StdEncoding.EncodeToString(picture.Bytes())), "the image did not reach the model")
 }
 
 func (c *conversation) restartDuringSleep() {

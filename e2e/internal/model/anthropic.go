@@ -1,11 +1,19 @@
 package model
 
-import "net/http"
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // anthropicRequest is a request to Anthropic's Messages API.
 type anthropicRequest struct {
-	Model    string `json:"model"`
-	Stream   bool   `json:"stream"`
+	Model  string `json:"model"`
+	Stream bool   `json:"stream"`
+	Output struct {
+		Effort string `json:"effort"`
+	} `json:"output_config"`
 	Messages []struct {
 		Role    string  `json:"role"`
 		Content content `json:"content"`
@@ -17,7 +25,7 @@ type anthropicRequest struct {
 }
 
 func (q *anthropicRequest) conversation() conversation {
-	c := conversation{model: q.Model}
+	c := conversation{model: q.Model, effort: q.Output.Effort}
 	for _, m := range q.Messages {
 		if m.Role == "assistant" {
 			continue
@@ -36,13 +44,13 @@ func (q *anthropicRequest) conversation() conversation {
 	return c
 }
 
-func (q *anthropicRequest) respond(w http.ResponseWriter, r reply) {
-	usage := object{"input_tokens": inputTokens, "output_tokens": outputTokens}
-	message := object{"id": newID("msg"), "type": "message", "role": "assistant", "model": q.Model, "content": []object{}, "usage": usage}
-	stopReason := "end_turn"
-	if len(r.calls) > 0 {
-		stopReason = "tool_use"
+func (q *anthropicRequest) respond(w http.ResponseWriter, r reply, bill contracts.Usage) {
+	usage := object{
+		"input_tokens": bill.InputTokens, "output_tokens": bill.OutputTokens,
+		"cache_read_input_tokens": bill.CacheReadTokens, "cache_creation_input_tokens": bill.CacheWriteTokens,
 	}
+	message := object{"id": newID("msg"), "type": "message", "role": "assistant", "model": q.Model, "content": []object{}, "usage": usage}
+	stopReason := r.ending("end_turn", "tool_use", "max_tokens", "refusal")
 	if !q.Stream {
 		message["content"], message["stop_reason"] = anthropicBlocks(r), stopReason
 		writeJSON(w, http.StatusOK, message)
@@ -65,6 +73,27 @@ func (q *anthropicRequest) respond(w http.ResponseWriter, r reply) {
 	}
 	out.named("message_delta", object{"delta": object{"stop_reason": stopReason}, "usage": usage})
 	out.named("message_stop", object{})
+}
+
+func (q *anthropicRequest) reject(w http.ResponseWriter, o outage) {
+	status, kind, text := http.StatusInternalServerError, "api_error", "Internal server error"
+	switch o.fault {
+	case Overflow:
+		status, kind, text = http.StatusBadRequest, "invalid_request_error", "prompt is too long: 250000 tokens > 200000 maximum"
+	case BadKey:
+		status, kind, text = http.StatusUnauthorized, "authentication_error", "invalid x-api-key"
+	case RateLimit:
+		status, kind, text = http.StatusTooManyRequests, "rate_limit_error", "This request would exceed your organization's rate limit of 50 requests per minute."
+	case UsageLimit:
+		status, kind, text = http.StatusTooManyRequests, "rate_limit_error", "This request would exceed your account's rate limit. Please try again later."
+		w.Header().Set("Anthropic-Ratelimit-Unified-Status", "rejected")
+		w.Header().Set("Anthropic-Ratelimit-Unified-Representative-Claim", "five_hour")
+		w.Header().Set("Anthropic-Ratelimit-Unified-Reset", strconv.FormatInt(o.resetAt.Unix(), 10))
+	case UnknownModel:
+		status, kind, text = http.StatusNotFound, "not_found_error", "model: "+q.Model
+	default:
+	}
+	writeJSON(w, status, object{"type": "error", "error": object{"type": kind, "message": text}})
 }
 
 func anthropicBlocks(r reply) []object {

@@ -1,12 +1,19 @@
 package model
 
-import "net/http"
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // chatRequest is a request to OpenAI's chat completions API. The reply is
 // always a stream, as opencode asks for nothing else.
 type chatRequest struct {
-	Model    string `json:"model"`
-	Messages []struct {
+	Model     string    `json:"model"`
+	Effort    string    `json:"reasoning_effort"`
+	Reasoning reasoning `json:"reasoning"`
+	Messages  []struct {
 		Role    string  `json:"role"`
 		Content content `json:"content"`
 		Call    string  `json:"tool_call_id"`
@@ -20,7 +27,7 @@ type chatRequest struct {
 }
 
 func (q *chatRequest) conversation() conversation {
-	c := conversation{model: q.Model}
+	c := conversation{model: q.Model, effort: cmp.Or(q.Effort, q.Reasoning.Effort)}
 	for _, m := range q.Messages {
 		switch m.Role {
 		case "user":
@@ -35,7 +42,7 @@ func (q *chatRequest) conversation() conversation {
 	return c
 }
 
-func (q *chatRequest) respond(w http.ResponseWriter, r reply) {
+func (q *chatRequest) respond(w http.ResponseWriter, r reply, bill contracts.Usage) {
 	out, id := openEvents(w), newID("chatcmpl")
 	chunk := func(delta object, finishReason any) object {
 		return object{
@@ -44,9 +51,7 @@ func (q *chatRequest) respond(w http.ResponseWriter, r reply) {
 		}
 	}
 
-	finishReason := "tool_calls"
 	if r.text != nil {
-		finishReason = "stop"
 		for piece := range r.text {
 			out.data(encode(chunk(object{"role": "assistant", "content": piece}, nil)))
 		}
@@ -56,8 +61,14 @@ func (q *chatRequest) respond(w http.ResponseWriter, r reply) {
 		calls := []object{{"index": i, "id": c.id, "type": "function", "function": function}}
 		out.data(encode(chunk(object{"role": "assistant", "tool_calls": calls}, nil)))
 	}
-	last := chunk(object{}, finishReason)
-	last["usage"] = object{"prompt_tokens": inputTokens, "completion_tokens": outputTokens, "total_tokens": inputTokens + outputTokens}
+	last := chunk(object{}, r.ending("stop", "tool_calls", "length", "content_filter"))
+	last["usage"] = object{
+		"prompt_tokens": bill.InputTokens + bill.CacheReadTokens, "prompt_tokens_details": object{"cached_tokens": bill.CacheReadTokens},
+		"completion_tokens": bill.OutputTokens + bill.ThoughtTokens, "completion_tokens_details": object{"reasoning_tokens": bill.ThoughtTokens},
+		"total_tokens": bill.Tokens(),
+	}
 	out.data(encode(last))
 	out.data([]byte("[DONE]"))
 }
+
+func (q *chatRequest) reject(w http.ResponseWriter, o outage) { rejectAsOpenAI(w, o, q.Model) }

@@ -9,6 +9,7 @@ import (
 // A conversation is a request with its dialect taken away.
 type conversation struct {
 	model    string
+	effort   string
 	messages []message
 	tools    []tool
 }
@@ -36,6 +37,21 @@ type reply struct {
 	text    iter.Seq[string]
 	calls   []call
 	failure int
+	// fault is CutOff or Refusal for a text that does not end well.
+	fault Fault
+}
+
+// ending picks a vendor's word for how the reply ends.
+func (r reply) ending(done, calls, cutOff, refused string) string {
+	switch {
+	case r.fault == CutOff:
+		return cutOff
+	case r.fault == Refusal:
+		return refused
+	case len(r.calls) > 0:
+		return calls
+	}
+	return done
 }
 
 // wholeText waits for all the pieces.

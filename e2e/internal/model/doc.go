@@ -2,9 +2,10 @@
 // test that is not real. It speaks the APIs of Anthropic (Claude), Google
 // (Gemini) and OpenAI (Responses for Codex, chat completions for opencode).
 //
-// It keeps no state. Agents send the whole conversation with each request, and
-// the model obeys the last directive in the user's messages. A directive runs
-// from its verb to the end of the line:
+// A test holds a [Model] to ask what it heard and billed, and to make it fail as
+// its vendor would. Replies depend on the request alone: agents send the whole
+// conversation each time, and the model obeys the last directive in the user's
+// messages. A directive runs from its verb to the end of the line:
 //
 //	SAY: text             says the text
 //	RUN: command          calls the agent's shell tool

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 // object is a JSON object on its way out.
@@ -13,49 +15,9 @@ type object = map[string]any
 // A dialect is one vendor's API. A value holds one decoded request.
 type dialect interface {
 	conversation() conversation
-	respond(w http.ResponseWriter, r reply)
-}
-
-// Handler serves all four APIs. The base URL is the server's own for Anthropic
-// and Google, and has /v1 added for OpenAI.
-func Handler() http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("POST /v1/chat/completions", func(w http.ResponseWriter, r *http.Request) {
-		serve(w, r, new(chatRequest))
-	})
-	mux.HandleFunc("POST /v1/responses", func(w http.ResponseWriter, r *http.Request) {
-		serve(w, r, new(responsesRequest))
-	})
-	mux.HandleFunc("POST /v1/messages", func(w http.ResponseWriter, r *http.Request) {
-		serve(w, r, new(anthropicRequest))
-	})
-	mux.HandleFunc("POST /v1/messages/count_tokens", func(w http.ResponseWriter, _ *http.Request) {
-		writeJSON(w, http.StatusOK, object{"input_tokens": inputTokens})
-	})
-	mux.HandleFunc("POST /v1beta/models/{call...}", serveGemini)
-	return mux
-}
-
-// Every reply reports the same usage.
-const (
-	inputTokens  = 10
-	outputTokens = 5
-)
-
-func serve(w http.ResponseWriter, r *http.Request, d dialect) {
-	if err := json.NewDecoder(r.Body).Decode(d); err != nil {
-		writeError(w, http.StatusBadRequest, "unreadable request: "+err.Error())
-		return
-	}
-	reply, err := d.conversation().reply(r.Context())
-	switch {
-	case err != nil:
-		writeError(w, http.StatusBadRequest, err.Error())
-	case reply.failure != 0:
-		writeError(w, reply.failure, "told to fail")
-	default:
-		d.respond(w, reply)
-	}
+	respond(w http.ResponseWriter, r reply, bill contracts.Usage)
+	// reject answers with an error status.
+	reject(w http.ResponseWriter, o outage)
 }
 
 // writeError uses a shape that the clients of all four APIs understand.

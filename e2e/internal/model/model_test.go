@@ -107,7 +107,7 @@ func TestDialects(t *testing.T) {
 		for result, want := range map[string]string{"": "touch x", "," + tc.result: "DONE out"} {
 			body := strings.NewReader(strings.Replace(tc.request, "RESULT", result, 1))
 			response := httptest.NewRecorder()
-			Handler().ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodPost, tc.path, body))
+			New().ServeHTTP(response, httptest.NewRequestWithContext(t.Context(), http.MethodPost, tc.path, body))
 			assert.Equal(t, http.StatusOK, response.Code, tc.path)
 			assert.Contains(t, response.Body.String(), want, tc.path)
 		}

@@ -3,13 +3,16 @@ package model
 import (
 	"net/http"
 	"strings"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 // responsesRequest is a request to OpenAI's Responses API. The reply is always
 // a stream, as Codex asks for nothing else.
 type responsesRequest struct {
-	Model string `json:"model"`
-	Input []struct {
+	Model     string    `json:"model"`
+	Reasoning reasoning `json:"reasoning"`
+	Input     []struct {
 		Type    string  `json:"type"`
 		Role    string  `json:"role"`
 		Content content `json:"content"`
@@ -27,7 +30,7 @@ type responsesTool struct {
 }
 
 func (q *responsesRequest) conversation() conversation {
-	c := conversation{model: q.Model}
+	c := conversation{model: q.Model, effort: q.Reasoning.Effort}
 	for _, item := range q.Input {
 		switch {
 		case item.Role == "user":
@@ -47,7 +50,7 @@ func (q *responsesRequest) conversation() conversation {
 	return c
 }
 
-func (*responsesRequest) respond(w http.ResponseWriter, r reply) {
+func (*responsesRequest) respond(w http.ResponseWriter, r reply, bill contracts.Usage) {
 	out, id := openEvents(w), newID("resp")
 	out.named("response.created", object{"response": object{"id": id}})
 	if r.text != nil {
@@ -68,6 +71,27 @@ func (*responsesRequest) respond(w http.ResponseWriter, r reply) {
 		}
 		out.named("response.output_item.done", object{"output_index": i, "item": item})
 	}
-	usage := object{"input_tokens": inputTokens, "output_tokens": outputTokens, "total_tokens": inputTokens + outputTokens}
+	usage := object{
+		"input_tokens": bill.InputTokens + bill.CacheReadTokens, "input_tokens_details": object{"cached_tokens": bill.CacheReadTokens},
+		"output_tokens": bill.OutputTokens + bill.ThoughtTokens, "output_tokens_details": object{"reasoning_tokens": bill.ThoughtTokens},
+		"total_tokens": bill.Tokens(),
+	}
+	if reason := r.ending("", "", "max_output_tokens", "content_filter"); reason != "" {
+		out.named("response.incomplete", object{"response": object{"id": id, "status": "incomplete", "incomplete_details": object{"reason": reason}, "usage": usage}})
+		return
+	}
 	out.named("response.completed", object{"response": object{"id": id, "usage": usage}})
+}
+
+func (q *responsesRequest) reject(w http.ResponseWriter, o outage) {
+	switch o.fault {
+	case Overflow: // This API finds that out once the stream has begun.
+		openEvents(w).named("response.failed", object{"response": object{"id": newID("resp"), "status": "failed", "error": object{
+			"code": "context_length_exceeded", "message": "Your input exceeds the context window of this model. Please adjust your input and try again.",
+		}}})
+	case UsageLimit:
+		rejectAsChatGPT(w, o.resetAt)
+	default:
+		rejectAsOpenAI(w, o, q.Model)
+	}
 }

@@ -25,6 +25,8 @@ type Agent struct {
 	// Model can be chosen for a thread, and is not the agent's default. The
 	// directive "MODEL:" then gets the answer "MODEL " + [ChosenModel].
 	Model string
+	// Scripted is the model that the agent talks to, and the others that were set up with it.
+	Scripted *model.Model
 }
 
 // The names under which the scripted model is asked for.
@@ -42,14 +44,15 @@ const (
 func Setup(tb testing.TB, name string, others ...string) Agent {
 	tb.Helper()
 	requireIsolation(tb)
-	server := httptest.NewServer(model.Handler())
+	scripted := model.New()
+	server := httptest.NewServer(scripted)
 	tb.Cleanup(func() {
 		// Close would wait for ever on a reply that streams until its client leaves.
 		server.CloseClientConnections()
 		server.Close()
 	})
 
-	agent := Agent{Name: name, Home: tb.TempDir()}
+	agent := Agent{Name: name, Home: tb.TempDir(), Scripted: scripted}
 	var path []string
 	for _, name := range append([]string{name}, others...) {
 		path = append(path, programsOf(tb, name))
