@@ -39,6 +39,8 @@ func fill(v reflect.Value, n *int) {
 	case v.Kind() == reflect.Slice:
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		fill(v.Index(0), n)
+	case v.Kind() == reflect.Map:
+		v.Set(reflect.ValueOf(map[string]float64{"USD": float64(*n) + 0.5}))
 	case v.Kind() == reflect.String:
 		v.SetString("text " + strconv.Itoa(*n))
 	case v.Kind() == reflect.Bool:

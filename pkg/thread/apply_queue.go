@@ -58,10 +58,12 @@ func (t *Thread) enqueue(q Queued, before string) {
 			return 0
 		case q.Lane == contracts.LaneSteer, q.Lane == contracts.LaneRestart:
 			return 1
-		case q.Returned:
+		case q.Continues != "":
 			return 2
+		case q.Returned:
+			return 3
 		}
-		return 3
+		return 4
 	}
 	at := slices.IndexFunc(t.Queue, func(other Queued) bool {
 		return other.ID == before || before == "" && rank(other) > rank(q)

@@ -53,7 +53,7 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 		expired := f.Apply(thread.Change{Events: d.Events[:max(0, len(d.Events)-1)]})
 		for _, e := range d.Events[:max(0, len(d.Events)-1)] {
 			settled, ok := e.Data.(*contracts.RequestSettled)
-			overdue := e.Type == "run.dispatched" || e.Type == "queue.held" || strings.Contains(describeEvent(e), "belay:wake")
+			overdue := e.Type == "run.dispatched" || e.Type == "thread.configured" || e.Type == "queue.held" || strings.Contains(describeEvent(e), "belay:wake")
 			require.True(a.t, overdue || ok && settled.Outcome == contracts.RequestExpired, "a refusal caused %s", e.Type)
 		}
 		same := *d.Next
@@ -119,7 +119,8 @@ func (a *audit) event(e contracts.Event) {
 		must(!slices.ContainsFunc(those(a.calls, "open"), func(call string) bool { return strings.HasPrefix(call, calls) }), "with a call open")
 	}
 	family, _, _ := strings.Cut(string(e.Type), ".")
-	if e.Type != "run.dispatched" && (e.Run != "" || slices.Contains([]string{"agent", "tool"}, family) || e.Type == "request.raised") {
+	aboutAgent := e.Run == "" && m.epoch != 0 && slices.Contains([]contracts.EventType{"agent.usage", "agent.offered", "agent.background"}, e.Type)
+	if e.Type != "run.dispatched" && !aboutAgent && (e.Run != "" || slices.Contains([]string{"agent", "tool"}, family) || e.Type == "request.raised") {
 		must(e.Run != "" && e.Run == m.run || e.Run == "" && m.live && m.host != nil, "outside its run")
 	}
 

@@ -14,7 +14,7 @@ import (
 
 // shown are the fields of an event's data that a transcript spells out.
 var shown = []string{
-	"message", "request", "call", "stop", "node", "outcome", "by", "proof",
+	"message", "request", "call", "stop", "node", "outcome", "cause", "by", "proof",
 	"lane", "steer", "before", "after_cancel", "left_node", "commit", "found",
 }
 
@@ -61,6 +61,14 @@ func particulars(data contracts.Payload) string {
 		if c := data.Changes; c != nil && !c.Empty() {
 			return c.From + ".." + c.Commit
 		}
+		return nextTime(data.ResumesAt)
+	case *contracts.ThreadConfigured:
+		return sentence(data.Agent, data.Model, data.Effort, when(data.Plan, "planning"))
+	case *contracts.ThreadTitled:
+		return quoted(data.Title)
+	case *contracts.AgentNotice:
+		sentence, _, _ := strings.Cut(data.Text, ", ")
+		return when(strings.HasPrefix(sentence, "limits."), quoted(sentence))
 	case *contracts.CheckpointTaken:
 		return when(data.Omitted != "", "without "+data.Omitted)
 	case *contracts.SaveEnded:
@@ -97,6 +105,11 @@ func particulars(data contracts.Payload) string {
 		return sentence(quoted(data.Skipped), nextTime(data.Next))
 	}
 	return ""
+}
+
+func describeUsage(u contracts.Usage) string {
+	kinds := fmt.Sprintf("%d+%d+%d+%d+%d", u.InputTokens, u.CacheReadTokens, u.CacheWriteTokens, u.OutputTokens, u.ThoughtTokens)
+	return sentence(kinds, when(u.Cost != nil, fmt.Sprint("cost ", u.Cost[""])), when(u.Partial, "partial"))
 }
 
 func quoted(text string) string { return when(text != "", strconv.Quote(text)) }

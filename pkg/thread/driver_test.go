@@ -28,6 +28,7 @@ type driver struct {
 	audit  *audit
 	ids    int
 	events []contracts.Event
+	billed contracts.Usage
 	// refusal is the detail of the last.
 	refusal string
 	// hurried leaves out all of the audit but that of the events.
@@ -128,6 +129,9 @@ func (d *driver) decide(in thread.Input) thread.Decision {
 		decision = d.audit.decide(d.family, in, d.now)
 	}
 	d.audit.work(decision)
+	for _, bill := range d.family.Bills(decision.Change) {
+		d.billed = d.billed.Plus(bill)
+	}
 	if decision.Receipt != nil {
 		d.refusal = decision.Receipt.Detail
 	}
@@ -190,7 +194,7 @@ func (d *driver) command(p phrase) thread.Command {
 	d.ids++
 	verb, fields := contracts.Verb(p.name), map[string]any{"id": "id" + strconv.Itoa(d.ids), "child": d.child}
 	if verb == contracts.VerbSend || verb == contracts.VerbSchedule {
-		fields["text"], fields["agent"] = "hello", "shell"
+		fields["text"], fields["agent"] = "hello", when(!d.family.Exists(), "shell")
 	}
 	for i, word := range p.words {
 		fields[positions[verb][i]] = word
@@ -202,7 +206,7 @@ func (d *driver) command(p phrase) thread.Command {
 			nodes = thread.Liveness{value: ""}
 		case "life":
 			nodes = thread.Liveness{"n1": value}
-		case "discard":
+		case "discard", "plan":
 			fields[key] = value == "yes"
 		case "undo": // undo= is that of the latest rewind.
 			fields["undo"], fields["rewind"] = true, value

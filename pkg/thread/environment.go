@@ -69,6 +69,7 @@ func (d *draft) closeFor(t *Thread, why contracts.EnvironmentClosing) {
 	why.Epoch = env.Epoch
 	d.emit(t, "", &why)
 	d.cancelWhere("the agent is being torn down", d.heldBy(t))
+	d.dropUnprompted(t)
 }
 
 // release ends a teardown: the node has shown that every process is dead.

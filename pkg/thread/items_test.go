@@ -15,17 +15,46 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		return wire.Item{Ready: &contracts.EnvironmentReady{
 			Epoch: d.family.Epochs, Session: cmp.Or(p.options["session"], "session"),
 			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching", Checkpoints: p.word(0) != "outdated",
-			Commits: p.word(0) != "outdated" && p.word(0) != "files-only",
+			Commits:  p.word(0) != "outdated" && p.word(0) != "files-only",
+			Restored: p.options["restored"], Tokens: contracts.Coverage(p.options["tokens"]), Cost: contracts.Coverage(p.options["cost"]),
 		}}
 	},
 	"text": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Text: &contracts.AgentText{Text: cmp.Or(p.word(0), "hi")}}
+		return wire.Item{Text: &contracts.AgentText{Text: cmp.Or(p.word(0), "hi"), Begins: p.word(1) == "begins", Replaces: p.word(1) == "replaces"}}
 	},
 	"thought": func(*driver, phrase) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: "hm"}} },
 	"notice":  func(*driver, phrase) wire.Item { return wire.Item{Notice: &contracts.AgentNotice{Text: "cut"}} },
 	"plan":    func(*driver, phrase) wire.Item { return wire.Item{Plan: &contracts.AgentPlan{}} },
 	"usage": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Usage: &contracts.AgentUsage{OutputTokens: int64(p.amount("tokens")), Cost: p.amount("cost")}}
+		return wire.Item{Usage: &contracts.AgentUsage{
+			OutputTokens: int64(p.amount("tokens")), InputTokens: int64(p.amount("input")), ThoughtTokens: int64(p.amount("thought")),
+			CacheReadTokens: int64(p.amount("cached")), CacheWriteTokens: int64(p.amount("written")), Cost: p.amount("cost"), Partial: p.word(0) == "partial",
+		}}
+	},
+	"offer": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Offered: &contracts.AgentOffered{Offer: contracts.Offer{
+			Models: []string{"large", "small"}, Efforts: []string{"low", "high"}, Modes: []string{"default"}, Barred: []string{"logout"},
+			AnyModel: p.word(0) == "open", CanPlan: p.word(0) == "planning",
+		}}}
+	},
+	"chose": func(_ *driver, p phrase) wire.Item {
+		choice := &contracts.Choice{Model: p.options["model"]}
+		if plan := p.options["plan"]; plan != "" {
+			choice.Plan = new(plan == "yes")
+		}
+		return wire.Item{Chose: choice}
+	},
+	"title": func(_ *driver, p phrase) wire.Item { return wire.Item{Title: p.word(0)} },
+	"session": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Session: &contracts.SessionChanged{Session: p.word(0), Cleared: p.word(1) == "cleared"}}
+	},
+	"background": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Background: &contracts.AgentBackground{Commands: p.words}}
+	},
+	"began":  func(*driver, phrase) wire.Item { return wire.Item{Began: true} },
+	"joined": func(*driver, phrase) wire.Item { return wire.Item{Joined: true} },
+	"waiting": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Waiting: &contracts.ModelWaiting{Cause: contracts.Cause(p.word(0)), Detail: "it tries again"}}
 	},
 	"call": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: p.word(0), Running: p.word(1) == "running"}}}
@@ -54,11 +83,18 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		d.seat().steers = slices.Delete(d.seat().steers, 0, 1)
 		return wire.Item{Declined: &declined}
 	},
-	"finished": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Finished: &wire.Finished{Error: p.options["error"]}}
+	// "finished refusal" has that stop reason, and reset=1h is from now.
+	"finished": func(d *driver, p phrase) wire.Item {
+		turn := &wire.Finished{StopReason: p.word(0), Error: cmp.Or(p.options["error"], p.options["cause"]), Cause: contracts.Cause(p.options["cause"])}
+		if reset := p.options["reset"]; reset != "" {
+			turn.ResetAt = d.now.Add(d.duration(reset, ""))
+		}
+		return wire.Item{Finished: turn}
 	},
 	"closing": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseReason(p.word(0)), Error: p.options["error"]}}
+		return wire.Item{Closing: &contracts.EnvironmentClosing{
+			Reason: contracts.CloseReason(p.word(0)), Error: cmp.Or(p.options["error"], p.options["cause"]), Cause: contracts.Cause(p.options["cause"]),
+		}}
 	},
 	"released": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}

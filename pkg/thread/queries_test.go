@@ -1,6 +1,7 @@
 package thread_test
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/stretchr/testify/require"
@@ -75,6 +76,26 @@ var queries = map[string]func(*driver) []string{
 			lines = append(lines, "now "+describe(*at))
 		}
 		return lines
+	},
+	"settings": func(d *driver) []string {
+		v := d.view()
+		return []string{sentence(v.Agent, v.Model, v.Effort, when(v.Plan, "planning"))}
+	},
+	"launch": func(d *driver) []string {
+		l := d.family.Orders(d.child).Launch
+		return []string{sentence(l.Agent, l.Model, l.Effort, when(l.Plan, "planning"), cmp.Or(l.Session, "without a session"))}
+	},
+	"cause":      func(d *driver) []string { return []string{string(d.view().Cause)} },
+	"background": func(d *driver) []string { return d.view().Background },
+	// usage is that of each run which has some, and then the family's. Its bills must add up to that.
+	"usage": func(d *driver) (lines []string) {
+		for _, e := range d.events {
+			if end, ok := e.Data.(*contracts.RunEnded); ok && end.Usage != nil {
+				lines = append(lines, e.Run+" "+describeUsage(*end.Usage))
+			}
+		}
+		require.Equal(d.t, describeUsage(d.view().Usage), describeUsage(d.billed))
+		return append(lines, "all "+describeUsage(d.view().Usage))
 	},
 	"effects": effects,
 	"orders":  orders,

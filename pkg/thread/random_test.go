@@ -15,7 +15,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-var seeds = flag.Uint64("seeds", 72, "how many random families to try")
+var seeds = flag.Uint64("seeds", 80, "how many random families to try")
 
 // steps are drawn with no regard for what would make sense. {new} is a fresh
 // number, {old} a recent one, and {a|b} a choice.
@@ -82,6 +82,18 @@ var workSteps = []string{
 	"rewind {r1|r{1|2|3|4}|undo=|undo=w{1|2}}", "rewind {r1|undo=}", "drain {||n1|n1|gone=n1}",
 }
 
+// agentSteps are about what an agent does by itself, and what it is set to.
+var agentSteps = []string{
+	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
+	"{seat}send m{new} {auto|auto|queue|steer|restart} {||model={large|small|default}|effort=low|plan={yes|no}|agent={shell|other}} origin={user|user|system}",
+	"{busy}report {text|usage tokens=5 cost={1|2|3}|waiting}, finished {||refusal|cause=login|cause=unsupported|cause=usage_limit reset={1m|-1m}|cause=usage_limit}",
+	"{busy}report {|began,} finished {||cause=usage_limit reset=1m} {|||read=no}", "{busy}report {start_task|start_task|subagent sub=a|call c{new}, ask c{last}}",
+	"{seat}report {began|began|began, background|background make|offer {|open|planning}|chose model=small|chose plan={yes|no}|title t{new}|session s{new} cleared|usage cost=1}",
+	"{seat}report {subagent completed sub=a|closing idle|closing failure {error=x|cause=unsupported}|released}",
+	"{seat}{stop s{new}|resume|resume|recover|{promote|remove} {queued}}",
+	"{tick {1s|61s|16m} {|||||||n1=}|drain {||n1}|screen q{request} park=0s|answer q{request} allow|rewind r1|archive|unarchive}",
+}
+
 var familyLimits = []string{"limits", "limits", "limits depth=2 tasks=3 wakeups=1", "limits tokens=100 silence=1m run_time=4m"}
 
 type dice struct {
@@ -142,6 +154,7 @@ func (r *dice) step(d *driver, steps []string) string {
 }
 
 func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
+	kinds := [][]string{steps, pausingSteps, familySteps, workSteps, agentSteps}
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d, r := newDriver(t), dice{Rand: rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // A seed must repeat its run.
@@ -151,9 +164,9 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 					t.Log("\n" + strings.Join(transcript, "\n"))
 				}
 			}()
-			d.given(when(seed%4 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
+			d.given(when(seed%5 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
 			for range 150 {
-				step := r.step(d, [][]string{steps, pausingSteps, familySteps, workSteps}[seed%4])
+				step := r.step(d, kinds[seed%5])
 				transcript = append(transcript, step)
 				// A node settles each steer before it reports the end of the turn.
 				for child, seat := range d.seats {
@@ -166,7 +179,7 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 
 			d.drained = thread.Drained{}
 			d.do("unarchive")
-			if seed/4%2 == 1 {
+			if seed/5%2 == 1 {
 				transcript = append(transcript, d.restoreAndRest())
 			}
 			d.heal()

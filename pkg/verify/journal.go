@@ -134,6 +134,7 @@ func (j *Journal) enter(e *contracts.Event) {
 	}
 	j.enterMessage(e, t)
 	j.enterRun(e, t)
+	j.enterTurn(e, t)
 	j.enterOutput(e, t)
 	j.enterRequest(e, t)
 	j.enterEnvironment(e, t)

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -20,6 +21,8 @@ type message struct {
 	place  place
 	// personal is set if a person sent it.
 	personal bool
+	// goesOn is set if it carries on with the run before, and refused if the agent lacks what it chose.
+	goesOn, unprompted, refused bool
 	// run is the one that it was delivered to.
 	run string
 }
@@ -44,13 +47,14 @@ func (j *Journal) enterMessage(e *contracts.Event, t *thread) {
 			j.requireWayIn(e, t)
 		}
 	case *contracts.MessageRemoved:
-		j.move(e, t, data.ID, queued, removed)
-		if !j.commanded && !isOwn(data.ID) {
+		m := j.move(e, t, data.ID, queued, removed)
+		if !j.commanded && !isOwn(data.ID) && (m == nil || !m.refused) {
 			j.fault(deliveredOnce, e, "loses %q, which no command removed", data.ID)
 		}
 	case *contracts.QueueHeld:
 		t.held = true
-		clear(t.ahead)
+		// An agent that has begun a turn is at it, whatever the queue does.
+		maps.DeleteFunc(t.ahead, func(id string, _ bool) bool { return j.messages[id] == nil || !j.messages[id].unprompted })
 	case *contracts.QueueResumed:
 		if t.held = false; !j.commanded {
 			j.fault(stoppedMeansStopped, e, "releases the hold without a command")
@@ -64,10 +68,14 @@ func (j *Journal) queue(e *contracts.Event, t *thread, data *contracts.MessageQu
 		j.fault(deliveredOnce, e, "repeats %q, which is %s", data.ID, earlier.place)
 		return
 	}
-	m := &message{thread: t, place: queued, personal: data.Origin == contracts.OriginUser}
+	m := &message{thread: t, place: queued, personal: data.Origin == contracts.OriginUser, goesOn: goesOn(data.Message), unprompted: data.Unprompted}
 	j.messages[data.ID] = m
 	t.queued++
-	if t.setLane(data.ID, data.Lane); data.Lane != "" {
+	t.setLane(data.ID, data.Lane)
+	if m.goesOn {
+		return
+	}
+	if data.Lane != "" {
 		j.requireWayIn(e, t)
 	}
 	if t.held && !m.personal {

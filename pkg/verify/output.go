@@ -32,8 +32,13 @@ func (w *work) call(id string) *call {
 
 func (j *Journal) enterOutput(e *contracts.Event, t *thread) {
 	switch data := e.Data.(type) {
-	case *contracts.AgentText, *contracts.AgentThought, *contracts.AgentPlan, *contracts.AgentUsage, *contracts.AgentNotice:
+	case *contracts.AgentText, *contracts.AgentThought, *contracts.AgentPlan, *contracts.AgentNotice, *contracts.ModelWaiting:
 		j.speaker(e, t)
+	case *contracts.AgentUsage:
+		// An agent can also spend between its runs, as on a title.
+		if e.Run != "" || t.env == nil || t.env.lost {
+			j.speaker(e, t)
+		}
 	case *contracts.ToolStarted:
 		if w := j.speaker(e, t); w != nil {
 			c := w.call(data.Call)

@@ -18,7 +18,7 @@ func momentOf(e *contracts.Event) moment { return moment{e.Seq, e.Time} }
 
 // Outstanding describes what should move by itself and has not yet, in a fixed
 // order. It leaves out what waits for a person: a held queue, a paused thread and
-// a quarantine.
+// a quarantine. So it does a thread that waits out a usage limit.
 func (j *Journal) Outstanding() []string {
 	var all []string
 	for id, s := range j.stops {
@@ -82,7 +82,7 @@ func (t *thread) paused() bool {
 
 // couldStart reports whether an idle thread has a message that nothing blocks.
 func (t *thread) couldStart() bool {
-	return (t.queued > 0 && !t.held || len(t.ahead) > 0) && t.stops == 0 && !t.tearingDown() && !t.paused()
+	return (t.queued > 0 && !t.held || len(t.ahead) > 0) && t.stops == 0 && !t.tearingDown() && !t.paused() && t.rest.run == ""
 }
 
 // chore returns the seq that asked for what t's node should be doing to its folder, or 0.

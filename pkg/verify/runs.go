@@ -32,7 +32,7 @@ func (j *Journal) enterRun(e *contracts.Event, t *thread) {
 		j.prompt(e, t)
 	case *contracts.RunEnded:
 		if r := j.current(e, t); r != nil {
-			j.endRun(e, t, r, data.Outcome)
+			j.endRun(e, t, r, data)
 			t.parked = t.parked && data.Outcome != contracts.RunCompleted
 		}
 	default:
@@ -50,7 +50,10 @@ func (j *Journal) dispatch(e *contracts.Event, t *thread, data *contracts.RunDis
 	// A continuation goes through a hold, and is for whoever the paused run was for.
 	if data.Message != "" {
 		m := j.find(e, t, data.Message, queued)
-		t.personal, t.parked = m != nil && m.personal, false
+		t.personal, t.parked = m != nil && (m.personal || m.goesOn && t.personal), false
+		if t.rest.run != "" && !t.ahead[data.Message] {
+			j.fault(deliveredOnce, e, "starts %q while the thread waits out a usage limit", data.Message)
+		}
 		if t.held && !t.ahead[data.Message] {
 			j.fault(stoppedMeansStopped, e, "starts %q past the hold", data.Message)
 		}
@@ -74,8 +77,11 @@ func (j *Journal) prompt(e *contracts.Event, t *thread) *run {
 	return r
 }
 
-func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, outcome contracts.RunOutcome) {
+func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, end *contracts.RunEnded) {
 	t.run = nil
+	if m := j.messages[r.message]; m != nil {
+		m.refused = end.Cause == contracts.CauseUnsupported
+	}
 	pausing := r.env != nil && r.env.pausing
 	j.closeCalls(e, &r.work)
 	for _, q := range t.open {
@@ -87,7 +93,7 @@ func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, outcome contract
 			j.fault(noRequestStranded, e, "leaves request %s open", q.id)
 		}
 	}
-	switch outcome {
+	switch end.Outcome {
 	case contracts.RunCompleted:
 		if !r.prompted {
 			j.fault(deliveredOnce, e, "completes run %s, whose agent was told nothing", r.id)
@@ -101,7 +107,9 @@ func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, outcome contract
 			j.fault(stoppedMeansStopped, e, "stops run %s, which no Stop covers", r.id)
 		}
 	case contracts.RunFailed, contracts.RunAbandoned:
-		j.requireHold(e, t)
+		if end.ResumesAt.IsZero() {
+			j.requireHold(e, t)
+		}
 	default:
 	}
 }

@@ -52,6 +52,7 @@ func (j *Journal) requestStop(e *contracts.Event, t *thread, data *contracts.Sto
 		return
 	}
 	j.cover(e, s, t, data.Spared)
+	covered := s.threads
 	switch {
 	case !slices.Contains(data.Spared, t.name):
 		j.requireHold(e, t)
@@ -64,6 +65,11 @@ func (j *Journal) requestStop(e *contracts.Event, t *thread, data *contracts.Sto
 				j.fault(stoppedMeansStopped, e, "starts no teardown of environment %d", env.epoch)
 			}
 		}
+		for _, t := range covered {
+			if t.rest.run != "" {
+				j.fault(stoppedMeansStopped, e, "leaves %q to go on after a usage limit", t.name)
+			}
+		}
 		if !s.settled {
 			j.requireNoRequests(e, s)
 		}
@@ -74,7 +80,7 @@ func (j *Journal) cover(e *contracts.Event, s *stop, t *thread, spared []string)
 	spare := slices.Contains(spared, t.name)
 	if !spare {
 		s.take(t)
-	} else if !t.personal || t.run == nil && !t.paused() && !t.parked {
+	} else if !t.personal || t.run == nil && !t.paused() && !t.parked && t.rest.run == "" {
 		j.fault(stoppedMeansStopped, e, "spares %q, which has no run of a person's", t.name)
 	}
 	for _, child := range t.children {
@@ -88,7 +94,7 @@ func (s *stop) take(t *thread) {
 	t.stops++
 	clear(t.ahead)
 	s.threads = append(s.threads, t)
-	s.busy = s.busy || t.run != nil || t.env != nil || t.paused()
+	s.busy = s.busy || t.run != nil || t.env != nil || t.paused() || t.rest.run != ""
 	if t.run != nil {
 		t.run.stopped = true
 	}
