@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,6 +29,10 @@ func TestSoundJournalsPass(t *testing.T) {
 		"c1:native c1:call end, c1:ask, c1:allow c1:result c1:done, c1:revive c1:text c1:done free1",
 		task + "stop hold close1 c1:close2, stopped free1, c1:stopped c1:free2 c1:done settle",
 		"c1:task c1:done ready wake",
+		"v1 cutOff",
+		"limited, +a goOn",
+		"began, end hold adopt",
+		"end free1, queue2 configure dispatch2, start2, lacks remove2 hold",
 		"c1:task c1:done, c1:queue2 c1:dispatch2, c1:start2 c1:ask, spare hold close1, stopped free1 settle",
 	} {
 		_, found := judge(running + story)
@@ -50,6 +55,8 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 			stopping + "fail":                                        "without a quarantine",
 			stopping + "stopped free1 settle settle":                 "a second time",
 			stopping + "lose1 abandoned settle":                      "before the release of environment 1",
+			"park1 began":                                            "not in use",
+			"hold limited, stop close1":                              "to go on after a usage limit",
 			"stop hold":                                              "starts no teardown",
 			"stop close1":                                            "does not hold the queue",
 			"lose1 abandoned":                                        "does not hold the queue",
@@ -83,25 +90,34 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 				"stopped free1 c1:stopped c1:free2 settle": "before the release of environment 3",
 		},
 		2: {
-			"deliver1":                            "already delivered",
-			"queue1":                              "repeats",
-			"end, dispatch1":                      "already delivered",
-			"end, return1":                        "after the end of run r1",
-			"steer2":                              "never queued",
-			"queue2 deliver2":                     "not for it",
-			"start1":                              "a second time",
-			"queue2, remove2":                     "no command removed",
-			"queue2, +s stop hold close1 remove2": "to a Stop",
-			"+m2=m2":                              "accepted, and never queued",
-			"end, queue2 dispatch2, start1, end":  "told nothing",
-			"queue2, -a promote2 refuse":          "refused command",
-			"-a refuse hold":                      "refused command",
-			"ask lapse, -a expire queue2 refuse":  "refused command",
-			"c1:task c1:done c1:fetch ready wake": "has none waiting",
-			"c1:task c1:done c1:revive c1:done":   "overwrites the waiting result",
+			"end, goOn":                  "does not wait for",
+			"limited, +a goOn goOnAgain": "does not wait for",
+			"limited, goOn":              "before the usage limit has ended",
+			"limited, queue2 dispatch2":  "waits out a usage limit",
+			"limited, " + strings.Repeat("dispatch limited, ", 4) + "dispatch limited": "6 usage limits in a row",
+			"end configure":                              "was not started with",
+			"queue2 lacks remove2 hold":                  "no command removed",
+			"deliver1":                                   "already delivered",
+			"queue1":                                     "repeats",
+			"end, dispatch1":                             "already delivered",
+			"end, return1":                               "after the end of run r1",
+			"steer2":                                     "never queued",
+			"queue2 deliver2":                            "not for it",
+			"start1":                                     "a second time",
+			"queue2, remove2":                            "no command removed",
+			"queue2, +s stop hold close1 remove2":        "to a Stop",
+			"+m2=m2":                                     "accepted, and never queued",
+			"end, queue2 dispatch2, start1, end":         "told nothing",
+			"queue2, -a promote2 refuse":                 "refused command",
+			"-a refuse hold":                             "refused command",
+			"ask lapse, -a expire queue2 refuse":         "refused command",
+			"c1:task c1:done c1:fetch ready wake":        "has none waiting",
+			"c1:task c1:done c1:revive c1:done":          "overwrites the waiting result",
 			task + "c2:subtask c2:done c1:ready c1:wake": "another's task",
 		},
 		3: {
+			"cutOff":                    "calls a turn completed",
+			"end free1 usage":           "after the end of run r1",
 			"end, end":                  "after the end of run r1",
 			"end, text":                 "after the end of run r1",
 			"queue2 dispatch2":          "before the end of run r1",

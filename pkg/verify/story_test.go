@@ -63,6 +63,16 @@ var words = map[string]contracts.Payload{
 	"stopped":   &contracts.RunEnded{Outcome: contracts.RunStopped},
 	"abandoned": &contracts.RunEnded{Outcome: contracts.RunAbandoned},
 
+	"cutOff":    &contracts.RunEnded{Outcome: contracts.RunCompleted, StopReason: "max_tokens"},
+	"lacks":     &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: contracts.CauseUnsupported},
+	"limited":   &contracts.RunEnded{Outcome: contracts.RunFailed, ResumesAt: time.Now().Add(time.Hour)},
+	"goOn":      &contracts.MessageQueued{Message: contracts.Message{ID: "belay:resume", Continues: "r1"}, Lane: contracts.LaneNext},
+	"goOnAgain": &contracts.MessageQueued{Message: contracts.Message{ID: "belay:resume2", Continues: "r1"}, Lane: contracts.LaneNext},
+	"began":     &contracts.MessageQueued{Message: contracts.Message{ID: "belay:turn", Unprompted: true}, Lane: contracts.LaneNext},
+	"adopt":     &contracts.RunDispatched{Message: "belay:turn"},
+	"configure": &contracts.ThreadConfigured{},
+	"usage":     &contracts.AgentUsage{},
+
 	"close1":   &contracts.EnvironmentClosing{Epoch: 1, Reason: contracts.CloseStop},
 	"close2":   &contracts.EnvironmentClosing{Epoch: 2, Reason: contracts.CloseStop},
 	"close3":   &contracts.EnvironmentClosing{Epoch: 3, Reason: contracts.CloseStop},
