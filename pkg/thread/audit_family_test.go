@@ -77,8 +77,8 @@ func (a *audit) kin(e contracts.Event) {
 		m.stopped = nil
 	case *contracts.RunDispatched:
 		require.NotContains(a.t, m.stopped, data.Message, "it comes back after a Stop")
-		if data.Message != "" {
-			m.personal = m.queue[data.Message].Origin == contracts.OriginUser
+		if message := m.queue[data.Message]; data.Message != "" && !message.Unprompted && message.Continues == "" {
+			m.personal = message.Origin == contracts.OriginUser
 		}
 	case *contracts.MessageDelivered:
 		for _, child := range data.Results {
