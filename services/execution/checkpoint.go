@@ -1,7 +1,6 @@
 package execution
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -49,8 +48,13 @@ func (e *environment) checkpoint(ctx context.Context, within time.Duration, veri
 	if err != nil && limited.Err() != nil {
 		err = context.Cause(limited)
 	}
+	// The log must not have the secrets either. File names and git's errors can quote them.
+	secrets := e.outbox.hidden()
+	if err != nil {
+		err = errors.New(secrets.Text(err.Error()))
+	}
 	if ctx.Err() == nil {
-		logUnsaved(e.log, taken.Omitted, err)
+		logUnsaved(e.log, secrets.Text(taken.Omitted), err)
 	}
 	if err != nil {
 		return wire.Item{Unsaved: &contracts.CheckpointFailed{Error: workspace.Reason(err)}}
@@ -119,17 +123,18 @@ func (e *environment) patch(ctx context.Context, changes contracts.Changes) (*co
 	if err := e.files.Patch(ctx, whole, changes); err != nil {
 		return nil, err
 	}
-	text := strings.ToValidUTF8(string(whole.kept.Bytes()[:min(whole.kept.Len(), contracts.MaxResult+1)]), "\uFFFD")
+	masked := e.outbox.hidden().Text(whole.kept.String())
+	text := strings.ToValidUTF8(masked[:min(len(masked), contracts.MaxResult+1)], "\uFFFD")
 	patch := &contracts.Patch{Text: contracts.Abridge(text, contracts.MaxResult), Cut: len(text) > contracts.MaxResult}
-	if whole.room >= 0 && text != "" {
-		patch.Whole = e.store(ctx, whole.kept.Bytes())
+	if whole.room >= 0 && len(masked) <= contracts.MaxAttachment && text != "" {
+		patch.Whole = e.store(ctx, []byte(masked))
 	}
 	return patch, nil
 }
 
 // capped keeps the beginning of what it is given. Its room goes below 0 if that is not all.
 type capped struct {
-	kept bytes.Buffer
+	kept strings.Builder
 	room int
 }
 

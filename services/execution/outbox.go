@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/mask"
 )
 
 const (
@@ -28,10 +29,12 @@ type outbox struct {
 	// pressing is signalled when there is more than words.
 	pressing chan struct{}
 
-	mu    sync.Mutex
-	room  sync.Cond
-	items []wire.Item
-	bytes int
+	mu   sync.Mutex
+	room sync.Cond
+	// filter is the only way to items.
+	filter mask.Filter
+	items  []wire.Item
+	bytes  int
 	// unbounded is set once the tree is dead, when the rest of the pipe must be read.
 	unbounded bool
 	done      uint64
@@ -44,14 +47,25 @@ func newOutbox() *outbox {
 	return o
 }
 
-// hide masks secrets in all later items.
-func (*outbox) hide([]string) {}
+// hide masks further secrets, each as NAME=value, in all later items.
+func (o *outbox) hide(secrets []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.filter.Secrets = o.filter.Secrets.With(secrets...)
+}
+
+// hidden is for what leaves the environment in another way than as an item.
+func (o *outbox) hidden() *mask.Set {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.filter.Secrets
+}
 
 // Put adds an item, and never blocks.
 func (o *outbox) Put(item wire.Item) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.put(item)
+	o.filter.Pass(item, o.put)
 }
 
 // putLast adds items. The channel is closed when dispatch has taken them.
@@ -59,7 +73,7 @@ func (o *outbox) putLast(items ...wire.Item) <-chan struct{} {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, item := range items {
-		o.put(item)
+		o.filter.Pass(item, o.put)
 	}
 	flushed := make(chan struct{})
 	o.flushes = append(o.flushes, flushed)

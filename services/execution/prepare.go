@@ -32,6 +32,8 @@ func (e *environment) prepare(order *wire.Launch) error {
 		return err
 	}
 	e.files = newFiles(folder, order.Place)
+	// A setup command that ran long ago may have left its secrets in the folder.
+	e.outbox.hide(agents.SetupSecrets(n.environ, folder.Rule()))
 	if prepared := folder.Prepared(); prepared != nil {
 		e.files.known = *prepared
 		e.outbox.Put(wire.Item{Prepared: &contracts.WorkspacePrepared{Checkpoint: *prepared}})

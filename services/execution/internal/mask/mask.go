@@ -1,0 +1,208 @@
+// Package mask replaces secrets with a marker that names their variable, such as
+// [masked:OPENAI_API_KEY].
+//
+// It is for accidents, such as an approved `env`. An agent that wants to pass a
+// secret on can always spell it in a way that is not known here.
+package mask
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+const (
+	// Shortest is the length below which a value is not masked. It would turn up by chance.
+	Shortest = 6
+	// fragment is the length from which a part of a secret is masked too, as after a cut
+	// or a line break. It exceeds what all keys of a kind begin with, such as sk-ant-api03-.
+	fragment = 16
+	// terse is the marker for a text that the names have made too long.
+	terse = "[***]"
+)
+
+// Set is some secrets. It never changes, and the nil Set masks nothing.
+type Set struct {
+	pairs []string
+	// needles are sorted.
+	needles []needle
+	// starts has a bit for the beginning of each needle, so that most text needs no search.
+	starts [1 << 11]uint64
+}
+
+// A needle is a fragment of one spelling of a secret, or all of a short one.
+type needle struct{ text, marker string }
+
+// With returns s with further secrets, each as NAME=value.
+func (s *Set) With(pairs ...string) *Set {
+	if len(pairs) == 0 {
+		return s
+	}
+	if s != nil {
+		pairs = slices.Concat(s.pairs, pairs)
+	}
+	next := &Set{pairs: pairs}
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		if len(value) < Shortest {
+			continue
+		}
+		marker := markerOf(name)
+		for _, form := range spellings(value) {
+			for i, size := 0, min(len(form), fragment); i+size <= len(form); i++ {
+				word, bit := startOf(form[i:])
+				next.starts[word] |= bit
+				next.needles = append(next.needles, needle{form[i : i+size], marker})
+			}
+		}
+	}
+	slices.SortStableFunc(next.needles, func(a, b needle) int { return cmp.Compare(a.text, b.text) })
+	next.needles = slices.CompactFunc(next.needles, func(a, b needle) bool { return a.text == b.text })
+	return next
+}
+
+// markerOf returns one word to a shell, so that a masked command has the words that it
+// had. To the policy it is a pattern, which could stand for anything.
+func markerOf(name string) string {
+	const longest = 48
+	return "[masked:" + strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, name[:min(len(name), longest)]) + "]"
+}
+
+// spellings are the ways in which programs commonly print a value.
+func spellings(value string) []string {
+	quoted, _ := json.Marshal(value) // A string always encodes.
+	escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value)
+	query := url.QueryEscape(value)
+	forms := []string{
+		value, string(quoted[1 : len(quoted)-1]), escaped, strings.ReplaceAll(escaped, "/", `\/`),
+		query, strings.ReplaceAll(query, "+", "%20"), strings.ReplaceAll(query, "%2F", "/"), url.PathEscape(value),
+	}
+	// Within longer data, the value may begin at any byte of a group of three. The
+	// characters that it shares with its neighbours are left out.
+	for lead := range 3 {
+		for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
+			encoded := encoding.EncodeToString(append(make([]byte, lead), value...))
+			forms = append(forms, encoded[(8*lead+5)/6:8*(lead+len(value))/6])
+		}
+	}
+	slices.Sort(forms)
+	return slices.Compact(forms)
+}
+
+// opening is how many bytes startOf reads.
+const opening = 4
+
+// startOf returns the place in Set.starts for the beginning of text.
+func startOf(text string) (word uint32, bit uint64) {
+	hash := binary.LittleEndian.Uint32([]byte(text[:opening])) * 0x9E3779B1 >> 15
+	return hash >> 6, 1 << (hash & 63)
+}
+
+// from returns the needles from the first that does not sort before text.
+func (s *Set) from(text string) []needle {
+	i, _ := slices.BinarySearchFunc(s.needles, text, func(n needle, text string) int { return cmp.Compare(n.text, text) })
+	return s.needles[i:]
+}
+
+// A span is a stretch of text that is to be replaced.
+type span struct {
+	start, end int
+	marker     string
+}
+
+// find returns spans in order. They do not overlap, and split no character.
+func (s *Set) find(text string) (spans []span) {
+	if s == nil {
+		return nil
+	}
+	for i := 0; i+Shortest <= len(text); i++ {
+		if word, bit := startOf(text[i:]); s.starts[word]&bit == 0 {
+			continue
+		}
+		found := s.longestAt(text[i:])
+		if found.text == "" {
+			continue
+		}
+		start, end := runeEdge(text, i, -1), runeEdge(text, i+len(found.text), +1)
+		if last := len(spans) - 1; last >= 0 && start < spans[last].end {
+			spans[last].end = max(spans[last].end, end)
+		} else {
+			spans = append(spans, span{start, end, found.marker})
+		}
+	}
+	return spans
+}
+
+func (s *Set) longestAt(text string) (longest needle) {
+	for _, n := range s.from(text[:Shortest]) {
+		if n.text > text {
+			break
+		}
+		if strings.HasPrefix(text, n.text) {
+			longest = n
+		}
+	}
+	return longest
+}
+
+// runeEdge steps from i to the nearest place between two characters.
+func runeEdge(text string, i, step int) int {
+	for steps := 1; steps < utf8.UTFMax && i > 0 && i < len(text) && !utf8.RuneStart(text[i]); steps++ {
+		i += step
+	}
+	return i
+}
+
+// Text returns text without the secrets.
+func (s *Set) Text(text string) string { return replace(text, s.find(text)) }
+
+// Command is Text for a command that someone is to judge. It leaves those characters of
+// a secret that mean something to a shell: behind a marker, a quote or a semicolon could
+// make a second command look like an argument of the first.
+func (s *Set) Command(command string) string {
+	const syntax = " \t\r\n'\"`\\$;&|<>(){}#"
+	var parts []span
+	for _, found := range s.find(command) {
+		for start := found.start; start < found.end; {
+			size := strings.IndexAny(command[start:found.end], syntax)
+			if size < 0 {
+				size = found.end - start
+			}
+			if size > 0 {
+				parts = append(parts, span{start, start + size, found.marker})
+			}
+			start += size + 1
+		}
+	}
+	return replace(command, parts)
+}
+
+// replace bounds how far the markers lengthen a text, as it has to fit a message.
+func replace(text string, spans []span) string {
+	if len(spans) == 0 {
+		return text
+	}
+	var out strings.Builder
+	out.Grow(len(text))
+	done, room := 0, 512+len(text)/8
+	for _, found := range spans {
+		if room -= len(found.marker) - (found.end - found.start); room < 0 && found.marker != "" {
+			found.marker = terse
+		}
+		out.WriteString(text[done:found.start])
+		out.WriteString(found.marker)
+		done = found.end
+	}
+	out.WriteString(text[done:])
+	return out.String()
+}
