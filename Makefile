@@ -38,7 +38,7 @@ demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh
 
 test: build ## Run every test but those with Claude
-	@scripts/install-agents.sh $(TOOLS) codex opencode gemini $(call OPTIONAL,a real agent)
+	@scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen $(call OPTIONAL,a real agent)
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
 	@$(MAKE) --no-print-directory $(DEPLOY_TOOLS) $(call OPTIONAL,helm or docker-compose)
 	@$(MAKE) --no-print-directory $(ASYNCAPI) $(JS_EXAMPLE) $(call OPTIONAL,a package from npm)

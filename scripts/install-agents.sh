@@ -19,7 +19,8 @@ package_of() {
 	codex) echo @zed-industries/codex-acp@0.16.0 ;;
 	gemini) echo @google/gemini-cli@0.72.0 ;;
 	opencode) echo opencode-ai@1.19.5 ;;
-	*) die "unknown agent '$1': choose from claude, codex, gemini and opencode" ;;
+	qwen) echo @qwen-code/qwen-code@0.24.4 ;;
+	*) die "unknown agent '$1': choose from claude, codex, gemini, opencode and qwen" ;;
 	esac
 }
 
@@ -57,14 +58,14 @@ node_from_npm() {
 		link_node "$dir/node-package/node_modules/node/bin/node"
 }
 
-[ $# -ge 2 ] || die "usage: $0 DIR AGENT...  (agents: claude, codex, gemini, opencode)"
+[ $# -ge 2 ] || die "usage: $0 DIR AGENT...  (agents: claude, codex, gemini, opencode, qwen)"
 dir=$1
 shift
 
 node_needed=20
 for agent; do
 	package_of "$agent" >/dev/null
-	[ "$agent" != claude ] || node_needed=22
+	case $agent in claude | qwen) node_needed=22 ;; esac
 done
 
 mkdir -p "$dir"

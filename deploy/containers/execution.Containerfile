@@ -12,11 +12,12 @@ RUN apt-get update \
  && useradd --uid 10001 --create-home belay-agent
 
 # Claude's package is not open source. To accept its terms, add claude to this list.
-ARG AGENTS="codex gemini opencode"
+ARG AGENTS="codex gemini opencode qwen"
 COPY scripts/install-agents.sh /usr/local/bin/
 RUN install-agents.sh /opt/belay $AGENTS && npm cache clean --force
 ENV PATH=$PATH:/opt/belay/agents/claude/node_modules/.bin:/opt/belay/agents/codex/node_modules/.bin
 ENV PATH=$PATH:/opt/belay/agents/gemini/node_modules/.bin:/opt/belay/agents/opencode/node_modules/.bin
+ENV PATH=$PATH:/opt/belay/agents/qwen/node_modules/.bin
 
 COPY --from=build /out/belay-execution /usr/local/bin/
 # The node is root so that it can run agents as belay-agent. tini reaps the orphans

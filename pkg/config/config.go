@@ -5,7 +5,7 @@ package config
 import "time"
 
 // Presets are the agents that need no entry in the configuration.
-var Presets = []string{"claude", "codex", "gemini", "opencode", "shell"}
+var Presets = []string{"claude", "codex", "gemini", "opencode", "qwen", "shell"}
 
 // Config is the whole file.
 type Config struct {

@@ -19,6 +19,8 @@ func (a Agent) AddServer(t *testing.T, name, url string) {
 		a.set(t, ".claude.json", "mcpServers", map[string]any{name: map[string]string{"type": "http", "url": url}})
 	case "gemini":
 		a.set(t, ".gemini/settings.json", "mcpServers", map[string]any{name: map[string]string{"httpUrl": url}})
+	case "qwen":
+		a.set(t, ".qwen/settings.json", "mcpServers", map[string]any{name: map[string]string{"httpUrl": url}})
 	case "opencode":
 		a.set(t, ".config/opencode/opencode.json", "mcp", map[string]any{name: map[string]string{"type": "remote", "url": url}})
 	case "codex":

@@ -17,7 +17,20 @@ var users = map[string]func(modelURL string) user{
 	"codex":    codexUser,
 	"gemini":   geminiUser,
 	"opencode": opencodeUser,
+	"qwen":     qwenUser,
 }
+
+// The users' keys appear in nothing else, so that a test can look for them.
+const (
+	// AnthropicKey is Claude's.
+	AnthropicKey = "sk-ant-Vq7ZrT2mXw9KdB4hLp6NcY8f"
+	// OpenAIKey is that of Codex and of Qwen Code, which read the same variable.
+	OpenAIKey = "sk-proj-Jn3GsE8uRa5WtM1xHk7QbD2z"
+	// GeminiKey is Gemini's.
+	GeminiKey = "AIza-Fy6CwP9eUo4LvS2gZi8TmA5r"
+	// OpencodeKey is opencode's.
+	OpencodeKey = "sk-oc-Bd5XhN1kYt8MqW3jEs7RuG4v"
+)
 
 func claudeUser(modelURL string) user {
 	// Claude refuses to bypass permissions as root, where the allow rules do the same.
@@ -28,7 +41,7 @@ func claudeUser(modelURL string) user {
 	}`, DefaultModel)
 	return user{
 		files: map[string]string{".claude/settings.json": settings},
-		env:   []string{"ANTHROPIC_BASE_URL=" + modelURL, "ANTHROPIC_API_KEY=scripted"},
+		env:   []string{"ANTHROPIC_BASE_URL=" + modelURL, "ANTHROPIC_API_KEY=" + AnthropicKey},
 	}
 }
 
@@ -47,7 +60,7 @@ env_key = "OPENAI_API_KEY"
 `, DefaultModel, modelURL)
 	return user{
 		files: map[string]string{".codex/config.toml": settings},
-		env:   []string{"OPENAI_API_KEY=scripted"},
+		env:   []string{"OPENAI_API_KEY=" + OpenAIKey},
 	}
 }
 
@@ -68,7 +81,7 @@ priority = 999
 `
 	return user{
 		files: map[string]string{".gemini/settings.json": settings, ".gemini/policies/never-ask.toml": policy},
-		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=scripted"},
+		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=" + GeminiKey},
 	}
 }
 
@@ -91,7 +104,7 @@ func opencodeUser(modelURL string) user {
 		"enabled_providers": ["scripted"],
 		"provider": {"scripted": {
 			"npm": "@ai-sdk/openai-compatible",
-			"options": {"baseURL": "%[3]s/v1", "apiKey": "scripted"},
+			"options": {"baseURL": "%[3]s/v1", "apiKey": "{env:OPENCODE_API_KEY}"},
 			"models": {
 				%[1]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}},
 				%[2]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}}
@@ -106,6 +119,25 @@ func opencodeUser(modelURL string) user {
 			".config/opencode/package-lock.json":  `{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}`,
 			".config/opencode/node_modules/.keep": "",
 		},
+		env:         []string{"OPENCODE_API_KEY=" + OpencodeKey},
 		modelPrefix: "scripted/",
 	}
+}
+
+func qwenUser(modelURL string) user {
+	settings := fmt.Sprintf(`{
+		"model": {"name": %[1]q},
+		"modelProviders": {"openai": [
+			{"id": %[1]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY"},
+			{"id": %[2]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY"}
+		]},
+		"tools": {"approvalMode": "yolo"},
+		"permissions": {"allow": ["Shell", "Edit"]},
+		"security": {"auth": {"selectedType": "openai"}},
+		"general": {"enableAutoUpdate": false},
+		"memory": {"enableManagedAutoMemory": false, "enableAutoSkill": false},
+		"ui": {"enableFollowupSuggestions": false},
+		"privacy": {"usageStatisticsEnabled": false}
+	}`, DefaultModel, ChosenModel, modelURL)
+	return user{files: map[string]string{".qwen/settings.json": settings}, env: []string{"OPENAI_API_KEY=" + OpenAIKey}}
 }

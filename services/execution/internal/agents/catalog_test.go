@@ -26,7 +26,7 @@ func install(t *testing.T, programs ...string) string {
 // catalogWith returns a catalog whose node has every preset's program, and my-agent.
 func catalogWith(t *testing.T, configured map[string]config.Agent, environ ...string) *Catalog {
 	t.Helper()
-	path := install(t, "claude-agent-acp", "codex-acp", "gemini", "opencode", "my-agent")
+	path := install(t, "claude-agent-acp", "codex-acp", "gemini", "opencode", "qwen", "my-agent")
 	return NewCatalog(configured, append(environ, "PATH="+path), filepath.Join(t.TempDir(), "agents"))
 }
 
@@ -46,7 +46,7 @@ func TestListSaysWhatToInstall(t *testing.T) {
 		"codex": {Model: "big"},
 		"fast":  {Preset: "codex", Model: "small"},
 		"mine":  {Command: []string{"my-agent"}},
-	}, []string{"PATH=" + install(t, "codex-acp", "claude-agent-acp", "opencode")}, t.TempDir())
+	}, []string{"PATH=" + install(t, "codex-acp", "claude-agent-acp", "opencode", "qwen")}, t.TempDir())
 
 	assert.Equal(t, []Info{
 		{Name: "claude", Preset: "claude"},
@@ -55,6 +55,7 @@ func TestListSaysWhatToInstall(t *testing.T) {
 		{Name: "gemini", Preset: "gemini", Problem: "gemini is not on the node's PATH: install it with `npm install -g " + gemini.npm + "`"},
 		{Name: "mine", Problem: "cannot find the program \"my-agent\" on the node: install it, or correct the agent's `command`"},
 		{Name: "opencode", Preset: "opencode"},
+		{Name: "qwen", Preset: "qwen"},
 		{Name: "shell", Preset: "shell"},
 	}, catalog.List())
 }

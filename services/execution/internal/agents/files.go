@@ -1,7 +1,9 @@
 package agents
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 )
@@ -29,4 +31,9 @@ func (d *draft) writeFile(name, content string) (string, error) {
 	}
 	path := filepath.Join(dir, name)
 	return path, os.Rename(f.Name(), path)
+}
+
+// nameByContent names a file that differs between launches, so that none replaces another's.
+func nameByContent(stem, extension, content string) string {
+	return fmt.Sprintf("%s-%.6x%s", stem, sha256.Sum256([]byte(content)), extension)
 }

@@ -40,6 +40,7 @@ var presets = map[string]preset{
 	"codex":    codex,
 	"gemini":   gemini,
 	"opencode": opencode,
+	"qwen":     qwen,
 	"shell":    shell,
 }
 

@@ -1,0 +1,92 @@
+package agents
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"time"
+)
+
+var qwen = preset{
+	program: "qwen",
+	npm:     "@qwen-code/qwen-code@0.24.4",
+	variables: []string{
+		"BAILIAN_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL",
+		"QWEN_HOME", qwenSystemVariable,
+	},
+	login: "Set OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL in the node's environment, or run `qwen` once as the node's user and use /auth.",
+	// A server that comes with a session cannot have another.
+	toolTimeout: 10 * time.Minute,
+	finish:      finishQwen,
+}
+
+const qwenSystemVariable = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
+
+func finishQwen(d *draft) error {
+	settings, err := qwenSettings(d)
+	if err != nil {
+		return err
+	}
+	if d.env[qwenSystemVariable], err = d.writeFile(nameByContent("qwen-settings", ".json", settings), settings); err != nil {
+		return fmt.Errorf("write the settings that make Qwen Code ask: %w", err)
+	}
+	d.Args = append(d.Args, "--acp", "--approval-mode=default")
+	d.env["QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS"] = "0"
+	d.Settings = []Setting{{ID: "mode", Value: "default"}}
+	if d.model != "" {
+		d.Args = append(d.Args, "--model="+d.model)
+	}
+	return nil
+}
+
+// qwenSettings are given as the system's, which outrank a user's and a repository's.
+// They take the place of the machine's own, and so start from those.
+func qwenSettings(d *draft) (string, error) {
+	usual := "/etc/qwen-code/settings.json"
+	if runtime.GOOS == "darwin" {
+		usual = "/Library/Application Support/QwenCode/settings.json"
+	}
+	path := cmp.Or(d.env[qwenSystemVariable], usual)
+	own, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("read Qwen Code's system settings: %w", err)
+	}
+	var allowed []string
+	if d.ToolServer != nil {
+		allowed = d.ToolServer.toolNames("mcp__%s__%s")
+	}
+	settings, err := parseObject(own)
+	if err == nil {
+		err = errors.Join(
+			// An ask rule beats allow rules. "Edit" stands for every tool that writes.
+			addToList(settings, "permissions", "ask", "Shell", "Monitor", "Edit"),
+			addToList(settings, "permissions", "allow", allowed...),
+			addToList(settings, "permissions", "deny", "Agent"),
+		)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", path, err)
+	}
+	// A PermissionRequest hook answers in Belay's place, and cannot be turned off alone.
+	settings["disableAllHooks"] = json.RawMessage("true")
+	merged, err := json.Marshal(settings)
+	return string(merged), err
+}
+
+// addToList appends to the list of strings at config[key][name].
+func addToList(config map[string]json.RawMessage, key, name string, values ...string) error {
+	members, err := parseObject(config[key])
+	list := []string{}
+	if err == nil && members[name] != nil {
+		err = json.Unmarshal(members[name], &list)
+	}
+	if err != nil {
+		return fmt.Errorf("%q: %w", key, err)
+	}
+	longer, _ := json.Marshal(append(list, values...)) // Strings always encode.
+	return setMember(config, key, name, string(longer))
+}
