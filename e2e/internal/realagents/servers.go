@@ -20,7 +20,7 @@ func (a Agent) AddServer(t *testing.T, name, url string) {
 	case "gemini":
 		a.set(t, ".gemini/settings.json", "mcpServers", map[string]any{name: map[string]string{"httpUrl": url}})
 	case "qwen":
-		a.set(t, ".qwen/settings.json", "mcpServers", map[string]any{name: map[string]string{"httpUrl": url}})
+		a.set(t, ".qwen/settings.json", "mcpServers", map[string]any{name: map[string]any{"httpUrl": url, "alwaysLoadTools": true}})
 	case "opencode":
 		a.set(t, ".config/opencode/opencode.json", "mcp", map[string]any{name: map[string]string{"type": "remote", "url": url}})
 	case "codex":

@@ -66,6 +66,8 @@ func qwenSettings(d *draft) (string, error) {
 			addToList(settings, "permissions", "ask", "Shell", "Monitor", "Edit"),
 			addToList(settings, "permissions", "allow", allowed...),
 			addToList(settings, "permissions", "deny", "Agent"),
+			// Otherwise the model must search for an MCP tool before it can call it.
+			addToList(settings, "tools", "visible", allowed...),
 		)
 	}
 	if err != nil {
