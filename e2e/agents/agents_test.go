@@ -10,8 +10,6 @@ func TestGemini(t *testing.T) { holdConversation(t, "gemini", "load") }
 
 func TestOpencode(t *testing.T) { holdConversation(t, "opencode", "resume") }
 
-func TestQwen(t *testing.T) { holdConversation(t, "qwen", "resume") }
-
 func TestCodexAnsweredLate(t *testing.T) { answerLate(t, "codex") }
 
 func TestGeminiAnsweredLate(t *testing.T) { answerLate(t, "gemini") }

@@ -128,8 +128,8 @@ func qwenUser(modelURL string) user {
 	settings := fmt.Sprintf(`{
 		"model": {"name": %[1]q},
 		"modelProviders": {"openai": [
-			{"id": %[1]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY"},
-			{"id": %[2]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY"}
+			{"id": %[1]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY", "generationConfig": {"modalities": {"image": true}}},
+			{"id": %[2]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY", "generationConfig": {"modalities": {"image": true}}}
 		]},
 		"tools": {"approvalMode": "yolo"},
 		"permissions": {"allow": ["Shell", "Edit"]},
