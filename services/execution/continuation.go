@@ -12,6 +12,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/transcript"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )
 
@@ -28,19 +29,22 @@ func (e *environment) composeContinuation(ctx context.Context, order wire.Order)
 	if err != nil {
 		return nil, fmt.Errorf("read the run that was paused: %w", err)
 	}
-	return e.afterTranscript(continuation(order.Continue.Outcomes, siblingsIn(events))), nil
+	return e.afterTranscript(continuation(order.Continue.Outcomes, siblingsIn(events, order.Continue.Outcomes))), nil
 }
 
 // A sibling is a call that ended while another waited for the pause. Codex keeps
 // results in the order of the calls, and so tells its model that such a call was
-// aborted. Left at that, the model would make it a second time.
+// aborted. Left at that, the model would make it a second time. A call that was denied
+// with a reason counts too, as the pause may have come before the model was told that.
 type sibling struct {
 	contracts.Action
 	result *contracts.ToolEnded
+	// reason is why it was denied, if it was and there is one.
+	reason string
 }
 
 // siblingsIn finds those of the last run that has ended.
-func siblingsIn(events []contracts.Event) (siblings []sibling) {
+func siblingsIn(events []contracts.Event, outcomes []wire.Outcome) (siblings []sibling) {
 	var run string
 	waited := map[string]bool{}
 	for _, e := range slices.Backward(events) {
@@ -53,6 +57,7 @@ func siblingsIn(events []contracts.Event) (siblings []sibling) {
 		}
 	}
 	actions, waiting := map[string]contracts.Action{}, false
+	calls, reasons := map[string]string{}, map[string]string{} // By request, and by call.
 	for _, e := range events {
 		if e.Run != run {
 			continue
@@ -62,9 +67,15 @@ func siblingsIn(events []contracts.Event) (siblings []sibling) {
 			actions[data.Call], waiting = data.Action, waiting || waited[data.Call]
 		case *contracts.ToolUpdated:
 			actions[data.Call] = data.Action
+		case *contracts.RequestRaised:
+			calls[data.ID] = data.Call
+		case *contracts.RequestSettled:
+			if data.Outcome == contracts.RequestDenied && !slices.ContainsFunc(outcomes, func(o wire.Outcome) bool { return o.Request == data.Request }) {
+				reasons[calls[data.Request]] = data.Reason
+			}
 		case *contracts.ToolEnded:
-			if waiting && !waited[data.Call] && len(siblings) < mostSiblings {
-				siblings = append(siblings, sibling{actions[data.Call], data})
+			if (waiting || reasons[data.Call] != "") && !waited[data.Call] && len(siblings) < mostSiblings {
+				siblings = append(siblings, sibling{actions[data.Call], data, reasons[data.Call]})
 			}
 		default:
 		}
@@ -78,13 +89,16 @@ func continuation(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock 
 	var text strings.Builder
 	text.WriteString("Your last turn was paused while you waited for answers. The calls that waited have not run, whatever their results said.\n")
 	for _, s := range siblings {
-		fmt.Fprintf(&text, "\n%s\n%s\n", fateOf(s.result), transcript.Quote(contracts.Abridge(reminderOf(s.Action), transcript.Output)))
+		fmt.Fprintf(&text, "\n%s\n%s\n", fateOf(s.result), transcript.Quote(contracts.Abridge(driver.Reminder(s.Action), transcript.Output)))
 		if s.result.Output != "" {
 			fmt.Fprintf(&text, "Its output:\n%s\n", transcript.Quote(contracts.Abridge(s.result.Output, transcript.Output)))
 		}
+		if s.reason != "" {
+			fmt.Fprintf(&text, "The reason given:\n%s\n", transcript.Quote(s.reason))
+		}
 	}
 	for _, o := range outcomes {
-		fmt.Fprintf(&text, "\n%s\n%s\n", verdictOn(o), transcript.Quote(reminderOf(o.Action)))
+		fmt.Fprintf(&text, "\n%s\n%s\n", verdictOn(o), transcript.Quote(driver.Reminder(o.Action)))
 		if o.Value != "" {
 			fmt.Fprintf(&text, "The answer, as JSON:\n%s\n", transcript.Quote(string(o.Value)))
 		}
@@ -130,12 +144,4 @@ func verdictOn(o wire.Outcome) string {
 	default:
 		return "This request expired, because no one answered in time. Go on without it."
 	}
-}
-
-func reminderOf(a contracts.Action) string {
-	lines := []string{cmp.Or(a.Command, a.Title)}
-	if a.Command == "" {
-		lines = append(append(lines, a.Paths...), string(a.Input))
-	}
-	return strings.Join(lines, "\n")
 }

@@ -17,9 +17,16 @@ type slots struct {
 	// drained leaves no room for new threads.
 	drained bool
 	// idle starts with the one that has been idle longest.
-	idle []*environment
+	idle []idler
 	// changed is closed, and replaced, when there may be room.
 	changed chan struct{}
+}
+
+// An idler is an environment with no run.
+type idler struct {
+	*environment
+	// waits is set if its agent has commands in the background, which would die with it.
+	waits bool
 }
 
 func newSlots(limit int) *slots { return &slots{limit: limit, changed: make(chan struct{})} }
@@ -80,8 +87,9 @@ func (s *slots) take(ctx context.Context, depth int) error {
 		case len(s.idle) == 0:
 			return false, s.changed
 		}
-		victim := s.idle[0]
-		s.idle = s.idle[1:]
+		i := max(slices.IndexFunc(s.idle, func(e idler) bool { return !e.waits }), 0)
+		victim := s.idle[i]
+		s.idle = slices.Delete(s.idle, i, i+1)
 		victim.end(errIdle)
 		return false, victim.gone
 	})
@@ -106,11 +114,11 @@ func (s *slots) await(ctx context.Context, try func() (bool, <-chan struct{})) e
 
 func (s *slots) free() { s.change(func() { s.used-- }) }
 
-// offer lets e be evicted, until the function that it returns is called.
-func (s *slots) offer(e *environment) (withdraw func()) {
-	s.change(func() { s.idle = append(s.idle, e) })
+// offer lets e be evicted, until the function that it returns is called. One that waits goes last.
+func (s *slots) offer(e *environment, waits bool) (withdraw func()) {
+	s.change(func() { s.idle = append(s.idle, idler{e, waits}) })
 	return func() {
-		s.change(func() { s.idle = slices.DeleteFunc(s.idle, func(other *environment) bool { return other == e }) })
+		s.change(func() { s.idle = slices.DeleteFunc(s.idle, func(other idler) bool { return other.environment == e }) })
 	}
 }
 

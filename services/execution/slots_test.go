@@ -48,7 +48,7 @@ func TestATaskEvictsBeforeItExceedsTheLimit(t *testing.T) {
 		require.True(t, ask(t, s, 0)())
 		idle := &environment{gone: make(chan struct{})}
 		idle.ctx, idle.end = context.WithCancelCause(t.Context())
-		s.offer(idle)
+		s.offer(idle, false)
 
 		task := ask(t, s, 1)
 		require.False(t, task())

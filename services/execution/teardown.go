@@ -32,6 +32,8 @@ func (w *worker) teardown() bool {
 	if !crashed {
 		e.announce(cause)
 		e.cancelTurn()
+	} else {
+		e.agent.Abandon()
 	}
 	stderr, err := e.kill()
 	var saved []wire.Item

@@ -9,6 +9,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 	"github.com/nats-io/nats.go"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -69,13 +70,13 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 			if err != nil {
 				return err
 			}
-			e.prompt(content)
+			e.prompt(o.Prompt, content)
 		case o.Continue != nil:
 			content, err := e.composeContinuation(ctx, o)
 			if err != nil {
 				return err
 			}
-			e.prompt(content)
+			e.prompt(nil, content)
 		case o.Steer != nil:
 			content, err := e.compose(ctx, *o.Steer)
 			if err != nil {
@@ -96,9 +97,9 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 	return nil
 }
 
-func (e *environment) prompt(content []acp.ContentBlock) {
+func (e *environment) prompt(m *contracts.Message, content []acp.ContentBlock) {
 	e.unprompted = false
-	e.replied, e.settled = e.agent.Prompt(content)
+	e.replied, e.settled = e.agent.Prompt(m, content)
 }
 
 // finishTurn reports the agent's reply. Only this goroutine passes orders, so the

@@ -80,17 +80,32 @@ func (w *worker) nextJob() (j *job) {
 	return j
 }
 
-// stayWarm returns when there may be something else to do. An environment with a
-// subagent at work is not idle.
+// backgroundTimeout is the least idle time-out of an agent that waits for a command in
+// the background. That may be a server which never ends, so the wait has a limit.
+const backgroundTimeout = time.Hour
+
+// stayWarm returns when there may be something else to do. An environment is not idle
+// while a subagent is at work, or the agent has begun a turn that no run has yet.
 func (w *worker) stayWarm() {
-	if w.env.agent.HasSubagents() {
-		w.env.obey(w.env.agent.SubagentsChanged, w.assigned)
+	agent := w.env.agent
+	if agent.HasSubagents() {
+		w.env.obey(agent.Changed, w.assigned)
 		return
 	}
-	defer w.node.slots.offer(w.env)()
+	// In this order: a command is listed until the turn that its end causes has begun.
+	waits := agent.HasBackground()
+	var idle <-chan time.Time
+	if !agent.HasOwnTurn() {
+		timeout := w.node.config.IdleTimeout
+		if waits {
+			timeout = max(timeout, backgroundTimeout)
+		}
+		idle = time.After(timeout)
+		defer w.node.slots.offer(w.env, waits)()
+	}
 	select {
 	case <-w.assigned:
-	case <-w.env.agent.SubagentsChanged():
+	case <-agent.Changed():
 	// Dispatch keeps its answers to an ended subagent until they have been passed.
 	case <-w.link.changed:
 		if err := w.env.pass(w.env.ctx, w.link.latest()); err != nil {
@@ -99,7 +114,7 @@ func (w *worker) stayWarm() {
 	case <-w.env.ctx.Done():
 	case <-w.node.taking.Done():
 		w.env.end(errShutdown)
-	case <-time.After(w.node.config.IdleTimeout):
+	case <-idle:
 		w.env.end(errIdle)
 	}
 }

@@ -30,7 +30,7 @@ type Sink interface {
 // Agent is one agent process with one session.
 type Agent struct {
 	conn   *rpc.Conn
-	sink   Sink
+	sink   *gate
 	launch agents.Launch
 
 	// These are set by Open.
@@ -38,31 +38,33 @@ type Agent struct {
 	dir       string
 	workspace *regexp.Regexp
 
-	subagentsChanged chan struct{}
+	changed chan struct{}
 
 	mu sync.Mutex
 	// session is empty until it is open.
 	session acp.SessionId
-	// cancelled is set for good: a cancel begins the teardown.
-	cancelled bool
+	// One of these is set for good when the teardown begins.
+	cancelled, abandoned bool
 	// subagents are those that are known, by key, and working those that have not ended.
 	subagents map[string]*voice
 	working   []*voice
-	// turn is nil between turns, when only subagents are heard.
-	turn     *turn
-	waits    map[uint64]*wait
-	lastWait uint64
+	// turn is that of the run in progress. Own is one that the agent has begun by itself,
+	// until a run takes it. While there is neither, only subagents are heard.
+	turn, own *turn
+	waits     map[uint64]*wait
+	lastWait  uint64
 
-	gauge  gauge
-	offers offers
+	activity activity
+	gauge    gauge
+	offers   offers
 }
 
 // Start begins to read the agent's output. It calls fail when the agent can no
 // longer be talked to.
 func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, fail func(error)) *Agent {
 	a := &Agent{
-		conn: rpc.New(fail), sink: sink, launch: launch,
-		waits: map[uint64]*wait{}, subagents: map[string]*voice{}, subagentsChanged: make(chan struct{}, 1),
+		conn: rpc.New(fail), sink: newGate(sink), launch: launch,
+		waits: map[uint64]*wait{}, subagents: map[string]*voice{}, changed: make(chan struct{}, 1),
 	}
 	a.conn.Start(stdin, stdout, handler{a})
 	go a.watchQuiet()
@@ -71,6 +73,16 @@ func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, f
 
 // Drained is closed when all of the agent's output is in the sink.
 func (a *Agent) Drained() <-chan struct{} { return a.conn.Drained() }
+
+// Changed is signalled when the answer of HasSubagents, HasOwnTurn or HasBackground may have changed.
+func (a *Agent) Changed() <-chan struct{} { return a.changed }
+
+func (a *Agent) change() {
+	select {
+	case a.changed <- struct{}{}:
+	default:
+	}
+}
 
 // Accepts says what a prompt may contain besides text and links.
 func (a *Agent) Accepts() acp.PromptCapabilities { return a.accepts }
@@ -88,11 +100,15 @@ func (h handler) Dropped() {
 func (h handler) Handle(m rpc.Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.sink.count(len(m.Params))
 	h.gauge.observe(h.Agent, m)
 	switch {
+	case m.Method == claudeMessage:
+		h.activity.follow(h.Agent, m.Params)
 	case m.Method == acp.ClientMethodSessionUpdate:
 		h.update(m)
 		h.reportAll(false)
+		h.steerWithReasons()
 	case m.Method == acp.ProtocolMethodCancelRequest:
 		h.withdraw(m)
 	case m.ID == nil:
@@ -106,7 +122,7 @@ func (h handler) Handle(m rpc.Message) {
 }
 
 func (a *Agent) notice(format string, args ...any) {
-	if a.turn != nil {
+	if a.current() != nil {
 		a.sink.Put(wire.Item{Notice: &contracts.AgentNotice{Text: fmt.Sprintf(format, args...)}})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -28,6 +29,10 @@ type peer struct {
 	lock sync.Mutex
 	// lines has a line for each item, and for each answer to the agent.
 	lines, answers []string
+	// orders has one for each prompt, steer and cancel, and ids has the latest id of each method.
+	orders  []string
+	ids     map[string]json.RawMessage
+	replied <-chan struct{}
 	// names are s1, s2, … for the subagents' keys, in the order of their first mention.
 	names map[string]string
 }
@@ -35,18 +40,24 @@ type peer struct {
 // inTurn runs a test in a bubble, during a turn of the session "main".
 func inTurn(t *testing.T, test func(p *peer)) {
 	t.Helper()
+	inTurnOf(t, agents.Launch{ToolTimeout: time.Hour}, test)
+}
+
+func inTurnOf(t *testing.T, launch agents.Launch, test func(p *peer)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		agentIn, stdin := io.Pipe()
 		stdout, agentOut := io.Pipe()
 		defer agentIn.Close()
 		defer agentOut.Close()
-		p := &peer{t: t, stdout: agentOut, names: map[string]string{"": "turn"}}
-		p.Agent = Start(agents.Launch{ToolTimeout: time.Hour}, stdin, stdout, p, func(error) {})
+		p := &peer{t: t, stdout: agentOut, ids: map[string]json.RawMessage{}, names: map[string]string{"": "turn"}}
+		p.Agent = Start(launch, stdin, stdout, p, func(error) {})
 		go p.serve(agentIn)
 
 		_, err := p.Open(t.Context(), "/work", "")
 		require.NoError(t, err)
-		p.Prompt([]acp.ContentBlock{acp.TextBlock("go")})
+		p.prompt(contracts.Message{Text: "go"})
+		p.expectOrders("prompt go")
 		test(p)
 	})
 }
@@ -56,12 +67,21 @@ func (p *peer) serve(stdin io.Reader) {
 		var m struct {
 			ID     json.RawMessage
 			Method string
+			Params struct{ Prompt []struct{ Text string } }
 			Result struct{ Outcome struct{ Outcome string } }
 		}
 		_ = json.Unmarshal(lines.Bytes(), &m) // A bad frame shows as a strange answer.
 		switch m.Method {
 		case acp.AgentMethodInitialize, acp.AgentMethodSessionNew:
 			_, _ = fmt.Fprintf(p.stdout, `{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":1,"sessionId":"main"}}`+"\n", m.ID)
+		case acp.AgentMethodSessionPrompt, acp.AgentMethodSessionCancel, "_session/steering":
+			order := path.Base(m.Method)
+			for _, block := range m.Params.Prompt {
+				order += " " + block.Text
+			}
+			p.lock.Lock()
+			p.orders, p.ids[m.Method] = append(p.orders, order), m.ID
+			p.lock.Unlock()
 		case "":
 			p.lock.Lock()
 			p.answers = append(p.answers, fmt.Sprintf("%s %s", m.ID, m.Result.Outcome.Outcome))
@@ -110,10 +130,48 @@ func (p *peer) request(session, call string) {
 		`"options":[{"optionId":"y","name":"y","kind":"allow_once"},{"optionId":"n","name":"n","kind":"reject_once"}]}`, call, session)
 }
 
-// replyToPrompt answers the driver's third request.
+func (p *peer) prompt(m contracts.Message) {
+	p.replied, _ = p.Prompt(&m, []acp.ContentBlock{acp.TextBlock(m.Text)})
+}
+
 func (p *peer) replyToPrompt() {
 	p.t.Helper()
-	p.send(`"id":3,"result":{"stopReason":"end_turn"}`)
+	p.stopFor("end_turn")
+}
+
+func (p *peer) stopFor(reason string) {
+	p.t.Helper()
+	p.respond(acp.AgentMethodSessionPrompt, fmt.Sprintf(`"result":{"stopReason":%q}`, reason))
+}
+
+// respond answers the driver's latest request of a method.
+func (p *peer) respond(method, member string) {
+	p.t.Helper()
+	synctest.Wait()
+	p.lock.Lock()
+	id := p.ids[method]
+	p.lock.Unlock()
+	p.send(`"id":%s,%s`, id, member)
+}
+
+// hasReplied reports whether the run's turn is over.
+func (p *peer) hasReplied() bool {
+	select {
+	case <-p.replied:
+		return true
+	default:
+		return false
+	}
+}
+
+// expectOrders matches the prompts, steers and cancels since the last call with patterns.
+func (p *peer) expectOrders(patterns ...string) {
+	p.t.Helper()
+	orders := p.take(&p.orders)
+	require.Len(p.t, orders, len(patterns))
+	for i, pattern := range patterns {
+		require.Regexp(p.t, "(?s)^"+pattern, orders[i])
+	}
 }
 
 // decide answers the first wait.
@@ -161,6 +219,22 @@ func (p *peer) tell(item wire.Item) string {
 		return "ends " + string(item.Subagent.Ended)
 	case item.Subagent != nil:
 		return fmt.Sprintf("begins %q under %s", item.Subagent.Title, p.name(item.Subagent.Parent))
+	case item.Began:
+		return "began"
+	case item.Joined:
+		return "joined"
+	case item.Background != nil:
+		return fmt.Sprint("waits for ", item.Background.Commands)
+	case item.Session != nil:
+		return fmt.Sprintf("is in %s, cleared: %t", item.Session.Session, item.Session.Cleared)
+	case item.Declined != nil:
+		return "declines " + item.Declined.Text
+	case item.Thought != nil:
+		return "thinks " + item.Thought.Text
+	case item.Text != nil && item.Text.Replaces:
+		return "says instead " + item.Text.Text
+	case item.Text != nil && item.Text.Begins:
+		return "says next " + item.Text.Text
 	case item.Text != nil:
 		return "says " + item.Text.Text
 	case item.Notice != nil:

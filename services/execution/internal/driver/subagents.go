@@ -24,9 +24,6 @@ func (a *Agent) HasSubagents() bool {
 	return len(a.working) > 0
 }
 
-// SubagentsChanged is signalled when one begins or ends.
-func (a *Agent) SubagentsChanged() <-chan struct{} { return a.subagentsChanged }
-
 func (a *Agent) subagent(key string) *voice {
 	if a.subagents[key] == nil {
 		a.subagents[key] = &voice{key: key}
@@ -59,10 +56,7 @@ func (a *Agent) end(v *voice, outcome contracts.ChildOutcome) {
 
 func (a *Agent) announce(v *voice, news wire.Subagent) {
 	a.put(v, wire.Item{Subagent: &news})
-	select {
-	case a.subagentsChanged <- struct{}{}:
-	default:
-	}
+	a.change()
 }
 
 // stopOutcomes are those of the stop reasons that are no failure.
@@ -111,14 +105,18 @@ func (a *Agent) updateSubagent(parent acp.SessionId, update json.RawMessage) {
 func (a *Agent) brief(session acp.SessionId, update json.RawMessage) {
 	var u struct {
 		RecipientSessionID acp.SessionId
-		Content            []acp.ContentBlock
+		Content            json.RawMessage
 	}
 	// Each message comes twice: in the sender's session, and in the recipient's.
 	if json.Unmarshal(update, &u) != nil || a.isMain(session) || u.RecipientSessionID != session {
 		return
 	}
 	lines := []string{"Message from another agent:"}
-	for _, block := range u.Content {
+	var blocks []acp.ContentBlock
+	if json.Unmarshal(u.Content, &blocks) != nil {
+		_ = with(u.Content, func(chunk acp.ContentBlock) { blocks = append(blocks, chunk) }) // Anything else has no words.
+	}
+	for _, block := range blocks {
 		lines = append(lines, textOf(block))
 	}
 	if v := a.voiceOf(origin{session: session}, false); v != nil {

@@ -16,7 +16,7 @@ var errTurnEnding = errors.New("this turn is being ended")
 func (a *Agent) Task(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
 	replied := make(chan wire.Reply, 1)
 	a.mu.Lock()
-	t := a.turn
+	t := a.current()
 	switch {
 	case a.cancelled:
 		a.mu.Unlock()

@@ -11,15 +11,40 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// turn lasts from a prompt until EndTurn, which may be well after the reply: in a
-// teardown, the agent's output counts to its end.
+// turn is all that the agent does for one run. It lasts until EndTurn, which may be
+// well after the reply: in a teardown, the agent's output counts to its end.
+//
+// It is made of steps, one at a time: what the agent began by itself, then the run's
+// prompt, then the prompts that give the reasons for denials. Most have only the second.
 type turn struct {
 	voice
+	step step
+	// last is how the latest step ended.
+	last Reply
+	// next is the run's prompt, until it is written.
+	next    *prompt
+	denials denials
 	// steers starts with the first that the agent has yet to take or decline.
-	steers  []*steer
+	steers []*steer
+	// reply is set when the last step has ended.
 	reply   *Reply
 	replied chan struct{}
 	settled chan struct{}
+}
+
+// step is what the agent is working on.
+type step int
+
+const (
+	noStep step = iota
+	ownStep
+	promptStep
+)
+
+type prompt struct {
+	// message is nil for a continuation.
+	message *contracts.Message
+	content []acp.ContentBlock
 }
 
 type steer struct {
@@ -33,28 +58,80 @@ type Reply struct {
 	Err        error
 }
 
-// Prompt starts a turn. The first channel is closed when the agent has replied.
-// The second is closed when it has also answered every steer.
-func (a *Agent) Prompt(content []acp.ContentBlock) (replied, settled <-chan struct{}) {
+func newTurn() *turn {
+	return &turn{
+		voice: voice{calls: calls{}}, last: Reply{StopReason: string(acp.StopReasonEndTurn)},
+		replied: make(chan struct{}), settled: make(chan struct{}),
+	}
+}
+
+// Prompt starts a run's turn with the content of a message, or of a continuation if
+// m is nil. If the agent has begun a turn by itself, the run takes that first, and an
+// Unprompted message asks for no more.
+//
+// The first channel is closed when the agent has replied. The second is closed when
+// it has also answered every steer.
+func (a *Agent) Prompt(m *contracts.Message, content []acp.ContentBlock) (replied, settled <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	t := &turn{voice: voice{calls: calls{}}, replied: make(chan struct{}), settled: make(chan struct{})}
-	a.turn = t
-	if err := a.offers.bars(content); err != nil {
-		t.reply = &Reply{Err: err}
-		close(t.replied)
-		close(t.settled)
-		return t.replied, t.settled
+	prompted := m == nil || !m.Unprompted
+	t := a.takeOwnTurn(prompted)
+	if a.turn = t; prompted {
+		t.next = &prompt{m, content}
 	}
-	a.gauge.begin(a)
+	if t.step == noStep {
+		a.proceed(t)
+	}
+	return t.replied, t.settled
+}
+
+// proceed begins the next step of the run's turn, or gives its reply.
+func (a *Agent) proceed(t *turn) {
+	switch {
+	case a.cancelled:
+	case a.abandoned && t.next != nil:
+		return // The run fails, and its message goes back.
+	case t.next != nil:
+		content := t.next.content
+		t.next = nil
+		err := a.offers.bars(content)
+		if err == nil {
+			a.write(t, content)
+			return
+		}
+		t.last = Reply{Err: err}
+	case a.followUp(t):
+		return
+	}
+	t.reply = new(t.last)
+	close(t.replied)
+	t.settleIfDone()
+}
+
+// write is the only way for a prompt to reach the agent.
+func (a *Agent) write(t *turn, content []acp.ContentBlock) {
+	a.beginStep(t, promptStep)
 	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		t.reply = new(a.gauge.end(a, result, err))
-		close(t.replied)
-		t.settleIfDone()
+		a.endStep(t, a.gauge.end(a, result, err))
 	})
-	return t.replied, t.settled
+}
+
+func (a *Agent) beginStep(t *turn, s step) {
+	t.step = s
+	t.speech.endMessage()
+	t.denials.beginStep()
+	a.gauge.begin(a)
+}
+
+func (a *Agent) endStep(t *turn, reply Reply) {
+	if t.denials.denied && reply.StopReason == string(acp.StopReasonCancelled) {
+		reply.StopReason = string(acp.StopReasonEndTurn) // It is how some agents obey a denial.
+	}
+	if t.step, t.last = noStep, reply; t == a.turn {
+		a.proceed(t)
+	}
 }
 
 // adapt spells files out as text for an agent that cannot take them beside images.
@@ -80,16 +157,26 @@ func (t *turn) settleIfDone() {
 }
 
 // Steer offers a message to the turn. If the agent does not take it, the sink
-// gets it back.
+// gets it back. Only a prompt can be steered, and not with a barred command.
 func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	t := a.turn
-	s := &steer{message: m, answered: t.reply != nil, declined: t.reply != nil}
-	if t.steers = append(t.steers, s); s.answered {
+	t, s := a.turn, &steer{message: m}
+	if t.steers = append(t.steers, s); t.step != promptStep || a.offers.bars(content) != nil {
+		s.answered, s.declined = true, true
 		a.returnSteers(t)
 		return
 	}
+	a.inject(content, func(declined bool) {
+		if s.answered, s.declined = true, declined; a.turn == t {
+			a.returnSteers(t)
+			t.settleIfDone()
+		}
+	})
+}
+
+// inject sends a steer, and calls answered with the lock held.
+func (a *Agent) inject(content []acp.ContentBlock, answered func(declined bool)) {
 	params := map[string]any{
 		"sessionId": a.session, "prompt": a.adapt(content),
 		// Otherwise a steer that comes too late starts a turn that nobody owns.
@@ -100,11 +187,7 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 		defer a.mu.Unlock()
 		var response struct{ Outcome string }
 		_ = json.Unmarshal(result, &response) // Only a clear no is safe to send again.
-		s.answered, s.declined = true, err != nil || response.Outcome == "promptRequired" || response.Outcome == "failed"
-		if a.turn == t {
-			a.returnSteers(t)
-			t.settleIfDone()
-		}
+		answered(err != nil || response.Outcome == "promptRequired" || response.Outcome == "failed")
 	})
 }
 
@@ -113,20 +196,21 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 func (a *Agent) returnSteers(t *turn) {
 	for ; len(t.steers) > 0 && (t.steers[0].answered || a.turn != t); t.steers = t.steers[1:] {
 		if s := t.steers[0]; s.declined {
-			a.sink.Put(wire.Item{Declined: &s.message})
+			a.sink.pass(wire.Item{Declined: &s.message})
 		}
 	}
 }
 
-// Cancel asks the agent to end its turn and its subagents.
+// Cancel asks the agent to end its turn and its subagents. It begins the teardown,
+// so no further prompt is written.
 func (a *Agent) Cancel() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.voices()) == 0 {
+	a.sink.release()
+	a.reportAll(true)
+	if a.cancelled = true; len(a.voices()) == 0 {
 		return
 	}
-	a.reportAll(true)
-	a.cancelled = true
 	// In this order: Gemini forgets a turn whose request is refused before the cancel.
 	a.conn.Notify(acp.AgentMethodSessionCancel, acp.CancelNotification{SessionId: a.session})
 	a.cancelWaits(nil)
@@ -137,13 +221,18 @@ func (a *Agent) Cancel() {
 func (a *Agent) EndTurn() *Reply {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if own := a.own; own != nil && own.step == ownStep && (a.cancelled || a.abandoned) {
+		own.step = noStep
+		a.gauge.abandon(a)
+	}
 	t := a.turn
 	if t == nil {
 		return nil
 	}
 	if i := slices.IndexFunc(t.steers, func(s *steer) bool { return !s.answered }); i >= 0 {
 		unread := fmt.Errorf("it never said whether it took message %s, which may be unread and is not sent again", t.steers[i].message.ID)
-		if a.notice("The agent's turn is over, and %v.", unread); t.reply != nil && t.reply.Err == nil {
+		a.sink.pass(wire.Item{Notice: &contracts.AgentNotice{Text: fmt.Sprintf("The agent's turn is over, and %v.", unread)}})
+		if t.reply != nil && t.reply.Err == nil {
 			t.reply.Err = unread
 		}
 	}
@@ -153,6 +242,9 @@ func (a *Agent) EndTurn() *Reply {
 	a.reportAll(true)
 	a.cancelWaits(&t.voice)
 	a.turn = nil
+	if t.next != nil && t.next.message != nil {
+		a.sink.pass(wire.Item{Declined: t.next.message})
+	}
 	a.returnSteers(t)
 	return t.reply
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // journalled are the kinds of update that become events.
-var journalled = []string{"agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "plan", "usage_update"}
+var journalled = []string{textChunk, thoughtChunk, "tool_call", "tool_call_update", "plan", "usage_update"}
 
 // update reads plain text, which is most of what agents say, in one pass. The
 // SDK's unions take several.
@@ -35,36 +35,37 @@ func (a *Agent) update(m rpc.Message) {
 	switch kind, content := head.Update.SessionUpdate, head.Update.Content; {
 	case kind == "subagent_update":
 		a.updateSubagent(head.SessionID, whole())
-	case kind == "session_message":
+	case kind == "session_message", kind == "session_message_chunk":
 		a.brief(head.SessionID, whole())
 	case slices.Contains(followed, kind):
 		a.offers.follow(a, head.SessionID, kind, whole())
 	case slices.Contains(journalled, kind):
-		switch v := a.voiceOf(head.Update.origin(head.SessionID), kind == "tool_call"); {
+		from := head.Update.origin(head.SessionID)
+		from.speaks = kind == textChunk || kind == thoughtChunk
+		switch v := a.voiceOf(from, kind == "tool_call"); {
 		case v == nil:
-		case chunks[kind] != nil && content.Type == "text" && content.Text != "":
-			a.put(v, chunks[kind](content.Text))
+		case from.speaks && content.Type == "text" && content.Text != "":
+			a.speak(v, kind, content.Text, head.Update.marks)
 		default:
-			a.journal(v, kind, whole(), m.Cut)
+			a.journal(v, kind, whole(), head.Update.marks, m.Cut)
 		}
 	}
 }
 
-var chunks = map[string]func(text string) wire.Item{
-	"agent_message_chunk": func(text string) wire.Item { return wire.Item{Text: &contracts.AgentText{Text: text}} },
-	"agent_thought_chunk": func(text string) wire.Item { return wire.Item{Thought: &contracts.AgentThought{Text: text}} },
-}
-
-func (a *Agent) journal(v *voice, kind string, update json.RawMessage, cut bool) {
+func (a *Agent) journal(v *voice, kind string, update json.RawMessage, m marks, cut bool) {
 	var err error
 	switch kind {
-	case "agent_message_chunk", "agent_thought_chunk":
-		err = with(update, func(u acp.ContentChunk) { a.put(v, chunks[kind](textOf(u.Content))) })
+	case textChunk, thoughtChunk:
+		err = with(update, func(u acp.ContentChunk) { a.speak(v, kind, textOf(u.Content), m) })
 	case "tool_call", "tool_call_update":
-		err = with(update, func(u acp.ToolCallUpdate) { a.updateCall(v, u, kind == "tool_call", cut) })
+		err = with(update, func(u acp.ToolCallUpdate) {
+			open := a.updateCall(v, u, kind == "tool_call", cut)
+			v.freshResult = v.freshResult || open == nil
+		})
 	case "plan":
 		err = with(update, func(u acp.SessionUpdatePlan) { a.put(v, wire.Item{Plan: planOf(u.Entries)}) })
 	case "usage_update":
+		v.freshResult = false
 		err = with(update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: usageOf(u)}) })
 	}
 	if err != nil {
@@ -92,6 +93,10 @@ func textOf(c acp.ContentBlock) string {
 		return c.Resource.Resource.TextResourceContents.Text
 	case c.Image != nil:
 		return "[image]"
+	case c.Audio != nil:
+		return "[audio]"
+	case c.Resource != nil && c.Resource.Resource.BlobResourceContents != nil:
+		return fmt.Sprintf("[binary content of %s]", contracts.Abridge(c.Resource.Resource.BlobResourceContents.Uri, contracts.MaxLabel))
 	}
 	return "[binary content]"
 }

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -13,9 +14,13 @@ import (
 
 // voice is whose output something is: the turn's, or a native subagent's.
 type voice struct {
-	// key is empty for the turn, which has none of the fields after calls.
-	key   string
-	calls calls
+	// key is empty for the turn, which has none of the fields after freshResult.
+	key    string
+	calls  calls
+	speech speech
+	// freshResult is set from the end of a call until the model has next replied,
+	// which an update of the usage shows.
+	freshResult bool
 
 	parent, title string
 	// startedBy is the call that stands for it, if it has no session of its own.
@@ -31,13 +36,18 @@ type origin struct {
 	session acp.SessionId
 	// call is the one that it is about, and parentCall the one that started its subagent.
 	call, parentCall acp.ToolCallId
+	// speaks is set for a piece of a reply or of a thought.
+	speaks bool
 }
 
-// marks are the fields of an update or a call that say whose it is.
+// marks are the fields of an update or a call that say whose it is, and what it is a part of.
 type marks struct {
+	MessageID  string
 	ToolCallID acp.ToolCallId
 	Meta       struct {
 		ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
+		// Retry is Gemini's mark for the point at which it starts a broken reply again.
+		Retry, Reset bool
 	} `json:"_meta"`
 }
 
@@ -74,8 +84,14 @@ func (a *Agent) voiceOf(o origin, acts bool) *voice {
 			v.parent, v.title, v.startedBy = owner.key, c.Title, o.parentCall
 		}
 	default:
-		if v, _ = a.owner(o.call); v == nil || v.key == "" {
+		if v, _ = a.owner(o.call); v == nil {
+			if acts || o.speaks {
+				a.wake()
+			}
 			return a.turnVoice()
+		}
+		if v.key == "" {
+			return v
 		}
 	}
 	if v.ended && !acts {
@@ -85,17 +101,20 @@ func (a *Agent) voiceOf(o origin, acts bool) *voice {
 	return v
 }
 
+// current returns the turn that the agent's own output belongs to, or nil.
+func (a *Agent) current() *turn { return cmp.Or(a.own, a.turn) }
+
 func (a *Agent) turnVoice() *voice {
-	if a.turn == nil {
-		return nil
+	if t := a.current(); t != nil {
+		return &t.voice
 	}
-	return &a.turn.voice
+	return nil
 }
 
 // voices returns those that may speak, the turn's first.
 func (a *Agent) voices() (voices []*voice) {
-	if a.turn != nil {
-		voices = append(voices, &a.turn.voice)
+	if v := a.turnVoice(); v != nil {
+		voices = append(voices, v)
 	}
 	return append(voices, a.working...)
 }

@@ -37,6 +37,9 @@ func (a *Agent) ask(w *wait) uint64 {
 	// One that comes after the cancel is reported too, so that its call is known not to have run.
 	if a.cancelled {
 		a.cancel(n)
+	} else if w.id != nil && a.cancelForReasons() {
+		w.describe = nil // The model has yet to hear of a denial, so no one is to be asked.
+		a.cancel(n)
 	} else if !a.report(n, false) {
 		time.AfterFunc(announceWithin, func() {
 			a.mu.Lock()
@@ -84,6 +87,10 @@ func (a *Agent) answer(reply wire.Reply) {
 	if w := a.waits[reply.Wait]; w != nil {
 		a.report(reply.Wait, true)
 		delete(a.waits, reply.Wait)
+		// Belay's MCP server gives the reason in the call's result.
+		if w.id != nil {
+			a.noteDenial(w.voice, reply.Outcome)
+		}
 		w.reply(reply)
 	}
 }
@@ -114,6 +121,15 @@ func (a *Agent) giveUp(n uint64) {
 	if a.waits[n] != nil {
 		a.cancel(n)
 		a.sink.Put(wire.Item{Withdrawn: n})
+	}
+}
+
+// giveUpAll withdraws the waits of one voice.
+func (a *Agent) giveUpAll(of *voice) {
+	for _, n := range slices.Sorted(maps.Keys(a.waits)) {
+		if a.waits[n].voice == of {
+			a.giveUp(n)
+		}
 	}
 }
 
