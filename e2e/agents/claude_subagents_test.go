@@ -62,31 +62,32 @@ func TestClaudeHoldsItsTurnForABackgroundSubagent(t *testing.T) {
 	c.RequireEnd(again.Run, contracts.RunStopped)
 }
 
-func TestClaudesSubagentBetweenRuns(t *testing.T) {
+func TestClaudesSubagentInATurnOfItsOwn(t *testing.T) {
 	c := converse(t, realagents.Setup(t, "claude"))
 
-	request := c.startSubagentAfterTheRun("allowed")
+	run, request := c.startSubagentAfterTheRun("allowed")
 	c.Answer(request.ID, contracts.Allow)
 	c.requireChildEnd(request.Child, contracts.ChildCompleted)
 	assert.FileExists(t, c.file("allowed"))
+	c.RequireEnd(run, contracts.RunCompleted)
 	assert.Contains(t, c.Reply(c.ask("SAY: still here")), "still here")
 
-	c.stopSubagent(c.startSubagentAfterTheRun("stopped"))
+	run, request = c.startSubagentAfterTheRun("stopped")
+	c.stopSubagent(request)
+	c.RequireEnd(run, contracts.RunStopped)
 	assert.NoFileExists(t, c.file("stopped"))
 }
 
-// startSubagentAfterTheRun uses a background command, whose end wakes Claude outside
-// any turn. The model then reads the command's description, and takes it for a directive.
-func (c *conversation) startSubagentAfterTheRun(file string) contracts.Request {
+// startSubagentAfterTheRun uses a background command, whose end wakes Claude for
+// another run. The model then reads the command's description, and takes it for a directive.
+func (c *conversation) startSubagentAfterTheRun(file string) (own string, request contracts.Request) {
 	c.t.Helper()
 	c.write("wait.sh", "until rm go; do sleep 0.1; done")
 	run, command := c.provoke(`TOOL: Bash {"command": "sh wait.sh", "run_in_background": true, "description": "SUBAGENT: RUN: touch ` + file + ` #"}`)
 	answer := c.Answer(command.ID, contracts.Allow)
 	c.RequireEnd(run, contracts.RunCompleted)
 	c.write("go", "")
-	request := c.awaitSubagentsRequest(answer.Seq)
-	require.Empty(c.t, c.Get().Run)
-	return request
+	return c.awaitOwnRun(answer.Seq), c.awaitSubagentsRequest(answer.Seq)
 }
 
 func inBackground(prompt string) string {

@@ -19,12 +19,12 @@ const awkwardModel = `--yolo", x="\ {env:HOME}`
 func TestClaude(t *testing.T) {
 	launch := launchOf(t, config.Agent{Preset: "claude", Env: map[string]string{"ANTHROPIC_MODEL": "other"}}, "opus")
 
-	meta, err := json.Marshal(launch.SessionMeta)
+	meta, err := json.Marshal(launch.SessionMeta["claudeCode"].(map[string]any)["options"])
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"claudeCode": {"options": {
+	assert.JSONEq(t, `{
 		"model": "opus",
 		"settings": {"permissions": {"ask": ["Bash", "Monitor", "Edit", "Write", "NotebookEdit"]}}
-	}}}`, string(meta))
+	}`, string(meta))
 	assert.Contains(t, launch.Env, "ANTHROPIC_MODEL=opus")
 	assert.Equal(t, []Setting{{"mode", "default"}}, launch.Settings)
 }
