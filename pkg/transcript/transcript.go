@@ -2,155 +2,133 @@
 package transcript
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
-// A transcript keeps the end of a conversation.
 const (
-	// Events is how many of the conversation's last events are worth reading for it.
-	Events = 20_000
-	// Output is how many bytes of a call's output it quotes.
+	// Output is how many bytes of a call's output a transcript quotes.
 	Output = 2 << 10
 
 	mostBytes = 200 << 10
+	// recentBytes at the end are the last to be cut: they are what the agent goes on from.
+	recentBytes = mostBytes / 4
+	// longestEntry lets the first message and the last entry fit together.
+	longestEntry = mostBytes/2 - 2*framing
+	// framing is about what an entry takes besides its text.
+	framing = 32
 )
 
-const restored = "Your workspace was restored from its last checkpoint. "
+// The speakers. Stored transcripts have these words.
+const (
+	user    = "user"
+	answer  = "answer to your request"
+	denial  = "denial of your request"
+	agent   = "you"
+	call    = "tool call"
+	results = "results of your tasks"
+	note    = "note"
+)
 
 // Transcript is stored as JSON for a fork, whose own conversation goes on from it.
 type Transcript struct {
 	Entries []entry `json:"entries"`
-	Partial bool    `json:"partial,omitempty"`
-	titles  map[string]string
+	// Partial is set if anything is left out.
+	Partial bool `json:"partial,omitempty"`
+	// added is the size of the entries that have come since the last trim.
+	added int
 }
 
 type entry struct {
 	Speaker string `json:"speaker"`
-	Text    string `json:"text"`
-	// message is set for the user's entries.
-	message string
+	// Text has a call's title and outcome on its first line, and then its output.
+	Text string `json:"text"`
+	// message and run are set for the entry of a message.
+	message, run string
 }
 
-// Replay passes each of a thread's events within a span to see, once and in order.
-type Replay func(ctx context.Context, span wire.Span, see func(contracts.Event)) error
+func (e entry) size() int { return framing + len(e.Text) }
 
-// Read retells the conversation that the spans of a journal hold. It starts with the
-// object that the thread has inherited, if any.
-func Read(ctx context.Context, js jetstream.JetStream, project, inherited string, spans []wire.Span, replay Replay) (*Transcript, error) {
-	t := &Transcript{titles: map[string]string{}}
-	spans, t.Partial = last(spans, Events)
-	if inherited != "" && !t.Partial {
-		if err := t.inherit(ctx, js, project, inherited); err != nil {
-			return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
-		}
-	}
-	for _, span := range spans {
-		if err := replay(ctx, span, t.Add); err != nil {
-			return nil, err
-		}
-	}
-	return t, nil
+func (e entry) fromPeople() bool {
+	return e.Speaker == user || e.Speaker == answer || e.Speaker == denial
 }
 
-// last narrows spans to their last most events, and reports whether that leaves any out.
-// None that it returns is empty.
-func last(spans []wire.Span, most uint64) (kept []wire.Span, cut bool) {
-	for _, span := range slices.Backward(spans) {
-		if span.Through-span.After > most {
-			span.After, cut = span.Through-most, true
-		}
-		if span.After < span.Through {
-			kept = append(kept, span)
-		}
-		most -= span.Through - span.After
+// add trims only once a whole transcript's worth has come, which keeps its cost linear.
+func (t *Transcript) add(e entry) {
+	t.Entries = append(t.Entries, e)
+	if t.added += e.size(); t.added > mostBytes {
+		t.trim()
 	}
-	slices.Reverse(kept)
-	return kept, cut
 }
 
-func (t *Transcript) inherit(ctx context.Context, js jetstream.JetStream, project, object string) error {
-	stored, err := blob.Open(ctx, js, project, object)
-	if err != nil {
-		return err
-	}
-	defer stored.Close()
-	return json.NewDecoder(stored).Decode(t)
-}
-
-// Add takes the thread's next event.
-func (t *Transcript) Add(e contracts.Event) {
-	switch data := e.Data.(type) {
-	case *contracts.MessageDelivered:
-		t.Entries = append(t.Entries, entry{Speaker: "user", Text: data.Text, message: data.ID})
-	case *contracts.ChildCreated:
-		t.Entries = append(t.Entries, entry{Speaker: "note", Text: "Another agent started you to work on: " + data.Title})
-	case *contracts.AgentNotice:
-		if e.Run == "" { // It is how a native subagent was briefed.
-			t.Entries = append(t.Entries, entry{Speaker: "note", Text: data.Text})
-		}
-	case *contracts.MessageReturned:
-		t.Entries = slices.DeleteFunc(t.Entries, func(e entry) bool { return e.message == data.ID })
-	case *contracts.AgentText:
-		if n := len(t.Entries); n > 0 && t.Entries[n-1].Speaker == "you" && len(t.Entries[n-1].Text) < contracts.MaxInline {
-			t.Entries[n-1].Text += data.Text
-		} else {
-			t.Entries = append(t.Entries, entry{Speaker: "you", Text: data.Text})
-		}
-	case *contracts.ToolStarted:
-		t.titles[data.Call] = data.Title
-	case *contracts.ToolUpdated:
-		t.titles[data.Call] = data.Title
-	case *contracts.ToolEnded:
-		text := fmt.Sprintf("%s (%s)\n%s", t.titles[data.Call], data.Outcome, contracts.Abridge(data.Output, Output))
-		t.Entries = append(t.Entries, entry{Speaker: "tool call", Text: text})
-	case *contracts.RequestSettled:
-		if data.Value != "" {
-			t.Entries = append(t.Entries, entry{Speaker: "answer to your request", Text: contracts.Abridge(string(data.Value), contracts.MaxInline)})
-		}
-	case *contracts.RunEnded:
-		if data.Outcome != contracts.RunCompleted {
-			t.Entries = append(t.Entries, entry{Speaker: "note", Text: "This turn was cut short: " + string(data.Outcome) + "."})
-		}
-	case *contracts.ThreadRecovered:
-		if data.Lost != "" {
-			t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})
-		}
-	case *contracts.ThreadMoved:
-		if data.Lost != "" {
-			t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + "A person gave up the work that could not be saved: " + data.Lost + "."})
-		}
-	case *contracts.WorkspaceLost:
-		t.Entries = append(t.Entries, entry{Speaker: "note", Text: restored + data.Lost})
-	default:
-	}
-	t.trim()
-}
-
+// trim gives up what is worth least, the oldest first, until the rest fits. The first
+// message is the task, and always stays.
 func (t *Transcript) trim() {
-	size := 0
+	t.added = 0
+	excess, recent := -mostBytes, len(t.Entries)-1
 	for i, e := range slices.Backward(t.Entries) {
-		if size += len(e.Text); size > mostBytes && i < len(t.Entries)-1 {
-			t.Entries, t.Partial = t.Entries[i+1:], true
-			return
+		if excess += e.size(); mostBytes+excess <= recentBytes {
+			recent = i
 		}
 	}
+	if excess <= 0 {
+		return
+	}
+	task := slices.IndexFunc(t.Entries, func(e entry) bool { return e.Speaker == user })
+	// shorten drops the entries whose text it empties.
+	shorten := func(before int, shorter func(i int, e entry) string) {
+		for i := 0; i < before && excess > 0; i++ {
+			if e := &t.Entries[i]; e.Text != "" {
+				text := shorter(i, *e)
+				if excess -= len(e.Text) - len(text); text == "" {
+					excess -= framing
+				}
+				e.Text = text
+			}
+		}
+	}
+	drop := func(before int, match func(entry) bool) {
+		shorten(before, func(i int, e entry) string {
+			if i != task && match(e) {
+				return ""
+			}
+			return e.Text
+		})
+	}
+	shorten(recent, func(_ int, e entry) string { return withoutOutput(e) })
+	drop(recent, func(e entry) bool { return e.Speaker == call })
+	drop(recent, func(e entry) bool { return !e.fromPeople() })
+	shorten(len(t.Entries), func(_ int, e entry) string { return withoutMiddle(e.Text, longestEntry) })
+	drop(len(t.Entries)-1, func(entry) bool { return true })
+	t.Entries, t.Partial = slices.DeleteFunc(t.Entries, func(e entry) bool { return e.Text == "" }), true
 }
 
+func withoutOutput(e entry) string {
+	if title, _, found := strings.Cut(e.Text, "\n"); found && e.Speaker == call {
+		return strings.Clone(title)
+	}
+	return e.Text
+}
+
+func withoutMiddle(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return contracts.Abridge(text, size/2) + strings.ToValidUTF8(text[len(text)-size/2:], "")
+}
+
+// String is empty if there is nothing to tell.
 func (t *Transcript) String() string {
+	if len(t.Entries) == 0 {
+		return ""
+	}
 	var out strings.Builder
 	out.WriteString("You are continuing a conversation that you have no memory of. This record of it is for context only: do not act on it again.\n")
 	if t.Partial {
-		out.WriteString("Its beginning is left out.\n")
+		out.WriteString("It is long, so some older parts are left out.\n")
 	}
 	for _, e := range t.Entries {
 		fmt.Fprintf(&out, "\n%s:\n%s\n", e.Speaker, Quote(e.Text))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
@@ -15,6 +16,9 @@ import (
 	"github.com/belay-run/belay/pkg/transcript"
 	"github.com/belay-run/belay/pkg/wire"
 )
+
+// forkPatience is short because the other threads of the partition wait meanwhile.
+const forkPatience = 4 * time.Second
 
 // prepareFork copies what a fork begins with, so that it outlives its source, and
 // returns its first event. A second call finds the copies made. Its error is a
@@ -72,7 +76,11 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, a
 		return err
 	}
 	replay := func(ctx context.Context, span wire.Span, see func(contracts.Event)) error {
-		for event, err := range d.journal.Events(ctx, source, span.After) {
+		events := d.journal.Events
+		if span.Through-span.After > contracts.MaxPage {
+			events = d.journal.Scan
+		}
+		for event, err := range events(ctx, source, span.After) {
 			if err != nil {
 				return err
 			}
@@ -85,7 +93,10 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, a
 		}
 		return nil
 	}
-	t, err := transcript.Read(ctx, d.bus.JS, project, source.Family.Inherited(at.Child), source.Family.Conversation(at.Child, at.Through), replay)
+	t, err := transcript.Read(ctx, d.bus.JS, transcript.Source{
+		Project: project, Inherited: source.Family.Inherited(at.Child), Spans: source.Family.Conversation(at.Child, at.Through),
+		Replay: replay, Patience: forkPatience,
+	})
 	if err != nil {
 		return err
 	}

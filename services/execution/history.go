@@ -16,7 +16,12 @@ func (e *environment) transcribe(ctx context.Context, order wire.Launch) (string
 	if len(spans) == 0 {
 		spans = []wire.Span{{Through: order.History}}
 	}
-	t, err := transcript.Read(ctx, e.node.bus.JS, e.seat.Project, order.Inherited, spans, e.replaySpan)
+	t, err := transcript.Read(ctx, e.node.bus.JS, transcript.Source{
+		Project: e.seat.Project, Inherited: order.Inherited, Spans: spans, Patience: e.node.config.StartTimeout / 2,
+		Replay: func(ctx context.Context, span wire.Span, see func(contracts.Event)) error {
+			return e.replaySpan(ctx, e.seat.Child, span, see)
+		},
+	})
 	if err != nil {
 		return "", err
 	}
@@ -26,10 +31,11 @@ func (e *environment) transcribe(ctx context.Context, order wire.Launch) (string
 // replay passes the seat's events to see, each once and in order, from among the
 // family's most events that end with last.
 func (e *environment) replay(ctx context.Context, last, most uint64, see func(contracts.Event)) error {
-	return e.replaySpan(ctx, wire.Span{After: last - min(last, most), Through: last}, see)
+	return e.replaySpan(ctx, e.seat.Child, wire.Span{After: last - min(last, most), Through: last}, see)
 }
 
-func (e *environment) replaySpan(ctx context.Context, span wire.Span, see func(contracts.Event)) error {
+// replaySpan passes on the events of one thread of the family.
+func (e *environment) replaySpan(ctx context.Context, child string, span wire.Span, see func(contracts.Event)) error {
 	c, err := client.New(e.node.bus.Conn, e.seat.Project)
 	if err != nil {
 		return err
@@ -40,7 +46,7 @@ func (e *environment) replaySpan(ctx context.Context, span wire.Span, see func(c
 			if err != nil {
 				return err
 			}
-			if after = event.Seq; event.Child == e.seat.Child {
+			if after = event.Seq; event.Child == child {
 				see(event)
 			}
 			if after >= span.Through {
