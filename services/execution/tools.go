@@ -22,6 +22,7 @@ func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
 			<-spawned
 			return e.task(ctx, call, patience)
 		},
+		Reply: e.wholeReply,
 	}
 	for _, agent := range e.node.catalog.List() {
 		if agent.Problem == "" {

@@ -16,7 +16,7 @@ import (
 func FuzzToolCall(f *testing.F) {
 	for _, arguments := range []string{
 		`{"question":"which?","choices":["a","b","a"]}`, `{"agent":"shell","prompt":"ls","title":"t","model":"m"}`,
-		`{"task":" C1","message":"more","timeout_seconds":1e300}`, "", "null",
+		`{"task":" C1","message":"more","timeout_seconds":1e300}`, `{"task":"c1","page":2}`, "", "null",
 	} {
 		f.Add([]byte(arguments))
 	}
@@ -36,7 +36,7 @@ func FuzzToolCall(f *testing.F) {
 		}
 		for _, tool := range taskTools(backend.Agents) {
 			if ask, err := requestFor(tool, arguments); err == nil {
-				require.Len(t, backend.callTask(t.Context(), wire.TaskVerb(tool.Name), ask.Input).Content, 1)
+				require.Len(t, (&delegation{Backend: backend}).call(t.Context(), wire.TaskVerb(tool.Name), ask.Input).Content, 1)
 			}
 		}
 	})

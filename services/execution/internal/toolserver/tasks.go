@@ -3,11 +3,11 @@ package toolserver
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -33,6 +33,10 @@ func taskTools(agents []string) []contracts.Tool {
 		if verb == wire.WaitTask {
 			properties["timeout_seconds"] = map[string]any{"type": "number", "description": "Return after this long even if they go on. The default is 600."}
 		}
+		if verb == wire.CheckTask {
+			properties["page"] = map[string]any{"type": "integer", "minimum": 1, "description": "Read the task's whole result, a page at a time, from 1. " +
+				"A result that begins with " + cutMark + " is only its end."}
+		}
 		if verb == wire.StartTask {
 			properties["checkout"] = map[string]any{"type": "boolean", "description": "Let it work in a copy of your files as they are now, " +
 				"without the ignored ones. Its result then has a diff, and the name of a file with all of it for git apply."}
@@ -56,11 +60,19 @@ func taskTools(agents []string) []contracts.Tool {
 	}
 }
 
-func (b Backend) callTask(ctx context.Context, verb wire.TaskVerb, input contracts.Value) *mcp.CallToolResult {
+// delegation serves one environment's task tools.
+type delegation struct {
+	Backend
+	// open is the result that is being read. Any other call closes it, as that may bring a newer one.
+	open atomic.Pointer[book]
+}
+
+func (d *delegation) call(ctx context.Context, verb wire.TaskVerb, input contracts.Value) *mcp.CallToolResult {
 	var args struct {
 		Task, Agent, Model, Title, Prompt, Message string
 		Timeout                                    float64 `json:"timeout_seconds"`
 		Checkout                                   bool
+		Page                                       int
 	}
 	err := input.Decode(&args)
 	call := wire.TaskCall{
@@ -68,19 +80,48 @@ func (b Backend) callTask(ctx context.Context, verb wire.TaskVerb, input contrac
 		Agent: contracts.Abridge(strings.TrimSpace(args.Agent), contracts.MaxLabel), Model: args.Model,
 		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message), Checkout: args.Checkout && verb == wire.StartTask,
 	}
-	if err = cmp.Or(err, b.check(call)); err != nil {
+	if err = cmp.Or(err, d.check(call)); err != nil {
 		return result(err.Error(), true)
 	}
+	if verb == wire.CheckTask && args.Page > 0 {
+		text, err := d.read(ctx, call, args.Page)
+		if err != nil {
+			return result(err.Error(), true)
+		}
+		return result(text, false)
+	}
+	d.open.Store(nil)
 	patience := defaultWait
 	if args.Timeout > 0 {
 		patience = time.Duration(min(args.Timeout, 24*60*60) * float64(time.Second))
 	}
-	tasks, err := b.Task(ctx, call, patience)
+	tasks, err := d.Task(ctx, call, patience)
 	if err != nil {
 		return result(err.Error(), true)
 	}
-	text, _ := json.Marshal(map[string]any{"tasks": append([]contracts.Task{}, tasks...)}) // It is only strings.
-	return result(string(text), false)
+	return result(describe(tasks), false)
+}
+
+func (d *delegation) read(ctx context.Context, check wire.TaskCall, page int) (string, error) {
+	if check.Task == "" {
+		return "", errors.New("a page is of one task's result: name the task")
+	}
+	if open := d.open.Load(); open != nil && open.task == check.Task && page > 1 {
+		return open.page(page)
+	}
+	tasks, err := d.Task(ctx, check, defaultWait)
+	if err != nil || len(tasks) != 1 || tasks[0].Result+tasks[0].Error == "" {
+		return describe(tasks), err
+	}
+	reply := tasks[0].Result
+	if IsCut(tasks[0]) {
+		if reply, err = d.Reply(ctx, tasks[0]); err != nil {
+			return "", fmt.Errorf("the whole result could not be read (%w): try again", err)
+		}
+	}
+	open := bookOf(tasks[0], reply)
+	d.open.Store(open)
+	return open.page(page)
 }
 
 func (b Backend) check(call wire.TaskCall) error {

@@ -25,6 +25,8 @@ type Backend struct {
 	Ask func(context.Context, contracts.Ask) wire.Outcome
 	// Task asks dispatch about tasks, and waits for them no longer than it is told.
 	Task func(context.Context, wire.TaskCall, time.Duration) ([]contracts.Task, error)
+	// Reply returns all of a result that IsCut.
+	Reply func(context.Context, contracts.Task) (string, error)
 	// Agents are those that can take a task.
 	Agents []string
 }
@@ -46,6 +48,7 @@ func newServer(tools []contracts.Tool, backend Backend) (server *mcp.Server, err
 		}
 	}()
 	server = mcp.NewServer(&mcp.Implementation{Name: name, Version: "1"}, nil)
+	tasks := &delegation{Backend: backend}
 	for _, tool := range tools {
 		server.AddTool(&mcp.Tool{
 			Name: tool.Name, Description: tool.Description,
@@ -58,7 +61,7 @@ func newServer(tools []contracts.Tool, backend Backend) (server *mcp.Server, err
 				return result(fmt.Sprintf("The arguments do not fit %s: %v", tool.Name, err), true), nil
 			}
 			if verb := wire.TaskVerb(tool.Name); slices.Contains(wire.TaskVerbs, verb) {
-				return backend.callTask(ctx, verb, request.Input), nil
+				return tasks.call(ctx, verb, request.Input), nil
 			}
 			return resultOf(backend.Ask(ctx, request)), nil
 		})
