@@ -139,8 +139,14 @@ func wakeMessage(tasks []contracts.Task) contracts.Message {
 	for _, task := range tasks {
 		message.Results = append(message.Results, task.Task)
 		fmt.Fprintf(&text, "\nTask %s, %q: %s\n", task.Task, task.Title, task.Status)
+		if task.Cause != "" {
+			fmt.Fprintf(&text, "The cause: %s\n", task.Cause)
+		}
 		if said := strings.TrimSpace(task.Result + "\n" + task.Error); said != "" {
-			text.WriteString(quote(said))
+			quoted := quote(said)
+			if text.WriteString(quoted); strings.HasPrefix(quoted, "> …") {
+				text.WriteString("That is only the end. To read all of it, call check_task with its task and page 1.\n")
+			}
 		}
 		if task.Diff == nil {
 			continue
