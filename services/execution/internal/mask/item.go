@@ -30,7 +30,10 @@ func (s *Set) item(item wire.Item) wire.Item {
 	masked := item
 	s.within(reflect.ValueOf(&masked).Elem())
 	if item.Asked != nil {
-		masked.Asked.Command = s.Command(item.Asked.Command)
+		masked.Asked.Command = s.command(item.Asked.Command)
+		for i, diff := range item.Asked.Diffs {
+			masked.Asked.Diffs[i].Old = s.old(diff)
+		}
 	}
 	return masked
 }

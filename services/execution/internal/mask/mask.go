@@ -166,27 +166,6 @@ func runeEdge(text string, i, step int) int {
 // Text returns text without the secrets.
 func (s *Set) Text(text string) string { return replace(text, s.find(text)) }
 
-// Command is Text for a command that someone is to judge. It leaves those characters of
-// a secret that mean something to a shell: behind a marker, a quote or a semicolon could
-// make a second command look like an argument of the first.
-func (s *Set) Command(command string) string {
-	const syntax = " \t\r\n'\"`\\$;&|<>(){}#"
-	var parts []span
-	for _, found := range s.find(command) {
-		for start := found.start; start < found.end; {
-			size := strings.IndexAny(command[start:found.end], syntax)
-			if size < 0 {
-				size = found.end - start
-			}
-			if size > 0 {
-				parts = append(parts, span{start, start + size, found.marker})
-			}
-			start += size + 1
-		}
-	}
-	return replace(command, parts)
-}
-
 // replace bounds how far the markers lengthen a text, as it has to fit a message.
 func replace(text string, spans []span) string {
 	if len(spans) == 0 {

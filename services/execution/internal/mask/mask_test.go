@@ -204,6 +204,14 @@ func TestAMaskedApprovalHasTheSyntaxOfTheRealCommand(t *testing.T) {
 	}
 }
 
+func TestAMaskedApprovalShowsThatAnEditTakesASecretAway(t *testing.T) {
+	const removed = "[masked:API_KEY:removed]"
+	for after, want := range map[string]string{key: marker, marker: removed, key[:20]: removed} {
+		asked := &contracts.RequestRaised{Ask: contracts.Ask{Action: contracts.Action{Diffs: []contracts.Diff{{Old: key, New: after}}}}}
+		assert.Equal(t, []contracts.Diff{{Old: want, New: marker}}, pass(wire.Item{Asked: asked})[0].Asked.Diffs)
+	}
+}
+
 func FuzzPiecesKeepAllThatIsNoSecret(f *testing.F) {
 	f.Add("a sk-an", "t-api03 hunt", "er3 ä")
 	f.Add(key[:20], key[20:], odd)

@@ -1,0 +1,76 @@
+//go:build linux
+
+package agents
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/e2e/internal/realagents"
+)
+
+// Codex has the lowest limit on the bytes of a tool's output, and Qwen Code on its lines.
+
+func TestCodexOutput(t *testing.T) { checkOutput(t, "codex") }
+
+func TestQwenOutput(t *testing.T) { checkOutput(t, "qwen") }
+
+// checkOutput has one process of an agent print a key, and read a long result.
+func checkOutput(t *testing.T, name string) {
+	t.Helper()
+	t.Parallel()
+	const key = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A"
+	agent := realagents.Setup(t, name)
+	agent.Env = append(agent.Env, "ACME="+key)
+	c := converseWith(t, agent, fmt.Sprintf("agents: {%s: {pass_env: [ACME]}}", name))
+
+	run, call := c.begin("env | grep -e ACME -e _KEY")
+	c.RequireEnd(run, contracts.RunCompleted)
+	require.Contains(t, c.AwaitResult(call).Output, "ACME=[masked:ACME]")
+	require.Regexp(t, `ACME=.{0,3}\[masked:ACME\]`, c.Reply(run), "the model repeats it")
+	require.True(t, agent.Scripted.Heard(key), "the agent itself has the key")
+
+	c.readLongResult()
+
+	traces := c.belay.Traces("[masked:ACME]", key[3:19], key[16:])
+	require.NotEmpty(t, traces["[masked:ACME]"])
+	require.Len(t, traces, 1, traces)
+}
+
+// readLongResult goes by what the model says, which is what the agent has let it see.
+func (c *conversation) readLongResult() {
+	const lines = 2500
+	task, request := c.delegate("shell", fmt.Sprintf(`seq -f '"n%%g"' %d; seq -f 'n%%g-of-a-line-that-is-longer-than-the-others' %d %d`, lines-500, lines-499, lines))
+	run := c.Send(fmt.Sprintf(`TOOL: wait_task {"task": %q}`, task)).Run
+	c.Await("task.awaited", harness.InRun(run))
+	c.Answer(request.ID, contracts.Allow)
+	c.RequireEnd(run, contracts.RunCompleted)
+	require.Contains(c.t, c.Reply(run), "call check_task with its task and page 1")
+	numbers := regexp.MustCompile(`n(\d+)(?:\\*"|-of)`)
+	requireRun := func(text string, next int) int {
+		for _, match := range numbers.FindAllStringSubmatch(text, -1) {
+			if n, _ := strconv.Atoi(match[1]); next == 0 {
+				next = n
+			}
+			require.Equal(c.t, strconv.Itoa(next), match[1], "a part is missing")
+			next++
+		}
+		return next
+	}
+	_, result, _ := strings.Cut(c.Reply(run), "result")
+	require.Equal(c.t, lines+1, requireRun(result, 0))
+
+	next := 1
+	for page := 1; next <= lines; page++ {
+		reply := c.Reply(c.ask(fmt.Sprintf(`TOOL: check_task {"task": %q, "page": %d}`, task, page)))
+		require.Contains(c.t, reply, fmt.Sprintf("page %d of", page))
+		next = requireRun(reply, next)
+	}
+}
