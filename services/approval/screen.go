@@ -76,9 +76,9 @@ func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
 	}
 }
 
-// judge lets a grant override the policy, unless that forbids the call. With an
-// error it still returns a verdict, which is never an allow: the grant that could
-// not be read may be a denial.
+// judge lets a grant override the policy, unless that forbids the call. None allows a
+// plan. With an error it still returns a verdict, which is never an allow: the grant that
+// could not be read may be a denial.
 func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screening) (policy.Verdict, error) {
 	r := item.Request
 	verdict := strictest(p, item)
@@ -88,7 +88,7 @@ func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screeni
 	switch grant, err := s.grants.covering(ctx, item.Ref(), r.Agent, r.Fingerprint); {
 	case err != nil && verdict.Decision == policy.Allow:
 		return policy.Verdict{Decision: policy.Ask, Rule: "grants", Reason: "the remembered decisions could not be read"}, err
-	case grant == nil:
+	case grant == nil, grant.Decision == contracts.Allow && r.Plan != "":
 		return verdict, err
 	default:
 		return policy.Verdict{

@@ -149,3 +149,26 @@ func TestAChildIsHeldToTheRulesOfAllThatItWorksFor(t *testing.T) {
 	assert.Equal(t, contracts.Deny, v.Decision, "the child's grant does not lift its parent's deny rule")
 	assert.Equal(t, "not for claude", v.Reason)
 }
+
+func TestOnlyAPersonAllowsAPlan(t *testing.T) {
+	w := newWorld(t, `approval:
+  default: allow
+  rules:
+    - {decision: allow, kind: switch_mode}
+    - {decision: deny, path: "**"}
+    - {decision: deny, project: api, kind: switch_mode}
+`)
+	w.start()
+	w.grant("g1", fix, contracts.ScopeProject, contracts.Allow, "liked")
+	w.grant("g2", fix, contracts.ScopeProject, contracts.Deny, "disliked")
+	decision := func(ref contracts.Ref, plan, fingerprint string) contracts.Decision {
+		ask := approval("make")
+		ask.ToolKind, ask.Action, ask.Fingerprint = "switch_mode", contracts.Action{Plan: plan}, fingerprint
+		return w.screen(ref, ask).Decision
+	}
+	assert.Equal(t, contracts.Allow, decision(fix, "", "other"), "a change of mode that has no plan")
+	assert.Equal(t, undecided, decision(fix, "1. Rewrite it", "other"))
+	assert.Equal(t, undecided, decision(fix, "1. Rewrite it", "liked"))
+	assert.Equal(t, contracts.Deny, decision(fix, "1. Rewrite it", "disliked"))
+	assert.Equal(t, contracts.Deny, decision(contracts.Ref{Project: "api", Thread: "fix"}, "1. Rewrite it", "other"))
+}

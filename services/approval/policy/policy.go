@@ -81,6 +81,9 @@ func (p *Policy) Judge(call Call) Verdict {
 	if call.Kind != contracts.KindApproval {
 		return conclude([]Part{judgeQuestion(rules, call)})
 	}
+	if call.Plan != "" {
+		return conclude([]Part{judgePlan(rules, call)})
+	}
 	var parts []Part
 	seen := map[Part]bool{}
 	for _, s := range stepsOf(call) {
@@ -101,6 +104,17 @@ func judgeQuestion(rules []rule, call Call) Part {
 		}
 	}
 	return s.part(Ask, Default, "")
+}
+
+// judgePlan never allows: whoever asked for a plan wants to read it before it is carried out.
+func judgePlan(rules []rule, call Call) Part {
+	s := step{text: call.Title, kind: kindOf(call)}
+	for _, r := range rules {
+		if r.Decision == Deny && r.reaches(s, call.Workspace) == surely {
+			return s.part(Deny, r.label, r.Reason)
+		}
+	}
+	return s.part(Ask, Default, "a plan is for a person to approve")
 }
 
 // judge decides a step. One that is only glimpsed counts only if a rule objects.
