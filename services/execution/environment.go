@@ -11,6 +11,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 // Why an environment ends. Any other cause is a failure, in words for the user.
@@ -157,6 +158,7 @@ func (e *environment) spawn(launch agents.Launch) error {
 	if err != nil {
 		return err
 	}
+	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.files.Peek(e.ctx, paths, plans) }
 	broken := make(chan error, 1)
 	stdin, stdout := tree.Pipes()
 	e.tree, e.agent = tree, driver.Start(launch, stdin, stdout, e.outbox, func(err error) {

@@ -5,26 +5,27 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/coder/acp-go-sdk"
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
 // describe lays an update over what is known of a call.
-func (c *call) describe(u acp.ToolCallUpdate, cut bool) {
+func (c *call) describe(u acp.ToolCallUpdate, cut bool, agent agents.Showing) {
 	c.Cut = c.Cut || cut
 	if title, ok := u.Title.Value(); ok {
 		c.Title = title
 	}
-	if name, ok := u.Name.Value(); ok {
-		c.Tool = name
-	}
+	c.Tool = cmp.Or(toolOf(u), c.Tool)
 	if kind, ok := u.Kind.Value(); ok && kind != "" {
 		c.Kind = contracts.Abridge(string(kind), wordLength)
 	}
+	c.Kind = cmp.Or(agent.Kinds[c.Tool], c.Kind)
 	if input, ok := u.RawInput.Value(); ok && c.Input.UnmarshalJSON(input) != nil {
 		// It is too deep or too odd to be a Value, but people must still see it.
 		c.Input, _ = contracts.ValueOf(string(input))
@@ -40,8 +41,26 @@ func (c *call) describe(u acp.ToolCallUpdate, cut bool) {
 		c.Diffs = diffs
 	}
 	if c.Command = ""; c.Kind == string(acp.ToolKindExecute) {
-		c.Command, c.Dir = commandOf(c.Action), cmp.Or(dirOf(c.Input, u), c.Dir)
+		c.Command, c.Dir = commandOf(c.Action), cmp.Or(dirOf(c.Input, u, agent.DirArgument), c.Dir)
 	}
+}
+
+// toolOf finds a tool's name. Qwen has it only in _meta, as has Gemini that of an MCP tool.
+func toolOf(u acp.ToolCallUpdate) string {
+	name, _ := u.Name.Value()
+	var qwen string
+	var gemini struct {
+		MCP struct {
+			Server string `json:"server_name"`
+			Tool   string `json:"tool_name"`
+		}
+	}
+	meta, _ := u.Meta.Value()
+	_, _ = meta.Get("toolName", &qwen), meta.Get("gemini-cli", &gemini) // Most agents have neither.
+	if name == "" && gemini.MCP.Tool != "" {
+		return "mcp_" + gemini.MCP.Server + "_" + gemini.MCP.Tool
+	}
+	return cmp.Or(name, qwen)
 }
 
 func diffsOf(u acp.ToolCallUpdate) (diffs []contracts.Diff) {
@@ -84,18 +103,50 @@ func commandOf(a contracts.Action) string {
 }
 
 // geminiDir is how Gemini's description of a command begins.
-var geminiDir = regexp.MustCompile(`(?s)^\[(?:current working directory|in) (.*?)\](?: \(|$)`)
+var geminiDir = regexp.MustCompile(`(?s)^\[(?:current working directory|in) (.*?)\](?: \(| \[background\]$|$)`)
 
 // dirOf finds the folder that a command is to run in.
-func dirOf(input contracts.Value, u acp.ToolCallUpdate) string {
+func dirOf(input contracts.Value, u acp.ToolCallUpdate, argument string) string {
 	if input == "" {
 		if match := geminiDir.FindStringSubmatch(contentOf(u)); match != nil {
 			return match[1]
 		}
 	}
+	if argument != "" {
+		dir, _ := argumentsOf(input)[argument].(string)
+		return cmp.Or(dir, ".")
+	}
 	var fields struct{ Workdir, Cwd string }
 	_ = input.Decode(&fields) // An input of another shape has no folder.
 	return cmp.Or(fields.Workdir, fields.Cwd)
+}
+
+func argumentsOf(input contracts.Value) (arguments map[string]any) {
+	_ = input.Decode(&arguments) // An input of another shape has none.
+	return arguments
+}
+
+// mannerOf says how a command is to run, where its text does not.
+func mannerOf(input contracts.Value) (clauses []string) {
+	arguments := argumentsOf(input)
+	if arguments["run_in_background"] == true || arguments["is_background"] == true {
+		clauses = append(clauses, "in the background")
+	}
+	if arguments["dangerouslyDisableSandbox"] == true {
+		clauses = append(clauses, "outside the agent's sandbox")
+	}
+	for _, name := range []string{"additional_permissions", "network_approval_context"} {
+		if asked := arguments[name]; asked != nil {
+			text, _ := json.Marshal(asked) // It was JSON a moment ago.
+			clauses = append(clauses, "with the further permissions "+string(text))
+		}
+	}
+	for _, name := range []string{"timeout", "timeout_ms"} {
+		if ms, _ := arguments[name].(float64); ms > 0 {
+			clauses = append(clauses, "with a time-out of "+strconv.FormatFloat(ms/1000, 'f', -1, 64)+" s")
+		}
+	}
+	return clauses
 }
 
 // isSystemShell is false for a program that is merely named like a shell.

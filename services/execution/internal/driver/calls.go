@@ -2,6 +2,7 @@ package driver
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"reflect"
 
@@ -26,6 +27,11 @@ type call struct {
 	asked, linked bool
 	// refused is set if it was not allowed. The agent may never say that it has ended.
 	refused bool
+	// peeked is set once its files have been looked at, and private if the journal must
+	// not have the text of one of them.
+	peeked, private bool
+	// shownOver has a digest of each file as its latest request found it.
+	shownOver map[string]digest
 	// uses counts the calls that have had this id.
 	uses int
 }
@@ -65,15 +71,20 @@ func (a *Agent) updateCall(v *voice, u acp.ToolCallUpdate, announces, cut bool) 
 	}
 
 	before := c.ToolCall
-	c.describe(u, cut && !final)
+	c.describe(u, cut && !final, a.launch.Showing)
 	if status == acp.ToolCallStatusInProgress {
 		c.progressed, c.Running = true, c.Running || !a.cancelled && !a.launch.ProgressMeansDescribed
 	}
 	switch {
 	case isNew:
-		a.put(v, wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: c.ToolCall}})
+		a.put(v, wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: a.files().journalled(c)}})
 	case !reflect.DeepEqual(before, c.ToolCall):
-		a.put(v, wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: c.ToolCall}})
+		a.put(v, wire.Item{ToolUpdated: &contracts.ToolUpdated{ToolCall: a.files().journalled(c)}})
+	}
+	if c.private { // Agents repeat a file's text in their results.
+		if u.RawOutput = (acp.Patch[json.RawMessage]{}); status != acp.ToolCallStatusFailed {
+			u.Content = acp.Patch[[]acp.ToolCallContent]{}
+		}
 	}
 	// Content that comes with the input describes the call. It is no output.
 	if output := outputOf(u); output != "" && (final || status == acp.ToolCallStatusInProgress || u.RawInput.IsUnset() && !announces) {

@@ -23,14 +23,15 @@ var (
 )
 
 // fingerprint identifies a call by all that bears on what it does. A field that
-// is not known to be harmless counts, so a doubt leads to a new request.
-func (a *Agent) fingerprint(ask contracts.Ask) string {
+// is not known to be harmless counts, so a doubt leads to a new request. An edit's
+// effect on the files as they are counts too.
+func (a *Agent) fingerprint(ask contracts.Ask, effect ...any) string {
 	if ask.Cut {
 		return ""
 	}
 	action := ask.Action
 	var input map[string]contracts.Value
-	builtin := action.Command != "" || len(action.Diffs) > 0
+	builtin := action.Command != "" || len(effect) > 0
 	if builtin && action.Input.Decode(&input) == nil && input != nil {
 		maps.DeleteFunc(input, func(key string, _ contracts.Value) bool {
 			return slices.Contains(bookkeeping, key) || action.Command != "" && slices.Contains(commentary, key)
@@ -40,7 +41,7 @@ func (a *Agent) fingerprint(ask contracts.Ask) string {
 	if ask.ToolKind == string(acp.ToolKindExecute) && action.Command != "" {
 		action.Title, action.Paths = "", nil
 	}
-	text, err := contracts.JSON.Marshal([]any{ask.Kind, ask.ToolKind, action, ask.Schema})
+	text, err := contracts.JSON.Marshal(append([]any{ask.Kind, ask.ToolKind, action, ask.Schema}, effect...))
 	if err != nil {
 		return ""
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
 // approvalFor is what Belay asks when an agent in the workspace sends the tool call.
@@ -18,9 +19,9 @@ func approvalFor(t *testing.T, workspace, toolCall string) contracts.Ask {
 	var update acp.ToolCallUpdate
 	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c",`+toolCall+`}`), &update))
 	c := new(call)
-	c.describe(withoutCodexForm(update), false)
-	ask, _ := (&Agent{dir: workspace, workspace: workspacePattern(workspace)}).approvalOf(c, update)
-	return ask
+	update = withoutCodexForm(update)
+	c.describe(update, false, agents.Showing{})
+	return (&Agent{dir: workspace, workspace: workspacePattern(workspace)}).approvalOf(c, update)
 }
 
 func command(input string) string {

@@ -18,9 +18,7 @@ func withTargets(action contracts.Action, workspace string) contracts.Action {
 		}
 	}
 	for _, path := range paths {
-		if !filepath.IsAbs(path) {
-			path = workspace + "/" + path // Join would undo a ".." that follows a link.
-		}
+		path = from(workspace, path)
 		links := 40
 		if target := resolve(path, &links); target != filepath.Clean(path) && !slices.Contains(paths, target) {
 			paths = append(paths, target)
@@ -28,6 +26,14 @@ func withTargets(action contracts.Action, workspace string) contracts.Action {
 	}
 	action.Paths = paths
 	return action
+}
+
+// from makes a path absolute. Join would undo a ".." that follows a link.
+func from(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return dir + "/" + path
 }
 
 // resolve follows the links in a path whose end need not exist yet, up to a number of them.

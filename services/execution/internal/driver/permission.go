@@ -29,13 +29,9 @@ func (a *Agent) askPermission(m rpc.Message) {
 	}
 	reply := func(r wire.Reply) {
 		outcome := map[string]any{"outcome": "cancelled"}
-		for _, option := range request.Options {
-			if kind, decided := onceKinds[r.Result]; decided && option.Kind == kind {
-				outcome = map[string]any{"outcome": "selected", "optionId": option.OptionId}
-				break
-			}
-		}
-		if r.Result == contracts.RequestAllowed && outcome["optionId"] == nil {
+		if option := a.optionFor(r.Result, request.Options); option != "" {
+			outcome = map[string]any{"outcome": "selected", "optionId": option}
+		} else if r.Result == contracts.RequestAllowed {
 			a.notice("The agent offered no way to allow this call just once, so it was not allowed.")
 		}
 		a.conn.Respond(m.ID, map[string]any{"outcome": outcome})
@@ -54,38 +50,104 @@ func (a *Agent) askPermission(m rpc.Message) {
 		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
 	}
 	c := a.updateCall(v, update, true, m.Cut)
-	c.asked = true
+	c.asked, c.shownOver = true, nil
 	a.ask(&wait{
 		id: m.ID, voice: v,
-		describe: func(bool) (contracts.Ask, bool) { return a.approvalOf(c, request.ToolCall) },
+		describe: func(final bool) (contracts.Ask, bool) {
+			if a.launch.ProgressMeansDescribed && !c.progressed && !final {
+				return contracts.Ask{}, false
+			}
+			return a.approvalOf(c, withoutCodexForm(request.ToolCall)), true
+		},
 		reply: func(r wire.Reply) {
+			if r.Result == contracts.RequestAllowed {
+				r.Outcome = a.unlessStale(v, c, r.Outcome)
+			}
 			c.refused = r.Result != contracts.RequestAllowed
 			reply(r)
 		},
 	})
 }
 
-// approvalOf describes what a call asks to do, and says whether that is complete.
-func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) (ask contracts.Ask, complete bool) {
-	complete = c.progressed || !a.launch.ProgressMeansDescribed
+// unlessStale turns an allow into a denial if a file has changed while the request
+// waited. The agent would write over that change, which no one has seen.
+func (a *Agent) unlessStale(v *voice, c *call, o wire.Outcome) wire.Outcome {
+	if path := a.files().changedSince(c); path != "" {
+		a.notice("Request %s was allowed, but %s has changed since it was shown, so the call is refused. The agent may ask again.", o.Request, path)
+		o.Result, o.Reason = contracts.RequestDenied, path+" changed while the call waited for approval. Read it again, and make the call anew if you still need it."
+		a.noteDenial(v, o)
+	}
+	return o
+}
+
+// optionFor returns the option that gives an outcome for this call alone, or "".
+func (a *Agent) optionFor(outcome contracts.RequestOutcome, options []acp.PermissionOption) (id acp.PermissionOptionId) {
+	kind, decided := onceKinds[outcome]
+	for _, option := range options {
+		if decided && option.Kind == kind && (id == "" || string(option.OptionId) == a.launch.PlanOption) {
+			id = option.OptionId
+		}
+	}
+	return id
+}
+
+// approvalOf describes what a call asks to do.
+func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) contracts.Ask {
 	shown := *c
-	if !complete {
-		shown.describe(asked, true)
+	if a.launch.ProgressMeansDescribed {
+		// The request and the update come in either order, which must make no difference.
+		described := asked
+		if c.progressed {
+			described.RawInput = acp.Patch[json.RawMessage]{}
+		}
+		shown.describe(described, !c.progressed, a.launch.Showing)
 	}
-	if content := contentOf(asked); shown.Input == "" && shown.Command == "" && content != "" {
-		shown.Input, _ = contracts.ValueOf(content) // It is all that the agent says of the input.
-		shown.Cut = shown.Cut || geminiOmission.MatchString(content)
-	}
+	completeGeminis(&shown.ToolCall, contentOf(asked))
 	if shown.Dir != "" && !filepath.IsAbs(shown.Dir) {
 		shown.Dir = filepath.Join(a.dir, shown.Dir)
 	}
-	ask = contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: shown.Kind, Action: withTargets(shown.Action, a.dir)}
+
+	ask := contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: shown.Kind, Action: shown.Action}
+	files := a.files()
+	if plan, cut := files.planOf(shown.ToolCall); plan != "" {
+		ask.ToolKind = string(acp.ToolKindSwitchMode)
+		ask.Action = contracts.Action{Title: "Carry out this plan", Tool: shown.Tool, Plan: plan, Cut: shown.Cut || cut}
+		ask.Fingerprint = a.fingerprint(ask)
+		return ask
+	}
+	input, _ := asked.RawInput.Value()
+	if edited := files.preview(c, shown.ToolCall, input); edited != nil {
+		ask.Action = edited.identity
+		ask.Fingerprint, ask.Action = a.fingerprint(ask, edited.effect...), edited.shown
+		return ask
+	}
+	ask.Action = withTargets(ask.Action, a.dir)
 	ask.Fingerprint = a.fingerprint(ask)
-	return ask, complete
+	if manner := mannerOf(ask.Input); ask.Command != "" && len(manner) > 0 {
+		ask.Title = "Run " + strings.Join(manner, ", ")
+	}
+	return ask
 }
 
-// geminiOmission matches Gemini's words for an MCP tool's arguments, if it has shortened them.
-var geminiOmission = regexp.MustCompile(`^\[Payload omitted|\.\.\.$`)
+// Gemini's words for an MCP tool's arguments, and for what to fetch, if it has shortened them.
+var (
+	geminiOmission = regexp.MustCompile(`^\[Payload omitted|\.\.\.$`)
+	geminiFetch    = regexp.MustCompile(`(?s)^Processing URLs .*\.\.\."$`)
+)
+
+// completeGeminis makes an input of a request's content, as Gemini gives none.
+func completeGeminis(c *contracts.ToolCall, content string) {
+	switch {
+	case c.Input != "":
+	case c.Command == "" && content != "":
+		c.Input, _ = contracts.ValueOf(content) // A string always encodes.
+		c.Cut = c.Cut || geminiOmission.MatchString(content)
+	case c.Command == "":
+		c.Cut = c.Cut || geminiFetch.MatchString(c.Title)
+	case strings.HasSuffix(content, " [background]"):
+		c.Input = `{"is_background":true}`
+	}
+}
 
 // withoutCodexForm takes an MCP call out of the form in which Codex asks about it.
 // As it comes, its title names no tool, and its input is never the same twice.

@@ -3,7 +3,8 @@
 // That git obeys the repository's and the user's settings, and so runs their filters,
 // which an agent can write. So none of this runs in the node. The node starts its own
 // binary as a worker, with the rights and the view of an agent, and talks to it through
-// a [Client]. It takes nothing from the worker but a checkpoint's bytes and figures.
+// a [Client]. It takes nothing from the worker but a checkpoint's bytes and figures,
+// and the files that an approval compares an edit with.
 //
 // The worker keeps a shadow: a bare repository outside the folder. New objects go
 // there, with copies of the indexes and a cache of what each file held. Saving thus
@@ -14,4 +15,5 @@
 //	one file      file.go, cache.go, convert.go, lfs.go
 //	saving        begin.go, save.go, budget.go, step.go, export.go
 //	restoring     restore.go, writer.go, rebuild.go, leftovers.go
+//	approvals     peek.go
 package worktree

@@ -1,0 +1,46 @@
+//go:build linux && claude
+
+package agents
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+func TestClaudeShowsWhatWillHappen(t *testing.T) {
+	c := showWhatWillHappen(t, "claude")
+	allow := func(directive string) *contracts.RequestPending {
+		run, request := c.provoke(directive)
+		c.Answer(request.ID, contracts.Allow)
+		c.RequireEnd(run, contracts.RunCompleted)
+		return request
+	}
+
+	// Claude takes straight quotes for curly ones.
+	c.write("quoted", "“a” and “a”\n")
+	loose := allow(toolboxes["claude"].replace(c.file("quoted"), `"a"`, "b", true))
+	assert.Contains(t, loose.Title, "the result of changing quoted (20 bytes) at every match is not known")
+	c.requireContent("quoted", "b and b\n")
+
+	// It reads other names for the arguments, and a relative path starts where its shell is.
+	c.write("sub/near", "old\n")
+	allow("RUN: cd sub && touch here")
+	near := allow(tool("Write", arguments{"path": "near", "file_text": "new\n"}))
+	assert.Equal(t, []contracts.Diff{{Path: c.file("sub/near"), Old: "old\n", New: "new\n"}}, near.Diffs)
+	c.requireContent("sub/near", "new\n")
+
+	c.write("sub/book.ipynb", `{"cells": [{"cell_type": "code", "id": "a", "metadata": {}, "source": ["x = 1\n", "y = 2"], "outputs": []}],
+		"metadata": {}, "nbformat": 4, "nbformat_minor": 5}`)
+	c.ask(tool("Read", arguments{"file_path": c.file("sub/book.ipynb")}))
+	cell := allow(tool("NotebookEdit", arguments{"notebook_path": "book.ipynb", "cell_id": "a", "new_source": "z = 3"}))
+	assert.Equal(t, "edit", cell.ToolKind)
+	assert.Equal(t, []string{c.file("sub/book.ipynb")}, cell.Paths)
+	assert.Equal(t, []contracts.Diff{{Path: c.file("sub/book.ipynb"), Old: "x = 1\ny = 2", New: "z = 3"}}, cell.Diffs)
+
+	_, monitor := c.provoke(tool("Monitor", arguments{"command": "git push", "description": "Watch", "timeout_ms": 5000}))
+	assert.Equal(t, "execute", monitor.ToolKind)
+	assert.Equal(t, "git push", monitor.Command, "rules about commands must see it")
+}

@@ -1,0 +1,209 @@
+package preview
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
+
+// Dialect is an agent's way of saying what an edit does.
+type Dialect int
+
+const (
+	// Plain is ACP's own: a diff has the old and the new text, of a file or of a part of it.
+	Plain Dialect = iota
+	// Claude has the true arguments in its input.
+	Claude
+	// Codex has a change for each file in its input.
+	Codex
+	// Gemini has whole files in its diffs, and keeps a file's line endings.
+	Gemini
+	// Opencode has a unified diff in its request, and the true arguments in its updates.
+	Opencode
+	// Qwen has whole files in its diffs, and keeps their line endings and byte order marks.
+	Qwen
+)
+
+// Call is what an agent has said of an edit.
+type Call struct {
+	contracts.Action
+	// Asked is the input of its request for permission, if it has made one.
+	Asked json.RawMessage
+}
+
+// Edits returns what a call does to files. Known is set if it was read from the input,
+// which then has nothing else to tell. Otherwise, the edits are the call's own diffs.
+func (d Dialect) Edits(c Call) (edits []Edit, known bool) {
+	switch d {
+	case Claude:
+		edits = claudeEdits(c)
+	case Codex:
+		edits = codexEdits(c)
+	case Opencode:
+		edits = opencodeEdits(c)
+	case Plain, Gemini, Qwen:
+	}
+	if len(edits) > 0 {
+		return edits, true
+	}
+	edits = plainEdits(c.Diffs)
+	for i, e := range edits {
+		switch d {
+		case Gemini:
+			edits[i] = e.withLF()
+		case Qwen:
+			edits[i] = e.withLF().unmarked()
+		case Plain, Claude, Codex, Opencode:
+		}
+	}
+	return edits, d == Qwen
+}
+
+// plainEdits has one edit for all the diffs of a path.
+func plainEdits(diffs []contracts.Diff) (edits []Edit) {
+	byPath := map[string][]contracts.Diff{}
+	for _, d := range diffs {
+		byPath[d.Path] = append(byPath[d.Path], d)
+	}
+	for _, path := range slices.Sorted(maps.Keys(byPath)) {
+		said := byPath[path]
+		e := change(path, said, func(text string) (string, error) { return applyDiffs(text, said) })
+		e.quotes, e.whole = true, len(said) == 1 && said[0].Old == ""
+		edits = append(edits, e)
+	}
+	return edits
+}
+
+func applyDiffs(text string, diffs []contracts.Diff) (_ string, err error) {
+	// Each takes a pass over the file.
+	if len(diffs)*len(text) > 16*mostResult {
+		return "", errTooLarge
+	}
+	for _, d := range diffs {
+		switch {
+		case d.Old == "" && len(diffs) == 1, toLF(d.Old) == toLF(text):
+			text = d.New
+		case d.Old == "":
+			return "", errNoMatch
+		default:
+			if text, err = replace(text, d.Old, d.New, false); err != nil {
+				return "", err
+			}
+		}
+	}
+	return text, nil
+}
+
+func claudeEdits(c Call) []Edit {
+	var input struct {
+		Path    string `json:"file_path"`
+		Content *string
+		Old     string `json:"old_string"`
+		New     string `json:"new_string"`
+		All     bool   `json:"replace_all"`
+	}
+	switch {
+	case c.Tool == "NotebookEdit":
+		return notebookEdits(c.Input)
+	case c.Input.Decode(&input) != nil || input.Path == "":
+		return nil
+	case c.Tool == "Write" && input.Content != nil:
+		return []Edit{write(input.Path, *input.Content)}
+	case c.Tool != "Edit":
+		return nil
+	case input.Old == "":
+		return []Edit{write(input.Path, input.New)}
+	}
+	e := change(input.Path, []contracts.Diff{{Path: input.Path, Old: input.Old, New: input.New}}, func(text string) (string, error) {
+		old := input.Old
+		// With text that it deletes, Claude takes the line break that follows.
+		if input.New == "" && !strings.HasSuffix(old, "\n") && strings.Contains(text, old+"\n") {
+			old += "\n"
+		}
+		return replace(text, old, input.New, input.All)
+	})
+	e.everywhere = input.All
+	return []Edit{e.withLF()}
+}
+
+func codexEdits(c Call) (edits []Edit) {
+	var input struct {
+		Changes map[string]struct {
+			Type, Content string
+			Diff          string `json:"unified_diff"`
+			MovedTo       string `json:"move_path"`
+		}
+	}
+	if c.Input.Decode(&input) != nil {
+		return nil
+	}
+	for _, path := range slices.Sorted(maps.Keys(input.Changes)) {
+		switch change := input.Changes[path]; change.Type {
+		case "add":
+			edits = append(edits, write(path, change.Content))
+		case "delete":
+			edits = append(edits, remove(path))
+		case "update":
+			edits = append(edits, patched(path, change.MovedTo, change.Diff))
+		default:
+			return nil
+		}
+	}
+	return edits
+}
+
+func opencodeEdits(c Call) (edits []Edit) {
+	var asked struct {
+		FilePath, Diff string
+		Files          []struct{ FilePath, MovePath, Type, Patch string }
+	}
+	if json.Unmarshal(c.Asked, &asked) != nil || asked.Diff == "" {
+		return nil
+	}
+	// A model may add arguments that the tool ignores, so only exact names count.
+	var input map[string]any
+	_ = c.Input.Decode(&input) // The request has enough, should the input never come.
+	content, writes := input["content"].(string)
+	old, replaces := input["oldString"].(string)
+	replacement, _ := input["newString"].(string)
+	switch {
+	case len(asked.Files) > 0:
+	case writes && !replaces:
+		return []Edit{write(asked.FilePath, content).unmarked()}
+	case replaces && !writes && old == "":
+		return []Edit{write(asked.FilePath, replacement)}
+	default: // Only the diff tells where its loose matching has led.
+		return []Edit{patched(asked.FilePath, "", asked.Diff).withLF().unmarked()}
+	}
+	patchText, _ := input["patchText"].(string)
+	added := addedFiles(patchText)
+	for _, f := range asked.Files {
+		switch {
+		case f.Type == "delete":
+			edits = append(edits, remove(f.FilePath))
+		case f.Type != "add":
+			edits = append(edits, patched(f.FilePath, f.MovePath, f.Patch).unmarked())
+		default:
+			text, _ := patch("", parseHunks(f.Patch)) // It is a diff against nothing.
+			// The diff may lack an indentation that the input has.
+			if len(added) > 0 && slices.Equal(strings.Fields(added[0]), strings.Fields(text)) {
+				text = added[0]
+			}
+			edits, added = append(edits, write(f.FilePath, text)), added[min(1, len(added)):]
+		}
+	}
+	return edits
+}
+
+// addedFiles returns the text of each file that a patch for apply_patch adds.
+func addedFiles(patchText string) (texts []string) {
+	for _, section := range strings.Split(patchText, "\n*** Add File:")[1:] {
+		section, _, _ = strings.Cut(section, "\n***")
+		_, body, _ := strings.Cut(section+"\n", "\n")
+		texts = append(texts, hunk{lines: slices.Collect(strings.Lines(body))}.text("+"))
+	}
+	return texts
+}
