@@ -54,6 +54,18 @@ func TestMetricsCountEachThingOnce(t *testing.T) {
 	assert.NotContains(t, scrape(t, d.Dispatch), `belay_commands_total{result="accepted",verb="send"}`)
 }
 
+func TestMetricsCountCostsAndCauses(t *testing.T) {
+	d := start(t, harness.Options{})
+	thread := d.Thread("main", "puppet")
+	thread.Send("work")
+	turn := d.Puppet.Turn()
+	turn.Update(puppet.Cost(0.25))
+	turn.Update(puppet.Cost(0.75))
+	turn.EndWith(puppet.Object{"stopReason": "max_tokens"})
+	require.True(t, thread.RequireEnd("r1", contracts.RunFailed).Usage.Partial, "the agent gave no tokens")
+	awaitMetrics(t, d.Dispatch, `belay_cost_total{currency="USD"} 0.75`, `belay_run_failures_total{cause="cut_off"} 1`, "belay_partial_usage_total 1")
+}
+
 func TestGaugesShowWhatIsStuck(t *testing.T) {
 	d := start(t, harness.Options{Config: "{execution: {node_ttl: 5s}, nats: {max_store: 1GiB}}"})
 	second := d.Add("dispatch")

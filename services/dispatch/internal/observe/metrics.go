@@ -2,17 +2,21 @@ package observe
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/text/currency"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/monitor"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wording"
 )
 
 type metrics struct {
-	commands, runs, stops, calls, requests, tokens, unsaved *prometheus.CounterVec
-	start, stop                                             prometheus.Histogram
+	commands, runs, failures, waits, stops, calls, requests, unsaved *prometheus.CounterVec
+	tokens, cost, partial                                            *prometheus.CounterVec
+	start, stop                                                      prometheus.Histogram
 }
 
 func newMetrics(to *monitor.Monitor) *metrics {
@@ -30,10 +34,14 @@ func newMetrics(to *monitor.Monitor) *metrics {
 	m := &metrics{
 		commands: counter("belay_commands_total", "Commands decided. The result is accepted, or a refusal's code.", "verb", "result"),
 		runs:     counter("belay_runs_total", "Runs that ended.", "outcome"),
+		failures: counter("belay_run_failures_total", "Runs that failed.", "cause"),
+		waits:    counter("belay_model_waits_total", "Times that a turn said it waits on its model.", "cause"),
 		stops:    counter("belay_stops_total", "Stops that settled.", "outcome"),
 		calls:    counter("belay_tool_calls_total", "Tool calls that ended.", "outcome"),
 		requests: counter("belay_requests_total", "Requests that were settled.", "outcome"),
 		tokens:   counter("belay_tokens_total", "Tokens that agents reported.", "direction"),
+		cost:     counter("belay_cost_total", "Cost that agents reported.", "currency"),
+		partial:  counter("belay_partial_usage_total", "Reports and runs for which the model may have billed more than is counted."),
 		unsaved:  counter("belay_unsaved_checkpoints_total", "Checkpoints that failed, or that omitted files.", "cause"),
 		start:    histogram("belay_run_start_seconds", "From the dispatch of a run until its agent is given the prompt."),
 		stop:     histogram("belay_stop_seconds", "From the acceptance of a Stop until it settles, if it had anything to stop."),
@@ -42,13 +50,24 @@ func newMetrics(to *monitor.Monitor) *metrics {
 	startAtZero(m.stops, contracts.StopStopped, contracts.StopNotRunning, contracts.StopFailed)
 	startAtZero(m.calls, toolOutcomes...)
 	startAtZero(m.requests, contracts.RequestAllowed, contracts.RequestDenied, contracts.RequestAnswered, contracts.RequestCancelled, contracts.RequestExpired)
-	startAtZero(m.tokens, "input", "output")
+	startAtZero(m.failures, causes...)
+	startAtZero(m.waits, causes...)
+	startAtZero(m.cost, "USD")
+	m.bill(contracts.Usage{})
+	m.partial.WithLabelValues()
 	startAtZero(m.unsaved, "failed", "omitted")
 	return m
 }
 
 var toolOutcomes = []contracts.ToolOutcome{
 	contracts.ToolCompleted, contracts.ToolFailed, contracts.ToolDenied, contracts.ToolNotExecuted, contracts.ToolInterrupted, contracts.ToolUnknown,
+}
+
+const unknownCause contracts.Cause = "unknown"
+
+var causes = []contracts.Cause{
+	contracts.CauseCutOff, contracts.CauseRefused, contracts.CauseContextFull, contracts.CauseLogin, contracts.CauseRateLimit,
+	contracts.CauseUsageLimit, contracts.CauseModelUnreachable, contracts.CauseUnsupported, contracts.CauseBarred, unknownCause,
 }
 
 // startAtZero lets Prometheus see a counter's first increase.
@@ -63,6 +82,11 @@ func (m *metrics) count(events []contracts.Event) {
 		switch data := e.Data.(type) {
 		case *contracts.RunEnded:
 			m.runs.WithLabelValues(string(data.Outcome)).Inc()
+			if data.Outcome == contracts.RunFailed {
+				m.failures.WithLabelValues(oneOf(causes, data.Cause, unknownCause)).Inc()
+			}
+		case *contracts.ModelWaiting:
+			m.waits.WithLabelValues(oneOf(causes, data.Cause, unknownCause)).Inc()
 		case *contracts.StopSettled:
 			m.stops.WithLabelValues(string(data.Outcome)).Inc()
 		case *contracts.ToolEnded:
@@ -75,11 +99,22 @@ func (m *metrics) count(events []contracts.Event) {
 			if data.Omitted != "" {
 				m.unsaved.WithLabelValues("omitted").Inc()
 			}
-		case *contracts.AgentUsage:
-			m.tokens.WithLabelValues("input").Add(float64(max(data.InputTokens, 0)))
-			m.tokens.WithLabelValues("output").Add(float64(max(data.OutputTokens, 0)))
 		default:
 		}
+	}
+}
+
+func (m *metrics) bill(u contracts.Usage) {
+	for _, tokens := range wording.Kinds(u) {
+		m.tokens.WithLabelValues(strings.ReplaceAll(tokens.Kind, " ", "_")).Add(float64(tokens.Count))
+	}
+	for name, cost := range u.Cost {
+		// An agent can make up any number of names. Those become XXX, ISO's code for no currency.
+		unit, _ := currency.ParseISO(name)
+		m.cost.WithLabelValues(unit.String()).Add(cost)
+	}
+	if u.Partial {
+		m.partial.WithLabelValues().Inc()
 	}
 }
 

@@ -67,6 +67,9 @@ func (o Observer) Commit(r journal.Result) {
 	}
 	if o.metrics != nil {
 		o.metrics.count(r.Committed.Events)
+		for _, bill := range r.Before.Bills(r.Committed) {
+			o.metrics.bill(bill)
+		}
 	}
 	for span := range r.Before.Spans(r.Committed) {
 		if o.metrics != nil {

@@ -77,6 +77,7 @@ func (t *tracer) span(ref contracts.Ref, s thread.Span) {
 	case *contracts.RunEnded:
 		f.name, f.id, f.parent = "run", run, cause
 		f.outcome, f.failed = string(data.Outcome), data.Outcome == contracts.RunFailed || data.Outcome == contracts.RunAbandoned
+		f.about["cause"] = oneOf(causes, data.Cause, "")
 	case *contracts.ToolEnded:
 		f.name, f.id = "tool "+oneOf(toolKinds, s.Kind, "other"), call
 		f.outcome, f.failed = oneOf(toolOutcomes, data.Outcome, contracts.ToolUnknown), data.Outcome == contracts.ToolFailed
