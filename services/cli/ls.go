@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wording"
 	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func (a *app) ls() *cobra.Command {
@@ -26,8 +28,7 @@ func (a *app) ls() *cobra.Command {
 			}
 			rows := [][]string{{"THREAD", "STATUS", "AGENT", "LAST RUN", "QUEUED", "UPDATED", "TITLE"}}
 			for _, t := range all.Threads {
-				lastRun := strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))
-				rows = append(rows, []string{t.Thread, status(t), t.Agent, lastRun, strconv.Itoa(t.Queued), ago(t.UpdatedAt), t.Title})
+				rows = append(rows, []string{t.Thread, status(t), t.Agent, lastRun(t), strconv.Itoa(t.Queued), ago(t.UpdatedAt), t.Title})
 			}
 			if query.Status != "" {
 				return a.table(all, rows, fmt.Sprintf("No threads are %s.", query.Status))
@@ -55,7 +56,10 @@ func (a *app) threads(ctx context.Context, query contracts.ThreadsQuery) (contra
 }
 
 func status(t contracts.Summary) string {
-	text := string(t.Status)
+	text := string(t.Status) + delay(t)
+	if t.Plan {
+		text += ", plan mode"
+	}
 	if t.Held {
 		text += ", held"
 	}
@@ -66,6 +70,21 @@ func status(t contracts.Summary) string {
 		text += fmt.Sprintf(", %d children at work", t.Working)
 	}
 	return text
+}
+
+// delay is a clause for a thread that waits for its model, and not for a person.
+func delay(t contracts.Summary) string {
+	if !t.ResumesAt.IsZero() {
+		return ", usage limit" + story.Deadline(t.ResumesAt)
+	}
+	if stall := wording.Stall(t); stall != "" {
+		return ", " + stall
+	}
+	return ""
+}
+
+func lastRun(t contracts.Summary) string {
+	return strings.TrimSpace(t.LastRun + " " + wording.LastOutcome(t))
 }
 
 func ago(then time.Time) string { return span(time.Since(then)) + " ago" }

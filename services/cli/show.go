@@ -3,11 +3,11 @@ package cli
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wording"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/story"
@@ -26,7 +26,7 @@ func (a *app) show() *cobra.Command {
 				return err
 			}
 			return a.print(thread, func() error {
-				teller, scope := story.Timeline(a.out, thread.Child), subtreeOf(thread)
+				teller, scope := story.History(a.out, thread.Child), subtreeOf(thread)
 				for e, err := range a.history(ctx, args[0], 0) {
 					if err != nil {
 						return err
@@ -48,26 +48,31 @@ func (a *app) show() *cobra.Command {
 func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	fmt.Fprintln(a.out)
 	scope, standing := subtreeOf(t), status(t.Summary)
+	usageOf := "usage"
 	if t.Child != "" {
-		standing = story.Standing(scope.cast[t.Child])
+		standing, usageOf = story.Standing(scope.cast[t.Child])+delay(t.Summary), "family's usage"
 	}
+	settings := wording.InUse(t)
 	var facts [][]string
-	for _, fact := range [][]string{
+	for _, fact := range append([][]string{
 		{"thread", t.Thread},
 		{"child", t.Child},
 		{"title", t.Title},
 		{"status", standing},
 		{"run", t.Run},
 		{"agent", t.Agent},
-		{"model", t.Model},
+		{"model", settings.Model},
+		{"effort", settings.Effort},
+		{"mode", mode(t)},
 		{"folder", t.Workspace.Dir},
 		{"repository", t.Workspace.Repo},
 		{"ref", t.Workspace.Ref},
 		{"pool", t.Pool},
 		{"node", t.Node},
 		{"stays", t.Stays},
-		{"last run", strings.TrimSpace(t.LastRun + " " + string(t.LastOutcome))},
-	} {
+		{"last run", lastRun(t.Summary)},
+		{usageOf, wording.Usage(t.Usage)},
+	}, story.Offer(t.Offer)...) {
 		if fact[1] != "" {
 			facts = append(facts, fact)
 		}
@@ -75,7 +80,7 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	if err := a.out.Table(facts); err != nil {
 		return err
 	}
-	a.out.Quote(screen.Red, t.Detail)
+	a.showWaits(t)
 	a.showFolders(t)
 	if t.WaitsFor != nil {
 		a.out.Quote(screen.Yellow, a.absent(t.Thread, *t.WaitsFor))
@@ -100,6 +105,35 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	}
 	fmt.Fprintln(a.out)
 	return a.out.Table(queueRows(t.Queue))
+}
+
+// mode is the agent's own name for its mode, if it has given one that is still true.
+func mode(t contracts.Thread) string {
+	switch {
+	case t.Plan:
+		return "plan"
+	case t.Offer != nil:
+		return t.Offer.Mode
+	}
+	return ""
+}
+
+// showWaits tells what went wrong, and what will happen with no one's help.
+func (a *app) showWaits(t contracts.Thread) {
+	switch {
+	case !t.ResumesAt.IsZero():
+		a.out.Quote(screen.Yellow, t.Detail)
+		aim := a.aimed(t.Thread)
+		a.out.Println(screen.Plain, "Nothing needs an answer. "+a.belay("queue resume %s", aim)+" goes on now, and "+a.belay("stop %s", aim)+" ends the wait.")
+	case wording.Stall(t.Summary) != "":
+		a.out.Quote(screen.Yellow, t.Detail)
+	default:
+		a.out.Quote(screen.Red, t.Detail)
+	}
+	if len(t.Background) > 0 {
+		a.out.Println(screen.Plain, "In the background, to wake the agent when they end:")
+		a.out.Quote(screen.Plain, story.Background(t.Background))
+	}
 }
 
 // showFolders tells of those that wait for their node, or have work that is not saved.

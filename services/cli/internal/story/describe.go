@@ -3,11 +3,14 @@ package story
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/linediff"
+	"github.com/belay-run/belay/pkg/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
@@ -39,11 +42,18 @@ func describe(e contracts.Event) entry {
 	case *contracts.ThreadRestored:
 		return entry{news, screen.Bold, "restored from the backup of " + d.From.UTC().Format(time.DateTime) + " UTC", ""}
 	case *contracts.MessageQueued:
+		if wording.StandIn(d.Message) != "" { // It is told when it runs.
+			return entry{}
+		}
 		if len(d.Results) > 0 { // Its text repeats what the tasks said.
 			return entry{background, screen.Bold, "message " + d.ID + " brings the results of " + strings.Join(d.Results, ", "), ""}
 		}
-		return entry{background, screen.Bold, "message " + d.ID + clause(" from ", sender(e.Actor, d.Origin)) + clause(", to ", string(d.Lane)), message(d.Message)}
+		head := "message " + d.ID + clause(" from ", sender(e.Actor, d.Origin)) + clause(", to ", string(d.Lane)) + clause(", with ", wording.Choice(d.Choice))
+		return entry{background, screen.Bold, head, message(d.Message)}
 	case *contracts.MessageDelivered:
+		if standIn := wording.StandIn(d.Message); standIn != "" {
+			return entry{news, screen.Bold, standIn, ""}
+		}
 		if len(d.Results) > 0 {
 			return entry{news, screen.Dim, "the agent wakes to the results of " + strings.Join(d.Results, ", "), ""}
 		}
@@ -61,6 +71,9 @@ func describe(e contracts.Event) entry {
 	case *contracts.MessageMoved:
 		return entry{background, screen.Dim, "message " + d.ID + " moved" + clause(" before ", d.Before) + clause(" up, to ", string(d.Lane)), ""}
 	case *contracts.MessageRemoved:
+		if d.Unprompted {
+			return entry{}
+		}
 		return entry{background, screen.Dim, "message " + d.ID + " removed" + clause(" by ", e.Actor), ""}
 	case *contracts.QueueHeld:
 		if d.Reason != "" {
@@ -74,10 +87,7 @@ func describe(e contracts.Event) entry {
 	case *contracts.RunContinued:
 		return entry{news, screen.Dim, "the agent continues" + clause(", and is told of ", strings.Join(d.Requests, ", ")), ""}
 	case *contracts.RunEnded:
-		if d.Outcome == contracts.RunPaused {
-			return entry{news, screen.Yellow, "run paused: the agent has no process until there is an answer", ""}
-		}
-		return entry{background, tone(d.Outcome == contracts.RunCompleted), "run " + string(d.Outcome), d.Error}
+		return runEnded(d)
 	case *contracts.EnvironmentReleased:
 		return entry{background, screen.Dim, fmt.Sprintf("the agent's processes are gone (proof: %s)", d.Proof), ""}
 	case *contracts.AgentNotice:
@@ -109,7 +119,7 @@ func describe(e contracts.Event) entry {
 	case *contracts.Unknown:
 		return entry{background, screen.Dim, string(e.Type), ""}
 	default:
-		return describeFamily(e)
+		return describeAgent(e)
 	}
 }
 
@@ -145,16 +155,33 @@ func Action(out *screen.Writer, a contracts.Action) {
 			out.Println(screen.Plain, "  path: "+screen.Line(path))
 		}
 	}
-	if len(a.Diffs) == 0 && a.Command == "" && a.Input != "" {
-		out.Println(screen.Plain, "  input: "+string(a.Input))
+	if input := besidesPlan(a); len(a.Diffs) == 0 && a.Command == "" && input != "" {
+		out.Println(screen.Plain, "  input: "+string(input))
 	}
-	for _, d := range a.Diffs {
-		out.Println(screen.Bold, "  file: "+screen.Line(d.Path))
-		diff(out, d.Old, d.New)
+	out.Quote(screen.Plain, a.Plan)
+	for _, file := range linediff.Files(a.Diffs) {
+		diff(out, file)
 	}
 	if a.Cut {
 		out.Println(screen.Red, "  This is not all of it"+whole(a.Whole))
 	}
+}
+
+// besidesPlan returns a call's input without the field that only repeats its plan.
+func besidesPlan(a contracts.Action) contracts.Value {
+	var fields map[string]contracts.Value
+	if a.Plan == "" || a.Input.Decode(&fields) != nil {
+		return a.Input
+	}
+	maps.DeleteFunc(fields, func(_ string, value contracts.Value) bool {
+		var text string
+		return value.Decode(&text) == nil && text == a.Plan
+	})
+	if len(fields) == 0 {
+		return ""
+	}
+	rest, _ := contracts.ValueOf(fields) // They were JSON.
+	return rest
 }
 
 // sender names who sent a message. Those that Belay queues have only an origin.

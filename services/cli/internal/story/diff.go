@@ -3,8 +3,7 @@ package story
 import (
 	"strings"
 
-	unified "github.com/rogpeppe/go-internal/diff"
-
+	"github.com/belay-run/belay/pkg/linediff"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
@@ -24,13 +23,11 @@ func Patch(out *screen.Writer, patch string) {
 	}
 }
 
-// diff quotes the hunks of a unified diff.
-func diff(out *screen.Writer, before, after string) {
-	const headers = 3
-	seen := 0
-	for line := range strings.Lines(string(unified.Diff("old", []byte(before), "new", []byte(after)))) {
-		if seen++; seen > headers {
-			out.Quote(hunkStyles[line[0]], line)
-		}
+// diff quotes a change to a file. Its size comes last, as the top may have scrolled away.
+func diff(out *screen.Writer, file linediff.File) {
+	out.Println(screen.Bold, "  file: "+screen.Line(file.Path))
+	for _, line := range file.Lines {
+		out.Quote(hunkStyles[line[0]], line)
 	}
+	out.Println(screen.Bold, "  "+file.Tally())
 }

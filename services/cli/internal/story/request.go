@@ -15,6 +15,9 @@ func Ask(out *screen.Writer, ask contracts.Ask) {
 		ask.Input = "" // It repeats the question and the choices.
 	}
 	Action(out, ask.Action)
+	if ask.Plan != "" {
+		out.Println(screen.Bold, "  To allow this approves the plan, and ends plan mode.")
+	}
 	if expected := expects(ask.Schema); expected != "" {
 		out.Println(screen.Plain, "  "+expected)
 	}

@@ -2,6 +2,7 @@
 package story
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/speech"
 	"github.com/belay-run/belay/pkg/tally"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
@@ -23,6 +25,8 @@ type Teller struct {
 	cast   Cast
 	voices map[string]*voice
 	runs   tally.Runs
+	// editor is nil if text is told as it comes.
+	editor editor
 
 	// speaker is whose text is being joined, and speaking is its type.
 	speaker  string
@@ -38,18 +42,45 @@ type voice struct {
 	// held is the part that waits for its line to end, and last the event that brought it.
 	held string
 	last contracts.Event
+	// writing is set while a message has been heard in part, and not ended.
+	writing bool
+	// planning is the last call with a plan, and shown the last plan that a request had.
+	planning contracts.ToolCall
+	shown    string
 }
 
 // Timeline tells everything in one place, with times.
 func Timeline(out *screen.Writer, lead string) *Teller { return Conversation(nil, out, lead) }
 
-// Conversation tells the lead's text to reply, and what else matters to aside.
+// History is a Timeline of the past. It leaves out the messages that were taken back.
+func History(out *screen.Writer, lead string) *Teller {
+	t := Timeline(out, lead)
+	t.editor = &hindsight{since: map[string]int{}}
+	return t
+}
+
+// Conversation tells the lead's text to reply, and what else matters to aside. Unless
+// reply is a terminal, it gets each message when that can no longer be taken back.
 func Conversation(reply, aside *screen.Writer, lead string) *Teller {
-	return &Teller{out: aside, reply: reply, lead: lead, cast: Cast{}, voices: map[string]*voice{}, unfinished: map[*screen.Writer]bool{}}
+	t := &Teller{out: aside, reply: reply, lead: lead, cast: Cast{}, voices: map[string]*voice{}, unfinished: map[*screen.Writer]bool{}}
+	if reply != nil && !reply.Terminal {
+		t.editor = &fairCopy{lead: lead}
+	}
+	return t
 }
 
 // Tell writes one event, or nothing if it is only bookkeeping.
 func (t *Teller) Tell(e contracts.Event) {
+	if t.editor == nil {
+		t.tell(e)
+		return
+	}
+	for _, e := range t.editor.take(e) {
+		t.tell(e)
+	}
+}
+
+func (t *Teller) tell(e contracts.Event) {
 	if e.Child != t.lead {
 		t.cast.See(e)
 	}
@@ -57,8 +88,12 @@ func (t *Teller) Tell(e contracts.Event) {
 		t.voices[e.Child] = new(voice)
 	}
 	figures := t.runs.See(e)
-	switch v := t.voices[e.Child]; data := e.Data.(type) {
+	v := t.voices[e.Child]
+	t.punctuate(v, e)
+	t.notePlan(v, e)
+	switch data := e.Data.(type) {
 	case *contracts.AgentText:
+		v.writing = v.writing || data.Text != ""
 		t.hear(v, e, data.Text)
 	case *contracts.AgentThought:
 		t.hear(v, e, data.Text)
@@ -72,14 +107,59 @@ func (t *Teller) Tell(e contracts.Event) {
 		t.hear(v, e, data.Text)
 	case *contracts.RunEnded:
 		t.narrate(v, e, runChanges(e, data.Changes, figures))
+		t.narrate(v, e, runUsage(data.Usage))
 		t.narrate(v, e, describe(e))
 	default:
 		t.narrate(v, e, describe(e))
 	}
 }
 
+// punctuate sets a message apart from the one before, or says that that one is void.
+func (t *Teller) punctuate(v *voice, e contracts.Event) {
+	effect := speech.EffectOf(e)
+	if effect == speech.GoesOn || !v.writing {
+		return
+	}
+	v.writing = false
+	if effect == speech.TakesBack {
+		t.narrate(v, e, entry{news, screen.Yellow, "the agent takes back its unfinished message above, and starts it again", ""})
+	} else if _, isText := e.Data.(*contracts.AgentText); isText && (t.isReply(e) || v.last.Type == e.Type && v.said != "") {
+		breaks := len(v.said) - len(strings.TrimRight(v.said, "\n"))
+		if v.said == "" || v.last.Type != e.Type { // Another line has ended the message's last.
+			breaks = 1
+		}
+		t.hear(v, e, "\n\n"[min(breaks, 2):])
+	}
+}
+
+// notePlan shows a plan when its call ends, unless a request has shown it.
+func (t *Teller) notePlan(v *voice, e contracts.Event) {
+	var call contracts.ToolCall
+	switch data := e.Data.(type) {
+	case *contracts.ToolStarted:
+		call = data.ToolCall
+	case *contracts.ToolUpdated:
+		call = data.ToolCall
+	case *contracts.RequestPending:
+		v.shown = cmp.Or(data.Plan, v.shown)
+	case *contracts.ToolEnded:
+		if p := v.planning; p.Call == data.Call && p.Plan != "" && p.Plan != v.shown {
+			t.narrate(v, e, entry{news, screen.Bold, "the agent's plan" + whole(p.Whole), p.Plan})
+		}
+	default:
+	}
+	if call.Plan != "" {
+		v.planning = call
+	}
+}
+
 // Pause writes what is held back and ends its line, so that something else can be written.
 func (t *Teller) Pause() {
+	if t.editor != nil {
+		for _, e := range t.editor.flush() {
+			t.tell(e)
+		}
+	}
 	for _, child := range slices.Sorted(maps.Keys(t.voices)) {
 		t.release(t.voices[child])
 	}

@@ -20,6 +20,7 @@ func TestAnEditShowsAsADiff(t *testing.T) {
   │  one
   │ -two
   │ +2
+  1 line removed, 1 added
 `, got.String())
 }
 
@@ -93,6 +94,7 @@ func TestAConversationTellsOfTheWorkspaceAside(t *testing.T) {
 	} {
 		teller.Tell(contracts.Event{Type: contracts.TypeOf(data), Data: data})
 	}
+	teller.Pause()
 	assert.Equal(t, "done\n", reply.String())
 	assert.Equal(t, `· setup: make deps
   │ fetching\u001b[2J

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
@@ -95,7 +96,8 @@ func Point(p contracts.RewindPoint) string {
 
 func created(d *contracts.ThreadCreated) entry {
 	w := d.Workspace
-	head := "thread created for " + d.Agent + clause(" in ", w.Dir) + clause(" in a checkout of ", w.Repo) + clause(" at ", w.Ref)
+	settings := contracts.Settings{Agent: d.Agent, Model: d.Model, Effort: d.Effort, Plan: d.Plan}
+	head := "thread created for " + wording.Settings(settings) + clause(" in ", w.Dir) + clause(" in a checkout of ", w.Repo) + clause(" at ", w.Ref)
 	if d.Fork == nil {
 		return entry{background, screen.Dim, head, ""}
 	}
@@ -104,7 +106,7 @@ func created(d *contracts.ThreadCreated) entry {
 }
 
 func childEnded(d *contracts.ChildEnded, child string) entry {
-	head := "ended: " + string(d.Outcome)
+	head := "ended: " + wording.Outcome(d.Outcome, d.Cause)
 	if d.Diff != nil {
 		head += ", with a diff (belay diff THREAD --child " + child + ")"
 	}
