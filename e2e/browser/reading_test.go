@@ -34,7 +34,7 @@ func TestAThreadShowsItsWork(t *testing.T) {
 	edit["content"] = []puppet.Object{{"type": "diff", "path": "fruit.txt", "oldText": "apples\npears\n", "newText": "apples\nplums\n"}}
 	turn.Update(edit)
 	turn.Update(puppet.Object{"sessionUpdate": "tool_call_update", "toolCallId": "edit", "status": "completed"})
-	conversation.See("fruit.txt @@ -1,2 +1,2 @@ apples -pears +plums")
+	conversation.See("fruit.txt 1 line removed, 1 added @@ -1,2 +1,2 @@ apples -pears +plums")
 
 	// The youngest child comes before an older one, because it is under its parent.
 	reviewer, tester := turn.Spawn("Reviewer"), turn.Spawn("Tester")
@@ -52,7 +52,7 @@ func TestAThreadShowsItsWork(t *testing.T) {
 	thread.RequireEnd("r1", contracts.RunCompleted)
 	thread.Send("Ship it")
 	s.Puppet.Turn()
-	require.Regexp(t, `TIMELINE r1 [\d.ms]+ r2 [\d.ms]+\+ `, about.See("Runs 2 Tokens in 48,210 Tokens out 3,105 Cost 0.42 USD"))
+	require.Regexp(t, `TIMELINE r1 [\d.ms]+ r2 [\d.ms]+\+ `, about.See("Runs 2 Input tokens 48,210 Output tokens 3,105 Cost 0.42 USD"))
 	bars := ann.Drawings()
 	require.Len(t, bars, 2)
 	require.Regexp(t, "^starting: .*waiting: ", bars[0])

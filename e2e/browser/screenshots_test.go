@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/belay-run/belay/e2e/browser/internal/chromium"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 var folder = flag.String("screenshots", "screenshots", "the folder for the pictures")
@@ -126,6 +128,38 @@ func (s site) stageWork() {
 	thread.AwaitPending("q1")
 	thread.SendAs(contracts.ModeQueue, "Add a line to the changelog")
 	thread.SendAs(contracts.ModeQueue, "Then see whether the mail client has the same fault")
+}
+
+func TestScreenshotsOfPlansAndLimits(t *testing.T) {
+	s := deploy(t, harness.Options{})
+	require.NoError(t, os.MkdirAll(*folder, 0o750))
+	planning := s.stage("planning", "Plan a fix for the retries")
+	planning.report(offer, wire.Item{Chose: &contracts.Choice{Plan: new(true)}})
+	planning.ask("plan", contracts.Action{Title: "Ready to code?", Plan: findings})
+	planning.ask("write", contracts.Action{Title: "Write retry.go", Diffs: []contracts.Diff{
+		{Path: "webhook/retry.go", Old: "package webhook\n\nconst attempts = 5\n", New: "package hook\n"}, {Path: "webhook/old.go", Old: "package webhook\n"},
+	}})
+	planning.AwaitPending("q2")
+	limited := s.stage("limited", "Move the invoices to the new schema")
+	limited.report(
+		wire.Item{Notice: &contracts.AgentNotice{Text: "limits.cost cannot stop agent puppet, which does not report its cost. limits.run_time can."}},
+		wire.Item{Text: &contracts.AgentText{Text: "The dry run goes on in the background."}},
+		wire.Item{Background: &contracts.AgentBackground{Commands: []string{"./migrate --dry-run invoices"}}},
+		wire.Item{Usage: &contracts.AgentUsage{InputTokens: 940, OutputTokens: 3105, CacheReadTokens: 2_150_000, CacheWriteTokens: 48210, Cost: 1.42, Currency: "USD", Partial: true}},
+		wire.Item{Finished: &wire.Finished{Cause: contracts.CauseUsageLimit, Error: "The weekly allowance is used up.", ResetAt: time.Now().Add(3 * time.Hour)}})
+	stalled := s.stage("stalled", "Document the retry settings")
+	stalled.report(wire.Item{Waiting: &contracts.ModelWaiting{Cause: contracts.CauseModelUnreachable, Detail: "the provider answers 529, attempt 3 of 10"}})
+	stalled.Await("model.waiting")
+
+	admin := s.visit("admin", "/p/default")
+	shoot(t, admin, "threads-waiting")
+	for _, name := range []string{"planning", "limited", "stalled"} {
+		admin.Open(s.Projection.URL() + "/p/default/t/" + name)
+		if name == "stalled" {
+			admin.Press(openChoices)
+		}
+		shoot(t, admin, name)
+	}
 }
 
 func TestScreenshotsOfWorkspaces(t *testing.T) {

@@ -94,10 +94,11 @@ func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit
 		f.state, f.broken = before, contracts.Abridge(err.Error(), contracts.MaxReason)
 		return nil
 	}
-	return f.foldEvents(ctx, w, c, before, record.Events)
+	return f.foldEvents(ctx, w, c, before, thread.Change{Mark: record.Mark, Events: record.Events})
 }
 
-func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *thread.Family, events []contracts.Event) error {
+func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *thread.Family, change thread.Change) error {
+	events := change.Events
 	for i, e := range events {
 		id, err := f.saveEvent(ctx, w, e)
 		if err != nil {
@@ -107,7 +108,7 @@ func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *th
 			return err
 		}
 	}
-	if err := f.foldRuns(ctx, w, before, events); err != nil {
+	if err := f.foldRuns(ctx, w, before, change); err != nil {
 		return err
 	}
 	if err := saveAudit(ctx, w, c, settlements(before, f.state, events)); err != nil {

@@ -129,13 +129,16 @@ func TestAFamilyIsReadFromItsRows(t *testing.T) {
 	work, err := h.Work(t.Context(), ref("a"), "", 5)
 	require.NoError(t, err)
 	assert.Equal(t, model.Work{
-		Usage: contracts.Usage{Runs: 1, InputTokens: 5, OutputTokens: 2, Cost: map[string]float64{"USD": 3}},
-		Plan:  []contracts.PlanEntry{{Text: "step"}},
+		Plan: []contracts.PlanEntry{{Text: "step"}},
 		Runs: []model.Run{{
 			ID: "r1", Outcome: contracts.RunCompleted, Since: time.Unix(0, 0).UTC(), Starting: time.Second, Thinking: 4 * time.Second, Tools: 2 * time.Second,
 		}},
 	}, work)
-	usage, err := h.Usage(t.Context(), "web", contracts.UsageQuery{Since: time.Unix(1, 0)})
+	usage, err := h.Usage(t.Context(), "web", contracts.UsageQuery{Until: time.Unix(1, 0)})
+	require.NoError(t, err)
+	// The story's node does not say how much its agent reports.
+	assert.Equal(t, contracts.Usage{Runs: 1, InputTokens: 5, OutputTokens: 2, Cost: map[string]float64{"USD": 3}, Partial: true}, usage.Usage)
+	usage, err = h.Usage(t.Context(), "web", contracts.UsageQuery{Since: time.Unix(1, 0)})
 	require.NoError(t, err)
 	assert.Equal(t, map[string]contracts.Usage{"other": {Runs: 1}}, usage.Agents)
 

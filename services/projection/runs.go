@@ -3,6 +3,7 @@ package projection
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -11,9 +12,6 @@ import (
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
-// mostReported caps an agent's figures, so that no sum of them overflows.
-const mostReported = 1e12
-
 // run is a row of runs. Its fields are exported to be stored.
 type run struct {
 	model.Run
@@ -21,16 +19,19 @@ type run struct {
 	Seq          uint64
 	// Until is the time up to which the parts are counted.
 	Until time.Time
-
-	InputTokens, OutputTokens int64
-	Cost                      float64
-	Currency                  string
+	// Usage includes what came between this run and the next, and leaves out the count of runs.
+	Usage contracts.Usage
 }
 
 // foldRuns notes a commit's events in the runs that they belong to.
-func (f *family) foldRuns(ctx context.Context, w *writer, before *thread.Family, events []contracts.Event) error {
-	totals := map[string]float64{}
-	for _, e := range events {
+func (f *family) foldRuns(ctx context.Context, w *writer, before *thread.Family, change thread.Change) error {
+	bills := map[uint64]contracts.Usage{}
+	for e, bill := range before.Bills(change) {
+		bills[e.Seq] = bill
+	}
+	// agents are those that the commit has given its threads so far.
+	agents := map[string]string{}
+	for _, e := range change.Events {
 		r, err := f.lastRun(ctx, w, e.Child)
 		if err != nil {
 			return err
@@ -41,31 +42,45 @@ func (f *family) foldRuns(ctx context.Context, w *writer, before *thread.Family,
 			r.Until = e.Time
 		}
 		switch data := e.Data.(type) {
+		case *contracts.ThreadCreated:
+			agents[e.Child] = data.Agent
+		case *contracts.ChildCreated:
+			agents[e.Child] = data.Agent
+		case *contracts.ThreadConfigured:
+			agents[e.Child] = data.Agent
 		case *contracts.RunDispatched:
 			f.runs[e.Child] = &run{
-				Run: model.Run{ID: e.Run, Since: e.Time}, Child: e.Child, Agent: member(f.state, e.Child).Setup.Agent, Seq: e.Seq, Until: e.Time,
+				Run: model.Run{ID: e.Run, Since: e.Time}, Child: e.Child, Agent: cmp.Or(agents[e.Child], was.Setup.Agent), Seq: e.Seq, Until: e.Time,
 			}
 			err = r.save(ctx, w, f.state.Ref)
 		case *contracts.RunEnded:
 			if r != nil {
 				r.Outcome = data.Outcome
 			}
-		case *contracts.AgentUsage:
-			// A subagent without a run of its own works in that of a thread above it.
-			for child := e.Child; r == nil && err == nil && child != ""; {
-				child = member(f.state, child).Parent
-				r, err = f.lastRun(ctx, w, child)
-			}
-			if r != nil {
-				totals[e.Child] = r.spend(data, cmp.Or(totals[e.Child], was.Cost))
-			}
 		default:
+		}
+		if bill, billed := bills[e.Seq]; billed && err == nil {
+			err = f.charge(ctx, w, e.Child, bill)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// charge adds a bill to a child's last run. A subagent without a run of its own works
+// in that of a thread above it.
+func (f *family) charge(ctx context.Context, w *writer, child string, bill contracts.Usage) error {
+	r, err := f.lastRun(ctx, w, child)
+	switch {
+	case err != nil:
+	case r != nil:
+		r.Usage = r.Usage.Plus(bill)
+	case child != "":
+		return f.charge(ctx, w, member(f.state, child).Parent, bill)
+	}
+	return err
 }
 
 // member returns a thread of the family, or an empty one.
@@ -91,23 +106,6 @@ func (r *run) part(f *thread.Family, t *thread.Thread) *time.Duration {
 	return &r.Thinking
 }
 
-// spend counts as a family's limits do: the agent reports a total cost, which may
-// or may not start again with a new process. It returns the new total.
-func (r *run) spend(u *contracts.AgentUsage, total float64) float64 {
-	r.InputTokens += min(max(u.InputTokens, 0), mostReported)
-	r.OutputTokens += min(max(u.OutputTokens, 0), mostReported)
-	switch {
-	case u.Cost > total:
-		r.Cost += min(u.Cost-total, mostReported)
-	case u.Cost > 0 && u.Cost < total:
-		r.Cost += min(u.Cost, mostReported)
-	default:
-		return total
-	}
-	r.Currency = cmp.Or(u.Currency, r.Currency)
-	return u.Cost
-}
-
 // lastRun returns nil if the child has had none.
 func (f *family) lastRun(ctx context.Context, w *writer, child string) (*run, error) {
 	if r, known := f.runs[child]; known {
@@ -130,6 +128,12 @@ func (r *run) save(ctx context.Context, w *writer, ref contracts.Ref) error {
 	if err != nil {
 		return err
 	}
-	return w.exec(ctx, `REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		ref.Project, ref.Thread, r.Child, r.Seq, r.Since.UnixNano(), r.Agent, r.InputTokens, r.OutputTokens, r.Cost, r.Currency, blob)
+	costs, err := json.Marshal(r.Usage.Cost)
+	if err != nil {
+		return err
+	}
+	u := r.Usage
+	return w.exec(ctx, `REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 'null'), ?)`,
+		ref.Project, ref.Thread, r.Child, r.Seq, r.Since.UnixNano(), r.Agent,
+		u.InputTokens, u.OutputTokens, u.CacheReadTokens, u.CacheWriteTokens, u.ThoughtTokens, u.Partial, string(costs), blob)
 }

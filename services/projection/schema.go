@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 9
+const schemaVersion = 10
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -64,11 +64,13 @@ CREATE TABLE passages (
 	thread  TEXT    NOT NULL,
 	child   TEXT    NOT NULL,
 	seq     INTEGER NOT NULL,
-	message TEXT    NOT NULL, -- its id, if the passage is one
+	message TEXT    NOT NULL, -- its id, if the passage is one, or the key of a title
+	draft   INTEGER NOT NULL, -- 1 for a part of the message that the agent can still take back
 	growing INTEGER NOT NULL, -- 1 for a reply that may go on, and is not in words yet
 	text    TEXT    NOT NULL
 ) STRICT;
 CREATE INDEX messages ON passages (project, thread, message) WHERE message != '';
+CREATE INDEX drafts ON passages (project, thread, child) WHERE draft;
 CREATE INDEX growing_by_child ON passages (project, thread, child) WHERE growing;
 CREATE INDEX growing_by_age ON passages (project) WHERE growing;
 
@@ -86,8 +88,11 @@ CREATE TABLE runs (
 	agent         TEXT    NOT NULL,
 	input_tokens  INTEGER NOT NULL,
 	output_tokens INTEGER NOT NULL,
-	cost          REAL    NOT NULL,
-	currency      TEXT    NOT NULL,
+	cache_reads   INTEGER NOT NULL,
+	cache_writes  INTEGER NOT NULL,
+	thoughts      INTEGER NOT NULL,
+	partial       INTEGER NOT NULL,
+	costs         TEXT,             -- a JSON object, by currency
 	run           BLOB    NOT NULL,
 	PRIMARY KEY (project, thread, child, seq)
 ) STRICT, WITHOUT ROWID;

@@ -18,10 +18,14 @@ const (
 	selectPlan = `
 		SELECT event FROM events INDEXED BY plans
 		WHERE project = ? AND thread = ? AND child = ? AND type = 'agent.plan' ORDER BY seq DESC LIMIT 1`
+	// selectUsage has a row for each agent's runs and tokens, and one for each of its currencies.
 	selectUsage = `
-		SELECT agent, currency, count(*), CAST(total(input_tokens) AS INTEGER), CAST(total(output_tokens) AS INTEGER), total(cost)
-		FROM runs WHERE project = ? AND `
-	byAgent = ` GROUP BY agent, currency`
+		SELECT agent, count(*), CAST(total(input_tokens) AS INTEGER), CAST(total(output_tokens) AS INTEGER),
+			CAST(total(cache_reads) AS INTEGER), CAST(total(cache_writes) AS INTEGER), CAST(total(thoughts) AS INTEGER), max(partial), '', 0
+		FROM runs WHERE project = ?1 AND dispatched_at >= ?2 AND dispatched_at < ?3 GROUP BY agent
+		UNION ALL
+		SELECT agent, 0, 0, 0, 0, 0, 0, 0, cost.key, total(cost.value)
+		FROM runs, json_each(costs) cost WHERE project = ?1 AND dispatched_at >= ?2 AND dispatched_at < ?3 GROUP BY agent, cost.key`
 )
 
 func (r reader) Usage(ctx context.Context, project string, query contracts.UsageQuery) (contracts.ProjectUsage, error) {
@@ -32,40 +36,25 @@ func (r reader) Usage(ctx context.Context, project string, query contracts.Usage
 	if until < since {
 		return contracts.ProjectUsage{}, contracts.Refuse(contracts.CodeInvalid, "until comes before since: swap them, or leave one out")
 	}
-	return r.usage(ctx, `dispatched_at >= ? AND dispatched_at < ?`, project, since, until)
-}
-
-func (r reader) usage(ctx context.Context, condition string, args ...any) (contracts.ProjectUsage, error) {
 	sum := contracts.ProjectUsage{Agents: map[string]contracts.Usage{}}
-	err := r.each(ctx, selectUsage+condition+byAgent, args, func(rows *sql.Rows) (bool, error) {
+	err := r.each(ctx, selectUsage, []any{project, since, until}, func(rows *sql.Rows) (bool, error) {
 		var (
-			agent, currency     string
-			runs, input, output int64
-			cost                float64
+			agent, currency string
+			cost            float64
+			u               contracts.Usage
 		)
-		err := rows.Scan(&agent, &currency, &runs, &input, &output, &cost)
-		add := func(u contracts.Usage) contracts.Usage {
-			u.Runs, u.InputTokens, u.OutputTokens = u.Runs+runs, u.InputTokens+input, u.OutputTokens+output
-			if cost > 0 {
-				if u.Cost == nil {
-					u.Cost = map[string]float64{}
-				}
-				u.Cost[currency] += cost
-			}
-			return u
+		err := rows.Scan(&agent, &u.Runs, &u.InputTokens, &u.OutputTokens, &u.CacheReadTokens, &u.CacheWriteTokens, &u.ThoughtTokens, &u.Partial, &currency, &cost)
+		if cost > 0 {
+			u.Cost = map[string]float64{currency: cost}
 		}
-		sum.Usage, sum.Agents[agent] = add(sum.Usage), add(sum.Agents[agent])
+		sum.Usage, sum.Agents[agent] = sum.Plus(u), sum.Agents[agent].Plus(u)
 		return true, err
 	})
 	return sum, err
 }
 
 func (r reader) Work(ctx context.Context, ref contracts.Ref, child string, runs int) (model.Work, error) {
-	usage, err := r.usage(ctx, `thread = ?`, ref.Project, ref.Thread)
-	if err != nil {
-		return model.Work{}, err
-	}
-	work := model.Work{Usage: usage.Usage}
+	var work model.Work
 	plans, err := r.events(ctx, selectPlan, ref.Project, ref.Thread, child)
 	if err != nil {
 		return work, err

@@ -200,6 +200,14 @@ func (p Person) Value(name string) string {
 	return p.until("the field", name, "return eyes.control(it, beside)?.value")
 }
 
+// Suggestions returns what a field offers to be filled with.
+func (p Person) Suggestions(name string) (values []string) {
+	p.tb.Helper()
+	const read = `const c = eyes.control(it, beside); if (c) return JSON.stringify([...(c.list?.options ?? [])].map((option) => option.value))`
+	require.NoError(p.tb, json.Unmarshal([]byte(p.until("the field", name, read)), &values))
+	return values
+}
+
 // Resize sets the size of the window.
 func (p Person) Resize(width, height int) {
 	p.tb.Helper()

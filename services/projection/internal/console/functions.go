@@ -9,19 +9,23 @@ import (
 	"strings"
 	"time"
 
-	unified "github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/linediff"
+	"github.com/belay-run/belay/pkg/wording"
 )
 
 var functions = template.FuncMap{
 	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
 	"api": apiAddress, "parsePatch": parsePatch, "changesAddress": changesAddress, "short": short, "count": count,
 	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
-	"number": func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },
-	"words":  func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
+	"stall": wording.Stall, "lastOutcome": wording.LastOutcome, "inUse": wording.InUse, "settings": wording.Settings,
+	"choice": wording.Choice, "standIn": wording.StandIn, "usage": wording.Usage, "kinds": wording.Kinds, "costs": wording.Costs,
+	"partial": func() string { return wording.Partial },
+	"number":  func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },
+	"words":   func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
 	// pair passes two values to a template, as First and Second.
 	"pair": func(first, second any) any { return struct{ First, Second any }{first, second} },
 }
@@ -79,10 +83,22 @@ type diffLine struct{ Kind, Text string }
 
 var lineKinds = map[byte]string{'-': "removed", '+': "added", '@': "hunk", '\\': "hunk"}
 
-func diff(d contracts.Diff) (lines []diffLine) {
-	const headers = 3
-	for line := range strings.Lines(string(unified.Diff("old", []byte(d.Old), "new", []byte(d.New)))) {
-		lines = append(lines, diffLine{lineKinds[line[0]], strings.TrimSuffix(line, "\n")})
+// change is what a call does to a file. Unshown tallies the lines after Lines, if there are any.
+type change struct {
+	Lines                []diffLine
+	Path, Tally, Unshown string
+}
+
+func diff(diffs []contracts.Diff) (changes []change) {
+	for _, file := range linediff.Files(diffs) {
+		c, shown := change{Path: file.Path, Tally: file.Tally()}, min(len(file.Lines), mostLines)
+		for _, line := range file.Lines[:shown] {
+			c.Lines = append(c.Lines, diffLine{lineKinds[line[0]], line})
+		}
+		if shown < len(file.Lines) {
+			c.Unshown = file.Lines[shown:].Tally()
+		}
+		changes = append(changes, c)
 	}
-	return lines[min(headers, len(lines)):]
+	return changes
 }

@@ -13,7 +13,9 @@ import (
 const mostCards = 100
 
 func (c *console) inbox(*http.Request) view {
+	actions := c.wholeActions()
 	return func(ctx context.Context, p *page) error {
+		defer actions.forgetUnused()
 		p.Frame, p.Title = "inbox", "Inbox"
 		for _, project := range p.Projects {
 			found, err := c.models.Requests(ctx, project, contracts.ListQuery{Limit: mostCards})
@@ -21,6 +23,7 @@ func (c *console) inbox(*http.Request) view {
 				return err
 			}
 			for _, request := range found.Requests {
+				request.Action = actions.complete(ctx, project, request.Action)
 				p.addCard(project, request)
 			}
 			if found.Next != "" {

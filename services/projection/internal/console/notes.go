@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wording"
 )
 
 // note is a line in a transcript about what Belay or a person did.
@@ -23,7 +24,14 @@ var proofs = map[contracts.Proof]string{
 func noteOn(e contracts.Event) note {
 	switch data := e.Data.(type) {
 	case *contracts.AgentNotice:
-		return note{"", "Notice", data.Text}
+		return note{"warn", "Notice", data.Text}
+	case *contracts.ThreadConfigured:
+		if data.Reason != "" {
+			return note{"", "Settings", wording.Settings(data.Settings) + ": " + data.Reason}
+		}
+		return note{"", "Settings", wording.Settings(data.Settings)}
+	case *contracts.SessionChanged:
+		return note{"", "Session", wording.Session(data)}
 	case *contracts.RequestSettled:
 		text := fmt.Sprintf("Request %s %s%s", data.Request, data.Outcome, by(data.By))
 		if data.Value != "" {
@@ -78,7 +86,7 @@ func noteOn(e contracts.Event) note {
 	case *contracts.CheckpointFailed:
 		return note{"warn", "The files were not saved", data.Error}
 	case *contracts.ChildEnded:
-		return note{"", "Ended: " + string(data.Outcome), data.Error}
+		return note{"", "Ended: " + wording.Outcome(data.Outcome, data.Cause), data.Error}
 	}
 	return note{}
 }
@@ -92,7 +100,11 @@ func noteOnEnd(run string, end *contracts.RunEnded) note {
 	case contracts.RunRestarted:
 		return note{"", "Restarted", ""}
 	default:
-		return note{"bad", fmt.Sprintf("Run %s %s", run, end.Outcome), end.Error}
+		n := note{"bad", fmt.Sprintf("Run %s %s", run, wording.Outcome(end.Outcome, end.Cause)), end.Error}
+		if !end.ResumesAt.IsZero() {
+			n.tone = "warn"
+		}
+		return n
 	}
 }
 

@@ -24,11 +24,13 @@ const (
 type standing struct {
 	contracts.Thread
 	May rights
+	// Agents are those that the composer offers.
+	Agents []string
 }
 
 // Active reports whether a Stop has more to end than a warm agent.
 func (s standing) Active() bool {
-	return s.Status != contracts.StatusIdle || slices.ContainsFunc(s.Children, func(c contracts.Child) bool { return c.Status != contracts.StatusIdle })
+	return s.Status != contracts.StatusIdle || len(s.Background) > 0 || slices.ContainsFunc(s.Children, func(c contracts.Child) bool { return c.Status != contracts.StatusIdle })
 }
 
 func (s standing) Archived() bool { return s.Status == contracts.StatusArchived }
@@ -52,6 +54,11 @@ func (s standing) AtRisk() bool { return s.Workspace.Dir == "" && len(s.Unsaved(
 func (c *console) thread(r *http.Request) view {
 	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
 	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
+	actions := c.wholeActions()
+	var agents []string
+	if !wantsStream(r) { // They are in the frame, which a stream leaves alone.
+		agents = c.agents(r.Context())
+	}
 	return func(ctx context.Context, p *page) error {
 		if no := t.ref.Check(); no != nil {
 			return no
@@ -70,23 +77,26 @@ func (c *console) thread(r *http.Request) view {
 		if time.Since(thread.UpdatedAt) > slowStart {
 			relay.AddAbsences(ctx, c.bus.Conn, &thread)
 		}
-		s := standing{thread, p.Rights(p.Project)}
+		s := standing{thread, p.Rights(p.Project), agents}
 		p.Frame, p.Title, p.Data = "thread", cmp.Or(thread.Title, t.ref.Thread), s
 
 		p.set("heading", s)
 		p.set("trouble", s)
 		t.draw(p, s, work.Rewinds)
+		defer actions.forgetUnused()
 		for _, request := range thread.Requests {
 			if within(thread, request.Child) {
+				request.Action = actions.complete(ctx, p.Project, request.Action)
 				p.addCard(p.Project, request)
 			}
 		}
 		p.addQueue(s)
+		p.set("suggestions", thread.Offer)
 		p.set("plan", work.Plan)
 		p.set("family", branchesOf(thread, ""))
 		p.set("workspace", s)
 		p.set("manage", s)
-		p.set("usage", work.Usage)
+		p.set("usage", thread.Usage)
 		p.set("timeline", barsOf(work.Runs))
 		return nil
 	}

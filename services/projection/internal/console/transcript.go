@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/speech"
 	"github.com/belay-run/belay/pkg/tally"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -26,8 +27,9 @@ type transcript struct {
 
 	seq     uint64
 	entries []*entry
-	// cut is set if there is more before the entries.
-	cut bool
+	// cut is set if there is more before the entries, and first is the first event that was read.
+	cut   bool
+	first uint64
 	// queued has the event that brought each message.
 	queued map[string]contracts.Event
 	runs   tally.Runs
@@ -53,6 +55,8 @@ type entry struct {
 	MayRewind, InDir bool
 	// Away is set if a rewind has taken it out of the conversation.
 	Away bool
+	// draft is set for a part of the message that the agent can still take back.
+	draft bool
 	// drawn is kept until the entry changes.
 	drawn *part
 }
@@ -70,10 +74,15 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 	if t.queued == nil {
 		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
 		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, len(events) == mostEvents
-		t.take(events)
-		return err
+		if t.take(events); err != nil || len(events) == 0 {
+			return err
+		}
+		if t.first = events[0].Seq; t.before != 0 {
+			t.seq = events[len(events)-1].Seq
+		}
 	}
-	for t.before == 0 && t.seq < seq {
+	// A page of the past reads on only to learn whether its last message stands.
+	for t.seq < seq && (t.before == 0 || slices.ContainsFunc(t.entries, isDraft)) {
 		page, err := models.Events(ctx, t.ref, contracts.EventsQuery{After: t.seq})
 		if err != nil || len(page.Events) == 0 {
 			return err
@@ -86,13 +95,33 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 
 func (t *transcript) take(events []contracts.Event) {
 	for _, e := range events {
-		figures := t.runs.See(e)
 		if e.Child == t.child {
+			t.settleDraft(e)
+		}
+		if t.before != 0 && e.Seq >= t.before {
+			continue
+		}
+		if figures := t.runs.See(e); e.Child == t.child {
 			t.enter(e, figures)
 		}
 	}
 	if excess := len(t.entries) - mostEntries; excess > 0 {
 		t.entries, t.cut = slices.Delete(t.entries, 0, excess), true
+	}
+}
+
+func isDraft(e *entry) bool { return e.draft }
+
+// settleDraft keeps or drops the entries of the agent's message, if the event ends that.
+func (t *transcript) settleDraft(e contracts.Event) {
+	switch speech.EffectOf(e) {
+	case speech.GoesOn:
+	case speech.Ends:
+		for _, other := range t.entries {
+			other.draft = false
+		}
+	case speech.TakesBack:
+		t.entries = slices.DeleteFunc(t.entries, isDraft)
 	}
 }
 
@@ -106,7 +135,10 @@ func (t *transcript) enter(e contracts.Event, figures *contracts.CheckpointTaken
 	case *contracts.MessageReturned:
 		t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other.Message.ID == data.ID })
 	case *contracts.AgentText:
-		t.continued("reply", e).Text += data.Text
+		if data.Text != "" {
+			reply := t.continued("reply", e)
+			reply.Text, reply.draft = reply.Text+data.Text, true
+		}
 	case *contracts.AgentThought:
 		t.continued("thought", e).Text += data.Text
 	case *contracts.ToolStarted:
@@ -132,11 +164,15 @@ func (t *transcript) add(kind string, e contracts.Event) *entry {
 // continued returns the last entry if the event goes on with it, or else a new one.
 func (t *transcript) continued(kind string, e contracts.Event) *entry {
 	const longest = 1 << 20 // Each change sends a whole entry again.
-	if n := len(t.entries); n > 0 && t.entries[n-1].Kind == kind && t.entries[n-1].Event.Run == e.Run && len(t.entries[n-1].Text) < longest {
-		t.entries[n-1].drawn = nil
-		return t.entries[n-1]
+	if len(t.entries) == 0 {
+		return t.add(kind, e)
 	}
-	return t.add(kind, e)
+	last := t.entries[len(t.entries)-1]
+	if last.Kind != kind || last.Event.Run != e.Run || len(last.Text) >= longest || kind == "reply" && !last.draft {
+		return t.add(kind, e)
+	}
+	last.drawn = nil
+	return last
 }
 
 func (t *transcript) call(e contracts.Event, id string) *entry {
@@ -153,8 +189,12 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 
 func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
 	const region = "transcript"
-	if t.cut && len(t.entries) > 0 {
-		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": t.entries[0].Event.Seq})
+	if t.cut {
+		from := t.first
+		if len(t.entries) > 0 {
+			from = t.entries[0].Event.Seq
+		}
+		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": from})
 	}
 	for _, e := range t.entries {
 		away := e.spoken() && rewoundAway(rewinds, e.Event.Seq)

@@ -41,7 +41,7 @@ type Reader interface {
 	// Before returns up to limit of the last events of one child, or of the root, that
 	// come before a seq. They are in order.
 	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, error)
-	// Work sums up a family, with the latest plan of one child and that child's last runs.
+	// Work returns the latest plan of one child, its rewinds and its last runs.
 	Work(ctx context.Context, ref contracts.Ref, child string, runs int) (Work, error)
 }
 
@@ -56,8 +56,7 @@ type Progress struct {
 
 // Work is what a thread has done.
 type Work struct {
-	Usage contracts.Usage
-	Plan  []contracts.PlanEntry
+	Plan []contracts.PlanEntry
 	// Runs and Rewinds are in order.
 	Runs    []Run
 	Rewinds []Rewind

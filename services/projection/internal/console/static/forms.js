@@ -2,7 +2,7 @@
 //
 // A field's name is its place in the command. "a.b" nests, "{thread}" goes into the
 // address, and "value:NAME" is a part of an answer. Empty fields are left out, and one
-// with data-json holds JSON.
+// with data-json holds JSON. One with data-choice goes with one message, and is then emptied.
 
 const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 let toastTimer = 0;
@@ -65,6 +65,7 @@ async function submit(form, button) {
   const named = (address = "") => address.replace("{thread}", thread);
   const draft = draftIn(form);
   const sent = draft?.value;
+  const chosen = choicesIn(form).map((field) => ({ field, value: field.value }));
   let problem;
   form.ariaBusy = "true";
   try {
@@ -76,6 +77,7 @@ async function submit(form, button) {
   report(form, problem);
   if (problem) return;
   if (draft && draft.value === sent) keep(draft, "");
+  for (const { field, value } of chosen) if (field.value === value) choose(field, "");
   form.closest("details")?.removeAttribute("open");
   if (form.dataset.then) location.assign(named(form.dataset.then));
 }
@@ -97,6 +99,31 @@ const draft = draftIn(document);
 if (draft) {
   keep(draft, draft.value || (sessionStorage.getItem(draftKey) ?? ""));
   draft.addEventListener("input", () => keep(draft, draft.value));
+}
+
+/** @typedef {HTMLInputElement | HTMLSelectElement} Choice */
+
+/** @param {ParentNode} parent @returns {Choice[]} */
+function choicesIn(parent) {
+  return [.../** @type {NodeListOf<Choice>} */ (parent.querySelectorAll("[data-choice]"))];
+}
+
+/**
+ * A choice outlasts a reload with its draft, or a retry would be another command.
+ * @param {Choice} field @param {string} value
+ */
+function choose(field, value) {
+  if (field.value !== value) field.value = value;
+  sessionStorage.setItem(`${draftKey} ${field.name}`, value);
+  if (value) field.closest("details")?.setAttribute("open", "");
+  if (field.name !== "agent") return;
+  // The suggestions are those of the present agent.
+  for (const other of choicesIn(document)) if (other.dataset.suggest) other.setAttribute("list", value ? "" : other.dataset.suggest);
+}
+
+for (const field of choicesIn(document)) {
+  choose(field, sessionStorage.getItem(`${draftKey} ${field.name}`) ?? "");
+  field.addEventListener("input", () => choose(field, field.value));
 }
 
 addEventListener("submit", (event) => {

@@ -109,6 +109,7 @@ function fill(element, part) {
 }
 
 const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+const clock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit", timeZoneName: "short" });
 
 /** @param {number} seconds */
 function inWords(seconds) {
@@ -121,7 +122,7 @@ function inWords(seconds) {
 function refresh() {
   for (const time of document.querySelectorAll("time")) {
     const at = new Date(time.dateTime);
-    const words = inWords((at.getTime() - Date.now()) / 1000);
+    const words = time.hasAttribute("data-clock") ? clock.format(at) : inWords((at.getTime() - Date.now()) / 1000);
     if (time.textContent !== words) Object.assign(time, { textContent: words, title: at.toLocaleString() });
   }
   const waiting = document.querySelector(".count")?.textContent;
