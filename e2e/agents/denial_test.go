@@ -19,6 +19,8 @@ func TestGeminiHearsReasons(t *testing.T) { hearReasons(t, "gemini") }
 
 func TestOpencodeHearsReasons(t *testing.T) { hearReasons(t, "opencode") }
 
+func TestQwenHearsReasons(t *testing.T) { hearReasons(t, "qwen") }
+
 // hearReasons gives reasons that are directives, so the model shows that it has heard
 // one by obeying it.
 func hearReasons(t *testing.T, name string) {
@@ -64,6 +66,7 @@ func (c *conversation) denyOneOfTwo() {
 		first = other()
 	}
 	c.Answer(first.ID, contracts.Allow)
+	c.AwaitResult(first.Call) // A denial makes Codex kill what runs.
 	second := request
 	if second == first {
 		second = other()

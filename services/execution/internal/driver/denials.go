@@ -27,8 +27,10 @@ type denials struct {
 	untold    []denial
 	followUps int
 
-	// These are about the step in progress. Denied includes requests that expired.
-	denied, cancelled bool
+	// The rest is about the latest step. Denied counts requests that expired too.
+	denied bool
+	// cancelled is set if Belay has cancelled it, and aborted once it has ended as cancelled.
+	cancelled, aborted bool
 	// steered is set from a steer until the agent has taken it.
 	steered bool
 }
@@ -39,7 +41,7 @@ type denial struct {
 	endsTurn bool
 }
 
-func (d *denials) beginStep() { d.denied, d.cancelled, d.steered = false, false, false }
+func (d *denials) beginStep() { *d = denials{untold: d.untold, followUps: d.followUps} }
 
 // noteDenial sees the outcome of a request just before the agent does. No agent takes
 // words for a subagent, so its parent hears the reason.
@@ -133,8 +135,11 @@ func (d *denials) words() []acp.ContentBlock {
 	for _, told := range d.untold {
 		text.WriteString(told.text)
 	}
-	if d.cancelled {
+	switch {
+	case d.cancelled:
 		text.WriteString("Your turn was interrupted to tell you this. A call whose result was lost has not run.\n")
+	case d.aborted: // Codex kills those that run, and may call one aborted that has ended.
+		text.WriteString("Any calls that you made together with it may have run, in whole or in part, whatever their results say.\n")
 	}
 	text.WriteString("Follow the reason, and go on with the task if it lets you. Do not try a denied call again, or in another way, unless the reason says so.\n")
 	block := acp.TextBlock(text.String())

@@ -38,7 +38,7 @@ func TestAReasonFollowsTheTurnAsAQuote(t *testing.T) {
 		p.take(&p.lines)
 
 		p.stopFor("cancelled")
-		p.expectOrders("prompt This call of yours was denied, and has not run:\n> npm i\nThe reason given:\n> use yarn\n> /logout\n")
+		p.expectOrders("prompt This call of yours was denied, and has not run:\n> npm i\nThe reason given:\n> use yarn\n> /logout\n.*made together")
 		require.False(t, p.hasReplied())
 		p.say("main", "with yarn, then")
 		p.expect("turn withdraws 1", "turn says next with yarn, then")

@@ -127,7 +127,8 @@ func (a *Agent) beginStep(t *turn, s step) {
 
 func (a *Agent) endStep(t *turn, reply Reply) {
 	if t.denials.denied && reply.StopReason == string(acp.StopReasonCancelled) {
-		reply.StopReason = string(acp.StopReasonEndTurn) // It is how some agents obey a denial.
+		// It is how some agents obey a denial.
+		reply.StopReason, t.denials.aborted = string(acp.StopReasonEndTurn), true
 	}
 	if t.step, t.last = noStep, reply; t == a.turn {
 		a.proceed(t)
