@@ -69,34 +69,16 @@ func (c *conversation) wake(directive string) (own string) {
 	return own
 }
 
-func (c *conversation) awaitOwnRun(seq uint64) string {
-	c.t.Helper()
-	return c.Await("message.delivered", after(seq), harness.Where(func(m *contracts.MessageDelivered) bool { return m.Origin == contracts.OriginAgent })).Run
-}
-
 func TestClaudeRemembersWhatFollowsAClear(t *testing.T) {
 	c := converse(t, realagents.Setup(t, "claude"))
-	recallAfterAStop := func() string {
-		c.AwaitStop(c.Stop())
-		c.belay.AwaitNoAgents()
-		recalled := c.Reply(c.ask("RECALL:"))
-		assert.Equal(t, "resume", c.restored())
-		return recalled
-	}
-
-	c.ask("SAY: the old task")
-	c.ask("/clear")
-	assert.True(t, harness.Await[*contracts.SessionChanged](c.Thread).Cleared)
-	c.ask("SAY: the new task")
-	recalled := recallAfterAStop()
-	assert.Contains(t, recalled, "the new task")
-	assert.NotContains(t, recalled, "the old task")
+	c.rememberWhatFollowsAClear()
+	assert.Equal(t, "resume", c.restored())
 
 	c.ask("/compact")
 	c.ask("SAY: after the summary")
-	assert.Contains(t, recallAfterAStop(), "after the summary")
+	assert.Contains(t, c.recallAfterAStop(), "after the summary")
 	assert.Len(t, harness.All[*contracts.SessionChanged](c.Thread), 1, "a compaction keeps the session")
 
 	c.ask("/clear")
-	assert.NotContains(t, recallAfterAStop(), "SAY")
+	assert.NotContains(t, c.recallAfterAStop(), "SAY")
 }

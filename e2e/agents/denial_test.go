@@ -15,22 +15,26 @@ import (
 
 func TestCodexHearsReasons(t *testing.T) { hearReasons(t, "codex") }
 
-func TestGeminiHearsReasons(t *testing.T) { hearReasons(t, "gemini") }
-
 func TestOpencodeHearsReasons(t *testing.T) { hearReasons(t, "opencode") }
 
-func TestQwenHearsReasons(t *testing.T) { hearReasons(t, "qwen") }
+const ruleWithAReason = `approval: {rules: [{decision: deny, command: "touch forbidden", reason: "SAY: as the rule says"}]}`
 
-// hearReasons gives reasons that are directives, so the model shows that it has heard
-// one by obeying it.
-func hearReasons(t *testing.T, name string) {
+// hearReasons returns its conversation, so that other checks can use the same process.
+func hearReasons(t *testing.T, name string) *conversation {
 	t.Helper()
 	t.Parallel()
-	c := converseWith(t, realagents.Setup(t, name), `approval: {rules: [{decision: deny, command: "touch forbidden", reason: "SAY: as the rule says"}]}`)
+	c := converseWith(t, realagents.Setup(t, name), ruleWithAReason)
+	c.hearReasons()
+	return c
+}
 
+// hearReasons needs ruleWithAReason. The reasons are directives, so the model shows
+// that it has heard one by obeying it.
+func (c *conversation) hearReasons() {
+	t := c.t
 	run := c.denyWithReason()
 	// Claude is interrupted as its model begins to reply, and a scripted one can be quicker.
-	if name != "claude" {
+	if c.Setup.Agent != "claude" {
 		assert.NotRegexp(t, `(?s)DONE.*DONE`, c.Reply(run), "the model went on before it had the reason")
 	}
 	assert.Contains(t, c.Reply(c.ask("RUN: touch forbidden")), "as the rule says")

@@ -9,6 +9,9 @@ import (
 type Turns struct {
 	// Denials is how the model comes to hear why a call was denied.
 	Denials Telling
+	// SaysCleared begins the agent's answer to a command that has started a new
+	// conversation, if that is all that it says of it.
+	SaysCleared string
 }
 
 // Telling is a way to give a model the reason for a denial. ACP's answer to a
@@ -34,6 +37,8 @@ func (d *draft) turns(preset string) error {
 		return d.followClaude()
 	case "gemini":
 		d.Denials = TellByCancel
+	case "qwen":
+		d.SaysCleared = "Context cleared."
 	case "shell":
 		d.Denials = TellNothing
 	}

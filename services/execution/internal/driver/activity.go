@@ -4,14 +4,22 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
 
-// claudeMessage is the method by which Claude's adapter passes on Claude's own messages.
-const claudeMessage = "_claude/sdkMessage"
+const (
+	// claudeMessage is the method by which Claude's adapter passes on Claude's own messages.
+	claudeMessage = "_claude/sdkMessage"
+	// Qwen Code brackets a turn of its own with these.
+	qwenStart, qwenEnd = "_qwencode/start_turn", "_qwencode/end_turn"
+)
 
 const (
 	// wakesWithin is how long after the end of a command an idle agent may yet wake. It
@@ -22,7 +30,7 @@ const (
 )
 
 // activity follows what an agent says of itself beyond ACP: whether it is at work, what
-// it has in the background, and which session it is in. Only Claude says any of that.
+// it has in the background, and which session it is in.
 // Its methods are called with the agent's lock held.
 type activity struct {
 	running bool
@@ -32,6 +40,8 @@ type activity struct {
 	// session is the one to restore, if it is not the one that was opened.
 	session string
 	cleared bool
+	// commanded is set while the latest prompt is one of the agent's own commands.
+	commanded bool
 }
 
 type backgroundCommand struct {
@@ -54,7 +64,7 @@ func (a *Agent) HasBackground() bool {
 	return len(a.activity.commands) > 0
 }
 
-func (y *activity) follow(a *Agent, params json.RawMessage) {
+func (y *activity) followClaude(a *Agent, params json.RawMessage) {
 	var n struct {
 		Message struct {
 			Type, Subtype, State string
@@ -79,6 +89,35 @@ func (y *activity) follow(a *Agent, params json.RawMessage) {
 	case "background_tasks_changed":
 		y.list(a, m.Tasks)
 		y.awaitWaking(a)
+	}
+}
+
+func (y *activity) followQwen(a *Agent, m rpc.Message) {
+	if m.Method == qwenEnd {
+		y.running = false
+		a.rest()
+		return
+	}
+	// If it asks, it can wait until a prompt that is on its way has been answered.
+	accepted := m.ID == nil || a.turn == nil || a.turn.step != promptStep
+	if m.ID != nil {
+		a.conn.Respond(m.ID, map[string]bool{"accepted": accepted})
+	}
+	if accepted && a.session != "" {
+		y.running = true
+		a.wake()
+	}
+}
+
+func (y *activity) prompted(content []acp.ContentBlock) {
+	y.commanded = len(content) > 0 && strings.HasPrefix(strings.TrimSpace(textOf(content[0])), "/")
+}
+
+// said notices a new conversation whose session the agent does not name. A later
+// process is then given a transcript, as it must not restore the old one.
+func (y *activity) said(a *Agent, text string) {
+	if y.commanded && a.launch.SaysCleared != "" && strings.HasPrefix(text, a.launch.SaysCleared) {
+		a.sink.pass(wire.Item{Session: &contracts.SessionChanged{Cleared: true}})
 	}
 }
 

@@ -104,7 +104,9 @@ func (h handler) Handle(m rpc.Message) {
 	h.gauge.observe(h.Agent, m)
 	switch {
 	case m.Method == claudeMessage:
-		h.activity.follow(h.Agent, m.Params)
+		h.activity.followClaude(h.Agent, m.Params)
+	case m.Method == qwenStart, m.Method == qwenEnd:
+		h.activity.followQwen(h.Agent, m)
 	case m.Method == acp.ClientMethodSessionUpdate:
 		h.update(m)
 		h.reportAll(false)

@@ -37,6 +37,7 @@ func (a *Agent) speak(v *voice, kind, text string, m marks) {
 		piece := v.speech.piece(m.MessageID, text)
 		piece.Begins, piece.Replaces = piece.Begins && !retries, retries
 		a.put(v, wire.Item{Text: piece})
+		a.activity.said(a, text)
 	case kind == thoughtChunk:
 		if retries {
 			a.put(v, wire.Item{Text: &contracts.AgentText{Replaces: true}})

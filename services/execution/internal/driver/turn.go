@@ -111,6 +111,7 @@ func (a *Agent) proceed(t *turn) {
 // write is the only way for a prompt to reach the agent.
 func (a *Agent) write(t *turn, content []acp.ContentBlock) {
 	a.beginStep(t, promptStep)
+	a.activity.prompted(content)
 	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()

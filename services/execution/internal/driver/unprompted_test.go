@@ -201,3 +201,21 @@ func TestANewSessionIsReportedOnce(t *testing.T) {
 		p.expect("turn is in new, cleared: true", "turn says still heard")
 	})
 }
+
+func TestQwenBeginsATurnOnlyBetweenPrompts(t *testing.T) {
+	inTurn(t, func(p *peer) {
+		p.send(`"id":"early","method":%q`, qwenStart)
+		p.replyToPrompt()
+		p.EndTurn()
+		p.say("main", "stray")
+		p.expect()
+
+		p.send(`"id":"again","method":%q`, qwenStart)
+		p.say("main", "it failed")
+		p.prompt(unprompted)
+		p.expect("turn began", "turn says it failed")
+		require.False(t, p.hasReplied())
+		p.send(`"method":%q`, qwenEnd)
+		require.True(t, p.hasReplied())
+	})
+}
