@@ -14,7 +14,7 @@
 //
 // [Turn.Tools] starts the MCP server that Belay declared, as a child of the process,
 // and [Voice.Elicit] puts a question over ACP. [Voice.Spawn] starts a native subagent,
-// and [Tools.StartTask] delegates.
+// and [Tools.StartTask] delegates. [Process.Wake] begins a turn with no prompt.
 //
 // Left alone, the puppet shakes hands as its [Traits] say, ends its turn when it
 // is cancelled, and dies of SIGTERM. To hold a teardown up, give the node a long

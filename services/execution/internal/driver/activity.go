@@ -83,7 +83,7 @@ func (y *activity) followClaude(a *Agent, params json.RawMessage) {
 		a.wake()
 	case "session_state_changed":
 		if y.running = m.State != "idle"; !y.running {
-			a.rest()
+			a.rest("")
 		}
 		y.awaitWaking(a)
 	case "background_tasks_changed":
@@ -94,8 +94,10 @@ func (y *activity) followClaude(a *Agent, params json.RawMessage) {
 
 func (y *activity) followQwen(a *Agent, m rpc.Message) {
 	if m.Method == qwenEnd {
+		var end struct{ Reason string }
+		_ = json.Unmarshal(m.Params, &end) // The turn is over with or without one.
 		y.running = false
-		a.rest()
+		a.rest(contracts.Abridge(end.Reason, wordLength))
 		return
 	}
 	// If it asks, it can wait until a prompt that is on its way has been answered.

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/belay-run/belay/pkg/wire"
@@ -46,10 +47,12 @@ func (a *Agent) wake() {
 	a.activity.forgetEnded(a)
 }
 
-// rest takes the agent's word that it has nothing more to do.
-func (a *Agent) rest() {
+// rest takes the agent's word that it has nothing more to do, and its stop reason if it gave one.
+func (a *Agent) rest(stopReason string) {
 	if t := a.current(); t != nil && t.step == ownStep {
-		a.endStep(t, a.gauge.endOwn(a))
+		reply := a.gauge.endOwn(a)
+		reply.StopReason = cmp.Or(stopReason, reply.StopReason)
+		a.endStep(t, reply)
 	}
 }
 

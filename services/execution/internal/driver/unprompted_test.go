@@ -215,7 +215,7 @@ func TestQwenBeginsATurnOnlyBetweenPrompts(t *testing.T) {
 		p.prompt(unprompted)
 		p.expect("turn began", "turn says it failed")
 		require.False(t, p.hasReplied())
-		p.send(`"method":%q`, qwenEnd)
-		require.True(t, p.hasReplied())
+		p.send(`"method":%q,"params":{"reason":"max_tokens"}`, qwenEnd)
+		require.Equal(t, "max_tokens", p.EndTurn().StopReason)
 	})
 }
