@@ -82,3 +82,16 @@ func TestClaudeRemembersWhatFollowsAClear(t *testing.T) {
 	c.ask("/clear")
 	assert.NotContains(t, c.recallAfterAStop(), "SAY")
 }
+
+func TestClaudeHearsWhyItsPlanWasDenied(t *testing.T) {
+	c := converse(t, realagents.Setup(t, "claude"))
+	c.RequireEnd(c.Do(&contracts.Send{Text: `TOOL: EnterPlanMode {}`, Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
+	run, request := c.provoke(`TOOL: ExitPlanMode {"plan": "Delete the tests"}`)
+	c.Do(&contracts.Answer{Request: request.ID, Decision: contracts.Deny, Reason: "SAY: keep the tests"})
+	c.RequireEnd(run, contracts.RunCompleted)
+	assert.Contains(t, c.Reply(run), "keep the tests")
+
+	run, request = c.provoke(`TOOL: ExitPlanMode {"plan": "Keep them"}`)
+	c.Answer(request.ID, contracts.Deny)
+	c.RequireEnd(run, contracts.RunCompleted)
+}
