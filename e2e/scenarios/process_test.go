@@ -96,6 +96,7 @@ func TestAMissingLoginSaysWhatToDo(t *testing.T) {
 			require.Contains(t, failure, "Authentication required")
 			require.Contains(t, failure, "pass_env")
 			requireHeld(t, thread, contracts.StatusIdle, queue...)
+			thread.Await("environment.released")
 			require.False(t, d.Puppet.Processes()[0].Alive(), "only a new process would see a new login")
 		})
 	}

@@ -52,7 +52,7 @@ func (a *Agent) noteDenial(v *voice, o wire.Outcome) {
 	}
 	d := &t.denials
 	d.denied = d.denied || v.key == ""
-	if o.Result == contracts.RequestExpired || strings.TrimSpace(o.Reason) == "" || a.launch.Denials == agents.TellNothing {
+	if o.Told || o.Result == contracts.RequestExpired || strings.TrimSpace(o.Reason) == "" || a.launch.Denials == agents.TellNothing {
 		return
 	}
 	what := "This call of yours was denied, and has not run:"
