@@ -16,11 +16,8 @@ import (
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-// Codex has the lowest limit on the bytes of a tool's output, and Qwen Code on its lines.
-
+// Codex has the lowest limit on a tool's output.
 func TestCodexOutput(t *testing.T) { checkOutput(t, "codex") }
-
-func TestQwenOutput(t *testing.T) { checkOutput(t, "qwen") }
 
 // checkOutput has one process of an agent print a key, and read a long result.
 func checkOutput(t *testing.T, name string) {

@@ -71,8 +71,9 @@ approval: {webhooks: [%s], rules: [{command: "rm *", decision: deny}]}`, hooks.e
 		return err == nil && len(found.Hits) > 0 && strings.Contains(found.Hits[0].Excerpt, keyMarker)
 	})
 
-	turn.Crash("dying with " + passedKey)
-	thread.Await("environment.released")
+	begin(d, thread, "again").Crash("dying with " + passedKey)
+	require.Contains(t, thread.RequireEnd("r2", contracts.RunFailed).Error, "dying with "+keyMarker)
+	require.Contains(t, nextHook(), "dying with "+keyMarker)
 	traces := d.Traces(keyMarker, passedKey[:9], passedKey[9:], encoded[:16], setupKey, password)
 	require.Regexp(t, `BELAY_EVENTS`, strings.Join(traces[keyMarker], " "), "the search reads the journal")
 	require.Regexp(t, `OBJ_`, strings.Join(traces[keyMarker], " "), "and the objects")

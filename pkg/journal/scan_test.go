@@ -42,7 +42,7 @@ func TestAScanYieldsWhatEventsDoesWithFewRequests(t *testing.T) {
 	for _, after := range []uint64{0, 1, commits, at.Family.Seq} {
 		want, _ := read(w.Events, after)
 		got, requests := read(w.Scan, after)
-		require.Len(t, got, int(at.Family.Seq-after))
+		require.EqualValues(t, at.Family.Seq-after, len(got))
 		require.Equal(t, want, got)
 		require.Less(t, requests, uint64(commits/10))
 	}

@@ -13,9 +13,9 @@ func TestALaunchNamesTheSecretsThatItPassesAndNoOthers(t *testing.T) {
 	entry := config.Agent{
 		Command: []string{"sh", "--api-key", "s3cret-1"}, PassEnv: []string{"ACME", "REGION"}, Env: map[string]string{"OWN": "Pf3Hg6Js0AKc4Md9", "LOG": "info"},
 	}
-	tools := &ToolServer{Name: "belay", SecretName: "BELAY_MCP_TOKEN", Secret: "ABCDEFGH234567"}
+	tools := &ToolServer{Name: "belay", SecretName: "MCP", Secret: "of the server"}
 	launch, err := NewCatalog(map[string]config.Agent{"a": entry}, node, t.TempDir()).Launch("a", Options{ToolServer: tools})
 	require.NoError(t, err)
-	require.Equal(t, []string{"ACME=Zq8vLw2Xn5Rt7Yb1", "OWN=Pf3Hg6Js0AKc4Md9", "command=s3cret-1", "BELAY_MCP_TOKEN=ABCDEFGH234567"}, launch.Secrets)
+	require.Equal(t, []string{"ACME=Zq8vLw2Xn5Rt7Yb1", "OWN=Pf3Hg6Js0AKc4Md9", "command=s3cret-1", "MCP=of the server"}, launch.Secrets)
 	require.Equal(t, []string{"OTHER_KEY=Kc4Md9Pf3Hg6Js0A"}, SetupSecrets(node, config.Repository{PassEnv: []string{"OTHER_KEY", "REGION"}}))
 }

@@ -1,6 +1,7 @@
 package mask
 
 import (
+	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -83,7 +84,7 @@ func TestASecretIsMaskedAcrossPiecesAndSpeakers(t *testing.T) {
 		func(s string) wire.Item { return wire.Item{Sub: "b", Thought: &contracts.AgentThought{Text: s}} },
 	}
 	for seed := range uint64(500) {
-		dice, items := rand.New(rand.NewPCG(seed, 0)), []wire.Item{}
+		dice, items := rand.New(rand.NewPCG(seed, 0)), []wire.Item{} //nolint:gosec // A failure must be repeatable.
 		for left := [3][]rune{[]rune(text), []rune(text), []rune(text)}; len(left[0])+len(left[1])+len(left[2]) > 0; {
 			i := dice.IntN(len(voices))
 			n := min(1+dice.IntN(1+int(seed%40)), len(left[i]))
@@ -115,8 +116,11 @@ func TestOrdinaryTextIsNotDelayed(t *testing.T) {
 
 func TestWhatIsKeptBackComesBeforeWhatEndsItsMessage(t *testing.T) {
 	for _, next := range []wire.Item{
-		{Finished: &wire.Finished{}}, {ToolStarted: &contracts.ToolStarted{}}, {Thought: &contracts.AgentThought{Text: "hm"}},
-		{Text: &contracts.AgentText{Text: "next", Begins: true}}, {Text: &contracts.AgentText{Replaces: true}},
+		{Finished: &wire.Finished{}},
+		{ToolStarted: &contracts.ToolStarted{}},
+		{Thought: &contracts.AgentThought{Text: "hm"}},
+		{Text: &contracts.AgentText{Text: "next", Begins: true}},
+		{Text: &contracts.AgentText{Replaces: true}},
 	} {
 		assert.Equal(t, []wire.Item{say("", "use "), say("", "sk-ant"), next}, pass(say("", "use sk-ant"), next))
 	}
@@ -236,7 +240,7 @@ func BenchmarkFilter(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			f := Filter{Secrets: secrets}
 			for i := range 10 {
-				f.Secrets = f.Secrets.With(fmt.Sprintf("K=%x%x%x", rand.Uint64(), rand.Uint64(), i))
+				f.Secrets = f.Secrets.With(fmt.Sprintf("K=%.16x", sha256.Sum256(fmt.Append(nil, i))))
 			}
 			if name != "piece" {
 				b.SetBytes(int64(len(prose)))

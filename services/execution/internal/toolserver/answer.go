@@ -12,7 +12,7 @@ import (
 
 // answerRoom is the weight that every agent passes to its model uncut, with room for what
 // it wraps around it. Codex cuts a tool's output at 10,000 tokens, or with some models
-// at 10,000 bytes. Qwen Code cuts at 25,000 characters or 1,000 lines, and the others later.
+// at 10,000 bytes. The others allow at least 25,000 characters and 1,000 lines.
 const answerRoom = 8000
 
 // cutMark begins a result whose own beginning is left out, by dispatch or here.
