@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	passedKey = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A"
+	passedKey = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A" //nolint:gosec // It opens nothing.
 	keyMarker = "[masked:ACME]"
 )
 

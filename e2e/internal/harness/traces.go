@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -19,11 +18,11 @@ func (d *Deployment) Traces(texts ...string) map[string][]string {
 	d.Projection.Stop()
 	d.NATS.Stop()
 	for _, dir := range []string{d.NATS.options.StoreDir, d.Projection.Data} {
-		require.NoError(d.tb, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		require.NoError(d.tb, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || !entry.Type().IsRegular() {
 				return err
 			}
-			content, err := os.ReadFile(filepath.Clean(path))
+			content, err := fs.ReadFile(os.DirFS(dir), path)
 			for _, text := range texts {
 				if bytes.Contains(content, []byte(text)) {
 					places[text] = append(places[text], path)
