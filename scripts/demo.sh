@@ -16,7 +16,7 @@ trap cleanup EXIT
 trap 'exit 130' INT TERM HUP
 
 unset NATS_URL NATS_CREDS BELAY_PROJECT
-export XDG_STATE_HOME="$tmp/state" BELAY_DATA="$tmp/data"
+export XDG_CONFIG_HOME="$tmp/config" XDG_STATE_HOME="$tmp/state" BELAY_DATA="$tmp/data"
 
 say() { printf '\n== %s\n' "$*"; }
 die() { printf 'demo: %s\n' "$*" >&2; exit 1; }

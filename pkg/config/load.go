@@ -14,14 +14,28 @@ import (
 
 // Load reads a file over the defaults. An empty path gives the defaults.
 func Load(path string) (Config, error) {
-	cfg := Default()
 	if path == "" {
-		return cfg, nil
+		return Default(), nil
 	}
+	text, err := Read(path)
+	if err != nil {
+		return Config{}, err
+	}
+	return Parse(path, text)
+}
+
+// Read returns a file's text, for Parse.
+func Read(path string) ([]byte, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return Config{}, fmt.Errorf("read the configuration: %w: give --config a YAML file, or leave it out for the defaults", err)
+		return nil, fmt.Errorf("read the configuration: %w: give --config a YAML file that you can read", err)
 	}
+	return text, nil
+}
+
+// Parse reads the text of the file at path over the defaults.
+func Parse(path string, text []byte) (Config, error) {
+	cfg := Default()
 	root, err := parse(text)
 	if err == nil && root != nil {
 		err = cfg.read(value{node: root, line: root.Line})

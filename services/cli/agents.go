@@ -40,12 +40,12 @@ func (a *app) agents() *cobra.Command {
 			return a.table(map[string]any{"agents": all}, rows, "No node is alive. See `belay nodes`.")
 		},
 	}
-	cmd.Flags().StringVar(&file, "config", "", "the configuration `file` to assume if no Belay is running")
+	cmd.Flags().StringVar(&file, "config", "", "the configuration `file` to assume if no Belay is running"+configDefault)
 	return cmd
 }
 
 func (a *app) liveNodes(ctx context.Context, file string) ([]client.Node, error) {
-	err := a.connect(ctx, local.Running, "")
+	err := a.connect(ctx, local.Running)
 	if errors.Is(err, local.ErrNone) {
 		a.note("No Belay is running. This is what one on this machine would offer.")
 		return a.survey(ctx, file)
@@ -59,7 +59,7 @@ func (a *app) liveNodes(ctx context.Context, file string) ([]client.Node, error)
 
 // survey asks a real node, in a folder of its own where it finds no work.
 func (a *app) survey(ctx context.Context, file string) (nodes []client.Node, err error) {
-	cfg, _, err := loadConfig(file)
+	cfg, err := local.InForce(file)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (a *app) survey(ctx context.Context, file string) (nodes []client.Node, err
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	opts := local.Options{Folder: local.Folder(dir), Config: cfg, Ports: []int{0}, Log: a.logger()}
+	opts := local.Options{Folder: local.Folder(dir), Config: local.Configuration{Config: cfg.Config}, Ports: []int{0}, Log: a.logger()}
 	err = local.Serve(ctx, opts, func(ctx context.Context, address local.Address) error {
 		c, err := client.Connect(address.NATSURL, a.project)
 		if err != nil {

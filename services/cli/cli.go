@@ -110,7 +110,7 @@ func (a *app) root() *cobra.Command {
 	group("Work", a.run(), a.aiming(a.send()), a.aiming(a.stop()), a.approve(), a.deny(), a.answer(), a.queue(), a.schedule(), a.fork(), a.rewind())
 	group("Keep", a.aiming(a.export()), a.save(), a.archive(), a.unarchive(), a.delete())
 	group("Look", a.ls(), a.aiming(a.show()), a.aiming(a.diff()), a.aiming(a.watch()), a.aiming(a.events()), a.requests(), a.audit(), a.blob())
-	group("Operate", a.up(), a.console(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.doctor(), a.admin(), a.aiming(a.recover()), a.verify(), a.decode())
+	group("Operate", a.up(), a.console(), a.config(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.doctor(), a.admin(), a.aiming(a.recover()), a.verify(), a.decode())
 	return root
 }
 
@@ -149,6 +149,13 @@ func (a *app) note(format string, args ...any) {
 		return
 	}
 	a.err.Println(screen.Plain, screen.Line(text))
+}
+
+// remark is note for a text that may be empty.
+func (a *app) remark(text string) {
+	if text != "" {
+		a.note("%s", text)
+	}
 }
 
 func writeJSON(to *screen.Writer, v any) error {

@@ -31,7 +31,7 @@ func (a *app) choices(find lookup) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 		defer cancel()
-		if a.connect(ctx, local.History, "") != nil {
+		if a.connect(ctx, local.History) != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		return find(ctx, args), cobra.ShellCompDirectiveNoFileComp

@@ -23,7 +23,7 @@ type action func(ctx context.Context, args []string) error
 // connected makes an action into a subcommand's RunE.
 func (a *app) connected(need local.Need, do action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		if err := a.connect(cmd.Context(), need, ""); err != nil {
+		if err := a.connect(cmd.Context(), need); err != nil {
 			return err
 		}
 		return do(cmd.Context(), args)
@@ -31,7 +31,37 @@ func (a *app) connected(need local.Need, do action) func(*cobra.Command, []strin
 }
 
 // connect reaches the server that the environment names, or else the local one.
-func (a *app) connect(ctx context.Context, need local.Need, configFile string) (err error) {
+func (a *app) connect(ctx context.Context, need local.Need) error {
+	return a.reach(ctx, need, local.Configuration{})
+}
+
+// connectWith is connect for a command that has --config.
+func (a *app) connectWith(ctx context.Context, need local.Need, file string) (err error) {
+	var change configChange
+	if file != "" {
+		folder, _ := local.ChooseFolder("") // Join reports that, if the folder is needed.
+		if change, err = changeConfig(folder, file); err != nil {
+			return err
+		}
+	}
+	switch err := a.reach(ctx, need, change.Configuration); {
+	case err != nil:
+		return err
+	case a.visit == nil && file != "":
+		a.note("--config has no effect, because NATS_URL names a Belay that has its own.")
+	// To go on would run the agent under rules other than the ones asked for.
+	case file != "" && a.visit.Config != change.File:
+		return usage("the Belay that is running was not started with %s", file).
+			try("Leave --config out to use it as it is, or set BELAY_DATA to another folder to start a second one.")
+	case a.visit != nil && a.visit.OnDemand: // `belay up` has said it.
+		a.remark(change.remark(a.visit.Config))
+	case a.visit != nil && a.visit.Config == "":
+		a.remark(change.remark(""))
+	}
+	return nil
+}
+
+func (a *app) reach(ctx context.Context, need local.Need, named local.Configuration) (err error) {
 	if no := contracts.CheckName("project", a.project); no != nil {
 		return usage("%s", no.Detail)
 	}
@@ -44,7 +74,7 @@ func (a *app) connect(ctx context.Context, need local.Need, configFile string) (
 		url = cmp.Or(url, nats.DefaultURL)
 	}
 	if url == "" {
-		if a.visit, err = local.Join(ctx, need, configFile); err != nil {
+		if a.visit, err = local.Join(ctx, need, named); err != nil {
 			return err
 		}
 		url, hint = a.visit.NATSURL, "Look at what `belay up` has printed."

@@ -24,7 +24,7 @@ func (a *app) console() *cobra.Command {
 				return usage("NATS_URL or NATS_CREDS names another Belay, and links are only for `belay up`").
 					try("Open that Belay's http.url and sign in there, or unset them to use the Belay on this machine.")
 			}
-			a.visit, err = local.Join(cmd.Context(), local.Running, "")
+			a.visit, err = local.Join(cmd.Context(), local.Running, local.Configuration{})
 			if errors.Is(err, local.ErrNone) || err == nil && a.visit.HTTPURL == "" {
 				return fail(exitUnreachable, "unreachable", "no console is being served on this machine").try("Start it with `belay up`.")
 			}

@@ -12,7 +12,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/auth"
 	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/services/cli/internal/doctor"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -49,7 +48,7 @@ It exits with 13 if a check fails.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&c.file, "config", "", "the configuration `file` (default: that of the Belay on this machine)")
+	flags.StringVar(&c.file, "config", "", "the configuration `file`"+configDefault)
 	flags.StringVar(&c.systemCreds, "system-creds", "", "the system user's `file`, to read the servers' sync setting")
 	flags.StringSliceVar(&c.monitors, "monitor-url", nil, "each server's monitoring `URL`, to read it there instead")
 	return cmd
@@ -63,13 +62,16 @@ func (a *app) examine(ctx context.Context, c *checkup) error {
 	}
 	if url == "" && unreachable == nil {
 		remedy = "Start it with `belay up`, or set NATS_URL."
-		if a.visit, unreachable = local.Join(ctx, local.Running, ""); unreachable == nil {
-			url, c.file = a.visit.NATSURL, cmp.Or(c.file, a.visit.Config)
+		if a.visit, unreachable = local.Join(ctx, local.Running, local.Configuration{}); unreachable == nil {
+			url = a.visit.NATSURL
 		}
 	}
-	cfg, err := config.Load(c.file)
+	cfg, err := configFor(c.file)
 	if err != nil {
-		return usage("%v", err)
+		return err
+	}
+	if cfg.File != "" {
+		c.Add("configuration", doctor.OK, "", "%s", describeConfig(cfg))
 	}
 	user, lacks := auth.Inspect(os.Getenv("NATS_CREDS"), cfg.Execution.Pool)
 	deployment := doctor.Deployment{URL: url, Options: options, Project: cmp.Or(user.Project(), a.project), User: user, Lacks: lacks, Replicas: cfg.NATS.Replicas}
@@ -79,7 +81,7 @@ func (a *app) examine(ctx context.Context, c *checkup) error {
 		c.sync(ctx, url, a.visit != nil)
 	}
 	if user.Project() == "" {
-		c.Node(ctx, cfg, c.file)
+		c.Node(ctx, cfg.Config, cfg.File)
 	} else {
 		c.Git(ctx, doctor.Warning)
 	}

@@ -82,6 +82,8 @@ func explain(err error) *failure {
 	}
 	no, refused := errors.AsType[*contracts.Refusal](err)
 	switch {
+	case errors.As(err, new(local.ConfigError)):
+		return usage("%v", err)
 	case refused && no.Code == contracts.CodeNotFound:
 		return fail(exitNotFound, string(no.Code), "%s", no.Detail).try("`belay ls` lists the threads, and `belay show THREAD` what is in one.")
 	case refused && no.Code == contracts.CodeDeleted:

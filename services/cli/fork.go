@@ -43,7 +43,7 @@ of - is read from stdin. Without NEW, a name is made up.`,
 			case wait:
 				return usage("without a message there is no reply to wait for").try("Give one after the new thread's name.")
 			}
-			if err := a.connect(cmd.Context(), need, ""); err != nil {
+			if err := a.connect(cmd.Context(), need); err != nil {
 				return err
 			}
 			return a.branch(cmd.Context(), thread, &fork, wait)

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
@@ -27,13 +26,13 @@ type layoutFlags struct {
 func (l *layoutFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVar(&l.replicas, "replicas", 0, "the least `number` of copies of each stream (default: nats.replicas)")
-	flags.StringVar(&l.file, "config", "", "the configuration `file` with nats.replicas")
+	flags.StringVar(&l.file, "config", "", "the configuration `file` with nats.replicas"+configDefault)
 	flags.DurationVar(&l.patience, "timeout", time.Minute, "how long to wait for a cluster that is starting")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		cfg, err := config.Load(l.file)
+		cfg, err := configFor(l.file)
 		switch {
 		case err != nil:
-			return usage("%v", err)
+			return err
 		case l.patience <= 0:
 			return usage("--timeout is %s: give a time such as 1m", l.patience)
 		case !flags.Changed("replicas"):

@@ -39,7 +39,7 @@ func (a *app) policyCheck() *cobra.Command {
   belay policy check --config belay.yaml -- rm -rf build
   belay policy check --config belay.yaml --kind edit --path src/main.go`,
 		RunE: func(_ *cobra.Command, args []string) error {
-			cfg, _, err := loadConfig(file)
+			cfg, err := local.InForce(file)
 			if err != nil {
 				return err
 			}
@@ -47,15 +47,18 @@ func (a *app) policyCheck() *cobra.Command {
 			if err := completeCall(&call, args); err != nil {
 				return err
 			}
-			if file == "" {
-				a.note("Without --config there are no rules.")
+			switch {
+			case cfg.File == "":
+				a.note("There are no rules: this uses %s.", describeConfig(cfg))
+			case file == "":
+				a.note("The rules are those of %s.", describeConfig(cfg))
 			}
 			verdict := policy.New(cfg.Approval).Judge(call)
 			return a.print(verdict, func() error { return a.explainVerdict(verdict) })
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&file, "config", "", "the configuration `file` with the rules")
+	flags.StringVar(&file, "config", "", "the configuration `file` with the rules"+configDefault)
 	flags.StringVar(&call.Command, "command", "", "the shell `command`, instead of arguments")
 	flags.StringVar(&call.ToolKind, "kind", "", "the `kind` of call: "+strings.Join(config.ToolKinds, ", "))
 	flags.StringArrayVar(&call.Paths, "path", nil, "a `path` that the call touches; may be repeated")

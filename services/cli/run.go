@@ -52,7 +52,7 @@ A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
 	}
 	a.drafting(cmd, &d, "this one")
 	cmd.Flags().StringVar(&thread, "thread", "", "the `name` of the thread to continue or create (default: a new one)")
-	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started")
+	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started"+configDefault)
 	completeFlag(cmd, "thread", a.choices(a.threadNames))
 	return cmd
 }
@@ -63,26 +63,6 @@ func (a *app) newThread() string {
 		return a.header.ID
 	}
 	return client.NewID()
-}
-
-// connectWith connects to a Belay with a node, starting one with a configuration file if need be.
-func (a *app) connectWith(ctx context.Context, need local.Need, file string) error {
-	_, path, err := loadConfig(file)
-	if err != nil {
-		return err
-	}
-	if err := a.connect(ctx, need, path); err != nil {
-		return err
-	}
-	// To go on would run the agent under rules other than the ones asked for.
-	if path != "" && a.visit != nil && a.visit.Config != path {
-		return usage("the Belay that is running was not started with %s", file).
-			try("Leave --config out to use it as it is, or set BELAY_DATA to another folder to start a second one.")
-	}
-	if path != "" && a.visit == nil {
-		a.note("--config has no effect, because NATS_URL names a Belay that has its own.")
-	}
-	return nil
 }
 
 func (a *app) converse(ctx context.Context, thread string, d *draft) error {

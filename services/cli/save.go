@@ -40,7 +40,7 @@ and names the work, if some cannot be saved.`,
 // onFolders makes a subcommand of an action that needs a thread's node, and no agent.
 func (a *app) onFolders(cmd *cobra.Command, do action) *cobra.Command {
 	var file string
-	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started")
+	cmd.Flags().StringVar(&file, "config", "", "the configuration `file`, if Belay has to be started"+configDefault)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := a.connectWith(cmd.Context(), local.Folders, file); err != nil {
 			return err

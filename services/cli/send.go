@@ -28,7 +28,7 @@ func (a *app) send() *cobra.Command {
 			if err := d.compose(args[1:]); err != nil {
 				return err
 			}
-			if err := a.connect(ctx, local.Running, ""); err != nil {
+			if err := a.connect(ctx, local.Running); err != nil {
 				return err
 			}
 			sent, err := a.post(ctx, args[0], &d)

@@ -25,8 +25,7 @@ func (a *app) answering(do action) func(*cobra.Command, []string) error {
 		pickUp := a.belay("run --thread %s", thread)
 		err := a.connected(local.Running, do)(cmd, args)
 		if errors.Is(err, local.ErrNone) {
-			return explain(err).try("A paused thread keeps its requests. Start `belay up` and repeat this, or have %s ask you and run the rest.\n"+
-				"Give either the --config that you used before.", pickUp)
+			return explain(err).try("A paused thread keeps its requests. Start `belay up` and repeat this, or have %s ask you and run the rest.", pickUp)
 		}
 		if err == nil && a.onDemand() && !a.hasNode(cmd.Context()) {
 			a.note("This Belay runs no agents, so the thread goes on after %s or `belay up`.", pickUp)

@@ -29,12 +29,14 @@ It prints a link to the console, and the other commands find it by themselves.
 Ctrl-C ends its agents and shuts it down.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if opts.Config, opts.ConfigFile, err = loadConfig(file); err != nil {
-				return err
-			}
 			if opts.Folder, err = local.ChooseFolder(data); err != nil {
 				return err
 			}
+			change, err := changeConfig(opts.Folder, file)
+			if err != nil {
+				return err
+			}
+			opts.Config = change.Configuration
 			opts.Ports, opts.Log = ports(cmd, "port"), a.logger()
 			if !opts.OnDemand {
 				opts.HTTPPorts, opts.User = ports(cmd, "http-port"), userName()
@@ -44,12 +46,15 @@ Ctrl-C ends its agents and shuts it down.`,
 			}
 			defer opts.Monitor.Close()
 			return local.Serve(cmd.Context(), opts, func(ctx context.Context, address local.Address) error {
+				if !opts.OnDemand { // Its visitor says that.
+					a.remark(change.remark(change.File))
+				}
 				return a.stayUp(ctx, opts, address)
 			})
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&file, "config", "", "the configuration `file`")
+	flags.StringVar(&file, "config", "", "the configuration `file`, which the data folder then remembers"+configDefault)
 	flags.StringVar(&data, "data", "", "the data `folder` (BELAY_DATA; default $XDG_STATE_HOME/belay/data)")
 	flags.Uint16("port", nats.DefaultPort, "the `port` for NATS; 0 picks a free one, as the default does if it is taken")
 	flags.Uint16("http-port", config.DefaultHTTPPort, "the `port` for the console and the HTTP API; 0 as for --port")

@@ -49,7 +49,21 @@ func stateDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "belay"), nil
 }
 
-func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+// Forget drops the configuration that the folder remembers.
+func (f Folder) Forget() error {
+	if file, err := f.Remembered(); err != nil || file == "" {
+		return err
+	}
+	lock, err := f.open(hostLock)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if !tryLock(lock, unix.LOCK_EX) {
+		return fmt.Errorf("a Belay is running in %s, and keeps its configuration: shut it down first", f)
+	}
+	return os.Remove(f.path(memoryFile))
+}
 
 func (f Folder) open(name string) (*os.File, error) {
 	if err := os.MkdirAll(string(f), 0o700); err != nil {

@@ -48,12 +48,15 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	if http := h.Config.HTTP; http != nil && http.TLSKey != "" {
 		h.secrets = append(h.secrets, http.TLSKey) // The node may not get that section.
 	}
+	if _, err := os.Stat(UserFile()); err == nil {
+		h.secrets = append(h.secrets, UserFile()) // It holds the rules of other deployments, if not of this one.
+	}
 	if len(h.Config.Execution.WorkspaceRoots) == 0 {
 		h.Config.Execution.WorkspaceRoots = []string{"/"}
 	}
 	// The first that matches counts, so the configured ones keep their setup commands.
 	h.Config.Execution.Repositories = append(h.Config.Execution.Repositories, config.Repository{URL: config.AnyRepository})
-	if err := service.MakeWay(string(h.Folder), h.Config); err != nil {
+	if err := service.MakeWay(string(h.Folder), h.Config.Config); err != nil {
 		return err
 	}
 	// The guests' lock is let go last, so that the next visitor finds the folder free.
@@ -69,6 +72,9 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	defer lock.Close()
 	if !tryLock(lock, unix.LOCK_EX) {
 		return h.Folder.inUse()
+	}
+	if err := h.Folder.remember(h.Config); err != nil {
+		return err
 	}
 
 	if h.token, err = h.Folder.token(); err != nil {
@@ -143,7 +149,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 	address := url.URL{Scheme: "nats", User: url.User(h.token), Host: h.server.Addr().String()}
 	d := Deployment{
 		Address: Address{NATSURL: address.String(), Token: h.token},
-		PID:     os.Getpid(), Config: h.ConfigFile, OnDemand: h.OnDemand, Since: time.Now(),
+		PID:     os.Getpid(), Config: h.Config.File, OnDemand: h.OnDemand, Since: time.Now(),
 	}
 	if h.listener != nil {
 		d.HTTPURL = "http://" + h.listener.Addr().String()
@@ -165,7 +171,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config, ConfigFile: h.ConfigFile, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
+		Config: h.Config.Config, ConfigFile: h.Config.File, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
 		Data: h.Folder.path(name), Agents: h.agents, Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {

@@ -9,21 +9,21 @@ package local
 import (
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"time"
 
-	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/monitor"
 )
 
 // Folder is the absolute path of a deployment's data.
 type Folder string
 
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
 // Options describe a deployment to run.
 type Options struct {
 	Folder Folder
-	Config config.Config
-	// ConfigFile is the absolute path that Config was read from, if any.
-	ConfigFile string
+	Config Configuration
 	// Ports are tried in order. 0 is any free one. Without HTTPPorts, no HTTP is served.
 	Ports, HTTPPorts []int
 	// User is the actor of what is done over HTTP with the folder's token.

@@ -12,7 +12,16 @@ var ErrWindows = errors.New("on Windows, belay is only a client: set NATS_URL to
 type Visit struct{ Deployment }
 
 // Join fails with ErrWindows.
-func Join(context.Context, Need, string) (*Visit, error) { return nil, ErrWindows }
+func Join(context.Context, Need, Configuration) (*Visit, error) { return nil, ErrWindows }
+
+// ChooseFolder returns none.
+func ChooseFolder(string) (Folder, error) { return "", nil }
+
+// InForce reads the configuration that is named, or else the user's.
+func InForce(named string) (Configuration, error) { return Folder("").Configuration(named) }
+
+// Forget fails with ErrWindows.
+func (Folder) Forget() error { return ErrWindows }
 
 // Serve fails with ErrWindows.
 func Serve(context.Context, Options, func(context.Context, Address) error) error { return ErrWindows }

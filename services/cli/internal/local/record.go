@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/pkg/config"
 )
 
 // publish writes the record, which counts until it is withdrawn.
@@ -40,6 +42,24 @@ func (f Folder) running() (d Deployment, ok bool) {
 	defer file.Close()
 	ok = !tryLock(file, unix.LOCK_SH) && json.NewDecoder(file).Decode(&d) == nil
 	return d, ok
+}
+
+// InForce reads the configuration that is named, or else that of the local deployment,
+// whether that runs or is yet to be started.
+func InForce(named string) (Configuration, error) {
+	folder, err := ChooseFolder("")
+	if err != nil { // Without a home there is no folder to remember anything.
+		return Folder("").Configuration(named)
+	}
+	d, found := folder.find()
+	if named != "" || !found {
+		return folder.Configuration(named)
+	}
+	c := Configuration{File: d.Config, Source: FromRunning}
+	if c.Config, err = config.Load(c.File); err != nil {
+		return c, ConfigError{err}
+	}
+	return c, nil
 }
 
 // Advertise leaves a pointer to the folder, for commands that are not told of it.

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/service"
 )
 
@@ -20,8 +19,9 @@ type Visit struct {
 	seat   *os.File
 }
 
-// Join finds the local deployment, or starts one with configFile.
-func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
+// Join finds the local deployment, or starts one. That has the configuration that is
+// named, or with the zero value the folder's own.
+func Join(ctx context.Context, need Need, named Configuration) (*Visit, error) {
 	folder, err := ChooseFolder("")
 	if err != nil {
 		return nil, err
@@ -37,12 +37,10 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 	}
 
 	// The lock below would make the folder before the host can.
-	cfg, err := config.Load(configFile)
-	if err == nil {
-		err = service.MakeWay(string(folder), cfg)
-	}
-	if err != nil {
-		return nil, err
+	if !found {
+		if err := folder.makeWay(named); err != nil {
+			return nil, err
+		}
 	}
 
 	// This waits out a deployment that is shutting down, which holds the lock alone.
@@ -50,7 +48,7 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 	if v.seat, err = folder.lock(ctx, guestsLock, unix.LOCK_SH); err != nil {
 		return nil, err
 	}
-	if v.Deployment, err = folder.ensure(ctx, mayStart, configFile); err == nil && v.OnDemand && need >= Folders {
+	if v.Deployment, err = folder.ensure(ctx, mayStart, named); err == nil && v.OnDemand && need >= Folders {
 		err = wake(ctx, v.NATSURL, need)
 	}
 	if err != nil {
@@ -60,7 +58,16 @@ func Join(ctx context.Context, need Need, configFile string) (*Visit, error) {
 	return v, nil
 }
 
-func (f Folder) ensure(ctx context.Context, mayStart bool, configFile string) (Deployment, error) {
+func (f Folder) makeWay(c Configuration) (err error) {
+	if c.File == "" {
+		if c, err = f.Configuration(""); err != nil {
+			return err
+		}
+	}
+	return service.MakeWay(string(f), c.Config)
+}
+
+func (f Folder) ensure(ctx context.Context, mayStart bool, named Configuration) (Deployment, error) {
 	turn, err := f.lock(ctx, startLock, unix.LOCK_EX)
 	if err != nil {
 		return Deployment{}, err
@@ -72,7 +79,10 @@ func (f Folder) ensure(ctx context.Context, mayStart bool, configFile string) (D
 	if !mayStart {
 		return Deployment{}, ErrNone
 	}
-	return f.spawn(ctx, configFile)
+	if err := f.keepPiped(named); err != nil {
+		return Deployment{}, err
+	}
+	return f.spawn(ctx, named.File)
 }
 
 // Leave ends the visit. The last visitor of a deployment that is OnDemand waits

@@ -1,0 +1,182 @@
+package local
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/belay-run/belay/pkg/config"
+)
+
+// memoryFile holds the path of the configuration that a folder last ran with.
+//
+// The threads in a folder outlive the deployment that was given their rules. So each
+// deployment writes this file before it serves, and the next one starts with the same
+// configuration or not at all, unless it is given another.
+const memoryFile = "config.path"
+
+// Source says why a configuration applies.
+type Source string
+
+// The sources, of which the first that has a file counts.
+const (
+	FromFlag     Source = "flag"
+	FromRunning  Source = "running"
+	FromFolder   Source = "remembered"
+	FromUser     Source = "user"
+	FromDefaults Source = "defaults"
+)
+
+// Configuration is what a deployment runs with.
+type Configuration struct {
+	config.Config
+	// File is an absolute path. It is empty for the defaults.
+	File   string
+	Source Source
+	// piped is what File is to hold, if it stands in for a pipe, which gives its content only once.
+	piped []byte
+}
+
+// ConfigError means that a configuration cannot be used.
+type ConfigError struct{ error }
+
+// UserFile returns where the user's own configuration is looked for, or nothing if the
+// user has no home. It never depends on the working folder, in which agents write.
+func UserFile() string {
+	dir := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(dir) {
+		home, _ := os.UserHomeDir()
+		if !filepath.IsAbs(home) {
+			return ""
+		}
+		dir = filepath.Join(home, ".config")
+	}
+	return filepath.Join(dir, "belay", "config.yaml")
+}
+
+// Configuration reads the file that is named, or else the one that the folder remembers,
+// or else the user's. It changes nothing.
+func (f Folder) Configuration(named string) (c Configuration, err error) {
+	if named != "" {
+		c, err = f.readNamed(named)
+	} else if c, err = f.readRemembered(); err == nil && c.File == "" {
+		c, err = readUsers()
+	}
+	if err != nil {
+		return c, ConfigError{err}
+	}
+	return c, nil
+}
+
+func (f Folder) readNamed(named string) (c Configuration, err error) {
+	text, err := config.Read(named)
+	if err != nil {
+		return c, err
+	}
+	if c.Config, err = config.Parse(named, text); err != nil {
+		return c, err
+	}
+	if c.File, err = filepath.Abs(named); err != nil {
+		return c, err
+	}
+	c.Source = FromFlag
+	// Such a path can lead to a regular file, and yet to another one in the next process.
+	descriptor := c.File == "/dev/stdin" || strings.HasPrefix(c.File, "/dev/fd/") || strings.HasPrefix(c.File, "/proc/")
+	if info, err := os.Stat(c.File); descriptor || err == nil && !info.Mode().IsRegular() {
+		c.File, c.piped = f.path(fmt.Sprintf("config-%.6x.yaml", sha256.Sum256(text))), append([]byte{}, text...)
+	}
+	return c, nil
+}
+
+func (f Folder) readRemembered() (c Configuration, err error) {
+	if c.File, err = f.Remembered(); err != nil || c.File == "" {
+		return c, err
+	}
+	if _, err := os.Stat(c.File); errors.Is(err, fs.ErrNotExist) {
+		return c, fmt.Errorf("%s is gone, and the threads in %s ran under its rules: put it back, give --config another file, or go on without it after %s", c.File, f, f.HowToForget())
+	}
+	c.Source = FromFolder
+	c.Config, err = config.Load(c.File)
+	return c, err
+}
+
+func readUsers() (c Configuration, err error) {
+	defaults, file := Configuration{Config: config.Default(), Source: FromDefaults}, UserFile()
+	if file == "" {
+		return defaults, nil
+	}
+	if _, err := os.Lstat(file); !errors.Is(err, fs.ErrNotExist) {
+		c.File, c.Source = file, FromUser
+		c.Config, err = config.Load(file)
+		return c, err
+	}
+	// Whoever wrote one of these believes that its rules are in force.
+	for _, name := range []string{"config.yml", "belay.yaml", "belay.yml"} {
+		misnamed := filepath.Join(filepath.Dir(file), name)
+		if _, err := os.Stat(misnamed); err == nil {
+			return c, fmt.Errorf("%s is not read: rename it to %s, or move it away", misnamed, filepath.Base(file))
+		}
+	}
+	return defaults, nil
+}
+
+// Remembered returns the file that the folder last ran with, if it ran with one.
+func (f Folder) Remembered() (string, error) {
+	if f == "" {
+		return "", nil
+	}
+	file, err := os.ReadFile(f.path(memoryFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return strings.TrimSuffix(string(file), "\n"), err
+}
+
+// HowToForget returns the command that makes the folder forget its file.
+func (f Folder) HowToForget() string {
+	if usual, _ := ChooseFolder(""); f == usual || f == "" {
+		return "`belay config forget`"
+	}
+	return fmt.Sprintf("`belay config forget --data '%s'`", strings.ReplaceAll(string(f), "'", `'\''`))
+}
+
+// remember is for the holder of the host's lock.
+func (f Folder) remember(c Configuration) error {
+	switch earlier, err := f.Remembered(); {
+	case err != nil:
+		return err
+	case earlier == c.File:
+		return f.keepPiped(c)
+	case earlier != "" && c.Source != FromFlag:
+		return fmt.Errorf("another Belay has just given %s the configuration %s: try again", f, earlier)
+	}
+	if err := f.keepPiped(c); err != nil {
+		return err
+	}
+	return f.replace(f.path(memoryFile), []byte(c.File+"\n"))
+}
+
+func (f Folder) keepPiped(c Configuration) error {
+	if c.piped == nil {
+		return nil
+	}
+	return f.replace(c.File, c.piped)
+}
+
+// replace writes a file that no reader and no crash can find empty.
+func (f Folder) replace(path string, content []byte) error {
+	file, err := os.CreateTemp(string(f), filepath.Base(path))
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(content)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
