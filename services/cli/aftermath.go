@@ -9,11 +9,13 @@ import (
 )
 
 // aftermath follows what the root's runs leave going: children at work, their
-// results, and the wake-ups that bring those to the root.
+// results, background commands, and the runs in which the root wakes to any of those.
 type aftermath struct {
 	cast story.Cast
 	// due are the root's tasks whose results no wake-up has yet.
 	due map[string]bool
+	// background are the root's commands whose end will wake it.
+	background []string
 	// wakeups are those that are queued or running, and root is what a new one starts from.
 	wakeups []*fate
 	root    fate
@@ -25,7 +27,7 @@ type aftermath struct {
 }
 
 func aftermathOf(before contracts.Thread) *aftermath {
-	m := &aftermath{cast: story.CastOf(before.Children), due: map[string]bool{}, root: fateFrom(before)}
+	m := &aftermath{cast: story.CastOf(before.Children), due: map[string]bool{}, background: before.Background, root: fateFrom(before)}
 	for _, q := range before.Queue {
 		m.expect(q.Message)
 	}
@@ -45,6 +47,14 @@ func (m *aftermath) see(e contracts.Event) {
 	case *contracts.MessageQueued:
 		if e.Child == "" {
 			m.expect(d.Message)
+		}
+	case *contracts.AgentBackground:
+		if e.Child == "" {
+			m.background = d.Commands
+		}
+	case *contracts.EnvironmentReleased, *contracts.ThreadQuarantined:
+		if e.Child == "" {
+			m.background = nil
 		}
 	case *contracts.MessageEdited:
 		m.carried(d.Results)
@@ -71,11 +81,13 @@ func (m *aftermath) see(e contracts.Event) {
 }
 
 func (m *aftermath) expect(message contracts.Message) {
-	if len(message.Results) == 0 {
+	if len(message.Results) == 0 && !message.Unprompted {
 		return
 	}
 	m.carried(message.Results)
-	m.wakeups = append(m.wakeups, &fate{message: message.ID, left: maps.Clone(m.root.left), held: m.root.held, quarantined: m.root.quarantined})
+	m.wakeups = append(m.wakeups, &fate{
+		message: message.ID, unprompted: message.Unprompted, left: maps.Clone(m.root.left), held: m.root.held, quarantined: m.root.quarantined,
+	})
 }
 
 func (m *aftermath) carried(results []string) {
@@ -94,7 +106,18 @@ func (m *aftermath) over() bool {
 	if m.stop != nil {
 		return m.settled != nil
 	}
-	return !m.cast.AtWork() && len(m.due) == 0 && !slices.ContainsFunc(m.wakeups, func(w *fate) bool { return !w.stuck() })
+	return !m.cast.AtWork() && len(m.due) == 0 && len(m.background) == 0 && !slices.ContainsFunc(m.wakeups, func(w *fate) bool { return !w.stuck() })
+}
+
+// prolongs reports whether e, which comes after all seemed over, gives more to wait for.
+func prolongs(e contracts.Event) bool {
+	switch d := e.Data.(type) {
+	case *contracts.MessageQueued:
+		return e.Child == "" && d.Unprompted
+	case *contracts.AgentBackground:
+		return e.Child == "" && len(d.Commands) > 0
+	}
+	return false
 }
 
 // lastWord is the exit of a command that stayed for the aftermath of a run that completed.

@@ -27,10 +27,8 @@ stdin. Put -- before one that starts with a dash.`,
 		ValidArgsFunction: a.complete(a.threadNames, a.requestIDs),
 		RunE: a.answering(func(ctx context.Context, args []string) error {
 			thread, named, last := args[0], args[1:len(args)-1], args[len(args)-1]
-			text, err := textOf([]string{last})
-			if refusedAs(err, contracts.CodeTooLarge) {
-				return contracts.Refuse(contracts.CodeTooLarge, "the value is larger than %d KiB: give a shorter one", contracts.MaxBody>>10)
-			} else if err != nil {
+			text, err := a.textOf(ctx, []string{last})
+			if err != nil {
 				return err
 			}
 			request, err := a.chooseRequest(ctx, thread, named)

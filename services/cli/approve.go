@@ -14,7 +14,7 @@ func (a *app) approve() *cobra.Command {
 	cmd.Long += `
 
 With --all, it shows each pending approval of the project, or of THREAD, and
-approves those and no newer one. At a terminal it asks first.`
+approves those and no newer one. It asks first at a terminal, and needs --yes elsewhere.`
 	cmd.Example = "  belay approve fix q2 --remember thread\n  belay approve --all"
 
 	var all, yes bool

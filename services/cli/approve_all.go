@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -13,6 +12,12 @@ import (
 
 // approveAll shows the pending approvals, and answers each of those by its id.
 func (a *app) approveAll(ctx context.Context, args []string, answer contracts.Answer, yes bool) error {
+	var person *answers
+	if !yes {
+		if person = answersFrom(false, a.err.Terminal, ""); !person.typed {
+			return usage("there is no terminal at which you would see what you approve").try("Give --yes, or look at %s and approve them one by one.", a.belay("requests"))
+		}
+	}
 	pending, err := a.pendingApprovals(ctx, args)
 	if err != nil {
 		return err
@@ -21,18 +26,13 @@ func (a *app) approveAll(ctx context.Context, args []string, answer contracts.An
 		a.note("No approval is pending.")
 		return nil
 	}
-	switch typed := !yes && screen.IsTerminal(os.Stdin); {
-	case typed && !a.err.Terminal:
-		return usage("stderr is no terminal, so you would not see what you approve").try("Leave it at the terminal, or give --yes.")
-	case typed:
+	if person != nil {
 		showApprovals(a.err, pending)
-	case !a.json:
-		showApprovals(a.out, pending)
-	}
-	if !yes {
-		if err := a.confirm(ctx, fmt.Sprintf("Approve all %d?", len(pending)), "nothing was approved"); err != nil {
+		if err := a.confirm(ctx, person, fmt.Sprintf("Approve all %d?", len(pending)), "nothing was approved"); err != nil {
 			return err
 		}
+	} else if !a.json {
+		showApprovals(a.out, pending)
 	}
 
 	refused := 0
@@ -80,15 +80,13 @@ func showApprovals(to *screen.Writer, pending []contracts.Request) {
 	}
 }
 
-// confirm returns nil if stdin says yes, or if it is no terminal and says nothing.
-func (a *app) confirm(ctx context.Context, question, ifNot string) error {
-	in := newAnswers(true)
-	if in.listen(); in.typed {
-		fmt.Fprintf(a.err, "%s [y/N] ", question)
-	}
+// confirm returns nil if a person types yes.
+func (a *app) confirm(ctx context.Context, in *answers, question, ifNot string) error {
+	in.listen()
+	fmt.Fprintf(a.err, "%s [y/N] ", question)
 	select {
-	case l, said := <-in.lines:
-		if !in.ended && decisionIn(l.text) == contracts.Allow || !in.typed && !said {
+	case l := <-in.lines:
+		if !in.ended && decisionIn(l.text) == contracts.Allow {
 			return nil
 		}
 		return fail(exitInterrupted, "declined", "%s", ifNot)

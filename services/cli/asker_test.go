@@ -14,7 +14,7 @@ import (
 // asker is an ACP agent. The message "form SCHEMA" makes it elicit a form, and
 // "call TOOL ARGUMENTS" makes it call Belay's MCP server. It replies with what it
 // got, and to any other message with that message. "subagent COMMAND" starts one
-// that outlives the turn, and asks to run the command.
+// that outlives the turn, and asks to run the command. "end RESULT" ends the turn with that result.
 func asker() {
 	out := json.NewEncoder(os.Stdout)
 	send := func(m object) { m["jsonrpc"] = "2.0"; _ = out.Encode(m) }
@@ -39,7 +39,7 @@ func asker() {
 			Method     string
 			Params     struct {
 				MCPServers []askerServer
-				Prompt     []struct{ Text string }
+				Prompt     []struct{ Text, URI string }
 			}
 		}
 		if in.Decode(&m) != nil {
@@ -53,7 +53,8 @@ func asker() {
 			send(object{"id": m.ID, "result": object{"sessionId": "s"}})
 		case "session/prompt":
 			turn = m.ID
-			text := m.Params.Prompt[len(m.Params.Prompt)-1].Text
+			last := m.Params.Prompt[len(m.Params.Prompt)-1]
+			text := last.Text + last.URI
 			switch verb, rest, _ := strings.Cut(text, " "); verb {
 			case "form":
 				form := object{"sessionId": "s", "mode": "form", "message": "Fill this in", "requestedSchema": json.RawMessage(rest)}
@@ -61,6 +62,9 @@ func asker() {
 			case "call":
 				tool, arguments, _ := strings.Cut(rest, " ")
 				reply("got " + server.call(tool, arguments))
+			case "end":
+				say("s", "so far")
+				send(object{"id": turn, "result": json.RawMessage(rest)})
 			case "subagent":
 				subagent("running")
 				call := object{"toolCallId": "look", "title": rest, "kind": "execute", "rawInput": object{"command": rest}}

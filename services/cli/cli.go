@@ -6,9 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +21,7 @@ import (
 // app is what the subcommands share.
 type app struct {
 	out, err *screen.Writer
+	signals  *signals
 	json     bool
 	project  string
 	timeout  time.Duration
@@ -38,31 +37,10 @@ type app struct {
 	dial func(project string) (*client.Client, error)
 }
 
-// Main runs a command line and returns the exit code. The first signal ends the
-// command's context, and the second gives up waiting for the command.
+// Main runs a command line and returns the exit code.
 func Main(args []string) int {
-	a := &app{out: screen.New(os.Stdout), err: screen.New(os.Stderr)}
-	ctx, interrupt := context.WithCancel(context.Background())
-	defer interrupt()
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // As it is under nohup.
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-
-	done := make(chan int, 1)
-	go func() { done <- a.execute(ctx, args) }()
-	for {
-		select {
-		case code := <-done:
-			return code
-		case <-signals:
-			if ctx.Err() != nil {
-				return exitInterrupted
-			}
-			interrupt()
-		}
-	}
+	a := &app{out: screen.New(os.Stdout), err: screen.New(os.Stderr), signals: new(signals)}
+	return a.signals.supervise(func(ctx context.Context) int { return a.execute(ctx, args) })
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {
@@ -77,6 +55,9 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	if !a.parsed {
 		a.json = a.json || slices.Contains(args, "--json")
 		err = usage("%v", err).try("Usage: %s\nSee `%s --help`.", cmd.UseLine(), cmd.CommandPath())
+		if a.json && cmd.Name() == "run" { // Its last line is always a result.
+			_ = writeJSON(a.out, result{}.endedBy(err))
+		}
 	}
 	return a.report(explain(err))
 }

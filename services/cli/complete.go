@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -138,6 +140,29 @@ func (a *app) scheduleIDs(ctx context.Context, args []string) (ids []string) {
 	}
 	return ids
 }
+
+// completeOffered offers what the thread's agent last said that it has.
+func (a *app) completeOffered(names func(*contracts.Offer) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+		if thread := cmd.Flags().Lookup("thread"); thread != nil {
+			args = []string{thread.Value.String()}
+		}
+		found, directive := a.choices(func(ctx context.Context, args []string) (found []string) {
+			if len(args) == 0 {
+				return nil
+			}
+			thread, _ := a.get(ctx, args[0])
+			if agent := cmd.Flag("agent").Value.String(); thread.Offer == nil || agent != "" && agent != thread.Agent {
+				return nil
+			}
+			// An agent chose these, and a shell may put them on a command line as they are.
+			return slices.DeleteFunc(names(thread.Offer), func(name string) bool { return name == contracts.Default || !plainName.MatchString(name) })
+		})(cmd, args, word)
+		return append(found, contracts.Default), directive
+	}
+}
+
+var plainName = regexp.MustCompile(`^\w[\w.:/@+\[\]-]*$`)
 
 // completeAgent offers what the nodes have, or else the presets.
 func (a *app) completeAgent(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {

@@ -3,8 +3,6 @@ package cli
 import (
 	"bytes"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -19,9 +17,9 @@ func (a *app) decode() *cobra.Command {
 give {"undecodable": WHY, "bytes": N} and exit 0, so that a subscription goes on.`,
 		Example: "  nats sub 'belay.live.>' --translate 'belay decode'",
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			const largestPayload = 64 << 20 // No NATS server allows more.
-			body, err := io.ReadAll(io.LimitReader(os.Stdin, largestPayload))
+			body, err := a.readStdin(largestPayload).all(cmd.Context())
 			if err != nil {
 				return err
 			}

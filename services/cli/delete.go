@@ -3,14 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/local"
-	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
@@ -52,10 +50,12 @@ func (a *app) clear(ctx context.Context, t contracts.Thread, yes, stop bool) err
 	case atWork && !stop:
 		return fail(exitRefused, string(contracts.CodeBusy), "thread %s is at work", t.Thread).try("Wait for it, or give --stop to end that work.")
 	case yes:
-	case !screen.IsTerminal(os.Stdin) || !a.err.Terminal:
-		return usage("there is no terminal to ask at, and a delete cannot be undone").try("Give --yes, or use %s.", a.belay("archive %s", t.Thread))
 	default:
-		if err := a.confirm(ctx, fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Thread), "nothing was deleted"); err != nil {
+		person := answersFrom(false, a.err.Terminal, "")
+		if !person.typed {
+			return usage("there is no terminal to ask at, and a delete cannot be undone").try("Give --yes, or use %s.", a.belay("archive %s", t.Thread))
+		}
+		if err := a.confirm(ctx, person, fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Thread), "nothing was deleted"); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,12 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,6 +20,7 @@ type draft struct {
 	contracts.Send
 	files     []string
 	toolsFile string
+	piped     piped
 	// defaultDir is the workspace of a new thread that is given none.
 	defaultDir string
 }
@@ -47,17 +47,31 @@ func (p posted) start() contracts.Thread {
 func (a *app) drafting(cmd *cobra.Command, d *draft, defaultDir string) {
 	flags := a.commanding(cmd).Flags()
 	a.settingUp(cmd, &d.Setup, defaultDir)
+	a.choosing(cmd, &d.Agent, &d.Model, &d.Effort, "from this message on")
+	planFlag(cmd, &d.Plan)
 	flags.StringVar((*string)(&d.Mode), "mode", "auto", "`how` to meet a run in progress: auto, queue, steer or restart")
 	flags.StringArrayVar(&d.files, "attach", nil, "a `file` or image to attach; may be repeated")
 	flags.StringVar(&d.toolsFile, "tools", "", "a JSON `file` that lists a new thread's tools, whose calls you answer")
 	completeFlag(cmd, "mode", oneOf(contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart))
 }
 
-func (d *draft) compose(words []string) (err error) {
-	if d.Text, err = textOf(words); err != nil {
-		return err
+// read takes the text from words, or from stdin if they are a dash.
+func (d *draft) read(ctx context.Context, a *app, words []string) (err error) {
+	if isDash(words) {
+		d.piped, err = a.readStdin(contracts.MaxAttachment).all(ctx)
+	} else {
+		d.Text = strings.Join(words, " ")
 	}
-	if strings.TrimSpace(d.Text) == "" && len(d.files) == 0 {
+	return err
+}
+
+func (d *draft) empty() bool {
+	return strings.TrimSpace(d.Text) == "" && strings.TrimSpace(decodeText(d.piped)) == "" && len(d.files) == 0
+}
+
+// complete checks and adds all that needs no Belay.
+func (d *draft) complete() (err error) {
+	if d.empty() {
 		return usage("the message is empty").try("Give its text, or - to read it from stdin.")
 	}
 	if d.toolsFile != "" {
@@ -86,47 +100,52 @@ func readTools(path string) (tools []contracts.Tool, err error) {
 	return send.Tools, nil
 }
 
-// textOf joins words, or reads stdin if they are a dash.
-func textOf(words []string) (string, error) {
-	if !slices.Equal(words, []string{"-"}) {
-		return strings.Join(words, " "), nil
-	}
-	text, err := io.ReadAll(io.LimitReader(os.Stdin, contracts.MaxBody+1))
-	if len(text) > contracts.MaxBody {
-		return "", contracts.Refuse(contracts.CodeTooLarge, "the text is larger than %d KiB: send it with --attach", contracts.MaxBody>>10)
-	}
-	return strings.TrimPrefix(string(text), "\ufeff"), err
-}
-
-// prepare checks a draft against the thread and the nodes. It returns the thread,
-// or the zero value if that is new.
-func (a *app) prepare(ctx context.Context, thread string, d *draft) (contracts.Thread, error) {
-	before, err := a.get(ctx, thread)
+// prepare checks a draft against the thread and the nodes. It returns the thread, or the
+// zero value if that is new, and what is known of the agent that the message is for.
+func (a *app) prepare(ctx context.Context, thread string, d *draft) (before contracts.Thread, agent contracts.AgentInfo, err error) {
+	before, err = a.get(ctx, thread)
 	isNew := refusedAs(err, contracts.CodeNotFound)
 	if isNew && a.header.Child != "" { // Only an agent makes a child.
-		return before, err
+		return before, agent, err
 	}
 	// Without dispatch nothing is known of the thread, but the message can be stored.
 	if isNew || errors.Is(err, client.ErrUnavailable) && d.Agent != "" {
 		d.Workspace = cmp.Or(d.Workspace, contracts.Workspace{Dir: d.defaultDir})
 	}
-	return before, a.vet(ctx, d, cmp.Or(before.Pool, d.Pool, contracts.DefaultPool), isNew)
+	agent, err = a.vet(ctx, d, before.Summary, isNew)
+	return before, agent, err
 }
 
-// post prepares a draft, and sends it.
-func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
-	sent.thread = thread
-	if sent.before, err = a.prepare(ctx, thread, d); err != nil {
-		return sent, err
+// pack prepares a draft, and adds its files and its piped text. It starts nothing.
+func (a *app) pack(ctx context.Context, thread string, d *draft) (contracts.Thread, error) {
+	before, agent, err := a.prepare(ctx, thread, d)
+	if err != nil {
+		return before, err
 	}
 	for _, file := range d.files {
 		attachment, err := a.attach(ctx, thread, file)
 		if err != nil {
-			return sent, err
+			return before, err
 		}
 		d.Attachments = append(d.Attachments, attachment)
 	}
-	sent.receipt, err = a.do(ctx, thread, &d.Send)
+	name, err := d.piped.join(&d.Send, cmp.Or(agent.Preset, agent.Name) == "shell")
+	if name == "" {
+		return before, err
+	}
+	attachment, err := a.client.Attach(ctx, thread, name, bytes.NewReader(d.piped))
+	if d.Attachments = append(d.Attachments, attachment); err == nil {
+		a.note("What was piped is attached as %s.", name)
+	}
+	return before, err
+}
+
+// post packs a draft, and sends it.
+func (a *app) post(ctx context.Context, thread string, d *draft) (sent posted, err error) {
+	sent.thread = thread
+	if sent.before, err = a.pack(ctx, thread, d); err == nil {
+		sent.receipt, err = a.do(ctx, thread, &d.Send)
+	}
 	return sent, err
 }
 

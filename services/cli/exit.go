@@ -32,6 +32,8 @@ const (
 	exitUnwell
 	exitUnsaved
 	exitDamaged
+	exitTimedOut
+	exitUnanswered
 	exitInterrupted = 130
 )
 
@@ -42,6 +44,7 @@ const exitCodes = `Exit codes:
   verify: 11 a guarantee is broken, 12 work is overdue
   doctor and admin: 13 something is left to mend
   14 some work is not saved, 15 a checkpoint is damaged
+  run: 16 --max-time has passed, 17 a request came with --on-ask fail
 `
 
 // failure is an error as the user gets it.
@@ -49,6 +52,8 @@ type failure struct {
 	Exit   int    `json:"exit"`
 	Code   string `json:"code"`
 	Detail string `json:"detail"`
+	// Cause is set for a run's failure of a known kind.
+	Cause contracts.Cause `json:"cause,omitempty"`
 	// Hint is the next step.
 	Hint string `json:"hint,omitempty"`
 }
@@ -69,6 +74,8 @@ func (f *failure) try(format string, args ...any) *failure {
 	f.Hint = fmt.Sprintf(format, args...)
 	return f
 }
+
+func isRefusal(err error) bool { return errors.As(err, new(*contracts.Refusal)) }
 
 func refusedAs(err error, code contracts.Code) bool {
 	no, refused := errors.AsType[*contracts.Refusal](err)

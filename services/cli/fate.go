@@ -2,6 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -22,6 +24,15 @@ type fate struct {
 	lane              contracts.Lane
 	held, quarantined bool
 	removed           bool
+	// unprompted is set for a turn that the agent began by itself, which no hold keeps back.
+	unprompted bool
+	// limited is the end of the message's run while it waits out a usage limit, and until the
+	// message that continues it, which then takes its place, is with the agent.
+	limited *contracts.RunEnded
+	// resumesAt is set while the thread waits out a usage limit, whichever message met it.
+	resumesAt time.Time
+	// stopping is set once a Stop has come during that wait.
+	stopping bool
 	// reason is why Belay itself has stopped or held the thread, if it has.
 	reason string
 	// end is set once the message's last run has ended.
@@ -29,7 +40,38 @@ type fate struct {
 }
 
 func fateFrom(before contracts.Thread) fate {
-	return fate{child: before.Child, left: leftoversOf(before), held: before.Held, quarantined: before.Status == contracts.StatusQuarantined}
+	return fate{
+		child: before.Child, left: leftoversOf(before), held: before.Held, resumesAt: before.ResumesAt,
+		quarantined: before.Status == contracts.StatusQuarantined,
+	}
+}
+
+// fateOfUnfinished follows whichever message a thread is in the middle of, if there is one.
+func fateOfUnfinished(before contracts.Thread) (f fate, found bool) {
+	f = fateFrom(before)
+	f.run, f.delivered = cmp.Or(before.Run, before.LastRun), true
+	limited := &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: contracts.CauseUsageLimit, Error: before.Detail}
+	continuation := slices.IndexFunc(before.Queue, func(q contracts.Queued) bool { return q.Continues != "" })
+	switch {
+	case before.Run != "":
+	case before.Status == contracts.StatusPaused:
+		f.paused = true
+	case !before.ResumesAt.IsZero():
+		f.limited = limited
+	case continuation >= 0:
+		f.limited = limited
+		f.continueWith(before.Queue[continuation].ID, before.Queue[continuation].Lane)
+	default:
+		f.run, f.end = "", &contracts.RunEnded{Outcome: contracts.RunCompleted}
+	}
+	return f, f.end == nil
+}
+
+// resting reports whether the message's run has met a usage limit, and nothing continues it yet.
+func (f *fate) resting() bool { return f.limited != nil && f.delivered }
+
+func (f *fate) continueWith(message string, lane contracts.Lane) {
+	f.message, f.lane, f.run, f.delivered = message, lane, "", false
 }
 
 // see takes the next event, and reports whether there is nothing left to wait for.
@@ -42,11 +84,14 @@ func (f *fate) see(e contracts.Event) (over bool) {
 
 // stuck reports whether the message cannot run until a person acts.
 func (f *fate) stuck() bool {
-	return f.quarantined && !f.delivered || f.run == "" && f.held && f.lane == ""
+	return f.quarantined && !f.delivered || f.run == "" && f.held && f.lane == "" && !f.unprompted
 }
 
 func (f *fate) apply(e contracts.Event) {
 	f.left.see(e)
+	if f.applyLimit(e); f.end != nil {
+		return
+	}
 	switch d := e.Data.(type) {
 	case *contracts.MessageQueued:
 		if d.ID == f.message {
@@ -60,7 +105,7 @@ func (f *fate) apply(e contracts.Event) {
 		f.dispatched(e.Run, d.Message)
 	case *contracts.MessageDelivered:
 		if d.ID == f.message {
-			f.run, f.delivered = e.Run, true
+			f.run, f.delivered, f.limited = e.Run, true, nil
 		}
 	case *contracts.MessageReturned:
 		if d.ID == f.message {
@@ -90,6 +135,37 @@ func (f *fate) apply(e contracts.Event) {
 	}
 }
 
+// applyLimit is the part of apply that concerns the wait after a usage limit.
+func (f *fate) applyLimit(e contracts.Event) {
+	switch d := e.Data.(type) {
+	case *contracts.RunEnded:
+		f.resumesAt = d.ResumesAt
+	case *contracts.MessageQueued:
+		if d.Continues == "" {
+			return
+		}
+		if f.resumesAt = (time.Time{}); f.resting() && d.Continues == f.run {
+			f.continueWith(d.ID, d.Lane)
+		}
+	case *contracts.StopRequested:
+		f.stopping = f.limited != nil && !d.Stale
+	case *contracts.MessageRemoved:
+		if f.stopping && d.ID == f.message {
+			f.run, f.delivered = cmp.Or(f.run, d.Continues), true
+			f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
+		}
+	// Each of these ends the wait with no continuation, so the failure stands.
+	case *contracts.QueueHeld, *contracts.QueueResumed, *contracts.RunDispatched:
+		if f.resumesAt = (time.Time{}); !f.resting() {
+			return
+		}
+		if f.end = f.limited; f.stopping {
+			f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
+		}
+	default:
+	}
+}
+
 func (f *fate) dispatched(run, message string) {
 	switch continues := message == ""; {
 	case f.paused && continues:
@@ -103,9 +179,11 @@ func (f *fate) dispatched(run, message string) {
 
 func (f *fate) ended(end *contracts.RunEnded) {
 	completed, paused := end.Outcome == contracts.RunCompleted, end.Outcome == contracts.RunPaused
-	switch {
-	case !f.delivered && (completed || paused || end.Outcome == contracts.RunRestarted):
+	switch limited := !end.ResumesAt.IsZero(); {
+	case !f.delivered && (completed || paused || limited || end.Outcome == contracts.RunRestarted):
 		f.run = "" // The message came back unread, and a later run gets it.
+	case limited:
+		f.limited = end
 	case paused, completed && len(f.left) > 0:
 		f.paused = true
 	default:
@@ -131,6 +209,18 @@ func (a *app) verdict(thread string, f *fate) error {
 		return fail(exitStopped, "restarted", "run %s was restarted by a later message", f.run).try("%s follows it.", a.belay("watch %s", thread))
 	case f.end.Outcome == contracts.RunStopped:
 		verdict = fail(exitStopped, "stopped", "run %s was stopped%s", f.run, because(f.reason))
+	case f.end == f.limited:
+		verdict = fail(exitRunFailed, "failed", "run %s met a usage limit, and a hold or another message has ended the wait for it", f.run)
+		verdict.Cause = f.end.Cause
+		return verdict.try("%s tells what has happened since.", a.belay("show %s", thread))
+	case f.end.Cause == contracts.CauseUnsupported, f.end.Cause == contracts.CauseBarred:
+		verdict = fail(exitRefused, string(f.end.Cause), "refused (%s): %s", f.end.Cause, f.end.Error)
+		if verdict.Cause = f.end.Cause; f.end.Cause == contracts.CauseUnsupported {
+			return verdict.try("The message is not kept, and the thread has its earlier settings. Give another --model, --effort or --plan.")
+		}
+	case f.end.Cause != "":
+		verdict = fail(exitRunFailed, string(f.end.Outcome), "run %s %s (%s): %s", f.run, f.end.Outcome, f.end.Cause, f.end.Error)
+		verdict.Cause = f.end.Cause
 	default:
 		verdict = fail(exitRunFailed, string(f.end.Outcome), "run %s %s: %s", f.run, f.end.Outcome, f.end.Error)
 	}
@@ -139,6 +229,12 @@ func (a *app) verdict(thread string, f *fate) error {
 	}
 	return verdict.try("The message runs before your next one, or after %s. %s drops it.",
 		a.belay("queue resume %s", thread), a.belay("queue remove %s %s", thread, f.message))
+}
+
+// resting says when a thread goes on after a usage limit, and how to try sooner.
+func (a *app) resting(thread string, until time.Time) string {
+	return "A usage limit is reached, and the thread goes on at " + until.Local().Format(time.DateTime) + ". " +
+		a.belay("queue resume %s", a.aimed(thread)) + " tries at once."
 }
 
 func because(reason string) string {

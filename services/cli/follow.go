@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -13,61 +13,68 @@ import (
 // follower streams a thread until one message has met its fate, or until its aftermath is over too.
 type follower struct {
 	*app
-	thread string
-	scope  subtree
-	fate   fate
-	// aftermath is nil unless the follower stays for it, and staying is set once the user knows.
-	aftermath *aftermath
-	staying   bool
-	teller    *story.Teller
-	// answers is nil if the user is not to be asked.
+	progress
+	sent    posted
+	thread  string
+	scope   subtree
+	teller  *story.Teller
 	answers *answers
+	// staysFor is the last reason to stay that the user was given.
+	staysFor string
 
 	// pending are the requests that wait for a person, and asking is the one of
 	// them that the user is being asked about.
 	pending []contracts.Request
 	asking  *contracts.Request
+	// postponed are those to ask about once the terminal is ours again.
+	postponed []contracts.Request
 	// withheld are the events that came while the prompt was up. To show them
 	// then would let the agent put words between a request and its answer.
 	withheld []contracts.Event
 }
 
-// follow returns nil if the message's run completed, after any pauses, and ctx's error if ctx ends first.
-func (a *app) follow(ctx context.Context, sent posted, answers *answers, aftermath *aftermath) error {
-	before, receipt := sent.start(), sent.receipt
+// newFollower returns one that stays for the aftermath, unless that is nil.
+func (a *app) newFollower(sent posted, answers *answers, aftermath *aftermath) *follower {
+	before := sent.start()
 	before.Child = a.header.Child
 	f := &follower{
-		app: a, thread: sent.thread, scope: subtreeOf(before), fate: fateFrom(before), aftermath: aftermath,
-		answers: answers, teller: story.Conversation(a.out, a.err, before.Child),
+		app: a, progress: progressOf(before, sent.receipt, aftermath), sent: sent, thread: sent.thread,
+		scope: subtreeOf(before), answers: answers, teller: story.Conversation(a.out, a.err, before.Child),
 	}
-	f.fate.message, f.fate.accepted = receipt.Message, receipt.Seq
+	if a.json && aftermath != nil {
+		f.account = accountFrom(before, !sent.isMessage())
+	}
 	for _, r := range before.Requests {
 		if r.State == contracts.StatePending && f.scope.has(r.Child) {
 			f.pending = append(f.pending, r)
 		}
 	}
+	return f
+}
+
+// follow returns nil if the message's run completed, after any pauses, and ctx's error if ctx ends first.
+func (f *follower) follow(ctx context.Context) error {
 	defer f.teller.Pause()
-	switch {
-	case !sent.isMessage() && before.Run == "" && before.Status != contracts.StatusPaused: // Only children are left.
-		f.fate.end, f.fate.delivered, f.staying = &contracts.RunEnded{Outcome: contracts.RunCompleted}, true, true
-	case !sent.isMessage():
-		f.fate.run, f.fate.paused, f.fate.delivered = cmp.Or(before.Run, before.LastRun), before.Run == "", true
-	case a.json:
-		if err := writeJSON(a.out, receipt); err != nil {
+	switch receipt := f.sent.receipt; {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case !f.sent.isMessage():
+	case f.json:
+		if err := writeJSON(f.out, receipt); err != nil {
 			return err
 		}
 	case receipt.Run == "":
-		a.note("Message %s is queued, and waits for its turn.", receipt.Message)
+		f.note("Message %s is queued, and waits for its turn.", receipt.Message)
 	}
-	a.explainPause(sent)
+	f.explainPause(f.sent)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	return f.loop(ctx, before.Seq, max(sent.before.Seq, receipt.Seq))
+	return f.loop(ctx, max(f.sent.before.Seq, f.sent.receipt.Seq))
 }
 
-// loop takes the events after a seq. It asks nothing before the event present,
-// since older requests may have been settled.
-func (f *follower) loop(ctx context.Context, after, present uint64) error {
+// loop takes the events. It asks nothing before the event present, since older
+// requests may have been settled.
+func (f *follower) loop(ctx context.Context, present uint64) error {
 	events, failed := make(chan contracts.Event), make(chan error, 1)
 	go func(watch func(func(contracts.Event, error) bool)) {
 		for e, err := range watch {
@@ -80,15 +87,20 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 			case <-ctx.Done():
 			}
 		}
-	}(f.live(ctx, f.thread, after))
+	}(f.live(ctx, f.thread, f.seq))
 
 	// A local deployment can end under us, and a watch would wait for it for ever.
 	health := time.NewTicker(time.Second)
 	defer health.Stop()
 	absences := f.absences(ctx, f.thread)
 	for {
-		for after >= present && f.asking == nil && len(f.pending) > 0 {
-			f.ask(ctx)
+		for f.seq >= present && f.asking == nil && len(f.pending) > 0 {
+			if err := f.ask(ctx); err != nil {
+				return err
+			}
+		}
+		if f.seq >= present && f.asking == nil {
+			f.explainStay()
 		}
 		var lines <-chan line
 		remarks := absences
@@ -97,8 +109,7 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 		}
 		select {
 		case e := <-events:
-			after = e.Seq
-			if over := f.see(e); over {
+			if over := f.see(e); over && !f.goesOn(ctx) {
 				f.closePrompt()
 				return f.exit()
 			}
@@ -112,6 +123,9 @@ func (f *follower) loop(ctx context.Context, after, present uint64) error {
 				f.note("%s", remark)
 			}
 		case <-health.C:
+			if len(f.postponed) > 0 && !f.answers.away() {
+				f.pending, f.postponed = append(f.postponed, f.pending...), nil
+			}
 			if f.visit != nil && f.visit.Gone() {
 				f.closePrompt()
 				return fail(exitUnreachable, "unreachable", "Belay has shut down").try("%s tells how far the run got.", f.belay("show %s", f.thread))
@@ -132,24 +146,53 @@ func (f *follower) see(e contracts.Event) (over bool) {
 			f.tell(e)
 		}
 	}
-	over = f.fate.see(e)
-	if f.aftermath == nil {
-		return over
+	return f.advance(e)
+}
+
+// goesOn looks past the event after which all seemed over. The decision that ends a run, or
+// the last background command, can go on to say that the agent has begun another turn.
+func (f *follower) goesOn(ctx context.Context) bool {
+	if !f.lingers() || f.aftermath.stop != nil {
+		return false
 	}
-	f.aftermath.see(e)
-	// A message that never ran has no aftermath, and after a restart it is another's.
-	if end := f.fate.end; end == nil || end.Outcome == contracts.RunRestarted {
-		return over
-	}
-	if f.aftermath.over() {
-		return true
-	}
-	if !f.staying && f.aftermath.stop == nil && f.aftermath.cast.AtWork() && f.asking == nil {
-		f.staying = true
-		f.teller.Pause()
-		f.note("The run has ended, but its children are still at work. Ctrl-C stops them all.")
+	next, _ := f.client.Events(ctx, f.thread, contracts.EventsQuery{After: f.seq}) // Without them, it is over as far as is known.
+	for _, e := range next.Events {
+		if _, another := e.Data.(*contracts.RunDispatched); another || prolongs(e) {
+			return !another
+		}
 	}
 	return false
+}
+
+// catchUp takes the events since the follower ended, and shows none.
+func (f *follower) catchUp(ctx context.Context) {
+	for e, err := range f.history(ctx, f.thread, f.seq) {
+		if err == nil { // Otherwise the account has a run that never ended, and says that it is partial.
+			f.advance(e)
+		}
+	}
+}
+
+// explainStay says what the command waits for while no run of its own is under way.
+func (f *follower) explainStay() {
+	var why string
+	switch m := f.aftermath; {
+	case m != nil && m.stop != nil:
+	case m != nil && !m.root.resumesAt.IsZero():
+		why = f.resting(f.thread, m.root.resumesAt)
+	case m == nil && !f.fate.resumesAt.IsZero():
+		why = f.resting(f.thread, f.fate.resumesAt)
+	case !f.lingers():
+	case m.cast.AtWork():
+		why = "The run has ended, but its children are still at work. Ctrl-C stops them all."
+	case len(m.background) > 0 && len(m.wakeups) == 0:
+		why = "The agent waits for what it runs in the background (" + contracts.Abridge(strings.Join(m.background, "; "), 200) + "). Ctrl-C stops that."
+	}
+	if why != "" && why != f.staysFor {
+		f.staysFor = why
+		f.teller.Pause()
+		f.note("%s", why)
+	}
 }
 
 func (f *follower) exit() error {
@@ -165,7 +208,8 @@ func (f *follower) track(e contracts.Event) {
 	case *contracts.RequestPending:
 		f.pending = append(f.pending, contracts.Request{Ask: d.Ask, Child: e.Child})
 	case *contracts.RequestSettled:
-		f.pending = slices.DeleteFunc(f.pending, func(r contracts.Request) bool { return r.ID == d.Request })
+		settled := func(r contracts.Request) bool { return r.ID == d.Request }
+		f.pending, f.postponed = slices.DeleteFunc(f.pending, settled), slices.DeleteFunc(f.postponed, settled)
 		if f.asking != nil && f.asking.ID == d.Request {
 			f.answers.interrupt()
 			f.closePrompt()
@@ -178,8 +222,7 @@ func (f *follower) track(e contracts.Event) {
 // the reply to this message and to its wake-ups alone.
 func (f *follower) repliesToAnother(e contracts.Event) bool {
 	_, isText := e.Data.(*contracts.AgentText)
-	ours := e.Run != "" && (e.Run == f.fate.run || f.aftermath != nil && f.aftermath.wakes(e.Run))
-	return isText && e.Child == f.fate.child && !ours
+	return isText && e.Child == f.fate.child && !f.owns(e.Run)
 }
 
 func (f *follower) tell(e contracts.Event) {

@@ -20,7 +20,8 @@ func (a *app) fork() *cobra.Command {
 		Short: "Start a thread from another's files and conversation at the end of a run",
 		Long: `Start the thread NEW from the files and the conversation that THREAD had at the end
 of a run: the way to try two things. TEXT is its first message, and a TEXT
-of - is read from stdin. Without NEW, a name is made up.`,
+of - is read from stdin. Without NEW, a name is made up. It has the agent and the
+settings of THREAD, unless flags give others.`,
 		Example: `  belay fork fix fix-2 --run r1 "keep the old API this time"
   belay fork fix second-opinion --agent claude`,
 		Args:              cobra.MinimumNArgs(1),
@@ -36,7 +37,10 @@ of - is read from stdin. Without NEW, a name is made up.`,
 			switch {
 			case len(args) > 2:
 				var d draft
-				if err := d.compose(args[2:]); err != nil {
+				if d.Text, err = a.textOf(cmd.Context(), args[2:]); err != nil {
+					return err
+				}
+				if err := d.complete(); err != nil {
 					return err
 				}
 				fork.Text, need = d.Text, local.Running
@@ -51,19 +55,18 @@ of - is read from stdin. Without NEW, a name is made up.`,
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&fork.Run, "run", "", "the `run` to go on from (default: the last that has ended)")
-	flags.StringVar(&fork.Agent, "agent", "", "the `name` of the new thread's agent (default: the same)")
-	flags.StringVar(&fork.Model, "model", "", "the `name` of its model")
+	a.choosing(cmd, &fork.Agent, &fork.Model, &fork.Effort, "of the new thread")
+	planFlag(cmd, &fork.Plan)
 	flags.StringVar(&fork.Title, "title", "", "its `title`")
 	flags.BoolVar(&wait, "wait", false, "stream the reply to TEXT, and exit as the run ends")
 	completeFlag(cmd, "run", a.choices(a.endedRuns))
-	completeFlag(cmd, "agent", a.completeAgent)
 	return cmd
 }
 
 func (a *app) branch(ctx context.Context, thread string, fork *contracts.Fork, wait bool) error {
 	if source, err := a.client.Get(ctx, fork.From); err == nil { // Otherwise dispatch says what is wrong.
 		d := draft{Send: contracts.Send{Text: fork.Text, Setup: contracts.Setup{Agent: cmp.Or(fork.Agent, source.Agent)}}}
-		if err := a.vet(ctx, &d, cmp.Or(source.Pool, contracts.DefaultPool), true); err != nil {
+		if _, err := a.vet(ctx, &d, contracts.Summary{Setup: contracts.Setup{Pool: source.Pool}}, true); err != nil {
 			return err
 		}
 	}

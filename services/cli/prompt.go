@@ -1,67 +1,21 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
-// answers are the lines of stdin.
-type answers struct {
-	// typed is set if they come from a person, who must see each request first.
-	typed bool
-	lines chan line
-	// ended is set once there are no more to be had.
-	ended bool
-	// since is when the prompt went up. Before settled, a line may be meant for
-	// a prompt that someone else took away.
-	since, settled time.Time
-}
-
-type line struct {
-	text string
-	read time.Time
-}
-
-// newAnswers reads stdin. Someone who cannot see the prompt is not asked.
-func newAnswers(visible bool) *answers {
-	typed := screen.IsTerminal(os.Stdin)
-	return &answers{typed: typed, ended: typed && !visible}
-}
-
-// listen discards what was typed ahead. Stdin is left alone until the first
-// call, since to read a terminal suspends a job in the background.
-func (s *answers) listen() {
-	if s.typed {
-		s.ended = screen.DiscardInput(os.Stdin) != nil
-		s.since = time.Now()
-	}
-	if s.lines != nil {
-		return
-	}
-	s.lines = make(chan line)
-	go func() {
-		defer close(s.lines)
-		in := bufio.NewScanner(os.Stdin)
-		for in.Buffer(nil, contracts.MaxBody); in.Scan(); {
-			s.lines <- line{strings.Trim(in.Text(), "\ufeff \t"), time.Now()}
-		}
-	}()
-}
-
-// interrupt notes that the prompt was taken away, perhaps from under a finger.
-func (s *answers) interrupt() { s.settled = time.Now().Add(time.Second) }
+// noOneThere is the reason that the model hears under --on-ask deny.
+const noOneThere = "This run is unattended, so no one is there to approve or answer. Do not ask again: go on without it, or say what you would need."
 
 // ask shows the first pending request, and puts the prompt up if it can be answered here.
-func (f *follower) ask(ctx context.Context) {
+func (f *follower) ask(ctx context.Context) error {
 	r := f.pending[0]
 	f.pending = f.pending[1:]
 	r.Action = f.wholeAction(ctx, r.Action)
@@ -74,16 +28,44 @@ func (f *follower) ask(ctx context.Context) {
 		f.err.Println(screen.Yellow, fmt.Sprintf("%s needs your %s%s:", r.ID, needs, f.scope.cast.Asker(r.Child)))
 		story.Ask(f.err, r.Ask)
 	}
+	switch in := f.answers; {
 	// Piped answers were written for this message's runs, and for no one else's.
-	if f.answers != nil && !f.answers.ended && (f.answers.typed || f.fate.delivered) {
-		f.answers.listen()
-		f.asking = &r
-	}
-	if f.asking != nil && f.answers.typed {
-		f.prompt()
-	} else {
+	case in.ended, !in.typed && !f.fate.delivered:
+		return f.leave(ctx, r.Ask)
+	case in.away():
+		f.postponed = append(f.postponed, r)
 		f.refer(r.Ask)
+	default:
+		in.listen()
+		if f.asking = &r; in.typed {
+			f.prompt()
+		} else if in.otherwise != askDeny && in.otherwise != askFail {
+			f.refer(r.Ask)
+		}
 	}
+	return nil
+}
+
+// leave deals with a request that no one answers here.
+func (f *follower) leave(ctx context.Context, request contracts.Ask) error {
+	switch f.answers.otherwise {
+	case askDeny:
+		return f.reply(ctx, &contracts.Answer{Request: request.ID, Decision: contracts.Deny, Reason: noOneThere})
+	case askFail:
+		return fail(exitUnanswered, "unanswered", "no one is there to answer %s (%s)", request.ID, screen.Line(story.Brief(request))).
+			try("Give the policy a rule for it, or give --on-ask deny or wait.")
+	default:
+		f.refer(request)
+		return nil
+	}
+}
+
+func (f *follower) reply(ctx context.Context, answer *contracts.Answer) error {
+	if _, err := f.issue(ctx, f.thread, answer); !refusedAs(err, contracts.CodeAlreadySettled) {
+		return err
+	}
+	f.note("Your answer came too late for %s.", answer.Request)
+	return nil
 }
 
 func (f *follower) prompt() {
@@ -102,7 +84,7 @@ func (f *follower) refer(request contracts.Ask) {
 	f.note("To answer from elsewhere: %s.", f.waysToAnswer(f.thread, request))
 }
 
-// hear takes a line, or with ok unset, the end of stdin.
+// hear takes a line, or with ok unset, the end of the lines.
 func (f *follower) hear(ctx context.Context, l line, ok bool) error {
 	request, typed := f.asking.Ask, f.answers.typed
 	answer, problem := answerIn(request, l.text)
@@ -110,9 +92,8 @@ func (f *follower) hear(ctx context.Context, l line, ok bool) error {
 	case !ok || f.answers.ended:
 		f.answers.ended = true
 		f.closePrompt()
-		if f.note("Stdin has no answer, so %s waits.", request.ID); typed {
-			f.refer(request)
-		}
+		f.note("There is no answer here for %s.", request.ID)
+		return f.leave(ctx, request)
 	case typed && l.read.Before(f.answers.since):
 	case typed && (l.text == "" || l.read.Before(f.answers.settled)):
 		f.prompt()
@@ -122,10 +103,7 @@ func (f *follower) hear(ctx context.Context, l line, ok bool) error {
 		}
 	default:
 		f.resume()
-		if _, err := f.issue(ctx, f.thread, answer); !refusedAs(err, contracts.CodeAlreadySettled) {
-			return err
-		}
-		f.note("Your answer came too late for %s.", request.ID)
+		return f.reply(ctx, answer)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -23,6 +24,35 @@ func TestOnlyWhatIsTypedAtThePromptAnswersIt(t *testing.T) {
 	require.NoError(t, run.Wait())
 	require.NoFileExists(t, filepath.Join(d.dir, "made"))
 	require.NotContains(t, string(run.shown), "\x1b")
+}
+
+func TestAPersonIsAskedAtTheTerminalThoughStdinIsPiped(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	d.start("", "up", "--port=0", "--http-port=0").expect("Belay is up")
+	run := d.shell(`printf 'Overwrite? [y/N]\ny\n' | belay run --agent=shell --thread=t 'touch made'`)
+	run.expect("Allow q1? [y/n] ")
+	all := d.shell("yes | belay approve --all")
+	all.expect("Approve all 1? [y/N] ")
+	all.press("\n")
+	all.expect("nothing was approved")
+	run.press("n\n")
+	run.expect("q1 denied")
+	require.NoError(t, run.Wait())
+	require.NoFileExists(t, filepath.Join(d.dir, "made"))
+
+	// A job in the background would be suspended if it asked, and could then send no Stop.
+	job := d.shell("set -m; belay run --thread=t 'touch made' & read _; kill $!; wait $!; echo exit $?")
+	job.expect("To answer from elsewhere")
+	job.press("\n")
+	job.expect("exit 4")
+	job = d.shell("set -m; belay run --thread=t 'touch made' & read _; fg")
+	job.expect("To answer from elsewhere")
+	job.press("\n")
+	job.expect("Allow q3? [y/n] ")
+	job.press("y\n")
+	require.NoError(t, job.Wait())
+	require.FileExists(t, filepath.Join(d.dir, "made"))
 }
 
 func TestAQuestionStaysUpAcrossAPause(t *testing.T) {
@@ -104,8 +134,21 @@ type window struct {
 
 func (d desk) start(typedAhead string, args ...string) *window {
 	d.Helper()
+	return d.open(typedAhead, d.command(args...))
+}
+
+// shell runs a script whose terminal is its controlling one.
+func (d desk) shell(script string) *window {
+	d.Helper()
+	cmd := d.command("-c", script)
+	cmd.Path, cmd.SysProcAttr = "/bin/sh", &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	return d.open("", cmd)
+}
+
+func (d desk) open(typedAhead string, cmd *exec.Cmd) *window {
+	d.Helper()
 	keyboard, terminal := openTerminal(d.T)
-	w := &window{Cmd: d.command(args...), t: d.T, keyboard: keyboard}
+	w := &window{Cmd: cmd, t: d.T, keyboard: keyboard}
 	w.Stdin, w.Stdout, w.Stderr = terminal, terminal, terminal
 	w.press(typedAhead)
 	require.NoError(d, w.Start())

@@ -60,7 +60,7 @@ func (a *app) aboutMessage(use, short string, args cobra.PositionalArgs, need lo
 func (a *app) queueEdit() *cobra.Command {
 	return a.aboutMessage("edit THREAD MESSAGE TEXT...", "Replace a message's text; - reads stdin", cobra.MinimumNArgs(3), local.History,
 		func(ctx context.Context, args []string) error {
-			text, err := textOf(args[2:])
+			text, err := a.textOf(ctx, args[2:])
 			if err != nil {
 				return err
 			}

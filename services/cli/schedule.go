@@ -39,7 +39,10 @@ func (a *app) scheduleAdd() *cobra.Command {
 			if timing, err = completeTiming(timing, in, cmd.Flags().Changed("in"), time.Now()); err != nil {
 				return err
 			}
-			return d.compose(args[1:])
+			if d.Text, err = a.textOf(cmd.Context(), args[1:]); err != nil {
+				return err
+			}
+			return d.complete()
 		},
 		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
 			if timing.Zone == "" {
@@ -49,6 +52,7 @@ func (a *app) scheduleAdd() *cobra.Command {
 		}),
 	})
 	a.settingUp(cmd, &d.Setup, "an empty one")
+	a.choosing(cmd, &d.Agent, &d.Model, &d.Effort, "of a new thread")
 	flags := cmd.Flags()
 	flags.StringVar(&timing.At, "at", "", `send it once, at this `+"`time`"+`: "2030-01-31 09:00" in the zone, or RFC 3339`)
 	flags.DurationVar(&in, "in", 0, "send it once, after this `duration`, such as 90m")
@@ -81,7 +85,7 @@ func completeTiming(t contracts.Timing, in time.Duration, hasIn bool, now time.T
 }
 
 func (a *app) addSchedule(ctx context.Context, thread string, d *draft, timing contracts.Timing) error {
-	before, err := a.prepare(ctx, thread, d)
+	before, _, err := a.prepare(ctx, thread, d)
 	if err != nil {
 		return err
 	}

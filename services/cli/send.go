@@ -18,14 +18,18 @@ func (a *app) send() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "send THREAD TEXT...",
 		Short: "Send a message to a thread; the first one creates it",
-		Long:  "Send a message to a thread. The first one creates it, and needs --agent.\nA TEXT of - is read from stdin. Put -- before text that starts with a dash.",
+		Long:  "Send a message to a thread. The first one creates it, and needs --agent.\nA later one may change the agent, the model, the effort or plan mode, from its own run on.\nA TEXT of - is read from stdin. Put -- before text that starts with a dash.",
 		Example: `  belay send fix "fix the tests" --agent codex --dir .
-  belay send fix "only the unit tests" --mode steer`,
+  belay send fix "only the unit tests" --mode steer
+  belay send fix "how would you split this file?" --plan --effort high`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.complete(a.threadNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			if err := d.compose(args[1:]); err != nil {
+			if err := d.read(ctx, a, args[1:]); err != nil {
+				return err
+			}
+			if err := d.complete(); err != nil {
 				return err
 			}
 			if err := a.connect(ctx, local.Running); err != nil {
@@ -39,8 +43,11 @@ func (a *app) send() *cobra.Command {
 				return a.await(ctx, sent)
 			}
 			a.warnIfBrief()
-			if now, err := a.get(ctx, args[0]); err == nil && now.WaitsFor != nil { // Only a remark depends on it.
+			switch now, _ := a.get(ctx, args[0]); { // Only a remark depends on it.
+			case now.WaitsFor != nil:
 				a.note("%s", a.absent(args[0], *now.WaitsFor))
+			case !now.ResumesAt.IsZero():
+				a.note("%s", a.resting(args[0], now.ResumesAt))
 			}
 			if sent.receipt.Run == "" {
 				a.explainPause(sent)
@@ -63,7 +70,7 @@ func (a *app) explainPause(sent posted) {
 }
 
 func (a *app) await(ctx context.Context, sent posted) error {
-	err := a.follow(ctx, sent, nil, nil)
+	err := a.newFollower(sent, &answers{ended: true}, nil).follow(ctx)
 	if errors.Is(err, context.Canceled) {
 		return explain(err).try("The thread goes on. %s ends it.", a.belay("stop %s", a.aimed(sent.thread)))
 	}

@@ -6,10 +6,12 @@
 package screen
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
+	"syscall"
 	"unicode"
 	"unicode/utf8"
 
@@ -40,6 +42,7 @@ type Writer struct {
 	mu sync.Mutex
 	// partial is the beginning of a character whose rest is yet to be written.
 	partial []byte
+	closed  func()
 }
 
 // New guards to. It uses colour on a terminal, unless NO_COLOR says not to.
@@ -57,10 +60,25 @@ func IsTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 func (w *Writer) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, err := w.to.Write(w.escape(p)); err != nil {
+	if err := w.write(w.escape(p)); err != nil {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// OnClosed has closed called whenever a write finds that the reader of a pipe is gone.
+func (w *Writer) OnClosed(closed func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = closed
+}
+
+func (w *Writer) write(safe []byte) error {
+	_, err := w.to.Write(safe)
+	if w.closed != nil && errors.Is(err, syscall.EPIPE) {
+		w.closed()
+	}
+	return err
 }
 
 // Println writes a line in a style.
@@ -71,7 +89,7 @@ func (w *Writer) Println(style Style, line string) {
 	if w.colour && style != Plain {
 		safe = fmt.Appendf(nil, "\x1b[%sm%s\x1b[0m\n", style, safe[:len(safe)-1])
 	}
-	_, _ = w.to.Write(safe)
+	_ = w.write(safe)
 }
 
 // Flush shows what is left of an unfinished character.
