@@ -109,17 +109,6 @@ func (m *aftermath) over() bool {
 	return !m.cast.AtWork() && len(m.due) == 0 && len(m.background) == 0 && !slices.ContainsFunc(m.wakeups, func(w *fate) bool { return !w.stuck() })
 }
 
-// prolongs reports whether e, which comes after all seemed over, gives more to wait for.
-func prolongs(e contracts.Event) bool {
-	switch d := e.Data.(type) {
-	case *contracts.MessageQueued:
-		return e.Child == "" && d.Unprompted
-	case *contracts.AgentBackground:
-		return e.Child == "" && len(d.Commands) > 0
-	}
-	return false
-}
-
 // lastWord is the exit of a command that stayed for the aftermath of a run that completed.
 func (a *app) lastWord(thread string, m *aftermath) error {
 	if m.settled != nil {

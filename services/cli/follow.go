@@ -109,7 +109,7 @@ func (f *follower) loop(ctx context.Context, present uint64) error {
 		}
 		select {
 		case e := <-events:
-			if over := f.see(e); over && !f.goesOn(ctx) {
+			if over := f.see(e); over {
 				f.closePrompt()
 				return f.exit()
 			}
@@ -147,21 +147,6 @@ func (f *follower) see(e contracts.Event) (over bool) {
 		}
 	}
 	return f.advance(e)
-}
-
-// goesOn looks past the event after which all seemed over. The decision that ends a run, or
-// the last background command, can go on to say that the agent has begun another turn.
-func (f *follower) goesOn(ctx context.Context) bool {
-	if !f.lingers() || f.aftermath.stop != nil {
-		return false
-	}
-	next, _ := f.client.Events(ctx, f.thread, contracts.EventsQuery{After: f.seq}) // Without them, it is over as far as is known.
-	for _, e := range next.Events {
-		if _, another := e.Data.(*contracts.RunDispatched); another || prolongs(e) {
-			return !another
-		}
-	}
-	return false
 }
 
 // catchUp takes the events since the follower ended, and shows none.

@@ -162,6 +162,24 @@ func TestAStopFollowsAMessageThatIsInFlight(t *testing.T) {
 	require.Contains(t, lastResult(t, stdout.Bytes()).Error.Hint, "That is the Stop")
 }
 
+func TestASignalDuringStartUpSendsNothing(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	require.NoError(t, syscall.Mkfifo(filepath.Join(d.dir, "config"), 0o600))
+	run := d.command("run", "--json", "--agent=shell", "--config=config", "sleep 600")
+	var stdout bytes.Buffer
+	run.Stdout = &stdout
+	require.NoError(t, run.Start())
+	config, err := os.OpenFile(filepath.Join(d.dir, "config"), os.O_WRONLY, 0) // This waits for the reader.
+	require.NoError(t, err)
+	kill(t, run, syscall.SIGTERM, syscall.SIGHUP)
+	require.NoError(t, config.Close())
+
+	require.EqualError(t, run.Wait(), "exit status 130")
+	require.Equal(t, "interrupted", lastResult(t, stdout.Bytes()).Outcome)
+	require.EqualError(t, d.command("nodes").Run(), "exit status 6", "a Belay is left running")
+}
+
 func TestAStdinThatStaysSilent(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
