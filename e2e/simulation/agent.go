@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belay-run/belay/services/execution"
@@ -26,6 +28,10 @@ type agent struct {
 	work, turn context.Context
 	cancel     context.CancelFunc
 	answers    map[string]chan json.RawMessage
+	// busy counts the turns in progress: one for a prompt, and one that it began by itself.
+	busy int
+	// ownTurn is closed at the end of the latter.
+	ownTurn chan struct{}
 }
 
 // mind is what an agent's session keeps from one process to the next.
@@ -40,6 +46,7 @@ type frame struct {
 	Method string
 	Result json.RawMessage
 	Params struct {
+		Value      string
 		Prompt     []struct{ Text string }
 		McpServers []struct{ Env []struct{ Value string } }
 	}
@@ -82,7 +89,14 @@ func (a *agent) handle(f frame) {
 		})
 	case "session/new", "session/load":
 		a.tools = a.backends[f.Params.McpServers[0].Env[0].Value]
-		a.reply(f, object{"sessionId": a.seat})
+		a.reply(f, object{"sessionId": a.seat, "configOptions": a.options()})
+	case "session/set_config_option":
+		if !slices.Contains(models, f.Params.Value) {
+			a.write(object{"id": f.ID, "error": object{"code": -32602, "message": "no such model"}})
+			return
+		}
+		a.model = f.Params.Value
+		a.reply(f, object{"configOptions": a.options()})
 	case "session/prompt":
 		a.prompted(f)
 	case "_session/steering":
@@ -111,21 +125,88 @@ func (a *agent) prompted(f frame) {
 	a.read(a.tree, f.text())
 	turn, end := context.WithCancel(a.work)
 	a.turn = turn
+	a.begin()
 	a.running.Go(func() {
+		if a.ownTurn != nil { // The prompt has crossed the news of that turn.
+			<-a.ownTurn
+		}
 		a.act(turn, a.seat)
-		reason := "end_turn"
-		if turn.Err() != nil {
-			reason = "cancelled"
-		}
-		if end(); a.misbehaves(0.04) {
-			a.write(object{"id": f.ID, "error": object{"code": -32603, "message": "overloaded"}})
-		} else {
-			a.reply(f, object{"stopReason": reason})
-		}
-		if a.misbehaves(0.1) && rest(a.alive, a.upTo(time.Second)) {
+		cancelled := turn.Err() != nil
+		end()
+		a.conclude(f, cancelled)
+		a.end()
+		switch {
+		case a.misbehaves(0.1) && rest(a.alive, a.upTo(time.Second)):
 			a.update(a.seat, object{"sessionUpdate": "tool_call", "toolCallId": a.unique("late"), "title": "out of turn"})
+		case a.misbehaves(0.2) && rest(a.work, pick(a.world, 0, a.upTo(100*time.Millisecond), a.upTo(3*time.Second))):
+			a.wake()
 		}
 	})
+}
+
+// conclude answers a prompt.
+func (a *agent) conclude(f frame, cancelled bool) {
+	accounts := a.family(a.thread).accounts
+	if a.misbehaves(0.08) {
+		accounts.failed[f.text()] = true
+		limit := fmt.Sprintf("You've hit your usage limit. Try again in %ds.", 1+a.dice.IntN(8))
+		a.write(object{"id": f.ID, "error": object{"code": -32603, "message": pick(a.world, "overloaded", "invalid API key", limit, limit)}})
+		return
+	}
+	reason := "end_turn"
+	if cancelled {
+		reason = "cancelled"
+	} else if a.misbehaves(0.03) {
+		reason, accounts.failed[f.text()] = pick(a.world, "max_tokens", "refusal"), true
+	}
+	plain, cached := 1+a.dice.Int64N(100), a.dice.Int64N(10_000)
+	if !a.stdout.closed {
+		accounts.billed[a.epoch] += plain + cached
+	}
+	a.reply(f, object{"stopReason": reason, "usage": object{"inputTokens": plain, "cachedReadTokens": cached, "outputTokens": 0, "totalTokens": plain + cached}})
+}
+
+// wake is a turn that the agent begins by itself, if it is idle.
+func (a *agent) wake() {
+	if a.busy > 0 {
+		return
+	}
+	a.ownTurn = make(chan struct{})
+	defer close(a.ownTurn)
+	a.begin()
+	defer a.end()
+	word := a.unique("woke") + "."
+	a.said = append(a.said, word)
+	a.update(a.seat, object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": word}})
+	a.act(a.work, a.seat)
+}
+
+// begin and end say what the agent is doing, as Claude does.
+func (a *agent) begin() {
+	a.busy++
+	a.tell(object{"subtype": "session_state_changed", "state": "running"})
+	a.tell(object{"subtype": "init"})
+}
+
+func (a *agent) end() {
+	if a.busy--; a.busy == 0 {
+		a.tell(object{"subtype": "session_state_changed", "state": "idle"})
+	}
+}
+
+func (a *agent) tell(message object) {
+	message["type"] = "system"
+	a.write(object{"method": "_claude/sdkMessage", "params": object{"sessionId": a.seat, "message": message}})
+}
+
+var models = []string{"usual", "large", "small"}
+
+func (a *agent) options() []object {
+	var values []object
+	for _, model := range models {
+		values = append(values, object{"value": model, "name": model})
+	}
+	return []object{{"id": "model", "name": "Model", "category": "model", "type": "select", "currentValue": a.model, "options": values}}
 }
 
 // text leaves out a transcript, which comes first.

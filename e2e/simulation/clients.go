@@ -127,7 +127,11 @@ func (c *clients) invent(f *family) contracts.Command {
 		return pick[contracts.Command](c.world, archive, archive, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
 	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
-		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: contracts.Setup{Agent: "actor"}}
+		setup := contracts.Setup{Agent: "actor"}
+		if c.chance(0.2) {
+			setup.Agent, setup.Model = pick(c.world, "actor", "actor", "other"), pick(c.world, "", "large", "small", "small", "unheard-of")
+		}
+		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: setup}
 	case roll < 58:
 		return &contracts.Stop{Header: head, Run: pick(c.world, "", "", c.latest(f.runs, "r1"))}
 	case roll < 71:
@@ -173,6 +177,6 @@ func (c *clients) answer(request contracts.Ask) contracts.Command {
 	}
 	return &contracts.Answer{
 		Request: request.ID, Decision: pick(c.world, contracts.Allow, contracts.Allow, contracts.Deny),
-		Remember: pick(c.world, "", "", "", contracts.ScopeThread),
+		Remember: pick(c.world, "", "", "", contracts.ScopeThread), Reason: pick(c.world, "", "as I say"),
 	}
 }

@@ -40,6 +40,7 @@ type family struct {
 	pausing           bool
 	archived, deleted bool
 	talk              talk
+	accounts          *accounts
 
 	// These are for clients to aim at.
 	queued, runs, children, schedules, rewinds []string
@@ -56,7 +57,7 @@ func (w *witness) family(thread string) *family {
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
-			talk: talk{at: map[string][]string{}},
+			talk: talk{at: map[string][]string{}}, accounts: newAccounts(),
 		}
 	}
 	return w.families[thread]
@@ -88,6 +89,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
 		f.remember(e)
 		f.talk.follow(e)
+		f.accounts.follow(w, e, slices.DeleteFunc(slices.Clone(f.prompts[e.Run]), func(text string) bool { return !f.delivered[text] }))
 		w.check(f, e)
 	}
 	for _, v := range f.audit.Add(commit) {
@@ -199,7 +201,13 @@ func kindOf(e contracts.Event) string {
 	var outcome string
 	switch data := e.Data.(type) {
 	case *contracts.RunEnded:
-		outcome = string(data.Outcome)
+		outcome = string(data.Outcome) + " " + string(data.Cause)
+	case *contracts.MessageDelivered:
+		if data.Unprompted {
+			outcome = "unprompted"
+		} else if data.Continues != "" {
+			outcome = "after a usage limit"
+		}
 	case *contracts.StopSettled:
 		outcome = string(data.Outcome)
 	case *contracts.ToolEnded:

@@ -21,6 +21,9 @@ func (w *world) heal(c *clients) {
 			for _, request := range w.family(thread).open {
 				c.do(thread, c.answer(request))
 			}
+			for _, child := range slices.Sorted(maps.Keys(w.family(thread).accounts.resting)) {
+				c.do(thread, &contracts.Resume{Header: contracts.Header{Child: child}})
+			}
 		}
 	}
 	for _, again := range c.sent[:min(len(c.sent), 4)] {
@@ -28,6 +31,9 @@ func (w *world) heal(c *clients) {
 	}
 	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
 		left := slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules))
+		if len(f.accounts.resting) > 0 {
+			left = append(left, "a usage limit")
+		}
 		if f.quarantines > 0 {
 			left = append(left, "a quarantine")
 		}
@@ -35,6 +41,7 @@ func (w *world) heal(c *clients) {
 			if t.asking > 0 {
 				left = append(left, "the agent of "+t.record+" waits for an answer")
 			}
+			left = append(left, each("the agent of "+t.record+" said %q unheard", f.accounts.unheard(t.said))...)
 			if f.archived || w.drained(t.name) {
 				left = append(left, "tree "+t.record+" of an archived thread, or on a drained node")
 			}

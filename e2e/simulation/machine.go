@@ -40,7 +40,7 @@ func (m *machine) Start(spec execution.Spec) (execution.Tree, error) {
 		return nil, fs.ErrPermission
 	}
 	t := &tree{
-		machine: m, owner: m.self, record: filepath.Base(spec.Record), grace: spec.KillGrace,
+		machine: m, owner: m.self, model: "usual", record: filepath.Base(spec.Record), grace: spec.KillGrace,
 		stdin: newPipe(), stdout: newPipe(), exited: make(chan struct{}),
 	}
 	seat, epoch, _ := strings.Cut(t.record, ".")
@@ -69,6 +69,9 @@ type tree struct {
 	epoch                uint64
 	// asking counts the agent's requests that have no answer yet.
 	asking int
+	// model is the one in use, and said are the words of the turns that the agent began by itself.
+	model string
+	said  []string
 
 	stdin, stdout *pipe
 	grace         time.Duration

@@ -143,6 +143,7 @@ func (w *witness) read(t *tree, text string) {
 	if !strings.HasPrefix(text, "#") {
 		return
 	}
+	f.accounts.read(w, t, text)
 	if f.reads[text]++; f.reads[text] > 1 {
 		w.violate("%s reached an agent twice", text)
 	}

@@ -91,7 +91,8 @@ func (w *world) configure() config.Config {
 	const ms = time.Millisecond
 	c := config.Default()
 	c.Execution.DrainTimeout = 2 * time.Second
-	c.Agents = map[string]config.Agent{"actor": {Command: []string{"/bin/sh"}, BatchApprovals: w.chance(0.2)}}
+	actor := config.Agent{Command: []string{"/bin/sh"}, BatchApprovals: w.chance(0.2)}
+	c.Agents = map[string]config.Agent{"actor": actor, "other": actor}
 	e := &c.Execution
 	e.MaxEnvironments, e.IdleTimeout = pick(w, 2, 6, 64, 64), pick(w, 300*ms, time.Hour)
 	e.NodeTTL, e.CancelGrace, e.KillGrace, e.StopTimeout = 3000*ms, 300*ms, 200*ms, pick(w, 2000*ms, time.Minute)

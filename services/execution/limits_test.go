@@ -31,7 +31,7 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 	limits, node := config.Default().Limits, config.Default().Execution
 	require.Equal(t, map[string][]int{
 		"A project, thread, pool or agent name":               {contracts.MaxName},
-		"An id, actor, title or model":                        {contracts.MaxLabel},
+		"An id, actor, title, model or effort":                {contracts.MaxLabel},
 		"The reason for a decision":                           {contracts.MaxReason},
 		"A command":                                           {contracts.MaxBody},
 		"Nesting of a value":                                  {contracts.MaxDepth},
