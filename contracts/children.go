@@ -1,5 +1,7 @@
 package contracts
 
+import "time"
+
 // ChildKind says how a child came to be.
 type ChildKind string
 
@@ -36,6 +38,8 @@ type Child struct {
 	Run     string       `json:"run,omitempty"`
 	Held    bool         `json:"held,omitempty"`
 	Queued  int          `json:"queued,omitempty"`
+	// ResumesAt is set while it waits out a usage limit.
+	ResumesAt time.Time `json:"resumes_at,omitempty,omitzero"`
 	// Checkout is set if it has a workspace of its own.
 	Checkout bool `json:"checkout,omitempty"`
 }

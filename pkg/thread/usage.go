@@ -56,8 +56,8 @@ func (f *Family) bill(t *Thread, e contracts.Event) contracts.Usage {
 		CacheReadTokens: sane(report.CacheReadTokens), CacheWriteTokens: sane(report.CacheWriteTokens), Partial: report.Partial,
 	}
 	// A node that does not state the coverage is too old to pass on cached tokens.
-	if host := f.payer(t, e); bill.Tokens() > 0 && host != nil && host.Env != nil && host.Env.Tokens == "" {
-		bill.Partial = true
+	if host := f.payer(t, e); bill.Tokens() > 0 && host != nil && host.Env != nil {
+		bill.Partial = bill.Partial || host.Env.Tokens == "" || host.Env.Tokens == contracts.CoverageSome
 	}
 
 	// The cost is a total. One that has fallen was started again by a new process.

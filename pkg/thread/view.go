@@ -49,6 +49,7 @@ func (f *Family) view(t *Thread) contracts.Thread {
 		view.Children[i] = contracts.Child{
 			Child: c.Child, Parent: c.Parent, Kind: c.Kind, Title: c.Setup.Title, Agent: c.Setup.Agent,
 			Status: f.status(c), Outcome: c.End.Outcome, Run: c.activeRun(), Held: c.Held, Queued: len(c.Queue), Checkout: c.owns(),
+			ResumesAt: c.ResumesAt,
 		}
 		if c.Live || c.Run != nil {
 			view.Working++
