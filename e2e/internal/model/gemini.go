@@ -81,6 +81,9 @@ func geminiResult(response object) string {
 
 func (q *geminiRequest) respond(w http.ResponseWriter, r reply, bill contracts.Usage) {
 	ending := r.ending("STOP", "STOP", "MAX_TOKENS", "SAFETY")
+	if r.fault == Refusal { // Google's filter withholds all of the reply.
+		r.text = nil
+	}
 	last := []object{}
 	for _, c := range r.calls {
 		last = append(last, object{"functionCall": object{"id": c.id, "name": c.tool.name, "args": c.arguments}})
