@@ -89,6 +89,8 @@ func (q *anthropicRequest) reject(w http.ResponseWriter, o outage) {
 		w.Header().Set("Anthropic-Ratelimit-Unified-Status", "rejected")
 		w.Header().Set("Anthropic-Ratelimit-Unified-Representative-Claim", "five_hour")
 		w.Header().Set("Anthropic-Ratelimit-Unified-Reset", strconv.FormatInt(o.resetAt.Unix(), 10))
+	case Overloaded:
+		status, kind, text = 529, "overloaded_error", "Overloaded"
 	case UnknownModel:
 		status, kind, text = http.StatusNotFound, "not_found_error", "model: "+q.Model
 	default:

@@ -10,10 +10,11 @@ import (
 // chatRequest is a request to OpenAI's chat completions API. The reply is
 // always a stream, as opencode asks for nothing else.
 type chatRequest struct {
-	Model     string    `json:"model"`
-	Effort    string    `json:"reasoning_effort"`
-	Reasoning reasoning `json:"reasoning"`
-	Messages  []struct {
+	Model      string    `json:"model"`
+	Effort     string    `json:"reasoning_effort"`
+	Reasoning  reasoning `json:"reasoning"`
+	MostTokens int64     `json:"max_tokens"`
+	Messages   []struct {
 		Role    string  `json:"role"`
 		Content content `json:"content"`
 		Call    string  `json:"tool_call_id"`

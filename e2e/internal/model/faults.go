@@ -1,9 +1,6 @@
 package model
 
-import (
-	"net/http"
-	"time"
-)
+import "time"
 
 // A Fault is a way in which a model fails. Each dialect gives it its vendor's form.
 type Fault string
@@ -24,11 +21,13 @@ const (
 	UsageLimit Fault = "usage limit"
 	// ServerError is status 500.
 	ServerError Fault = "server error"
+	// Overloaded is status 503, or what the vendor has instead.
+	Overloaded Fault = "overloaded"
 	// UnknownModel is status 404.
 	UnknownModel Fault = "unknown model"
 	// Unreachable drops the connection.
 	Unreachable Fault = "unreachable"
-	// Silent keeps the connection, and never answers.
+	// Silent keeps the connection, and answers only when the test ends the outage.
 	Silent Fault = "silent"
 )
 
@@ -43,6 +42,10 @@ type outage struct {
 	// model is the only one that fails, if it is set.
 	model   string
 	resetAt time.Time
+	// stalls makes the calls after the last one Silent.
+	stalls bool
+	// over is closed when another outage, or none, takes its place.
+	over chan struct{}
 }
 
 // Fail makes every call fail until [Model.Recover].
@@ -50,6 +53,9 @@ func (m *Model) Fail(fault Fault) { m.begin(outage{fault: fault, calls: -1}) }
 
 // FailNext makes the next n calls fail. Asides neither fail nor count.
 func (m *Model) FailNext(n int, fault Fault) { m.begin(outage{fault: fault, calls: n}) }
+
+// Stumble makes the next call fail, and keeps the retry waiting until [Model.Recover].
+func (m *Model) Stumble(fault Fault) { m.begin(outage{fault: fault, calls: 1, stalls: true}) }
 
 // Lack makes every call for the named model fail as [UnknownModel], until [Model.Recover].
 func (m *Model) Lack(name string) { m.begin(outage{fault: UnknownModel, calls: -1, model: name}) }
@@ -71,25 +77,26 @@ func (m *Model) begin(o outage) {
 	if o.resetAt = m.outage.resetAt; o.fault == UsageLimit {
 		o.resetAt = time.Now().Add(2 * time.Hour).Truncate(time.Minute)
 	}
+	if m.outage.over != nil {
+		close(m.outage.over)
+	}
+	o.over = make(chan struct{})
 	m.outage = o
 }
 
 // meet counts a call, and returns the zero outage if it is spared.
 func (o *outage) meet(r Request) outage {
-	// An aside is short and harmless, so it meets only what keeps the whole service away.
-	aboutContent := o.fault == CutOff || o.fault == Refusal || o.fault == Overflow
+	// An aside has a short and harmless reply.
+	aboutContent := o.fault == CutOff || o.fault == Refusal
 	if o.calls == 0 || r.Aside && (o.calls > 0 || aboutContent) || o.model != "" && o.model != r.Model {
 		return outage{}
 	}
+	met := *o
 	if o.calls > 0 {
 		o.calls--
 	}
-	return *o
-}
-
-// hurry asks clients to try again at once, where they would back off for minutes.
-func (o outage) hurry(h http.Header) {
-	if o.fault != UsageLimit {
-		h.Set("Retry-After-Ms", "10")
+	if o.calls == 0 && o.stalls {
+		o.fault, o.calls = Silent, -1
 	}
+	return met
 }

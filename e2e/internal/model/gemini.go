@@ -136,6 +136,8 @@ func (q *geminiRequest) reject(w http.ResponseWriter, o outage) {
 		quota("GenerateRequestsPerMinutePerProjectPerModel", 10*time.Millisecond)
 	case UsageLimit:
 		quota("GenerateRequestsPerDayPerProjectPerModel", time.Until(o.resetAt))
+	case Overloaded:
+		code, status, text = http.StatusServiceUnavailable, "UNAVAILABLE", "The model is overloaded. Please try again later."
 	case UnknownModel:
 		code, status, text = http.StatusNotFound, "NOT_FOUND", "models/"+q.model+" is not found for API version v1beta, or is not supported for generateContent."
 	default:

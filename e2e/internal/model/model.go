@@ -108,25 +108,31 @@ func (m *Model) serve(w http.ResponseWriter, r *http.Request, d dialect) {
 	}
 	c := d.conversation()
 	trouble := m.record(r.Header, body, c)
+	if trouble.fault == Silent {
+		select {
+		case <-trouble.over:
+			trouble = outage{}
+		case <-r.Context().Done():
+			return
+		}
+	}
 	reply, err := c.reply(r.Context())
 	switch {
 	case trouble.fault == Unreachable:
 		panic(http.ErrAbortHandler) // The server drops the connection.
-	case trouble.fault == Silent:
-		<-r.Context().Done()
 	case trouble.fault == CutOff || trouble.fault == Refusal:
 		reply = say(Unfinished)
 		reply.fault = trouble.fault
-		d.respond(w, reply, m.bill(d))
+		d.respond(w, reply, m.bill(d, reply))
 	case trouble.fault != "":
-		trouble.hurry(w.Header())
+		w.Header().Set("Retry-After-Ms", "10") // Otherwise clients back off for minutes.
 		d.reject(w, trouble)
 	case err != nil:
 		writeError(w, http.StatusBadRequest, err.Error())
 	case reply.failure != 0:
 		writeError(w, reply.failure, "told to fail")
 	default:
-		d.respond(w, reply, m.bill(d))
+		d.respond(w, reply, m.bill(d, reply))
 	}
 }
 
@@ -147,7 +153,7 @@ func (m *Model) record(header http.Header, body []byte, c conversation) outage {
 	return met
 }
 
-func (m *Model) bill(d dialect) contracts.Usage {
+func (m *Model) bill(d dialect, r reply) contracts.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	tokens := m.charge
@@ -155,6 +161,9 @@ func (m *Model) bill(d dialect) contracts.Usage {
 		tokens.ThoughtTokens = 0
 	} else {
 		tokens.CacheWriteTokens = 0
+	}
+	if chat, ok := d.(*chatRequest); ok && r.fault == CutOff && chat.MostTokens > 0 {
+		tokens.OutputTokens = chat.MostTokens - tokens.ThoughtTokens
 	}
 	m.billed = m.billed.Plus(tokens)
 	return tokens

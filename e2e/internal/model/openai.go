@@ -31,10 +31,12 @@ func rejectAsOpenAI(w http.ResponseWriter, o outage, model string) {
 			"type": "requests", "code": "rate_limit_exceeded",
 			"message": "Rate limit reached for " + model + " on requests per min (RPM): Limit 500, Used 500, Requested 1. Please try again in 10ms.",
 		}
-	case UsageLimit:
+	case Overloaded:
+		status, problem = http.StatusServiceUnavailable, object{"type": "server_error", "message": "The engine is currently overloaded, please try again later."}
+	case UsageLimit: // As Alibaba, the maker of Qwen Code, words it.
 		status, problem = http.StatusTooManyRequests, object{
 			"type": "insufficient_quota", "code": "insufficient_quota",
-			"message": "You exceeded your current quota, please check your plan and billing details.",
+			"message": "Your token-plan 5-hour quota has been exhausted. The quota will reset at " + o.resetAt.UTC().Format("01-02 15:04:05") + " UTC.",
 		}
 	case UnknownModel:
 		status, problem = http.StatusNotFound, object{
