@@ -26,6 +26,9 @@ func (f *Family) Orders(child string) wire.Orders {
 	switch {
 	case !orders.Teardown && !env.Ready:
 		orders.Launch = &wire.Launch{Setup: t.Setup, Plan: t.Plan, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited, Place: f.place(t)}
+		if t.Session != "" {
+			orders.Launch.Reported = wire.Reported{Tokens: t.Tokens, Cost: t.Cost}
+		}
 		if t.Child == "" && len(f.Rewinds) > 0 && t.History > 0 {
 			orders.Launch.Spans = f.Conversation(t.Child, t.History)
 		}

@@ -36,6 +36,8 @@ type Thread struct {
 	Inherited string
 	// Cost is the latest total that the agent gave for its session.
 	Cost float64
+	// Tokens are those that it has reported for that session.
+	Tokens contracts.Usage
 	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
 	Cause, Spawn Cause
 

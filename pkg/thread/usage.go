@@ -94,6 +94,10 @@ func (f *Family) meter(t *Thread, e contracts.Event) {
 		if payer := f.payer(t, e); payer != nil && payer.prompted() {
 			payer.Run.Usage = payer.Run.Usage.Plus(bill)
 		}
+		if report, ok := e.Data.(*contracts.AgentUsage); ok {
+			bill.Cost, bill.Partial = nil, bill.Partial && !report.Partial
+			t.Tokens = t.Tokens.Plus(bill)
+		}
 	}
 	switch data := e.Data.(type) {
 	case *contracts.RunDispatched:
@@ -104,11 +108,11 @@ func (f *Family) meter(t *Thread, e contracts.Event) {
 		}
 	case *contracts.EnvironmentReady:
 		if data.Restored != "resume" && data.Restored != "load" {
-			t.Cost = 0
+			t.Cost, t.Tokens = 0, contracts.Usage{}
 		}
 	case *contracts.SessionChanged:
 		if data.Cleared {
-			t.Cost = 0
+			t.Cost, t.Tokens = 0, contracts.Usage{}
 		}
 	default:
 	}

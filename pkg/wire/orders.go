@@ -40,6 +40,8 @@ type Launch struct {
 	Tools []contracts.Tool `json:"tools,omitempty"`
 	// Session is the agent's session from an earlier environment.
 	Session string `json:"session,omitempty"`
+	// Reported is what is known of that session's usage, for an agent that gives only totals.
+	Reported Reported `json:"reported,omitempty,omitzero"`
 	// History is the last event of the conversation so far, or 0 if there is none.
 	History uint64 `json:"history,omitempty"`
 	// Spans are the parts of the journal that a rewind has left in the conversation, in
@@ -48,6 +50,13 @@ type Launch struct {
 	// Inherited is the object with the conversation that a fork began with.
 	Inherited string `json:"inherited,omitempty"`
 	Place     Place  `json:"place,omitempty,omitzero"`
+}
+
+// Reported is the usage of an agent's session so far.
+type Reported struct {
+	// Tokens are Partial if some that the agent reported were not passed on.
+	Tokens contracts.Usage `json:"tokens,omitempty,omitzero"`
+	Cost   float64         `json:"cost,omitempty"`
 }
 
 // Span is the events after one seq, up to and including another.
