@@ -94,10 +94,8 @@ func (f *Family) meter(t *Thread, e contracts.Event) {
 		if payer := f.payer(t, e); payer != nil && payer.prompted() {
 			payer.Run.Usage = payer.Run.Usage.Plus(bill)
 		}
-		if report, ok := e.Data.(*contracts.AgentUsage); ok {
-			bill.Cost, bill.Partial = nil, bill.Partial && !report.Partial
-			t.Tokens = t.Tokens.Plus(bill)
-		}
+		bill.Cost = nil
+		t.Tokens = t.Tokens.Plus(bill)
 	}
 	switch data := e.Data.(type) {
 	case *contracts.RunDispatched:

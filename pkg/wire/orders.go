@@ -54,7 +54,6 @@ type Launch struct {
 
 // Reported is the usage of an agent's session so far.
 type Reported struct {
-	// Tokens are Partial if some that the agent reported were not passed on.
 	Tokens contracts.Usage `json:"tokens,omitempty,omitzero"`
 	Cost   float64         `json:"cost,omitempty"`
 }

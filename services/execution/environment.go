@@ -132,6 +132,7 @@ func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawne
 	if err != nil {
 		return err
 	}
+	e.agent.Follow(e.tree.Stderr, ready.Restored != "", order.Reported)
 	if ready.Restored == "" && (order.History > 0 || order.Inherited != "") {
 		if e.transcript, err = e.transcribe(ctx, order); err != nil {
 			return err

@@ -13,6 +13,8 @@ type anthropicRequest struct {
 	Stream bool   `json:"stream"`
 	Output struct {
 		Effort string `json:"effort"`
+		// Format is set when Claude asks for a title.
+		Format *struct{} `json:"format"`
 	} `json:"output_config"`
 	Messages []struct {
 		Role    string  `json:"role"`
@@ -45,6 +47,9 @@ func (q *anthropicRequest) conversation() conversation {
 }
 
 func (q *anthropicRequest) respond(w http.ResponseWriter, r reply, bill contracts.Usage) {
+	if q.Output.Format != nil && r.text != nil {
+		r.text = say(string(encode(object{"title": r.wholeText()}))).text
+	}
 	usage := object{
 		"input_tokens": bill.InputTokens, "output_tokens": bill.OutputTokens,
 		"cache_read_input_tokens": bill.CacheReadTokens, "cache_creation_input_tokens": bill.CacheWriteTokens,

@@ -101,8 +101,8 @@ func (h handler) Handle(m rpc.Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.sink.count(len(m.Params))
-	h.gauge.observe(h.Agent, m)
 	switch {
+	case h.gauge.observe(h.Agent, m):
 	case m.Method == claudeMessage:
 		h.activity.followClaude(h.Agent, m.Params)
 	case m.Method == qwenStart, m.Method == qwenEnd:

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"encoding/json"
+	"fmt"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -10,35 +11,210 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
 
-// gauge follows how the agent fares with its model. Its methods are called with the agent's lock held.
-type gauge struct{}
+// gauge follows how the agent fares with its model: what that bills, when it keeps the
+// agent waiting, and why a step has failed. Its methods are called with the agent's lock held.
+type gauge struct {
+	tally     tally
+	delay     delay
+	verdict   claudeVerdict
+	forgotten forgotten
 
-// begin is called when a prompt is written, or the agent begins a turn by itself.
-func (*gauge) begin(*Agent) {}
-
-// observe sees each message from the agent, before it is handled.
-func (*gauge) observe(*Agent, rpc.Message) {}
-
-// end takes the agent's answer to a prompt, reports its usage, and says how the turn went.
-func (*gauge) end(a *Agent, result json.RawMessage, err error) Reply {
-	var response acp.PromptResponse
-	_ = json.Unmarshal(result, &response) // Any result ends the turn.
-	if u := response.Usage; u != nil {
-		a.sink.Put(wire.Item{Usage: &contracts.AgentUsage{InputTokens: u.InputTokens, OutputTokens: u.OutputTokens}})
-	}
-	return Reply{StopReason: contracts.Abridge(string(response.StopReason), contracts.MaxLabel), Err: a.explain(err)}
+	// These are about the step in progress. Called is set once it has made a tool call,
+	// delegated once it has had a subagent, and counted once it has reported tokens.
+	called, delegated, counted bool
+	// written is the length in tokens of the last reply that it has counted.
+	written int64
+	// retried is the reason for a retry that has brought nothing yet.
+	retried string
 }
 
-// endOwn is end for a turn that the agent began by itself, which has no answer.
-func (*gauge) endOwn(*Agent) Reply { return Reply{StopReason: string(acp.StopReasonEndTurn)} }
+// Follow gives the driver the end of the agent's stderr, and what its session has
+// reported earlier. It is called once, after Open.
+func (a *Agent) Follow(stderr func() string, restored bool, earlier wire.Reported) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.gauge.delay.log = retryLog{read: stderr, pattern: a.launch.RetryLog}
+	if restored {
+		a.gauge.tally.earlier = &earlier
+	}
+}
 
-// abandon is called for a turn that is over without an end.
-func (*gauge) abandon(*Agent) {}
+func (a *Agent) hasModel() bool { return a.launch.Tokens != contracts.CoverageNoModel }
 
-func usageOf(u acp.SessionUsageUpdate) *contracts.AgentUsage {
+// begin is called when a prompt is written, or the agent begins a turn by itself.
+func (g *gauge) begin(a *Agent) {
+	g.verdict, g.written, g.retried = claudeVerdict{}, 0, ""
+	g.called, g.delegated, g.counted = false, false, false
+	g.delay.start(a)
+}
+
+// observe sees each message from the agent, and reports whether it has dealt with it.
+func (g *gauge) observe(a *Agent, m rpc.Message) bool {
+	g.delegated = g.delegated || len(a.working) > 0
+	switch {
+	case a.session == "" || !a.hasModel(): // A session that is being loaded replays its past.
+	case m.Method == claudeMessage:
+		g.observeClaude(a, m.Params)
+	case m.Method == acp.ClientMethodSessionUpdate:
+		return g.observeUpdate(a, m.Params)
+	}
+	return false
+}
+
+func (g *gauge) observeUpdate(a *Agent, params json.RawMessage) bool {
+	var n struct {
+		Update struct {
+			SessionUpdate string
+			Content       struct{ Text string }
+			Meta          struct {
+				// Usage is how Qwen Code reports each call.
+				Usage *acp.Usage
+				// Retry marks Gemini's remark that it starts again.
+				Retry bool
+			} `json:"_meta"`
+		}
+	}
+	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
+	u := n.Update
+	if retry := a.launch.RetryThought; retry != nil && u.SessionUpdate == thoughtChunk {
+		if match := retry.FindStringSubmatch(u.Content.Text); match != nil {
+			g.retried = match[1]
+			g.delay.retrying(a, complain(g.retried))
+			return true
+		}
+	}
+	switch kind := u.SessionUpdate; {
+	case kind == textChunk && u.Meta.Usage != nil:
+		g.count(a, *u.Meta.Usage)
+	case kind == "tool_call", kind == textChunk && u.Content.Text != "":
+		g.called, g.retried = g.called || kind == "tool_call", ""
+		g.delay.end()
+	case kind == thoughtChunk, kind == "plan", kind == "tool_call_update":
+		g.delay.end()
+	}
+	return false
+}
+
+func (g *gauge) observeClaude(a *Agent, params json.RawMessage) {
+	var n struct{ Message claudeReport }
+	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
+	m := n.Message
+	g.verdict.follow(m)
+	switch {
+	case m.Type == "assistant":
+		a.bill(g.tally.call(m.Message.ID, m.Message.Usage.tokens()))
+	case m.Type == "result":
+		g.counted = true
+		a.bill(g.tally.settle(m, len(a.working) > 0))
+	case m.Type == "conversation_reset":
+		g.tally = tally{}
+	case m.Subtype == "api_retry":
+		g.delay.retrying(a, m.retry())
+	}
+}
+
+func (g *gauge) count(a *Agent, u acp.Usage) {
+	tokens := disjoint(u, a.launch.TotalOmitsThoughts)
+	g.counted, g.written = true, tokens.OutputTokens+tokens.ThoughtTokens
+	a.bill(bill{Usage: tokens})
+}
+
+// usageOf leaves out a cost that the tally has reported already, and may have corrected.
+func (g *gauge) usageOf(u acp.SessionUsageUpdate) *contracts.AgentUsage {
 	usage := &contracts.AgentUsage{ContextUsed: u.Used, ContextSize: u.Size}
-	if u.Cost != nil {
+	if u.Cost != nil && !g.tally.settled {
 		usage.Cost, usage.Currency = u.Cost.Amount, contracts.Abridge(u.Cost.Currency, wordLength)
 	}
 	return usage
+}
+
+// end takes the agent's answer to a prompt, reports its usage, and says how the step went.
+func (g *gauge) end(a *Agent, result json.RawMessage, err error) Reply {
+	g.delay.stop()
+	var response acp.PromptResponse
+	_ = json.Unmarshal(result, &response) // Any result ends the turn.
+	partial := g.mayHaveMissed(a, a.cancelled || response.StopReason == acp.StopReasonCancelled || err != nil)
+	if response.Usage != nil && !g.counted {
+		g.count(a, *response.Usage)
+	}
+	if partial {
+		g.abandon(a)
+	}
+
+	reply := Reply{StopReason: contracts.Abridge(string(response.StopReason), contracts.MaxLabel), Err: err}
+	if c, failed := g.complaintAbout(a, response, err); failed {
+		reply.Err = g.explain(a, c)
+	}
+	g.forgotten.settle(a, reply, g.called)
+	return reply
+}
+
+// mayHaveMissed reports whether the model may have billed more for a step than the agent
+// has told. Claude's result says whether it has interrupted a reply, though not a subagent's.
+func (g *gauge) mayHaveMissed(a *Agent, cutShort bool) bool {
+	if a.launch.Tokens == contracts.CoverageAll {
+		return !g.counted || cutShort && g.delegated
+	}
+	return cutShort
+}
+
+// complaintAbout finds the failure in an answer, also in one that passes for a success.
+func (g *gauge) complaintAbout(a *Agent, response acp.PromptResponse, err error) (c complaint, failed bool) {
+	if c, failed = complaintIn(err); failed {
+		return g.verdict.addTo(c), true
+	}
+	done, most := response.StopReason == acp.StopReasonEndTurn, a.launch.OutputCap
+	switch {
+	case response.StopReason == acp.StopReasonMaxTokens && a.launch.MaxTokensIsContext:
+		return complaint{kinds: []string{kindContextFull}}, true
+	case done && g.retried != "": // Gemini ends its turn so when it gives up on a blocked or empty reply.
+		return complain(g.retried), true
+	case done && most > 0 && g.written == most:
+		return complaint{kinds: []string{kindCutOff}, text: fmt.Sprintf("it has %d tokens", most)}, true
+	}
+	return c, false
+}
+
+// explain adds what only holds for a step to the agent's explanation.
+func (g *gauge) explain(a *Agent, c complaint) error {
+	switch cause := c.cause(); {
+	case cause == contracts.CauseUnsupported && g.called: // That cause says that nothing has run.
+		return a.failure(contracts.CauseModelUnreachable, c)
+	case cause == contracts.CauseUnsupported:
+		offer := a.offers.current
+		return &Failure{Cause: cause, Text: c.within(meanings[cause].what) + ": " + contracts.Choices("model", without(offer.Models, offer.Model))}
+	default:
+		return a.failure(cause, c)
+	}
+}
+
+// endOwn is end for a turn that the agent began by itself, which has no answer.
+func (g *gauge) endOwn(a *Agent) Reply {
+	g.delay.stop()
+	if a.cancelled && g.mayHaveMissed(a, true) {
+		g.abandon(a)
+	}
+	reply := Reply{StopReason: string(acp.StopReasonEndTurn)}
+	if c, failed := g.verdict.failure(); failed && !a.cancelled {
+		g.called = true // No message waits that could be taken back.
+		reply.Err = g.explain(a, c)
+	}
+	return reply
+}
+
+// abandon is called for a step that is cut short. A call of the model may have been
+// under way, which no agent reports.
+func (g *gauge) abandon(a *Agent) {
+	g.delay.stop()
+	// Dispatch knows that the others' figures are partial, or that there are none.
+	if a.launch.Tokens == contracts.CoverageAll || a.launch.Tokens == contracts.CoverageUnknown {
+		a.bill(bill{Usage: contracts.Usage{Partial: true}})
+	}
+}
+
+// leave marks the usage of subagents that a teardown has ended between turns.
+func (g *gauge) leave(a *Agent) {
+	if (a.cancelled || a.abandoned) && a.turn == nil && g.tally.open.Tokens() > 0 {
+		g.abandon(a)
+	}
 }

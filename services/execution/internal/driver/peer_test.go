@@ -219,6 +219,10 @@ func (p *peer) tell(item wire.Item) string {
 		return "ends " + string(item.Subagent.Ended)
 	case item.Subagent != nil:
 		return fmt.Sprintf("begins %q under %s", item.Subagent.Title, p.name(item.Subagent.Parent))
+	case item.Waiting != nil:
+		return fmt.Sprintf("waits (%s): %s", item.Waiting.Cause, item.Waiting.Detail)
+	case item.Usage != nil:
+		return describeUsage(item.Usage)
 	case item.Began:
 		return "began"
 	case item.Joined:

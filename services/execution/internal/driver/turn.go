@@ -112,6 +112,7 @@ func (a *Agent) proceed(t *turn) {
 func (a *Agent) write(t *turn, content []acp.ContentBlock) {
 	a.beginStep(t, promptStep)
 	a.activity.prompted(content)
+	content = a.gauge.forgotten.remind(a, content)
 	a.conn.Go(acp.AgentMethodSessionPrompt, acp.PromptRequest{SessionId: a.session, Prompt: a.adapt(content)}, func(result json.RawMessage, err error) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
@@ -227,6 +228,7 @@ func (a *Agent) EndTurn() *Reply {
 		own.step = noStep
 		a.gauge.abandon(a)
 	}
+	a.gauge.leave(a)
 	t := a.turn
 	if t == nil {
 		return nil

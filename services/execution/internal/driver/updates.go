@@ -66,7 +66,7 @@ func (a *Agent) journal(v *voice, kind string, update json.RawMessage, m marks, 
 		err = with(update, func(u acp.SessionUpdatePlan) { a.put(v, wire.Item{Plan: planOf(u.Entries)}) })
 	case "usage_update":
 		v.freshResult = false
-		err = with(update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: usageOf(u)}) })
+		err = with(update, func(u acp.SessionUsageUpdate) { a.put(v, wire.Item{Usage: a.gauge.usageOf(u)}) })
 	}
 	if err != nil {
 		a.notice("The agent sent a %s that is not valid ACP: %s", kind, contracts.Abridge(err.Error(), contracts.MaxLabel))

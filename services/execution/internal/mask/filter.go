@@ -76,7 +76,7 @@ func (f *Filter) turnTo(sub string, k kind, put func(wire.Item)) (current *text)
 // endTexts releases what has to come before item.
 func (f *Filter) endTexts(item wire.Item, put func(wire.Item)) {
 	// These can come in the middle of a sentence.
-	if item.Usage != nil || item.Offered != nil || item.Background != nil || item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil {
+	if item.Usage != nil || item.Waiting != nil || item.Offered != nil || item.Background != nil || item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil {
 		return
 	}
 	last := item.Released != nil || item.Unproven != ""
