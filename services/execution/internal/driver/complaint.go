@@ -94,7 +94,8 @@ func (c *complaint) read(text string, depth int) string {
 		return text
 	}
 	message := cmp.Or(c.take(object, depth+1), strings.Join(leaves(object), " "))
-	return strings.TrimSuffix(text[:start], "[") + message + strings.TrimPrefix(strings.TrimSpace(text[start+int(decoder.InputOffset()):]), "]")
+	before, after := text[:start], text[start+int(decoder.InputOffset()):]
+	return strings.TrimSuffix(before, "[") + message + strings.TrimPrefix(strings.TrimLeft(after, "\n"), "]") // Google sends a list of one.
 }
 
 // take notes the kinds and the status in a JSON value, and returns its message.

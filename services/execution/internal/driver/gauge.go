@@ -89,7 +89,7 @@ func (g *gauge) observeUpdate(a *Agent, params json.RawMessage) bool {
 	case kind == "tool_call", kind == textChunk && u.Content.Text != "":
 		g.called, g.retried = g.called || kind == "tool_call", ""
 		g.delay.end()
-	case kind == thoughtChunk, kind == "plan", kind == "tool_call_update":
+	case kind == thoughtChunk, kind == "plan", kind == "tool_call_update", kind == "subagent_update":
 		g.delay.end()
 	}
 	return false
