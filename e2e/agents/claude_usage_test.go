@@ -15,11 +15,15 @@ func TestClaudeReports(t *testing.T) { reportTruthfully(t, "claude") }
 
 func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 	g := gauge(t, "claude", "")
-	// A title is made beside a turn, and is in the totals of the next at the latest.
+	// A title is asked for beside a turn, and is in the totals of the first that ends after it.
 	exact := func(step string) {
 		t.Helper()
 		t.Log(step)
 		g.ask("SAY: and now a few more words")
+		g.belay.Until("the totals have caught up", func() bool {
+			g.ask("SAY: and more")
+			return g.Get().Usage.Tokens() >= g.scripted.Billed().Tokens()
+		})
 		g.compareWithTheBill()
 	}
 
