@@ -26,7 +26,7 @@ type Showing struct {
 
 	// Peek says what is at some absolute paths, and may read those in plans too. The node
 	// sets it once there is a workspace. Without it, a request has the agent's own diffs.
-	Peek func(paths []string, plans string) ([]preview.File, error)
+	Peek func(paths []string, plans string) ([]preview.File, error) `json:"-"`
 }
 
 func (d *draft) showing(preset string) error {
