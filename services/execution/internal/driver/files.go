@@ -155,8 +155,8 @@ func (f files) planOf(c contracts.ToolCall) (plan string, cut bool) {
 		return cmp.Or(plan, none), false
 	case f.PlanTool == "" && c.Kind == string(acp.ToolKindSwitchMode) && plan != "":
 		return plan, false
-	// An MCP tool's argument can be its title.
-	case f.PlanTitle == "" || !titled || c.Kind != string(acp.ToolKindOther) || c.Tool != "" || f.Peek == nil:
+	// Another tool's argument can be its title.
+	case f.PlanTitle == "" || !titled || c.Kind != string(acp.ToolKindOther) || c.Tool != "" || c.Input != "" || f.Peek == nil:
 		return "", false
 	}
 	// Gemini puts the plans' folder before the model's name for the file, even if that begins with it.

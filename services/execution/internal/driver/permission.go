@@ -113,6 +113,11 @@ func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) contracts.Ask {
 		ask.ToolKind = string(acp.ToolKindSwitchMode)
 		ask.Action = contracts.Action{Title: "Carry out this plan", Tool: shown.Tool, Plan: plan, Cut: shown.Cut || cut}
 		ask.Fingerprint = a.fingerprint(ask)
+		// The rest of the input is commentary, such as where the plan is kept.
+		rest := argumentsOf(shown.Input)
+		if delete(rest, "plan"); len(rest) > 0 {
+			ask.Input, _ = contracts.ValueOf(rest) // It is a part of a Value.
+		}
 		return ask
 	}
 	input, _ := asked.RawInput.Value()
