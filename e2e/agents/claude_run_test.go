@@ -25,7 +25,17 @@ func TestClaudeUnderBelayRun(t *testing.T) {
 	events, _ = c.belay.Belay(t, "Overwrite? [y/N]\ny\n", "run", "--thread=t", "--json", "--on-ask=deny", "RUN: touch made").RequireExit(0)
 	assert.Regexp(t, `"denials":\[\{"request":"q2".*\n$`, events)
 	assert.NoFileExists(t, c.file("made"))
-	recalled := c.Reply(c.ask("RECALL:"))
-	assert.Contains(t, recalled, "Overwrite?")
-	assert.Contains(t, recalled, "no one is there")
+	reply, _ := c.belay.Belay(t, "RECALL:\n", "run", "--thread=t", "The pipe says what to do.").RequireExit(0)
+	assert.Contains(t, reply, "RUN touch made")
+
+	_, refusal := c.belay.Belay(t, "", "run", "--thread=t", "--model=opus", "--effort=frantic", "SAY: no").RequireExit(3)
+	assert.Regexp(t, `(?s)has no effort "frantic".*choose one of.*The message is not kept`, refusal)
+	assert.Empty(t, c.Get().Queue)
+
+	_, asked := c.belay.Belay(t, "y\n", "run", "--thread=t", "--model=opus", "--effort=high", "--plan", "--stdin=answers",
+		`TOOL: ExitPlanMode {"plan": "First this, then that."}`).RequireExit(0)
+	assert.Regexp(t, `(?s)q3 needs your approval.*First this, then that.*q3 allowed`, asked)
+	assert.Equal(t, []any{"high", false}, []any{c.Get().Effort, c.Get().Plan})
+	efforts, _ := c.belay.Belay(t, "", "__complete", "send", "t", "--effort", "").RequireExit(0)
+	assert.Regexp(t, `(?s)\bhigh\n.*default\n`, efforts)
 }

@@ -147,6 +147,12 @@ func (r *runner) begin(ctx context.Context, args []string) (sent posted, err err
 	if err := r.connectWith(ctx, local.Agents, r.file); err != nil {
 		return sent, err
 	}
+	if r.file == "" && r.thread != "" && r.onDemand() {
+		thread, _ := r.client.Get(ctx, r.thread) // What follows asks again, and reports a failure.
+		if err := keepsRules(r.visit, thread.Summary); err != nil {
+			return sent, err
+		}
+	}
 	if pickUp {
 		return r.pickUp(ctx)
 	}

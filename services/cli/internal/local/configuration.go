@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/pkg/config"
 )
@@ -134,6 +135,14 @@ func (f Folder) Remembered() (string, error) {
 		return "", nil
 	}
 	return strings.TrimSuffix(string(file), "\n"), err
+}
+
+// ConfiguredAt returns when the folder was given the file that it remembers, or else the zero time.
+func (f Folder) ConfiguredAt() (at time.Time) {
+	if info, err := os.Stat(f.path(memoryFile)); err == nil {
+		at = info.ModTime()
+	}
+	return at
 }
 
 // HowToForget returns the command that makes the folder forget its file.
