@@ -110,7 +110,8 @@ func TestRunFollowsTheLaterLivesOfAMessage(t *testing.T) {
 		"a wait is picked up":       {&contracts.Thread{Summary: resting}, slices.Concat(goOn, events{said("r2", "done"), completes("", "r2", 2)}), want{"completed", "", "done", 2}},
 		"a continuation is picked up": {
 			&contracts.Thread{Queue: []contracts.Queued{{Message: contracts.Message{ID: "c", Continues: "r1"}}}},
-			slices.Concat(goOn[1:], events{said("r2", "done"), completes("", "r2", 2)}), want{"completed", "", "done", 2},
+			slices.Concat(goOn[1:], events{said("r2", "done"), completes("", "r2", 2)}),
+			want{"completed", "", "done", 2},
 		},
 		"a background command is picked up": {
 			&contracts.Thread{Background: []string{"make"}}, slices.Concat(woken, events{completes("", "r2", 2)}), want{"completed", "", "it failed", 2},

@@ -97,8 +97,16 @@ func (f Folder) readRemembered() (c Configuration, err error) {
 	if c.File, err = f.Remembered(); err != nil || c.File == "" {
 		return c, err
 	}
-	if _, err := os.Stat(c.File); errors.Is(err, fs.ErrNotExist) {
-		return c, fmt.Errorf("%s is gone, and the threads in %s ran under its rules: put it back, give --config another file, or go on without it after %s", c.File, f, f.HowToForget())
+	var lost string
+	switch info, err := os.Stat(c.File); {
+	case errors.Is(err, fs.ErrNotExist):
+		lost = "is gone"
+	case err == nil && info.Size() == 0 && info.ModTime().After(f.ConfiguredAt()): // A failed write leaves this.
+		lost = "has been emptied"
+	}
+	if lost != "" {
+		return c, fmt.Errorf("%s %s, and the threads in %s ran under its rules: put it back, give --config another file, or go on without it after %s",
+			c.File, lost, f, f.HowToForget())
 	}
 	c.Source = FromFolder
 	c.Config, err = config.Load(c.File)
@@ -170,7 +178,7 @@ func (f Folder) remember(c Configuration) error {
 }
 
 func (f Folder) keepPiped(c Configuration) error {
-	if c.piped == nil {
+	if _, err := os.Stat(c.File); c.piped == nil || err == nil { // Its name comes from its content.
 		return nil
 	}
 	return f.replace(c.File, c.piped)
