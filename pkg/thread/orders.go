@@ -29,6 +29,7 @@ func (f *Family) Orders(child string) wire.Orders {
 		if t.Session != "" {
 			orders.Launch.Reported = wire.Reported{Tokens: t.Tokens, Cost: t.Cost}
 		}
+		orders.Launch.Reverts = t.Worked.Model != "" && t.Setup.Model == "" || t.Worked.Effort != "" && t.Setup.Effort == ""
 		if t.Child == "" && len(f.Rewinds) > 0 && t.History > 0 {
 			orders.Launch.Spans = f.Conversation(t.Child, t.History)
 		}

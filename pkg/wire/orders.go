@@ -38,6 +38,8 @@ type Launch struct {
 	contracts.Setup
 	Plan  bool             `json:"plan,omitempty"`
 	Tools []contracts.Tool `json:"tools,omitempty"`
+	// Reverts is set if the thread has taken back a model or an effort since its last run.
+	Reverts bool `json:"reverts,omitempty"`
 	// Session is the agent's session from an earlier environment.
 	Session string `json:"session,omitempty"`
 	// Reported is what is known of that session's usage, for an agent that gives only totals.
