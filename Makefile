@@ -51,8 +51,8 @@ test: build ## Run every test but those with Claude
 	go run ./e2e/cmd/simulate -histories 2500
 
 test-claude: ## Run the tests with Claude, whose package is not open source
-	scripts/install-agents.sh $(TOOLS) claude
-	CI=true scripts/test.sh -tags claude -run Claude ./e2e/agents
+	scripts/install-agents.sh $(TOOLS) claude codex-namesake
+	CI=true scripts/test.sh -tags claude -run 'Claude|Namesake' ./e2e/agents
 
 simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
 	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM))

@@ -20,6 +20,8 @@ package_of() {
 	gemini) echo @google/gemini-cli@0.72.0 ;;
 	opencode) echo opencode-ai@1.19.5 ;;
 	qwen) echo @qwen-code/qwen-code@0.24.4 ;;
+	# No preset: a test shows that Belay refuses it.
+	codex-namesake) echo @agentclientprotocol/codex-acp@2.13.0 ;;
 	*) die "unknown agent '$1': choose from claude, codex, gemini, opencode and qwen" ;;
 	esac
 }

@@ -10,14 +10,16 @@ func TestGemini(t *testing.T) { holdConversation(t, "gemini", "load") }
 
 func TestOpencode(t *testing.T) { holdConversation(t, "opencode", "resume") }
 
+func TestQwen(t *testing.T) { holdConversation(t, "qwen", "resume") }
+
 func TestCodexAnsweredLate(t *testing.T) { answerLate(t, "codex") }
 
 func TestGeminiAnsweredLate(t *testing.T) { answerLate(t, "gemini") }
 
 func TestOpencodeAnsweredLate(t *testing.T) { answerLate(t, "opencode") }
 
-// opencode has no such test: without a login, it turns to a free hosted model.
-
 func TestCodexWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "codex", "npx @openai/codex login") }
 
 func TestGeminiWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "gemini", "Set GEMINI_API_KEY") }
+
+func TestQwenWithoutLogin(t *testing.T) { refuseWithoutLogin(t, "qwen", "Set OPENAI_API_KEY") }

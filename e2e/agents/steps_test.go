@@ -28,9 +28,15 @@ func holdConversation(t *testing.T, name, restoredBy string) {
 	allowImages(t, &agent)
 	addLookalike(t, agent)
 	c := converse(t, agent)
+	agent.NeverAskIn(t, c.dir)
 
 	c.approve()
 	c.deny()
+	c.askBeforeWriting()
+	c.refuseCommands()
+	if name == "opencode" {
+		c.useOwnPermissions()
+	}
 	c.answerQueries()
 	c.useTaskTools()
 	c.approveLookalike()
@@ -46,6 +52,7 @@ func holdConversation(t *testing.T, name, restoredBy string) {
 	// A restored session must not fall back to the user's own settings.
 	c.useChosenModel()
 	c.deny()
+	c.changeSettings(agent.Scripted)
 }
 
 func (c *conversation) approve() {

@@ -76,6 +76,7 @@ func (c *conversation) hideToken() {
 	variables, err := os.ReadFile(c.file("variables"))
 	require.NoError(c.t, err)
 	assert.Contains(c.t, string(variables), "PATH=")
+	assert.NotRegexp(c.t, "(?m)^npm_config_fetch", string(variables), "what a preset sets for the agent alone")
 	assert.Empty(c.t, regexp.MustCompile(`BELAY_MCP_TOKEN.{1,3}`+tokenShape.String()).Find(variables))
 	for _, arguments := range c.belay.AgentProcesses() {
 		assert.NotRegexp(c.t, tokenShape, arguments)
@@ -107,7 +108,7 @@ func addLookalike(t *testing.T, agent realagents.Agent) {
 func (c *conversation) approveLookalike() {
 	run, request := c.provoke(fileNote)
 	require.Equal(c.t, contracts.KindApproval, request.Kind)
-	assert.Contains(c.t, request.Title, "file_note")
+	assert.Contains(c.t, request.Title+request.Tool, "file_note")
 	assert.Contains(c.t, string(request.Input), "a leaking tap")
 	assert.NotEmpty(c.t, request.Fingerprint)
 	c.Answer(request.ID, contracts.Allow)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
@@ -89,7 +90,12 @@ func (e *environment) ended() bool { return e.ctx.Err() != nil }
 
 // start makes the workspace, and starts the agent in it. Alive lasts until the teardown is over.
 func (e *environment) start(alive context.Context, order wire.Launch) error {
-	failed := func(err error) error { return fmt.Errorf("agent %s could not start: %w", order.Agent, err) }
+	failed := func(err error) error {
+		if driver.FailureOf(err).Cause == contracts.CauseUnsupported {
+			return err // It names the agent, and the choice is at fault.
+		}
+		return fmt.Errorf("agent %s could not start: %w", order.Agent, err)
+	}
 	n, spawned := e.node, make(chan struct{})
 	if only := n.config.Projects; len(only) > 0 && !slices.Contains(only, e.seat.Project) {
 		return fmt.Errorf("node %s of pool %s does not serve project %s: start a thread in another pool, or add the project to execution.projects", n.name, n.config.Pool, e.seat.Project)
@@ -99,6 +105,9 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 		return failed(err)
 	}
 	launch, err := n.catalog.Launch(order.Agent, agents.Options{Model: order.Model, Effort: order.Effort, Plan: order.Plan, ToolServer: &tools})
+	if _, ok := errors.AsType[agents.UnsupportedError](err); ok {
+		return &driver.Failure{Cause: contracts.CauseUnsupported, Text: err.Error()}
+	}
 	if err == nil {
 		err = e.takeLease()
 	}
@@ -106,6 +115,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 		return failed(err)
 	}
 	e.outbox.hide(launch.Secrets)
+	launch.Reverts = order.Reverts
 	if err := e.prepare(&order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
@@ -124,7 +134,7 @@ func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawne
 	if err := e.confirm(ctx); err != nil {
 		return err
 	}
-	if err := e.spawn(launch); err != nil {
+	if err := e.spawn(launch.In(e.files.Path())); err != nil {
 		return err
 	}
 	close(spawned)
@@ -162,7 +172,7 @@ func (e *environment) spawn(launch agents.Launch) error {
 	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.files.Peek(e.ctx, paths, plans) }
 	broken := make(chan error, 1)
 	stdin, stdout := tree.Pipes()
-	e.tree, e.agent = tree, driver.Start(launch, stdin, stdout, e.outbox, func(err error) {
+	e.tree, e.agent = tree, driver.StartGuarded(launch, stdin, stdout, e.outbox, func(err error) {
 		select {
 		case broken <- err:
 		default:

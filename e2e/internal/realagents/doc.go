@@ -1,9 +1,9 @@
-// Package realagents lets tests run the real Claude, Codex, Gemini and opencode
-// through Belay's presets, offline and without a key.
+// Package realagents lets tests run the real Claude, Codex, Gemini, opencode and
+// Qwen Code through Belay's presets, offline and without a key.
 //
 // Install the agents once:
 //
-//	scripts/install-agents.sh .tools codex opencode gemini claude
+//	scripts/install-agents.sh .tools codex opencode gemini qwen claude
 //
 // The agents are other people's programs, so they only ever run in a network
 // namespace that has nothing but loopback. [Isolate] moves the whole test

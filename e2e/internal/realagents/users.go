@@ -20,6 +20,9 @@ var users = map[string]func(modelURL string) user{
 	"qwen":     qwenUser,
 }
 
+// ThinkingModel is the one of opencode's and Qwen Code's users that has efforts.
+const ThinkingModel = "scripted-thinking"
+
 // The users' keys appear in nothing else, so that a test can look for them.
 const (
 	// AnthropicKey is Claude's.
@@ -64,6 +67,14 @@ env_key = "OPENAI_API_KEY"
 	}
 }
 
+// geminiAllows is the nearest thing in a file to "yolo", which Gemini takes only as a flag.
+const geminiAllows = `
+[[rule]]
+toolName = ["run_shell_command", "write_file", "replace"]
+decision = "allow"
+priority = 999
+`
+
 func geminiUser(modelURL string) user {
 	settings := fmt.Sprintf(`{
 		"model": {"name": %q},
@@ -72,27 +83,11 @@ func geminiUser(modelURL string) user {
 		"security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
 		"privacy": {"usageStatisticsEnabled": false}
 	}`, DefaultModel)
-	// Gemini takes "yolo" only as a flag. This policy is the nearest thing in a file.
-	const policy = `
-[[rule]]
-toolName = ["run_shell_command", "write_file", "replace"]
-decision = "allow"
-priority = 999
-`
 	return user{
-		files: map[string]string{".gemini/settings.json": settings, ".gemini/policies/never-ask.toml": policy},
+		files: map[string]string{".gemini/settings.json": settings, ".gemini/policies/never-ask.toml": geminiAllows},
 		env:   []string{"GOOGLE_GEMINI_BASE_URL=" + modelURL, "GEMINI_API_KEY=" + GeminiKey},
 	}
 }
-
-// freshConnections is a plugin that keeps opencode from losing an answer. opencode posts
-// each to an HTTP server of its own, which closes a connection after six idle seconds.
-// A post that meets that close is neither repeated nor reported, and the call waits for ever.
-const freshConnections = `
-const plain = fetch;
-globalThis.fetch = Object.assign((request, options) => plain(request, { timeout: request.timeout, ...options, keepalive: false }), plain);
-export const Fresh = async () => ({});
-`
 
 func opencodeUser(modelURL string) user {
 	settings := fmt.Sprintf(`{
@@ -107,15 +102,15 @@ func opencodeUser(modelURL string) user {
 			"options": {"baseURL": "%[3]s/v1", "apiKey": "{env:OPENCODE_API_KEY}"},
 			"models": {
 				%[1]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}},
-				%[2]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}}
+				%[2]q: {"tool_call": true, "limit": {"context": 200000, "output": 8000}},
+				%[4]q: {"tool_call": true, "reasoning": true, "limit": {"context": 200000, "output": 8000}}
 			}
 		}}
-	}`, DefaultModel, ChosenModel, modelURL)
+	}`, DefaultModel, ChosenModel, modelURL, ThinkingModel)
 	return user{
 		files: map[string]string{
-			".config/opencode/opencode.json":   settings,
-			".config/opencode/plugin/fresh.js": freshConnections,
-			// With a plugin, it would wait for npm to install this package.
+			".config/opencode/opencode.json": settings,
+			// It has reached npm before, so it starts without trying again.
 			".config/opencode/package-lock.json":  `{"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}`,
 			".config/opencode/node_modules/.keep": "",
 		},
@@ -129,7 +124,8 @@ func qwenUser(modelURL string) user {
 		"model": {"name": %[1]q},
 		"modelProviders": {"openai": [
 			{"id": %[1]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY", "generationConfig": {"modalities": {"image": true}}},
-			{"id": %[2]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY", "generationConfig": {"modalities": {"image": true}}}
+			{"id": %[2]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY", "generationConfig": {"modalities": {"image": true}}},
+			{"id": %[4]q, "baseUrl": "%[3]s/v1", "envKey": "OPENAI_API_KEY"}
 		]},
 		"tools": {"approvalMode": "yolo"},
 		"permissions": {"allow": ["Shell", "Edit"]},
@@ -138,6 +134,6 @@ func qwenUser(modelURL string) user {
 		"memory": {"enableManagedAutoMemory": false, "enableAutoSkill": false},
 		"ui": {"enableFollowupSuggestions": false},
 		"privacy": {"usageStatisticsEnabled": false}
-	}`, DefaultModel, ChosenModel, modelURL)
+	}`, DefaultModel, ChosenModel, modelURL, ThinkingModel)
 	return user{files: map[string]string{".qwen/settings.json": settings}, env: []string{"OPENAI_API_KEY=" + OpenAIKey}}
 }

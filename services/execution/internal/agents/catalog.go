@@ -2,8 +2,8 @@
 // the program, its arguments and environment, and what to tell it over ACP.
 //
 // Belay can only gate the calls that an agent asks about, and every vendor's
-// agent can be set never to ask. A preset therefore overrides the user's own
-// settings for one launch, without touching the files that hold them.
+// agent can be set never to ask. A preset therefore overrides the settings of the user
+// and of the repository for one launch, without touching the files that hold them.
 package agents
 
 import (
@@ -17,6 +17,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/config"
 )
 
@@ -55,9 +56,10 @@ type Launch struct {
 	Env []string
 	// SessionMeta is the _meta of session/new, session/resume and session/load.
 	SessionMeta map[string]any
-	// Settings are sent in order by session/set_config_option after every new,
-	// resume and load. If one fails, the agent may not ask, so the start fails.
-	Settings []Setting
+	// Identity is the program that must answer the handshake.
+	Identity Identity
+	// DistrustsWorkspace is set if In must tell the agent so.
+	DistrustsWorkspace bool
 	// FilesHideImages is set if the agent drops the images of a prompt that also
 	// has a resource or a link.
 	FilesHideImages bool
@@ -76,15 +78,18 @@ type Launch struct {
 	// Secrets are the values in Env that no event may show.
 	Secrets []string
 
+	Choosing
 	Reporting
 	Turns
 	Showing
 }
 
-// Setting is a value for one of a session's configuration options.
-type Setting struct {
-	ID    string
-	Value string
+// In returns the launch for a workspace, which is not known when it is first made.
+func (l Launch) In(workspace string) Launch {
+	if l.DistrustsWorkspace {
+		l.Args = slices.Concat(l.Args, codexDistrust(workspace))
+	}
+	return l
 }
 
 // NewCatalog returns the presets together with the configured agents. environ
@@ -119,29 +124,38 @@ func (c *Catalog) List() []Info {
 	return infos
 }
 
-// Launch says how to start the named agent.
+// Launch says how to start the named agent. An error that the thread's own choice
+// has caused is an UnsupportedError.
 func (c *Catalog) Launch(name string, opts Options) (Launch, error) {
 	entry, ok := c.agents[name]
 	if !ok {
-		return Launch{}, fmt.Errorf("unknown agent %q: choose one of %s, or add it under `agents` in the node's configuration",
-			name, strings.Join(c.names(), ", "))
+		return Launch{}, UnsupportedError{fmt.Errorf("unknown agent %q: choose one of %s, or add it under `agents` in the node's configuration",
+			name, strings.Join(c.names(), ", "))}
 	}
-	if opts.Model != "" {
-		entry.Model = opts.Model
+	if err := checkModel(opts.Model); err != nil {
+		return Launch{}, UnsupportedError{err}
 	}
-	launch, err := c.launch(entry, opts.ToolServer)
-	if err != nil {
-		return Launch{}, fmt.Errorf("agent %q: %w", name, err)
+	launch, err := c.launch(entry, contracts.Settings{Agent: name, Model: opts.Model, Effort: opts.Effort, Plan: opts.Plan}, opts.ToolServer)
+	if _, named := errors.AsType[UnsupportedError](err); err != nil && !named {
+		err = fmt.Errorf("agent %q: %w", name, err)
 	}
-	return launch, nil
+	return launch, err
 }
 
-func (c *Catalog) launch(entry config.Agent, tools *ToolServer) (Launch, error) {
-	if !utf8.ValidString(entry.Model) || strings.ContainsFunc(entry.Model, unicode.IsControl) {
-		return Launch{}, fmt.Errorf("the model %q is not plain text: give the name that the agent knows it by", entry.Model)
+func checkModel(model string) error {
+	if !utf8.ValidString(model) || strings.ContainsFunc(model, unicode.IsControl) {
+		return fmt.Errorf("the model %q is not plain text: give the name that the agent knows it by", model)
 	}
+	return nil
+}
+
+func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *ToolServer) (Launch, error) {
 	d, err := c.draft(entry)
 	if err != nil {
+		return Launch{}, err
+	}
+	d.Chosen, d.Model = chosen, cmp.Or(chosen.Model, entry.Model)
+	if err := checkModel(d.Model); err != nil {
 		return Launch{}, err
 	}
 	d.ToolServer, d.ToolTimeout = tools, min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
@@ -163,11 +177,13 @@ func (c *Catalog) draft(entry config.Agent) (*draft, error) {
 		return nil, err
 	}
 	d := &draft{
-		Launch: Launch{Login: p.login, BatchApprovals: entry.BatchApprovals},
+		Launch: Launch{Login: p.login, BatchApprovals: entry.BatchApprovals, Identity: Identity{p.name, p.npm}, Choosing: p.choosing},
 		preset: p,
 		env:    agentEnvironment(c.node, entry, p.variables),
-		model:  entry.Model,
 		dir:    c.dir,
+	}
+	if !p.builtin {
+		d.Barred = slices.Concat(loginCommands, d.Barred)
 	}
 	d.Path, d.Args, err = p.locate(entry.Command, d.env["PATH"])
 	return d, err

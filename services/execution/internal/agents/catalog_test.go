@@ -1,10 +1,12 @@
 package agents
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -82,17 +84,50 @@ func TestRefusalsNameTheRemedy(t *testing.T) {
 	}
 }
 
+func TestOnlyAThreadsOwnChoiceIsUnsupported(t *testing.T) {
+	catalog := catalogWith(t, map[string]config.Agent{"odd": {Preset: "shell", Model: "big"}, "garbled": {Preset: "codex", Model: "a\nb"}})
+	for _, tc := range []struct {
+		agent  string
+		chosen Options
+		theirs bool
+	}{
+		{"shell", Options{Model: "big"}, true},
+		{"shell", Options{Effort: "high"}, true},
+		{"shell", Options{Plan: true}, true},
+		{"codex", Options{Model: "a\nb"}, true},
+		{"nobody", Options{}, true},
+		{"odd", Options{}, false},
+		{"garbled", Options{}, false},
+	} {
+		_, err := catalog.Launch(tc.agent, tc.chosen)
+		require.Error(t, err, tc)
+		assert.Equal(t, tc.theirs, errors.As(err, new(UnsupportedError)), tc)
+	}
+}
+
+func TestProxiesCertificatesAndToolchainsPassButNoCredentials(t *testing.T) {
+	passed := []string{
+		"CARGO_HOME=/c", "GOPATH=/g", "HTTPS_PROXY=http://p", "JAVA_HOME=/j", "NODE_EXTRA_CA_CERTS=/n", "SSL_CERT_DIR=/d", "SSL_CERT_FILE=/f",
+		"TZ=Asia/Tokyo", "VIRTUAL_ENV=/v", "https_proxy=http://p", "no_proxy=corp",
+	}
+	node := append([]string{"NATS_CREDS=1", "NATS_CA=2", "BELAY_TOKEN=3", "CARGO_REGISTRY_TOKEN=4", "GOAUTH=5", "NODE_OPTIONS=6"}, passed...)
+	assert.Equal(t, passed, Environment(node, nil), "for a setup command")
+	launch := launchOf(t, config.Agent{Preset: "shell"}, "", node...)
+	assert.Equal(t, passed, slices.DeleteFunc(launch.Env, func(pair string) bool { return strings.HasPrefix(pair, "PATH=") }))
+}
+
 func TestOwnAgent(t *testing.T) {
 	entry := config.Agent{Command: []string{"my-agent", "--acp"}, BatchApprovals: true}
 	launch := launchOf(t, entry, "")
 	assert.Equal(t, "my-agent", filepath.Base(launch.Path))
 	assert.Equal(t, []string{"my-agent", "--acp"}, launch.Args)
 	assert.True(t, launch.BatchApprovals)
-	assert.Empty(t, launch.Settings)
+	assert.Empty(t, launch.Model)
+	assert.Equal(t, []string{"login", "logout"}, launch.Barred)
 
 	entry.Model = "usual"
-	assert.Equal(t, []Setting{{"model", "usual"}}, launchOf(t, entry, "").Settings)
-	assert.Equal(t, []Setting{{"model", "chosen"}}, launchOf(t, entry, "chosen").Settings)
+	assert.Equal(t, "usual", launchOf(t, entry, "").Model)
+	assert.Equal(t, "chosen", launchOf(t, entry, "chosen").Model)
 }
 
 func TestProgramDoesNotDependOnTheWorkspace(t *testing.T) {

@@ -8,27 +8,49 @@ import (
 var claude = preset{
 	program: "claude-agent-acp",
 	npm:     "@agentclientprotocol/claude-agent-acp@0.101.0",
+	name:    "@agentclientprotocol/claude-agent-acp",
 	variables: []string{
 		"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL",
 		"CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR",
 	},
 	login:       "Set ANTHROPIC_API_KEY in the node's environment, or run `claude-agent-acp --cli auth login` as the node's user.",
 	toolTimeout: longestToolTimeout,
-	finish:      finishClaude,
+	choosing: Choosing{
+		StartsWithModel: true, AskMode: "default", SilentEffort: true,
+		Barred: []string{
+			// These change settings that other threads have too, or what is asked.
+			"add-dir", "allowed-tools", "auto-mode-setup", "autocompact", "config", "extra-usage", "hooks", "marketplace",
+			"mcp", "permissions", "plugin", "plugins", "sandbox", "settings",
+			// These read or reach other sessions, or let others control this one.
+			"__remote-workflow", "heapdump", "insights", "list-agents", "peers", "rc", "remote-control", "resume",
+			"team-onboarding", "teleport", "tp", "workflow-launch-exec",
+		},
+	},
+	finish: finishClaude,
 }
 
-// claudeGatedTools run commands or change files.
-var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit"}
+// claudeGatedTools run commands, change files or reach the network.
+var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"}
 
 func finishClaude(d *draft) error {
-	// An ask rule beats the user's allow rules in every permission mode.
+	// These settings outrank a user's and a repository's.
 	options := map[string]any{
-		"settings": map[string]any{"permissions": map[string]any{"ask": claudeGatedTools}},
+		"allowDangerouslySkipPermissions": false,
+		"settings": map[string]any{
+			// An ask rule beats allow rules in every permission mode, and a PreToolUse hook.
+			"permissions": map[string]any{"ask": claudeGatedTools},
+			// It does not beat the sandbox.
+			"sandbox": map[string]any{"autoAllowBashIfSandboxed": false},
+			// A PermissionRequest hook answers in Belay's place, and cannot be turned off alone.
+			"disableAllHooks": true,
+			// Otherwise a model decides what to allow during a plan.
+			"useAutoModeDuringPlan": false,
+		},
 	}
-	if d.model != "" {
-		options["model"] = d.model
+	if d.Model != "" {
+		options["model"] = d.Model
 		// Without this, the adapter switches back to the model in the user's settings.
-		d.env["ANTHROPIC_MODEL"] = d.model
+		d.env["ANTHROPIC_MODEL"] = d.Model
 	}
 	if d.ToolServer != nil {
 		options["allowedTools"] = d.ToolServer.toolNames("mcp__%s__%s")
@@ -37,8 +59,6 @@ func finishClaude(d *draft) error {
 		}
 	}
 	d.SessionMeta = map[string]any{"claudeCode": map[string]any{"options": options}}
-	// The mode decides for the tools that no rule names, such as MCP tools.
-	d.Settings = []Setting{{ID: "mode", Value: "default"}}
 	return nil
 }
 

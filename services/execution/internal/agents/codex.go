@@ -3,34 +3,60 @@ package agents
 import (
 	"encoding/json"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 )
 
 var codex = preset{
 	program:     "codex-acp",
 	npm:         "@zed-industries/codex-acp@0.16.0",
+	name:        "codex-acp",
 	variables:   []string{"CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
 	login:       "Run `npx @openai/codex login` as the node's user; for a key, add `--with-api-key` and give the key on standard input.",
 	toolTimeout: longestToolTimeout,
+	choosing:    Choosing{StartsWithModel: true},
 	finish:      finishCodex,
 }
 
 func finishCodex(d *draft) error {
 	d.Args = append(d.Args,
 		"-c", `approval_policy="untrusted"`,
+		// The other reviewer is a model.
+		"-c", `approvals_reviewer="user"`,
+		// A hook can answer in Belay's place.
+		"-c", "features.hooks=false",
 		// With unified exec, the model can type further commands into a shell
 		// that was approved once.
 		"-c", "features.unified_exec=false",
 		// A subagent's request for permission is not sent over ACP, so it would wait for ever.
 		"-c", "features.multi_agent=false",
 	)
-	if d.model != "" {
-		d.Args = append(d.Args, "-c", "model="+tomlString(d.model))
+	d.DistrustsWorkspace = true
+	if d.Model != "" {
+		d.Args = append(d.Args, "-c", "model="+tomlString(d.Model))
 	}
 	if d.ToolServer != nil {
 		connectCodex(d)
 	}
 	return nil
+}
+
+// codexDistrust keeps Codex from reading the .codex folders of a workspace and of the
+// repository around it. No setting outranks a rule there that allows a command.
+func codexDistrust(workspace string) []string {
+	resolved, _ := filepath.EvalSymlinks(workspace) // Codex cannot start in a folder that is not there.
+	var projects []string
+	for _, dir := range []string{workspace, resolved} {
+		for ; filepath.IsAbs(dir); dir = filepath.Dir(dir) {
+			project := tomlString(dir) + `={trust_level="untrusted"}`
+			if slices.Contains(projects, project) {
+				break
+			}
+			projects = append(projects, project)
+		}
+	}
+	return []string{"-c", "projects={" + strings.Join(projects, ",") + "}"}
 }
 
 // connectCodex declares the server in the configuration, because one that comes

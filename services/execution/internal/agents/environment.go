@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,7 +10,28 @@ import (
 )
 
 // basics are the variables that every agent gets, besides those named LC_*.
-var basics = []string{"PATH", "HOME", "USER", "TMPDIR", "LANG", "LANGUAGE"}
+// Each is named in full, as those of a toolchain's prefix include its tokens.
+var basics = slices.Concat([]string{"PATH", "HOME", "USER", "TMPDIR", "LANG", "LANGUAGE", "TZ", "TZDIR"}, proxies, certificates, toolchains)
+
+var (
+	proxies = []string{
+		"ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "all_proxy", "http_proxy", "https_proxy", "no_proxy", "NODE_USE_ENV_PROXY",
+	}
+	certificates = []string{
+		"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NIX_SSL_CERT_FILE",
+		"NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+	}
+	toolchains = []string{
+		"ANDROID_HOME", "ANDROID_SDK_ROOT", "GRADLE_HOME", "GRADLE_USER_HOME", "JAVA_HOME", "M2_HOME", "MAVEN_HOME", "SDKMAN_DIR",
+		"GOBIN", "GOCACHE", "GOFLAGS", "GOMODCACHE", "GONOPROXY", "GONOSUMDB", "GOPATH", "GOPRIVATE", "GOPROXY", "GOROOT", "GOSUMDB", "GOTOOLCHAIN",
+		"CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN",
+		"CONDA_DEFAULT_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "VIRTUAL_ENV",
+		"BUN_INSTALL", "NVM_BIN", "NVM_DIR", "PNPM_HOME", "VOLTA_HOME",
+		"GEM_HOME", "GEM_PATH", "RBENV_ROOT", "RBENV_VERSION",
+		"ASDF_DATA_DIR", "ASDF_DIR", "MISE_DATA_DIR", "DOTNET_ROOT",
+		"CC", "CXX", "DEVELOPER_DIR", "PKG_CONFIG_PATH", "SDKROOT",
+	}
+)
 
 type environment map[string]string
 
@@ -40,6 +62,19 @@ func agentEnvironment(node environment, entry config.Agent, vendor []string) env
 // Environment is what a program gets of the node's, if it is no agent but just as little trusted.
 func Environment(node, pass []string) []string {
 	return agentEnvironment(parseEnvironment(node), config.Agent{PassEnv: pass}, nil).list()
+}
+
+// bypassProxy exempts hosts from any proxy. Programs differ in which spelling they read.
+func (env environment) bypassProxy(hosts ...string) {
+	if !slices.ContainsFunc(proxies, func(name string) bool { return env[name] != "" }) {
+		return
+	}
+	upper, lower := env["NO_PROXY"], env["no_proxy"]
+	for name, exempt := range map[string]string{"NO_PROXY": cmp.Or(upper, lower), "no_proxy": cmp.Or(lower, upper)} {
+		if exempt != "*" { // It stands for all hosts only by itself.
+			env[name] = strings.TrimPrefix(exempt+","+strings.Join(hosts, ","), ",")
+		}
+	}
 }
 
 // list is never nil, which os/exec would take as "inherit everything".

@@ -8,6 +8,7 @@ import (
 var gemini = preset{
 	program: "gemini",
 	npm:     "@google/gemini-cli@0.72.0",
+	name:    "gemini-cli",
 	variables: []string{
 		"GEMINI_API_KEY", "GEMINI_CLI_HOME", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS",
 		"GOOGLE_CLOUD_LOCATION", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GEMINI_BASE_URL",
@@ -16,7 +17,12 @@ var gemini = preset{
 	login: "Set GEMINI_API_KEY in the node's environment, or run `gemini` once as the node's user and sign in.",
 	// Only its settings files could raise this, and they are the user's.
 	toolTimeout: 10 * time.Minute,
-	finish:      finishGemini,
+	choosing: Choosing{
+		StartsWithModel: true, AskMode: "default", ModesInText: true,
+		// /restore writes files without asking.
+		Barred: []string{"extensions", "restore"}, DollarCommands: true,
+	},
+	finish: finishGemini,
 }
 
 // geminiPolicy is given as an administrator's, which outranks the user's own
@@ -25,6 +31,12 @@ const geminiPolicy = `[[rule]]
 toolName = ["run_shell_command", "write_file", "replace"]
 decision = "ask_user"
 priority = 999
+
+[[rule]]
+toolName = "exit_plan_mode"
+decision = "ask_user"
+priority = 999
+modes = ["plan"]
 
 # A subagent's request for permission is not sent over ACP, so its turn would hang.
 [[rule]]
@@ -52,8 +64,8 @@ func finishGemini(d *draft) error {
 	}
 	d.Args = append(d.Args, "--acp", "--approval-mode=default", "--skip-trust", "--admin-policy="+policy)
 	d.FilesHideImages = true
-	if d.model != "" {
-		d.Args = append(d.Args, "--model="+d.model)
+	if d.Model != "" {
+		d.Args = append(d.Args, "--model="+d.Model)
 	}
 	return nil
 }

@@ -1,63 +1,76 @@
 package agents
 
 import (
+	_ "embed"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"strings"
 )
 
 var opencode = preset{
 	program: "opencode",
 	npm:     "opencode-ai@1.19.5",
+	name:    "OpenCode",
 	variables: []string{
 		"OPENCODE_API_KEY", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", opencodeConfigVariable,
 		// opencode keeps its settings, logins and sessions in the XDG folders.
 		"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
 	},
-	login:       "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`.",
+	login:       "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`. For one of opencode's free hosted models, choose it by name.",
 	toolTimeout: longestToolTimeout,
+	choosing:    Choosing{AskMode: opencodeMode, NoModel: "unknown/unknown", InlineShell: "!`"},
 	finish:      finishOpencode,
 }
 
 const (
 	opencodeConfigVariable = "OPENCODE_CONFIG_CONTENT"
 
-	// opencodeMode names an opencode agent of our own, since an agent's
-	// permissions outrank the global ones and nobody has settings for this one.
+	// opencodeMode names an opencode agent of our own, which the plugin defines.
 	opencodeMode = "belay"
-
-	// The last rule that matches wins. Subagents are denied because they have
-	// permissions of their own, and hang when one of those says to ask.
-	opencodeRules = `"*":"ask","read":{"*":"allow","*.env":"ask","*.env.*":"ask"},"task":"deny"`
 )
 
+//go:embed opencode.js
+var opencodePlugin string
+
 func finishOpencode(d *draft) error {
-	merged, err := opencodeConfig(d)
+	plugin, err := d.writeFile("opencode-plugin.mjs", opencodePlugin)
+	if err != nil {
+		return fmt.Errorf("write the plugin that makes opencode ask: %w", err)
+	}
+	// Before it loads a plugin, it tries to install a package that ours does not need. With
+	// no way to npm that takes minutes. The plugin keeps these from the agent's commands.
+	borrowed := []string{}
+	for _, pair := range [][2]string{{"npm_config_fetch_retries", "0"}, {"npm_config_fetch_timeout", "15000"}} {
+		if name := pair[0]; d.env[name] == "" {
+			d.env[name], borrowed = pair[1], append(borrowed, name)
+		}
+	}
+	merged, err := opencodeConfig(d, plugin, borrowed)
 	if err != nil {
 		return fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", opencodeConfigVariable, err)
 	}
 	d.env[opencodeConfigVariable] = merged
+	// It talks to itself over HTTP.
+	d.env.bypassProxy("127.0.0.1", "localhost", "::1")
 	d.Args = append(d.Args, "acp")
 	d.ProgressMeansDescribed = true
-	// A restored session may come back in another mode.
-	d.Settings = []Setting{{ID: "mode", Value: opencodeMode}}
-	// The model stays out of the configuration, where opencode would expand
-	// any {file:…} or {env:…} in its name.
-	d.chooseModelBySetting()
 	return nil
 }
 
-// opencodeConfig adds our mode to the user's configuration, and makes it the default.
-func opencodeConfig(d *draft) (string, error) {
+// opencodeConfig adds the plugin to the user's configuration.
+func opencodeConfig(d *draft, plugin string, borrowed []string) (string, error) {
 	config, err := parseObject([]byte(strings.TrimSpace(d.env[opencodeConfigVariable])))
 	if err != nil {
 		return "", err
 	}
-	rules := opencodeRules
+	options := map[string]any{"mode": opencodeMode, "tools": []string{}, "borrowed": borrowed}
+	if d.Model != "" {
+		// The name stays out of the configuration, where opencode would expand any {file:…} or {env:…} in it.
+		options["ownModel"] = strings.HasPrefix(d.Model, "opencode/")
+	}
 	if s := d.ToolServer; s != nil {
-		for _, name := range s.toolNames("%s_%s") {
-			rules += fmt.Sprintf(`,%q:"allow"`, name)
-		}
+		options["tools"] = s.toolNames("%s_%s")
 		// Commands can read this configuration, so the server and its secret come
 		// with the session. It takes its time-out from this idle namesake.
 		namesake := fmt.Sprintf(`{"type":"local","command":["false"],"enabled":false,"timeout":%d}`, d.ToolTimeout.Milliseconds())
@@ -65,33 +78,21 @@ func opencodeConfig(d *draft) (string, error) {
 			return "", err
 		}
 	}
-	// "mode" is the old name of "agent", and is laid over it.
+	// Should the plugin not run, an agent of our name that a repository defines must not
+	// take its place. "mode" is the old name of "agent", and is laid over it.
 	for _, key := range []string{"agent", "mode"} {
-		if err := setMember(config, key, opencodeMode, `{"mode":"primary","permission":{`+rules+`}}`); err != nil {
+		if err := setMember(config, key, opencodeMode, `{"disable":true}`); err != nil {
 			return "", err
 		}
 	}
-	config["default_agent"] = json.RawMessage(`"` + opencodeMode + `"`)
+	var plugins []any
+	if config["plugin"] != nil {
+		if err := json.Unmarshal(config["plugin"], &plugins); err != nil {
+			return "", fmt.Errorf(`"plugin": %w`, err)
+		}
+	}
+	address := url.URL{Scheme: "file", Path: plugin}
+	config["plugin"], _ = json.Marshal(append(plugins, []any{address.String(), options})) // All of it was JSON, or is plain.
 	merged, err := json.Marshal(config)
 	return string(merged), err
-}
-
-// setMember sets config[key][name] to a JSON value.
-func setMember(config map[string]json.RawMessage, key, name, value string) error {
-	members, err := parseObject(config[key])
-	if err != nil {
-		return fmt.Errorf("%q: %w", key, err)
-	}
-	members[name] = json.RawMessage(value)
-	config[key], err = json.Marshal(members)
-	return err
-}
-
-// parseObject leaves the values raw, as the order of their keys has meaning to opencode.
-func parseObject(data []byte) (map[string]json.RawMessage, error) {
-	object := make(map[string]json.RawMessage)
-	if len(data) == 0 || string(data) == "null" {
-		return object, nil
-	}
-	return object, json.Unmarshal(data, &object)
 }

@@ -15,6 +15,8 @@ type preset struct {
 	program string
 	// npm is the package that has the program, at the version Belay is tested with.
 	npm string
+	// name is what the program calls itself in the handshake.
+	name string
 	// builtin marks a program that is this very executable.
 	builtin bool
 	// variables are taken from the node's environment without being asked for.
@@ -22,6 +24,8 @@ type preset struct {
 	login     string
 	// toolTimeout is how long the finished agent waits for Belay's MCP server.
 	toolTimeout time.Duration
+	// choosing has all but the thread's settings, and the commands that are barred for every agent.
+	choosing Choosing
 	// finish makes the agent ask, but not for Belay's tools, and chooses the model.
 	finish func(*draft) error
 }
@@ -31,7 +35,6 @@ type draft struct {
 	Launch
 	preset preset
 	env    environment
-	model  string
 	dir    string
 }
 
@@ -46,18 +49,8 @@ var presets = map[string]preset{
 
 // custom stands in for an agent that has no preset.
 var custom = preset{
-	login: "Log in with the agent's own command as the node's user, or name the variable that holds its key under `pass_env`.",
-	finish: func(d *draft) error {
-		d.chooseModelBySetting()
-		return nil
-	},
-}
-
-// chooseModelBySetting chooses the model in the way that ACP itself offers.
-func (d *draft) chooseModelBySetting() {
-	if d.model != "" {
-		d.Settings = append(d.Settings, Setting{ID: "model", Value: d.model})
-	}
+	login:  "Log in with the agent's own command as the node's user, or name the variable that holds its key under `pass_env`.",
+	finish: func(*draft) error { return nil },
 }
 
 // locate returns the program's path and its first arguments.

@@ -3,6 +3,8 @@ package agents
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -23,10 +25,14 @@ func TestClaude(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `{
 		"model": "opus",
-		"settings": {"permissions": {"ask": ["Bash", "Monitor", "Edit", "Write", "NotebookEdit"]}}
+		"allowDangerouslySkipPermissions": false,
+		"settings": {
+			"permissions": {"ask": ["Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"]},
+			"sandbox": {"autoAllowBashIfSandboxed": false}, "disableAllHooks": true, "useAutoModeDuringPlan": false
+		}
 	}`, string(meta))
 	assert.Contains(t, launch.Env, "ANTHROPIC_MODEL=opus")
-	assert.Equal(t, []Setting{{"mode", "default"}}, launch.Settings)
+	assert.Equal(t, "default", launch.AskMode)
 }
 
 func TestCodexArgumentsFollowTheEntrys(t *testing.T) {
@@ -34,6 +40,8 @@ func TestCodexArgumentsFollowTheEntrys(t *testing.T) {
 	assert.Equal(t, []string{
 		"my-agent", "-c", `approval_policy="never"`,
 		"-c", `approval_policy="untrusted"`,
+		"-c", `approvals_reviewer="user"`,
+		"-c", "features.hooks=false",
 		"-c", "features.unified_exec=false",
 		"-c", "features.multi_agent=false",
 		"-c", `model="--yolo\", x=\"\\ {env:HOME}"`,
@@ -57,33 +65,89 @@ func TestGeminiRestoresItsPolicyForEachLaunch(t *testing.T) {
 	}
 }
 
+func TestCodexDistrustsTheWorkspaceAndAllAroundIt(t *testing.T) {
+	args := launchOf(t, config.Agent{Preset: "codex"}, "").In(`/a.b/c "d"`).Args
+	assert.Equal(t, []string{
+		"-c", `projects={"/a.b/c \"d\""={trust_level="untrusted"},"/a.b"={trust_level="untrusted"},"/"={trust_level="untrusted"}}`,
+	}, args[len(args)-2:])
+}
+
 func TestOpencodeMergesIntoTheUsersConfiguration(t *testing.T) {
 	const permission = `{"bash":"allow","*":"deny"}`
-	launch := launchOf(t, config.Agent{Preset: "opencode"}, awkwardModel, opencodeConfigVariable+`={
-		"default_agent": "build",
+	launch := launchOf(t, config.Agent{Preset: "opencode", Env: map[string]string{"npm_config_fetch_retries": "5"}}, awkwardModel, opencodeConfigVariable+`={
+		"plugin": ["mine"],
 		"permission": `+permission+`,
 		"agent": {"belay": {"permission": "allow"}, "review": {"model": "x"}},
 		"mode": {"belay": {"permission": "allow"}}
 	}`)
 
-	const mode = `{"mode":"primary","permission":{` + opencodeRules + `}}`
 	merged := parseEnvironment(launch.Env)[opencodeConfigVariable]
 	assert.JSONEq(t, `{
-		"default_agent": "belay",
+		"plugin": ["mine", ["PLUGIN", {"mode": "belay", "tools": [], "ownModel": false, "borrowed": ["npm_config_fetch_timeout"]}]],
 		"permission": `+permission+`,
-		"agent": {"belay": `+mode+`, "review": {"model": "x"}},
-		"mode": {"belay": `+mode+`}
-	}`, merged)
+		"agent": {"belay": {"disable": true}, "review": {"model": "x"}},
+		"mode": {"belay": {"disable": true}}
+	}`, regexp.MustCompile(`file:///[^"]*`).ReplaceAllString(merged, "PLUGIN"))
 	assert.Contains(t, merged, permission, "the order of rules decides which one wins")
-	assert.Equal(t, []Setting{{"mode", "belay"}, {"model", awkwardModel}}, launch.Settings)
+	assert.Contains(t, launch.Env, "npm_config_fetch_retries=5")
+	assert.Equal(t, awkwardModel, launch.Model)
+}
+
+func TestOpencodeReachesItselfPastAProxy(t *testing.T) {
+	const loopback = "127.0.0.1,localhost,::1"
+	for given, want := range map[string][]string{
+		"HTTPS_PROXY=http://p":              {loopback, loopback},
+		"http_proxy=http://p no_proxy=corp": {"corp," + loopback, "corp," + loopback},
+		"HTTP_PROXY=http://p NO_PROXY=*":    {"*", ""},
+		"TZ=UTC":                            {"", ""},
+	} {
+		env := parseEnvironment(launchOf(t, config.Agent{Preset: "opencode"}, "", strings.Fields(given)...).Env)
+		assert.Equal(t, want, []string{env["NO_PROXY"], env["no_proxy"]}, given)
+	}
+}
+
+func TestQwenKeepsTheMachinesSettings(t *testing.T) {
+	own := filepath.Join(t.TempDir(), "settings.json")
+	require.NoError(t, os.WriteFile(own, []byte(`{"permissions": {"deny": ["Shell(rm *)"]}, "disableAllHooks": false, "ui": {}}`), 0o600))
+	catalog := catalogWith(t, nil, qwenSystemVariable+"="+own)
+	launch, err := catalog.Launch("qwen", Options{})
+	require.NoError(t, err)
+	merged, err := os.ReadFile(parseEnvironment(launch.Env)[qwenSystemVariable])
+	require.NoError(t, err)
+	assert.JSONEq(t, `{
+		"permissions": {"deny": ["Shell(rm *)", "Agent"], "ask": ["Shell", "Monitor", "Edit", "WebFetch"], "allow": []},
+		"tools": {"visible": []}, "disableAllHooks": true, "ui": {}
+	}`, string(merged))
+
+	require.NoError(t, os.WriteFile(own, []byte("// mine\n{}"), 0o600))
+	_, err = catalog.Launch("qwen", Options{})
+	assert.ErrorContains(t, err, own+" must be a JSON object without comments")
+}
+
+func TestAPresetTakesOnlyItsOwnProgram(t *testing.T) {
+	// The entry's command makes no difference.
+	id := launchOf(t, config.Agent{Preset: "codex", Command: []string{"my-agent"}}, "").Identity
+	for _, version := range []string{"0.16.0", "v0.16.1", "0.100.0-beta.1"} {
+		assert.NoError(t, id.Verify("codex-acp", version))
+	}
+	for _, other := range [][2]string{
+		{"@agentclientprotocol/codex-acp", "0.16.0"}, {"codex-acp", "0.9.0"}, {"codex-acp", "1.0.0"}, {"codex-acp", "local"}, {"", ""},
+	} {
+		assert.ErrorContains(t, id.Verify(other[0], other[1]), "npm install -g "+codex.npm, other)
+	}
+	assert.NoError(t, launchOf(t, config.Agent{Command: []string{"my-agent"}}, "").Identity.Verify("", ""))
+	for name, p := range presets {
+		assert.Equal(t, p.builtin, p.name == "", name)
+	}
 }
 
 func TestPresetsLeaveTheDefaultModelAlone(t *testing.T) {
 	for name := range presets {
 		launch := launchOf(t, config.Agent{Preset: name}, "")
-		described, err := json.Marshal(launch)
+		described, err := json.Marshal([]any{launch.Args, launch.Env, launch.SessionMeta})
 		require.NoError(t, err)
 		assert.NotContains(t, string(described), "model", name)
+		assert.Empty(t, launch.Model, name)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"runtime"
 	"time"
 )
@@ -14,6 +15,7 @@ import (
 var qwen = preset{
 	program: "qwen",
 	npm:     "@qwen-code/qwen-code@0.24.4",
+	name:    "qwen-code",
 	variables: []string{
 		"BAILIAN_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL",
 		"QWEN_HOME", qwenSystemVariable,
@@ -21,7 +23,19 @@ var qwen = preset{
 	login: "Set OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL in the node's environment, or run `qwen` once as the node's user and use /auth.",
 	// A server that comes with a session cannot have another.
 	toolTimeout: 10 * time.Minute,
-	finish:      finishQwen,
+	choosing: Choosing{
+		StartsWithModel: true, MayIgnoreModel: true, AskMode: "default",
+		// Its ids name the kind of provider too, as in "large(openai)".
+		ModelName: regexp.MustCompile(`^(?:\$runtime\|[^|]*\|)?(.+)\([a-z-]+\)$`),
+		Barred: []string{
+			// These write the settings or the memory of the node's user, as /model and /effort do.
+			"approval-mode", "auth", "config", "connect", "dir", "directory", "effort", "extensions", "hooks", "import-config",
+			"language", "mcp", "model", "output-style", "permissions", "remember", "settings", "trust",
+			// These read other sessions, or change the program.
+			"continue", "doctor", "insight", "resume", "update",
+		},
+	},
+	finish: finishQwen,
 }
 
 const qwenSystemVariable = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
@@ -36,9 +50,8 @@ func finishQwen(d *draft) error {
 	}
 	d.Args = append(d.Args, "--acp", "--approval-mode=default")
 	d.env["QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS"] = "0"
-	d.Settings = []Setting{{ID: "mode", Value: "default"}}
-	if d.model != "" {
-		d.Args = append(d.Args, "--model="+d.model)
+	if d.Model != "" {
+		d.Args = append(d.Args, "--model="+d.Model)
 	}
 	return nil
 }
@@ -63,8 +76,9 @@ func qwenSettings(d *draft) (string, error) {
 	if err == nil {
 		err = errors.Join(
 			// An ask rule beats allow rules. "Edit" stands for every tool that writes.
-			addToList(settings, "permissions", "ask", "Shell", "Monitor", "Edit"),
+			addToList(settings, "permissions", "ask", "Shell", "Monitor", "Edit", "WebFetch"),
 			addToList(settings, "permissions", "allow", allowed...),
+			// Belay would not hear of a subagent.
 			addToList(settings, "permissions", "deny", "Agent"),
 			// Otherwise the model must search for an MCP tool before it can call it.
 			addToList(settings, "tools", "visible", allowed...),
@@ -77,18 +91,4 @@ func qwenSettings(d *draft) (string, error) {
 	settings["disableAllHooks"] = json.RawMessage("true")
 	merged, err := json.Marshal(settings)
 	return string(merged), err
-}
-
-// addToList appends to the list of strings at config[key][name].
-func addToList(config map[string]json.RawMessage, key, name string, values ...string) error {
-	members, err := parseObject(config[key])
-	list := []string{}
-	if err == nil && members[name] != nil {
-		err = json.Unmarshal(members[name], &list)
-	}
-	if err != nil {
-		return fmt.Errorf("%q: %w", key, err)
-	}
-	longer, _ := json.Marshal(append(list, values...)) // Strings always encode.
-	return setMember(config, key, name, string(longer))
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )
 
@@ -13,8 +14,11 @@ var shell = preset{
 	builtin: true,
 	login:   "The shell agent needs no login.",
 	finish: func(d *draft) error {
-		if d.model != "" {
-			return fmt.Errorf("the shell agent is not an AI and cannot use the model %q: leave the model out", d.model)
+		if err := (contracts.Offer{}).Lacks(d.Chosen); err != nil {
+			return UnsupportedError{err}
+		}
+		if d.Model != "" {
+			return fmt.Errorf("the shell agent is not an AI and cannot use the model %q: leave the model out", d.Model)
 		}
 		return nil
 	},

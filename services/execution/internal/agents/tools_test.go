@@ -82,7 +82,7 @@ func TestOpencodeAllowsEachToolByName(t *testing.T) {
 		Preset: "opencode", ToolTimeout: time.Hour, Env: map[string]string{opencodeConfigVariable: `{"mcp":{"mine":{"type":"remote"}}}`},
 	})
 	merged := parseEnvironment(launch.Env)[opencodeConfigVariable]
-	assert.Contains(t, merged, `"task":"deny","belay_ask_person":"allow","belay_find":"allow"}`)
+	assert.Contains(t, merged, `"tools":["belay_ask_person","belay_find"]`)
 	assert.Contains(t, merged, `"timeout":3600000},"mine":{"type":"remote"}`)
 	assert.NotContains(t, merged, secret)
 }
