@@ -28,8 +28,6 @@ func TestQwenReports(t *testing.T) { reportTruthfully(t, "qwen") }
 // A reporter is what is expected of an agent's reports.
 type reporter struct {
 	tokens, cost contracts.Coverage
-	// reportedCalls is how many of the two calls in a turn with one command it reports.
-	reportedCalls int64
 	// hides are the faults after which it ends its turn as if all were well.
 	hides []model.Fault
 	// tellsRetries is set if it says why it waits, and tellsReset if it says when a usage limit ends.
@@ -43,7 +41,7 @@ type reporter struct {
 
 var reporters = map[string]reporter{
 	"claude": {
-		tokens: contracts.CoverageAll, cost: contracts.CoverageAll, reportedCalls: 2, tellsRetries: true, tellsReset: true,
+		tokens: contracts.CoverageAll, cost: contracts.CoverageAll, tellsRetries: true, tellsReset: true,
 		// Only a subscription has a usage limit.
 		settings: []string{`"env": {`, `"env": {"CLAUDE_CODE_MAX_RETRIES": "1", `, "ANTHROPIC_API_KEY=", "CLAUDE_CODE_OAUTH_TOKEN="},
 	},
@@ -52,18 +50,18 @@ var reporters = map[string]reporter{
 		settings: []string{"wire_api", "stream_max_retries = 1\nrequest_max_retries = 0\nwire_api"},
 	},
 	"gemini": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, reportedCalls: 2, tellsRetries: true,
+		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, tellsRetries: true,
 		hides:    []model.Fault{model.CutOff},
 		slow:     []model.Fault{model.Unreachable, model.Overloaded},
 		settings: []string{`"general": {`, `"general": {"maxAttempts": 2, `},
 	},
 	"opencode": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageSome, reportedCalls: 1, tellsRetries: true, tellsReset: true,
+		tokens: contracts.CoverageSome, cost: contracts.CoverageSome, tellsRetries: true, tellsReset: true,
 		slow:     []model.Fault{model.Unreachable},
-		settings: []string{`"output": 8000}`, `"output": 64000}, "cost": {"input": 1, "output": 5, "cache_read": 0.1}`},
+		settings: []string{`"output": 8000}`, `"output": 8000}, "cost": {"input": 1, "output": 5, "cache_read": 0.1}`},
 	},
 	"qwen": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, reportedCalls: 2, tellsReset: true,
+		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, tellsReset: true,
 		hides:    []model.Fault{model.Refusal},
 		slow:     []model.Fault{model.Unreachable, model.ServerError},
 		settings: []string{`"generationConfig": {`, `"generationConfig": {"maxRetries": 0, `},

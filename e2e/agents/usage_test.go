@@ -12,7 +12,7 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
-// byKind leaves only the tokens. Where reasoning is counted apart, it is apart here too.
+// byKind leaves only the tokens.
 func byKind(u contracts.Usage) [5]int64 {
 	return [5]int64{u.InputTokens, u.CacheReadTokens, u.CacheWriteTokens, u.OutputTokens, u.ThoughtTokens}
 }
@@ -30,12 +30,15 @@ func (g *gauged) countATurn() {
 	assert.Equal(g.t, g.tokens != contracts.CoverageAll, usage.Partial)
 	assert.Equal(g.t, g.cost != contracts.CoverageNone, usage.Cost["USD"] > 0)
 
-	calls := int64(len(g.scripted.Requests()))
+	own, calls := int64(2), int64(len(g.scripted.Requests()))
+	if g.tokens == contracts.CoverageNone {
+		own = 0
+	}
 	for kind, billed := range byKind(g.scripted.Billed()) {
 		if reported := byKind(*usage)[kind]; g.tokens == contracts.CoverageAll {
-			assert.GreaterOrEqual(g.t, reported, g.reportedCalls*billed/calls) // A title may be under way.
+			assert.GreaterOrEqual(g.t, reported, own*billed/calls) // A title may be under way.
 		} else {
-			assert.Equal(g.t, g.reportedCalls*billed/calls, reported, "kind %d", kind)
+			assert.Equal(g.t, own*billed/calls, reported, "kind %d", kind)
 		}
 	}
 }

@@ -1,6 +1,10 @@
 package agents
 
 import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"net/url"
 	"regexp"
 	"time"
 
@@ -12,6 +16,8 @@ type Reporting struct {
 	Tokens, Cost contracts.Coverage
 	// TotalOmitsThoughts is set if the total of its tokens leaves out those for reasoning.
 	TotalOmitsThoughts bool
+	// CountsEachCall is set if the tokens in its answer to a prompt have been reported before.
+	CountsEachCall bool
 
 	// Patience is how long a turn is silent before it is said to wait on its model. It
 	// is 0 for an agent that has none.
@@ -31,9 +37,8 @@ type Reporting struct {
 }
 
 var (
-	codexRetry    = regexp.MustCompile(`Handled error during turn: Reconnecting.* Some\("(.*)"\)`)
-	geminiRetry   = regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`)
-	opencodeRetry = regexp.MustCompile(`message="stream error" .* small=false .* error\.error="(?:AI_\w+: )?((?:[^"\\]|\\.)*)"`)
+	codexRetry  = regexp.MustCompile(`Handled error during turn: Reconnecting.* Some\("(.*)"\)`)
+	geminiRetry = regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`)
 )
 
 func (d *draft) reporting(preset string) error {
@@ -47,9 +52,11 @@ func (d *draft) reporting(preset string) error {
 	case "gemini": // It leaves out side calls, attempts that it repeats, and turns that fail.
 		r.Tokens, r.Cost, r.RetryThought = contracts.CoverageSome, contracts.CoverageNone, geminiRetry
 		r.TotalOmitsThoughts, r.MaxTokensIsContext, r.ForgetsFailedPrompt = true, true, true
-	case "opencode": // Its tokens are those of a turn's last call, and its cost leaves out titles.
-		r.Tokens, r.Cost, r.RetryLog, r.OutputCap = contracts.CoverageSome, contracts.CoverageSome, opencodeRetry, 32_000
-		d.Args = append(d.Args, "--print-logs", "--log-level=ERROR")
+	case "opencode": // It leaves out titles.
+		r.Tokens, r.Cost, r.CountsEachCall = contracts.CoverageSome, contracts.CoverageSome, true
+		if err := d.gaugeOpencode(); err != nil {
+			return fmt.Errorf("add the plugin by which opencode reports its usage: %w", err)
+		}
 	case "qwen": // It leaves out side calls, and attempts that it repeats.
 		r.Tokens, r.Cost, r.MaxTokensIsContext, r.OutputCap = contracts.CoverageSome, contracts.CoverageNone, true, 64_000
 	case "shell":
@@ -68,4 +75,27 @@ func (d *draft) gaugeClaude() {
 	}
 	// Otherwise each turn is followed by a paid call for a suggestion that no one sees.
 	d.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"
+}
+
+//go:embed opencode-reports.js
+var opencodeReports string
+
+func (d *draft) gaugeOpencode() error {
+	path, err := d.writeFile("opencode-reports.mjs", opencodeReports)
+	if err != nil {
+		return err
+	}
+	config, err := parseObject([]byte(d.env[opencodeConfigVariable]))
+	var plugins []any
+	if err == nil && config["plugin"] != nil {
+		err = json.Unmarshal(config["plugin"], &plugins)
+	}
+	if err != nil {
+		return err
+	}
+	address := url.URL{Scheme: "file", Path: path}
+	config["plugin"], _ = json.Marshal(append(plugins, address.String())) // All of it was JSON, or is plain.
+	merged, err := json.Marshal(config)
+	d.env[opencodeConfigVariable] = string(merged)
+	return err
 }

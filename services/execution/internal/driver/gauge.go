@@ -1,8 +1,8 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/json"
-	"fmt"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -10,6 +10,9 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
+
+// pluginMessage is the method by which Belay's plugin reports on opencode's model.
+const pluginMessage = "_belay/model"
 
 // gauge follows how the agent fares with its model: what that bills, when it keeps the
 // agent waiting, and why a step has failed. Its methods are called with the agent's lock held.
@@ -22,8 +25,10 @@ type gauge struct {
 	// These are about the step in progress. Called is set once it has made a tool call,
 	// delegated once it has had a subagent, and counted once it has reported tokens.
 	called, delegated, counted bool
-	// written is the length in tokens of the last reply that it has counted.
-	written int64
+	// cutOff is set if the model's last reply ended at its limit.
+	cutOff bool
+	// rejection is the provider's error, where the agent's answer has only its words.
+	rejection complaint
 	// retried is the reason for a retry that has brought nothing yet.
 	retried string
 }
@@ -43,8 +48,8 @@ func (a *Agent) hasModel() bool { return a.launch.Tokens != contracts.CoverageNo
 
 // begin is called when a prompt is written, or the agent begins a turn by itself.
 func (g *gauge) begin(a *Agent) {
-	g.verdict, g.written, g.retried = claudeVerdict{}, 0, ""
-	g.called, g.delegated, g.counted = false, false, false
+	g.verdict, g.rejection, g.retried = claudeVerdict{}, complaint{}, ""
+	g.called, g.delegated, g.counted, g.cutOff = false, false, false, false
 	g.delay.start(a)
 }
 
@@ -55,6 +60,8 @@ func (g *gauge) observe(a *Agent, m rpc.Message) bool {
 	case a.session == "" || !a.hasModel(): // A session that is being loaded replays its past.
 	case m.Method == claudeMessage:
 		g.observeClaude(a, m.Params)
+	case m.Method == pluginMessage:
+		g.observePlugin(a, m.Params)
 	case m.Method == acp.ClientMethodSessionUpdate:
 		return g.observeUpdate(a, m.Params)
 	}
@@ -113,9 +120,29 @@ func (g *gauge) observeClaude(a *Agent, params json.RawMessage) {
 	}
 }
 
+func (g *gauge) observePlugin(a *Agent, params json.RawMessage) {
+	var n struct {
+		Usage       *contracts.Usage
+		CutOff      bool
+		Retry, Body string
+		Status      int
+	}
+	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
+	switch {
+	case n.Usage != nil:
+		g.cutOff = n.CutOff
+		a.bill(bill{Usage: *n.Usage})
+	case n.Retry != "":
+		g.delay.retrying(a, complain(n.Retry))
+	case n.Status != 0:
+		g.rejection = complain(n.Body)
+		g.rejection.status = n.Status
+	}
+}
+
 func (g *gauge) count(a *Agent, u acp.Usage) {
 	tokens := disjoint(u, a.launch.TotalOmitsThoughts)
-	g.counted, g.written = true, tokens.OutputTokens+tokens.ThoughtTokens
+	g.counted, g.cutOff = true, a.launch.OutputCap > 0 && tokens.OutputTokens+tokens.ThoughtTokens == a.launch.OutputCap
 	a.bill(bill{Usage: tokens})
 }
 
@@ -134,7 +161,7 @@ func (g *gauge) end(a *Agent, result json.RawMessage, err error) Reply {
 	var response acp.PromptResponse
 	_ = json.Unmarshal(result, &response) // Any result ends the turn.
 	partial := g.mayHaveMissed(a, a.cancelled || response.StopReason == acp.StopReasonCancelled || err != nil)
-	if response.Usage != nil && !g.counted {
+	if response.Usage != nil && !g.counted && !a.launch.CountsEachCall {
 		g.count(a, *response.Usage)
 	}
 	if partial {
@@ -161,16 +188,17 @@ func (g *gauge) mayHaveMissed(a *Agent, cutShort bool) bool {
 // complaintAbout finds the failure in an answer, also in one that passes for a success.
 func (g *gauge) complaintAbout(a *Agent, response acp.PromptResponse, err error) (c complaint, failed bool) {
 	if c, failed = complaintIn(err); failed {
+		c.kinds, c.status = append(c.kinds, g.rejection.kinds...), cmp.Or(c.status, g.rejection.status)
 		return g.verdict.addTo(c), true
 	}
-	done, most := response.StopReason == acp.StopReasonEndTurn, a.launch.OutputCap
+	done := response.StopReason == acp.StopReasonEndTurn
 	switch {
 	case response.StopReason == acp.StopReasonMaxTokens && a.launch.MaxTokensIsContext:
 		return complaint{kinds: []string{kindContextFull}}, true
 	case done && g.retried != "": // Gemini ends its turn so when it gives up on a blocked or empty reply.
 		return complain(g.retried), true
-	case done && most > 0 && g.written == most:
-		return complaint{kinds: []string{kindCutOff}, text: fmt.Sprintf("it has %d tokens", most)}, true
+	case done && g.cutOff:
+		return complaint{kinds: []string{kindCutOff}}, true
 	}
 	return c, false
 }
