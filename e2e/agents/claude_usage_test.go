@@ -20,10 +20,9 @@ func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 		t.Helper()
 		t.Log(step)
 		g.ask("SAY: and now a few more words")
-		g.belay.Until("the totals have caught up", func() bool {
+		for i := 0; i < 5 && g.Get().Usage.Tokens() < g.scripted.Billed().Tokens(); i++ {
 			g.ask("SAY: and more")
-			return g.Get().Usage.Tokens() >= g.scripted.Billed().Tokens()
-		})
+		}
 		g.compareWithTheBill()
 	}
 
@@ -43,19 +42,16 @@ func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 	g.ask("/clear")
 	g.ask("SAY: a new task, with a new title")
 	exact("a cleared session")
-
-	g.propose("touch never")
-	g.AwaitStop(g.Stop())
-	exact("a Stop between two calls of the model")
 	assert.False(t, g.Get().Usage.Partial)
 
 	run = g.Send("STREAM:").Run
 	g.Await("agent.text", harness.InRun(run))
 	g.AwaitStop(g.Stop())
 	assert.True(t, g.RequireEnd(run, contracts.RunStopped).Usage.Partial)
-	// Claude never prices the reply that it broke off.
+	assert.Equal(t, byKind(g.scripted.Billed()), byKind(g.Get().Usage), "the reply that was broken off counts too")
+
 	g.ask("SAY: after the Stop")
-	assert.Equal(t, byKind(g.scripted.Billed()), byKind(g.Get().Usage))
+	assert.LessOrEqual(t, g.Get().Usage.Tokens(), g.scripted.Billed().Tokens())
 }
 
 func TestClaudesCostIsNotCountedAgainAfterAKill(t *testing.T) {

@@ -106,8 +106,7 @@ func reportTruthfully(t *testing.T, name string) {
 	g.goOnInANewProcess()
 	g.failWith(model.Overflow, contracts.CauseContextFull)
 	g.failWith(model.BadKey, contracts.CauseLogin)
-	g.belay.AwaitNoAgents()
-	g.failWith(model.UnknownModel, contracts.CauseUnsupported)
+	assert.Contains(t, g.failWith(model.UnknownModel, contracts.CauseUnsupported).Error, "choose one of")
 	g.compareWithTheBill()
 }
 
@@ -126,7 +125,9 @@ func (g *gauged) failWith(fault model.Fault, cause contracts.Cause) *contracts.R
 	}
 	g.scripted.Fail(fault)
 	defer g.scripted.Recover()
-	run := g.Send("SAY: " + string(fault)).Run
+	// It has no run yet if the process of the failure before is still being ended.
+	message := g.Send("SAY: " + string(fault)).Message
+	run := g.Await("run.dispatched", harness.Where(func(r *contracts.RunDispatched) bool { return r.Message == message })).Run
 	if slices.Contains(g.hides, fault) {
 		return g.RequireEnd(run, contracts.RunCompleted)
 	}

@@ -23,8 +23,8 @@ type gauge struct {
 	forgotten forgotten
 
 	// These are about the step in progress. Called is set once it has made a tool call,
-	// delegated once it has had a subagent, and counted once it has reported tokens.
-	called, delegated, counted bool
+	// and counted once it has reported tokens.
+	called, counted bool
 	// cutOff is set if the model's last reply ended at its limit.
 	cutOff bool
 	// rejection is the provider's error, where the agent's answer has only its words.
@@ -49,13 +49,12 @@ func (a *Agent) hasModel() bool { return a.launch.Tokens != contracts.CoverageNo
 // begin is called when a prompt is written, or the agent begins a turn by itself.
 func (g *gauge) begin(a *Agent) {
 	g.verdict, g.rejection, g.retried = claudeVerdict{}, complaint{}, ""
-	g.called, g.delegated, g.counted, g.cutOff = false, false, false, false
+	g.called, g.counted, g.cutOff = false, false, false
 	g.delay.start(a)
 }
 
 // observe sees each message from the agent, and reports whether it has dealt with it.
 func (g *gauge) observe(a *Agent, m rpc.Message) bool {
-	g.delegated = g.delegated || len(a.working) > 0
 	switch {
 	case a.session == "" || !a.hasModel(): // A session that is being loaded replays its past.
 	case m.Method == claudeMessage:
@@ -160,7 +159,12 @@ func (g *gauge) end(a *Agent, result json.RawMessage, err error) Reply {
 	g.delay.stop()
 	var response acp.PromptResponse
 	_ = json.Unmarshal(result, &response) // Any result ends the turn.
-	partial := g.mayHaveMissed(a, a.cancelled || response.StopReason == acp.StopReasonCancelled || err != nil)
+	partial := a.cancelled || response.StopReason == acp.StopReasonCancelled
+	if a.launch.Tokens == contracts.CoverageAll {
+		partial = partial || !g.counted // Claude's totals cover a step that fails too, and its answer covers only a part.
+	} else {
+		partial = partial || err != nil
+	}
 	if response.Usage != nil && !g.counted && !a.launch.CountsEachCall {
 		g.count(a, *response.Usage)
 	}
@@ -174,15 +178,6 @@ func (g *gauge) end(a *Agent, result json.RawMessage, err error) Reply {
 	}
 	g.forgotten.settle(a, reply, g.called)
 	return reply
-}
-
-// mayHaveMissed reports whether the model may have billed more for a step than the agent
-// has told. Claude's result says whether it has interrupted a reply, though not a subagent's.
-func (g *gauge) mayHaveMissed(a *Agent, cutShort bool) bool {
-	if a.launch.Tokens == contracts.CoverageAll {
-		return !g.counted || cutShort && g.delegated
-	}
-	return cutShort
 }
 
 // complaintAbout finds the failure in an answer, also in one that passes for a success.
@@ -219,7 +214,7 @@ func (g *gauge) explain(a *Agent, c complaint) error {
 // endOwn is end for a turn that the agent began by itself, which has no answer.
 func (g *gauge) endOwn(a *Agent) Reply {
 	g.delay.stop()
-	if a.cancelled && g.mayHaveMissed(a, true) {
+	if a.cancelled {
 		g.abandon(a)
 	}
 	reply := Reply{StopReason: string(acp.StopReasonEndTurn)}
