@@ -20,20 +20,20 @@ var patient = reporting(agents.Reporting{Patience: 10 * time.Second, RetryLog: r
 
 func TestASilenceIsReportedOnce(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
-		time.Sleep(9 * time.Second)
+		<-time.After(9 * time.Second)
 		p.expect()
-		time.Sleep(time.Second)
+		<-time.After(time.Second)
 		p.expect(silent)
-		time.Sleep(time.Hour)
+		<-time.After(time.Hour)
 		p.say("main", "a")
-		time.Sleep(9 * time.Second)
+		<-time.After(9 * time.Second)
 		p.expect("turn says a")
-		time.Sleep(time.Second)
+		<-time.After(time.Second)
 		p.expect(silent)
 
 		p.say("main", "b")
 		p.replyToPrompt()
-		time.Sleep(time.Hour)
+		<-time.After(time.Hour)
 		p.expect("turn says b")
 	})
 }
@@ -41,18 +41,18 @@ func TestASilenceIsReportedOnce(t *testing.T) {
 func TestASilenceWithAnotherReasonIsNoWait(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
 		p.startCall("main", "a")
-		time.Sleep(time.Minute)
+		<-time.After(time.Minute)
 		p.endCall("main", "a", "completed")
 		p.setState("main", "child", "running", "")
-		time.Sleep(time.Minute)
+		<-time.After(time.Minute)
 		p.setState("main", "child", "idle", "end_turn")
-		time.Sleep(9 * time.Second)
+		<-time.After(9 * time.Second)
 		p.expect("turn calls a", "turn completed a", `s1 begins "child" under turn`, "s1 ends completed")
-		time.Sleep(time.Second)
+		<-time.After(time.Second)
 		p.expect(silent)
 	})
 	inTurnOf(t, reporting(agents.Reporting{Tokens: contracts.CoverageNoModel}), func(p *peer) {
-		time.Sleep(time.Hour)
+		<-time.After(time.Hour)
 		p.expect()
 	})
 }
@@ -61,7 +61,7 @@ func TestRetriesAreReportedOnceAMinute(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
 		for range 100 {
 			p.report(`"type":"system","subtype":"api_retry","error":"rate_limit","error_status":429`)
-			time.Sleep(time.Second)
+			<-time.After(time.Second)
 		}
 		p.expect(limited, limited)
 	})
@@ -72,13 +72,13 @@ func TestARetryInTheLogCountsUntilTheAgentSpeaks(t *testing.T) {
 		var stderr atomic.Value
 		p.Follow(func() string { return stderr.Load().(string) }, false, wire.Reported{})
 		stderr.Store("1 retry: status 429 Too Many Requests\n")
-		time.Sleep(time.Second)
+		<-time.After(time.Second)
 		p.expect(limited)
 
 		stderr.Store("2 retry: status 500\n")
 		p.say("main", "it has worked")
 		stderr.Store(" retry: status 500\nnoise\n")
-		time.Sleep(time.Second)
+		<-time.After(time.Second)
 		p.expect("turn says it has worked")
 	})
 }

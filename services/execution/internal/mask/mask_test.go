@@ -88,7 +88,7 @@ func TestASecretIsMaskedAcrossPiecesAndSpeakers(t *testing.T) {
 		for left := [3][]rune{[]rune(text), []rune(text), []rune(text)}; len(left[0])+len(left[1])+len(left[2]) > 0; {
 			i := dice.IntN(len(voices))
 			n := min(1+dice.IntN(1+int(seed%40)), len(left[i]))
-			items, left[i] = append(items, voices[i](string(left[i][:n])), wire.Item{Usage: &contracts.AgentUsage{}}), left[i][n:]
+			items, left[i] = append(items, voices[i](string(left[i][:n])), wire.Item{Usage: &contracts.AgentUsage{}}, wire.Item{Waiting: &contracts.ModelWaiting{}}), left[i][n:]
 		}
 		said := map[string]string{}
 		for _, item := range pass(append(items, end)...) {
