@@ -1,4 +1,4 @@
-// Belay's plugin for what opencode leaves out of ACP: the tokens of each call of the model,
+// This goes after opencode.js, and reports what opencode leaves out of ACP: the tokens of each call,
 // how its reply ended, why it is tried again, and the provider's own error.
 const report = (params) => process.stdout.write(JSON.stringify({ jsonrpc: "2.0", method: "_belay/model", params }) + "\n");
 

@@ -34,7 +34,7 @@ const (
 var opencodePlugin string
 
 func finishOpencode(d *draft) error {
-	plugin, err := d.writeFile("opencode-plugin.mjs", opencodePlugin)
+	plugin, err := d.writeFile("opencode-plugin.mjs", opencodePlugin+opencodeReports)
 	if err != nil {
 		return fmt.Errorf("write the plugin that makes opencode ask: %w", err)
 	}

@@ -2,9 +2,6 @@ package agents
 
 import (
 	_ "embed"
-	"encoding/json"
-	"fmt"
-	"net/url"
 	"regexp"
 	"time"
 
@@ -54,9 +51,6 @@ func (d *draft) reporting(preset string) error {
 		r.TotalOmitsThoughts, r.MaxTokensIsContext, r.ForgetsFailedPrompt = true, true, true
 	case "opencode": // It leaves out titles.
 		r.Tokens, r.Cost, r.CountsEachCall = contracts.CoverageSome, contracts.CoverageSome, true
-		if err := d.gaugeOpencode(); err != nil {
-			return fmt.Errorf("add the plugin by which opencode reports its usage: %w", err)
-		}
 	case "qwen": // It leaves out side calls, and attempts that it repeats.
 		r.Tokens, r.Cost, r.MaxTokensIsContext, r.OutputCap = contracts.CoverageSome, contracts.CoverageNone, true, 64_000
 	case "shell":
@@ -77,25 +71,7 @@ func (d *draft) gaugeClaude() {
 	d.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"
 }
 
+// opencodeReports is the part of opencode's plugin that reports on its model.
+//
 //go:embed opencode-reports.js
 var opencodeReports string
-
-func (d *draft) gaugeOpencode() error {
-	path, err := d.writeFile("opencode-reports.mjs", opencodeReports)
-	if err != nil {
-		return err
-	}
-	config, err := parseObject([]byte(d.env[opencodeConfigVariable]))
-	var plugins []any
-	if err == nil && config["plugin"] != nil {
-		err = json.Unmarshal(config["plugin"], &plugins)
-	}
-	if err != nil {
-		return err
-	}
-	address := url.URL{Scheme: "file", Path: path}
-	config["plugin"], _ = json.Marshal(append(plugins, address.String())) // All of it was JSON, or is plain.
-	merged, err := json.Marshal(config)
-	d.env[opencodeConfigVariable] = string(merged)
-	return err
-}
