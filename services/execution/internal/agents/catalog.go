@@ -163,7 +163,8 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	if err := cmp.Or(d.reporting(entry.Preset), d.turns(entry.Preset), d.showing(entry.Preset)); err != nil {
+	d.reporting(entry.Preset)
+	if err := cmp.Or(d.turns(entry.Preset), d.showing(entry.Preset)); err != nil {
 		return Launch{}, err
 	}
 	d.Env, d.Secrets = d.env.list(), d.secrets(entry, tools)

@@ -38,7 +38,7 @@ var (
 	geminiRetry = regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`)
 )
 
-func (d *draft) reporting(preset string) error {
+func (d *draft) reporting(preset string) {
 	r := Reporting{Tokens: contracts.CoverageUnknown, Cost: contracts.CoverageUnknown, Patience: 10 * time.Second}
 	switch preset {
 	case "claude":
@@ -57,7 +57,6 @@ func (d *draft) reporting(preset string) error {
 		r = Reporting{Tokens: contracts.CoverageNoModel, Cost: contracts.CoverageNoModel}
 	}
 	d.Reporting = r
-	return nil
 }
 
 // gaugeClaude asks for Claude's own messages on each call, its totals and its retries.
