@@ -39,7 +39,7 @@ type Choosing struct {
 	InlineShell string
 }
 
-// PlanMode is the mode in which an agent plans. ACP has no name for it, but agents agree.
+// PlanMode is the mode in which an agent plans. ACP does not fix the name, but agents agree on it.
 const PlanMode = "plan"
 
 // loginCommands change the login that all threads of a node share.

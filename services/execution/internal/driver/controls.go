@@ -3,6 +3,7 @@ package driver
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 )
 
 // A control is one thing that a session can be set to: its model, its effort or its mode.
@@ -17,7 +18,24 @@ type control struct {
 func (c control) has(value string) bool { return slices.Contains(c.values, value) }
 
 // controls are those of one session, in the agent's own words.
-type controls struct{ model, effort, mode control }
+type controls struct {
+	model, effort, mode control
+	// modePrefix has been taken off the id of each mode.
+	modePrefix string
+}
+
+// wellKnownMode begins the ids that GitHub Copilot gives its modes, such as "…#plan".
+const wellKnownMode = "https://agentclientprotocol.com/protocol/session-modes#"
+
+// shortenModes gives those the names that other agents use.
+func (cs *controls) shortenModes() {
+	cs.mode.current = strings.TrimPrefix(cs.mode.current, wellKnownMode)
+	for i, id := range cs.mode.values {
+		if name, long := strings.CutPrefix(id, wellKnownMode); long {
+			cs.mode.values[i], cs.modePrefix = name, wellKnownMode
+		}
+	}
+}
 
 // read takes what it finds in an answer about a session, or in an update. What has
 // another shape is left out, as an agent may have options of any type.
@@ -42,6 +60,7 @@ func (cs *controls) read(said json.RawMessage) {
 		CurrentModeID string
 	}
 	_ = json.Unmarshal(said, &s)
+	defer cs.shortenModes()
 
 	if s.Models != nil {
 		cs.model = control{current: s.Models.CurrentModelID}

@@ -126,11 +126,11 @@ func (o *offers) setOption(c *control, id, value string, done func(error)) {
 }
 
 func (o *offers) setMode(mode string, done func(error)) {
-	if o.mode.option == "" {
-		o.set(&o.mode, mode, acp.AgentMethodSessionSetMode, map[string]any{"modeId": mode}, done)
-		return
+	method, params := acp.AgentMethodSessionSetMode, map[string]any{"modeId": o.modePrefix + mode}
+	if o.mode.option != "" {
+		method, params = acp.AgentMethodSessionSetConfigOption, map[string]any{"configId": o.mode.option, "value": o.modePrefix + mode}
 	}
-	o.setOption(&o.mode, o.mode.option, mode, done)
+	o.set(&o.mode, mode, method, params, done)
 }
 
 // setModel tries the usual option on an agent that has said nothing of its models.

@@ -27,6 +27,8 @@ type settable struct {
 
 	lock                sync.Mutex
 	model, effort, mode string
+	// prefix begins the id of each mode.
+	prefix string
 	// stuck makes it refuse all changes.
 	stuck bool
 	// told has a line for each change that it was asked for, and each answer to its requests.
@@ -66,7 +68,7 @@ func (s *settable) options() string {
 	}
 	return fmt.Sprintf(`"configOptions":[{"id":"fast","type":"boolean","currentValue":true},%s`+
 		`{"id":"m","category":"model","currentValue":%q,"options":[{"group":"g","options":[{"value":"small"},{"value":"large"}]}]},`+
-		`{"id":"mode","currentValue":%q,"options":[{"value":"default"},{"value":"plan"},{"value":"yolo"}]}]`, effort, s.model, s.mode)
+		`{"id":"mode","currentValue":%q,"options":[{"value":"%[4]sdefault"},{"value":"%[4]splan"},{"value":"%[4]syolo"}]}]`, effort, s.model, s.mode, s.prefix)
 }
 
 func (s *settable) serve(stdin io.Reader) {
@@ -197,6 +199,15 @@ func TestAnAgentWithoutAPresetLeavesOnlyAPlanThatItsThreadHasLeft(t *testing.T) 
 			assert.Equal(t, earlier == "", offer.Mode == "plan")
 		})
 	}
+}
+
+func TestAPlanModeMayHaveALongID(t *testing.T) {
+	withSettable(t, agents.Choosing{Chosen: contracts.Settings{Plan: true}}, func(s *settable) {
+		s.change(func() { s.prefix, s.mode = wellKnownMode, wellKnownMode+"default" })
+		require.NoError(t, s.open(""))
+		offer, _ := s.reported()
+		assert.Equal(t, []string{wellKnownMode + "plan", "plan"}, []string{s.mode, offer.Mode})
+	})
 }
 
 func TestWhatAnAgentChangesByItselfIsFollowed(t *testing.T) {
