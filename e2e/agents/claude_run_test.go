@@ -27,4 +27,15 @@ func TestClaudeUnderBelayRun(t *testing.T) {
 	assert.NoFileExists(t, c.file("made"))
 	reply, _ := c.belay.Belay(t, "RECALL:\n", "run", "--thread=t", "The pipe says what to do.").RequireExit(0)
 	assert.Contains(t, reply, "RUN touch made")
+
+	_, refusal := c.belay.Belay(t, "", "run", "--thread=t", "--model=opus", "--effort=frantic", "SAY: no").RequireExit(3)
+	assert.Regexp(t, `(?s)has no effort "frantic".*choose one of.*The message is not kept`, refusal)
+	assert.Empty(t, c.Get().Queue)
+
+	_, asked := c.belay.Belay(t, "y\n", "run", "--thread=t", "--model=opus", "--effort=high", "--plan", "--stdin=answers",
+		"TOOL: ExitPlanMode {}").RequireExit(0)
+	assert.Regexp(t, `(?s)q3 needs your approval.*ends plan mode.*q3 allowed`, asked)
+	assert.Equal(t, []any{"high", false}, []any{c.Get().Effort, c.Get().Plan})
+	efforts, _ := c.belay.Belay(t, "", "__complete", "send", "t", "--effort", "").RequireExit(0)
+	assert.Regexp(t, `(?s)\bhigh\n.*default\n`, efforts)
 }
