@@ -138,7 +138,7 @@ func (a *agent) prompted(f frame) {
 		switch {
 		case a.misbehaves(0.1) && rest(a.alive, a.upTo(time.Second)):
 			a.update(a.seat, object{"sessionUpdate": "tool_call", "toolCallId": a.unique("late"), "title": "out of turn"})
-		case a.misbehaves(0.2) && rest(a.work, pick(a.world, 0, a.upTo(100*time.Millisecond), a.upTo(3*time.Second))):
+		case a.misbehaves(0.5) && rest(a.work, pick(a.world, 0, a.upTo(100*time.Millisecond), a.upTo(3*time.Second))):
 			a.wake()
 		}
 	})
@@ -147,16 +147,16 @@ func (a *agent) prompted(f frame) {
 // conclude answers a prompt.
 func (a *agent) conclude(f frame, cancelled bool) {
 	accounts := a.family(a.thread).accounts
-	if a.misbehaves(0.08) {
+	if a.misbehaves(0.2) {
 		accounts.failed[f.text()] = true
 		limit := fmt.Sprintf("You've hit your usage limit. Try again in %ds.", 1+a.dice.IntN(8))
-		a.write(object{"id": f.ID, "error": object{"code": -32603, "message": pick(a.world, "overloaded", "invalid API key", limit, limit)}})
+		a.write(object{"id": f.ID, "error": object{"code": -32603, "message": pick(a.world, "overloaded", "invalid API key", limit, limit, limit, limit)}})
 		return
 	}
 	reason := "end_turn"
 	if cancelled {
 		reason = "cancelled"
-	} else if a.misbehaves(0.03) {
+	} else if a.misbehaves(0.06) {
 		reason, accounts.failed[f.text()] = pick(a.world, "max_tokens", "refusal"), true
 	}
 	plain, cached := 1+a.dice.Int64N(100), a.dice.Int64N(10_000)

@@ -89,6 +89,8 @@ func branches(children []contracts.Child, parent, indent string) (rows [][]strin
 func Standing(c contracts.Child) string {
 	standing := string(c.Outcome)
 	switch {
+	case !c.ResumesAt.IsZero():
+		standing = "waiting out a usage limit"
 	case c.Outcome == "":
 		standing = string(c.Status)
 	case c.Status != contracts.StatusIdle:
