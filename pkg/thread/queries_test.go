@@ -85,6 +85,11 @@ var queries = map[string]func(*driver) []string{
 		l := d.family.Orders(d.child).Launch
 		return []string{sentence(l.Agent, l.Model, l.Effort, when(l.Plan, "planning"), cmp.Or(l.Session, "without a session"))}
 	},
+	// reported is what a new process is told of its session's usage, and whether a choice was taken back.
+	"reported": func(d *driver) []string {
+		l := d.family.Orders(d.child).Launch
+		return []string{sentence(l.Reported.Tokens.Tokens(), "tokens, cost", l.Reported.Cost, when(l.Reverts, "reverts"))}
+	},
 	"cause":      func(d *driver) []string { return []string{string(d.view().Cause)} },
 	"background": func(d *driver) []string { return d.view().Background },
 	// usage is that of each run which has some, and then the family's. Its bills must add up to that.

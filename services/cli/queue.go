@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wording"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -45,7 +47,7 @@ func (a *app) queueList() *cobra.Command {
 func queueRows(queue []contracts.Queued) [][]string {
 	rows := [][]string{{"MESSAGE", "LANE", "TEXT"}}
 	for _, q := range queue {
-		rows = append(rows, []string{q.ID, string(q.Lane), contracts.Abridge(q.Text, 100)})
+		rows = append(rows, []string{q.ID, string(q.Lane), cmp.Or(wording.StandIn(q.Message), contracts.Abridge(q.Text, 100))})
 	}
 	return rows
 }
