@@ -164,7 +164,8 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 		return Launch{}, err
 	}
 	d.reporting(entry.Preset)
-	if err := cmp.Or(d.turns(entry.Preset), d.showing(entry.Preset)); err != nil {
+	d.showing(entry.Preset)
+	if err := d.turns(entry.Preset); err != nil {
 		return Launch{}, err
 	}
 	d.Env, d.Secrets = d.env.list(), d.secrets(entry, tools)

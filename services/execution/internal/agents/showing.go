@@ -26,10 +26,10 @@ type Showing struct {
 
 	// Peek says what is at some absolute paths, and may read those in plans too. The node
 	// sets it once there is a workspace. Without it, a request has the agent's own diffs.
-	Peek func(paths []string, plans string) ([]preview.File, error) `json:"-"`
+	Peek func(paths []string, plans string) ([]preview.File, error)
 }
 
-func (d *draft) showing(preset string) error {
+func (d *draft) showing(preset string) {
 	switch preset {
 	case "claude":
 		d.Dialect, d.PlanTool = preview.Claude, "ExitPlanMode"
@@ -46,5 +46,4 @@ func (d *draft) showing(preset string) error {
 		// Its first option goes back to the mode before the plan, which may be one that never asks.
 		d.PlanTool, d.PlanOption = "exit_plan_mode", "proceed_once"
 	}
-	return nil
 }

@@ -31,6 +31,10 @@ func (c *call) describe(u acp.ToolCallUpdate, cut bool, agent agents.Showing) {
 		c.Input, _ = contracts.ValueOf(string(input))
 		c.Cut = true
 	}
+	if c.Kind == string(acp.ToolKindSwitchMode) {
+		plan, _ := argumentsOf(c.Input)["plan"].(string)
+		c.plan = cmp.Or(plan, c.plan)
+	}
 	if locations, _ := u.Locations.Value(); len(locations) > 0 {
 		c.Paths = nil
 		for _, l := range locations {

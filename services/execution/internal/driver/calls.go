@@ -27,6 +27,8 @@ type call struct {
 	asked, linked bool
 	// refused is set if it was not allowed. The agent may never say that it has ended.
 	refused bool
+	// plan is the latest argument of that name. Claude's request has none unless it is in a file.
+	plan string
 	// peeked is set once its files have been looked at, and private if the journal must
 	// not have the text of one of them.
 	peeked, private bool

@@ -146,15 +146,14 @@ func (f files) changedSince(c *call) string {
 }
 
 // planOf returns the plan that a call asks to carry out, if it is such a call.
-func (f files) planOf(c contracts.ToolCall) (plan string, cut bool) {
+func (f files) planOf(c *call) (plan string, cut bool) {
 	const none = "The agent has not said what its plan is."
-	plan, _ = argumentsOf(c.Input)["plan"].(string)
 	path, titled := strings.CutPrefix(c.Title, f.PlanTitle)
 	switch {
 	case f.PlanTool != "" && c.Tool == f.PlanTool:
-		return cmp.Or(plan, none), false
-	case f.PlanTool == "" && c.Kind == string(acp.ToolKindSwitchMode) && plan != "":
-		return plan, false
+		return cmp.Or(c.plan, none), false
+	case f.PlanTool == "" && c.plan != "":
+		return c.plan, false
 	// Another tool's argument can be its title.
 	case f.PlanTitle == "" || !titled || c.Kind != string(acp.ToolKindOther) || c.Tool != "" || c.Input != "" || f.Peek == nil:
 		return "", false

@@ -109,7 +109,7 @@ func (a *Agent) approvalOf(c *call, asked acp.ToolCallUpdate) contracts.Ask {
 
 	ask := contracts.Ask{Kind: contracts.KindApproval, Call: c.Call, ToolKind: shown.Kind, Action: shown.Action}
 	files := a.files()
-	if plan, cut := files.planOf(shown.ToolCall); plan != "" {
+	if plan, cut := files.planOf(&shown); plan != "" {
 		ask.ToolKind = string(acp.ToolKindSwitchMode)
 		ask.Action = contracts.Action{Title: "Carry out this plan", Tool: shown.Tool, Plan: plan, Cut: shown.Cut || cut}
 		ask.Fingerprint = a.fingerprint(ask)
