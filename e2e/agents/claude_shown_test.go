@@ -3,12 +3,47 @@
 package agents
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/realagents"
 )
+
+func TestClaudesPlanGoesToPeople(t *testing.T) { putPlanToPeople(t, "claude") }
+
+func TestClaudesPlanAnsweredLate(t *testing.T) { answerPlanLate(t, "claude") }
+
+// answerPlanLate allows a plan after its run has paused. It does not suit Gemini, which
+// may delete the plan's file as it restores the session.
+func answerPlanLate(t *testing.T, name string) {
+	t.Helper()
+	t.Parallel()
+	c := converseWith(t, realagents.Setup(t, name), "approval: {default: allow, park_after: 0s}")
+	c.RequireEnd(c.Do(&contracts.Send{Text: "SAY: planning", Plan: new(true), Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
+	run, request := c.proposePlan("Keep the tests")
+	c.requirePause(run)
+	c.continueAfter(&contracts.Answer{Request: request.ID, Decision: contracts.Allow})
+	c.requireRepeated(request)
+	assert.False(t, c.Get().Plan)
+}
+
+// A real model writes its plan to the file that Claude names, and gives the tool no argument.
+func TestClaudesPlanComesFromItsFile(t *testing.T) {
+	t.Parallel()
+	agent := realagents.Setup(t, "claude")
+	c := converseWith(t, agent, "approval: {default: allow}")
+	c.RequireEnd(c.Do(&contracts.Send{Text: "SAY: planning", Plan: new(true), Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
+	file := regexp.MustCompile(regexp.QuoteMeta(agent.Home) + `/\.claude/plans/[\w-]+\.md`).FindString(agent.Scripted.Last().Body)
+	require.NotEmpty(t, file)
+
+	c.ask("WRITE: " + file + " Keep the tests")
+	_, request := c.provoke("TOOL: ExitPlanMode {}")
+	assert.Equal(t, "Keep the tests\n", request.Plan)
+}
 
 func TestClaudeShowsWhatWillHappen(t *testing.T) {
 	c := showWhatWillHappen(t, "claude")
