@@ -134,8 +134,10 @@ func (a Action) Abridge(size int) Action {
 // Diff is a change to a file, or to a part of one.
 type Diff struct {
 	Path string `json:"path"`
-	Old  string `json:"old,omitempty"`
-	New  string `json:"new"`
+	// Skipped counts the file's old lines before the part, where that is known.
+	Skipped int    `json:"skipped,omitempty"`
+	Old     string `json:"old,omitempty"`
+	New     string `json:"new"`
 }
 
 // Blob points to an object in the project's BlobBucket.

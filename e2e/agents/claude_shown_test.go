@@ -17,20 +17,6 @@ func TestClaudesPlanGoesToPeople(t *testing.T) { putPlanToPeople(t, "claude") }
 
 func TestClaudesPlanAnsweredLate(t *testing.T) { answerPlanLate(t, "claude") }
 
-// answerPlanLate allows a plan after its run has paused. It does not suit Gemini, which
-// may delete the plan's file as it restores the session.
-func answerPlanLate(t *testing.T, name string) {
-	t.Helper()
-	t.Parallel()
-	c := converseWith(t, realagents.Setup(t, name), "approval: {default: allow, park_after: 0s}")
-	c.RequireEnd(c.Do(&contracts.Send{Text: "SAY: planning", Plan: new(true), Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
-	run, request := c.proposePlan("Keep the tests")
-	c.requirePause(run)
-	c.continueAfter(&contracts.Answer{Request: request.ID, Decision: contracts.Allow})
-	c.requireRepeated(request)
-	assert.False(t, c.Get().Plan)
-}
-
 // A real model writes its plan to the file that Claude names, and gives the tool no argument.
 func TestClaudesPlanComesFromItsFile(t *testing.T) {
 	t.Parallel()

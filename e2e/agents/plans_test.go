@@ -40,6 +40,25 @@ func putPlanToPeople(t *testing.T, name string) {
 	assert.Equal(t, map[string]string{"written": "text\n", "made": ""}, c.files())
 }
 
+// Gemini may delete the plan's file as it restores the session, so it could not propose it again.
+func TestGeminisPlanAnsweredLate(t *testing.T) { answerPlanLate(t, "gemini") }
+
+// answerPlanLate allows a plan after its run has paused.
+func answerPlanLate(t *testing.T, name string) {
+	t.Helper()
+	t.Parallel()
+	agent := realagents.Setup(t, name)
+	c := converseWith(t, agent, "approval: {default: allow, park_after: 0s}")
+	c.RequireEnd(c.Do(&contracts.Send{Text: "SAY: planning", Plan: new(true), Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
+	run, request := c.proposePlan("Keep the tests")
+	c.requirePause(run)
+	c.continueAfter(&contracts.Answer{Request: request.ID, Decision: contracts.Allow})
+	assert.Contains(t, agent.Scripted.Last().Body, "Your plan was approved")
+	assert.False(t, c.Get().Plan)
+	c.ask("WRITE: " + c.file("written") + " text")
+	assert.FileExists(t, c.file("written"))
+}
+
 // proposePlan has the agent ask to carry out a plan, which people must then see.
 func (c *conversation) proposePlan(plan string) (run string, request *contracts.RequestPending) {
 	c.t.Helper()

@@ -19,8 +19,8 @@ type File struct {
 	Lines
 }
 
-// Files joins the diffs that are parts of one file. A part does not say where in the
-// file it is, so the parts are numbered in place of their lines.
+// Files joins the diffs that are parts of one file. A hunk of a later part says at which
+// of the file's old lines it begins.
 func Files(diffs []contracts.Diff) (files []File) {
 	for len(diffs) > 0 {
 		file, parts := File{Path: diffs[0].Path}, 1
@@ -29,7 +29,13 @@ func Files(diffs []contracts.Diff) (files []File) {
 		}
 		for i, d := range diffs[:parts] {
 			for _, line := range compare(d) {
-				if parts > 1 && line[0] == '@' {
+				switch {
+				case line[0] != '@':
+				case d.Skipped > 0:
+					var first int
+					_, _ = fmt.Sscanf(line, "@@ -%d", &first) // The library has just written it so.
+					line = fmt.Sprintf("@@ from line %d @@", d.Skipped+first)
+				case parts > 1:
 					line = fmt.Sprintf("@@ part %d of %d @@", i+1, parts)
 				}
 				file.Lines = append(file.Lines, line)

@@ -58,7 +58,12 @@ func (d *draft) dispatchRun(t *Thread) {
 		next = urgent
 	}
 	switch {
+	case t.continuable() && t.planApproved() && t.Env != nil:
+		d.close(t, contracts.CloseRestart, "")
 	case t.continuable():
+		if t.planApproved() {
+			d.configure(t, t.settings().With(&contracts.Choice{Plan: new(false)}), "the plan was approved")
+		}
 		d.emit(t, run, &contracts.RunDispatched{})
 	case next == nil || d.paused(t):
 	// A Stop spares a person's run, and with it the environment. So that must hold

@@ -140,7 +140,7 @@ func asks(kind contracts.RequestKind, schema contracts.Value) func(*driver, phra
 		what := cmp.Or(p.options["for"], p.word(0))
 		raised := &contracts.RequestRaised{Ask: contracts.Ask{
 			Kind: kind, Call: p.word(0), Schema: schema, Fingerprint: when(what != "?", what),
-			Action: contracts.Action{Title: what, Input: `{"a":[1,"b"]}`},
+			Action: contracts.Action{Title: what, Input: `{"a":[1,"b"]}`, Plan: p.options["plan"]},
 		}}
 		if p.word(1) != "late" {
 			d.waits++

@@ -101,6 +101,8 @@ func (r *Request) takes(c *contracts.Answer) *contracts.Refusal {
 		return contracts.Refuse(contracts.CodeInvalid, `request %s is a %s: answer it with a "value", or deny it this once`, r.ID, r.Kind)
 	case c.Remember != "" && r.Fingerprint == "":
 		return contracts.Refuse(contracts.CodeUnsupported, "a part of request %s is unknown, so it cannot be remembered: answer it this once", r.ID)
+	case c.Remember != "" && c.Decision == contracts.Allow && r.Plan != "":
+		return contracts.Refuse(contracts.CodeUnsupported, "request %s is a plan, and each plan goes to people: allow it this once", r.ID)
 	case c.Decision == contracts.Deny:
 		return nil
 	case r.State == contracts.StateRaised:

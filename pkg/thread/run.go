@@ -78,7 +78,7 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 // then silently ignored.
 func (d *draft) dropUnused(t *Thread) {
 	d.dropWhere(t, "the agent did not make the call again", func(c Carried) bool {
-		return c.Told && c.Result == contracts.RequestAllowed
+		return c.Told && c.Result == contracts.RequestAllowed && c.Action.Plan == ""
 	})
 	if !t.prompted() {
 		return

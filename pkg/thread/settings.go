@@ -23,6 +23,12 @@ func (d *draft) configure(t *Thread, s contracts.Settings, reason string) {
 	}
 }
 
+// planApproved reports whether t's plan was allowed during a pause. The agent goes on
+// outside plan mode, and is not asked to propose it again: a model would word it anew.
+func (t *Thread) planApproved() bool {
+	return t.Plan && find(t.Carried, func(c *Carried) bool { return c.Action.Plan != "" && c.Result == contracts.RequestAllowed }) != nil
+}
+
 // isOffered refuses a message that t's agent has said it cannot take. Only a live agent's
 // word counts, as its program or its settings may change between two starts. What
 // passes here is judged by the node, when the message runs.

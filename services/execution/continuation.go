@@ -136,6 +136,9 @@ const denial = "This was denied. Do not try it again."
 func verdictOn(o wire.Outcome) string {
 	switch o.Result {
 	case contracts.RequestAllowed:
+		if o.Action.Plan != "" {
+			return "Your plan was approved, and plan mode is over. Do not propose it again: carry it out."
+		}
 		return "This call was allowed. It has not run yet: make it again now, exactly as before."
 	case contracts.RequestAnswered:
 		return "This was answered, so there is no need to ask again."

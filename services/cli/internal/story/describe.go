@@ -144,6 +144,10 @@ func Gist(a contracts.Action) string {
 func Action(out *screen.Writer, a contracts.Action) {
 	if a.Command != "" {
 		out.Quote(screen.Bold, a.Command)
+		// It can say how the command runs, such as outside the agent's sandbox.
+		if title := screen.Line(a.Title); title != "" && !strings.Contains(a.Title, a.Command) {
+			out.Println(screen.Plain, "  title: "+title)
+		}
 	} else {
 		out.Quote(screen.Bold, cmp.Or(a.Title, a.Tool))
 	}

@@ -152,7 +152,7 @@ func (d *denials) words() []acp.ContentBlock {
 func Reminder(a contracts.Action) string {
 	lines := []string{cmp.Or(a.Command, a.Title)}
 	if a.Command == "" {
-		lines = append(append(lines, a.Paths...), string(a.Input))
+		lines = append(append(lines, a.Paths...), cmp.Or(a.Plan, string(a.Input)))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -57,7 +57,7 @@ func compare(d contracts.Diff) []hunk {
 
 func diffsOf(path string, hunks []hunk) (diffs []contracts.Diff) {
 	for _, h := range hunks {
-		diffs = append(diffs, contracts.Diff{Path: path, Old: h.text(" -"), New: h.text(" +")})
+		diffs = append(diffs, contracts.Diff{Path: path, Skipped: h.start, Old: h.text(" -"), New: h.text(" +")})
 	}
 	return diffs
 }

@@ -190,7 +190,10 @@ func (s *showing) hearsay(e Edit, f File) {
 
 func (s *showing) diff(whole contracts.Diff) {
 	changed := regions(whole)
-	s.Effect = append(s.Effect, changed)
+	for _, region := range changed {
+		region.Skipped = 0 // Lines that come or go elsewhere make it no other edit.
+		s.Effect = append(s.Effect, region)
+	}
 	if isSmall(whole) {
 		changed = []contracts.Diff{whole}
 	}
