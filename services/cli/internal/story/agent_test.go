@@ -156,16 +156,23 @@ func TestAPlanIsShownWholeAndOnce(t *testing.T) {
 	}
 }
 
+func TestACommandIsShownWithHowItRuns(t *testing.T) {
+	var got strings.Builder
+	Action(screen.New(&got), contracts.Action{Command: "make", Title: "Run outside the agent's sandbox"})
+	Action(screen.New(&got), contracts.Action{Command: "make", Title: "Run make"})
+	assert.Equal(t, "  │ make\n  title: Run outside the agent's sandbox\n  │ make\n", got.String())
+}
+
 func TestThePartsOfAFileAreOneDiff(t *testing.T) {
 	var got strings.Builder
 	Action(screen.New(&got), contracts.Action{Diffs: []contracts.Diff{
-		{Path: "f", Old: "a\nb\n", New: "a\n"}, {Path: "f", Old: "y\n", New: "z\n"}, {Path: "g", New: "new\n"},
+		{Path: "f", Old: "a\nb\n", New: "a\n"}, {Path: "f", Skipped: 40, Old: "y\n", New: "z\n"}, {Path: "g", New: "new\n"},
 	}})
 	assert.Equal(t, `  file: f
   │ @@ part 1 of 2 @@
   │  a
   │ -b
-  │ @@ part 2 of 2 @@
+  │ @@ from line 41 @@
   │ -y
   │ +z
   2 lines removed, 1 added

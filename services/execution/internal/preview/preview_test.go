@@ -71,7 +71,7 @@ func TestAPreviewIsTheTrueChangeOrSaysThatItIsNot(t *testing.T) {
 		"an argument that the tool ignores": {
 			Opencode, opencode(`{"content":"harmless","oldString":"x","newString":"y"}`, "@@ -1,1 +1,1 @@\n-x\n+y\n"), text("\tx\n"), of("\tx\n", "\ty\n"), "",
 		},
-		"a patch for other lines": {Opencode, opencode(`{}`, "@@ -2,1 +2,1 @@\n-x\n+y\n"), text("x\nz\n"), of("x\n", "y\n"), "the result of changing a (4 bytes) is not known"},
+		"a patch for other lines": {Opencode, opencode(`{}`, "@@ -2,1 +2,1 @@\n-x\n+y\n"), text("x\nz\n"), contracts.Diff{Path: "/ws/a", Skipped: 1, Old: "x\n", New: "y\n"}, "the result of changing a (4 bytes) is not known"},
 	} {
 		p := show(c.dialect, c.call, c.file)
 		assert.Equal(t, []contracts.Diff{c.want}, p.Diffs, name)
