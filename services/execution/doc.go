@@ -27,13 +27,14 @@
 // The rest:
 //
 //	the node's life       execution.go, node.go, drain.go, shutdown.go, gauges.go
-//	tasks left over       standby.go
+//	tasks                 standby.go, reply.go
 //	where agents live     machine.go, confine.go, secrets.go
 //	folders between runs  chore.go, discard.go, parts.go
 //	checks of a setup     exposure.go, rehearse.go
 //
 // Under internal, agents knows how to launch each agent, driver speaks ACP to it over
 // rpc, shim holds its processes, runas its user and workspace its files, with
-// origin for clones and worktree for checkpoints. Toolserver offers it Belay's tools, and
+// origin for clones and worktree for checkpoints. Preview works out what its edits will do,
+// and mask takes secrets out of its reports. Toolserver offers it Belay's tools, and
 // shellagent is the agent that needs no model.
 package execution

@@ -145,8 +145,8 @@ func Action(out *screen.Writer, a contracts.Action) {
 	if a.Command != "" {
 		out.Quote(screen.Bold, a.Command)
 		// It can say how the command runs, such as outside the agent's sandbox.
-		if title := screen.Line(a.Title); title != "" && !strings.Contains(a.Title, a.Command) {
-			out.Println(screen.Plain, "  title: "+title)
+		if rest := strings.Trim(strings.Replace(a.Title, a.Command, "", 1), " `"); rest != "" && rest != "Run" {
+			out.Println(screen.Plain, "  title: "+screen.Line(a.Title))
 		}
 	} else {
 		out.Quote(screen.Bold, cmp.Or(a.Title, a.Tool))
