@@ -172,7 +172,7 @@ func (e *environment) spawn(launch agents.Launch) error {
 	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.files.Peek(e.ctx, paths, plans) }
 	broken := make(chan error, 1)
 	stdin, stdout := tree.Pipes()
-	e.tree, e.agent = tree, driver.StartGuarded(launch, stdin, stdout, e.outbox, func(err error) {
+	e.tree, e.agent = tree, driver.Start(launch, stdin, stdout, e.outbox, func(err error) {
 		select {
 		case broken <- err:
 		default:

@@ -163,11 +163,6 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	d.reporting(entry.Preset)
-	d.showing(entry.Preset)
-	if err := d.turns(entry.Preset); err != nil {
-		return Launch{}, err
-	}
 	d.Env, d.Secrets = d.env.list(), d.secrets(entry, tools)
 	return d.Launch, nil
 }
@@ -179,10 +174,16 @@ func (c *Catalog) draft(entry config.Agent) (*draft, error) {
 		return nil, err
 	}
 	d := &draft{
-		Launch: Launch{Login: p.login, BatchApprovals: entry.BatchApprovals, Identity: Identity{p.name, p.npm}, Choosing: p.choosing},
+		Launch: Launch{
+			Login: p.login, BatchApprovals: entry.BatchApprovals, Identity: Identity{p.name, p.npm},
+			Choosing: p.choosing, Reporting: p.reporting, Turns: p.turns, Showing: p.showing,
+		},
 		preset: p,
 		env:    agentEnvironment(c.node, entry, p.variables),
 		dir:    c.dir,
+	}
+	if d.Tokens != contracts.CoverageNoModel {
+		d.Patience = usualPatience
 	}
 	if !p.builtin {
 		d.Barred = slices.Concat(loginCommands, d.Barred)

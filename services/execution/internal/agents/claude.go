@@ -3,6 +3,9 @@ package agents
 import (
 	"fmt"
 	"strconv"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 var claude = preset{
@@ -26,11 +29,27 @@ var claude = preset{
 			"team-onboarding", "teleport", "tp", "workflow-launch-exec",
 		},
 	},
+	reporting: Reporting{Tokens: contracts.CoverageAll, Cost: contracts.CoverageAll},
+	turns:     Turns{Denials: TellBySteer},
+	showing: Showing{
+		Dialect: preview.Claude, PlanTool: "ExitPlanMode",
+		Kinds: map[string]string{"Monitor": "execute", "NotebookEdit": "edit"},
+	},
 	finish: finishClaude,
 }
 
 // claudeGatedTools run commands, change files or reach the network.
 var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"}
+
+// claudeMessages are those of Claude's own messages that the adapter is to pass on.
+var claudeMessages = []map[string]string{
+	// Each call, the totals and the retries. What the adapter makes of them leaves out
+	// subagents, side calls and failed turns.
+	{"type": "assistant"}, {"type": "result"}, {"type": "rate_limit_event"}, {"type": "system", "subtype": "api_retry"},
+	// What ACP does not say: when it works, what it has in the background, and which session it is in.
+	{"type": "system", "subtype": "init"}, {"type": "system", "subtype": "session_state_changed"},
+	{"type": "system", "subtype": "background_tasks_changed"}, {"type": "conversation_reset"},
+}
 
 func finishClaude(d *draft) error {
 	// These settings outrank a user's and a repository's.
@@ -58,7 +77,9 @@ func finishClaude(d *draft) error {
 			return err
 		}
 	}
-	d.SessionMeta = map[string]any{"claudeCode": map[string]any{"options": options}}
+	// Otherwise each turn is followed by a paid call for a suggestion that no one sees.
+	d.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"
+	d.SessionMeta = map[string]any{"claudeCode": map[string]any{"options": options, "emitRawSDKMessages": claudeMessages}}
 	return nil
 }
 

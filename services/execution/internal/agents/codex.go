@@ -4,8 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 var codex = preset{
@@ -16,7 +20,12 @@ var codex = preset{
 	login:       "Run `npx @openai/codex login` as the node's user; for a key, add `--with-api-key` and give the key on standard input.",
 	toolTimeout: longestToolTimeout,
 	choosing:    Choosing{StartsWithModel: true},
-	finish:      finishCodex,
+	reporting: Reporting{
+		Tokens: contracts.CoverageNone, Cost: contracts.CoverageNone,
+		RetryLog: regexp.MustCompile(`Handled error during turn: Reconnecting.* Some\("(.*)"\)`),
+	},
+	showing: Showing{Dialect: preview.Codex},
+	finish:  finishCodex,
 }
 
 func finishCodex(d *draft) error {

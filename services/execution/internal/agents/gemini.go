@@ -1,8 +1,14 @@
 package agents
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
+	"regexp"
 	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 var gemini = preset{
@@ -22,7 +28,15 @@ var gemini = preset{
 		// /restore writes files without asking.
 		Barred: []string{"extensions", "restore"}, DollarCommands: true,
 	},
-	finish: finishGemini,
+	reporting: Reporting{
+		// It leaves out side calls, attempts that it repeats, and turns that fail.
+		Tokens: contracts.CoverageSome, Cost: contracts.CoverageNone, TotalOmitsThoughts: true,
+		RetryThought:       regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`),
+		MaxTokensIsContext: true, ForgetsFailedPrompt: true,
+	},
+	turns:   Turns{Denials: TellByCancel},
+	showing: Showing{Dialect: preview.Gemini, PlanTitle: "Requesting plan approval for: "},
+	finish:  finishGemini,
 }
 
 // geminiPolicy is given as an administrator's, which outranks the user's own
@@ -64,6 +78,7 @@ func finishGemini(d *draft) error {
 	}
 	d.Args = append(d.Args, "--acp", "--approval-mode=default", "--skip-trust", "--admin-policy="+policy)
 	d.FilesHideImages = true
+	d.Plans = filepath.Join(cmp.Or(d.env["GEMINI_CLI_HOME"], d.env["HOME"]), ".gemini", "tmp")
 	if d.Model != "" {
 		d.Args = append(d.Args, "--model="+d.Model)
 	}

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 var opencode = preset{
@@ -20,7 +23,10 @@ var opencode = preset{
 	login:       "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`. For one of opencode's free hosted models, choose it by name.",
 	toolTimeout: longestToolTimeout,
 	choosing:    Choosing{AskMode: opencodeMode, NoModel: "unknown/unknown", InlineShell: "!`"},
-	finish:      finishOpencode,
+	// It leaves out titles.
+	reporting: Reporting{Tokens: contracts.CoverageSome, Cost: contracts.CoverageSome, CountsEachCall: true},
+	showing:   Showing{Dialect: preview.Opencode, DirArgument: "workdir"},
+	finish:    finishOpencode,
 }
 
 const (
@@ -32,6 +38,11 @@ const (
 
 //go:embed opencode.js
 var opencodePlugin string
+
+// opencodeReports is the part of the plugin that reports on the model.
+//
+//go:embed opencode-reports.js
+var opencodeReports string
 
 func finishOpencode(d *draft) error {
 	plugin, err := d.writeFile("opencode-plugin.mjs", opencodePlugin+opencodeReports)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 // A preset is what Belay knows about one kind of agent.
@@ -25,7 +27,10 @@ type preset struct {
 	// toolTimeout is how long the finished agent waits for Belay's MCP server.
 	toolTimeout time.Duration
 	// choosing has all but the thread's settings, and the commands that are barred for every agent.
-	choosing Choosing
+	choosing  Choosing
+	reporting Reporting
+	turns     Turns
+	showing   Showing
 	// finish makes the agent ask, but not for Belay's tools, and chooses the model.
 	finish func(*draft) error
 }
@@ -49,8 +54,9 @@ var presets = map[string]preset{
 
 // custom stands in for an agent that has no preset.
 var custom = preset{
-	login:  "Log in with the agent's own command as the node's user, or name the variable that holds its key under `pass_env`.",
-	finish: func(*draft) error { return nil },
+	login:     "Log in with the agent's own command as the node's user, or name the variable that holds its key under `pass_env`.",
+	reporting: Reporting{Tokens: contracts.CoverageUnknown, Cost: contracts.CoverageUnknown},
+	finish:    func(*draft) error { return nil },
 }
 
 // locate returns the program's path and its first arguments.

@@ -10,6 +10,9 @@ import (
 	"regexp"
 	"runtime"
 	"time"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 var qwen = preset{
@@ -34,6 +37,14 @@ var qwen = preset{
 			// These read other sessions, or change the program.
 			"continue", "doctor", "insight", "resume", "update",
 		},
+	},
+	// It leaves out side calls, and attempts that it repeats.
+	reporting: Reporting{Tokens: contracts.CoverageSome, Cost: contracts.CoverageNone, MaxTokensIsContext: true, OutputCap: 64_000},
+	turns:     Turns{SaysCleared: "Context cleared."},
+	showing: Showing{
+		Dialect: preview.Qwen, DirArgument: "directory",
+		// Its first option goes back to the mode before the plan, which may be one that never asks.
+		PlanTool: "exit_plan_mode", PlanOption: "proceed_once",
 	},
 	finish: finishQwen,
 }

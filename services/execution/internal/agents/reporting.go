@@ -1,7 +1,6 @@
 package agents
 
 import (
-	_ "embed"
 	"regexp"
 	"time"
 
@@ -33,44 +32,5 @@ type Reporting struct {
 	ForgetsFailedPrompt bool
 }
 
-var (
-	codexRetry  = regexp.MustCompile(`Handled error during turn: Reconnecting.* Some\("(.*)"\)`)
-	geminiRetry = regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`)
-)
-
-func (d *draft) reporting(preset string) {
-	r := Reporting{Tokens: contracts.CoverageUnknown, Cost: contracts.CoverageUnknown, Patience: 10 * time.Second}
-	switch preset {
-	case "claude":
-		r.Tokens, r.Cost = contracts.CoverageAll, contracts.CoverageAll
-		d.gaugeClaude()
-	case "codex":
-		r.Tokens, r.Cost, r.RetryLog = contracts.CoverageNone, contracts.CoverageNone, codexRetry
-	case "gemini": // It leaves out side calls, attempts that it repeats, and turns that fail.
-		r.Tokens, r.Cost, r.RetryThought = contracts.CoverageSome, contracts.CoverageNone, geminiRetry
-		r.TotalOmitsThoughts, r.MaxTokensIsContext, r.ForgetsFailedPrompt = true, true, true
-	case "opencode": // It leaves out titles.
-		r.Tokens, r.Cost, r.CountsEachCall = contracts.CoverageSome, contracts.CoverageSome, true
-	case "qwen": // It leaves out side calls, and attempts that it repeats.
-		r.Tokens, r.Cost, r.MaxTokensIsContext, r.OutputCap = contracts.CoverageSome, contracts.CoverageNone, true, 64_000
-	case "shell":
-		r = Reporting{Tokens: contracts.CoverageNoModel, Cost: contracts.CoverageNoModel}
-	}
-	d.Reporting = r
-}
-
-// gaugeClaude asks for Claude's own messages on each call, its totals and its retries.
-// What the adapter makes of them leaves out subagents, side calls and failed turns.
-func (d *draft) gaugeClaude() {
-	meta, _ := d.SessionMeta["claudeCode"].(map[string]any)
-	meta["emitRawSDKMessages"] = []map[string]string{
-		{"type": "assistant"}, {"type": "result"}, {"type": "rate_limit_event"}, {"type": "system", "subtype": "api_retry"},
-	}
-	// Otherwise each turn is followed by a paid call for a suggestion that no one sees.
-	d.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"
-}
-
-// opencodeReports is the part of opencode's plugin that reports on its model.
-//
-//go:embed opencode-reports.js
-var opencodeReports string
+// usualPatience is that of every agent that has a model.
+const usualPatience = 10 * time.Second

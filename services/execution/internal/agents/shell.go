@@ -10,9 +10,11 @@ import (
 )
 
 var shell = preset{
-	program: shellagent.Name,
-	builtin: true,
-	login:   "The shell agent needs no login.",
+	program:   shellagent.Name,
+	builtin:   true,
+	login:     "The shell agent needs no login.",
+	reporting: Reporting{Tokens: contracts.CoverageNoModel, Cost: contracts.CoverageNoModel},
+	turns:     Turns{Denials: TellNothing},
 	finish: func(d *draft) error {
 		if err := (contracts.Offer{}).Lacks(d.Chosen); err != nil {
 			return UnsupportedError{err}

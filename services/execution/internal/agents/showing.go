@@ -1,9 +1,6 @@
 package agents
 
 import (
-	"cmp"
-	"path/filepath"
-
 	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
@@ -27,23 +24,4 @@ type Showing struct {
 	// Peek says what is at some absolute paths, and may read those in plans too. The node
 	// sets it once there is a workspace. Without it, a request has the agent's own diffs.
 	Peek func(paths []string, plans string) ([]preview.File, error)
-}
-
-func (d *draft) showing(preset string) {
-	switch preset {
-	case "claude":
-		d.Dialect, d.PlanTool = preview.Claude, "ExitPlanMode"
-		d.Kinds = map[string]string{"Monitor": "execute", "NotebookEdit": "edit"}
-	case "codex":
-		d.Dialect = preview.Codex
-	case "gemini":
-		d.Dialect, d.PlanTitle = preview.Gemini, "Requesting plan approval for: "
-		d.Plans = filepath.Join(cmp.Or(d.env["GEMINI_CLI_HOME"], d.env["HOME"]), ".gemini", "tmp")
-	case "opencode":
-		d.Dialect, d.DirArgument = preview.Opencode, "workdir"
-	case "qwen":
-		d.Dialect, d.DirArgument = preview.Qwen, "directory"
-		// Its first option goes back to the mode before the plan, which may be one that never asks.
-		d.PlanTool, d.PlanOption = "exit_plan_mode", "proceed_once"
-	}
 }

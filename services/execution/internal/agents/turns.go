@@ -1,10 +1,5 @@
 package agents
 
-import (
-	"encoding/json"
-	"fmt"
-)
-
 // Turns is how an agent's turns begin, and go on after a denial.
 type Turns struct {
 	// Denials is how the model comes to hear why a call was denied.
@@ -29,38 +24,3 @@ const (
 	// TellNothing is for an agent that has no model.
 	TellNothing
 )
-
-func (d *draft) turns(preset string) error {
-	switch preset {
-	case "claude":
-		d.Denials = TellBySteer
-		return d.followClaude()
-	case "gemini":
-		d.Denials = TellByCancel
-	case "qwen":
-		d.SaysCleared = "Context cleared."
-	case "shell":
-		d.Denials = TellNothing
-	}
-	return nil
-}
-
-// followClaude asks the adapter for those of Claude's own messages that say what ACP
-// does not: when it works, what it has in the background, and which session it is in.
-func (d *draft) followClaude() error {
-	const key = "emitRawSDKMessages"
-	meta, _ := d.SessionMeta["claudeCode"].(map[string]any)
-	var filters []any
-	earlier, err := json.Marshal(meta[key])
-	if err == nil {
-		err = json.Unmarshal(earlier, &filters)
-	}
-	if err != nil {
-		return fmt.Errorf("add to Claude's %s: %w", key, err)
-	}
-	for _, subtype := range []string{"init", "session_state_changed", "background_tasks_changed"} {
-		filters = append(filters, map[string]any{"type": "system", "subtype": subtype})
-	}
-	meta[key] = append(filters, map[string]any{"type": "conversation_reset"})
-	return nil
-}

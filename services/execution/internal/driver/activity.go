@@ -64,18 +64,20 @@ func (a *Agent) HasBackground() bool {
 	return len(a.activity.commands) > 0
 }
 
-func (y *activity) followClaude(a *Agent, params json.RawMessage) {
-	var n struct {
-		Message struct {
-			Type, Subtype, State string
-			Session              string `json:"session_id"`
-			Tasks                []backgroundTask
-		}
+// hearClaude reads one of Claude's own messages, for the gauge and the activity.
+func (a *Agent) hearClaude(params json.RawMessage) {
+	var n struct{ Message claudeReport }
+	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
+	if a.gauged() {
+		a.gauge.observeClaude(a, n.Message)
 	}
-	if json.Unmarshal(params, &n) != nil || a.session == "" {
-		return
+	if a.session != "" {
+		a.activity.followClaude(a, n.Message)
 	}
-	switch m := n.Message; cmp.Or(m.Subtype, m.Type) {
+}
+
+func (y *activity) followClaude(a *Agent, m claudeReport) {
+	switch cmp.Or(m.Subtype, m.Type) {
 	case "conversation_reset":
 		y.cleared = true // Its new_conversation_id is not the id of the new session.
 	case "init": // It comes whenever the model is set to work.

@@ -60,10 +60,10 @@ type Agent struct {
 }
 
 // Start begins to read the agent's output. It calls fail when the agent can no
-// longer be talked to.
+// longer be talked to, or will not leave a mode in which it may not ask.
 func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, fail func(error)) *Agent {
 	a := &Agent{
-		conn: rpc.New(fail), sink: newGate(sink), launch: launch,
+		conn: rpc.New(fail), sink: newGate(sink), launch: launch, offers: offers{quit: fail},
 		waits: map[uint64]*wait{}, subagents: map[string]*voice{}, changed: make(chan struct{}, 1),
 	}
 	a.conn.Start(stdin, stdout, handler{a})
@@ -102,9 +102,10 @@ func (h handler) Handle(m rpc.Message) {
 	defer h.mu.Unlock()
 	h.sink.count(len(m.Params))
 	switch {
-	case h.gauge.observe(h.Agent, m):
 	case m.Method == claudeMessage:
-		h.activity.followClaude(h.Agent, m.Params)
+		h.hearClaude(m.Params)
+	case m.Method == pluginMessage:
+		h.gauge.observePlugin(h.Agent, m.Params)
 	case m.Method == qwenStart, m.Method == qwenEnd:
 		h.activity.followQwen(h.Agent, m)
 	case m.Method == acp.ClientMethodSessionUpdate:

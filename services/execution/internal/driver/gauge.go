@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/wire"
-	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
 
 // pluginMessage is the method by which Belay's plugin reports on opencode's model.
@@ -53,35 +52,14 @@ func (g *gauge) begin(a *Agent) {
 	g.delay.start(a)
 }
 
-// observe sees each message from the agent, and reports whether it has dealt with it.
-func (g *gauge) observe(a *Agent, m rpc.Message) bool {
-	switch {
-	case a.session == "" || !a.hasModel(): // A session that is being loaded replays its past.
-	case m.Method == claudeMessage:
-		g.observeClaude(a, m.Params)
-	case m.Method == pluginMessage:
-		g.observePlugin(a, m.Params)
-	case m.Method == acp.ClientMethodSessionUpdate:
-		return g.observeUpdate(a, m.Params)
-	}
-	return false
-}
+// gauged is false while a session is being loaded, as that replays its past.
+func (a *Agent) gauged() bool { return a.session != "" && a.hasModel() }
 
-func (g *gauge) observeUpdate(a *Agent, params json.RawMessage) bool {
-	var n struct {
-		Update struct {
-			SessionUpdate string
-			Content       struct{ Text string }
-			Meta          struct {
-				// Usage is how Qwen Code reports each call.
-				Usage *acp.Usage
-				// Retry marks Gemini's remark that it starts again.
-				Retry bool
-			} `json:"_meta"`
-		}
+// observeUpdate reports whether it has dealt with the update.
+func (g *gauge) observeUpdate(a *Agent, u gist) bool {
+	if !a.gauged() {
+		return false
 	}
-	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
-	u := n.Update
 	if retry := a.launch.RetryThought; retry != nil && u.SessionUpdate == thoughtChunk {
 		if match := retry.FindStringSubmatch(u.Content.Text); match != nil {
 			g.retried = match[1]
@@ -101,10 +79,7 @@ func (g *gauge) observeUpdate(a *Agent, params json.RawMessage) bool {
 	return false
 }
 
-func (g *gauge) observeClaude(a *Agent, params json.RawMessage) {
-	var n struct{ Message claudeReport }
-	_ = json.Unmarshal(params, &n) // A field of another shape stays empty.
-	m := n.Message
+func (g *gauge) observeClaude(a *Agent, m claudeReport) {
 	g.verdict.follow(m)
 	switch {
 	case m.Type == "assistant":
@@ -120,6 +95,9 @@ func (g *gauge) observeClaude(a *Agent, params json.RawMessage) {
 }
 
 func (g *gauge) observePlugin(a *Agent, params json.RawMessage) {
+	if !a.gauged() {
+		return
+	}
 	var n struct {
 		Usage       *contracts.Usage
 		CutOff      bool

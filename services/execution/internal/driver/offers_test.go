@@ -46,7 +46,7 @@ func withSettable(t *testing.T, choosing agents.Choosing, test func(s *settable)
 		defer agentOut.Close()
 		s := &settable{t: t, stdout: agentOut, model: "small", effort: "low", mode: "yolo"}
 		choosing.Chosen.Agent = "it"
-		s.Agent = StartGuarded(agents.Launch{Choosing: choosing}, stdin, stdout, s, func(err error) { s.change(func() { s.quit = err }) })
+		s.Agent = Start(agents.Launch{Choosing: choosing}, stdin, stdout, s, func(err error) { s.change(func() { s.quit = err }) })
 		go s.serve(agentIn)
 		test(s)
 	})

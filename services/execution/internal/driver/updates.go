@@ -15,16 +15,18 @@ import (
 // journalled are the kinds of update that become events.
 var journalled = []string{textChunk, thoughtChunk, "tool_call", "tool_call_update", "plan", "usage_update"}
 
-// update reads plain text, which is most of what agents say, in one pass. The
-// SDK's unions take several.
+// gist is all that most updates say, which are plain text. It is read in one pass, where
+// the SDK's unions take several.
+type gist struct {
+	marks
+	SessionUpdate string
+	Content       struct{ Type, Text string }
+}
+
 func (a *Agent) update(m rpc.Message) {
 	var head struct {
 		SessionID acp.SessionId
-		Update    struct {
-			marks
-			SessionUpdate string
-			Content       struct{ Type, Text string }
-		}
+		Update    gist
 	}
 	_ = json.Unmarshal(m.Params, &head) // A field of another shape stays empty, as a call's content does.
 	whole := func() json.RawMessage {
@@ -32,7 +34,15 @@ func (a *Agent) update(m rpc.Message) {
 		_ = json.Unmarshal(m.Params, &n) // It has a kind, so it is there.
 		return n.Update
 	}
-	switch kind, content := head.Update.SessionUpdate, head.Update.Content; {
+	kind, content := head.Update.SessionUpdate, head.Update.Content
+	if a.launch.ModesInText && kind == textChunk {
+		if update := modeInText(content.Text); update != nil {
+			a.offers.follow(a, head.SessionID, "current_mode_update", update)
+			return
+		}
+	}
+	switch {
+	case a.gauge.observeUpdate(a, head.Update):
 	case kind == "subagent_update":
 		a.updateSubagent(head.SessionID, whole())
 	case kind == "session_message", kind == "session_message_chunk":

@@ -10,7 +10,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// claudeReport is what the gauge reads of Claude's own messages, of several types.
+// claudeReport is what the driver reads of Claude's own messages, of several types.
 type claudeReport struct {
 	Type, Subtype string
 	// Error is the kind of an assistant's message that stands for an error, or of a retry.
@@ -35,6 +35,11 @@ type claudeReport struct {
 	ModelUsage map[string]struct {
 		InputTokens, OutputTokens, CacheReadInputTokens, CacheCreationInputTokens int64
 	}
+
+	// These say whether it is at work, in which session, and what it has in the background.
+	State   string
+	Session string `json:"session_id"`
+	Tasks   []backgroundTask
 
 	// RetryStatus is 0 if the model did not answer.
 	RetryStatus int `json:"error_status"`

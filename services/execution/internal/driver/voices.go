@@ -48,6 +48,8 @@ type marks struct {
 		ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
 		// Retry is Gemini's mark for the point at which it starts a broken reply again.
 		Retry, Reset bool
+		// Usage is how Qwen Code reports each call of its model.
+		Usage *acp.Usage
 	} `json:"_meta"`
 }
 

@@ -65,6 +65,8 @@ func (a *Agent) report(n uint64, final bool) bool {
 	raised := &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: n, PatienceMS: w.patience.Milliseconds()}}
 	if a.cancelled {
 		raised.Waiting = contracts.Waiting{}
+	} else if a.refusedInPlan(n, w.voice, ask) {
+		return true
 	}
 	a.put(w.voice, wire.Item{Asked: raised})
 	return true
