@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -199,6 +200,18 @@ func TestAStdinThatStaysSilent(t *testing.T) {
 	signalled, _, signalledOut, signalledErr := start("--json", "--thread=never", "-")
 	late, _, lateOut, _ := start("--json", "--stdin=text", "--max-time=1s", "--thread=never", "hello")
 
+	// Here, a slow program has the pipe as its stdout.
+	piped, pipe, pipedOut, pipedErr := start("hello")
+	cat := exec.CommandContext(t.Context(), "cat")
+	cat.Stdout = pipe.(*os.File)
+	catIn, err := cat.StdinPipe()
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(cat.Start(), pipe.Close()))
+	readUntil(t, pipedErr, "Waiting for text on stdin")
+	fmt.Fprint(catIn, "the slow log")
+	require.NoError(t, errors.Join(catIn.Close(), cat.Wait(), piped.Wait()))
+	require.Contains(t, pipedOut.String(), "the slow log")
+
 	readUntil(t, openErr, "Nothing came on stdin")
 	require.NoError(t, open.Wait())
 	require.Equal(t, "hello\n", openOut.String())
@@ -215,6 +228,6 @@ func TestAStdinThatStaysSilent(t *testing.T) {
 	require.Equal(t, "interrupted", lastResult(t, signalledOut.Bytes()).Outcome)
 	require.EqualError(t, late.Wait(), "exit status 16")
 	require.Equal(t, "timed_out", lastResult(t, lateOut.Bytes()).Outcome)
-	_, err := c.Get(t.Context(), "never")
+	_, err = c.Get(t.Context(), "never")
 	require.True(t, refusedAs(err, contracts.CodeNotFound), err)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -20,8 +21,8 @@ import (
 // stdinPatience is how long stdin may keep a command waiting before the user is told.
 const stdinPatience = 3 * time.Second
 
-// inflow is stdin, being read to its end. Nothing tells a pipe whose writer is slow from
-// one that a parent process has only left open, so whoever waits for it says so.
+// inflow is stdin, being read to its end. Its writer may be slow, or a parent process may
+// only have left it open, so whoever waits for it says so.
 type inflow struct {
 	// began is closed at the first byte, and ended once data and err are set.
 	began, ended chan struct{}
@@ -61,7 +62,7 @@ func (in *inflow) all(ctx context.Context) ([]byte, error) {
 }
 
 // ifAny is all for a command that may not have been meant to read stdin. If that stays
-// silent, a person who is watching can decide, and otherwise it goes on without.
+// silent, it goes on without, unless a person is watching or stdin is a program's output.
 func (in *inflow) ifAny(ctx context.Context, watched bool) ([]byte, error) {
 	for silent := time.After(stdinPatience); ; {
 		select {
@@ -76,13 +77,20 @@ func (in *inflow) ifAny(ctx context.Context, watched bool) ([]byte, error) {
 			return nil, ctx.Err()
 		case <-silent:
 		}
-		if watched {
+		if watched || isPipeline() {
 			in.note("Waiting for text on stdin, to add it to the message. --stdin none goes without.")
 			continue
 		}
 		in.note("Nothing came on stdin in %s, so the message goes without it. --stdin text waits, and --stdin none does not look.", stdinPatience)
 		return nil, nil
 	}
+}
+
+// isPipeline reports whether stdin is some process's stdout, as in `make test | belay run`,
+// where a long silence is no sign that nothing will come. Only Linux can tell.
+func isPipeline() bool {
+	outputs, _ := filepath.Glob("/proc/[0-9]*/fd/1") // The pattern is valid.
+	return slices.ContainsFunc(outputs, isStdin)
 }
 
 // decodeText obeys and drops a byte order mark, which PowerShell writes.
