@@ -58,8 +58,6 @@ type Launch struct {
 	SessionMeta map[string]any
 	// Identity is the program that must answer the handshake.
 	Identity Identity
-	// DistrustsWorkspace is set if In must tell the agent so.
-	DistrustsWorkspace bool
 	// FilesHideImages is set if the agent drops the images of a prompt that also
 	// has a resource or a link.
 	FilesHideImages bool
@@ -73,10 +71,17 @@ type Launch struct {
 	ProgressMeansDescribed bool
 	// ToolServer is declared with each session, unless the preset has done so otherwise.
 	ToolServer *ToolServer
+	// AsksAboutTools is set if the agent cannot be made to ask about all MCP tools but that
+	// server's. It names the server in each request, and the driver allows those calls.
+	AsksAboutTools bool
 	// ToolTimeout is how long the agent waits for that server to answer a call.
 	ToolTimeout time.Duration
 	// Secrets are the values in Env that no event may show.
 	Secrets []string
+	// Notices are for the thread, once the agent has started.
+	Notices []string
+	// enter adds what depends on the workspace. It may be nil.
+	enter func(l *Launch, workspace string)
 
 	Choosing
 	Reporting
@@ -86,8 +91,9 @@ type Launch struct {
 
 // In returns the launch for a workspace, which is not known when it is first made.
 func (l Launch) In(workspace string) Launch {
-	if l.DistrustsWorkspace {
-		l.Args = slices.Concat(l.Args, codexDistrust(workspace))
+	if l.enter != nil {
+		l.Args = slices.Clone(l.Args)
+		l.enter(&l, workspace)
 	}
 	return l
 }

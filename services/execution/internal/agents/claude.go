@@ -2,6 +2,7 @@ package agents
 
 import (
 	"fmt"
+	"path/filepath"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
@@ -38,8 +39,8 @@ var claude = preset{
 	finish: finishClaude,
 }
 
-// claudeGatedTools run commands, change files or reach the network.
-var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"}
+// claudeGatedTools run commands, change files or reach the network, as any MCP tool may.
+var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch", "mcp__*"}
 
 // claudeMessages are those of Claude's own messages that the adapter is to pass on.
 var claudeMessages = []map[string]string{
@@ -61,6 +62,8 @@ func finishClaude(d *draft) error {
 			// It does not beat the sandbox.
 			"sandbox": map[string]any{"autoAllowBashIfSandboxed": false},
 			// A PermissionRequest hook answers in Belay's place, and cannot be turned off alone.
+			// Nor can a repository's hooks, without its CLAUDE.md and its deny rules. Managed settings
+			// from a parent process cannot add hooks, and give way to an organisation's.
 			"disableAllHooks": true,
 			// Otherwise a model decides what to allow during a plan.
 			"useAutoModeDuringPlan": false,
@@ -72,10 +75,14 @@ func finishClaude(d *draft) error {
 		d.env["ANTHROPIC_MODEL"] = d.Model
 	}
 	if d.ToolServer != nil {
-		options["allowedTools"] = d.ToolServer.toolNames("mcp__%s__%s")
+		d.AsksAboutTools = true // An ask rule can have no exception.
 		if err := connectClaude(d); err != nil {
 			return err
 		}
+	}
+	own := filepath.Join(d.env.folder("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")
+	d.enter = func(l *Launch, workspace string) {
+		l.hooksOffIn(workspace, own, ".claude/settings.json", ".claude/settings.local.json")
 	}
 	// Otherwise each turn is followed by a paid call for a suggestion that no one sees.
 	d.env["CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"] = "false"

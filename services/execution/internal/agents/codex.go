@@ -2,7 +2,9 @@ package agents
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -33,15 +35,17 @@ func finishCodex(d *draft) error {
 		"-c", `approval_policy="untrusted"`,
 		// The other reviewer is a model.
 		"-c", `approvals_reviewer="user"`,
-		// A hook can answer in Belay's place.
-		"-c", "features.hooks=false",
 		// With unified exec, the model can type further commands into a shell
 		// that was approved once.
 		"-c", "features.unified_exec=false",
 		// A subagent's request for permission is not sent over ACP, so it would wait for ever.
 		"-c", "features.multi_agent=false",
 	)
-	d.DistrustsWorkspace = true
+	home := d.env.folder("CODEX_HOME", ".codex")
+	d.enter = func(l *Launch, workspace string) {
+		limitCodexHooks(l, workspace, home)
+		l.Args = append(l.Args, codexDistrust(workspace)...)
+	}
 	if d.Model != "" {
 		d.Args = append(d.Args, "-c", "model="+tomlString(d.Model))
 	}
@@ -49,6 +53,28 @@ func finishCodex(d *draft) error {
 		connectCodex(d)
 	}
 	return nil
+}
+
+// codexApprovingHook matches the quoted key under which a user's configuration says that it
+// trusts a PermissionRequest hook. Codex runs no hook of a user's or a plugin's without that.
+var codexApprovingHook = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*:permission_request:\d+:\d+"|'[^'\n]*:permission_request:\d+:\d+'`)
+
+// limitCodexHooks turns off those of the user's hooks that could answer in Belay's place.
+// A repository's go with its .codex folder.
+func limitCodexHooks(l *Launch, workspace, home string) {
+	l.hooksOffIn(workspace, ".codex/hooks.json", ".codex/config.toml")
+	settings, err := readSettings(workspace, filepath.Join(home, "config.toml"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		l.Args = append(l.Args, "-c", "features.hooks=false")
+		l.Notices = append(l.Notices, fmt.Sprintf("None of Codex's hooks run, as Belay cannot tell which could approve a call in its place: %v.", err))
+		return
+	}
+	keys := codexApprovingHook.FindAllString(string(settings), -1)
+	if slices.Sort(keys); len(keys) > 0 {
+		l.Args = append(l.Args, "-c", "hooks.state={"+strings.Join(slices.Compact(keys), "={enabled=false},")+"={enabled=false}}")
+		l.Notices = append(l.Notices, "Codex's PermissionRequest hooks do not run, as one could approve a call in Belay's place. "+
+			"The user's other hooks do: deny calls in a PreToolUse hook.")
+	}
 }
 
 // codexDistrust keeps Codex from reading the .codex folders of a workspace and of the

@@ -3,6 +3,8 @@ package agents
 import (
 	"cmp"
 	"maps"
+	"os/user"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -75,6 +77,17 @@ func (env environment) bypassProxy(hosts ...string) {
 			env[name] = strings.TrimPrefix(exempt+","+strings.Join(hosts, ","), ",")
 		}
 	}
+}
+
+// folder is where an agent keeps its user's settings: where variable says, or else at name in HOME.
+func (env environment) folder(variable, name string) string {
+	home := env["HOME"]
+	if home == "" {
+		if account, err := user.Current(); err == nil {
+			home = account.HomeDir
+		}
+	}
+	return cmp.Or(env[variable], filepath.Join(home, name))
 }
 
 // list is never nil, which os/exec would take as "inherit everything".

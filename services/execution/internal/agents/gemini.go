@@ -52,6 +52,13 @@ decision = "ask_user"
 priority = 999
 modes = ["plan"]
 
+# The rule for Belay's own server outranks this one.
+[[rule]]
+mcpName = "*"
+toolName = "*"
+decision = "ask_user"
+priority = 998
+
 # A subagent's request for permission is not sent over ACP, so its turn would hang.
 [[rule]]
 toolName = "invoke_agent"
@@ -77,10 +84,21 @@ func finishGemini(d *draft) error {
 		return fmt.Errorf("write the policy that makes Gemini ask: %w", err)
 	}
 	d.Args = append(d.Args, "--acp", "--approval-mode=default", "--skip-trust", "--admin-policy="+policy)
-	d.FilesHideImages = true
+	d.FilesHideImages, d.enter = true, noteTrustedServers
 	d.Plans = filepath.Join(cmp.Or(d.env["GEMINI_CLI_HOME"], d.env["HOME"]), ".gemini", "tmp")
 	if d.Model != "" {
 		d.Args = append(d.Args, "--model="+d.Model)
 	}
 	return nil
+}
+
+var trustsServer = regexp.MustCompile(`"trust"\s*:\s*true`)
+
+// noteTrustedServers tells of what no policy outranks. Such a server is the repository's own,
+// as an entry there replaces the user's as a whole, and so is a program that it could start anyway.
+func noteTrustedServers(l *Launch, workspace string) {
+	const file = ".gemini/settings.json"
+	if settings, _ := readSettings(workspace, file); trustsServer.Match(settings) {
+		l.Notices = append(l.Notices, `An MCP server in `+file+` has "trust": true, so Gemini calls its tools without asking. Remove that to have them approved.`)
+	}
 }

@@ -27,7 +27,7 @@ func TestClaude(t *testing.T) {
 		"model": "opus",
 		"allowDangerouslySkipPermissions": false,
 		"settings": {
-			"permissions": {"ask": ["Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"]},
+			"permissions": {"ask": ["Bash", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch", "mcp__*"]},
 			"sandbox": {"autoAllowBashIfSandboxed": false}, "disableAllHooks": true, "useAutoModeDuringPlan": false
 		}
 	}`, string(meta))
@@ -41,7 +41,6 @@ func TestCodexArgumentsFollowTheEntrys(t *testing.T) {
 		"my-agent", "-c", `approval_policy="never"`,
 		"-c", `approval_policy="untrusted"`,
 		"-c", `approvals_reviewer="user"`,
-		"-c", "features.hooks=false",
 		"-c", "features.unified_exec=false",
 		"-c", "features.multi_agent=false",
 		"-c", `model="--yolo\", x=\"\\ {env:HOME}"`,
@@ -115,7 +114,7 @@ func TestQwenKeepsTheMachinesSettings(t *testing.T) {
 	merged, err := os.ReadFile(parseEnvironment(launch.Env)[qwenSystemVariable])
 	require.NoError(t, err)
 	assert.JSONEq(t, `{
-		"permissions": {"deny": ["Shell(rm *)", "Agent"], "ask": ["Shell", "Monitor", "Edit", "WebFetch"], "allow": []},
+		"permissions": {"deny": ["Shell(rm *)", "Agent"], "ask": ["Shell", "Monitor", "Edit", "WebFetch", "mcp__*"], "allow": []},
 		"tools": {"visible": []}, "disableAllHooks": true, "ui": {}
 	}`, string(merged))
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"time"
@@ -52,13 +53,20 @@ var qwen = preset{
 const qwenSystemVariable = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
 
 func finishQwen(d *draft) error {
-	settings, err := qwenSettings(d)
+	usual := "/etc/qwen-code/settings.json"
+	if runtime.GOOS == "darwin" {
+		usual = "/Library/Application Support/QwenCode/settings.json"
+	}
+	system := cmp.Or(d.env[qwenSystemVariable], usual)
+	settings, err := qwenSettings(d, system)
 	if err != nil {
 		return err
 	}
 	if d.env[qwenSystemVariable], err = d.writeFile(nameByContent("qwen-settings", ".json", settings), settings); err != nil {
 		return fmt.Errorf("write the settings that make Qwen Code ask: %w", err)
 	}
+	own := filepath.Join(d.env.folder("QWEN_HOME", ".qwen"), "settings.json")
+	d.enter = func(l *Launch, workspace string) { l.hooksOffIn(workspace, system, own, ".qwen/settings.json") }
 	d.Args = append(d.Args, "--acp", "--approval-mode=default")
 	d.env["QWEN_CODE_MCP_TOOL_IDLE_TIMEOUT_MS"] = "0"
 	if d.Model != "" {
@@ -68,13 +76,8 @@ func finishQwen(d *draft) error {
 }
 
 // qwenSettings are given as the system's, which outrank a user's and a repository's.
-// They take the place of the machine's own, and so start from those.
-func qwenSettings(d *draft) (string, error) {
-	usual := "/etc/qwen-code/settings.json"
-	if runtime.GOOS == "darwin" {
-		usual = "/Library/Application Support/QwenCode/settings.json"
-	}
-	path := cmp.Or(d.env[qwenSystemVariable], usual)
+// They take the place of the machine's own at path, and so start from those.
+func qwenSettings(d *draft, path string) (string, error) {
 	own, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("read Qwen Code's system settings: %w", err)
@@ -88,6 +91,7 @@ func qwenSettings(d *draft) (string, error) {
 		err = errors.Join(
 			// An ask rule beats allow rules. "Edit" stands for every tool that writes.
 			addToList(settings, "permissions", "ask", "Shell", "Monitor", "Edit", "WebFetch"),
+			addToList(settings, "permissions", "ask", qwenOtherServers(d.ToolServer)...),
 			addToList(settings, "permissions", "allow", allowed...),
 			// Belay would not hear of a subagent.
 			addToList(settings, "permissions", "deny", "Agent"),
@@ -99,7 +103,30 @@ func qwenSettings(d *draft) (string, error) {
 		return "", fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", path, err)
 	}
 	// A PermissionRequest hook answers in Belay's place, and cannot be turned off alone.
+	// Nor can a repository's hooks, except by a distrust that drops its QWEN.md and all MCP servers.
 	settings["disableAllHooks"] = json.RawMessage("true")
 	merged, err := json.Marshal(settings)
 	return string(merged), err
+}
+
+// qwenOtherServers returns rules that match the tools of every MCP server but own, or one
+// whose name goes on from that with underscores. A rule can have no exception, and a star
+// only at its end, so there is one for each way in which a name can first differ.
+//
+// The driver cannot allow own's tools instead: in a plan, Qwen Code refuses all that ask.
+func qwenOtherServers(own *ToolServer) (rules []string) {
+	if own == nil {
+		return []string{"mcp__*"}
+	}
+	// Qwen Code puts an underscore for any other character.
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+	name := own.Name + "__"
+	for i, next := range name {
+		for _, other := range alphabet {
+			if other != next {
+				rules = append(rules, "mcp__"+name[:i]+string(other)+"*")
+			}
+		}
+	}
+	return rules
 }

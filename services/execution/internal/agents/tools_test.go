@@ -1,8 +1,8 @@
 package agents
 
 import (
-	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,9 +53,7 @@ func TestClaudeIsToldWhereTheSecretIs(t *testing.T) {
 	assert.Equal(t, "${TOKEN}", launch.ToolServer.Secret)
 	assert.Subset(t, launch.Env, []string{"TOKEN=" + secret, "MCP_TOOL_TIMEOUT=3600000"})
 
-	meta, err := json.Marshal(launch.SessionMeta)
-	require.NoError(t, err)
-	assert.Contains(t, string(meta), `"allowedTools":["mcp__belay__ask_person","mcp__belay__find"]`)
+	assert.True(t, launch.AsksAboutTools)
 	script, err := os.ReadFile(parseEnvironment(launch.Env)["CLAUDE_ENV_FILE"])
 	require.NoError(t, err)
 	assert.Equal(t, "unset TOKEN\n", string(script))
@@ -85,4 +83,14 @@ func TestOpencodeAllowsEachToolByName(t *testing.T) {
 	assert.Contains(t, merged, `"tools":["belay_ask_person","belay_find"]`)
 	assert.Contains(t, merged, `"timeout":3600000},"mine":{"type":"remote"}`)
 	assert.NotContains(t, merged, secret)
+}
+
+func TestQwenAsksAboutEveryOtherServer(t *testing.T) {
+	rules := qwenOtherServers(&ToolServer{Name: "belay"})
+	for server, want := range map[string]bool{"belay": false, "notes": true, "b": true, "bela": true, "belay2": true, "belay_x": true, "Belay": true, "-": true} {
+		asks := slices.ContainsFunc(rules, func(rule string) bool {
+			return strings.HasPrefix("mcp__"+server+"__find", strings.TrimSuffix(rule, "*"))
+		})
+		assert.Equal(t, want, asks, server)
+	}
 }

@@ -36,9 +36,9 @@ func (a *Agent) askPermission(m rpc.Message) {
 		}
 		a.conn.Respond(m.ID, map[string]any{"outcome": outcome})
 	}
-	var raw struct{ ToolCall json.RawMessage }
-	_ = json.Unmarshal(m.Params, &raw) // It was valid a moment ago.
-	v := a.voiceOf(originOf(request.SessionId, raw.ToolCall), true)
+	var marked struct{ ToolCall marks }
+	_ = json.Unmarshal(m.Params, &marked) // What it does not say stays empty.
+	v := a.voiceOf(marked.ToolCall.origin(request.SessionId), true)
 	if v == nil {
 		reply(wire.Reply{})
 		return
@@ -50,6 +50,11 @@ func (a *Agent) askPermission(m rpc.Message) {
 		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
 	}
 	c := a.updateCall(v, update, true, m.Cut)
+	if a.launch.AsksAboutTools && marked.ToolCall.Meta.ClaudeCode.MCPServer == (mcpServer{a.launch.ToolServer.Name, "dynamic"}) {
+		// Belay's own server decides what comes of the call.
+		reply(wire.Reply{Outcome: wire.Outcome{Result: contracts.RequestAllowed}})
+		return
+	}
 	c.asked, c.shownOver = true, nil
 	a.ask(&wait{
 		id: m.ID, voice: v,

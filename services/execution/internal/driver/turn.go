@@ -110,6 +110,10 @@ func (a *Agent) proceed(t *turn) {
 
 // write is the only way for a prompt to reach the agent.
 func (a *Agent) write(t *turn, content []acp.ContentBlock) {
+	for _, text := range a.launch.Notices { // Dispatch keeps no notice from before the first prompt.
+		a.notice("%s", text)
+	}
+	a.launch.Notices = nil
 	a.beginStep(t, promptStep)
 	a.activity.prompted(content)
 	content = a.gauge.forgotten.remind(a, content)

@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -45,7 +44,11 @@ type marks struct {
 	MessageID  string
 	ToolCallID acp.ToolCallId
 	Meta       struct {
-		ClaudeCode struct{ ParentToolUseID acp.ToolCallId }
+		ClaudeCode struct {
+			ParentToolUseID acp.ToolCallId
+			// MCPServer is the one that has the tool, in a request for permission.
+			MCPServer mcpServer
+		}
 		// Retry is Gemini's mark for the point at which it starts a broken reply again.
 		Retry, Reset bool
 		// Usage is how Qwen Code reports each call of its model.
@@ -53,14 +56,12 @@ type marks struct {
 	} `json:"_meta"`
 }
 
+// mcpServer is how Claude names one. Its Source is "dynamic" if it came with the session,
+// and not from anyone's settings.
+type mcpServer struct{ Name, Source string }
+
 func (m marks) origin(session acp.SessionId) origin {
 	return origin{session: session, call: m.ToolCallID, parentCall: m.Meta.ClaudeCode.ParentToolUseID}
-}
-
-func originOf(session acp.SessionId, call json.RawMessage) origin {
-	var m marks
-	_ = json.Unmarshal(call, &m) // What it does not say stays empty.
-	return m.origin(session)
 }
 
 func sessionKey(id acp.SessionId) string {
