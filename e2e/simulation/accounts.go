@@ -41,7 +41,11 @@ func (c *accounts) follow(w *witness, e contracts.Event, prompts []string) {
 		c.epochs[e.Run] = data.Epoch
 	case *contracts.AgentText:
 		c.heard.WriteString(data.Text)
-	case *contracts.RunDispatched, *contracts.QueueHeld, *contracts.QueueResumed:
+	case *contracts.RunDispatched:
+		if data.Message != "" && !strings.HasPrefix(data.Message, contracts.OwnPrefix+"turn") {
+			delete(c.resting, e.Child)
+		}
+	case *contracts.QueueHeld, *contracts.QueueResumed:
 		delete(c.resting, e.Child)
 	case *contracts.RunEnded:
 		if !data.ResumesAt.IsZero() {

@@ -89,7 +89,7 @@ func (d *draft) steer(t *Thread) {
 		switch next := t.linedUp(); {
 		case next == nil:
 			return
-		case next.Lane == contracts.LaneSteer && t.Env.CanSteer && !t.changedBy(next.Message):
+		case next.Lane == contracts.LaneSteer && t.steerable() && !t.changedBy(next.Message):
 			if !t.Env.takes(next.Message) {
 				return
 			}
@@ -100,6 +100,9 @@ func (d *draft) steer(t *Thread) {
 		}
 	}
 }
+
+// steerable reports whether t's agent takes a message in the middle of this run.
+func (t *Thread) steerable() bool { return t.Env.CanSteer && !t.Run.Unprompted }
 
 // takes reports whether m may join the messages that the node has yet to pass on.
 // One commit may return them all, and a wake-up can come on top of a full queue.

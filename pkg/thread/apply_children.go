@@ -84,6 +84,10 @@ func (t *Thread) noteWork(data contracts.Payload) {
 		t.Reply = contracts.Words{}
 	case *contracts.RunEnded:
 		t.Last = *data
+	case *contracts.EnvironmentClosing, *contracts.ThreadQuarantined:
+		if t.expectsWaking() && t.Run == nil && t.Last.Outcome == contracts.RunCompleted {
+			t.Last = t.Env.orphaned()
+		}
 	default:
 	}
 }

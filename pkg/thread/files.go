@@ -195,7 +195,7 @@ func (f *Family) applyFiles(t *Thread, e contracts.Event) {
 // leave takes t off its node. The workspace goes with the last of its threads.
 func (f *Family) leave(t *Thread, left Left) {
 	const remembered = 16
-	t.Node, t.Session = "", ""
+	t.Node, t.Session, t.Former = "", "", Former{}
 	if f.home(t) != "" {
 		return
 	}

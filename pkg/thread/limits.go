@@ -29,7 +29,7 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 	case *contracts.QueueResumed:
 		f.Spent = Spent{}
 	case *contracts.MessageDelivered:
-		if len(data.Results) > 0 {
+		if len(data.Results) > 0 || data.Unprompted {
 			f.Spent.Wakeups++
 		}
 	default:

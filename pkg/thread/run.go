@@ -1,6 +1,7 @@
 package thread
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -23,8 +24,8 @@ func (d *draft) finish(t *Thread, turn wire.Finished) {
 		return
 	}
 	end := contracts.RunEnded{Outcome: contracts.RunCompleted, StopReason: turn.StopReason}
-	if turn.Error == "" {
-		turn = unfinished[turn.StopReason]
+	if reason := turn.StopReason; turn.Error == "" && reason != "" && reason != "end_turn" {
+		turn = cmp.Or(unfinished[reason], wire.Finished{Error: fmt.Sprintf("the agent ended its turn with %q, which does not say that it was done: look at what it last said", reason)})
 	}
 	if turn.Error != "" {
 		end.Outcome, end.Cause, end.Error = contracts.RunFailed, turn.Cause, turn.Error
@@ -63,7 +64,7 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 	end.Usage = t.usageOfRun()
 	message := t.Run.Message
 	if end.Cause == contracts.CauseUnsupported && message != "" {
-		end.Error += "\nThe message has not run: send it again with another choice."
+		end.Error += "\n" + t.fateOfRefused()
 	}
 	d.emit(t, t.Run.ID, &end)
 	if end.Cause == contracts.CauseUnsupported {

@@ -51,7 +51,13 @@ func (d *draft) send(t *Thread, in Command, c *contracts.Send) *contracts.Refusa
 		return no
 	}
 	mode := c.Mode
-	if mode == contracts.ModeAuto && t.changedBy(message) {
+	switch {
+	case mode != contracts.ModeAuto:
+	// A person may well have got round a usage limit, as by choosing another agent. Their
+	// message takes the place of the one that would have gone on.
+	case c.Origin == contracts.OriginUser && t.resting() && t.Run == nil && !t.quarantined():
+		mode = contracts.ModeSteer
+	case t.changedBy(message):
 		mode = contracts.ModeQueue
 	}
 	lane, no := d.admit(t, mode, c.Origin)
@@ -60,11 +66,8 @@ func (d *draft) send(t *Thread, in Command, c *contracts.Send) *contracts.Refusa
 	}
 	d.receipt.Message = in.ID
 	d.emit(t, "", &contracts.MessageQueued{Message: message, Lane: lane})
-	if c.Origin == contracts.OriginUser && (c.Mode == contracts.ModeAuto || c.Mode == contracts.ModeQueue) {
-		// A person may well have got round a usage limit, as by choosing another agent.
-		if t.Held || t.resting() && c.Mode == contracts.ModeAuto {
-			d.emit(t, "", &contracts.QueueResumed{})
-		}
+	if t.Held && c.Origin == contracts.OriginUser && (c.Mode == contracts.ModeAuto || c.Mode == contracts.ModeQueue) {
+		d.emit(t, "", &contracts.QueueResumed{})
 	}
 	return nil
 }
@@ -99,7 +102,7 @@ func (d *draft) admit(t *Thread, mode contracts.Mode, origin contracts.Origin) (
 		return "", nil
 	case mode == contracts.ModeAuto:
 		// On a child, a person's message is a run of its own, not a part of the task.
-		if user && (t.Child == "" || t.Personal) && len(t.Queue) == 0 && t.prompted() && !t.closing() && t.Env.CanSteer {
+		if user && (t.Child == "" || t.Personal) && len(t.Queue) == 0 && t.prompted() && !t.closing() && t.steerable() {
 			return contracts.LaneSteer, nil
 		}
 		return "", nil

@@ -3,6 +3,7 @@ package thread
 import (
 	"cmp"
 	"reflect"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -52,15 +53,39 @@ func (t *Thread) isOffered(m contracts.Message) *contracts.Refusal {
 	return nil
 }
 
-// refuseChoice undoes a message whose settings the agent lacks. Left in the queue,
+// fallback are the settings that t goes back to if its agent lacks those that it has.
+func (t *Thread) fallback() contracts.Settings {
+	return cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent})
+}
+
+// fateOfRefused says what becomes of the message of a run whose agent lacks t's settings.
+func (t *Thread) fateOfRefused() string {
+	if t.queued(t.Run.Message) != nil && t.settings() == t.fallback() {
+		return "The message is still queued. To get past it, send another choice with the mode steer."
+	}
+	return "The message has not run, and is not kept: send it again with another choice."
+}
+
+// refuseChoice undoes a message that chose what the agent lacks. Left in the queue,
 // it would fail again before any message that corrects it.
 func (d *draft) refuseChoice(t *Thread, message string) {
+	if t.settings() == t.fallback() {
+		return // They have worked before, so it is the agent or its node that has changed.
+	}
 	if q := t.queued(message); q != nil {
 		removed := q.Message
 		d.emit(t, "", &contracts.MessageRemoved{Message: removed})
 		d.discardResults(removed.Results, "its wake-up was removed")
 	}
-	d.configure(t, cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent}), "the agent lacks those that were chosen")
+	// The next message was written for plan mode, and must not run outside it.
+	next := find(t.Queue, func(q *Queued) bool { return !strings.HasPrefix(q.ID, contracts.OwnPrefix) })
+	if t.Plan && !t.fallback().Plan && next != nil {
+		edited, choice := next.Message, *cmp.Or(next.Choice, new(contracts.Choice))
+		choice.Plan = cmp.Or(choice.Plan, new(true))
+		edited.Choice = &choice
+		d.emit(t, "", &contracts.MessageEdited{Message: edited})
+	}
+	d.configure(t, t.fallback(), "the agent lacks those that were chosen")
 }
 
 // offered leaves out what a new process only repeats.
@@ -76,17 +101,36 @@ func (d *draft) entitle(t *Thread, title string) {
 	}
 }
 
+// Former is the session of the agent that last worked on a thread, while another has yet to.
+type Former struct {
+	Session string
+	Cost    float64
+	Tokens  contracts.Usage
+}
+
+// changeAgent leaves the next agent a transcript, unless the thread only goes back to the
+// one that last worked on it.
+func (t *Thread) changeAgent(next string) {
+	if t.Setup.Agent == t.Worked.Agent {
+		t.Former = Former{t.Session, t.Cost, t.Tokens}
+	}
+	t.Session, t.Offer = "", nil
+	if next == t.Worked.Agent {
+		t.Session, t.Cost, t.Tokens, t.Former = t.Former.Session, t.Former.Cost, t.Former.Tokens, Former{}
+	}
+}
+
 // applySettings is the part of apply that concerns what a thread's agent is, and offers.
 func (t *Thread) applySettings(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.ThreadConfigured:
 		if data.Agent != t.Setup.Agent {
-			t.Session, t.Offer = "", nil // The new agent gets a transcript.
+			t.changeAgent(data.Agent)
 		}
 		t.Setup.Agent, t.Setup.Model, t.Setup.Effort, t.Plan = data.Agent, data.Model, data.Effort, data.Plan
 	case *contracts.RunEnded:
 		if t.gotPrompt() && data.Cause != contracts.CauseUnsupported {
-			t.Worked = t.settings()
+			t.Worked, t.Former = t.settings(), Former{}
 		}
 	case *contracts.ThreadTitled:
 		t.Setup.Title = data.Title

@@ -19,6 +19,7 @@ type Thread struct {
 	Plan     bool
 	// Worked are the settings of the last run that the agent took.
 	Worked contracts.Settings
+	Former Former
 	// Untitled is set if the agent may give the thread its title.
 	Untitled bool
 	Offer    *contracts.Offer
@@ -45,9 +46,11 @@ type Thread struct {
 	Held  bool
 	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
 	Restored bool
-	// ResumesAt is set while the thread waits out a usage limit. Resumes counts such waits in a row.
-	ResumesAt time.Time
-	Resumes   int
+	// ResumesAt is set while the thread waits out the usage limit that ended the run
+	// Interrupted. Resumes counts such waits in a row.
+	ResumesAt   time.Time
+	Interrupted string
+	Resumes     int
 	// Carried are outcomes that wait for the agent to come back from a pause.
 	Carried []Carried
 
@@ -69,6 +72,7 @@ type Run struct {
 	ID string
 	// Message is empty in a continuation.
 	Message      string
+	Unprompted   bool
 	Phase        Phase
 	DispatchedAt time.Time
 	StartedAt    time.Time
@@ -118,7 +122,7 @@ func (t *Thread) inDir() bool { return t.Setup.Workspace.Dir != "" }
 // retell drops the agent's session, which knows of files or turns that are gone. The
 // next agent gets the conversation up to the event seq as a transcript.
 func (t *Thread) retell(seq uint64) {
-	t.Session = ""
+	t.Session, t.Former = "", Former{}
 	if t.History > 0 {
 		t.History = seq
 	}

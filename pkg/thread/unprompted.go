@@ -1,6 +1,11 @@
 package thread
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // An agent can begin a turn by itself, as when a background command ends. Its node
 // keeps what it says, and dispatch queues a message to stand for the turn. That runs
@@ -17,6 +22,11 @@ func (t *Thread) expectsWaking() bool {
 
 func (d *draft) began(t *Thread) {
 	if t.closing() || t.unprompted() != nil {
+		return
+	}
+	// No hold keeps back an agent that wakes itself, so only a Stop can end a row of these.
+	if d.Spent.Wakeups >= d.Limits.Wakeups && d.stopOn(t) == nil {
+		d.cover(t, true, d.ownID("limit"), fmt.Sprintf("agents have woken %d times since the last message from outside (limits.wakeups)", d.Spent.Wakeups))
 		return
 	}
 	d.emit(t, "", &contracts.MessageQueued{Lane: contracts.LaneNext, Message: contracts.Message{
@@ -37,4 +47,10 @@ func (d *draft) dropUnprompted(t *Thread) {
 		d.endRun(t, end, contracts.ToolUnknown)
 	}
 	d.retract(t, message)
+}
+
+// orphaned is the end of a task's work if its process goes while a command is to wake it.
+func (e *Env) orphaned() contracts.RunEnded {
+	commands := contracts.Abridge(strings.Join(e.Background, "; "), contracts.MaxReason/2)
+	return contracts.RunEnded{Outcome: contracts.RunFailed, Error: "its process ended before what it ran in the background, so no one saw how that went: " + commands}
 }

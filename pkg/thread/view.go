@@ -95,7 +95,7 @@ func (f *Family) status(t *Thread) contracts.Status {
 		return contracts.StatusRunning
 	case t.Run == nil && f.paused(t):
 		return contracts.StatusPaused
-	case t.resting():
+	case t.Run == nil && t.resting():
 		return contracts.StatusWaiting
 	case t.Run == nil && t.next() == nil:
 		return contracts.StatusIdle

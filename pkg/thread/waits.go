@@ -24,6 +24,8 @@ func (t *Thread) resting() bool { return !t.ResumesAt.IsZero() }
 // planResume adds to the end of a run when its thread goes on, or why it does not.
 func (d *draft) planResume(t *Thread, end *contracts.RunEnded, reset time.Time) {
 	switch {
+	case t.resting(): // The agent has begun this turn by itself, during the wait.
+		reset = t.ResumesAt
 	case reset.IsZero():
 		reset = d.now.Add(firstGuess << t.Resumes)
 	case !reset.After(d.now):
@@ -31,7 +33,7 @@ func (d *draft) planResume(t *Thread, end *contracts.RunEnded, reset time.Time) 
 	}
 	const clock = "2006-01-02 15:04 MST"
 	switch reset = reset.UTC(); {
-	case t.Resumes >= contracts.MaxResumes:
+	case t.Resumes >= contracts.MaxResumes && !t.resting():
 		end.Error += fmt.Sprintf("\nThe thread has waited for it %d times, and waits no more: send a message when there is allowance again.", t.Resumes)
 	case reset.Sub(d.now) > longestRest:
 		end.Error += "\nIt lasts until " + reset.Format(clock) + ", which is too long to wait: send a message then, or choose another agent."
@@ -53,7 +55,7 @@ func (d *draft) goOnWhereDue() {
 // conversation, and may have done a part of it, so that is not sent again.
 func (d *draft) goOn(t *Thread) {
 	d.emit(t, "", &contracts.MessageQueued{Lane: contracts.LaneNext, Message: contracts.Message{
-		ID: d.ownID("resume"), Origin: contracts.OriginSystem, Continues: t.LastRun,
+		ID: d.ownID("resume"), Origin: contracts.OriginSystem, Continues: t.Interrupted,
 		Text: "A usage limit interrupted your last turn. Go on from where you were, and do not repeat what is done.",
 	}})
 }
@@ -70,16 +72,22 @@ func (t *Thread) applyWaits(e contracts.Event) {
 			t.Run.Waiting = nil
 		}
 	case *contracts.RunEnded:
-		if t.ResumesAt = data.ResumesAt; t.resting() {
-			t.Resumes++
-		} else if data.Outcome != contracts.RunPaused {
+		switch {
+		case t.resting(): // A turn that the agent began by itself leaves the wait as it is.
+		case !data.ResumesAt.IsZero():
+			t.ResumesAt, t.Interrupted, t.Resumes = data.ResumesAt, e.Run, t.Resumes+1
+		case data.Outcome != contracts.RunPaused:
 			t.Resumes = 0
+		}
+	case *contracts.RunDispatched:
+		if q := t.queued(data.Message); q != nil && !q.Unprompted {
+			t.ResumesAt = time.Time{}
 		}
 	case *contracts.MessageQueued:
 		if data.Continues != "" {
 			t.ResumesAt = time.Time{}
 		}
-	case *contracts.RunDispatched, *contracts.QueueHeld, *contracts.QueueResumed:
+	case *contracts.QueueHeld, *contracts.QueueResumed:
 		t.ResumesAt = time.Time{}
 	default:
 	}

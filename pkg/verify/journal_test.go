@@ -94,7 +94,7 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 			"limited, +a goOn goOnAgain": "does not wait for",
 			"limited, goOn":              "before the usage limit has ended",
 			"limited, queue2 dispatch2":  "waits out a usage limit",
-			"limited, " + strings.Repeat("dispatch limited, ", 4) + "dispatch limited": "6 usage limits in a row",
+			strings.Repeat("limited hold dispatch, ", 5) + "limited": "6 usage limits in a row",
 			"end configure":                              "was not started with",
 			"queue2 lacks remove2 hold":                  "no command removed",
 			"deliver1":                                   "already delivered",

@@ -22,7 +22,11 @@ func (j *Journal) enterTurn(e *contracts.Event, t *thread) {
 		j.judgeEnd(e, t, data)
 	case *contracts.MessageQueued:
 		j.judgeOwnTurn(e, t, data.Message)
-	case *contracts.RunDispatched, *contracts.QueueHeld, *contracts.QueueResumed:
+	case *contracts.RunDispatched:
+		if m := j.messages[data.Message]; m != nil && !m.unprompted {
+			t.rest.run = ""
+		}
+	case *contracts.QueueHeld, *contracts.QueueResumed:
 		t.rest.run = ""
 	case *contracts.ThreadConfigured:
 		// An agent takes its settings when it starts, and only it can change them after that.
@@ -41,7 +45,7 @@ func (j *Journal) judgeEnd(e *contracts.Event, t *thread, end *contracts.RunEnde
 		}
 	}
 	switch {
-	case end.Outcome == contracts.RunPaused:
+	case end.Outcome == contracts.RunPaused, t.rest.run != "":
 	case end.ResumesAt.IsZero():
 		t.rest = rest{}
 	case t.rest.inARow >= contracts.MaxResumes:

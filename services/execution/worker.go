@@ -94,13 +94,11 @@ func (w *worker) stayWarm() {
 	}
 	// In this order: a command is listed until the turn that its end causes has begun.
 	waits := agent.HasBackground()
-	var idle <-chan time.Time
-	if !agent.HasOwnTurn() {
-		timeout := w.node.config.IdleTimeout
-		if waits {
-			timeout = max(timeout, backgroundTimeout)
-		}
-		idle = time.After(timeout)
+	begun, timeout := agent.HasOwnTurn(), w.node.config.IdleTimeout
+	if waits || begun { // A dispatch of an earlier release never gives such a turn its run.
+		timeout = max(timeout, backgroundTimeout)
+	}
+	if !begun {
 		defer w.node.slots.offer(w.env, waits)()
 	}
 	select {
@@ -114,7 +112,7 @@ func (w *worker) stayWarm() {
 	case <-w.env.ctx.Done():
 	case <-w.node.taking.Done():
 		w.env.end(errShutdown)
-	case <-idle:
+	case <-time.After(timeout):
 		w.env.end(errIdle)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +17,9 @@ var (
 		`(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|SIG|SIGNATURE|WEBHOOK)(_|$)`)
 	settingName = regexp.MustCompile(`(^|_)(PATH|FILE|DIR|HOME|ROOT|SOCK|HOST|ENDPOINT|REGION|LOCATION|ZONE|PROJECT|PROFILE|BUCKET|DEPLOYMENT|` +
 		`MODEL|NAME|USER|USERNAME|EMAIL|TYPE|MODE|METHOD|LEVEL|LOG|VERSION|TZ|BRANCH|COMMIT|SHA|FLAGS|OPTS|OPTIONS|PROXY|ENV|VAR|HELPER|COMMAND)$`)
-	humps = regexp.MustCompile(`([a-z])([A-Z])`)
+	// credentialName is that of a variable whose whole value is a secret, whatever it looks like.
+	credentialName = regexp.MustCompile(`(?i)(API_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PASS)$`)
+	humps          = regexp.MustCompile(`([a-z])([A-Z])`)
 )
 
 // What a value looks like.
@@ -24,6 +27,8 @@ var (
 	// ordinary values turn up in other output, such as 8192, true, postgres or not-needed.
 	// So do references to a value, such as $TOKEN or {env:TOKEN}.
 	ordinary = regexp.MustCompile(`^(\d{1,11}|[A-Za-z][a-z_-]{0,14}|[A-Z_]{1,15}|\$[A-Z_]+|\$[{(].*|\{\w+:.*\})$`)
+	// A placeholder is what people put where no secret is needed.
+	placeholder = regexp.MustCompile(`^((?i:not.needed|unused|placeholder|example|change.?me|password|secret|postgres|ollama|lm-studio)|\$[A-Z_]+|\$[{(].*|\{\w+:.*\})$`)
 	// address is a host or a mailbox, or a list of them.
 	address = regexp.MustCompile(`^([a-z0-9*@_-]*(\.[a-z0-9@_-]+)*\.[a-z]{2,8}(:\d+)?,?)+$`)
 	// turns are rare in words, and frequent in what is random.
@@ -44,7 +49,11 @@ var (
 // Of returns the secrets that a variable is or has, each as NAME=value. If the
 // configuration names the variable, a value that could be a key is taken for one.
 func Of(name, value string, named bool) []string {
-	return pairs(name, secretsOf(name, value, named))
+	found := secretsOf(name, value, named)
+	if value = strings.TrimSpace(value); len(found) == 0 && credentialName.MatchString(name) && !placeholder.MatchString(value) && !exists(value) {
+		found = []string{value}
+	}
+	return pairs(name, found)
 }
 
 // Within returns the secrets in a text such as a command, each as NAME=value: the
@@ -92,6 +101,8 @@ func whole(name, value string, named bool) []string {
 	switch {
 	case strings.Contains(value, "PRIVATE KEY-----"):
 		return strings.Fields(strings.ReplaceAll(pemBorder.ReplaceAllString(value, " "), `\n`, " "))
+	case says && len(value) >= fragment && isRandom(value) && !strings.ContainsAny(value, "/ \t\n"):
+		return []string{value} // Even if its name ends like a setting's, as in GITHUB_TOKEN_USER.
 	case settingName.MatchString(name), ordinary.MatchString(value), isPath(value):
 		return nil
 	case urls.FindString(value) == value:
@@ -116,8 +127,12 @@ func isPath(value string) bool {
 		return found && slices.Contains([]string{".", "..", "~"}, first)
 	}
 	top, _, _ := strings.Cut(rest, "/")
-	_, err := os.Stat("/" + top)
-	return err == nil || !base64ish.MatchString(value) || !isRandom(value)
+	return exists("/"+top) || !base64ish.MatchString(value) || !isRandom(value)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil && filepath.IsAbs(path)
 }
 
 func embedded(text string) (found []string) {

@@ -60,7 +60,7 @@ func TestAPeekReadsOnlyWhatACheckpointWouldShow(t *testing.T) {
 		require.NoError(t, os.Symlink(target, link))
 	}
 
-	const isIgnored, isOutside = "git ignores it, private", "it lies outside the workspace"
+	const isIgnored, isOutside = "git ignores it, private", "it lies outside the workspace, private"
 	requirePeek(t, f, outside+"/plans", files{
 		"new": "new", "to-new": "new", "tracked.env": "tracked", "nested/plain": "plain", "missing": "", outside + "/plans/plan": "plan",
 		"a.env": isIgnored, "to-env": isIgnored, "nested/b.env": isIgnored, "nested/own": isIgnored,

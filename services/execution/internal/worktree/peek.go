@@ -85,8 +85,8 @@ func (p *peek) at(ctx context.Context, path string) preview.File {
 	}
 	switch {
 	case f.Private:
-	case !inside:
-		f.Withheld = "it lies outside the workspace"
+	case !inside: // Such as ~/.aws/credentials, or what an ignored .env links to.
+		f.Withheld, f.Private = "it lies outside the workspace", true
 	case !info.Mode().IsRegular():
 		f.Withheld = "it is no ordinary file"
 	case f.Size > min(mostOfOneFile, p.room):
