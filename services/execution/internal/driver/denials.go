@@ -120,7 +120,8 @@ func (a *Agent) followUp(t *turn) bool {
 	case len(d.untold) == 0 || t.last.Err != nil || t.last.StopReason != string(acp.StopReasonEndTurn):
 		return false
 	case d.followUps == mostFollowUps:
-		a.notice("The agent has gone on after %d denials in this run. It is not told the reason for the last: send a message to go on.", mostFollowUps)
+		t.last.Err = &Failure{Cause: contracts.CauseCutOff, Text: fmt.Sprintf(
+			"the agent was denied again after it had been told %d times why: change the rules, or tell it how to go on", mostFollowUps)}
 		return false
 	}
 	a.giveUpAll(&t.voice) // Codex leaves the requests of the denied call's siblings open.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/coder/acp-go-sdk"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
@@ -95,7 +96,19 @@ func TestFollowUpsAreBounded(t *testing.T) {
 		p.replyToPrompt()
 		p.expectOrders()
 		require.True(t, p.hasReplied())
-		require.Contains(t, p.take(&p.lines)[0], "notes The agent has gone on after 10 denials")
+		require.Equal(t, contracts.CauseCutOff, FailureOf(p.EndTurn().Err).Cause)
+	})
+}
+
+// That cause tells the sender that the message has not run.
+func TestAModelThatGoesMissingAfterACallIsNotUnsupported(t *testing.T) {
+	inTurn(t, func(p *peer) {
+		p.startCall("main", "deploy")
+		p.endCall("main", "deploy", "completed")
+		p.denyCall("rm", "no")
+		p.replyToPrompt()
+		p.respond(acp.AgentMethodSessionPrompt, `"error":{"code":-32603,"message":"model not found"}`)
+		require.Equal(t, contracts.CauseModelUnreachable, FailureOf(p.EndTurn().Err).Cause)
 	})
 }
 

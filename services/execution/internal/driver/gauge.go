@@ -179,7 +179,7 @@ func (g *gauge) complaintAbout(a *Agent, response acp.PromptResponse, err error)
 // explain adds what only holds for a step to the agent's explanation.
 func (g *gauge) explain(a *Agent, c complaint) error {
 	switch cause := c.cause(); {
-	case cause == contracts.CauseUnsupported && g.called: // That cause says that nothing has run.
+	case cause == contracts.CauseUnsupported && (g.called || a.turn != nil && len(a.turn.calls) > 0): // That cause says that nothing has run.
 		return a.failure(contracts.CauseModelUnreachable, c)
 	case cause == contracts.CauseUnsupported:
 		offer := a.offers.current

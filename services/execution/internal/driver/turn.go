@@ -92,6 +92,9 @@ func (a *Agent) proceed(t *turn) {
 	case a.abandoned && t.next != nil:
 		return // The run fails, and its message goes back.
 	case t.next != nil:
+		if t.last.Err != nil { // The prompt's outcome will be the run's.
+			a.notice("The turn that the agent began by itself has failed: %v", t.last.Err)
+		}
 		content := t.next.content
 		t.next = nil
 		err := a.offers.bars(content)

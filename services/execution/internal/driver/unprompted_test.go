@@ -219,3 +219,13 @@ func TestQwenBeginsATurnOnlyBetweenPrompts(t *testing.T) {
 		require.Equal(t, "max_tokens", p.EndTurn().StopReason)
 	})
 }
+
+func TestTheFailureOfATurnThatAnotherRunTakesIsSaid(t *testing.T) {
+	inTurn(t, func(p *peer) {
+		p.wakeAfterTheRun()
+		p.send(`"method":%q,"params":{"message":{"type":"result","is_error":true,"result":"Prompt is too long"}}`, claudeMessage)
+		p.become("idle")
+		p.prompt(contracts.Message{Text: "next"})
+		require.Regexp(t, "began by itself has failed: the conversation is too long", p.take(&p.lines))
+	})
+}
