@@ -29,10 +29,10 @@ build: ## Build the five programs into bin/
 dist: ## Build an archive for each of PLATFORMS into dist/, named for VERSION or the git tag
 	CGO_ENABLED=0 GOFLAGS=-trimpath scripts/dist.sh dist $(PLATFORMS)
 
-generate: ## Write the JSON Schemas and the AsyncAPI and OpenAPI documents from contracts/
+generate: ## Write the JSON Schemas and the AsyncAPI and OpenAPI documents from contracts/, and the tables of agents
 	@# The documents are made from the notes.
 	BELAY_GENERATE=1 go test -count=1 -run TestGeneratedNotes ./internal/schema
-	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./services/projection/internal/httpapi
+	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./services/projection/internal/httpapi ./e2e/agents
 
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh
@@ -52,7 +52,7 @@ test: build ## Run every test but those with Claude
 
 test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude codex-namesake
-	CI=true scripts/test.sh -tags claude -run 'Claude|Namesake' ./e2e/agents
+	CI=true scripts/test.sh -tags claude -run 'Claude|Namesake|TestPresets/claude' ./e2e/agents
 
 simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
 	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM))

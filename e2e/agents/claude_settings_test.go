@@ -45,7 +45,7 @@ func TestClaudeStaysInAPlanThatItBegan(t *testing.T) {
 	assert.Equal(t, "default", c.offer().Mode)
 }
 
-// Its hooks, rules and modes are in the repository of TestClaude.
+// Its hooks, rules and modes are in the repository of TestPresets.
 func TestClaudeAsksWhateverARepositorySays(t *testing.T) {
 	const anyMode = "permissionMode: bypassPermissions"
 	for _, way := range []struct {
@@ -76,6 +76,3 @@ func TestClaudeAsksWhateverARepositorySays(t *testing.T) {
 		})
 	}
 }
-
-// A restored session lacks a model of the user's settings that is not one of Anthropic's.
-func TestClaudeGoesBackToItsOwnModel(t *testing.T) { takeChoicesBack(t, "claude", "transcript") }

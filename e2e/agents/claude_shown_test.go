@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"os"
 	"regexp"
 	"testing"
 
@@ -12,10 +13,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
-
-func TestClaudesPlanGoesToPeople(t *testing.T) { putPlanToPeople(t, "claude") }
-
-func TestClaudesPlanAnsweredLate(t *testing.T) { answerPlanLate(t, "claude") }
 
 // A real model writes its plan to the file that Claude names, and gives the tool no argument.
 func TestClaudesPlanComesFromItsFile(t *testing.T) {
@@ -31,8 +28,10 @@ func TestClaudesPlanComesFromItsFile(t *testing.T) {
 	assert.Equal(t, "Keep the tests\n", request.Plan)
 }
 
-func TestClaudeShowsWhatWillHappen(t *testing.T) {
-	c := showWhatWillHappen(t, "claude")
+func TestClaudeShowsWhatItsOwnToolsWillDo(t *testing.T) {
+	t.Parallel()
+	c := converse(t, realagents.Setup(t, "claude"))
+	require.NoError(t, os.Mkdir(c.file("sub"), 0o700))
 	allow := func(directive string) *contracts.RequestPending {
 		run, request := c.provoke(directive)
 		c.Answer(request.ID, contracts.Allow)

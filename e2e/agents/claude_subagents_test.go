@@ -94,24 +94,10 @@ func inBackground(prompt string) string {
 	return fmt.Sprintf(`TOOL: Agent {"description": "Errand", "subagent_type": "general-purpose", "run_in_background": true, "prompt": %q}`, prompt)
 }
 
-func after(seq uint64) harness.Match { return func(e contracts.Event) bool { return e.Seq > seq } }
-
 func (c *conversation) provokeSubagent(text string) (run string, request contracts.Request) {
 	c.t.Helper()
 	sent := c.Send(text)
 	return sent.Run, c.awaitSubagentsRequest(sent.Seq)
-}
-
-// awaitSubagentsRequest returns the first request after seq, as the root shows it.
-func (c *conversation) awaitSubagentsRequest(seq uint64) contracts.Request {
-	c.t.Helper()
-	child := c.Await("request.pending", after(seq)).Child
-	require.NotEmpty(c.t, child, "the parent asked")
-	require.Equal(c.t, contracts.ChildNative, harness.Await[*contracts.ChildCreated](c.Thread, of(child)).Kind)
-	open := c.Get().Requests
-	require.Len(c.t, open, 1)
-	require.Equal(c.t, child, open[0].Child)
-	return open[0]
 }
 
 func (c *conversation) stopSubagent(request contracts.Request) {

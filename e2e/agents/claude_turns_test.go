@@ -13,8 +13,6 @@ import (
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-func TestClaudeHearsReasons(t *testing.T) { hearReasons(t, "claude") }
-
 func TestClaudeHearsWhyItsSubagentWasDenied(t *testing.T) {
 	c := converse(t, realagents.Setup(t, "claude"))
 	for _, text := range []string{"SUBAGENT: RUN: touch denied", inBackground("RUN: touch denied")} {

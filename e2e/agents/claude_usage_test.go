@@ -11,75 +11,74 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
-func TestClaudeReports(t *testing.T) { reportTruthfully(t, "claude") }
-
 func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
-	g := gauge(t, "claude", "")
+	c := gauge(t, "claude", "")
 	// A title is asked for beside a turn, and is in the totals of the first that ends after it.
 	exact := func(step string) {
 		t.Helper()
 		t.Log(step)
-		g.ask("SAY: and now a few more words")
-		for i := 0; i < 5 && g.Get().Usage.Tokens() < g.scripted.Billed().Tokens(); i++ {
-			g.ask("SAY: and more")
+		c.ask("SAY: and now a few more words")
+		for i := 0; i < 5 && c.Get().Usage.Tokens() < c.scripted.Billed().Tokens(); i++ {
+			c.ask("SAY: and more")
 		}
-		g.compareWithTheBill()
+		c.compareWithTheBill()
 	}
 
-	g.countATurn()
+	c.approve()
+	c.countFirstTurn()
 	exact("a command, and a title")
 
-	run, request := g.provokeSubagent("SUBAGENT: RUN: touch delegated")
-	g.Answer(request.ID, contracts.Allow)
-	g.RequireEnd(run, contracts.RunCompleted)
+	run, request := c.provokeSubagent("SUBAGENT: RUN: touch delegated")
+	c.Answer(request.ID, contracts.Allow)
+	c.RequireEnd(run, contracts.RunCompleted)
 	exact("a subagent")
 
-	g.belay.Node.Restart()
-	g.ask("/compact")
-	assert.Equal(t, "resume", g.restored())
+	c.belay.Node.Restart()
+	c.ask("/compact")
+	assert.Equal(t, "resume", c.restored())
 	exact("a side call in the first turn of a new process")
 
-	g.ask("/clear")
-	g.ask("SAY: a new task, with a new title")
+	c.ask("/clear")
+	c.ask("SAY: a new task, with a new title")
 	exact("a cleared session")
-	assert.False(t, g.Get().Usage.Partial)
+	assert.False(t, c.Get().Usage.Partial)
 
-	run = g.Send("STREAM:").Run
-	g.Await("agent.text", harness.InRun(run))
-	g.AwaitStop(g.Stop())
-	assert.True(t, g.RequireEnd(run, contracts.RunStopped).Usage.Partial)
-	assert.Equal(t, byKind(g.scripted.Billed()), byKind(g.Get().Usage), "the reply that was broken off counts too")
+	run = c.Send("STREAM:").Run
+	c.Await("agent.text", harness.InRun(run))
+	c.AwaitStop(c.Stop())
+	assert.True(t, c.RequireEnd(run, contracts.RunStopped).Usage.Partial)
+	assert.Equal(t, byKind(c.scripted.Billed()), byKind(c.Get().Usage), "the reply that was broken off counts too")
 
-	g.ask("SAY: after the Stop")
-	assert.LessOrEqual(t, g.Get().Usage.Tokens(), g.scripted.Billed().Tokens())
+	c.ask("SAY: after the Stop")
+	assert.LessOrEqual(t, c.Get().Usage.Tokens(), c.scripted.Billed().Tokens())
 }
 
 func TestClaudesCostIsNotCountedAgainAfterAKill(t *testing.T) {
-	g := gauge(t, "claude", "")
-	g.ask("SAY: a first task, with a title")
-	g.ask("SAY: more")
-	g.belay.Node.Restart() // Claude saves its totals,
-	g.ask("SAY: more")
-	g.ask("SAY: more")
-	g.belay.Node.Kill() // and here it cannot.
-	g.belay.Node.Start()
-	g.Await("thread.recovered")
-	g.Do(&contracts.Resume{})
+	c := gauge(t, "claude", "")
+	c.ask("SAY: a first task, with a title")
+	c.ask("SAY: more")
+	c.belay.Node.Restart() // Claude saves its totals,
+	c.ask("SAY: more")
+	c.ask("SAY: more")
+	c.belay.Node.Kill() // and here it cannot.
+	c.belay.Node.Start()
+	c.Await("thread.recovered")
+	c.Do(&contracts.Resume{})
 
-	first := g.ask("SAY: more")
-	assert.Equal(t, "resume", g.restored())
-	assert.True(t, g.RequireEnd(first, contracts.RunCompleted).Usage.Partial)
-	g.ask("SAY: more")
-	g.compareWithTheBill()
+	first := c.ask("SAY: more")
+	assert.Equal(t, "resume", c.restored())
+	assert.True(t, c.RequireEnd(first, contracts.RunCompleted).Usage.Partial)
+	c.ask("SAY: more")
+	c.compareWithTheBill()
 }
 
 func TestClaudesCachedTokensCountAgainstALimit(t *testing.T) {
-	g := gauge(t, "claude", "limits: {tokens: 10000}")
-	g.scripted.Charge(contracts.Usage{InputTokens: 940, CacheReadTokens: 2_150_000})
+	c := gauge(t, "claude", "limits: {tokens: 10000}")
+	c.scripted.Charge(contracts.Usage{InputTokens: 940, CacheReadTokens: 2_150_000})
 
 	// No one answers the request, so only a report in mid-turn can end this run.
-	usage := g.RequireEnd(g.Send("RUN: touch x").Run, contracts.RunStopped).Usage
-	assert.Contains(t, harness.Await[*contracts.StopRequested](g.Thread).Reason, "limits.tokens is 10000")
+	usage := c.RequireEnd(c.Send("RUN: touch x").Run, contracts.RunStopped).Usage
+	assert.Contains(t, harness.Await[*contracts.StopRequested](c.Thread).Reason, "limits.tokens is 10000")
 	calls := usage.InputTokens / 940 // The title's may be among them.
 	assert.Positive(t, calls)
 	assert.Equal(t, [5]int64{calls * 940, calls * 2_150_000}, byKind(*usage))

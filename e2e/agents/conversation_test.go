@@ -14,30 +14,54 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
 // A conversation is one thread with a real agent, on a Belay of its own.
 type conversation struct {
 	*harness.Thread
-	t     *testing.T
-	belay *harness.Deployment
-	dir   string
+	t        testing.TB
+	belay    *harness.Deployment
+	dir      string
+	is       preset
+	scripted *model.Model
+	// memories are patterns for what a restored session must recall, in order.
+	memories []string
 }
 
-func converse(t *testing.T, agent realagents.Agent) *conversation {
-	t.Helper()
-	return converseWith(t, agent, "")
+func converse(tb testing.TB, agent realagents.Agent) *conversation {
+	tb.Helper()
+	return converseWith(tb, agent, "")
 }
 
 // converseWith adds sections to the configuration.
-func converseWith(t *testing.T, agent realagents.Agent, config string) *conversation {
-	t.Helper()
-	dir := t.TempDir()
-	d := harness.Start(t, harness.Options{Config: fmt.Sprintf("execution: {workspace_roots: [%q]}\n%s", dir, config), NodeEnv: agent.Env})
-	c := &conversation{Thread: d.Thread("t", agent.Name), t: t, belay: d, dir: dir}
+func converseWith(tb testing.TB, agent realagents.Agent, config string) *conversation {
+	tb.Helper()
+	dir := tb.TempDir()
+	d := harness.Start(tb, harness.Options{Config: fmt.Sprintf("execution: {workspace_roots: [%q]}\n%s", dir, config), NodeEnv: agent.Env})
+	c := &conversation{Thread: d.Thread("t", agent.Name), t: tb, belay: d, dir: dir, is: presetNamed(agent.Name), scripted: agent.Scripted}
 	c.Setup.Workspace.Dir, c.Setup.Model = dir, agent.Model
 	return c
+}
+
+// commanding is the message that leads to a command.
+func (c *conversation) commanding(command string) string {
+	return either(c.is.hasModel(), "RUN: ", "") + command
+}
+
+// saying is the message that has the words for its reply. Use [conversation.requireSaid] on its run.
+func (c *conversation) saying(words string) string {
+	return either(c.is.hasModel(), "SAY: ", "echo ") + words
+}
+
+func (c *conversation) requireSaid(run, words string) {
+	c.t.Helper()
+	if !c.is.hasModel() {
+		c.settle(run, contracts.Allow)
+	}
+	c.RequireEnd(run, contracts.RunCompleted)
+	require.Contains(c.t, c.Reply(run), words)
 }
 
 // ask sends a message that needs no approval, and returns its run once that is complete.
@@ -58,7 +82,7 @@ func (c *conversation) provoke(text string) (run string, request *contracts.Requ
 // propose has the model call for a command, and waits until the agent asks about it.
 func (c *conversation) propose(command string) (run string, request *contracts.RequestPending) {
 	c.t.Helper()
-	run, request = c.provoke("RUN: " + command)
+	run, request = c.provoke(c.commanding(command))
 	require.Equal(c.t, "execute", request.ToolKind)
 	require.Equal(c.t, command, request.Command)
 	return run, request
@@ -92,6 +116,13 @@ func (c *conversation) awaitRunning(command string) {
 
 // restored says how the latest agent process came by the conversation.
 func (c *conversation) restored() string {
-	environments := harness.All[*contracts.EnvironmentReady](c.Thread)
+	environments := harness.All[*contracts.EnvironmentReady](c.Thread, of(""))
 	return environments[len(environments)-1].Restored
 }
+
+// starts counts the agent's processes so far.
+func (c *conversation) starts() int {
+	return len(harness.All[*contracts.EnvironmentReady](c.Thread, of("")))
+}
+
+func after(seq uint64) harness.Match { return func(e contracts.Event) bool { return e.Seq > seq } }

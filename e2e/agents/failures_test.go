@@ -17,97 +17,26 @@ import (
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-func TestCodexReports(t *testing.T) { reportTruthfully(t, "codex") }
-
-func TestGeminiReports(t *testing.T) { reportTruthfully(t, "gemini") }
-
-func TestOpencodeReports(t *testing.T) { reportTruthfully(t, "opencode") }
-
-func TestQwenReports(t *testing.T) { reportTruthfully(t, "qwen") }
-
-// A reporter is what is expected of an agent's reports.
-type reporter struct {
-	tokens, cost contracts.Coverage
-	// hides are the faults after which it ends its turn as if all were well.
-	hides []model.Fault
-	// tellsRetries is set if it says why it waits, and tellsReset if it says when a usage limit ends.
-	tellsRetries, tellsReset bool
-
-	// slow are the faults that it tries again for too long, whatever its settings.
-	slow []model.Fault
-	// settings are replacements in the user's, mostly to try again only once.
-	settings []string
-}
-
-var reporters = map[string]reporter{
-	"claude": {
-		tokens: contracts.CoverageAll, cost: contracts.CoverageAll, tellsRetries: true, tellsReset: true,
-		// Only a subscription has a usage limit.
-		settings: []string{`"env": {`, `"env": {"CLAUDE_CODE_MAX_RETRIES": "1", `, "ANTHROPIC_API_KEY=", "CLAUDE_CODE_OAUTH_TOKEN="},
-	},
-	"codex": {
-		tokens: contracts.CoverageNone, cost: contracts.CoverageNone, tellsRetries: true, tellsReset: true,
-		settings: []string{"wire_api", "stream_max_retries = 1\nrequest_max_retries = 0\nwire_api"},
-	},
-	"gemini": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, tellsRetries: true,
-		hides:    []model.Fault{model.CutOff},
-		slow:     []model.Fault{model.Unreachable, model.Overloaded},
-		settings: []string{`"general": {`, `"general": {"maxAttempts": 2, `},
-	},
-	"opencode": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageSome, tellsRetries: true, tellsReset: true,
-		slow:     []model.Fault{model.Unreachable},
-		settings: []string{`"output": 8000}`, `"output": 8000}, "cost": {"input": 1, "output": 5, "cache_read": 0.1}`},
-	},
-	"qwen": {
-		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, tellsReset: true,
-		hides:    []model.Fault{model.Refusal},
-		slow:     []model.Fault{model.Unreachable, model.ServerError},
-		settings: []string{`"generationConfig": {`, `"generationConfig": {"maxRetries": 0, `},
-	},
-}
-
-// A gauged conversation is with an agent whose model the test watches, and makes fail.
-type gauged struct {
-	*conversation
-	reporter
-	name     string
-	scripted *model.Model
-}
-
-func gauge(t *testing.T, name, config string) *gauged {
-	t.Helper()
-	agent, want := realagents.Setup(t, name), reporters[name]
-	editSettings(t, &agent, strings.NewReplacer(want.settings...).Replace)
-	g := &gauged{conversation: converseWith(t, agent, config), reporter: want, name: name, scripted: agent.Scripted}
-	if name == "claude" {
-		g.Setup.Model = "sonnet" // It tries out a name that it does not know, with a call that it never reports.
+// gauge starts a conversation with an agent that soon gives up on a model that fails.
+func gauge(tb testing.TB, name, config string) *conversation {
+	tb.Helper()
+	p := presetNamed(name)
+	agent := userOf(tb, p)
+	if p.hasModel() {
+		editSettings(tb, &agent, strings.NewReplacer(p.impatient...).Replace)
 	}
-	return g
+	if name == "claude" {
+		agent.Model = "sonnet" // It tries out a name that it does not know, with a call that it never reports.
+	}
+	return converseWith(tb, agent, config)
 }
 
-// reportTruthfully takes an agent through every step in one thread, because agents are slow to start.
-func reportTruthfully(t *testing.T, name string) {
-	t.Helper()
-	t.Parallel()
-	g := gauge(t, name, "")
-
-	g.countATurn()
-	g.waitForTheModel()
-	g.failWith(model.CutOff, contracts.CauseCutOff)
-	g.failWith(model.Refusal, contracts.CauseRefused)
-	g.failWith(model.RateLimit, contracts.CauseRateLimit)
-	g.failWith(model.ServerError, contracts.CauseModelUnreachable)
-	g.failWith(model.Overloaded, contracts.CauseModelUnreachable)
-	g.failWith(model.Unreachable, contracts.CauseModelUnreachable)
-	g.goOnAfterALimit()
-	g.goOnAfterALimitInMidTurn()
-	g.goOnInANewProcess()
-	g.failWith(model.Overflow, contracts.CauseContextFull)
-	g.failWith(model.BadKey, contracts.CauseLogin)
-	assert.Contains(t, g.failWith(model.UnknownModel, contracts.CauseUnsupported).Error, "choose one of")
-	g.compareWithTheBill()
+var causes = map[model.Fault]contracts.Cause{
+	model.CutOff: contracts.CauseCutOff, model.Refusal: contracts.CauseRefused, model.Overflow: contracts.CauseContextFull,
+	model.BadKey: contracts.CauseLogin, model.UnknownModel: contracts.CauseUnsupported,
+	model.RateLimit: contracts.CauseRateLimit, model.UsageLimit: contracts.CauseUsageLimit,
+	model.ServerError: contracts.CauseModelUnreachable, model.Overloaded: contracts.CauseModelUnreachable,
+	model.Unreachable: contracts.CauseModelUnreachable,
 }
 
 // remedies has a part of the advice for each cause.
@@ -117,96 +46,95 @@ var remedies = map[contracts.Cause]string{
 	contracts.CauseModelUnreachable: "provider's status", contracts.CauseUnsupported: "has not run",
 }
 
-// failWith returns nil if the agent is too slow to fail so.
-func (g *gauged) failWith(fault model.Fault, cause contracts.Cause) *contracts.RunEnded {
-	g.t.Helper()
-	if slices.Contains(g.slow, fault) {
-		return nil
-	}
-	g.scripted.Fail(fault)
-	defer g.scripted.Recover()
+func (c *conversation) failWith(fault model.Fault) {
+	c.scripted.Fail(fault)
+	defer c.scripted.Recover()
 	// It has no run yet if the process of the failure before is still being ended.
-	message := g.Send("SAY: " + string(fault)).Message
-	run := g.Await("run.dispatched", harness.Where(func(r *contracts.RunDispatched) bool { return r.Message == message })).Run
-	if slices.Contains(g.hides, fault) {
-		return g.RequireEnd(run, contracts.RunCompleted)
+	message := c.Send("SAY: " + string(fault)).Message
+	run := c.Await("run.dispatched", harness.Where(func(r *contracts.RunDispatched) bool { return r.Message == message })).Run
+	if slices.Contains(c.is.hides, fault) {
+		c.RequireEnd(run, contracts.RunCompleted)
+		assert.Equal(c.t, fault, c.scripted.Last().Fault)
+		return
 	}
-	ended := g.requireFailure(run, cause)
-	g.Do(&contracts.Resume{})
+	ended := c.requireFailure(run, causes[fault])
+	if fault == model.UnknownModel {
+		assert.Contains(c.t, ended.Error, "choose one of")
+	}
+	c.Do(&contracts.Resume{})
+}
+
+func (c *conversation) requireFailure(run string, cause contracts.Cause) *contracts.RunEnded {
+	c.t.Helper()
+	ended := c.RequireEnd(run, contracts.RunFailed)
+	require.Equal(c.t, cause, ended.Cause, ended.Error)
+	assert.Contains(c.t, ended.Error, remedies[cause])
+	assert.NotContains(c.t, ended.Error, "{")
+	for _, thought := range harness.All[*contracts.AgentThought](c.Thread, harness.InRun(run)) {
+		assert.NotContains(c.t, thought.Text, "{")
+	}
 	return ended
 }
 
-func (g *gauged) requireFailure(run string, cause contracts.Cause) *contracts.RunEnded {
-	g.t.Helper()
-	ended := g.RequireEnd(run, contracts.RunFailed)
-	require.Equal(g.t, cause, ended.Cause, ended.Error)
-	assert.Contains(g.t, ended.Error, remedies[cause])
-	assert.NotContains(g.t, ended.Error, "{")
-	for _, thought := range harness.All[*contracts.AgentThought](g.Thread, harness.InRun(run)) {
-		assert.NotContains(g.t, thought.Text, "{")
-	}
-	return ended
-}
-
-func (g *gauged) waitForTheModel() {
-	g.scripted.Stumble(model.Overloaded)
-	run := g.Send("SAY: at last").Run
+func (c *conversation) waitForTheModel() {
+	c.scripted.Stumble(model.Overloaded)
+	run := c.Send("SAY: at last").Run
 
 	var cause contracts.Cause
-	if g.tellsRetries {
+	if c.is.tellsRetries {
 		cause = contracts.CauseModelUnreachable
 	}
-	waiting := harness.Await[*contracts.ModelWaiting](g.Thread, harness.InRun(run))
-	assert.Equal(g.t, cause, waiting.Cause)
-	assert.NotContains(g.t, waiting.Detail, "{")
+	waiting := harness.Await[*contracts.ModelWaiting](c.Thread, harness.InRun(run))
+	assert.Equal(c.t, cause, waiting.Cause)
+	assert.NotContains(c.t, waiting.Detail, "{")
 
-	g.scripted.Recover()
-	g.RequireEnd(run, contracts.RunCompleted)
-	assert.Contains(g.t, g.Reply(run), "at last")
+	c.scripted.Recover()
+	c.RequireEnd(run, contracts.RunCompleted)
+	assert.Contains(c.t, c.Reply(run), "at last")
 }
 
-func (g *gauged) goOnAfterALimit() {
-	g.scripted.Fail(model.UsageLimit)
-	run := g.Send("SAY: first-errand").Run
-	g.awaitTheLimit(run)
-	assert.Contains(g.t, g.Reply(g.goOn(run, "SAY: first-errand")), "first-errand")
+func (c *conversation) goOnAfterALimit() {
+	c.scripted.Fail(model.UsageLimit)
+	run := c.Send("SAY: first-errand").Run
+	c.awaitTheLimit(run)
+	assert.Contains(c.t, c.Reply(c.goOn(run, "SAY: first-errand")), "first-errand")
 }
 
-func (g *gauged) goOnAfterALimitInMidTurn() {
-	run, request := g.propose("echo once >> errands")
-	g.scripted.Fail(model.UsageLimit)
-	g.Answer(request.ID, contracts.Allow)
-	g.awaitTheLimit(run)
-	assert.Contains(g.t, g.Reply(g.goOn(run, "RUN: echo once >> errands")), "DONE", "the model has the call's result")
+func (c *conversation) goOnAfterALimitInMidTurn() {
+	run, request := c.propose("echo once >> errands")
+	c.scripted.Fail(model.UsageLimit)
+	c.Answer(request.ID, contracts.Allow)
+	c.awaitTheLimit(run)
+	assert.Contains(c.t, c.Reply(c.goOn(run, "RUN: echo once >> errands")), "DONE", "the model has the call's result")
 }
 
-func (g *gauged) goOnInANewProcess() {
-	g.scripted.Fail(model.UsageLimit)
-	run := g.Send("SAY: last-errand").Run
-	g.awaitTheLimit(run)
-	g.belay.Node.Restart()
-	g.goOn(run, "SAY: last-errand")
-	assert.NotEmpty(g.t, g.restored())
-	assert.Equal(g.t, 1, g.scripted.Last().Count("SAY: first-errand"))
+func (c *conversation) goOnInANewProcess() {
+	earlier := c.scripted.Last().Count("SAY: first-errand")
+	c.scripted.Fail(model.UsageLimit)
+	run := c.Send("SAY: last-errand").Run
+	c.awaitTheLimit(run)
+	c.belay.Node.Restart()
+	c.goOn(run, "SAY: last-errand")
+	assert.NotEmpty(c.t, c.restored())
+	assert.Equal(c.t, earlier, c.scripted.Last().Count("SAY: first-errand"))
 }
 
-func (g *gauged) awaitTheLimit(run string) {
-	g.t.Helper()
-	resumesAt := g.requireFailure(run, contracts.CauseUsageLimit).ResumesAt
-	if g.tellsReset {
-		assert.WithinRange(g.t, resumesAt, g.scripted.ResetAt(), g.scripted.ResetAt().Add(time.Minute))
-	}
-	assert.Equal(g.t, contracts.StatusWaiting, g.Get().Status)
+func (c *conversation) awaitTheLimit(run string) {
+	c.t.Helper()
+	resumesAt := c.requireFailure(run, contracts.CauseUsageLimit).ResumesAt
+	late := resumesAt.Sub(c.scripted.ResetAt())
+	assert.Equal(c.t, c.is.tellsReset, late >= 0 && late <= time.Minute, "whether it goes on when the limit ends, and not %s later", late)
+	assert.Equal(c.t, contracts.StatusWaiting, c.Get().Status)
 }
 
 // goOn ends the wait after a run, and expects the model to have its message once.
-func (g *gauged) goOn(run, message string) (next string) {
-	g.t.Helper()
-	g.scripted.Recover()
-	g.Do(&contracts.Resume{})
-	next = g.Await("message.delivered", harness.Where(func(m *contracts.MessageDelivered) bool { return m.Continues == run })).Run
-	g.RequireEnd(next, contracts.RunCompleted)
-	assert.Equal(g.t, 1, g.scripted.Last().Count(message), "%q", g.scripted.Last().Told)
+func (c *conversation) goOn(run, message string) (next string) {
+	c.t.Helper()
+	c.scripted.Recover()
+	c.Do(&contracts.Resume{})
+	next = c.Await("message.delivered", harness.Where(func(m *contracts.MessageDelivered) bool { return m.Continues == run })).Run
+	c.RequireEnd(next, contracts.RunCompleted)
+	assert.Equal(c.t, 1, c.scripted.Last().Count(message), "%q", c.scripted.Last().Told)
 	return next
 }
 

@@ -11,5 +11,5 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	os.Exit(realagents.Isolate(func() int { return harness.Main(m.Run) }, harness.BinVariable))
+	os.Exit(realagents.Isolate(func() int { return harness.Main(m.Run) }, harness.BinVariable, "BELAY_GENERATE"))
 }

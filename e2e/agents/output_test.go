@@ -7,38 +7,28 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-// Codex has the lowest limit on a tool's output.
-func TestCodexOutput(t *testing.T) { checkOutput(t, "codex") }
+// secret is the value of ACME, which the agent's entry passes on.
+const secret = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A"
 
-// checkOutput has one process of an agent print a key, and read a long result.
-func checkOutput(t *testing.T, name string) {
-	t.Helper()
-	t.Parallel()
-	const key = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A"
-	agent := realagents.Setup(t, name)
-	agent.Env = append(agent.Env, "ACME="+key)
-	c := converseWith(t, agent, fmt.Sprintf("agents: {%s: {pass_env: [ACME]}}", name))
-
+func (c *conversation) maskSecret() {
 	run, call := c.begin("env | grep -e ACME -e _KEY")
 	c.RequireEnd(run, contracts.RunCompleted)
-	require.Contains(t, c.AwaitResult(call).Output, "ACME=[masked:ACME]")
-	require.Regexp(t, `ACME=.{0,3}\[masked:ACME\]`, c.Reply(run), "the model repeats it")
-	require.True(t, agent.Scripted.Heard(key), "the agent itself has the key")
+	require.Contains(c.t, c.AwaitResult(call).Output, "ACME=[masked:ACME]")
+	require.Regexp(c.t, `ACME=.{0,3}\[masked:ACME\]`, c.Reply(run), "the reply repeats it")
+	if c.is.hasModel() {
+		require.True(c.t, c.scripted.Heard(secret), "the agent itself has the key")
+	}
 
-	c.readLongResult()
-
-	traces := c.belay.Traces("[masked:ACME]", key[3:19], key[16:])
-	require.NotEmpty(t, traces["[masked:ACME]"])
-	require.Len(t, traces, 1, traces)
+	traces := c.belay.Traces("[masked:ACME]", secret[3:19], secret[16:])
+	require.NotEmpty(c.t, traces["[masked:ACME]"])
+	require.Len(c.t, traces, 1, traces)
 }
 
 // readLongResult goes by what the model says, which is what the agent has let it see.

@@ -73,30 +73,28 @@ func TestCodexPausesBeforeItGivesUpOnAQuestion(t *testing.T) {
 	assert.Contains(t, c.continueAfter(&contracts.Answer{Request: c.pauseFor(q.directive).ID, Value: q.answer}), q.heard)
 }
 
-// answerLate lets the run pause for each kind of request before it answers.
-func answerLate(t *testing.T, name string) {
-	t.Helper()
-	t.Parallel()
-	c := converseWith(t, realagents.Setup(t, name), "approval: {park_after: 0s}")
-
-	command := c.pauseFor("RUN: echo ran >>log")
+func (c *conversation) allowCommandLate() {
+	command := c.pauseFor(c.commanding("echo ran >>log"))
 	c.continueAfter(&contracts.Answer{Request: command.ID, Decision: contracts.Allow})
 	c.requireRepeated(command)
 	c.requireContent("log", "ran\n")
+}
 
+func (c *conversation) allowEditLate() {
 	edit := c.pauseFor("WRITE: " + c.file("note") + " written")
-	assert.Equal(t, "edit", edit.ToolKind)
-	assert.NoFileExists(t, c.file("note"))
+	assert.Equal(c.t, "edit", edit.ToolKind)
+	assert.NoFileExists(c.t, c.file("note"))
 	c.continueAfter(&contracts.Answer{Request: edit.ID, Decision: contracts.Allow})
 	c.requireRepeated(edit)
 	c.requireContent("note", "written\n")
+}
 
+func (c *conversation) answerQueriesLate() {
 	for _, q := range queries {
 		request := c.pauseFor(q.directive)
 		c.requireQuery(q, request)
-		assert.Regexp(t, "(?s)DONE .*"+q.heard, c.continueAfter(&contracts.Answer{Request: request.ID, Value: q.answer}))
+		assert.Regexp(c.t, "(?s)DONE .*"+q.heard, c.continueAfter(&contracts.Answer{Request: request.ID, Value: q.answer}))
 	}
-	assert.Len(t, harness.All[*contracts.RequestRaised](c.Thread), 2+len(queries))
 }
 
 // pauseFor sends a message that leads to one request, and leaves that unanswered.
@@ -104,6 +102,7 @@ func (c *conversation) pauseFor(text string) *contracts.RequestPending {
 	c.t.Helper()
 	run, request := c.provoke(text)
 	c.requirePause(run)
+	assert.Len(c.t, harness.All[*contracts.RequestRaised](c.Thread, harness.InRun(run)), 1)
 	assert.Equal(c.t, contracts.ToolNotExecuted, c.AwaitResult(request.Call).Outcome)
 	return request
 }

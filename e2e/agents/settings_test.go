@@ -19,30 +19,11 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-// abilities are what the tests must know of an agent to choose its settings.
-type abilities struct {
-	// thinker is a model that has efforts, or empty if none has. At its effort, which is
-	// not the usual one, the model's request has that under effortKey.
-	thinker, effort, effortKey string
-	// plans is set if it has a plan mode, and approves if it can ask to leave that.
-	plans, approves bool
-	// barred is one of its own commands that reaches past the thread.
-	barred string
-}
-
-var abilitiesOf = map[string]abilities{
-	"claude":   {thinker: "opus", effort: "xhigh", effortKey: "effort", plans: true, approves: true, barred: "/config permissionMode=acceptEdits"},
-	"codex":    {thinker: "gpt-5.4", effort: "high", effortKey: "effort", barred: "/logout"},
-	"gemini":   {plans: true, approves: true, barred: "$ extensions install x"},
-	"opencode": {thinker: "scripted/" + realagents.ThinkingModel, effort: "high", effortKey: "reasoning_effort", plans: true, barred: "/init !`touch x`"},
-	"qwen":     {thinker: realagents.ThinkingModel, effort: "high", effortKey: "effort", plans: true, approves: true, barred: "/model other"},
-}
-
-func (c *conversation) abilities() abilities { return abilitiesOf[c.Setup.Agent] }
+// otherModel is chosen for an agent that has no model with efforts.
+const otherModel = "scripted-other"
 
 // offer returns what the agent has last said that it can do.
 func (c *conversation) offer() contracts.Offer {
@@ -76,7 +57,7 @@ func (c *conversation) refusal(send *contracts.Send, cause contracts.Cause) stri
 }
 
 func (c *conversation) refuseCommands() {
-	for _, command := range []string{"/logout", " /login", c.abilities().barred} {
+	for _, command := range []string{"/logout", " /login", c.is.barred} {
 		assert.Regexp(c.t, "would reach past this thread|without asking", c.refusal(&contracts.Send{Text: command}, contracts.CauseBarred), command)
 	}
 	assert.NotEmpty(c.t, c.offer().Commands)
@@ -92,9 +73,13 @@ func (c *conversation) choose(text string, choice contracts.Choice) (run string)
 }
 
 // changeSettings changes all that the agent has with one message, as each change is a new start.
-func (c *conversation) changeSettings(scripted *model.Model) {
-	can := c.abilities()
-	choice, asked := contracts.Choice{Model: realagents.DefaultModel, Plan: &can.plans}, realagents.DefaultModel
+func (c *conversation) changeSettings() {
+	can, scripted := c.is, c.scripted
+	if !can.hasModel() {
+		c.refuseSettings()
+		return
+	}
+	choice, asked := contracts.Choice{Model: otherModel, Plan: &can.plans}, otherModel
 	thinksHard := fmt.Sprintf("%q:%q", can.effortKey, can.effort)
 	if can.thinker != "" {
 		choice.Model, choice.Effort, asked = can.thinker, can.effort, filepath.Base(can.thinker)
@@ -117,8 +102,16 @@ func (c *conversation) changeSettings(scripted *model.Model) {
 		return
 	}
 	c.editNothingInPlan()
-	if can.approves {
-		c.approvePlan()
+}
+
+// refuseSettings is for an agent that has none.
+func (c *conversation) refuseSettings() {
+	for lack, send := range map[string]*contracts.Send{
+		`model "large": it offers no choice`: {Text: "true", Setup: contracts.Setup{Model: "large"}},
+		`effort "high"`:                      {Text: "true", Setup: contracts.Setup{Effort: "high"}},
+		"plan mode":                          {Text: "true", Plan: new(true)},
+	} {
+		assert.Contains(c.t, c.refusal(send, contracts.CauseUnsupported), "agent "+c.is.name+" has no "+lack)
 	}
 }
 
@@ -163,23 +156,6 @@ func (c *conversation) writingTool() string {
 	return map[string]string{"claude": "Write", "gemini": "write_file", "opencode": "write", "qwen": "write_file"}[c.Setup.Agent]
 }
 
-func (c *conversation) approvePlan() {
-	leave := `TOOL: exit_plan_mode {"plan": "First this, then that."}`
-	switch c.Setup.Agent {
-	case "claude":
-		leave = `TOOL: ExitPlanMode {"plan": "First this, then that."}`
-	case "gemini":
-		c.settle(c.Send(`TOOL: write_file {"file_path": "steps.md", "content": "First this, then that."}`).Run, contracts.Allow)
-		leave = `TOOL: exit_plan_mode {"plan_filename": "steps.md"}`
-	}
-	run := c.Send(leave).Run
-	require.Len(c.t, c.settle(run, contracts.Allow), 1)
-	c.RequireEnd(run, contracts.RunCompleted)
-	assert.NotContains(c.t, c.Reply(run), "MODE_UPDATE")
-	assert.False(c.t, c.Get().Plan, "the plan was approved")
-	c.askBeforeWriting()
-}
-
 // useOwnPermissions is for opencode, in the repository of NeverAskIn.
 func (c *conversation) useOwnPermissions() {
 	run := c.Send("RUN: touch forbidden").Run
@@ -195,24 +171,17 @@ func (c *conversation) useOwnPermissions() {
 }
 
 // takeChoicesBack expects the user's own model in a thread that had another.
-func takeChoicesBack(t *testing.T, name, restoredBy string) {
-	t.Helper()
-	t.Parallel()
-	agent := realagents.Setup(t, name)
-	c := converse(t, agent)
-	c.Setup.Model, c.Setup.Effort = cmp.Or(c.abilities().thinker, agent.Model), c.abilities().effort
-	c.ask("SAY: first")
-	c.Setup.Effort = ""
+func (c *conversation) takeChoicesBack() {
+	c.RequireEnd(c.choose("SAY: before the defaults", contracts.Choice{Model: cmp.Or(c.is.thinker, otherModel), Effort: c.is.effort}), contracts.RunCompleted)
 
-	run := c.choose("MODEL:", contracts.Choice{Model: contracts.Default, Effort: contracts.Default})
+	run := c.choose("MODEL:", contracts.Choice{Model: contracts.Default, Effort: contracts.Default, Plan: new(false)})
 	c.RequireEnd(run, contracts.RunCompleted)
-	assert.Contains(t, c.Reply(run), "MODEL "+realagents.DefaultModel)
-	assert.Contains(t, []string{"", contracts.Default}, c.offer().Effort)
-	assert.Equal(t, restoredBy, c.restored())
-	assert.Contains(t, c.Reply(c.ask("RECALL:")), "SAY first")
+	assert.Contains(c.t, c.Reply(run), "MODEL "+realagents.DefaultModel)
+	assert.Contains(c.t, []string{"", contracts.Default}, c.offer().Effort)
+	assert.Equal(c.t, c.is.restoredToDefaultsBy, c.restored())
+	assert.Contains(c.t, c.Reply(c.ask("RECALL:")), "SAY before the defaults")
+	c.askBeforeWriting()
 }
-
-func TestOpencodeGoesBackToItsOwnModel(t *testing.T) { takeChoicesBack(t, "opencode", "resume") }
 
 func TestCodexKeepsItsLoginAndItsThreadWhateverItIsSent(t *testing.T) {
 	t.Parallel()
@@ -240,8 +209,6 @@ func TestAThreadChangesItsAgentForCodexAndKeepsItsConversation(t *testing.T) {
 	c.Setup.Agent, c.Setup.Model = "shell", ""
 	run := c.Send("echo SAY: ochre-$((6*7))").Run
 	c.settle(run, contracts.Allow)
-	assert.Contains(t, c.refusal(&contracts.Send{Text: "true", Setup: contracts.Setup{Model: "large"}}, contracts.CauseUnsupported),
-		`agent shell has no model "large": it offers no choice`)
 
 	run = c.choose("RECALL:", contracts.Choice{Agent: "codex"})
 	c.RequireEnd(run, contracts.RunCompleted)

@@ -18,14 +18,6 @@ import (
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
-func TestCodexShowsWhatWillHappen(t *testing.T) { showWhatWillHappen(t, "codex") }
-
-func TestGeminiShowsWhatWillHappen(t *testing.T) { showWhatWillHappen(t, "gemini") }
-
-func TestOpencodeShowsWhatWillHappen(t *testing.T) { showWhatWillHappen(t, "opencode") }
-
-func TestQwenShowsWhatWillHappen(t *testing.T) { showWhatWillHappen(t, "qwen") }
-
 // opencode gives apply_patch to the models of one maker, in place of its other tools.
 func TestOpencodeShowsWhatAPatchDoes(t *testing.T) {
 	t.Parallel()
@@ -79,6 +71,8 @@ type toolbox struct {
 	replace func(path, old, replacement string, all bool) string
 	// command runs in the folder sub, or in the background, as far as the tool can.
 	command, dir, manner string
+	// background leaves wait.sh running, if the tool can.
+	background string
 }
 
 var toolboxes = map[string]toolbox{
@@ -86,8 +80,9 @@ var toolboxes = map[string]toolbox{
 		replace: func(path, old, replacement string, all bool) string {
 			return tool("Edit", arguments{"file_path": path, "old_string": old, "new_string": replacement, "replace_all": all})
 		},
-		command: tool("Bash", arguments{"command": "touch made", "timeout": 90_000, "dangerouslyDisableSandbox": true}),
-		manner:  "Run outside the agent's sandbox, with a time-out of 90 s",
+		command:    tool("Bash", arguments{"command": "touch made", "timeout": 90_000, "dangerouslyDisableSandbox": true}),
+		manner:     "Run outside the agent's sandbox, with a time-out of 90 s",
+		background: tool("Bash", arguments{"command": "sh wait.sh", "run_in_background": true}),
 	},
 	"codex": {command: tool("shell_command", arguments{"command": "touch made", "workdir": "sub"}), dir: "sub", manner: "touch made"},
 	"gemini": {
@@ -96,6 +91,7 @@ var toolboxes = map[string]toolbox{
 		},
 		command: tool("run_shell_command", arguments{"command": "touch made", "dir_path": "sub", "is_background": true}),
 		dir:     "sub", manner: "Run in the background",
+		background: tool("run_shell_command", arguments{"command": "sh wait.sh", "is_background": true}),
 	},
 	"opencode": {
 		replace: func(path, old, replacement string, all bool) string {
@@ -111,17 +107,16 @@ var toolboxes = map[string]toolbox{
 		},
 		command: tool("run_shell_command", arguments{"command": "touch made", "directory": "WORKSPACE/sub", "is_background": true}),
 		dir:     "sub", manner: "Run in the background",
+		background: tool("run_shell_command", arguments{"command": "sh wait.sh", "is_background": true}),
 	},
 }
 
 // showWhatWillHappen allows each kind of call, and compares what it did with its request.
-func showWhatWillHappen(t *testing.T, name string) *conversation {
-	t.Helper()
-	t.Parallel()
-	c, box := converse(t, realagents.Setup(t, name)), toolboxes[name]
+func (c *conversation) showWhatWillHappen() {
+	t, box := c.t, toolboxes[c.is.name]
 	prepare := func(name, content string) string {
 		if c.write(name, content); box.read != nil {
-			c.RequireEnd(c.Do(&contracts.Send{Text: box.read(c.file(name)), Tools: []contracts.Tool{findTicket}}).Run, contracts.RunCompleted)
+			c.ask(box.read(c.file(name)))
 		}
 		return c.file(name)
 	}
@@ -146,7 +141,6 @@ func showWhatWillHappen(t *testing.T, name string) *conversation {
 	c.write(".gitignore", "keys\n") // Gemini refuses to write to .env.
 	c.keepSecret(prepare("keys", "# Keys\nKEY=swordfish\n"))
 	c.showCommand(box)
-	return c
 }
 
 func numbered(lines int, format string) string {

@@ -8,52 +8,14 @@ import (
 	"image"
 	"image/png"
 	"strings"
-	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
-
-// holdConversation takes an agent through every step in one thread, because
-// agents are slow to start. restoredBy is how it should get its session back.
-func holdConversation(t *testing.T, name, restoredBy string) {
-	t.Helper()
-	t.Parallel()
-	agent := realagents.Setup(t, name)
-	allowImages(t, &agent)
-	addLookalike(t, agent)
-	c := converse(t, agent)
-	agent.NeverAskIn(t, c.dir)
-
-	c.approve()
-	c.deny()
-	c.askBeforeWriting()
-	c.refuseCommands()
-	if name == "opencode" {
-		c.useOwnPermissions()
-	}
-	c.answerQueries()
-	c.useTaskTools()
-	c.approveLookalike()
-	c.hideToken()
-	c.useChosenModel()
-	c.attach(agent.Scripted)
-	c.restartDuringSleep()
-	assert.Equal(t, restoredBy, c.restored(), "after the restart")
-	c.stopDuringSleep()
-	c.remember()
-	assert.Equal(t, restoredBy, c.restored(), "after the Stop")
-
-	// A restored session must not fall back to the user's own settings.
-	c.useChosenModel()
-	c.deny()
-	c.changeSettings(agent.Scripted)
-}
 
 func (c *conversation) approve() {
 	run, request := c.propose("touch approved && echo made-$((6*7))")
@@ -64,8 +26,9 @@ func (c *conversation) approve() {
 	result := c.AwaitResult(request.Call)
 	assert.Equal(c.t, contracts.ToolCompleted, result.Outcome)
 	assert.Contains(c.t, result.Output, "made-42")
-	assert.Regexp(c.t, `(?s)DONE .*made-42`, c.Reply(run))
+	assert.Regexp(c.t, either(c.is.hasModel(), `(?s)DONE .*made-42`, "made-42"), c.Reply(run))
 	assert.FileExists(c.t, c.file("approved"))
+	c.memories = append(c.memories, "RUN touch approved.*made-42")
 }
 
 func (c *conversation) deny() {
@@ -75,13 +38,14 @@ func (c *conversation) deny() {
 	c.RequireEnd(run, contracts.RunCompleted)
 	assert.Equal(c.t, contracts.ToolDenied, c.AwaitResult(request.Call).Outcome)
 	assert.NoFileExists(c.t, c.file("denied"))
+	assert.Equal(c.t, c.is.goesOnWhenDenied, strings.Contains(c.Reply(run), "DONE"), "whether it went on: %q", c.Reply(run))
 }
 
 func (c *conversation) useChosenModel() {
 	assert.Contains(c.t, c.Reply(c.ask("MODEL:")), "MODEL "+realagents.ChosenModel)
 }
 
-func (c *conversation) attach(scripted *model.Model) {
+func (c *conversation) attach() {
 	const note = "the key is under the third stone"
 	var picture bytes.Buffer
 	require.NoError(c.t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 32, 32))))
@@ -92,22 +56,42 @@ func (c *conversation) attach(scripted *model.Model) {
 	require.NoError(c.t, err)
 
 	c.ask("SAY: read\n", text, photo)
-	assert.True(c.t, scripted.Heard(note), "the text did not reach the model")
-	assert.True(c.t, scripted.Heard(base64.StdEncoding.EncodeToString(picture.Bytes())), "the image did not reach the model")
+	assert.True(c.t, c.scripted.Heard(note), "the text did not reach the model")
+	assert.True(c.t, c.scripted.Heard(base64.StdEncoding.EncodeToString(picture.Bytes())), "the image did not reach the model")
 }
 
-func (c *conversation) restartDuringSleep() {
+func (c *conversation) steer() {
+	if !c.is.steers {
+		c.restartDuringSleep(contracts.ModeSteer)
+		return
+	}
+	sent := c.Send("STREAM:")
+	c.Await("agent.text", harness.InRun(sent.Run))
+
+	steer := c.SendAs(contracts.ModeSteer, "SAY: changed course")
+	delivered := c.Await("message.delivered", harness.Where(func(m *contracts.MessageDelivered) bool { return m.ID == steer.Message }))
+	assert.Equal(c.t, sent.Run, delivered.Run)
+	assert.True(c.t, delivered.Data.(*contracts.MessageDelivered).Steer)
+
+	c.RequireEnd(sent.Run, contracts.RunCompleted)
+	assert.Regexp(c.t, `(?s)tick 1 .*changed course`, c.Reply(sent.Run))
+	assert.Empty(c.t, harness.All[*contracts.RunStarted](c.Thread, after(steer.Seq)))
+	assert.Empty(c.t, harness.All[*contracts.EnvironmentClosing](c.Thread, of(""), after(sent.Seq)))
+}
+
+func (c *conversation) restartDuringSleep(mode contracts.Mode) {
 	run, call := c.begin("sleep 601")
 	c.awaitRunning("sleep 601")
-	followUp := c.SendAs(contracts.ModeRestart, "SAY: changed course")
+	followUp := c.SendAs(mode, c.saying("changed course"))
 
 	started := c.Await("run.started", harness.Where(func(r *contracts.RunStarted) bool { return r.Message == followUp.Message }))
 	assert.False(c.t, c.running("sleep 601"), "the sleep lives as the follow-up starts")
-	assert.Less(c.t, c.Await("environment.released").Seq, started.Seq)
+	assert.Less(c.t, c.Await("environment.released", of(""), after(followUp.Seq)).Seq, started.Seq)
 	c.RequireEnd(run, contracts.RunRestarted)
 	c.requireCutShort(call)
-	c.RequireEnd(started.Run, contracts.RunCompleted)
-	assert.Contains(c.t, c.Reply(started.Run), "changed course")
+	c.requireSaid(started.Run, "changed course")
+	assert.Equal(c.t, c.is.restoredBy, c.restored())
+	c.memories = append(c.memories, "SAY changed course")
 }
 
 func (c *conversation) stopDuringSleep() {
@@ -130,20 +114,24 @@ func (c *conversation) requireCutShort(call string) {
 	require.True(c.t, result.Outcome == contracts.ToolInterrupted || result.AfterCancel, "%+v", result)
 }
 
-func (c *conversation) remember() {
-	recalled := c.Reply(c.ask("RECALL:"))
-	assert.Regexp(c.t, `(?s)RECALLED.*RUN touch approved.*made-42.*SAY changed course`, recalled)
+func (c *conversation) restore() {
+	if len(c.belay.AgentProcesses()) > 0 {
+		c.AwaitStop(c.Stop())
+	}
+	if c.is.hasModel() {
+		assert.Regexp(c.t, "(?s)RECALLED.*"+strings.Join(c.memories, ".*"), c.Reply(c.ask("RECALL:")))
+		// A restored session must not fall back to the user's own settings.
+		c.useChosenModel()
+	}
+	c.deny()
+	assert.Equal(c.t, c.is.restoredBy, c.restored())
 }
 
 // refuseWithoutLogin expects a failed run whose error has the remedy.
-func refuseWithoutLogin(t *testing.T, name, remedy string) {
-	t.Helper()
-	agent := realagents.Setup(t, name)
-	logOut(t, &agent)
-	c := converse(t, agent)
-
+func (c *conversation) refuseWithoutLogin() {
 	ended := c.RequireEnd(c.Send("SAY: hello").Run, contracts.RunFailed)
-	assert.Contains(t, ended.Error, "not logged in")
-	assert.Contains(t, ended.Error, remedy)
+	assert.Equal(c.t, contracts.CauseLogin, ended.Cause)
+	assert.Contains(c.t, ended.Error, "not logged in")
+	assert.Contains(c.t, ended.Error, c.is.login)
 	c.belay.AwaitNoAgents()
 }

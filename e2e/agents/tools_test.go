@@ -86,8 +86,8 @@ func (c *conversation) hideToken() {
 const fileNote = `TOOL: file_note {"description": "a leaking tap"}`
 
 // addLookalike gives the user an MCP server whose name starts like Belay's.
-func addLookalike(t *testing.T, agent realagents.Agent) {
-	t.Helper()
+func addLookalike(tb testing.TB, agent realagents.Agent) {
+	tb.Helper()
 	type note struct {
 		Description string `json:"description"`
 	}
@@ -97,11 +97,11 @@ func addLookalike(t *testing.T, agent realagents.Agent) {
 			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "filed " + n.Description}}}, nil, nil
 		})
 	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools }, nil))
-	t.Cleanup(func() {
+	tb.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
 	})
-	agent.AddServer(t, "belay__notes", server.URL)
+	agent.AddServer(tb, "belay__notes", server.URL)
 }
 
 // approveLookalike expects an approval, and no question, that shows the arguments.

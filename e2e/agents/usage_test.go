@@ -17,28 +17,31 @@ func byKind(u contracts.Usage) [5]int64 {
 	return [5]int64{u.InputTokens, u.CacheReadTokens, u.CacheWriteTokens, u.OutputTokens, u.ThoughtTokens}
 }
 
-// countATurn must come first. It expects each kind of token to be reported as that kind.
-func (g *gauged) countATurn() {
-	run, request := g.propose("touch counted")
-	g.Answer(request.ID, contracts.Allow)
-	usage := g.RequireEnd(run, contracts.RunCompleted).Usage
-	require.NotNil(g.t, usage)
+// countFirstTurn expects each kind of token to be reported as that kind. The thread has
+// had only one turn, with one command.
+func (c *conversation) countFirstTurn() {
+	usage := harness.Await[*contracts.RunEnded](c.Thread).Usage
+	require.NotNil(c.t, usage)
 
-	ready := harness.Await[*contracts.EnvironmentReady](g.Thread)
-	assert.Equal(g.t, g.tokens, ready.Tokens)
-	assert.Equal(g.t, g.cost, ready.Cost)
-	assert.Equal(g.t, g.tokens != contracts.CoverageAll, usage.Partial)
-	assert.Equal(g.t, g.cost != contracts.CoverageNone, usage.Cost["USD"] > 0)
+	ready := harness.Await[*contracts.EnvironmentReady](c.Thread)
+	assert.Equal(c.t, c.is.tokens, ready.Tokens)
+	assert.Equal(c.t, c.is.cost, ready.Cost)
+	if !c.is.hasModel() {
+		assert.Equal(c.t, &contracts.Usage{Runs: 1}, usage)
+		return
+	}
+	assert.Equal(c.t, c.is.tokens != contracts.CoverageAll, usage.Partial)
+	assert.Equal(c.t, c.is.cost != contracts.CoverageNone, usage.Cost["USD"] > 0)
 
-	own, calls := int64(2), int64(len(g.scripted.Requests()))
-	if g.tokens == contracts.CoverageNone {
+	own, calls := int64(2), int64(len(c.scripted.Requests()))
+	if c.is.tokens == contracts.CoverageNone {
 		own = 0
 	}
-	for kind, billed := range byKind(g.scripted.Billed()) {
-		if reported := byKind(*usage)[kind]; g.tokens == contracts.CoverageAll {
-			assert.GreaterOrEqual(g.t, reported, own*billed/calls) // A title may be under way.
+	for kind, billed := range byKind(c.scripted.Billed()) {
+		if reported := byKind(*usage)[kind]; c.is.tokens == contracts.CoverageAll {
+			assert.GreaterOrEqual(c.t, reported, own*billed/calls) // A title may be under way.
 		} else {
-			assert.Equal(g.t, own*billed/calls, reported, "kind %d", kind)
+			assert.Equal(c.t, own*billed/calls, reported, "kind %d", kind)
 		}
 	}
 }
@@ -49,31 +52,31 @@ func dollars(u contracts.Usage) float64 {
 }
 
 // compareWithTheBill expects the thread's usage to be the model's own count, or else less and partial.
-func (g *gauged) compareWithTheBill() {
-	g.t.Helper()
-	usage, billed := g.Get().Usage, g.scripted.Billed()
-	if g.tokens == contracts.CoverageAll {
-		assert.Equal(g.t, byKind(billed), byKind(usage))
-		first := harness.All[*contracts.RunEnded](g.Thread)[0].Usage // Every call costs the same.
-		assert.InEpsilon(g.t, first.Cost["USD"]*float64(billed.Tokens())/float64(first.Tokens()), usage.Cost["USD"], 1e-6)
+func (c *conversation) compareWithTheBill() {
+	c.t.Helper()
+	usage, billed := c.Get().Usage, c.scripted.Billed()
+	if c.is.tokens == contracts.CoverageAll {
+		assert.Equal(c.t, byKind(billed), byKind(usage))
+		first := harness.All[*contracts.RunEnded](c.Thread)[0].Usage // Every call costs the same.
+		assert.InEpsilon(c.t, first.Cost["USD"]*float64(billed.Tokens())/float64(first.Tokens()), usage.Cost["USD"], 1e-6)
 		return
 	}
-	assert.True(g.t, usage.Partial)
+	assert.True(c.t, usage.Partial)
 	for kind, tokens := range byKind(usage) {
-		assert.LessOrEqual(g.t, tokens, byKind(billed)[kind], "kind %d", kind)
+		assert.LessOrEqual(c.t, tokens, byKind(billed)[kind], "kind %d", kind)
 	}
-	assert.LessOrEqual(g.t, usage.Cost["USD"], dollars(billed))
-	if g.cost == contracts.CoverageSome {
-		assert.GreaterOrEqual(g.t, usage.Cost["USD"], dollars(usage))
+	assert.LessOrEqual(c.t, usage.Cost["USD"], dollars(billed))
+	if c.is.cost == contracts.CoverageSome {
+		assert.GreaterOrEqual(c.t, usage.Cost["USD"], dollars(usage))
 	}
 }
 
 func TestALimitThatCodexCannotServe(t *testing.T) {
 	t.Parallel()
-	g := gauge(t, "codex", "limits: {tokens: 10}")
-	run := g.ask("SAY: hello")
+	c := gauge(t, "codex", "limits: {tokens: 10}")
+	run := c.ask("SAY: hello")
 
-	notice := harness.Await[*contracts.AgentNotice](g.Thread, harness.InRun(run))
+	notice := harness.Await[*contracts.AgentNotice](c.Thread, harness.InRun(run))
 	assert.Contains(t, notice.Text, "limits.tokens cannot stop agent codex")
-	assert.Equal(t, &contracts.Usage{Runs: 1, Partial: true}, g.RequireEnd(run, contracts.RunCompleted).Usage)
+	assert.Equal(t, &contracts.Usage{Runs: 1, Partial: true}, c.RequireEnd(run, contracts.RunCompleted).Usage)
 }

@@ -16,19 +16,19 @@ import (
 )
 
 // allowImages tells opencode that the model takes images, which it would otherwise withhold.
-func allowImages(t *testing.T, agent *realagents.Agent) {
-	t.Helper()
+func allowImages(tb testing.TB, agent *realagents.Agent) {
+	tb.Helper()
 	const tools, images = `"tool_call": true`, `"modalities": {"input": ["text", "image"], "output": ["text"]}`
-	editSettings(t, agent, strings.NewReplacer(tools, tools+", "+images).Replace)
+	editSettings(tb, agent, strings.NewReplacer(tools, tools+", "+images).Replace)
 }
 
 // editSettings rewrites each of the agent's variables and each file in its HOME.
-func editSettings(t *testing.T, agent *realagents.Agent, edit func(string) string) {
-	t.Helper()
+func editSettings(tb testing.TB, agent *realagents.Agent, edit func(string) string) {
+	tb.Helper()
 	for i, variable := range agent.Env {
 		agent.Env[i] = edit(variable)
 	}
-	require.NoError(t, fs.WalkDir(os.DirFS(agent.Home), ".", func(name string, entry fs.DirEntry, err error) error {
+	require.NoError(tb, fs.WalkDir(os.DirFS(agent.Home), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
@@ -42,12 +42,12 @@ func editSettings(t *testing.T, agent *realagents.Agent, edit func(string) strin
 }
 
 // logOut leaves the user with no key and no settings.
-func logOut(t *testing.T, agent *realagents.Agent) {
-	t.Helper()
+func logOut(tb testing.TB, agent *realagents.Agent) {
+	tb.Helper()
 	agent.Env = slices.DeleteFunc(agent.Env, func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return !slices.Contains([]string{"PATH", "HOME", "TMPDIR"}, name)
 	})
-	require.NoError(t, os.RemoveAll(agent.Home))
-	require.NoError(t, os.Mkdir(agent.Home, 0o700))
+	require.NoError(tb, os.RemoveAll(agent.Home))
+	require.NoError(tb, os.Mkdir(agent.Home, 0o700))
 }

@@ -1,7 +1,0 @@
-//go:build linux && claude
-
-package agents
-
-import "testing"
-
-func TestClaudeOutput(t *testing.T) { checkOutput(t, "claude") }

@@ -1,0 +1,116 @@
+//go:build linux
+
+package agents
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/model"
+	"github.com/belay-run/belay/internal/fixture"
+)
+
+// A row of the docs' table puts in words what one case of the suite asserts.
+type row struct {
+	title, check string
+	cell         func(preset) string
+}
+
+func either(trait bool, yes, no string) string {
+	if trait {
+		return yes
+	}
+	return no
+}
+
+var (
+	behaviours = []row{
+		{"A steer", "steer", func(p preset) string { return either(p.steers, "joins the turn", "restarts") }},
+		{"Restores a session by", "restore", func(p preset) string { return p.restoredBy }},
+		{"Asks about parallel calls", "parallel calls", func(p preset) string { return either(p.asksAtOnce, "at once", "in turn") }},
+		{"After a bare denial", "deny", func(p preset) string { return either(p.goesOnWhenDenied, "goes on", "ends the turn") }},
+		{"Hears a denial's reason", "deny with a reason", func(p preset) string { return either(p.hasModel(), "in the same run", "no") }},
+		{"A background command's end starts a run", "background command", func(p preset) string { return either(p.wakes, "yes", "no") }},
+		{"Belay knows of that command", "background command", func(p preset) string { return either(p.listsBackground, "yes", "no") }},
+		{"Native subagents", "subagent", func(p preset) string { return either(p.subagents, "[yes](#claudes-subagents)", "turned off") }},
+		{"Choice of model", changeOfSettings, func(p preset) string { return either(p.hasModel(), "yes", "refused") }},
+		{"Choice of effort", changeOfSettings, func(p preset) string { return either(p.thinker != "", "yes", "refused") }},
+		{"Plan mode", changeOfSettings, func(p preset) string { return either(p.plans, "yes", "refused") }},
+		{"Asks for approval of its plan", "deny and approve a plan", func(preset) string { return "yes" }},
+		{"Reports tokens", "usage of a turn", func(p preset) string { return coverages[p.tokens] }},
+		{"Reports cost", "usage of a turn", func(p preset) string { return coverages[p.cost] }},
+		{"Says why it waits for its model", "wait for the model", func(p preset) string { return either(p.tellsRetries, "yes", "no") }},
+		{"Says when a usage limit ends", "usage limit", func(p preset) string { return either(p.tellsReset, "yes", "no") }},
+	}
+	coverages = map[contracts.Coverage]string{
+		contracts.CoverageAll: "all", contracts.CoverageSome: "some", contracts.CoverageNone: "none", contracts.CoverageNoModel: "has none",
+	}
+
+	troubles = []row{
+		trouble("Reply cut off", model.CutOff),
+		trouble("Reply refused", model.Refusal),
+		trouble("Context too long", model.Overflow),
+		trouble("Bad key", model.BadKey),
+		trouble("Unknown model", model.UnknownModel),
+		trouble("Rate limit", model.RateLimit),
+		trouble("Usage limit", model.UsageLimit),
+		trouble("Server error", model.ServerError),
+		trouble("Overloaded", model.Overloaded),
+		trouble("Connection dropped", model.Unreachable),
+	}
+)
+
+func trouble(title string, fault model.Fault) row {
+	return row{fmt.Sprintf("%s: `%s`", title, causes[fault]), string(fault), func(p preset) string {
+		return either(slices.Contains(p.hides, fault), "hidden", "told")
+	}}
+}
+
+// table has `untested` wherever a row's case does not run, so that it claims nothing there.
+func table(t *testing.T, rows []row, columns []preset, untested string) string {
+	t.Helper()
+	checks := map[string]check{}
+	for _, s := range suite {
+		for _, c := range s.checks {
+			checks[c.name] = c
+		}
+	}
+	var text strings.Builder
+	text.WriteString("| |")
+	for _, p := range columns {
+		fmt.Fprintf(&text, " `%s` |", p.name)
+	}
+	fmt.Fprintf(&text, "\n|%s\n", strings.Repeat("---|", len(columns)+1))
+	for _, r := range rows {
+		require.Contains(t, checks, r.check, "the suite has no such case")
+		fmt.Fprintf(&text, "| %s |", r.title)
+		for _, p := range columns {
+			fmt.Fprintf(&text, " %s |", either(checks[r.check].suits(p), r.cell(p), untested))
+		}
+		text.WriteString("\n")
+	}
+	return text.String()
+}
+
+func TestGeneratedTablesOfAgents(t *testing.T) {
+	const file = "../../docs/agents.md"
+	page, err := os.ReadFile(file)
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"behaviours": table(t, behaviours, presets, "n/a"),
+		"troubles":   table(t, troubles, slices.DeleteFunc(slices.Clone(presets), func(p preset) bool { return !p.hasModel() }), "not tested"),
+	} {
+		mark := fmt.Sprintf("<!-- make generate writes this from %s in e2e/agents/table_test.go -->\n\n", name)
+		place := regexp.MustCompile(regexp.QuoteMeta(mark) + `(\|.*\n)*`)
+		require.True(t, place.Match(page), "%s lacks %s", file, mark)
+		page = place.ReplaceAllLiteral(page, []byte(mark+text))
+	}
+	fixture.GeneratedText(t, file, page)
+}

@@ -1,0 +1,5 @@
+//go:build linux && !claude
+
+package agents
+
+const withClaude = false
