@@ -21,7 +21,7 @@ RACED_SCENARIOS := ^TestAStop|Steer
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build dist generate demo test test-claude simulate plant chaos fuzz bench soak screenshots lint clean
+.PHONY: build dist generate demo test test-claude test-agents simulate plant chaos fuzz bench soak screenshots lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
@@ -37,7 +37,7 @@ generate: ## Write the JSON Schemas and the AsyncAPI and OpenAPI documents from 
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh
 
-test: build ## Run every test but those with Claude
+test: build ## Run every test but those with Claude, and the extras of test-agents
 	@scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen $(call OPTIONAL,a real agent)
 	@$(MAKE) --no-print-directory $(NATS) $(call OPTIONAL,the nats CLI)
 	@$(MAKE) --no-print-directory $(DEPLOY_TOOLS) $(call OPTIONAL,helm or docker-compose)
@@ -53,6 +53,10 @@ test: build ## Run every test but those with Claude
 test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude codex-namesake
 	CI=true scripts/test.sh -tags claude -run 'Claude|Namesake|TestPresets/claude' ./e2e/agents
+
+test-agents: ## Run every test with a real agent: those with Claude, and the slow extras that make test leaves out
+	scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen claude codex-namesake
+	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all
 
 simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
 	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM))

@@ -53,6 +53,10 @@ type preset struct {
 	login string
 	// barred is one of its own commands that reaches past the thread.
 	barred string
+
+	// extras are the cases that run only with -agents.all, as it is slow to start and
+	// other tests show nearly the same. The docs' tables rest on none of them.
+	extras []string
 }
 
 var presets = []preset{
@@ -84,6 +88,7 @@ var presets = []preset{
 		slow:      []model.Fault{model.Unreachable, model.Overloaded},
 		impatient: []string{`"general": {`, `"general": {"maxAttempts": 2, `},
 		login:     "Set GEMINI_API_KEY", barred: "$ extensions install x",
+		extras: []string{"back to the defaults", "long result", "pause for queries"},
 	},
 	{
 		name:       "opencode",
@@ -93,6 +98,7 @@ var presets = []preset{
 		slow:      []model.Fault{model.Unreachable},
 		impatient: []string{`"output": 8000}`, `"output": 8000}, "cost": {"input": 1, "output": 5, "cache_read": 0.1}`},
 		login:     "opencode auth login", barred: "/init !`touch x`",
+		extras: []string{"long result", "pause for queries", "no login"},
 	},
 	{
 		name:       "qwen",
@@ -103,6 +109,7 @@ var presets = []preset{
 		slow:      []model.Fault{model.Unreachable, model.ServerError},
 		impatient: []string{`"generationConfig": {`, `"generationConfig": {"maxRetries": 0, `},
 		login:     "Set OPENAI_API_KEY", barred: "/model other",
+		extras: []string{"back to the defaults", "long result", "pause for queries", "pause for a plan"},
 	},
 	{name: "shell", restoredBy: "resume", tokens: contracts.CoverageNoModel, cost: contracts.CoverageNoModel},
 }

@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
+
+var withExtras = flag.Bool("agents.all", false, "also run the cases that presets have as extras")
 
 // A check is one case of the suite.
 type check struct {
@@ -125,7 +128,7 @@ func (s scene) play(t *testing.T, p preset) {
 	shared := &relay{TB: t, owner: t}
 	defer shared.cleanUp()
 	for _, check := range s.checks {
-		if !check.suits(p) {
+		if !check.suits(p) || slices.Contains(p.extras, check.name) && !*withExtras {
 			continue
 		}
 		t.Run(check.name, func(t *testing.T) {

@@ -92,6 +92,7 @@ func table(t *testing.T, rows []row, columns []preset, untested string) string {
 		require.Contains(t, checks, r.check, "the suite has no such case")
 		fmt.Fprintf(&text, "| %s |", r.title)
 		for _, p := range columns {
+			require.NotContains(t, p.extras, r.check, "CI must run what the docs claim of %s", p.name)
 			fmt.Fprintf(&text, " %s |", either(checks[r.check].suits(p), r.cell(p), untested))
 		}
 		text.WriteString("\n")

@@ -21,15 +21,14 @@ func byKind(u contracts.Usage) [5]int64 {
 // had only one turn, with one command.
 func (c *conversation) countFirstTurn() {
 	usage := harness.Await[*contracts.RunEnded](c.Thread).Usage
-	require.NotNil(c.t, usage)
-
 	ready := harness.Await[*contracts.EnvironmentReady](c.Thread)
 	assert.Equal(c.t, c.is.tokens, ready.Tokens)
 	assert.Equal(c.t, c.is.cost, ready.Cost)
 	if !c.is.hasModel() {
-		assert.Equal(c.t, &contracts.Usage{Runs: 1}, usage)
+		assert.Nil(c.t, usage)
 		return
 	}
+	require.NotNil(c.t, usage)
 	assert.Equal(c.t, c.is.tokens != contracts.CoverageAll, usage.Partial)
 	assert.Equal(c.t, c.is.cost != contracts.CoverageNone, usage.Cost["USD"] > 0)
 

@@ -26,7 +26,7 @@
 //
 // When Belay continues after a pause, the model makes the directive's calls again
 // if they were allowed or have no real result. An answer that it is told counts
-// as its call's result.
+// as its call's result, and so does the approval of a plan.
 //
 // Of the presets, only claude has subagents.
 //

@@ -19,6 +19,11 @@ func (m message) continues() bool {
 	return !m.result && strings.Contains(m.text, "Your last turn was paused")
 }
 
+// approvesPlan reports whether this also says not to propose a plan again.
+func (m message) approvesPlan() bool {
+	return m.continues() && strings.Contains(m.text, "Your plan was approved")
+}
+
 // resume goes on with a directive's calls, given all that was said since.
 func (c conversation) resume(calls []call, since []message) reply {
 	var again []call

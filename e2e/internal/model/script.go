@@ -42,6 +42,9 @@ func (c conversation) reply(ctx context.Context) (reply, error) {
 		if results := resultsIn(since); len(results) > 0 && !paused {
 			return c.done(results), nil
 		}
+		if slices.ContainsFunc(c.messages[i:], message.approvesPlan) {
+			return c.done([]string{"approved"}), nil
+		}
 		r, err := c.obey(ctx, found[last], append(history(c.messages[:i]), lines(found[:last])...))
 		if err != nil || !paused || len(r.calls) == 0 {
 			return r, err
