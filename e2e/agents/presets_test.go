@@ -98,7 +98,7 @@ var presets = []preset{
 		slow:      []model.Fault{model.Unreachable},
 		impatient: []string{`"output": 8000}`, `"output": 8000}, "cost": {"input": 1, "output": 5, "cache_read": 0.1}`},
 		login:     "opencode auth login", barred: "/init !`touch x`",
-		extras: []string{"long result", "pause for queries", "no login"},
+		extras: []string{"long result", "pause for queries"},
 	},
 	{
 		name:       "qwen",
