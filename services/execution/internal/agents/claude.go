@@ -46,10 +46,15 @@ var claudeGatedTools = []string{"Bash", "Monitor", "Edit", "Write", "NotebookEdi
 var claudeMessages = []map[string]string{
 	// Each call, the totals and the retries. What the adapter makes of them leaves out
 	// subagents, side calls and failed turns.
-	{"type": "assistant"}, {"type": "result"}, {"type": "rate_limit_event"}, {"type": "system", "subtype": "api_retry"},
+	{"type": "assistant"},
+	{"type": "result"},
+	{"type": "rate_limit_event"},
+	{"type": "system", "subtype": "api_retry"},
 	// What ACP does not say: when it works, what it has in the background, and which session it is in.
-	{"type": "system", "subtype": "init"}, {"type": "system", "subtype": "session_state_changed"},
-	{"type": "system", "subtype": "background_tasks_changed"}, {"type": "conversation_reset"},
+	{"type": "system", "subtype": "init"},
+	{"type": "system", "subtype": "session_state_changed"},
+	{"type": "system", "subtype": "background_tasks_changed"},
+	{"type": "conversation_reset"},
 }
 
 func finishClaude(d *draft) error {
