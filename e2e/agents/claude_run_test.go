@@ -29,7 +29,7 @@ func TestClaudeUnderBelayRun(t *testing.T) {
 	assert.Contains(t, reply, "RUN touch made")
 
 	_, refusal := c.belay.Belay(t, "", "run", "--thread=t", "--model=opus", "--effort=frantic", "SAY: no").RequireExit(3)
-	assert.Regexp(t, `(?s)has no effort "frantic".*choose one of.*The message is not kept`, refusal)
+	assert.Regexp(t, `(?s)has no effort "frantic".*choose one of.*is not kept`, refusal)
 	assert.Empty(t, c.Get().Queue)
 
 	_, asked := c.belay.Belay(t, "y\n", "run", "--thread=t", "--model=opus", "--effort=high", "--plan", "--stdin=answers",

@@ -40,9 +40,9 @@ func TestTheAftermathLastsUntilNothingMoreWillHappen(t *testing.T) {
 		}, woken, []contracts.Event{of("", "r3", &contracts.RunEnded{Outcome: contracts.RunCompleted})}), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := aftermathOf(contracts.Thread{Children: []contracts.Child{{Child: "c1", Kind: contracts.ChildDelegated}}})
+			m := aftermathOf(contracts.Thread{Children: []contracts.Child{{Child: "c1", Kind: contracts.ChildDelegated}}}, true)
 			for i, e := range c.events {
-				m.see(e)
+				m.see(e, new(fate))
 				require.Equal(t, i == len(c.events)-1, m.over(), "event %d", i)
 			}
 			if err := new(app).lastWord("t", m); c.err == "" {

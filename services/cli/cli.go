@@ -33,6 +33,8 @@ type app struct {
 	// These are set by connect. There is no visit with NATS_URL.
 	client *client.Client
 	visit  *local.Visit
+	// namedConfig is set if the command has named the configuration.
+	namedConfig bool
 	// dial opens another client, for any project.
 	dial func(project string) (*client.Client, error)
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
@@ -116,19 +115,6 @@ func (c configChange) remark(inUse string) string {
 		return "The running Belay was started without " + own + ", so its rules are not in force until the next start."
 	}
 	return ""
-}
-
-// keepsRules refuses to take a thread under a file that was named for another since it was
-// last used. Whoever starts `belay up` has chosen for all threads.
-func keepsRules(visit *local.Visit, thread contracts.Summary) error {
-	if visit.Config == local.UserFile() || thread.Seq == 0 {
-		return nil
-	}
-	if folder, err := local.ChooseFolder(""); err != nil || !thread.UpdatedAt.Before(folder.ConfiguredAt()) {
-		return err
-	}
-	return usage("thread %s last ran before the data folder was given %s, and may have had other rules", thread.Thread, visit.Config).
-		try("Give --config that file, or the one that the thread is to have.")
 }
 
 func (a *app) logger() *slog.Logger {

@@ -38,7 +38,7 @@ func (a *app) connect(ctx context.Context, need local.Need) error {
 // connectWith is connect for a command that has --config.
 func (a *app) connectWith(ctx context.Context, need local.Need, file string) (err error) {
 	var change configChange
-	if file != "" {
+	if a.namedConfig = file != ""; a.namedConfig {
 		folder, _ := local.ChooseFolder("") // Join reports that, if the folder is needed.
 		if change, err = changeConfig(folder, file); err != nil {
 			return err
@@ -136,7 +136,11 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
-	receipt, err := a.client.Do(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")), thread, cmd)
+	var receipt contracts.Receipt
+	err := a.underRules(ctx, thread, cmd, func() (err error) {
+		receipt, err = a.client.Do(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")), thread, cmd)
+		return err
+	})
 	if errors.Is(err, client.ErrUndecided) {
 		err = fail(exitUndecided, "undecided", "command %s is stored, but dispatch has not decided it yet", receipt.ID).
 			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)

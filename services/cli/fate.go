@@ -31,6 +31,8 @@ type fate struct {
 	limited *contracts.RunEnded
 	// resumesAt is set while the thread waits out a usage limit, whichever message met it.
 	resumesAt time.Time
+	// turn is the latest message that stands for a turn which the agent began by itself.
+	turn string
 	// stopping is set once a Stop has come during that wait.
 	stopping bool
 	// reason is why Belay itself has stopped or held the thread, if it has.
@@ -40,10 +42,16 @@ type fate struct {
 }
 
 func fateFrom(before contracts.Thread) fate {
-	return fate{
+	f := fate{
 		child: before.Child, left: leftoversOf(before), held: before.Held, resumesAt: before.ResumesAt,
 		quarantined: before.Status == contracts.StatusQuarantined,
 	}
+	for _, q := range before.Queue {
+		if q.Unprompted {
+			f.turn = q.ID
+		}
+	}
+	return f
 }
 
 // fateOfUnfinished follows whichever message a thread is in the middle of, if there is one.
@@ -53,11 +61,11 @@ func fateOfUnfinished(before contracts.Thread) (f fate, found bool) {
 	limited := &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: contracts.CauseUsageLimit, Error: before.Detail}
 	continuation := slices.IndexFunc(before.Queue, func(q contracts.Queued) bool { return q.Continues != "" })
 	switch {
+	case !before.ResumesAt.IsZero():
+		f.limited = limited
 	case before.Run != "":
 	case before.Status == contracts.StatusPaused:
 		f.paused = true
-	case !before.ResumesAt.IsZero():
-		f.limited = limited
 	case continuation >= 0:
 		f.limited = limited
 		f.continueWith(before.Queue[continuation].ID, before.Queue[continuation].Lane)
@@ -69,6 +77,9 @@ func fateOfUnfinished(before contracts.Thread) (f fate, found bool) {
 
 // resting reports whether the message's run has met a usage limit, and nothing continues it yet.
 func (f *fate) resting() bool { return f.limited != nil && f.delivered }
+
+// isIn reports whether the message is with the agent, in that run.
+func (f *fate) isIn(run string) bool { return f.delivered && f.run == run }
 
 func (f *fate) continueWith(message string, lane contracts.Lane) {
 	f.message, f.lane, f.run, f.delivered = message, lane, "", false
@@ -89,6 +100,7 @@ func (f *fate) stuck() bool {
 
 func (f *fate) apply(e contracts.Event) {
 	f.left.see(e)
+	waited := !f.resumesAt.IsZero()
 	if f.applyLimit(e); f.end != nil {
 		return
 	}
@@ -124,8 +136,8 @@ func (f *fate) apply(e contracts.Event) {
 	case *contracts.ThreadRecovered:
 		f.quarantined = false
 	case *contracts.RunEnded:
-		if e.Run == f.run {
-			f.ended(d)
+		if e.Run == f.run && !f.resting() {
+			f.ended(d, waited)
 		}
 	case *contracts.StopSettled:
 		if f.paused && d.Outcome != contracts.StopNotRunning {
@@ -139,12 +151,17 @@ func (f *fate) apply(e contracts.Event) {
 func (f *fate) applyLimit(e contracts.Event) {
 	switch d := e.Data.(type) {
 	case *contracts.RunEnded:
-		f.resumesAt = d.ResumesAt
+		if !d.ResumesAt.IsZero() {
+			f.resumesAt = d.ResumesAt
+		}
 	case *contracts.MessageQueued:
+		if d.Unprompted {
+			f.turn = d.ID
+		}
 		if d.Continues == "" {
 			return
 		}
-		if f.resumesAt = (time.Time{}); f.resting() && d.Continues == f.run {
+		if f.resumesAt = (time.Time{}); f.resting() {
 			f.continueWith(d.ID, d.Lane)
 		}
 	case *contracts.StopRequested:
@@ -154,15 +171,24 @@ func (f *fate) applyLimit(e contracts.Event) {
 			f.run, f.delivered = cmp.Or(f.run, d.Continues), true
 			f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
 		}
-	// Each of these ends the wait with no continuation, so the failure stands.
-	case *contracts.QueueHeld, *contracts.QueueResumed, *contracts.RunDispatched:
-		if f.resumesAt = (time.Time{}); !f.resting() {
-			return
+	case *contracts.RunDispatched:
+		// The wait outlasts a turn that the agent begins by itself, and that turn's continuation.
+		if d.Message != "" && d.Message != f.turn {
+			f.endWait()
 		}
-		if f.end = f.limited; f.stopping {
-			f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
-		}
+	case *contracts.QueueHeld, *contracts.QueueResumed:
+		f.endWait()
 	default:
+	}
+}
+
+// endWait ends the wait for a usage limit with no continuation, so the failure stands.
+func (f *fate) endWait() {
+	if f.resumesAt = (time.Time{}); !f.resting() {
+		return
+	}
+	if f.end = f.limited; f.stopping {
+		f.end = &contracts.RunEnded{Outcome: contracts.RunStopped}
 	}
 }
 
@@ -177,12 +203,14 @@ func (f *fate) dispatched(run, message string) {
 	}
 }
 
-func (f *fate) ended(end *contracts.RunEnded) {
+// ended takes the end of the message's run. If the thread already waited for a usage
+// limit, the continuation will be an earlier run's.
+func (f *fate) ended(end *contracts.RunEnded, waited bool) {
 	completed, paused := end.Outcome == contracts.RunCompleted, end.Outcome == contracts.RunPaused
 	switch limited := !end.ResumesAt.IsZero(); {
 	case !f.delivered && (completed || paused || limited || end.Outcome == contracts.RunRestarted):
 		f.run = "" // The message came back unread, and a later run gets it.
-	case limited:
+	case limited && !waited:
 		f.limited = end
 	case paused, completed && len(f.left) > 0:
 		f.paused = true
@@ -216,7 +244,7 @@ func (a *app) verdict(thread string, f *fate) error {
 	case f.end.Cause == contracts.CauseUnsupported, f.end.Cause == contracts.CauseBarred:
 		verdict = fail(exitRefused, string(f.end.Cause), "refused (%s): %s", f.end.Cause, f.end.Error)
 		if verdict.Cause = f.end.Cause; f.end.Cause == contracts.CauseUnsupported {
-			return verdict.try("The message is not kept, and the thread has its earlier settings. Give another --model, --effort or --plan.")
+			return verdict.try("Give another --model, --effort or --plan.")
 		}
 	case f.end.Cause != "":
 		verdict = fail(exitRunFailed, string(f.end.Outcome), "run %s %s (%s): %s", f.run, f.end.Outcome, f.end.Cause, f.end.Error)

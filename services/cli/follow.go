@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -170,8 +169,8 @@ func (f *follower) explainStay() {
 	case !f.lingers():
 	case m.cast.AtWork():
 		why = "The run has ended, but its children are still at work. Ctrl-C stops them all."
-	case len(m.background) > 0 && len(m.wakeups) == 0:
-		why = "The agent waits for what it runs in the background (" + contracts.Abridge(strings.Join(m.background, "; "), 200) + "). Ctrl-C stops that."
+	case len(m.share.background) > 0 && len(m.wakeups) == 0:
+		why = "The agent waits for what it runs in the background (" + contracts.Abridge(brief(m.share.background), 200) + "). Ctrl-C stops that."
 	}
 	if why != "" && why != f.staysFor {
 		f.staysFor = why

@@ -26,13 +26,13 @@ func progressOf(before contracts.Thread, receipt contracts.Receipt, aftermath *a
 
 // advance takes the next event, and reports whether there is nothing left to wait for.
 func (p *progress) advance(e contracts.Event) (over bool) {
-	ours := p.owns(e.Run) // The end of a run is the run's, and so is its delivery.
+	ours := p.counts(e) // The end of a run is the run's, and so is its delivery.
 	p.seq, over = e.Seq, p.fate.see(e)
 	if p.aftermath != nil {
-		p.aftermath.see(e)
+		p.aftermath.see(e, &p.fate)
 	}
 	if p.begun = p.begun || p.fate.run != ""; p.account != nil {
-		p.account.see(e, p.begun && (ours || p.owns(e.Run) || e.Child != "" || e.Run == ""))
+		p.account.see(e, p.begun && (ours || p.counts(e)))
 	}
 	if p.lingers() {
 		return p.aftermath.over()
@@ -46,7 +46,23 @@ func (p *progress) lingers() bool {
 	return p.aftermath != nil && p.fate.end != nil && p.fate.end.Outcome != contracts.RunRestarted
 }
 
-// owns reports whether a run is the message's, or one in which the agent wakes.
+// owns reports whether a run is the message's, or one in which the agent wakes to what that began.
 func (p *progress) owns(run string) bool {
 	return run != "" && (run == p.fate.run || p.aftermath != nil && p.aftermath.wakes(run))
+}
+
+// ownsRequest reports whether an open request is from one of those runs, or from their children.
+func (p *progress) ownsRequest(id string) bool {
+	return p.aftermath != nil && p.aftermath.share.hasRequest(id)
+}
+
+// counts reports whether an event belongs in the result.
+func (p *progress) counts(e contracts.Event) bool {
+	if settled, ok := e.Data.(*contracts.RequestSettled); ok {
+		return p.ownsRequest(settled.Request)
+	}
+	if e.Child == "" && e.Run != "" {
+		return p.owns(e.Run)
+	}
+	return p.aftermath != nil && p.aftermath.share.has(e.Child)
 }

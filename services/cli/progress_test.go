@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -27,10 +28,14 @@ func completes(child, run string, tokens int64) contracts.Event {
 	return of(child, run, &contracts.RunEnded{Outcome: contracts.RunCompleted, Usage: &contracts.Usage{Runs: 1, InputTokens: tokens}})
 }
 
+func closes(why contracts.CloseReason) events {
+	return events{of("", "", &contracts.EnvironmentClosing{Reason: why}), of("", "", &contracts.EnvironmentReleased{})}
+}
+
 // resultOf requires that the last event ends the wait, and no other.
 func resultOf(t *testing.T, before contracts.Thread, message string, story events) result {
 	t.Helper()
-	f := new(app).newFollower(posted{thread: "t", before: before, receipt: contracts.Receipt{Message: message, Seq: 1}}, nil, aftermathOf(before))
+	f := new(app).newFollower(posted{thread: "t", before: before, receipt: contracts.Receipt{Message: message, Seq: 1}}, nil, aftermathOf(before, message == ""))
 	f.account = accountFrom(before, message == "")
 	for i, e := range story {
 		require.Equal(t, i == len(story)-1, f.advance(e), "event %d, %T", i, e.Data)
@@ -57,6 +62,9 @@ func TestRunFollowsTheLaterLivesOfAMessage(t *testing.T) {
 	failed := func(run string, cause contracts.Cause) contracts.Event {
 		return of("", run, &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: cause})
 	}
+	turn := woken[:3]
+	goOnLater := append(ran("r4", contracts.Message{ID: "c", Continues: "r1"}), said("r4", "done"), completes("", "r4", 4))
+	server := contracts.Thread{Background: []string{"serve"}}
 	resting := contracts.Summary{Status: contracts.StatusWaiting, LastRun: "r1", ResumesAt: later}
 
 	type want struct {
@@ -66,8 +74,8 @@ func TestRunFollowsTheLaterLivesOfAMessage(t *testing.T) {
 		tokens  int64
 	}
 	for name, c := range map[string]struct {
-		// pickUp is the thread that is picked up, if no message is sent.
-		pickUp *contracts.Thread
+		// before is the thread, unless it is new. It is picked up if the story lacks the message.
+		before *contracts.Thread
 		story  events
 		want   want
 	}{
@@ -96,7 +104,39 @@ func TestRunFollowsTheLaterLivesOfAMessage(t *testing.T) {
 		"no hold keeps that turn back": {
 			nil, slices.Concat(started, woken[:1], events{background(), held}, woken[1:], events{completes("", "r2", 2)}), want{"completed", "", "it failed", 3},
 		},
-		"the command ends with its agent": {nil, slices.Concat(started, events{of("", "", &contracts.EnvironmentReleased{})}), want{"completed", "", "started", 1}},
+		"a Stop ends the command": {nil, slices.Concat(started, events{stop}, closes(contracts.CloseStop), events{settled}), want{"stopped", "", "started", 1}},
+		"an earlier command goes on": {
+			&server, slices.Concat(mine, events{said("r1", "done"), completes("", "r1", 1)}), want{"completed", "", "done", 1},
+		},
+		"it outlasts the message's own": {
+			&server,
+			slices.Concat(mine, events{background("serve", "make"), completes("", "r1", 1)}, turn, events{background("serve"), said("r2", "made"), completes("", "r2", 2)}),
+			want{"completed", "", "made", 3},
+		},
+		"it ends with its agent, for the message's settings": {
+			&server, slices.Concat(closes(contracts.CloseRestart), mine, events{completes("", "r1", 1)}), want{"completed", "", "", 1},
+		},
+		"its wake-up is not the message's": {
+			&server,
+			slices.Concat(mine, events{said("r1", "done")}, turn[:1], events{completes("", "r1", 1)}, turn[1:], events{background(), said("r2", "theirs"), failed("r2", "")}),
+			want{"completed", "", "done", 1},
+		},
+		"the agent wakes during a usage limit": {
+			nil, slices.Concat(limited, woken, events{completes("", "r2", 2)}, goOnLater), want{"completed", "", "done", 7},
+		},
+		"that turn meets the limit too": {nil, slices.Concat(limited, woken, events{limit("r2")}, goOnLater), want{"completed", "", "done", 6}},
+		"that turn pauses": {
+			nil,
+			slices.Concat(limited, woken, events{
+				of("", "r2", &contracts.RunEnded{Outcome: contracts.RunPaused}), of("", "r3", &contracts.RunDispatched{}), completes("", "r3", 2),
+			}, goOnLater),
+			want{"completed", "", "done", 7},
+		},
+		"a wait is picked up during such a turn": {
+			&contracts.Thread{Summary: contracts.Summary{Run: "r2", LastRun: "r2", ResumesAt: later}},
+			slices.Concat(events{completes("", "r2", 2)}, goOnLater),
+			want{"completed", "", "done", 6},
+		},
 		"a task's usage counts": {
 			nil,
 			slices.Concat(mine, events{
@@ -119,8 +159,11 @@ func TestRunFollowsTheLaterLivesOfAMessage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			before, message := contracts.Thread{}, "m"
-			if c.pickUp != nil {
-				before, message = *c.pickUp, ""
+			if c.before != nil {
+				before = *c.before
+			}
+			if !slices.ContainsFunc(c.story, func(e contracts.Event) bool { return reflect.DeepEqual(e, mine[0]) }) {
+				message = ""
 			}
 			got := resultOf(t, before, message, c.story)
 			require.Equal(t, c.want, want{got.Outcome, got.Cause, got.Answer, got.Usage.Tokens()})
@@ -153,4 +196,33 @@ func TestUsageOutsideARunMakesTheSumPartial(t *testing.T) {
 		of("c1", "", &contracts.AgentUsage{InputTokens: 5}), of("c1", "", &contracts.ChildEnded{Outcome: contracts.ChildCompleted}),
 	))
 	require.Equal(t, contracts.Usage{Runs: 1, InputTokens: 1, Partial: true}, got.Usage)
+}
+
+func TestACommandWhoseEndNoOneSawIsNoSuccess(t *testing.T) {
+	started := append(ran("r1", contracts.Message{ID: "m"}), of("", "", &contracts.AgentBackground{Commands: []string{"serve", "make"}}), completes("", "r1", 1))
+	for name, c := range map[string]struct {
+		end  events
+		exit int
+		code string
+	}{
+		"a crash":         {closes(contracts.CloseFailure), exitRunFailed, "failed"},
+		"an idle agent":   {closes(contracts.CloseIdle), exitRunFailed, "failed"},
+		"a lost node":     {events{of("", "", &contracts.ThreadQuarantined{})}, exitRunFailed, "failed"},
+		"a later message": {closes(contracts.CloseRestart), exitStopped, "restarted"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := resultOf(t, contracts.Thread{Background: []string{"serve"}}, "m", slices.Concat(started, c.end))
+			require.Equal(t, c.exit, got.Exit)
+			require.Equal(t, c.code, got.Error.Code)
+			require.Regexp(t, `in the background.*: make$`, got.Error.Detail)
+		})
+	}
+}
+
+// Only the run's error knows whether the message has left the queue.
+func TestARefusedSettingClaimsNothingAboutTheMessage(t *testing.T) {
+	end := &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: contracts.CauseUnsupported, Error: "The message is still queued."}
+	got := resultOf(t, contracts.Thread{}, "m", append(ran("r1", contracts.Message{ID: "m"})[:2], of("", "r1", end)))
+	require.Contains(t, got.Error.Detail, end.Error)
+	require.NotContains(t, got.Error.Hint, "message")
 }

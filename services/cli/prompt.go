@@ -30,7 +30,7 @@ func (f *follower) ask(ctx context.Context) error {
 	}
 	switch in := f.answers; {
 	// Piped answers were written for this message's runs, and for no one else's.
-	case in.ended, !in.typed && !f.fate.delivered:
+	case in.ended, !in.typed && !f.ownsRequest(r.ID):
 		return f.leave(ctx, r.Ask)
 	case in.away():
 		f.postponed = append(f.postponed, r)
@@ -46,12 +46,12 @@ func (f *follower) ask(ctx context.Context) error {
 	return nil
 }
 
-// leave deals with a request that no one answers here.
+// leave deals with a request that no one answers here. --on-ask does not decide for other people.
 func (f *follower) leave(ctx context.Context, request contracts.Ask) error {
-	switch f.answers.otherwise {
-	case askDeny:
+	switch ours := f.ownsRequest(request.ID); {
+	case ours && f.answers.otherwise == askDeny:
 		return f.reply(ctx, &contracts.Answer{Request: request.ID, Decision: contracts.Deny, Reason: noOneThere})
-	case askFail:
+	case ours && f.answers.otherwise == askFail:
 		return fail(exitUnanswered, "unanswered", "no one is there to answer %s (%s)", request.ID, screen.Line(story.Brief(request))).
 			try("Give the policy a rule for it, or give --on-ask deny or wait.")
 	default:

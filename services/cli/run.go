@@ -115,7 +115,7 @@ func (r *runner) runWithin(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.follower = r.newFollower(sent, r.answers, aftermathOf(sent.start()))
+	r.follower = r.newFollower(sent, r.answers, aftermathOf(sent.start(), !sent.isMessage()))
 	err = r.follower.follow(ctx)
 	if err != nil && explain(err).Exit == exitUnanswered {
 		r.abort(err)
@@ -146,12 +146,6 @@ func (r *runner) begin(ctx context.Context, args []string) (sent posted, err err
 	}
 	if err := r.connectWith(ctx, local.Agents, r.file); err != nil {
 		return sent, err
-	}
-	if r.file == "" && r.thread != "" && r.onDemand() {
-		thread, _ := r.client.Get(ctx, r.thread) // What follows asks again, and reports a failure.
-		if err := keepsRules(r.visit, thread.Summary); err != nil {
-			return sent, err
-		}
 	}
 	if pickUp {
 		return r.pickUp(ctx)
@@ -216,12 +210,15 @@ func (r *runner) pickUp(ctx context.Context) (sent posted, err error) {
 	switch {
 	case err != nil && !refusedAs(err, contracts.CodeNotFound):
 		return sent, err
-	case !goesOn && aftermathOf(before).over():
+	case !goesOn && aftermathOf(before, true).over():
 		return sent, usage("the message is empty, and thread %s is not paused or at work", r.thread).try("Give its text, or pipe it in.")
 	case has.With(r.draft.Choice()) != has:
 		return sent, usage("only a message can change the agent, the model, the effort or plan mode").try("Give its text, or leave those flags out.")
-	case before.Status == contracts.StatusPaused && len(before.Requests) == 0 && aftermathOf(before).over():
+	case before.Status == contracts.StatusPaused && len(before.Requests) == 0 && aftermathOf(before, true).over():
 		return sent, fail(exitHeld, "held", "thread %s has its answers, but is held", r.thread).try("%s lets it go on.", r.belay("run --thread %s TEXT", r.thread))
+	}
+	if err := r.keepRules(ctx, r.thread); err != nil {
+		return sent, err
 	}
 	return posted{thread: r.thread, before: before}, r.brake.arm(ctx, func() error { return nil }, r.stopThread)
 }

@@ -101,7 +101,7 @@ func (f Folder) readRemembered() (c Configuration, err error) {
 	switch info, err := os.Stat(c.File); {
 	case errors.Is(err, fs.ErrNotExist):
 		lost = "is gone"
-	case err == nil && info.Size() == 0 && info.ModTime().After(f.ConfiguredAt()): // A failed write leaves this.
+	case err == nil && info.Size() == 0 && info.ModTime().After(f.configuredAt()): // A failed write leaves this.
 		lost = "has been emptied"
 	}
 	if lost != "" {
@@ -145,8 +145,8 @@ func (f Folder) Remembered() (string, error) {
 	return strings.TrimSuffix(string(file), "\n"), err
 }
 
-// ConfiguredAt returns when the folder was given the file that it remembers, or else the zero time.
-func (f Folder) ConfiguredAt() (at time.Time) {
+// configuredAt returns when the folder was given the file that it remembers, or else the zero time.
+func (f Folder) configuredAt() (at time.Time) {
 	if info, err := os.Stat(f.path(memoryFile)); err == nil {
 		at = info.ModTime()
 	}

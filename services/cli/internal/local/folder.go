@@ -62,7 +62,10 @@ func (f Folder) Forget() error {
 	if !tryLock(lock, unix.LOCK_EX) {
 		return fmt.Errorf("a Belay is running in %s, and keeps its configuration: shut it down first", f)
 	}
-	return os.Remove(f.path(memoryFile))
+	if err := os.Remove(f.path(memoryFile)); err != nil {
+		return err
+	}
+	return f.allRunUnder("")
 }
 
 func (f Folder) open(name string) (*os.File, error) {

@@ -76,6 +76,11 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	if err := h.Folder.remember(h.Config); err != nil {
 		return err
 	}
+	if !h.OnDemand { // Whoever starts `belay up` has chosen for all threads.
+		if err := h.Folder.allRunUnder(h.Config.File); err != nil {
+			return err
+		}
+	}
 
 	if h.token, err = h.Folder.token(); err != nil {
 		return err

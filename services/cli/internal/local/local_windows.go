@@ -26,6 +26,9 @@ func (Folder) Forget() error { return ErrWindows }
 // Serve fails with ErrWindows.
 func Serve(context.Context, Options, func(context.Context, Address) error) error { return ErrWindows }
 
+// Folder returns none.
+func (*Visit) Folder() Folder { return "" }
+
 // Leave has nothing to leave.
 func (*Visit) Leave(context.Context) (stays bool) { return false }
 

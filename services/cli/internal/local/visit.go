@@ -85,6 +85,9 @@ func (f Folder) ensure(ctx context.Context, mayStart bool, named Configuration) 
 	return f.spawn(ctx, named.File)
 }
 
+// Folder returns that of a deployment that is OnDemand.
+func (v *Visit) Folder() Folder { return v.folder }
+
 // Leave ends the visit. The last visitor of a deployment that is OnDemand waits
 // until it has shut down, with all its agents; the others learn that it stays.
 func (v *Visit) Leave(ctx context.Context) (stays bool) {
