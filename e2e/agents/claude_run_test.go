@@ -38,4 +38,12 @@ func TestClaudeUnderBelayRun(t *testing.T) {
 	assert.Equal(t, []any{"high", false}, []any{c.Get().Effort, c.Get().Plan})
 	efforts, _ := c.belay.Belay(t, "", "__complete", "send", "t", "--effort", "").RequireExit(0)
 	assert.Regexp(t, `(?s)\bhigh\n.*default\n`, efforts)
+
+	// A command is only the concern of the run that began it, which must see its end.
+	run = c.belay.Belay(t, "", "run", "--thread=t", "--json", `TOOL: Bash {"command": "sh wait.sh", "run_in_background": true, "description": "Serve"}`)
+	run.AwaitNote("in the background (sh wait.sh)")
+	c.belay.Belay(t, "", "run", "--thread=t", "SAY: meanwhile").RequireExit(0)
+	c.belay.Belay(t, "", "run", "--thread=t", "--effort=low", "SAY: anew").RequireExit(0)
+	events, _ = run.RequireExit(4)
+	assert.Regexp(t, `"code":"restarted","detail":"[^"]*: sh wait.sh".*\n$`, events)
 }
