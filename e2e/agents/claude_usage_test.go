@@ -24,7 +24,11 @@ func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 		c.compareWithTheBill()
 	}
 
-	c.approve()
+	// As a real turn would, this one outlasts the call for its title.
+	first, asked := c.propose("touch first")
+	c.Await("thread.titled")
+	c.Answer(asked.ID, contracts.Allow)
+	c.RequireEnd(first, contracts.RunCompleted)
 	c.countFirstTurn()
 	exact("a command, and a title")
 
@@ -38,10 +42,11 @@ func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 	assert.Equal(t, "resume", c.restored())
 	exact("a side call in the first turn of a new process")
 
+	assert.False(t, c.Get().Usage.Partial)
+
 	c.ask("/clear")
 	c.ask("SAY: a new task, with a new title")
 	exact("a cleared session")
-	assert.False(t, c.Get().Usage.Partial)
 
 	run = c.Send("STREAM:").Run
 	c.Await("agent.text", harness.InRun(run))
@@ -51,6 +56,12 @@ func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 
 	c.ask("SAY: after the Stop")
 	assert.LessOrEqual(t, c.Get().Usage.Tokens(), c.scripted.Billed().Tokens())
+}
+
+// A message this short is given its title after the turn.
+func TestClaudesUsageIsPartialWithoutItsTitle(t *testing.T) {
+	c := gauge(t, "claude", "")
+	assert.True(t, c.RequireEnd(c.ask("SAY: hi"), contracts.RunCompleted).Usage.Partial)
 }
 
 func TestClaudesCostIsNotCountedAgainAfterAKill(t *testing.T) {

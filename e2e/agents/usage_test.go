@@ -29,7 +29,7 @@ func (c *conversation) countFirstTurn() {
 		return
 	}
 	require.NotNil(c.t, usage)
-	assert.Equal(c.t, c.is.tokens != contracts.CoverageAll, usage.Partial)
+	assert.True(c.t, usage.Partial || c.is.tokens == contracts.CoverageAll)
 	assert.Equal(c.t, c.is.cost != contracts.CoverageNone, usage.Cost["USD"] > 0)
 
 	own, calls := int64(2), int64(len(c.scripted.Requests()))
@@ -37,9 +37,12 @@ func (c *conversation) countFirstTurn() {
 		own = 0
 	}
 	for kind, billed := range byKind(c.scripted.Billed()) {
-		if reported := byKind(*usage)[kind]; c.is.tokens == contracts.CoverageAll {
-			assert.GreaterOrEqual(c.t, reported, own*billed/calls) // A title may be under way.
-		} else {
+		switch reported := byKind(*usage)[kind]; {
+		case !usage.Partial:
+			assert.Equal(c.t, billed, reported, "kind %d", kind)
+		case c.is.tokens == contracts.CoverageAll: // Its title was still under way.
+			assert.GreaterOrEqual(c.t, reported, own*billed/calls)
+		default:
 			assert.Equal(c.t, own*billed/calls, reported, "kind %d", kind)
 		}
 	}

@@ -87,7 +87,7 @@ func (d *draft) item(t *Thread, item wire.Item) {
 	case item.Offered != nil:
 		d.offered(t, item.Offered)
 	case item.Chose != nil:
-		d.configure(t, t.settings().With(item.Chose), "the agent changed them")
+		d.chose(t, item.Chose)
 	case item.Title != "":
 		d.entitle(t, item.Title)
 	case item.Session != nil:

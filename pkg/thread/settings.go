@@ -24,6 +24,15 @@ func (d *draft) configure(t *Thread, s contracts.Settings, reason string) {
 	}
 }
 
+// chose follows a change that the agent has made.
+func (d *draft) chose(t *Thread, c *contracts.Choice) {
+	next, reason := t.settings().With(c), "the agent changed them"
+	if t.Plan && !next.Plan {
+		reason = "plan mode has ended"
+	}
+	d.configure(t, next, reason)
+}
+
 // planApproved reports whether t's plan was allowed during a pause. The agent goes on
 // outside plan mode, and is not asked to propose it again: a model would word it anew.
 func (t *Thread) planApproved() bool {

@@ -22,6 +22,9 @@ func (c *call) describe(u acp.ToolCallUpdate, cut bool, agent agents.Showing) {
 		c.Title = title
 	}
 	c.Tool = cmp.Or(toolOf(u), c.Tool)
+	if c.Tool != "" && strings.HasPrefix(c.Title, "{") && json.Valid([]byte(c.Title)) {
+		c.Title = c.Tool // Qwen Code has an MCP tool's arguments for its title.
+	}
 	if kind, ok := u.Kind.Value(); ok && kind != "" {
 		c.Kind = contracts.Abridge(string(kind), wordLength)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
 func TestTheCommandIsFoundWhereEachAgentPutsIt(t *testing.T) {
@@ -23,6 +24,12 @@ func TestTheCommandIsFoundWhereEachAgentPutsIt(t *testing.T) {
 	} {
 		require.Equal(t, want, commandOf(contracts.Action{Title: "the title", Input: input}), "input %s", input)
 	}
+}
+
+func TestArgumentsAreNoTitle(t *testing.T) {
+	var c call
+	c.describe(acp.ToolCallUpdate{Title: acp.PatchSet(`{"id":1}`), Name: acp.PatchSet("mcp__tracker__close")}, false, agents.Showing{})
+	require.Equal(t, "mcp__tracker__close", c.Title)
 }
 
 func TestASilentCommandOfCodexHasNoOutput(t *testing.T) {

@@ -41,6 +41,7 @@ func (a *Agent) Follow(stderr func() string, restored bool, earlier wire.Reporte
 	if restored {
 		a.gauge.tally.earlier = &earlier
 	}
+	a.gauge.tally.awaitsTitle = !restored
 }
 
 func (a *Agent) hasModel() bool { return a.launch.Tokens != contracts.CoverageNoModel }
@@ -73,6 +74,8 @@ func (g *gauge) observeUpdate(a *Agent, u gist) bool {
 	case kind == "tool_call", kind == textChunk && u.Content.Text != "":
 		g.called, g.retried = g.called || kind == "tool_call", ""
 		g.delay.end()
+	case kind == "session_info_update":
+		g.tally.awaitsTitle = false
 	case kind == thoughtChunk, kind == "plan", kind == "tool_call_update", kind == "subagent_update":
 		g.delay.end()
 	}
@@ -88,7 +91,7 @@ func (g *gauge) observeClaude(a *Agent, m claudeReport) {
 		g.counted = true
 		a.bill(g.tally.settle(m, len(a.working) > 0))
 	case m.Type == "conversation_reset":
-		g.tally = tally{}
+		g.tally = tally{awaitsTitle: true}
 	case m.Subtype == "api_retry":
 		g.delay.retrying(a, m.retry())
 	}
@@ -183,7 +186,7 @@ func (g *gauge) explain(a *Agent, c complaint) error {
 		return a.failure(contracts.CauseModelUnreachable, c)
 	case cause == contracts.CauseUnsupported:
 		offer := a.offers.current
-		return &Failure{Cause: cause, Text: c.within(meanings[cause].what) + ": " + contracts.Choices("model", without(offer.Models, offer.Model))}
+		return &Failure{Cause: cause, Text: c.within(meanings[cause].what) + ": " + contracts.Choices("model", without(without(offer.Models, offer.Model), a.launch.Model))}
 	default:
 		return a.failure(cause, c)
 	}

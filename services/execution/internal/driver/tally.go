@@ -22,6 +22,9 @@ type tally struct {
 	settled bool
 	// earlier is what was billed before this process, until its first totals.
 	earlier *wire.Reported
+	// awaitsTitle is set until Claude has named a new session. It pays for the name with a
+	// call that only later totals have, and there may be none.
+	awaitsTitle bool
 	// lost is the cost that Claude has forgotten.
 	lost float64
 }
@@ -55,7 +58,8 @@ func (t *tally) settle(result claudeReport, busy bool) bill {
 	}
 	billed := t.counted.Plus(t.open)
 	b := bill{Usage: beyond(totals, billed), dollars: result.Cost + t.lost}
-	b.Partial = result.Ending == "aborted_streaming" // Claude does not count a reply that it has interrupted.
+	// Claude does not count a reply that it has interrupted.
+	b.Partial = result.Ending == "aborted_streaming" || t.awaitsTitle && totals.Tokens() > 0
 	t.counted, t.open, t.settled = totals, contracts.Usage{}, true
 	if busy {
 		t.open = beyond(billed, totals)

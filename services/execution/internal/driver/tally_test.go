@@ -93,7 +93,7 @@ func TestTheTotalsOfARestoredSession(t *testing.T) {
 				p.total(tc.input+100, 0, tc.cost+1)
 				p.report(`"type":"conversation_reset"`)
 				p.total(100, 0, 1)
-				p.expect("turn uses 100+0", tc.first, tc.next, "turn uses 100+0 $1")
+				p.expect("turn uses 100+0", tc.first, tc.next, "turn uses 100+0 $1 or more")
 			})
 		})
 	}
