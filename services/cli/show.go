@@ -107,12 +107,13 @@ func (a *app) showState(ctx context.Context, t contracts.Thread) error {
 	return a.out.Table(queueRows(t.Queue))
 }
 
-// mode is the agent's own name for its mode, if it has given one that is still true.
+// mode is the agent's own name for its mode. Only plan mode can be chosen, so the others
+// mean nothing without it: Codex calls it "read-only" to ask before it writes.
 func mode(t contracts.Thread) string {
 	switch {
 	case t.Plan:
 		return "plan"
-	case t.Offer != nil:
+	case t.Offer != nil && t.Offer.CanPlan:
 		return t.Offer.Mode
 	}
 	return ""

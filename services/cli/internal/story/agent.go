@@ -73,7 +73,11 @@ func Offer(o *contracts.Offer) [][]string {
 	if o.AnyModel {
 		models = strings.TrimPrefix(models+", or any that its provider has", ", or ")
 	}
-	return [][]string{{"models", models}, {"efforts", brief(o.Efforts)}, {"modes", brief(o.Modes)}, {"commands", brief(commands)}}
+	var modes string
+	if o.CanPlan { // No other can be chosen.
+		modes = brief(o.Modes)
+	}
+	return [][]string{{"models", models}, {"efforts", brief(o.Efforts)}, {"modes", modes}, {"commands", brief(commands)}}
 }
 
 func brief(names []string) string {
