@@ -52,11 +52,7 @@ func finishOpencode(d *draft) error {
 	// Before it loads a plugin, it tries to install a package that ours does not need. With
 	// no way to npm that takes minutes. The plugin keeps these from the agent's commands.
 	borrowed := []string{}
-	for _, pair := range [][2]string{
-		{"npm_config_fetch_retries", "0"},
-		{"npm_config_fetch_retry_mintimeout", "1"}, // With no network it backs off, even with no retries.
-		{"npm_config_fetch_timeout", "15000"},
-	} {
+	for _, pair := range [][2]string{{"npm_config_fetch_retries", "0"}, {"npm_config_fetch_timeout", "15000"}} {
 		if name := pair[0]; d.env[name] == "" {
 			d.env[name], borrowed = pair[1], append(borrowed, name)
 		}

@@ -63,9 +63,12 @@ export const Belay = async (_, { mode, tools, ownModel, borrowed }) => ({
     }
   },
 
-  async config(config) {
-    for (const name of borrowed) delete process.env[name];
+  // They must stay in opencode's own environment: it tries npm again for each session's folder.
+  async "shell.env"(_, { env }) {
+    for (const name of borrowed) env[name] ??= undefined;
+  },
 
+  async config(config) {
     // Without a login, opencode prefers its maker's free models to all others.
     if (!(ownModel ?? config.model?.startsWith("opencode/")) && !(await hasOwnLogin(config))) {
       config.disabled_providers = [...(config.disabled_providers ?? []), "opencode"];

@@ -82,7 +82,7 @@ func TestOpencodeMergesIntoTheUsersConfiguration(t *testing.T) {
 
 	merged := parseEnvironment(launch.Env)[opencodeConfigVariable]
 	assert.JSONEq(t, `{
-		"plugin": ["mine", ["PLUGIN", {"mode": "belay", "tools": [], "ownModel": false, "borrowed": ["npm_config_fetch_retry_mintimeout", "npm_config_fetch_timeout"]}]],
+		"plugin": ["mine", ["PLUGIN", {"mode": "belay", "tools": [], "ownModel": false, "borrowed": ["npm_config_fetch_timeout"]}]],
 		"permission": `+permission+`,
 		"agent": {"belay": {"disable": true}, "review": {"model": "x"}},
 		"mode": {"belay": {"disable": true}}
