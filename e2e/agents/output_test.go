@@ -15,7 +15,7 @@ import (
 )
 
 // secret is the value of ACME, which the agent's entry passes on.
-const secret = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A"
+const secret = "Zq8vLw2Xn5Rt7Yb1Kc4Md9Pf3Hg6Js0A" //nolint:gosec // It opens nothing.
 
 func (c *conversation) maskSecret() {
 	run, call := c.begin("env | grep -e ACME -e _KEY")
