@@ -3,6 +3,7 @@ package contracts
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -25,7 +26,7 @@ type Choice struct {
 	Plan   *bool  `json:"plan,omitempty"`
 }
 
-// Default, as the Model or the Effort of a Choice, takes an earlier choice back.
+// Default takes an earlier choice back, as the Model or the Effort of a Choice.
 const Default = "default"
 
 // With returns s after a choice, which may be nil. Models and efforts are an agent's
@@ -99,6 +100,9 @@ type AgentOffered struct {
 	event
 	Offer
 }
+
+// Equal reports whether both offer the same.
+func (o Offer) Equal(other Offer) bool { return reflect.DeepEqual(o, other) }
 
 // Lacks says which of the settings the agent does not have, and what it has instead.
 // It returns nil if it has them all.

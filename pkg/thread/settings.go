@@ -2,7 +2,6 @@ package thread
 
 import (
 	"cmp"
-	"reflect"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -99,7 +98,7 @@ func (d *draft) refuseChoice(t *Thread, message string) {
 
 // offered leaves out what a new process only repeats.
 func (d *draft) offered(t *Thread, offered *contracts.AgentOffered) {
-	if t.Offer == nil || !reflect.DeepEqual(*t.Offer, offered.Offer) {
+	if t.Offer == nil || !t.Offer.Equal(offered.Offer) {
 		d.emit(t, "", offered)
 	}
 }
