@@ -101,6 +101,9 @@ func (h handler) Handle(m rpc.Message) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.sink.count(len(m.Params))
+	if h.turn != nil {
+		h.turn.silent = false
+	}
 	switch {
 	case m.Method == claudeMessage:
 		h.hearClaude(m.Params)

@@ -22,7 +22,9 @@ type turn struct {
 	// last is how the latest step ended.
 	last Reply
 	// next is the run's prompt, until it is written.
-	next    *prompt
+	next *prompt
+	// silent is set from then until the agent sends anything.
+	silent  bool
 	denials denials
 	// steers starts with the first that the agent has yet to take or decline.
 	steers []*steer
@@ -99,6 +101,7 @@ func (a *Agent) proceed(t *turn) {
 		t.next = nil
 		err := a.offers.bars(content)
 		if err == nil {
+			t.silent = true
 			a.write(t, content)
 			return
 		}
@@ -246,6 +249,11 @@ func (a *Agent) EndTurn() *Reply {
 		if t.reply != nil && t.reply.Err == nil {
 			t.reply.Err = unread
 		}
+	}
+	// A node that thaws can write a prompt to an agent that its shim has killed meanwhile.
+	// The run then ends as it was ordered to, with no error that could say this.
+	if t.reply == nil && t.silent && a.cancelled {
+		a.sink.pass(wire.Item{Notice: &contracts.AgentNotice{Text: "The agent gave no sign of life after its last message, which may be unread and is not sent again."}})
 	}
 	if t.reply == nil {
 		a.gauge.abandon(a)
