@@ -57,7 +57,7 @@ type Thread struct {
 	// Children are all of the family's, oldest first.
 	Children []Child `json:"children"`
 	// Usage is that of the whole family, ever.
-	Usage Usage `json:"usage"`
+	Usage Usage `json:"usage,omitempty,omitzero"`
 	// Offer is what the agent last said that it can do.
 	Offer *Offer `json:"offer,omitempty"`
 	// Background are the agent's commands whose end will wake it.

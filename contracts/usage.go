@@ -41,6 +41,9 @@ func (u Usage) Tokens() int64 {
 	return u.InputTokens + u.OutputTokens + u.CacheReadTokens + u.CacheWriteTokens + u.ThoughtTokens
 }
 
+// IsZero reports whether there is nothing to tell. Both encodings then leave the field out.
+func (u Usage) IsZero() bool { return u.Runs == 0 && u.Tokens() == 0 && len(u.Cost) == 0 && !u.Partial }
+
 // Plus returns the sum of both, and changes neither.
 func (u Usage) Plus(more Usage) Usage {
 	u.Runs += more.Runs

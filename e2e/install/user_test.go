@@ -68,7 +68,7 @@ func doesItsJob(t *testing.T, bin, version string) {
 	user.run(t, `git init -q project && cd project && echo first >notes.txt && git add . &&
 		git -c user.name=user -c user.email=user@example.com commit -qm first`)
 	user.dir = filepath.Join(home, "project")
-	said := user.run(t, `echo y | belay run 'echo "by $(id -u)" | tee -a notes.txt' --agent shell --repo . --thread try`)
+	said := user.run(t, `echo y | belay run 'echo "by $(id -u)" | tee -a notes.txt' --agent shell --repo . --thread try --stdin answers`)
 	require.Contains(t, said, "by "+strconv.Itoa(uid))
 	require.Contains(t, user.run(t, "belay audit"), "allowed")
 	require.Contains(t, user.run(t, "belay diff try"), "\n+by "+strconv.Itoa(uid))

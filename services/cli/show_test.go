@@ -25,7 +25,7 @@ func TestShowSaysWhatAThreadUsesAndWaitsFor(t *testing.T) {
 		Background: []string{"sleep 25"},
 		Offer: &contracts.Offer{
 			Model: "opus", Effort: "low", Mode: "default", Models: strings.Fields("a b c d e f g h i j k l m n"), Efforts: []string{"low", "high"},
-			Modes: []string{"default", "plan"}, Commands: []contracts.AgentCommand{{Name: "clear"}, {Name: "compact"}},
+			Modes: []string{"default", "plan"}, CanPlan: true, Commands: []contracts.AgentCommand{{Name: "clear"}, {Name: "compact"}},
 		},
 	}))
 	assert.Equal(t, `
