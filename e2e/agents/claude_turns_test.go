@@ -24,7 +24,8 @@ func TestClaudeHearsWhyItsSubagentWasDenied(t *testing.T) {
 		assert.Contains(t, c.Reply(run), "leave that file alone")
 		assert.NoFileExists(t, c.file("denied"))
 	}
-	assert.Len(t, harness.All[*contracts.RunStarted](c.Thread), 2)
+	// Claude may hear the reason before the news of its subagent's end, and then wakes for that.
+	assert.Len(t, harness.All[*contracts.MessageDelivered](c.Thread, harness.Where(func(m *contracts.MessageDelivered) bool { return !m.Unprompted })), 2)
 }
 
 func TestClaudeIsWokenByABackgroundCommand(t *testing.T) {

@@ -45,6 +45,10 @@ func (c *accounts) follow(w *witness, e contracts.Event, prompts []string) {
 		if data.Message != "" && !strings.HasPrefix(data.Message, contracts.OwnPrefix+"turn") {
 			delete(c.resting, e.Child)
 		}
+	case *contracts.MessageQueued:
+		if data.Continues != "" {
+			delete(c.resting, e.Child)
+		}
 	case *contracts.QueueHeld, *contracts.QueueResumed:
 		delete(c.resting, e.Child)
 	case *contracts.RunEnded:
