@@ -18,6 +18,11 @@ type Settings struct {
 	Plan bool `json:"plan,omitempty"`
 }
 
+// Settings returns those of a thread with this setup, in plan mode or not.
+func (s Setup) Settings(plan bool) Settings {
+	return Settings{Agent: s.Agent, Model: s.Model, Effort: s.Effort, Plan: plan}
+}
+
 // Choice is a change to Settings. What it leaves out stays as it is.
 type Choice struct {
 	Agent  string `json:"agent,omitempty"`

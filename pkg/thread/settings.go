@@ -8,7 +8,7 @@ import (
 )
 
 func (t *Thread) settings() contracts.Settings {
-	return contracts.Settings{Agent: t.Setup.Agent, Model: t.Setup.Model, Effort: t.Setup.Effort, Plan: t.Plan}
+	return t.Setup.Settings(t.Plan)
 }
 
 // changedBy reports whether m asks for other settings than t has.

@@ -54,7 +54,7 @@ func Stall(t contracts.Summary) string {
 
 // InUse returns a thread's settings, with the agent's word for those that no one chose.
 func InUse(t contracts.Thread) contracts.Settings {
-	s := contracts.Settings{Agent: t.Agent, Model: t.Model, Effort: t.Effort, Plan: t.Plan}
+	s := t.Settings(t.Plan)
 	if t.Offer != nil {
 		s.Model, s.Effort = cmp.Or(s.Model, t.Offer.Model), cmp.Or(s.Effort, t.Offer.Effort)
 	}

@@ -206,7 +206,7 @@ func (r *runner) sendDraft(ctx context.Context) (sent posted, err error) {
 func (r *runner) pickUp(ctx context.Context) (sent posted, err error) {
 	before, err := r.client.Get(ctx, r.thread)
 	_, goesOn := fateOfUnfinished(before)
-	has := contracts.Settings{Agent: before.Agent, Model: before.Model, Effort: before.Effort, Plan: before.Plan}
+	has := before.Settings(before.Plan)
 	switch {
 	case err != nil && !refusedAs(err, contracts.CodeNotFound):
 		return sent, err

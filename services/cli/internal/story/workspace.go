@@ -96,7 +96,7 @@ func Point(p contracts.RewindPoint) string {
 
 func created(d *contracts.ThreadCreated) entry {
 	w := d.Workspace
-	settings := contracts.Settings{Agent: d.Agent, Model: d.Model, Effort: d.Effort, Plan: d.Plan}
+	settings := d.Settings(d.Plan)
 	head := "thread created for " + wording.Settings(settings) + clause(" in ", w.Dir) + clause(" in a checkout of ", w.Repo) + clause(" at ", w.Ref)
 	if d.Fork == nil {
 		return entry{background, screen.Dim, head, ""}

@@ -114,7 +114,12 @@ func (y *activity) followQwen(a *Agent, m rpc.Message) {
 }
 
 func (y *activity) prompted(content []acp.ContentBlock) {
-	y.commanded = len(content) > 0 && strings.HasPrefix(strings.TrimSpace(textOf(content[0])), "/")
+	y.commanded = isCommand(content)
+}
+
+// isCommand reports whether a prompt begins with one of the agent's own commands.
+func isCommand(prompt []acp.ContentBlock) bool {
+	return len(prompt) > 0 && strings.HasPrefix(strings.TrimSpace(textOf(prompt[0])), "/")
 }
 
 // said notices a new conversation whose session the agent does not name. A later

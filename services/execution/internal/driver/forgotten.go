@@ -2,7 +2,6 @@ package driver
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -29,7 +28,7 @@ type forgotten struct {
 func (f *forgotten) remind(a *Agent, prompt []acp.ContentBlock) []acp.ContentBlock {
 	f.prompt = nil
 	// An agent knows a command only at the start, and gives it to no model.
-	if !a.launch.ForgetsFailedPrompt || len(prompt) > 0 && strings.HasPrefix(strings.TrimSpace(textOf(prompt[0])), "/") {
+	if !a.launch.ForgetsFailedPrompt || isCommand(prompt) {
 		return prompt
 	}
 	f.prompt = slices.Concat(f.content, prompt)
