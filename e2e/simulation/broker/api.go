@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -16,9 +17,21 @@ type failure struct {
 
 type object = map[string]any
 
+var (
+	noStream  = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeStreamNotFound, Description: "stream not found"}}
+	noMessage = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+)
+
 func (b *Broker) answer(request *Message, answer any) {
 	if data, err := json.Marshal(answer); err == nil && request.Reply != "" {
 		b.tell(request.Reply, &Message{Subject: request.Reply, Data: data}, "")
+	}
+}
+
+// confirm may lose the answer to a request that has taken effect.
+func (b *Broker) confirm(request *Message, answer any) {
+	if !b.lost(request.Subject) {
+		b.answer(request, answer)
 	}
 }
 
@@ -42,10 +55,10 @@ func (b *Broker) serve(request string, m *Message) {
 		} else {
 			b.status(m.Reply, "503", nil)
 		}
-	} else if s, _, ok := is("STREAM.MSG.GET"); ok && s != nil {
+	} else if s, _, ok := is("STREAM.MSG.GET"); ok {
 		b.answer(m, b.get(s, m))
 	} else if s, _, ok := is("STREAM.MSG.DELETE"); ok {
-		b.answer(m, s.delete(m))
+		b.confirm(m, s.delete(m))
 	} else if s, name, ok := is("CONSUMER.CREATE"); ok {
 		b.answer(m, s.createConsumer(name, m))
 	} else if s, name, ok := is("CONSUMER.INFO"); ok {
@@ -56,7 +69,7 @@ func (b *Broker) serve(request string, m *Message) {
 	} else if _, _, ok := is("CONSUMER.UNPIN"); ok {
 		b.answer(m, object{})
 	} else if s, _, ok := is("STREAM.PURGE"); ok {
-		b.answer(m, s.purge(m))
+		b.confirm(m, s.purge(m))
 	} else if s, _, ok := is("STREAM.CREATE"); ok {
 		b.answer(m, b.createStream(s, m))
 	} else if s, _, ok := is("STREAM.INFO"); ok {
@@ -88,6 +101,9 @@ func decode[T any](m *Message) (v T) {
 }
 
 func (b *Broker) get(s *stream, request *Message) any {
+	if s == nil {
+		return noStream
+	}
 	query := decode[struct {
 		Seq  uint64 `json:"seq"`
 		Last string `json:"last_by_subj"`
@@ -97,19 +113,34 @@ func (b *Broker) get(s *stream, request *Message) any {
 	if b.befalls(b.Odds.Stale, "stale", query.Last+query.Next) {
 		at = at.Add(-b.upTo(3 * time.Second))
 	}
-	m := s.last(query.Last, at)
-	if query.Next != "" {
-		m = s.next([]string{query.Next}, query.Seq-1, at)
+	var m *Message
+	switch {
+	case query.Next != "":
+		m = s.next([]string{query.Next}, max(query.Seq, 1)-1, at)
+	case query.Last != "":
+		m = s.last(query.Last, at)
+	default:
+		m = s.numbered(query.Seq, at)
 	}
 	if m == nil {
-		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+		return noMessage
 	}
-	return object{"message": object{"subject": m.Subject, "seq": m.Seq, "time": m.Time, "hdrs": encodeHeader(m.Header, ""), "data": m.Data}}
+	type stored struct {
+		Subject string    `json:"subject"`
+		Seq     uint64    `json:"seq"`
+		Time    time.Time `json:"time"`
+		Header  []byte    `json:"hdrs"`
+		Data    []byte    `json:"data"`
+	}
+	return struct {
+		Message stored `json:"message"`
+	}{stored{m.Subject, m.Seq, m.Time, encodeHeader(m.Header, ""), m.Data}}
 }
 
 func (b *Broker) createStream(existing *stream, request *Message) any {
 	if existing == nil {
-		b.streams = append(b.streams, &stream{config: decode[jetstream.StreamConfig](request), bySubject: map[string][]*Message{}})
+		config := decode[jetstream.StreamConfig](request)
+		b.streams = append(b.streams, &stream{config: config, bySubject: map[string][]*Message{}, byID: map[string]*Message{}})
 	}
 	return object{"config": json.RawMessage(request.Data)}
 }
@@ -136,37 +167,64 @@ func (s *stream) describeConsumer(name string) any {
 
 func (s *stream) info(request *Message) any {
 	if s == nil {
-		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeStreamNotFound, Description: "stream not found"}}
+		return noStream
 	}
-	subjects := map[string]int{}
-	if filter := decode[struct {
+	filter := decode[struct {
 		Filter string `json:"subjects_filter"`
-	}](request).Filter; filter != "" {
-		for _, m := range s.messages {
-			if m.removed.IsZero() && matches(filter, m.Subject) {
-				subjects[m.Subject]++
-			}
+	}](request).Filter
+	state := jetstream.StreamState{LastSeq: uint64(len(s.messages)), Subjects: map[string]uint64{}}
+	state.FirstSeq = state.LastSeq + 1
+	for _, m := range s.messages {
+		if !m.removed.IsZero() {
+			continue
+		}
+		state.FirstSeq = min(state.FirstSeq, m.Seq)
+		state.Msgs, state.Bytes = state.Msgs+1, state.Bytes+uint64(len(m.Data))
+		if filter != "" && matches(filter, m.Subject) {
+			state.Subjects[m.Subject]++
 		}
 	}
-	return object{"config": s.config, "state": object{"subjects": subjects}, "total": len(subjects)}
+	return object{"config": s.config, "state": state, "total": len(state.Subjects)}
 }
 
 func (s *stream) purge(request *Message) any {
-	query := decode[jetstream.StreamPurgeRequest](request)
-	for _, m := range s.messages {
-		if m.removed.IsZero() && matches(query.Subject, m.Subject) && (query.Sequence == 0 || m.Seq < query.Sequence) {
+	if s == nil {
+		return noStream
+	}
+	query, kept := decode[jetstream.StreamPurgeRequest](request), uint64(0)
+	for _, m := range slices.Backward(s.messages) {
+		switch {
+		case !m.removed.IsZero() || !matches(cmp.Or(query.Subject, ">"), m.Subject) || query.Sequence != 0 && m.Seq >= query.Sequence:
+		case kept < query.Keep:
+			kept++
+		default:
 			s.remove(m)
 		}
 	}
 	return object{"success": true}
 }
 
+// delete overwrites the message too, unless it is told not to.
 func (s *stream) delete(request *Message) any {
-	seq := decode[struct{ Seq uint64 }](request).Seq
-	i := slices.IndexFunc(s.messages, func(m *Message) bool { return m.Seq == seq && m.removed.IsZero() })
-	if i < 0 {
-		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+	const deleteFailed, sequenceNotFound = 10057, 10043
+	if s == nil {
+		return noStream
 	}
-	s.remove(s.messages[i])
+	query := decode[struct {
+		Seq     uint64 `json:"seq"`
+		NoErase bool   `json:"no_erase"`
+	}](request)
+	m := s.numbered(query.Seq, time.Now())
+	switch {
+	case s.config.DenyDelete:
+		return failure{&jetstream.APIError{Code: 500, ErrorCode: deleteFailed, Description: "message delete not permitted"}}
+	// The real server has two answers, by whether the message's block is gone too.
+	case m == nil && query.Seq%2 == 0:
+		return failure{&jetstream.APIError{Code: 500, ErrorCode: deleteFailed, Description: "no message found"}}
+	case m == nil:
+		return failure{&jetstream.APIError{Code: 400, ErrorCode: sequenceNotFound, Description: fmt.Sprintf("sequence %d not found", query.Seq)}}
+	}
+	s.remove(m)
+	m.overwritten = !query.NoErase
 	return object{"success": true}
 }

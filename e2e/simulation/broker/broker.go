@@ -49,6 +49,8 @@ type Message struct {
 	Time time.Time
 	// removed is when it left its stream.
 	removed time.Time
+	// overwritten is set if a secure delete took it off the disk too.
+	overwritten bool
 }
 
 // Broker is one cluster, as its clients see it.
@@ -111,13 +113,25 @@ func (b *Broker) Restart(downtime time.Duration) {
 }
 
 // Contents returns the messages that a stream holds.
-func (b *Broker) Contents(name string) (held []*Message) {
-	for _, m := range b.stream(name).messages {
-		if m.removed.IsZero() {
-			held = append(held, m)
+func (b *Broker) Contents(name string) []*Message {
+	return b.filter(name, func(m *Message) bool { return m.removed.IsZero() })
+}
+
+// Disk returns the messages that a stream's files may have: those that it holds, and
+// those that it has removed without overwriting them.
+func (b *Broker) Disk(name string) []*Message {
+	return b.filter(name, func(m *Message) bool { return !m.overwritten })
+}
+
+func (b *Broker) filter(name string, keep func(*Message) bool) (kept []*Message) {
+	if s := b.stream(name); s != nil {
+		for _, m := range s.messages {
+			if keep(m) {
+				kept = append(kept, m)
+			}
 		}
 	}
-	return held
+	return kept
 }
 
 func (b *Broker) befalls(odds float64, kind, subject string) bool {

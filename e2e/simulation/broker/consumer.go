@@ -34,6 +34,7 @@ type delivery struct {
 type pull struct {
 	inbox     string
 	Batch     int           `json:"batch"`
+	MaxBytes  int           `json:"max_bytes"`
 	Expires   time.Duration `json:"expires"`
 	Heartbeat time.Duration `json:"idle_heartbeat"`
 }
@@ -70,7 +71,9 @@ func (b *Broker) pull(c *consumer, request *Message) {
 	b.after(p.Expires, func() {
 		if slices.Contains(c.pulls, p) {
 			c.end(p)
-			b.status(p.inbox, "408 Request Timeout", nats.Header{"Nats-Pending-Messages": {strconv.Itoa(p.Batch)}})
+			// No history is long enough to reach a limit of bytes, so they are not counted.
+			left := nats.Header{"Nats-Pending-Messages": {strconv.Itoa(p.Batch)}, "Nats-Pending-Bytes": {strconv.Itoa(p.MaxBytes)}}
+			b.status(p.inbox, "408 Request Timeout", left)
 		}
 	})
 	b.feed(c)
@@ -133,6 +136,9 @@ func (b *Broker) acknowledge(address string, ack *Message) {
 	tokens := strings.Split(address, ".")
 	s := b.stream(tokens[0])
 	c := s.consumer(tokens[1])
+	if c == nil {
+		return
+	}
 	i := slices.IndexFunc(c.unacked, func(d *delivery) bool { return strconv.FormatUint(d.Seq, 10) == tokens[3] })
 	if i < 0 || b.lost(ack.Subject) {
 		return

@@ -1,8 +1,10 @@
 package broker
 
 import (
+	"cmp"
 	"hash/crc32"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +20,8 @@ type stream struct {
 	// messages has removed ones too, for stale reads. The first has sequence 1.
 	messages  []*Message
 	bySubject map[string][]*Message
+	// byID has the latest message with each Nats-Msg-Id.
+	byID      map[string]*Message
 	consumers []*consumer
 }
 
@@ -34,17 +38,35 @@ func (m *Message) heldAt(t time.Time) bool {
 
 // last returns the latest message that a subject had at a time, or nil.
 func (s *stream) last(subject string, at time.Time) *Message {
-	for _, m := range slices.Backward(s.bySubject[subject]) {
-		if m.heldAt(at) {
+	for _, m := range slices.Backward(s.candidates(subject)) {
+		if m.heldAt(at) && matches(subject, m.Subject) {
 			return m
 		}
 	}
 	return nil
 }
 
+// candidates returns, in order, at least the messages that fit the filters.
+func (s *stream) candidates(filters ...string) []*Message {
+	if len(filters) == 1 && !strings.ContainsAny(filters[0], "*>") {
+		return s.bySubject[filters[0]]
+	}
+	return s.messages
+}
+
+// numbered returns the message that a sequence had at a time, or nil.
+func (s *stream) numbered(seq uint64, at time.Time) *Message {
+	if seq == 0 || seq > uint64(len(s.messages)) || !s.messages[seq-1].heldAt(at) {
+		return nil
+	}
+	return s.messages[seq-1]
+}
+
 // next returns the first message after a sequence that fitted the filters at a time, or nil.
 func (s *stream) next(filters []string, after uint64, at time.Time) *Message {
-	for _, m := range s.messages[min(after, uint64(len(s.messages))):] {
+	candidates := s.candidates(filters...)
+	first := sort.Search(len(candidates), func(i int) bool { return candidates[i].Seq > after })
+	for _, m := range candidates[first:] {
 		if m.heldAt(at) && matchesAny(filters, m.Subject) {
 			return m
 		}
@@ -64,15 +86,24 @@ func (b *Broker) write(s *stream, sent *Message) {
 		m.Subject = bus.PartitionPrefix(partition) + strings.Join(tokens[1:], ".")
 	}
 	var answer any
-	if no := s.refuses(m); no != nil {
+	if first := s.repeated(m); first != nil {
+		answer = jetstream.PubAck{Stream: s.config.Name, Sequence: first.Seq, Duplicate: true}
+	} else if no := s.refuses(m); no != nil {
 		answer = failure{no}
 	} else {
 		b.store(s, m)
 		answer = jetstream.PubAck{Stream: s.config.Name, Sequence: m.Seq}
 	}
-	if !b.lost(sent.Subject) {
-		b.answer(sent, answer)
+	b.confirm(sent, answer)
+}
+
+// repeated returns the message that had m's id within the stream's window, or nil.
+func (s *stream) repeated(m *Message) *Message {
+	first := s.byID[m.Header.Get(jetstream.MsgIDHeader)]
+	if first == nil || time.Since(first.Time) > cmp.Or(s.config.Duplicates, 2*time.Minute) {
+		return nil
 	}
+	return first
 }
 
 func (s *stream) refuses(m *Message) *jetstream.APIError {
@@ -93,8 +124,11 @@ func (s *stream) refuses(m *Message) *jetstream.APIError {
 }
 
 func (b *Broker) store(s *stream, m *Message) {
-	if old := s.last(m.Subject, time.Now()); old != nil && s.config.MaxMsgsPerSubject == 1 {
+	if old := s.last(m.Subject, time.Now()); old != nil && (s.config.MaxMsgsPerSubject == 1 || m.Header.Get(jetstream.MsgRollup) != "") {
 		s.remove(old)
+	}
+	if id := m.Header.Get(jetstream.MsgIDHeader); id != "" {
+		s.byID[id] = m
 	}
 	m.Seq, m.Time = uint64(len(s.messages))+1, time.Now()
 	s.messages, s.bySubject[m.Subject] = append(s.messages, m), append(s.bySubject[m.Subject], m)
