@@ -16,8 +16,14 @@ import (
 // Server starts a server with JetStream on loopback, and returns its URL.
 func Server(tb testing.TB) string {
 	tb.Helper()
+	return ServerIn(tb, tb.TempDir())
+}
+
+// ServerIn is Server with its store in dir.
+func ServerIn(tb testing.TB, dir string) string {
+	tb.Helper()
 	s, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: tb.TempDir(), NoSigs: true, NoLog: true,
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoSigs: true, NoLog: true,
 	})
 	require.NoError(tb, err)
 	s.Start()

@@ -96,8 +96,8 @@ func nodeRights(name, pool string) rights {
 			consuming(contracts.StreamRuns, wire.NodeConsumer(name)), consuming(contracts.StreamRuns, wire.PoolConsumer(pool)),
 			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)),
 			// An upload that fails takes its chunks back.
-			[]string{"belay.report.*.*." + name, "$O.>", api + "STREAM.PURGE.*"}),
-		except: append(allBut("STREAM.PURGE"), allBut("STREAM.MSG.GET",
+			[]string{"belay.report.*.*." + name, "$O.>", api + "STREAM.MSG.DELETE.*"}),
+		except: append(allBut("STREAM.MSG.DELETE"), allBut("STREAM.MSG.GET",
 			kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains, contracts.BucketLeases, contracts.BucketStops)...)...),
 		hear:  []string{wire.OrdersSubject(name), "belay.live.>"},
 		inbox: "_INBOX.>",

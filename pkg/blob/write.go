@@ -19,11 +19,16 @@ import (
 
 const chunkSize = 256 << 10
 
-// tagOf starts the ids of a thread's uploads. The chunks of one that was cut off
+// threadTag starts the ids of a thread's uploads. The chunks of one that was cut off
 // have no description, and only by this can Erase find them.
-func tagOf(object string) string {
+func threadTag(object string) string {
 	thread, _, _ := strings.Cut(object, "/")
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(thread)))
+}
+
+// objectTag starts the ids of the uploads under one name, as threadTag does for a thread.
+func objectTag(object string) string {
+	return fmt.Sprintf("%s%.8x", threadTag(object), sha256.Sum256([]byte(object)))
 }
 
 // Write stores an object under a name of the caller's choice.
@@ -39,18 +44,27 @@ func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	if err != nil {
 		return err
 	}
-	info := &jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: object}, Bucket: b.name, NUID: tagOf(object) + rand.Text()}
+	info := &jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: object}, Bucket: b.name, NUID: objectTag(object) + rand.Text()}
 	if err := b.writeChunks(ctx, info, content); err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bus.Timeout/5)
-		defer cancel()
-		_ = b.Purge(ctx, b.stream(), b.chunks(info)) // Otherwise they go with the thread.
+		b.takeBack(ctx, info)
 		return err
 	}
 	description, err := json.Marshal(info)
 	if err == nil {
-		err = b.store(ctx, &nats.Msg{Subject: b.description(object), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: description})
+		// The library would roll up the earlier descriptions, which leaves them in their files for good.
+		err = b.store(ctx, &nats.Msg{Subject: b.description(object), Data: description})
 	}
 	return err
+}
+
+// takeBack removes the chunks of an upload that failed. Those that it leaves are swept.
+func (b bucket) takeBack(ctx context.Context, info *jetstream.ObjectInfo) {
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), bus.Timeout/5)
+		defer cancel()
+	}
+	_ = b.Shred(ctx, b.stream(), b.chunks(info))
 }
 
 func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, content io.Reader) error {
