@@ -31,6 +31,8 @@ var ErrSuperseded = errors.New("the key holds a later version")
 type Bucket[T any] struct {
 	bus  *Bus
 	name string
+	// standIn is nil unless [Bucket.IfDamaged] has set it.
+	standIn func(written time.Time) T
 }
 
 // NewBucket returns the bucket of that name.
@@ -42,7 +44,8 @@ func (k Bucket[T]) Get(ctx context.Context, key string) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decodeEntry[T](stored)
+	value, _ := k.value(stored)
+	return value, nil
 }
 
 // List returns the values of the keys that match a subject filter.
@@ -56,10 +59,9 @@ func (k Bucket[T]) List(ctx context.Context, filter string) ([]T, error) {
 			return values, err
 		}
 		after = stored.Sequence
-		value, err := decodeEntry[T](stored)
+		value, damaged := k.value(stored)
 		switch i, seen := position[stored.Subject]; {
-		case err != nil:
-			return nil, err
+		case damaged:
 		case value != nil && seen:
 			values[i] = *value
 		case value != nil:
@@ -82,15 +84,14 @@ func (k Bucket[T]) Update(ctx context.Context, key string, version uint64, ttl t
 		if err != nil {
 			return err
 		}
+		old, damaged := k.value(stored)
 		var expected, had uint64
 		if stored != nil {
-			if had, _ = strconv.ParseUint(stored.Header.Get(headerVersion), 10, 64); had > version {
+			if had, _ = strconv.ParseUint(stored.Header.Get(headerVersion), 10, 64); had > version && !damaged {
 				return ErrSuperseded
 			}
 			expected = stored.Sequence
 		}
-		// What an operator put there by hand counts as nothing, to be overwritten.
-		old, _ := decodeEntry[T](stored)
 		value, err := change(old)
 		if err != nil {
 			return err
@@ -135,17 +136,3 @@ func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
 func (k Bucket[T]) subject(key string) string { return "$KV." + k.name + "." + key }
 
 func bucketStream(bucket string) string { return "KV_" + bucket }
-
-// empty reports whether a key has no value. Neither a removal nor an expiry has a body.
-func (s *Stored) empty() bool { return s == nil || len(s.Data) == 0 }
-
-func decodeEntry[T any](stored *Stored) (*T, error) {
-	if stored.empty() {
-		return nil, nil
-	}
-	value := new(T)
-	if err := contracts.Unmarshal(stored.Data, value); err != nil {
-		return nil, err
-	}
-	return value, nil
-}

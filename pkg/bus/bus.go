@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,6 +21,8 @@ type Bus struct {
 	Conn *nats.Conn
 	JS   jetstream.JetStream
 	log  *slog.Logger
+	// damaged has, by subject, the sequence of the last damaged value that was logged.
+	damaged sync.Map
 }
 
 // Open waits for JetStream, and creates the streams and buckets that are

@@ -18,8 +18,8 @@ import (
 // Watch calls see with each key that matches a subject filter, and then with
 // each change, until ctx ends. A removed key has a nil value.
 func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {
-	return k.bus.Follow(ctx, bucketStream(k.name), k.subject(filter), 0, func(msg jetstream.Msg, _ *jetstream.MsgMetadata) error {
-		see(k.entry(&Stored{Subject: msg.Subject(), Data: msg.Data()}))
+	return k.bus.Follow(ctx, bucketStream(k.name), k.subject(filter), 0, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+		see(k.entry(&Stored{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data()}))
 		return nil
 	})
 }
@@ -96,8 +96,7 @@ func (k Bucket[T]) scan(ctx context.Context, filter string, after uint64, see fu
 	}
 }
 
-// entry takes a value that cannot be read for none.
 func (k Bucket[T]) entry(stored *Stored) (key string, value *T) {
-	value, _ = decodeEntry[T](stored)
+	value, _ = k.value(stored)
 	return stored.Subject[len(k.subject("")):], value
 }

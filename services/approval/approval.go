@@ -15,7 +15,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/approval/webhook"
 )
@@ -34,7 +33,7 @@ func Run(ctx context.Context, env service.Env) error {
 	if err != nil {
 		return err
 	}
-	grants := grants{bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants)}
+	grants := newGrants(env.Bus)
 	screener := screener{bus: env.Bus, log: env.Log, source: source, grants: grants}
 
 	g.Go(func() error { return screener.run(ctx, requests) })

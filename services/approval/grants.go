@@ -20,6 +20,14 @@ import (
 // on every replica as soon as it is answered.
 type grants struct{ bucket bus.Bucket[contracts.Grant] }
 
+// unknown is the decision of a grant whose value is damaged. It may have been a denial.
+const unknown contracts.Decision = "unknown"
+
+func newGrants(b *bus.Bus) grants {
+	damaged := func(time.Time) contracts.Grant { return contracts.Grant{Decision: unknown} }
+	return grants{bus.NewBucket[contracts.Grant](b, bus.BucketGrants).IfDamaged(damaged)}
+}
+
 // covering returns the grant that decides a call, or nil. A denial beats an allow.
 func (g grants) covering(ctx context.Context, ref contracts.Ref, agent, fingerprint string) (allow *contracts.Grant, err error) {
 	for _, scope := range []contracts.Scope{contracts.ScopeThread, contracts.ScopeProject} {
@@ -31,6 +39,8 @@ func (g grants) covering(ctx context.Context, ref contracts.Ref, agent, fingerpr
 			return grant, nil
 		case grant.Decision == contracts.Allow:
 			allow = cmp.Or(allow, grant)
+		default:
+			return nil, fmt.Errorf("the grant for the %s is damaged: answer such a request with remember, which replaces it", scope)
 		}
 	}
 	return allow, nil
