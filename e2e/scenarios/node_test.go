@@ -37,6 +37,7 @@ func TestAStopFailsIfTheNodeDiesAndNothingEntersTheEnvironment(t *testing.T) {
 func TestAQuarantineLiftsWhenTheNodeReturnsWithProof(t *testing.T) {
 	d, thread := start(t, harness.Options{})
 	turn := begin(d, thread, "work")
+	keepBusy(turn)
 	turn.Ask("c1", "make")
 	thread.AwaitPending("q1")
 	d.Node.Kill()

@@ -21,6 +21,10 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 	switch in := in.(type) {
 	case Command:
 		d.drained = in.Drained
+		// An answer that is sent to a dead process would count as one that it may have acted on.
+		if _, answers := in.Body.(*contracts.Answer); answers {
+			d.pauseLost(in.Nodes)
+		}
 		if no := d.command(in); no != nil {
 			return f.refuse(in, no, now)
 		}

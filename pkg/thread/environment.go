@@ -102,10 +102,17 @@ func (d *draft) abandon(t *Thread, why string) {
 	if t.quarantined() {
 		return
 	}
+	pauses := d.pausesIfLost(t)
+	if pauses {
+		d.close(t, contracts.ClosePause, "")
+	}
 	d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
 	d.endNatives(t)
+	switch {
+	case pauses:
+		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunPaused}, contracts.ToolUnknown)
 	// A run that is unclaimed has nothing to do with this environment, and waits.
-	if t.claimed() {
+	case t.claimed():
 		d.endRun(t, t.failure(contracts.RunAbandoned, why, ""), contracts.ToolUnknown)
 	}
 }
@@ -145,19 +152,41 @@ func (d *draft) abandonLost(nodes Liveness) {
 	}
 }
 
+// pauseLost does ahead of the Tick what that would do to the runs that only wait.
+func (d *draft) pauseLost(nodes Liveness) {
+	for _, t := range d.Threads {
+		if d.pausesIfLost(t) && !d.full() {
+			if why := t.Env.nodeGone(nodes); why != "" {
+				d.abandon(t, why)
+			}
+		}
+	}
+}
+
+// pausesIfLost is stricter than onlyWaits, as a lost node may have passed on any order
+// that it was sent.
+func (f *Family) pausesIfLost(t *Thread) bool { return f.onlyWaits(t) && len(t.Env.Pending) == 0 }
+
 // lost says why t's environment must be given up, if it must.
 func (t *Thread) lost(nodes Liveness, now time.Time) string {
 	env := t.Env
 	if env == nil {
 		return ""
 	}
-	switch incarnation, known := nodes[env.Node]; {
+	why := env.nodeGone(nodes)
+	if why == "" && t.closing() && !now.Before(env.deadline()) {
+		why = fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout)
+	}
+	return why
+}
+
+// nodeGone says how the life of the node that made e has ended, if it is known to have.
+func (e *Env) nodeGone(nodes Liveness) string {
+	switch incarnation, known := nodes[e.Node]; {
 	case known && incarnation == "":
-		return fmt.Sprintf("node %s stopped sending heartbeats", env.Node)
-	case known && incarnation != env.Incarnation:
-		return fmt.Sprintf("node %s was restarted", env.Node)
-	case t.closing() && !now.Before(env.deadline()):
-		return fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout)
+		return fmt.Sprintf("node %s stopped sending heartbeats", e.Node)
+	case known && incarnation != e.Incarnation:
+		return fmt.Sprintf("node %s was restarted", e.Node)
 	}
 	return ""
 }

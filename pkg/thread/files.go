@@ -172,6 +172,8 @@ func (f *Family) applyFiles(t *Thread, e contracts.Event) {
 	case *contracts.ThreadQuarantined:
 		switch {
 		case !t.Env.Ready: // Its agent was given no prompt, and so has done no work.
+		case t.claimed() && t.pausing():
+			files.Unsaved = "run " + t.Run.ID + " lost its node before its checkpoint"
 		case t.claimed():
 			files.Unsaved = "run " + t.Run.ID + " was abandoned before its checkpoint"
 		default:

@@ -21,7 +21,7 @@ type Command struct {
 	Objection *contracts.Refusal
 	// Traceparent is kept with the message that the command brings.
 	Traceparent string
-	// Nodes is needed for a recover.
+	// Nodes is needed for a recover and for an answer.
 	Nodes Liveness
 	// Forked is needed for a fork, unless the thread exists.
 	Forked *contracts.ThreadCreated

@@ -96,6 +96,9 @@ var items = map[string]func(*driver, phrase) wire.Item{
 			Reason: contracts.CloseReason(p.word(0)), Error: cmp.Or(p.options["error"], p.options["cause"]), Cause: contracts.Cause(p.options["cause"]),
 		}}
 	},
+	"fenced": func(*driver, phrase) wire.Item {
+		return wire.Item{Fenced: true, Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseFailure, Error: "no heartbeat"}}
+	},
 	"released": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
 	},

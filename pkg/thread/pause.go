@@ -44,6 +44,18 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	return at
 }
 
+// onlyWaits reports whether t's run has nothing under way but its requests. The loss of
+// its process then costs no more than a pause does.
+func (f *Family) onlyWaits(t *Thread) bool {
+	if !t.gotPrompt() || t.closing() && !t.pausing() || len(t.Run.Awaits) > 0 || len(f.natives(t)) > 0 {
+		return false
+	}
+	heldBack := t.Run.HeldBack || f.holdsBack(t)
+	atWork := func(c Call) bool { return c.working(heldBack) && (c.Gate.Request == "" || !t.unsent(c.Gate.Request)) }
+	waits := f.waitsForPeople(t) || t.pausing() && f.paused(t) || len(t.unsentOutcomes(false)) > 0
+	return waits && !slices.ContainsFunc(t.Run.Calls, atWork)
+}
+
 // holdsBack reports whether the agent keeps its allowed calls from starting. One
 // that batches approvals does so only until the last of them is answered.
 func (f *Family) holdsBack(t *Thread) bool {

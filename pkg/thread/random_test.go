@@ -29,9 +29,9 @@ var steps = []string{
 	"report call c{new}, ask c{old}, {text|usage|update c{old}}", "report call c{new}, ask c{last}",
 	"report {result c{old}|withdraw|decline|text read=no}", "report decline",
 	"report finished {||error=x} {|read=no}, {|text|call c{new}|released}",
-	"report {closing idle|closing shutdown|closing failure error=x|released|released read=no|unproven|text}, {|ask c{old}}",
+	"report {closing idle|closing shutdown|closing failure error=x|fenced|fenced read=no|released|released read=no|unproven|text}, {|ask c{old}}",
 	"report {finished|released|ready|call c{new}} {epoch=1|epoch=9|node=n2|number=1}", "repeat",
-	"screen q{request} {||allow|deny}", "answer q{request} {allow|deny}",
+	"screen q{request} {||allow|deny}", "answer q{request} {allow|deny} {|||life=i2}",
 	"tick {1s|1s|1s|61s} {|||||n1=|n1=i2}",
 }
 
@@ -49,7 +49,7 @@ var pausingSteps = []string{
 	"{report finished {||error=x}|report finished|send m{new}|send m{new}|resume|recover|{other}}",
 }
 
-var mishaps = []string{"stop s{new}", "send m{new} {steer|restart}", "report released {|read=no}", "report closing idle", "tick n1="}
+var mishaps = []string{"stop s{new}", "send m{new} {steer|restart}", "report released {|read=no}", "report closing idle", "report fenced {|read=no}", "tick n1="}
 
 // familySteps keep several agents at work. {seat} is any thread, {busy} one with
 // a prompted agent, and {child} any child.

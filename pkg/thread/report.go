@@ -63,7 +63,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		// Nothing but proof of its death is wanted from this environment.
 	case item.Unproven != "":
 		d.abandon(t, item.Unproven)
-	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t) && len(d.natives(t)) == 0:
+	case item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown && d.waitsForPeople(t) && len(d.natives(t)) == 0,
+		item.Closing != nil && item.Fenced && d.onlyWaits(t):
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
 	case item.Closing != nil:
 		d.closeFor(t, *item.Closing)

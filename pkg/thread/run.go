@@ -151,7 +151,8 @@ func (s speaker) overrule(c *Call, late bool) contracts.ToolOutcome {
 		if answer := t.carried(c.Gate.Request); answer != nil && answer.Result == contracts.RequestDenied {
 			return contracts.ToolDenied
 		}
-		if c.Gate.Request != "" || cutOff && !c.Running {
+		// A lost node may not have reported the start of a call that needed no answer.
+		if c.Gate.Request != "" || cutOff && !c.Running && !s.host.quarantined() {
 			return contracts.ToolNotExecuted
 		}
 	}

@@ -13,8 +13,10 @@ type work struct {
 }
 
 type call struct {
-	open   bool
-	result contracts.ToolOutcome
+	open bool
+	// running is the agent's word that it is in progress.
+	running bool
+	result  contracts.ToolOutcome
 	// gate is its latest request.
 	gate *request
 }
@@ -45,10 +47,12 @@ func (j *Journal) enterOutput(e *contracts.Event, t *thread) {
 			if c.open || c.result != "" {
 				j.fault(runEndsOnce, e, "starts call %q a second time", data.Call)
 			}
-			c.open = true
+			c.open, c.running = true, data.Running
 		}
 	case *contracts.ToolUpdated:
-		j.openCall(e, j.speaker(e, t), data.Call)
+		if c := j.openCall(e, j.speaker(e, t), data.Call); c != nil {
+			c.running = data.Running
+		}
 	case *contracts.ToolEnded:
 		j.endCall(e, t, data)
 	default:
@@ -110,6 +114,17 @@ func (j *Journal) endCall(e *contracts.Event, t *thread, data *contracts.ToolEnd
 	default:
 	}
 	c.gate.spent = true
+}
+
+// lostAtWork reports whether the call had begun, or had leave to, and no one saw how it went.
+func (c *call) lostAtWork() bool {
+	if c.result != contracts.ToolUnknown {
+		return false
+	}
+	if c.gate == nil {
+		return c.running
+	}
+	return c.gate.outcome == contracts.RequestAllowed || c.gate.outcome == contracts.RequestAnswered
 }
 
 func (j *Journal) closeCalls(e *contracts.Event, w *work) {

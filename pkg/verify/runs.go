@@ -1,6 +1,11 @@
 package verify
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"maps"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 type run struct {
 	id string
@@ -101,6 +106,8 @@ func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, end *contracts.R
 	case contracts.RunPaused:
 		if !pausing {
 			j.fault(runEndsOnce, e, "is a pause without a teardown")
+		} else if r.env.lost && slices.ContainsFunc(slices.Collect(maps.Values(r.calls)), (*call).lostAtWork) {
+			j.fault(runEndsOnce, e, "is a pause, though a call was at work on the lost node")
 		}
 	case contracts.RunStopped:
 		if !r.stopped {

@@ -124,7 +124,9 @@ var words = map[string]contracts.Payload{
 
 	"text":   &contracts.AgentText{},
 	"call":   &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: "k"}},
+	"work":   &contracts.ToolUpdated{ToolCall: contracts.ToolCall{Call: "k", Running: true}},
 	"result": &contracts.ToolEnded{Call: "k", Outcome: contracts.ToolCompleted},
+	"doubt":  &contracts.ToolEnded{Call: "k", Outcome: contracts.ToolUnknown},
 	"skip":   &contracts.ToolEnded{Call: "k", Outcome: contracts.ToolNotExecuted},
 
 	"ask":    &contracts.RequestRaised{Ask: contracts.Ask{ID: "q1", Call: "k"}},

@@ -86,6 +86,8 @@ type Item struct {
 
 	// Closing starts a teardown that the node decided on.
 	Closing *contracts.EnvironmentClosing `json:"closing,omitempty"`
+	// Fenced comes with a Closing if the agent died because the node's heartbeat had lapsed.
+	Fenced bool `json:"fenced,omitempty"`
 	// Released ends a teardown: the tree is dead and the lease is gone.
 	Released *Released `json:"released,omitempty"`
 	// Unproven ends a teardown that could not show the tree to be dead, and says why.

@@ -50,10 +50,18 @@ func (a *app) settle(ctx context.Context, thread string, request contracts.Ask, 
 		return err
 	}
 	story.Ask(a.out, request)
+	if state, err := a.client.Get(ctx, thread); err == nil && state.Status == contracts.StatusQuarantined {
+		a.note("%s", a.inQuarantine(thread))
+	}
 	if answer.Remember != "" {
 		a.note("The decision is remembered for the %s. %s lists what is.", answer.Remember, a.belay("grants"))
 	}
 	return nil
+}
+
+// inQuarantine says when an answer takes effect in a thread that has lost its node.
+func (a *app) inQuarantine(thread string) string {
+	return "The thread is quarantined, and goes on when its node is back. If its agent is surely dead, " + a.belay("recover %s", thread) + " lifts that."
 }
 
 // waysToAnswer suggests the commands that settle a request.

@@ -35,6 +35,9 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 			if no, refused := errors.AsType[*contracts.Refusal](err); refused {
 				in.Objection, err = no, ctx.Err()
 			}
+		case *contracts.Answer:
+			in.Nodes, err = d.liveness(ctx, ref)
+			maps.DeleteFunc(in.Nodes, func(_, incarnation string) bool { return d.mayReturn(incarnation) })
 		case *contracts.Recover:
 			in.Nodes, err = d.liveness(ctx, ref)
 		case *contracts.Schedule:

@@ -25,6 +25,10 @@ func (e *environment) confirm(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// fenced reports whether the heartbeat has lapsed since the agent started, so that its
+// shim has killed it or is about to.
+func (e *environment) fenced() bool { return !e.node.heart.lasts(e.term) }
+
 // takeLease replaces a lease of an earlier epoch. Dispatch grants a new epoch
 // only once the one before is released or recovered.
 func (e *environment) takeLease() error {

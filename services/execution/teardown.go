@@ -81,7 +81,8 @@ func (e *environment) announce(cause error) {
 	case errors.Is(cause, errShutdown):
 		closing.Reason = contracts.CloseShutdown
 	}
-	e.outbox.Put(wire.Item{Closing: closing})
+	_, crashed := errors.AsType[crash](cause)
+	e.outbox.Put(wire.Item{Closing: closing, Fenced: crashed && e.fenced()})
 }
 
 // cancelTurn gives the agent its chance to stop by itself.

@@ -16,7 +16,7 @@ func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
 	backend := toolserver.Backend{
 		Ask: func(ctx context.Context, ask contracts.Ask) wire.Outcome {
 			<-spawned
-			return e.agent.Ask(ctx, ask)
+			return e.ask(ctx, ask)
 		},
 		Task: func(ctx context.Context, call wire.TaskCall, patience time.Duration) ([]contracts.Task, error) {
 			<-spawned
@@ -30,6 +30,20 @@ func (e *environment) backend(spawned <-chan struct{}) toolserver.Backend {
 		}
 	}
 	return backend
+}
+
+// ask waits for an answer while the agent does. A call also ends when the shim kills
+// the agent, and that must not count as the agent's withdrawing its request.
+func (e *environment) ask(call context.Context, ask contracts.Ask) wire.Outcome {
+	ctx, withdraw := context.WithCancel(context.WithoutCancel(call))
+	defer withdraw()
+	defer context.AfterFunc(call, func() {
+		if e.fenced() {
+			<-e.gone
+		}
+		withdraw()
+	})()
+	return e.agent.Ask(ctx, ask)
 }
 
 // task sends files out with a task that wants a checkout, and brings its changes back.

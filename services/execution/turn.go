@@ -64,6 +64,10 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 		if o.Seq <= e.passed || orders.Epoch != e.epoch {
 			continue
 		}
+		// Dispatch would have to assume that the agent had acted on it.
+		if e.fenced() {
+			return crash{fmt.Errorf("the agent ended: %w", errLapsed)}
+		}
 		switch {
 		case o.Prompt != nil:
 			content, err := e.compose(ctx, *o.Prompt)

@@ -96,7 +96,7 @@ func noteOnEnd(run string, end *contracts.RunEnded) note {
 	case contracts.RunCompleted, contracts.RunStopped: // The reply, or the Stop, says it.
 		return note{}
 	case contracts.RunPaused:
-		return note{"", "Paused", "The agent gave its process back. An answer continues the run."}
+		return note{"", "Paused", "The agent has no process. An answer continues the run."}
 	case contracts.RunRestarted:
 		return note{"", "Restarted", ""}
 	default:
