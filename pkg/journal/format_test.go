@@ -2,7 +2,6 @@ package journal
 
 import (
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,8 +92,7 @@ func TestAnEarlierSnapshotGivesTheStateThatItsJournalDoes(t *testing.T) {
 		for _, in := range inputs {
 			w.submit(in)
 		}
-		e, _ := w.cache.Get(ref)
-		require.NoError(t, w.snapshot(t.Context(), e, e.State, maps.Clone(e.recent)))
+		w.snapshotNow()
 		needed := slices.DeleteFunc(fixture.Dump(t, w.bus.JS), func(e fixture.Entry) bool {
 			return strings.HasPrefix(e.Name, "stream ") && !strings.Contains(e.Name, "EVENTS") &&
 				!strings.Contains(e.Name, "snapshots") && !strings.Contains(e.Name, "receipts")

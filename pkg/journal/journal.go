@@ -51,6 +51,14 @@ type State struct {
 // entry is what is known of one journal.
 type entry struct {
 	sync.Mutex
+	known
+	snapshotting bool
+	// reconnects is the connection's count since before the load.
+	reconnects uint64
+}
+
+// known is the part of an entry that comes from the store.
+type known struct {
 	State
 	loaded bool
 	// recent has the receipts that are not yet known to be in the index.
@@ -60,7 +68,11 @@ type entry struct {
 	// fresh has the digests of the ids that went there last.
 	fresh         []string
 	sinceSnapshot int
-	snapshotting  bool
+}
+
+// forget has the journal read again from its snapshot or its start.
+func (e *entry) forget(ref contracts.Ref) {
+	e.known = known{State: State{Family: thread.New(ref)}, recent: map[string]answer{}}
 }
 
 // New returns a Journal with an empty cache.
@@ -105,9 +117,9 @@ type Result struct {
 func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input) (Result, error) {
 	e := j.lock(ref)
 	defer e.Unlock()
-	for confirmed := !e.loaded; ; confirmed = true {
+	for confirmed, conflict := !e.loaded, false; ; confirmed = true {
 		if confirmed {
-			if err := j.catchUp(ctx, e); err != nil {
+			if err := j.confirm(ctx, e, conflict); err != nil {
 				return Result{}, err
 			}
 		}
@@ -119,11 +131,13 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		case err != nil:
 			return Result{}, err
 		case next != nil:
-			err = j.commit(ctx, e, record, next)
+			if err = j.commit(ctx, e, record, next); err == nil {
+				j.snapshotIfDue(ctx, e)
+			}
 		case !confirmed:
 			continue
 		}
-		if !bus.IsConflict(err) {
+		if conflict = bus.IsConflict(err); !conflict {
 			// Only a receipt that was decided just now has its id in the record.
 			result := Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
 			if next != nil && err == nil {
@@ -132,6 +146,21 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 			return result, err
 		}
 	}
+}
+
+// confirm catches up. If that does not explain a conflict, the store may have lost the
+// entry's last commit, and no commit on top of that would ever succeed.
+func (j *Journal) confirm(ctx context.Context, e *entry, conflict bool) error {
+	ref, had := e.Family.Ref, e.Revision
+	if err := j.catchUp(ctx, e); err != nil || !conflict || e.Revision != had {
+		return err
+	}
+	last, err := j.bus.Last(ctx, contracts.StreamEvents, contracts.EventsSubject(ref))
+	if err != nil || last != nil && last.Sequence >= had || had == 0 {
+		return err
+	}
+	e.forget(ref)
+	return j.catchUp(ctx, e)
 }
 
 // decide returns no family if there is nothing to commit.
@@ -149,12 +178,8 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	}
 	now := time.Now()
 	d := e.Family.Decide(in, now)
-	r.Version, r.Receipt, r.Seq, r.Mark, r.Runs = contracts.FormatVersion, d.Receipt, d.Next.Seq, d.Mark, d.Next.Runs
-	r.Events = append([]contracts.Event{}, d.Events...)
-	r.Archived = d.Next.Archived
-	if !d.Next.ActiveAt.Equal(now) {
-		r.ActiveAt = d.Next.ActiveAt
-	}
+	r.leave(d.Next, now)
+	r.Receipt, r.Mark, r.Events = d.Receipt, d.Mark, append(r.Events, d.Events...)
 	if c.Cramped && d.Receipt.Status == contracts.Refused {
 		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
 		return r, nil, nil
@@ -178,19 +203,24 @@ func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.F
 		return err
 	}
 	e.advance(r, State{next, revision})
-	j.snapshotIfDue(ctx, e)
 	return nil
 }
 
 func (j *Journal) lock(ref contracts.Ref) *entry {
 	e, cached := j.cache.Get(ref)
 	if !cached {
-		e = &entry{State: State{Family: thread.New(ref)}, recent: map[string]answer{}}
+		e = new(entry)
+		e.forget(ref)
 		if earlier, raced, _ := j.cache.PeekOrAdd(ref, e); raced {
 			e = earlier
 		}
 	}
 	e.Lock()
+	// A server that has restarted may have lost commits, and given their revisions to others.
+	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects {
+		e.forget(ref)
+		e.reconnects = reconnects
+	}
 	return e
 }
 

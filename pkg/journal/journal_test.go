@@ -44,6 +44,14 @@ func (w writer) load() State {
 	return state
 }
 
+func (w writer) snapshotNow() {
+	e := w.lock(ref)
+	e.sinceSnapshot = snapshotEvery
+	w.snapshotIfDue(w.t.Context(), e)
+	e.Unlock()
+	w.Wait()
+}
+
 func command(verb contracts.Verb, body string) thread.Command {
 	cmd, no := contracts.ParseCommand(verb, []byte(body))
 	return thread.Command{ID: contracts.PeekID([]byte(body)), Verb: verb, Body: cmd, Objection: no}
@@ -159,6 +167,29 @@ func TestAStaleCacheNeverAnswers(t *testing.T) {
 	require.Equal(t, last.Revision, stale.submit(thread.Tick{}).Revision)
 	last = w.submit(send("m4", "hi"))
 	require.Equal(t, last.Revision, stale.load().Revision)
+}
+
+func TestAJournalThatHasLostItsTailGoesOnFromWhatIsLeft(t *testing.T) {
+	url := natstest.Server(t)
+	w := newWriter(t, url)
+	kept := w.submit(send("m1", "hi")).Revision
+	w.submit(send("lost", "hi"))
+	for n := range snapshotEvery {
+		w.submit(resume(n))
+	}
+	w.Wait()
+	journals, err := w.bus.JS.Stream(t.Context(), contracts.StreamEvents)
+	require.NoError(t, err)
+	for revision := w.load().Revision; revision > kept; revision-- {
+		require.NoError(t, journals.DeleteMsg(t.Context(), revision))
+	}
+
+	require.Equal(t, kept, newWriter(t, url).load().Revision, "a snapshot of what is lost is not used")
+	var queue []string
+	for _, q := range w.submit(send("m2", "hi")).Family.Threads[0].Queue {
+		queue = append(queue, q.ID)
+	}
+	require.Equal(t, []string{"m1", "m2"}, queue)
 }
 
 func TestARefusalCreatesNoJournal(t *testing.T) {

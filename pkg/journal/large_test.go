@@ -26,9 +26,10 @@ func TestAStateLargerThanAMessageGetsASnapshot(t *testing.T) {
 		report(2+n, wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: 1 + n}}})
 	}
 	e, _ := w.cache.Get(ref)
-	require.NoError(t, w.snapshot(t.Context(), e, e.State, nil))
+	w.snapshotNow()
 	restored := func() State {
-		fresh := &entry{State: State{Family: thread.New(ref)}}
+		fresh := new(entry)
+		fresh.forget(ref)
 		require.NoError(t, w.restore(t.Context(), fresh))
 		return fresh.State
 	}

@@ -36,6 +36,16 @@ type Record struct {
 	// Archived, it lets retention judge a family by its last commit alone.
 	ActiveAt time.Time `json:"active_at,omitempty,omitzero"`
 	Archived bool      `json:"archived,omitempty"`
+	// Key opens the snapshot that was taken here. Such a commit holds nothing else.
+	Key []byte `json:"key,omitempty"`
+}
+
+// leave makes r a commit, with no events yet, that leaves the family as f at the time now.
+func (r *Record) leave(f *thread.Family, now time.Time) {
+	r.Version, r.Seq, r.Events, r.Runs, r.Archived = contracts.FormatVersion, f.Seq, []contracts.Event{}, f.Runs, f.Archived
+	if !f.ActiveAt.Equal(now) {
+		r.ActiveAt = f.ActiveAt
+	}
 }
 
 // Decode reads a stored commit.

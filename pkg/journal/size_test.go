@@ -66,7 +66,7 @@ func TestTheLargestCommitFits(t *testing.T) {
 			for range reportItems - 2 {
 				items = append(items, output(reportBytes/reportItems))
 			}
-			e := &entry{State: State{Family: f}, recent: map[string]answer{}}
+			e := &entry{known: known{State: State{Family: f}, recent: map[string]answer{}}}
 			record, next, err := w.decide(t.Context(), e, report(append(items, output(itemBytes), wire.Item{Released: &wire.Released{}})...))
 			require.NoError(t, err)
 			require.Nil(t, next.Threads[0].Env)

@@ -2,10 +2,14 @@ package journal
 
 import (
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -18,12 +22,17 @@ const snapshotEvery = 256
 // partBytes is how much of a state fits in one message, once it is in base64.
 const partBytes = 512 << 10
 
+// sealedSince is the first version of the state whose snapshots are sealed.
+const sealedSince = 11
+
 // snapshot is a stored State. The receipts up to it are in the index.
+//
+// A bucket's files keep the values that were overwritten, and nothing can erase those. So
+// a snapshot is sealed with the key in its last commit, and is of no use once that is gone.
 type snapshot struct {
 	Version  int    `json:"version"`
 	Revision uint64 `json:"revision"`
-	// Family is MessagePack, so that a snapshot of another version is never
-	// decoded into the wrong shape.
+	// Family is MessagePack, sealed.
 	Family []byte `json:"family"`
 	// More is the number of further parts that Family is continued in.
 	More int `json:"more,omitempty"`
@@ -51,10 +60,63 @@ func (j *Journal) restore(ctx context.Context, e *entry) error {
 		}
 		s.Family = append(s.Family, part.Family...)
 	}
-	if family := new(thread.Family); contracts.Unmarshal(s.Family, family) == nil {
+	stored, err := j.bus.Next(ctx, contracts.StreamEvents, contracts.EventsSubject(e.Family.Ref), s.Revision-1)
+	if stored == nil || stored.Sequence != s.Revision {
+		return err
+	}
+	if family, err := unseal(s.Family, stored.Data); err == nil {
 		e.State, e.indexed, e.fresh = State{family, s.Revision}, true, s.Fresh
 	}
 	return nil
+}
+
+func sealer(key []byte) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+func seal(f *thread.Family, key []byte) ([]byte, error) {
+	plain, err := contracts.MessagePack.Marshal(f)
+	if err != nil {
+		return nil, err
+	}
+	aead, err := sealer(key)
+	if err != nil {
+		return nil, err
+	}
+	return aead.Seal(nil, nil, plain, nil), nil
+}
+
+func unseal(sealed, commit []byte) (*thread.Family, error) {
+	r, err := Decode(commit)
+	if err != nil {
+		return nil, err
+	}
+	aead, err := sealer(r.Key)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := aead.Open(nil, nil, sealed, nil)
+	if err != nil {
+		return nil, err
+	}
+	family := new(thread.Family)
+	return family, contracts.Unmarshal(plain, family)
+}
+
+// DropUnsealed empties the snapshots' bucket, and so removes its files, if its oldest
+// value is not sealed. It must come before this release writes any snapshot.
+func (j *Journal) DropUnsealed(ctx context.Context) error {
+	const stream = "KV_" + bus.BucketSnapshots
+	var s snapshot
+	oldest, err := j.bus.Next(ctx, stream, ">", 0)
+	if oldest == nil || contracts.Unmarshal(oldest.Data, &s) == nil && s.Version >= sealedSince {
+		return err
+	}
+	return j.bus.Purge(ctx, stream, "")
 }
 
 // snapshotIfDue writes a snapshot beside the decisions that follow. One that
@@ -64,10 +126,16 @@ func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
 	if e.sinceSnapshot < snapshotEvery || e.snapshotting {
 		return
 	}
+	last := Record{Key: make([]byte, 16)}
+	last.leave(e.Family, time.Now())
+	_, _ = rand.Read(last.Key) // It never fails.
+	if j.commit(ctx, e, last, e.Family) != nil {
+		return
+	}
 	e.sinceSnapshot, e.snapshotting = 0, true
 	state, receipts := e.State, maps.Clone(e.recent)
 	j.background.Go(func() {
-		if err := j.snapshot(ctx, e, state, receipts); err != nil && ctx.Err() == nil && !errors.Is(err, bus.ErrSuperseded) {
+		if err := j.snapshot(ctx, e, state, last.Key, receipts); err != nil && ctx.Err() == nil && !errors.Is(err, bus.ErrSuperseded) {
 			j.log.Warn("no snapshot was written", "thread", state.Family.Ref, "error", err)
 		}
 		e.Lock()
@@ -83,13 +151,13 @@ func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
 	})
 }
 
-func (j *Journal) snapshot(ctx context.Context, e *entry, state State, receipts map[string]answer) error {
+func (j *Journal) snapshot(ctx context.Context, e *entry, state State, key []byte, receipts map[string]answer) error {
 	ref := state.Family.Ref
 	fresh, err := j.index(ctx, e, ref, receipts)
 	if err != nil {
 		return err
 	}
-	family, err := contracts.MessagePack.Marshal(state.Family)
+	family, err := seal(state.Family, key)
 	if err != nil {
 		return err
 	}

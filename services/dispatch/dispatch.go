@@ -11,6 +11,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/services/dispatch/internal/observe"
@@ -64,6 +65,9 @@ func Run(ctx context.Context, env service.Env) error {
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
 	}
 	defer d.journal.Wait()
+	if err := retry.Do(ctx, env.Log, "look for unsealed snapshots", func() error { return d.journal.DropUnsealed(ctx) }); err != nil {
+		return err
+	}
 	env.Monitor.Read(d.readGauges)
 
 	g, ctx := errgroup.WithContext(ctx)
