@@ -1,5 +1,5 @@
 # Three NATS servers and two of each service, on one machine. docs/deployment.md
-# says how to make the creds and tls folders, and .env.
+# says how to make the creds and tls folders, store.key and .env.
 name: belay
 
 x-nats: &nats
@@ -13,6 +13,7 @@ x-nats: &nats
     - {source: certificate, target: /etc/nats/tls/tls.crt}
   secrets:
     - {source: key, target: /etc/nats/tls/tls.key}
+    - {source: store-key, target: /etc/nats/store.key}
   healthcheck:
     test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:8222/healthz"]
     interval: 5s
@@ -29,7 +30,7 @@ x-nats-environment: &nats-environment
   ROUTE_LISTEN: 0.0.0.0:6222
   MONITOR_LISTEN: 127.0.0.1:8222
   ROUTES: '["nats://nats-1:6222", "nats://nats-2:6222", "nats://nats-3:6222"]'
-  STORE_DIR: /var/lib/nats
+  STORE_DIR: /var/lib/nats/encrypted
   MAX_STORE: 20GB
 
 x-environment: &environment
@@ -155,6 +156,7 @@ configs:
 
 secrets:
   key: {file: tls/tls.key}
+  store-key: {file: store.key}
   admin: {file: creds/admin.creds}
   dispatch: {file: creds/dispatch.creds}
   approval: {file: creds/approval.creds}

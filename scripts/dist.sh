@@ -35,7 +35,7 @@ for platform; do
 	GOOS=$os GOARCH=$arch GOWORK=off go build -buildvcs=false -o "$stage/$name/bin/" \
 		-ldflags "-s -w -X github.com/belay-run/belay/pkg/version.stamp=$version" "$programs"
 	for part in README.md CHANGELOG.md LICENSE* docs deploy examples; do
-		[ ! -e "$part" ] || tar -cf - --exclude node_modules "$part" | tar -xf - -C "$stage/$name"
+		[ ! -e "$part" ] || tar -cf - --exclude node_modules --exclude store.key "$part" | tar -xf - -C "$stage/$name"
 	done
 	go run ./internal/cmd/pack "$stage/$name" "$out/$name.$format" >>"$stage/sums"
 	rm -rf "${stage:?}/$name"

@@ -61,6 +61,7 @@ func prepare(t *testing.T, dir string, hosts ...string) {
 		write(t, filepath.Join(dir, name), read(t, shipped, name))
 	}
 	makeCerts(t, filepath.Join(dir, "tls"), hosts...)
+	run(t, nil, makeKey, filepath.Join(dir, "store.key"))
 	run(t, nil, harness.Binary(t, "belay"), "admin", "creds", filepath.Join(dir, "creds"), "--nodes", "execution-1,execution-2", "--projects", project)
 }
 
@@ -81,15 +82,18 @@ func TestComposeGivesEachServiceOnlyItsOwnSecret(t *testing.T) {
 	t.Parallel()
 	file := readCompose(t)
 	for name, service := range file.Services {
-		want := "tls/tls.key"
+		want := []string{"tls/tls.key", "store.key"}
 		switch kind := kindOf(name); kind {
 		case "execution":
-			want = "creds/node." + name + ".creds"
+			want = []string{"creds/node." + name + ".creds"}
 		case "admin", "dispatch", "approval", "projection":
-			want = "creds/" + kind + ".creds"
+			want = []string{"creds/" + kind + ".creds"}
 		}
-		require.Len(t, service.Secrets, 1, name)
-		require.Equal(t, want, file.Secrets[service.Secrets[0].Source].File, name)
+		var given []string
+		for _, secret := range service.Secrets {
+			given = append(given, file.Secrets[secret.Source].File)
+		}
+		require.Equal(t, want, given, name)
 	}
 	requireTimeToDrain(t, filepath.Join(shipped, "belay.yaml"), file.Services["execution-1"].Grace)
 	requireSameLimit(t, filepath.Join(shipped, "belay.yaml"), file.Services["nats-1"].Environment["MAX_STORE"])

@@ -137,6 +137,7 @@ func requireServerTakes(t *testing.T, variables map[string]string) {
 	dir := t.TempDir()
 	prepare(t, dir, "*.belay-nats.default.svc")
 	write(t, filepath.Join(dir, "nats/auth.conf"), read(t, dir, "creds/auth.conf"))
+	write(t, filepath.Join(dir, "nats/store.key"), read(t, dir, "store.key"))
 	var env []string
 	for name, value := range variables {
 		env = append(env, name+"="+value)

@@ -8,6 +8,7 @@ image:
 # Secrets that you make first. Each pod mounts only its own file of them.
 credsSecret: belay-creds # The files of `belay admin creds`.
 tlsSecret: belay-tls # ca.crt, and for the chart's NATS, tls.crt and tls.key.
+storeKeySecret: belay-store-key # store.key, with which the chart's NATS encrypts.
 
 # Belay's configuration file. The chart sets nats.max_store and
 # execution.drain_timeout from the values below.

@@ -50,7 +50,7 @@ spec:
             - {name: MONITOR_LISTEN, value: "0.0.0.0:8222"}
             - name: ROUTES
               value: '[{{ include "belay.servers" (list . `"nats://%s:6222"`) }}]'
-            - {name: STORE_DIR, value: /var/lib/nats}
+            - {name: STORE_DIR, value: /var/lib/nats/encrypted}
             - {name: MAX_STORE, value: {{ quote .Values.nats.maxStore }}}
           ports:
             - {name: client, containerPort: 4222}
@@ -89,5 +89,8 @@ spec:
                     - {key: ca.crt, path: tls/ca.crt}
                     - {key: tls.crt, path: tls/tls.crt}
                     - {key: tls.key, path: tls/tls.key}
+              - secret:
+                  name: {{ quote .Values.storeKeySecret }}
+                  items: [{key: store.key, path: store.key}]
   volumeClaimTemplates: {{- include "belay.claim" .Values.nats | nindent 4 }}
 {{- end }}
