@@ -62,7 +62,8 @@ func TestANearlyFullStoreRefusesNewWorkAndFinishesTheOld(t *testing.T) {
 }
 
 func TestAStreamingAgentWaitsForRoomAndLeavesEnoughForAStop(t *testing.T) {
-	d, thread := start(t, harness.Options{Config: "nats: {max_store: 80MiB}"})
+	d, thread := start(t, harness.Options{})
+	d.LimitStore(smallStore) // No setting tells Belay of it.
 	other := d.Thread("other", "puppet")
 	begin(d, other, "work")
 	turn := begin(d, thread, "work")
@@ -101,7 +102,8 @@ func TestACompletelyFullStoreSaysSoAndDropsNothing(t *testing.T) {
 	thread.SendAs(contracts.ModeQueue, "accepted")
 	d.FillStore(smallStore + 1<<10)
 
-	requireNoRoom(t, submit(t, d, "belay.api.default.main.send", []byte(`{"text": "late"}`)), "the store is full")
+	requireNoRoom(t, submit(t, d, "belay.api.default.main.send", []byte(`{"text": "late"}`)), "full")
+	requireNoRoom(t, submit(t, d, "belay.api.default.main.stop", nil), "the store is full")
 	_, err := d.Client.Do(t.Context(), thread.Thread, &contracts.Send{Text: "late"})
 	require.ErrorContains(t, err, "the store is full")
 	require.Equal(t, []string{"accepted"}, thread.Queue(), "queries go on")

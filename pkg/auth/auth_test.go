@@ -13,10 +13,12 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/fixture"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -203,4 +205,20 @@ func TestEveryVerbHasARoleOrIsTheAdmins(t *testing.T) {
 		}
 	}
 	require.GreaterOrEqual(t, found, len(slices.Compact(slices.Sorted(slices.Values(placed)))))
+}
+
+func TestDispatchLearnsTheServersLimitAndNothingElseOfTheSystemAccount(t *testing.T) {
+	d := deploy(t, Node("n1"))
+	conn := d.as(d.Creds(Dispatch))
+	answer, err := conn.Request(bus.ServersSubject, nil, 10*time.Second)
+	require.NoError(t, err)
+	require.Contains(t, string(answer.Data), `"max_storage"`)
+	js, err := jetstream.New(conn)
+	require.NoError(t, err)
+	found, err := bus.NewCeiling(bus.Over(js)).Find(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, d.server.JetStreamConfig().MaxStore, found)
+
+	_, err = d.as(d.Creds(Admin)).Request("$SYS.REQ.SERVER.PING.JSZ", nil, 10*time.Second)
+	require.ErrorIs(t, err, nats.ErrNoResponders)
 }

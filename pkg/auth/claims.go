@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/nats-io/jwt/v2"
+
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // LeastServer is the earliest nats-server that is known to hold a node to its rights.
@@ -22,6 +24,13 @@ func exports() (all jwt.Exports) {
 		all.Add(&jwt.Export{Subject: jwt.Subject(subject), Type: jwt.Stream})
 	}
 	return all
+}
+
+// shareFigures lets Belay's account ask for the servers' own figures, which have their
+// limits on storage and nothing about any account. Each server answers.
+func shareFigures(system, belay *jwt.AccountClaims) {
+	system.Exports.Add(&jwt.Export{Subject: bus.ServersSubject, Type: jwt.Service, ResponseType: jwt.ResponseTypeStream})
+	belay.Imports.Add(&jwt.Import{Account: system.Subject, Subject: bus.ServersSubject, Type: jwt.Service})
 }
 
 // join makes a guest's account reach Belay's, and the other way round if it serves.

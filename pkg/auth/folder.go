@@ -180,6 +180,7 @@ func (f Folder) accounts() ([]*jwt.AccountClaims, error) {
 		}
 	}
 	accounts[0].Exports = exports()
+	shareFigures(accounts[1], accounts[0])
 	accounts[0].Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit}
 	return accounts, nil
 }

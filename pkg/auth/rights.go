@@ -55,8 +55,8 @@ func managing(stream string) []string {
 	return append(consuming(stream, "*"), api+"CONSUMER.CREATE."+stream+".>", api+"CONSUMER.DELETE."+stream+".*")
 }
 
-// everyService is what package service needs to start.
-var everyService = []string{api + "INFO", api + "STREAM.NAMES"}
+// everyService is what package service needs to start, and to tell whether it is ready.
+var everyService = []string{api + "INFO", api + "STREAM.NAMES", bus.HealthSubject}
 
 // allBut denies a request on Belay's own streams. Next to a wildcard, that leaves the
 // projects' object stores, whose names no wildcard can pick out.
@@ -69,7 +69,7 @@ func serviceRights(u User) rights {
 	r := rights{inbox: bus.InboxPrefix(string(u)) + ".>", hear: []string{"$SRV.>"}}
 	switch u {
 	case Dispatch:
-		r.publish = slices.Concat(answers, []string{api + ">", acks + ">", "$KV.>", "$O.>"},
+		r.publish = slices.Concat(answers, []string{api + ">", acks + ">", "$KV.>", "$O.>", bus.HealthSubject, bus.ServersSubject},
 			each("belay.", "events.>", "work.>", "screen.>", "dead.>", "tick.>", "cmd.>", "orders.*", "node.>", "api.*.*."+string(contracts.VerbStore)))
 		r.except = []string{api + "STREAM.DELETE.*", api + "STREAM.UPDATE.*"}
 		r.hear = append(r.hear, "belay.api.>")
@@ -94,7 +94,7 @@ func nodeRights(name, pool string) rights {
 	return rights{
 		publish: slices.Concat(everyService, own, reading("*"),
 			consuming(contracts.StreamRuns, wire.NodeConsumer(name)), consuming(contracts.StreamRuns, wire.PoolConsumer(pool)),
-			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)),
+			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)), []string{bus.RoomSubject},
 			// An upload that fails takes its chunks back.
 			[]string{"belay.report.*.*." + name, "$O.>", api + "STREAM.MSG.DELETE.*"}),
 		except: append(allBut("STREAM.MSG.DELETE"), allBut("STREAM.MSG.GET",
@@ -128,7 +128,7 @@ var verbs = map[Role]struct{ commands, thread, project []contracts.Verb }{
 func memberRights(project string, role Role) rights {
 	threads, bucket := contracts.Ref{Project: project, Thread: "*"}, contracts.BlobBucket(project)
 	r := rights{
-		publish: slices.Concat([]string{api + "INFO", direct("OBJ_" + bucket)}, reading("OBJ_"+bucket), consuming(contracts.StreamEvents, contracts.ProjectConsumer(project))),
+		publish: slices.Concat([]string{api + "INFO", bus.HealthSubject, bus.RoomSubject, direct("OBJ_" + bucket)}, reading("OBJ_"+bucket), consuming(contracts.StreamEvents, contracts.ProjectConsumer(project))),
 		hear:    []string{contracts.LiveSubject(threads), contracts.ReplyPrefix(project) + ".>"},
 	}
 	for _, included := range Roles[:slices.Index(Roles, role)+1] {

@@ -25,10 +25,15 @@ var ErrChanged = errors.New("was removed or replaced while it was read")
 // Put stores data for a thread. The object's name follows from the content, so
 // storing it again changes nothing.
 func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte) (contracts.Blob, error) {
+	return PutIf(ctx, js, ref, data, func(int) error { return nil })
+}
+
+// PutIf is Put for as long as admit, which is told how many bytes are left, has no objection.
+func PutIf(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte, admit func(left int) error) (contracts.Blob, error) {
 	blob := contracts.Blob{Object: fmt.Sprintf("%s/%x", ref.Thread, sha256.Sum256(data)), Size: len(data)}
 	_, err := Size(ctx, js, ref.Project, blob.Object)
 	if errors.Is(err, ErrNotFound) {
-		err = Write(ctx, js, ref, blob.Object, bytes.NewReader(data))
+		err = Write(ctx, js, ref, blob.Object, &admitted{content: bytes.NewReader(data), admit: admit})
 	}
 	return blob, err
 }

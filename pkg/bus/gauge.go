@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,8 +23,38 @@ const readEvery = time.Second
 // Usage is how much of one limit on storage is taken.
 type Usage struct {
 	// Of names the limit, as an operator knows it.
-	Of          string
-	Used, Limit int64
+	Of    string `json:"of"`
+	Used  int64  `json:"used"`
+	Limit int64  `json:"limit"`
+}
+
+const (
+	theDisk = "the disk"
+	// diskSpan is the part of a large disk that the marks are set in.
+	diskSpan = 1 << 30
+)
+
+// DiskUsage is that of a disk which the store shares with others. Only its last diskSpan
+// bytes count, as a large disk that is 85% full has room. With more free, Used is negative.
+func DiskUsage(size, free int64) Usage {
+	span := min(size, diskSpan)
+	return Usage{Of: theDisk, Used: span - free, Limit: span}
+}
+
+// String says how much room there is.
+func (u Usage) String() string {
+	if u.Of == theDisk {
+		return fmt.Sprintf("with %d MiB free on its disk", max(u.Limit-u.Used, 0)>>20)
+	}
+	return fmt.Sprintf("at %.0f%% of %s (%d MiB)", u.percent(), u.Of, u.Limit>>20)
+}
+
+// Remedy says how to get more room.
+func (u Usage) Remedy() string {
+	if u.Of == theDisk {
+		return "free some room there, as `belay delete` does"
+	}
+	return "raise that limit or free some room"
 }
 
 func (u Usage) percent() float64 {
@@ -38,17 +69,37 @@ func (u Usage) Past(mark int) bool { return u.percent() >= float64(mark) }
 
 // Refusal is the answer to a command that there is no room for.
 func (u Usage) Refusal() *contracts.Refusal {
-	return contracts.Refuse(contracts.CodeBusy,
-		"the store is nearly full, at %.0f%% of %s (%d MiB): raise that limit or free some room, then send the command again with the same id",
-		u.percent(), u.Of, u.Limit>>20)
+	return contracts.Refuse(contracts.CodeBusy, "the store is nearly full, %s: %s, then send the command again with the same id", u, u.Remedy())
+}
+
+// nearest returns the usage that is furthest along. One without a limit counts only if all are so.
+func nearest(usages ...Usage) (found Usage) {
+	for _, u := range usages {
+		if found.Limit <= 0 || u.Limit > 0 && u.percent() > found.percent() {
+			found = u
+		}
+	}
+	return found
+}
+
+// Limits are those that JetStream does not tell an account. Each may be left out.
+type Limits struct {
+	// Stated is nats.max_store.
+	Stated int64
+	// Servers finds the servers' max_file_store, or NoCeiling.
+	Servers func(context.Context) (int64, error)
+	// Disk measures the store's disk, for a process that is on it.
+	Disk func() (Usage, error)
 }
 
 // Gauge knows how full the store is, without making anyone wait for the server.
 type Gauge struct {
-	bus      *Bus
-	maxStore int64
-	latest   atomic.Pointer[reading]
-	stale    chan struct{}
+	bus    *Bus
+	limits Limits
+	// ceiling is what limits.Servers last found, or 0.
+	ceiling atomic.Int64
+	latest  atomic.Pointer[reading]
+	stale   chan struct{}
 }
 
 type reading struct {
@@ -59,10 +110,9 @@ type reading struct {
 	replaced chan struct{}
 }
 
-// NewGauge returns a gauge that shows an empty store until it runs. No client can
-// see a server's max_file_store, so maxStore states it, or is 0.
-func NewGauge(b *Bus, maxStore int64) *Gauge {
-	g := &Gauge{bus: b, maxStore: maxStore, stale: make(chan struct{}, 1)}
+// NewGauge returns a gauge that shows an empty store until it runs.
+func NewGauge(b *Bus, limits Limits) *Gauge {
+	g := &Gauge{bus: b, limits: limits, stale: make(chan struct{}, 1)}
 	g.latest.Store(&reading{replaced: make(chan struct{})})
 	return g
 }
@@ -86,23 +136,56 @@ func (g *Gauge) AwaitBelow(ctx context.Context, mark int) {
 func (g *Gauge) reading() *reading {
 	r := g.latest.Load()
 	if r.Limit > 0 && g.bus.Conn.Stats().OutBytes-r.sent > uint64(r.Limit/100) {
-		select {
-		case g.stale <- struct{}{}:
-		default:
-		}
+		g.hurry()
 	}
 	return r
 }
 
-// Run takes readings until ctx ends. If one fails, the one before it stands.
+func (g *Gauge) hurry() {
+	select {
+	case g.stale <- struct{}{}:
+	default:
+	}
+}
+
+// Room takes a reading for a caller who can wait for it.
+func (g *Gauge) Room(ctx context.Context) Room {
+	usage := g.measure(ctx)
+	if last := g.latest.Load(); usage.Past(WorkMark) != last.Past(WorkMark) {
+		g.hurry()
+	}
+	return Room{Usage: usage, Ceiling: g.ceiling.Load()}
+}
+
+// followCeiling looks again and again, as a server gets a new limit at a restart or a reload.
+func (g *Gauge) followCeiling(ctx context.Context) {
+	const every, mostPatience = 10 * time.Second, time.Minute
+	for retryIn := readEvery / 4; ; {
+		pause := every
+		if found, err := g.limits.Servers(ctx); err != nil {
+			g.bus.log.Debug("the servers' limit was not found", "error", err)
+			pause, retryIn = retryIn, min(2*retryIn, mostPatience)
+		} else if retryIn = readEvery / 4; g.ceiling.Swap(found) != found {
+			g.hurry()
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Run takes readings until ctx ends.
 func (g *Gauge) Run(ctx context.Context) error {
+	if g.limits.Servers != nil {
+		var following sync.WaitGroup
+		defer following.Wait()
+		following.Go(func() { g.followCeiling(ctx) })
+	}
 	for {
 		sent, last := g.bus.Conn.Stats().OutBytes, g.latest.Load()
-		usage, err := g.measure(ctx)
-		if err != nil {
-			g.bus.log.Debug("the store was not measured", "error", err)
-			usage = last.Usage
-		}
+		usage := g.measure(ctx)
 		g.latest.Store(&reading{Usage: usage, sent: sent, replaced: make(chan struct{})})
 		close(last.replaced)
 		g.announce(last.Usage, usage)
@@ -126,16 +209,37 @@ func (g *Gauge) announce(was, is Usage) {
 	}
 }
 
-func (g *Gauge) measure(ctx context.Context) (nearest Usage, err error) {
+// measure keeps to the last reading for what does not answer.
+func (g *Gauge) measure(ctx context.Context) Usage {
+	usage, err := g.measureStore(ctx)
+	if err != nil {
+		g.bus.log.Debug("the store was not measured", "error", err)
+		usage = g.latest.Load().Usage
+	}
+	if g.limits.Disk == nil {
+		return usage
+	}
+	switch disk, err := g.limits.Disk(); {
+	case err != nil:
+		g.bus.log.Debug("the disk was not measured", "error", err)
+		return usage
+	case usage.Of == disk.Of:
+		return disk
+	default:
+		return nearest(usage, disk)
+	}
+}
+
+func (g *Gauge) measureStore(ctx context.Context) (Usage, error) {
 	ctx, cancel := context.WithTimeout(ctx, readEvery)
 	defer cancel()
 	account, err := g.bus.JS.AccountInfo(ctx)
 	if err != nil {
-		return nearest, err
+		return Usage{}, err
 	}
 	stream, err := g.bus.JS.Stream(ctx, contracts.StreamEvents)
 	if err != nil {
-		return nearest, err
+		return Usage{}, err
 	}
 	journals := stream.CachedInfo()
 	replicas := int64(max(journals.Config.Replicas, 1))
@@ -143,15 +247,11 @@ func (g *Gauge) measure(ctx context.Context) (nearest Usage, err error) {
 	// An account's usage counts every replica, and so does its plain limit. A
 	// tier's limit and a server's are for one copy.
 	//nolint:gosec // No store has 2^63 bytes.
-	for _, u := range []Usage{
-		{"the account's storage limit", int64(account.Store), account.Limits.MaxStore},
-		{"the account's storage limit", int64(tier.Store) / replicas, tier.Limits.MaxStore},
-		{"nats.max_store", int64(account.Store) / replicas, g.maxStore},
-		{"the max_bytes of " + contracts.StreamEvents, int64(journals.State.Bytes), journals.Config.MaxBytes},
-	} {
-		if u.percent() > nearest.percent() || nearest.Limit <= 0 {
-			nearest = u
-		}
-	}
-	return nearest, nil
+	return nearest(
+		Usage{"the account's storage limit", int64(account.Store), account.Limits.MaxStore},
+		Usage{"the account's storage limit", int64(tier.Store) / replicas, tier.Limits.MaxStore},
+		Usage{"nats.max_store", int64(account.Store) / replicas, g.limits.Stated},
+		Usage{"the servers' max_file_store", int64(account.Store) / replicas, g.ceiling.Load()},
+		Usage{"the max_bytes of " + contracts.StreamEvents, int64(journals.State.Bytes), journals.Config.MaxBytes},
+	), nil
 }

@@ -39,6 +39,7 @@ func TestTheGaugeSeesEachKindOfLimit(t *testing.T) {
 		of, server, account string
 		stated, stream      int64
 	}{
+		{of: "the servers' max_file_store", server: "65MB", account: "-1"},
 		{of: "nats.max_store", server: "65MB", account: "-1", stated: limit},
 		{of: "the account's storage limit", server: "1GB", account: "65MB", stated: 1 << 30},
 		{of: "the max_bytes of BELAY_EVENTS", server: "1GB", account: "512MB", stream: limit},
@@ -57,7 +58,7 @@ func TestTheGaugeSeesEachKindOfLimit(t *testing.T) {
 				err = b.Store(t.Context(), "belay.events.p.t", make([]byte, limit/100))
 			}
 			require.True(t, bus.IsStoreFull(err), "%v", err)
-			gauge := bus.NewGauge(b, c.stated)
+			gauge := bus.NewGauge(b, bus.Limits{Stated: c.stated, Servers: bus.NewCeiling(b).Find})
 			go func() { _ = gauge.Run(t.Context()) }()
 			require.Eventually(t, func() bool { return gauge.Usage().Past(bus.ReserveMark) }, time.Minute, 10*time.Millisecond)
 			require.Equal(t, c.of, gauge.Usage().Of)
@@ -68,4 +69,51 @@ func TestTheGaugeSeesEachKindOfLimit(t *testing.T) {
 			require.Zero(t, gauge.Usage().Used)
 		})
 	}
+}
+
+func TestOnlyTheEndOfALargeDiskCounts(t *testing.T) {
+	const mib, gib = 1 << 20, 1 << 30
+	require.False(t, bus.DiskUsage(333*gib, 50*gib).Past(bus.WorkMark))
+	require.False(t, bus.DiskUsage(4096*gib, 210*mib).Past(bus.WorkMark))
+	require.True(t, bus.DiskUsage(4096*gib, 200*mib).Past(bus.WorkMark))
+	require.False(t, bus.DiskUsage(128*mib, 26*mib).Past(bus.WorkMark))
+	require.True(t, bus.DiskUsage(128*mib, 25*mib).Past(bus.WorkMark))
+}
+
+func TestFindingTheServersLimitMakesNoStream(t *testing.T) {
+	t.Parallel()
+	b := natstest.Bus(t, limitedServer(t, "123456789", "-1"))
+	ceiling := bus.NewCeiling(b)
+	for range 2 { // The second time, it only checks.
+		found, err := ceiling.Find(t.Context())
+		require.NoError(t, err)
+		require.EqualValues(t, 123456789, found)
+	}
+	account, err := b.JS.AccountInfo(t.Context())
+	require.NoError(t, err)
+	require.Len(t, bus.StreamNames(), account.Streams)
+}
+
+func TestAProbeLeavesNothingToRead(t *testing.T) {
+	t.Parallel()
+	b := natstest.Bus(t, natstest.Server(t))
+	require.NoError(t, b.Store(t.Context(), "belay.events.p.t", "a commit"))
+	for range 2 {
+		require.Equal(t, bus.Health{TakesCommands: true}, b.Probe(t.Context()))
+	}
+	messages := map[string]uint64{}
+	for info := range b.JS.ListStreams(t.Context()).Info() {
+		if info.State.Msgs > 0 {
+			messages[info.Config.Name] = info.State.Msgs
+		}
+	}
+	require.Equal(t, map[string]uint64{contracts.StreamEvents: 1, "KV_" + bus.BucketSnapshots: 1}, messages)
+	snapshots, err := bus.NewBucket[any](b, bus.BucketSnapshots).List(t.Context(), ">")
+	require.NoError(t, err)
+	require.Empty(t, snapshots)
+
+	require.NoError(t, b.JS.DeleteStream(t.Context(), contracts.StreamDead))
+	health := b.Probe(t.Context())
+	require.ErrorContains(t, health.Err(), "no write works in BELAY_DEAD")
+	require.True(t, health.TakesCommands)
 }

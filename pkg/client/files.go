@@ -30,7 +30,7 @@ func (c *Client) Attach(ctx context.Context, thread, name string, content io.Rea
 	}
 	ctx, explain := c.refusals.guard(ctx, "$O.", readingObjects, jetstream.DefaultAPIPrefix+"STREAM.INFO.", contracts.APISubject(ref, contracts.VerbStore))
 	defer explain(&err)
-	stored, err := blob.Put(ctx, c.js, ref, data)
+	stored, err := blob.PutIf(ctx, c.js, ref, data, c.admission(ctx))
 	return contracts.Attachment{Object: stored.Object, Name: name}, err
 }
 

@@ -42,7 +42,7 @@ type Agent struct {
 type NATS struct {
 	// Replicas applies to streams and buckets that do not exist yet.
 	Replicas int `yaml:"replicas"`
-	// MaxStore is the servers' max_file_store, which no client can see.
+	// MaxStore is a limit on the store besides those that Belay finds.
 	MaxStore Size `yaml:"max_store"`
 }
 

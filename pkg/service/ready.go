@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/monitor"
 )
 
@@ -23,10 +24,22 @@ func reportReadiness(ctx context.Context, name string, conn *nats.Conn, env Env)
 		case !started.Load():
 			return monitor.ErrStarting
 		}
-		return nil
+		return writable(ctx, name, conn)
 	})
 	return func() {
 		started.Store(true)
 		env.Ready()
 	}
+}
+
+// writable has dispatch try the store. A store that is only nearly full takes writes.
+func writable(ctx context.Context, name string, conn *nats.Conn) error {
+	health, err := bus.AskHealth(ctx, conn)
+	switch {
+	case err != nil:
+		return nil //nolint:nilerr // The services start in any order, and dispatch has a readiness of its own.
+	case name == "projection" && health.TakesCommands:
+		return nil // It would get no more requests, and a Stop over HTTP could still succeed.
+	}
+	return health.Err()
 }

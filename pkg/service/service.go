@@ -41,6 +41,8 @@ type Env struct {
 	Log  *slog.Logger
 	// Listener, if set, is where to serve plain HTTP, in place of Config.HTTP.Listen.
 	Listener net.Listener
+	// Disk, if set, measures the disk that the store is on.
+	Disk func() (bus.Usage, error)
 	// Ready is called once, when the service takes work.
 	Ready func()
 	// Hurry, if set, is closed when a service that is ending is not to wait for its work.
@@ -52,6 +54,11 @@ type Env struct {
 	Monitor *monitor.Monitor
 	// Tracing is set if spans are to be sent where the OTEL_ variables say.
 	Tracing bool
+}
+
+// StoreLimits are those for a service's gauge, with its way to find the servers' own.
+func (e Env) StoreLimits(servers func(context.Context) (int64, error)) bus.Limits {
+	return bus.Limits{Stated: int64(e.Config.NATS.MaxStore), Servers: servers, Disk: e.Disk}
 }
 
 // Run is a service. It blocks until ctx ends and it has stopped its work.

@@ -56,7 +56,7 @@ func Run(ctx context.Context, env service.Env) error {
 		fleet: newFleet(), retention: thread.Retention(env.Config.Retention),
 		awake:   newVigil(time.Now(), time.Second),
 		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
-		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
+		store:   bus.NewGauge(env.Bus, env.StoreLimits(bus.NewCeiling(env.Bus).Find)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
@@ -69,6 +69,10 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 	env.Monitor.Read(d.readGauges)
+	room, health, err := openDesks(d.bus, d.store)
+	if err != nil {
+		return err
+	}
 
 	g, ctx := errgroup.WithContext(ctx)
 	for n := range bus.Partitions {
@@ -79,6 +83,8 @@ func Run(ctx context.Context, env service.Env) error {
 	g.Go(func() error { return d.retain(ctx) })
 	g.Go(func() error { return d.fleet.follow(ctx, d.bus, env.Config.Execution.NodeTTL) })
 	g.Go(func() error { return d.store.Run(ctx) })
+	g.Go(func() error { return room.serve(ctx) })
+	g.Go(func() error { return health.serve(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
 	g.Go(func() error { return d.awake.keep(ctx) })
 	g.Go(func() error { return d.serveAPI(ctx, env.Ready) })

@@ -23,7 +23,7 @@ func (d *dispatcher) readGauges(ctx context.Context, set monitor.Set) error {
 		return nil
 	}
 	store := d.store.Usage()
-	set(storeUsed, float64(store.Used))
+	set(storeUsed, float64(max(store.Used, 0)))
 	set(storeLimit, float64(max(store.Limit, 0)))
 
 	inbox, oldest, err := d.stored(ctx, contracts.StreamInbox)

@@ -78,7 +78,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
-		store:   bus.NewGauge(env.Bus, int64(env.Config.NATS.MaxStore)),
+		store:   bus.NewGauge(env.Bus, env.StoreLimits(env.Bus.AskCeiling)),
 		slots:   newSlots(cfg.MaxEnvironments),
 		words:   newLane(), steps: newLane(),
 		workers: map[string]*worker{}, retired: map[string]*link{},

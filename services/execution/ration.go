@@ -21,17 +21,19 @@ func (n *node) checkpoints(ref contracts.Ref) rationed {
 }
 
 func (r rationed) Put(ctx context.Context, commit string, bundle io.Reader) error {
-	return r.Checkpoints.Put(ctx, commit, &metered{bundle, r.gauge.Usage()})
+	return r.Checkpoints.Put(ctx, commit, &metered{bundle, r.gauge, r.gauge.Usage()})
 }
 
 type metered struct {
 	io.Reader
+	gauge *bus.Gauge
+	// usage is as it was at the start, with what has been read since. The gauge lags, but sees the other writers.
 	usage bus.Usage
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
-	if m.usage.Used += int64(n); m.usage.Past(bus.WorkMark) {
+	if m.usage.Used += int64(n); m.usage.Past(bus.WorkMark) || m.gauge.Usage().Past(bus.WorkMark) {
 		return 0, errors.New("the store is nearly full: delete threads, or give NATS more room")
 	}
 	return n, err

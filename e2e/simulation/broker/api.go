@@ -138,6 +138,9 @@ func (b *Broker) get(s *stream, request *Message) any {
 }
 
 func (b *Broker) createStream(existing *stream, request *Message) any {
+	if subjects := decode[jetstream.StreamConfig](request).Subjects; len(slices.Compact(slices.Clone(subjects))) < len(subjects) {
+		return failure{&jetstream.APIError{Code: 500, ErrorCode: 10052, Description: "duplicate subjects detected"}}
+	}
 	if existing == nil {
 		config := decode[jetstream.StreamConfig](request)
 		b.streams = append(b.streams, &stream{config: config, bySubject: map[string][]*Message{}, byID: map[string]*Message{}})
