@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -52,6 +53,15 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 		err := serve(ctx, env, path, models, listening)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Being told to end is no failure.
+		}
+		if lacksRoom(err) {
+			env.Log.Warn("the lists wait for room on their disk", "database", path, "error", err)
+			listening() // Commands over HTTP need no lists, and a delete is one.
+			select {
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+			}
+			continue
 		}
 		if !needsRebuild(err) {
 			return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -27,6 +28,14 @@ func needsRebuild(err error) bool {
 	return errors.Is(err, errUnusable)
 }
 
+// lacksRoom reports whether err is what a full disk or a quota causes.
+func lacksRoom(err error) bool {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	return ok && slices.Contains([]int{
+		sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_FSYNC, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE,
+	}, failure.Code())
+}
+
 // position is a point in one incarnation of the events stream.
 type position struct {
 	stream   int64
@@ -44,7 +53,8 @@ type store struct {
 func openStore(ctx context.Context, path string, stream int64) (store, position, error) {
 	// A power cut may undo the last transactions, which are then applied again.
 	// Every write deletes securely, or a row's earlier versions would outlast its family.
-	options := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(NORMAL)", "secure_delete(ON)"}}
+	// Pages that fall free go back to the disk, or a delete would make no room there.
+	options := url.Values{"_pragma": {"busy_timeout(5000)", "auto_vacuum(FULL)", "journal_mode(WAL)", "synchronous(NORMAL)", "secure_delete(ON)", "journal_size_limit(4194304)"}}
 	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
 	if err != nil {
 		return store{}, position{}, err

@@ -25,15 +25,35 @@ type replicaStatus struct {
 	// Roles is by project, with "*" for all.
 	Roles    map[string]string `json:"roles"`
 	Progress model.Progress    `json:"progress"`
+	Store    storeStatus       `json:"store"`
+}
+
+type storeStatus struct {
+	// Writable is set if dispatch has just found that every stream takes writes.
+	Writable bool `json:"writable"`
+	// Problem and Remedy are there if it is not writable, or is so full that new work is refused.
+	Problem string `json:"problem,omitempty"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+func tryStore(ctx context.Context, b *bus.Bus) storeStatus {
+	switch health, err := bus.AskHealth(ctx, b.Conn); {
+	case err != nil:
+		return storeStatus{Problem: "dispatch, which tries the writes, does not answer", Remedy: "check that NATS and the dispatch service run"}
+	case health.Problem == "" && health.Usage.Past(bus.WorkMark):
+		return storeStatus{Writable: true, Problem: "the store is nearly full, " + health.Usage.String(), Remedy: health.Usage.Remedy()}
+	default:
+		return storeStatus{Writable: health.Problem == "", Problem: health.Problem, Remedy: health.Remedy}
+	}
 }
 
 // status does not catch up, so that it answers on a replica that lags.
-func status(_ context.Context, c *call, _ none) (replicaStatus, error) {
+func status(ctx context.Context, c *call, _ none) (replicaStatus, error) {
 	roles := map[string]string{}
 	for project, role := range c.who.Roles {
 		roles[project] = role.String()
 	}
-	return replicaStatus{Name: c.who.Name, Roles: roles, Progress: c.models.Progress()}, nil
+	return replicaStatus{Name: c.who.Name, Roles: roles, Progress: c.models.Progress(), Store: tryStore(ctx, c.bus)}, nil
 }
 
 type projectList struct {

@@ -40,7 +40,7 @@ type file struct{}
 
 func routes() []route {
 	all := []route{
-		get("status", "/v1/status", "Who is asking, and how far this replica has come", status),
+		get("status", "/v1/status", "Who is asking, how far this replica has come, and whether the store takes writes", status),
 		get("openapi", "/v1/openapi.json", "This document", openAPI),
 		get("nodes", "/v1/nodes", "The nodes, by name", nodes),
 		get("projects", "/v1/projects", "The projects that you may see", projects),
