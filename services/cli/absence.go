@@ -22,14 +22,20 @@ func (a *app) absent(thread string, missing contracts.Absence) string {
 }
 
 // absences sends a remark each time that the thread begins to wait for a node or a
-// pool that is not there, until ctx ends. No event tells of that, so it asks.
+// pool that is not there, or for the store, until ctx ends. No event tells of that, so it asks.
 func (a *app) absences(ctx context.Context, thread string) <-chan string {
 	const askEvery = 2 * time.Second
 	remarks, c, child := make(chan string), a.client, a.header.Child
 	go func() {
 		defer close(remarks)
 		var told contracts.Absence
-		for {
+		for stalled := newStall(c, thread); ; {
+			if remark := stalled.look(ctx); remark != "" {
+				select {
+				case remarks <- remark:
+				case <-ctx.Done():
+				}
+			}
 			switch state, err := c.GetChild(ctx, thread, child); {
 			case err != nil: // Only a remark depends on it.
 			case state.WaitsFor == nil:

@@ -36,7 +36,9 @@ func (a *app) putAway(ctx context.Context, thread string, archive *contracts.Arc
 	case err != nil:
 		return err
 	}
-	kept, err := a.client.AwaitArchive(ctx, thread)
+	kept, err := awaited(ctx, a, thread, "the node to save and remove the folder", func(ctx context.Context) ([]contracts.Folder, error) {
+		return a.client.AwaitArchive(ctx, thread)
+	})
 	if err != nil {
 		return explain(err).try("The archive was accepted. %s tells what has become of its folder.", a.belay("show %s", thread))
 	}

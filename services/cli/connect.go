@@ -133,17 +133,20 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 	if a.timeout <= 0 {
 		return contracts.Receipt{}, usage("--timeout is %s: give a time such as 10s", a.timeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	timed, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
 	var receipt contracts.Receipt
-	err := a.underRules(ctx, thread, cmd, func() (err error) {
-		receipt, err = a.client.Do(client.WithTraceparent(ctx, os.Getenv("TRACEPARENT")), thread, cmd)
+	err := a.underRules(timed, thread, cmd, func() (err error) {
+		receipt, err = a.client.Do(client.WithTraceparent(timed, os.Getenv("TRACEPARENT")), thread, cmd)
 		return err
 	})
 	if errors.Is(err, client.ErrUndecided) {
 		err = fail(exitUndecided, "undecided", "command %s is stored, but dispatch has not decided it yet", receipt.ID).
 			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)
+	}
+	if err != nil && !isRefusal(err) && errors.Is(timed.Err(), context.DeadlineExceeded) {
+		err = a.whyNotStored(ctx, err)
 	}
 	return receipt, err
 }

@@ -29,9 +29,10 @@ func (a *app) doctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the deployment and this machine, and say how to mend each fault",
-		Long: `Check the connection, permissions, streams, services, nodes and sync setting, as far
-as the credentials allow. Unless those are a project's, also check git, isolation and each
-installed agent's handshake on this machine. It changes nothing, and sends no prompt.
+		Long: `Check the connection, permissions, streams, services, nodes and sync setting, and that
+the store takes writes, as far as the credentials allow.
+Unless those are a project's, also check git, isolation and each
+installed agent's handshake on this machine. It changes no thread, and sends no prompt.
 It exits with 13 if a check fails.`,
 		Example: `  belay doctor
   NATS_CREDS=node.n1.creds belay doctor --config belay.yaml

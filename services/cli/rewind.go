@@ -67,7 +67,9 @@ func (a *app) goBack(ctx context.Context, thread string, rewind *contracts.Rewin
 	if err != nil {
 		return err
 	}
-	rewound, err := a.client.AwaitRewind(ctx, thread, receipt)
+	rewound, err := awaited(ctx, a, thread, "the node to rewind", func(ctx context.Context) (*contracts.ThreadRewound, error) {
+		return a.client.AwaitRewind(ctx, thread, receipt)
+	})
 	switch {
 	case errors.Is(err, client.ErrRewindFailed):
 		return explain(err).try("The conversation is as it was, and so are the files unless this says otherwise.")

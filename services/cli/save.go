@@ -55,7 +55,9 @@ func (a *app) saveNow(ctx context.Context, thread string, save *contracts.Save) 
 	if err != nil {
 		return err
 	}
-	folders, err := a.client.AwaitSave(ctx, thread, "", receipt)
+	folders, err := awaited(ctx, a, thread, "the node to save the folder", func(ctx context.Context) ([]contracts.Folder, error) {
+		return a.client.AwaitSave(ctx, thread, "", receipt)
+	})
 	switch {
 	case errors.Is(err, client.ErrOvertaken):
 		return explain(err).try("That run ends with a checkpoint. Save again after it to have that read back.")

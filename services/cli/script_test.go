@@ -26,8 +26,14 @@ import (
 
 // TestScripts runs the transcripts in testdata against real deployments.
 func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{
-		Dir: "testdata",
+	t.Parallel()
+	testscript.Run(t, scripts(t, "testdata"))
+}
+
+func scripts(t *testing.T, dir string) testscript.Params {
+	t.Helper()
+	return testscript.Params{
+		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("HOME", env.WorkDir+"/home")
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -46,7 +52,7 @@ func TestScripts(t *testing.T) {
 				ts.Setenv("NATS_URL", url)
 			},
 		},
-	})
+	}
 }
 
 // verifyAtEnd audits what a script has left in the default data folder.

@@ -40,7 +40,9 @@ func (a *app) stop() *cobra.Command {
 }
 
 func (a *app) awaitStop(ctx context.Context, thread string, receipt contracts.Receipt) (*contracts.StopSettled, error) {
-	settled, err := a.client.AwaitStop(ctx, thread, receipt)
+	settled, err := awaited(ctx, a, thread, "the agent's processes to end", func(ctx context.Context) (*contracts.StopSettled, error) {
+		return a.client.AwaitStop(ctx, thread, receipt)
+	})
 	if err != nil {
 		return nil, explain(err).try("The Stop stands. To wait for its outcome: %s", a.belay("stop %s --id %s", a.aimed(thread), receipt.ID))
 	}

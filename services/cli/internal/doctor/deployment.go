@@ -67,6 +67,7 @@ func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
 	v.bus = bus.Over(js)
 	if v.permissions(ctx) {
 		v.streams(ctx)
+		v.store(ctx)
 		v.services(ctx)
 		v.nodes(ctx)
 	}
@@ -117,7 +118,7 @@ func (v *visit) permissions(ctx context.Context) bool {
 	case forbidden:
 		v.Add("permissions", Failed, reissue, "%v", err)
 	case err != nil:
-		v.Add("streams", Failed, "Enable JetStream on the servers, and check that most of them are up.", "JetStream does not answer: %v", err)
+		v.Add("streams", Failed, "Enable JetStream on the servers, and check that most of them are up. One that has run out of room turns it off until it restarts.", "JetStream does not answer: %v", err)
 	case len(v.Lacks) > 0:
 		v.Add("permissions", Failed, reissue, "user %s lacks %s", v.User, strings.Join(v.Lacks, ", "))
 	case v.User == "":
@@ -182,6 +183,37 @@ func (v *visit) streams(ctx context.Context) {
 	if len(v.Findings) == before {
 		v.ok("streams", "all %d are in order, and the journals have replicas: %d", len(standings), standings[0].Replicas)
 	}
+}
+
+// store has dispatch try every stream, which no other user may.
+func (v *visit) store(ctx context.Context) {
+	var health bus.Health
+	forbidden, err := v.probe(ctx, func(ctx context.Context) (err error) {
+		health, err = bus.AskHealth(ctx, v.bus.Conn)
+		return err
+	})
+	const works = "every stream takes writes"
+	switch usage := health.Usage; {
+	case forbidden:
+		v.Add("store", Unseen, asAdmin, "these credentials may not have it tried")
+	case err != nil:
+		v.Add("store", Unseen, "Start belay-dispatch of this release.", "dispatch tries the writes, and does not answer: %v", err)
+	case health.Problem != "":
+		v.Add("store", Failed, sentence(health.Remedy), "%s", health.Problem)
+	case usage.Past(bus.ReserveMark):
+		v.Add("store", Warning, sentence(usage.Remedy()), "%s, but it is nearly full, %s: new work is refused, and agents wait", works, usage)
+	case usage.Past(bus.WorkMark):
+		v.Add("store", Warning, sentence(usage.Remedy()), "%s, but it is nearly full, %s: new work is refused", works, usage)
+	case usage.Limit <= 0:
+		v.Add("store", Warning, "Use the accounts of `belay admin creds`, or set nats.max_store.", "%s, but its limit is unknown, so no room is kept for Stops", works)
+	default:
+		v.ok("store", "%s, %s", works, usage)
+	}
+}
+
+func sentence(clause string) string {
+	first := min(len(clause), 1)
+	return strings.ToUpper(clause[:first]) + clause[first:] + "."
 }
 
 // services asks each a question that changes nothing. A refusal is an answer too.

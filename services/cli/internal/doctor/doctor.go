@@ -1,4 +1,4 @@
-// Package doctor finds what keeps a deployment, or this machine, from working. It changes nothing.
+// Package doctor finds what keeps a deployment, or this machine, from working. It changes no thread.
 package doctor
 
 import "fmt"

@@ -98,11 +98,22 @@ func (f Folder) spawn(ctx context.Context, configFile string) (Deployment, error
 	if err := up.Start(); err != nil {
 		return Deployment{}, err
 	}
+	// Until it is ready, it does not notice that its visitors have left.
+	abandon := context.AfterFunc(ctx, func() {
+		_ = up.Process.Signal(syscall.SIGTERM)
+		_ = out.Close()
+	})
 	_, _ = bufio.NewReader(out).ReadString('\n') // It prints a line when it is ready, or exits.
 	go func() { _ = up.Wait() }()
+	if !abandon() {
+		return Deployment{}, ctx.Err()
+	}
 	if d, ok := f.running(); ok {
 		return d, nil
 	}
 	said, _ := os.ReadFile(log.Name())
+	if len(said) == 0 && errors.Is((&reserve{folder: f}).tryWrite(), unix.ENOSPC) { // Its log had no room either.
+		return Deployment{}, f.full()
+	}
 	return Deployment{}, fmt.Errorf("could not start Belay: %s", strings.TrimSpace(string(said)))
 }

@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
 
@@ -27,7 +26,7 @@ import (
 
 type host struct {
 	Options
-	server *server.Server
+	server *broker
 	token  string
 	// secrets are hidden from agents.
 	secrets []string
@@ -73,6 +72,11 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	if !tryLock(lock, unix.LOCK_EX) {
 		return h.Folder.inUse()
 	}
+	reserve := &reserve{folder: h.Folder}
+	reserve.adjust()
+	if err := reserve.makeRoom(); errors.Is(err, unix.ENOSPC) {
+		return h.Folder.full()
+	}
 	if err := h.Folder.remember(h.Config); err != nil {
 		return err
 	}
@@ -85,11 +89,10 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	if h.token, err = h.Folder.token(); err != nil {
 		return err
 	}
-	if h.server, err = startServer(h.Folder, h.token, h.Ports, h.Log); err != nil {
+	if h.server, err = startBroker(ctx, reserve, h.token, h.Ports, h.Log); err != nil {
 		return err
 	}
-	defer h.server.WaitForShutdown()
-	defer h.server.Shutdown()
+	defer h.server.close()
 	if len(h.HTTPPorts) == 0 {
 		h.Config.HTTP = nil
 	} else {
@@ -109,6 +112,8 @@ func Serve(ctx context.Context, opts Options, use func(context.Context, Address)
 	}
 	return cmp.Or(context.Cause(serving), err)
 }
+
+func (f Folder) full() error { return fmt.Errorf("the disk of %s is full: free some room there", f) }
 
 func (f Folder) inUse() error {
 	switch d, ok := f.running(); {
@@ -151,7 +156,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 		return ctx.Err()
 	}
 
-	address := url.URL{Scheme: "nats", User: url.User(h.token), Host: h.server.Addr().String()}
+	address := url.URL{Scheme: "nats", User: url.User(h.token), Host: h.server.address.String()}
 	d := Deployment{
 		Address: Address{NATSURL: address.String(), Token: h.token},
 		PID:     os.Getpid(), Config: h.Config.File, OnDemand: h.OnDemand, Since: time.Now(),
@@ -177,7 +182,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
 		Config: h.Config.Config, ConfigFile: h.Config.File, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
-		Data: h.Folder.path(name), Agents: h.agents, Log: h.Log.With("service", name), Ready: func() { close(ready) },
+		Data: h.Folder.path(name), Agents: h.agents, Disk: h.server.reserve.usage, Log: h.Log.With("service", name), Ready: func() { close(ready) },
 	}
 	go func() {
 		defer close(done)

@@ -4,6 +4,7 @@ package local
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -22,6 +23,19 @@ type Visit struct {
 // Join finds the local deployment, or starts one. That has the configuration that is
 // named, or with the zero value the folder's own.
 func Join(ctx context.Context, need Need, named Configuration) (*Visit, error) {
+	timed, cancel := context.WithTimeout(ctx, joinLimit)
+	defer cancel()
+	v, err := join(timed, need, named)
+	if err != nil && timed.Err() != nil && ctx.Err() == nil {
+		err = fmt.Errorf("the Belay on this machine did not get ready in %s: look at %s in its data folder, and at the room on that disk: %w", joinLimit, logFile, err)
+	}
+	return v, err
+}
+
+// joinLimit covers another deployment's shutdown, and the start of one with a large store.
+const joinLimit = 2 * time.Minute
+
+func join(ctx context.Context, need Need, named Configuration) (*Visit, error) {
 	folder, err := ChooseFolder("")
 	if err != nil {
 		return nil, err
