@@ -193,3 +193,10 @@ const (
 	ToolInterrupted ToolOutcome = "interrupted"
 	ToolUnknown     ToolOutcome = "unknown"
 )
+
+// TellsOfLoss reports whether e is the notice that the store has lost some of the
+// thread's events. Their seqs are given out again, this event's perhaps among them.
+func (e Event) TellsOfLoss() bool {
+	_, notice := e.Data.(*AgentNotice)
+	return notice && e.Child == "" && e.Run == ""
+}

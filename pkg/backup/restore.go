@@ -185,7 +185,7 @@ func (a *Archive) decideFor(ctx context.Context, b *bus.Bus, journals *journal.J
 			continue
 		}
 		// Most threads are at rest, and their ticks would only be ahead of people's commands.
-		if fx := result.Family.Effects(); fx.Erase || len(fx.Work)+len(fx.Screenings)+len(fx.Grants) > 0 || !fx.Watch.Equal(thread.Watch{}) {
+		if !result.Family.Effects().None() {
 			err = b.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, wire.Reissue), struct{}{})
 		}
 		return result.Family, err

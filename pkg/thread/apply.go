@@ -32,7 +32,7 @@ func (c Change) Deletes() bool {
 func (f *Family) Apply(c Change) *Family {
 	next := f.clone()
 	if c.Deletes() {
-		c = Change{Events: c.Events[len(c.Events)-1:]}
+		c.Events = c.Events[len(c.Events)-1:]
 	}
 	if c.Mark != nil {
 		next.mark(*c.Mark)
@@ -45,6 +45,10 @@ func (f *Family) Apply(c Change) *Family {
 
 // mark notes a report as taken, and drops the orders that it says have reached the agent.
 func (f *Family) mark(m wire.Mark) {
+	if m.Loss != nil {
+		f.markLoss(*m.Loss)
+		return
+	}
 	t := f.thread(m.Child)
 	t.Env.Reports = m.Number
 	for len(t.Env.Pending) > 0 && t.Env.Pending[0].Seq <= m.Done {
@@ -64,6 +68,7 @@ func (f *Family) apply(e contracts.Event) {
 	}
 	t := f.thread(e.Child)
 	if t != nil {
+		f.applyLoss(t, e)
 		f.meter(t, e)
 		f.spend(t, e)
 		t.applySettings(e)

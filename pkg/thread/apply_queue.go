@@ -11,7 +11,7 @@ import (
 func (t *Thread) applyQueue(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageQueued:
-		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, "")
+		t.enqueue(Queued{Message: data.Message, Lane: data.Lane, QueuedAt: e.Time}, "")
 	case *contracts.MessageReturned:
 		t.enqueue(Queued{Message: data.Message, Lane: data.Lane, Returned: true}, "")
 		if data.ID == t.Run.Message {

@@ -15,7 +15,7 @@ func (f *Family) applyRun(t *Thread, e contracts.Event) {
 		t.Run = &Run{ID: e.Run, Message: data.Message, DispatchedAt: e.Time, From: f.files(t).Commit}
 		if q := t.queued(data.Message); q != nil {
 			t.Run.Unprompted = q.Unprompted
-			first := Queued{Message: q.Message}
+			first := Queued{Message: q.Message, QueuedAt: q.QueuedAt}
 			t.dequeue(first.ID)
 			t.Queue = slices.Insert(t.Queue, 0, first)
 		}

@@ -39,8 +39,13 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		d.retain(in.Retention)
 	case Restore:
 		return f.restore(in, now)
+	case Loss:
+		return f.afterLoss(in, now)
 	}
 	d.actor = "" // What follows is the state's doing, and may concern anyone's message.
+	if d.Untold && d.Exists() {
+		d.tellOfLoss()
+	}
 	if command, ok := in.(Command); ok {
 		// What time brings is left to the Tick that is sure to come. An answer that
 		// beats that Tick spares the agent its pause.

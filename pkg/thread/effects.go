@@ -20,6 +20,11 @@ type Effects struct {
 	Erase bool
 }
 
+// None reports whether the family is at rest, and needs nothing outside the journal.
+func (fx Effects) None() bool {
+	return !fx.Erase && len(fx.Work)+len(fx.Screenings)+len(fx.Grants) == 0 && fx.Watch.Equal(Watch{})
+}
+
 // SeatEffects is what must exist for one thread of the family.
 type SeatEffects struct {
 	Orders wire.Orders
@@ -71,7 +76,7 @@ func (f *Family) Effects() Effects {
 	fx := Effects{Seats: make([]SeatEffects, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
-		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil})
+		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil && t.Env == nil})
 		fx.Watch.wake(earliest(f.wakeUpAt(t), t.ResumesAt))
 		if f.heldUpByChore(t) && !slices.Contains(fx.Watch.Chores, f.home(t)) {
 			fx.Watch.Chores = append(fx.Watch.Chores, f.home(t))

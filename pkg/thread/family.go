@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
@@ -47,6 +48,12 @@ type Family struct {
 	Limits contracts.Limits
 	Spent  Spent
 	Usage  contracts.Usage
+
+	// Era counts the losses of commits, and the restores. Strays and Untold are those
+	// of the latest loss, until its notice.
+	Era    uint64
+	Strays []wire.Stray
+	Untold bool
 
 	// The last numbers given out.
 	Runs, Epochs, Asks, RewindsAsked uint64

@@ -5,7 +5,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// Input is something to decide: a Command, a Report, a Verdict, a Tick or a Restore.
+// Input is something to decide: a Command, a Report, a Verdict, a Tick, a Restore or a Loss.
 //
 //sumtype:decl
 type Input interface{ input() }

@@ -144,6 +144,7 @@ func (d *draft) delete(reason string) *contracts.Refusal {
 		}
 	}
 	d.cancelWhere("the thread was deleted", func(Request) bool { return true })
+	d.keepEra()
 	d.emit(d.Threads[0], "", tombstone)
 	return nil
 }
@@ -172,7 +173,7 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 	case *contracts.ThreadUnarchived:
 		f.Archived, f.ActiveAt = false, e.Time
 	case *contracts.ThreadDeleted:
-		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Deleted: true, Tombstone: *data}
+		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Era: f.Era, Deleted: true, Tombstone: *data}
 	case *contracts.ThreadMoved, *contracts.CommandRefused, *contracts.WorkDiscarded:
 	// A save can cause any of these. Where a run does, its other events count.
 	case *contracts.SaveRequested, *contracts.SaveEnded, *contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.WorkspaceLost:

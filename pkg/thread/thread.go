@@ -65,6 +65,8 @@ type Queued struct {
 	contracts.Message
 	Lane     contracts.Lane
 	Returned bool
+	// QueuedAt is zero once it has been moved or returned.
+	QueuedAt time.Time
 }
 
 // Run is a turn in progress.

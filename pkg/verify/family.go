@@ -30,8 +30,10 @@ type family struct {
 type record struct {
 	contracts.Commit
 	Mark *struct {
-		Child string `json:"child"`
-		Epoch uint64 `json:"epoch"`
+		// Loss is set if the mark is no report's.
+		Loss  *struct{} `json:"loss"`
+		Child string    `json:"child"`
+		Epoch uint64    `json:"epoch"`
 	} `json:"mark"`
 }
 
@@ -61,7 +63,7 @@ func (f *family) read(stored *bus.Stored) error {
 }
 
 func (f *family) markIsCurrent(r record) bool {
-	if r.Mark == nil {
+	if r.Mark == nil || r.Mark.Loss != nil {
 		return true
 	}
 	t := f.byName[r.Mark.Child]

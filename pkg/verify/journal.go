@@ -2,6 +2,7 @@ package verify
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
@@ -60,6 +61,8 @@ type Journal struct {
 	commits, format int
 	// commanded is set while the commit of an accepted command is judged.
 	commanded bool
+	// tellsOfLoss is set while a commit is judged that says that others were lost.
+	tellsOfLoss bool
 	// closing has the checks that wait for the end of the commit, because the
 	// order of the events within one decision is not promised.
 	closing []func()
@@ -84,6 +87,7 @@ func (j *Journal) Add(c contracts.Commit) []Violation {
 	j.found, j.closing = nil, j.closing[:0]
 	j.commits, j.format = j.commits+1, c.Version
 	j.commanded = c.Receipt != nil && c.Receipt.Status == contracts.Accepted
+	j.tellsOfLoss = slices.ContainsFunc(c.Events, contracts.Event.TellsOfLoss)
 	switch {
 	case j.deleted:
 		j.flag(intact, "a commit follows the tombstone")
@@ -132,6 +136,10 @@ func (j *Journal) enter(e *contracts.Event) {
 		}
 		return
 	}
+	if e.TellsOfLoss() {
+		return
+	}
+	j.admitStray(e, t)
 	j.enterMessage(e, t)
 	j.enterRun(e, t)
 	j.enterTurn(e, t)

@@ -8,6 +8,9 @@ type Orders struct {
 	Seat
 	// Revision orders the Orders.
 	Revision uint64 `json:"revision"`
+	// Seq and At complete the Stamp of their state.
+	Seq uint64 `json:"seq,omitempty"`
+	At  int64  `json:"at,omitempty"`
 	// Token is that of the Report which this answers, if any.
 	Token string `json:"token,omitempty"`
 
@@ -32,6 +35,9 @@ type Orders struct {
 	// More is set if further orders wait until these are reported as done.
 	More bool `json:"more,omitempty"`
 }
+
+// Stamp names the state that the orders come from.
+func (o Orders) Stamp() Stamp { return Stamp{Revision: o.Revision, Seq: o.Seq, At: o.At} }
 
 // Launch says which agent to start, and where.
 type Launch struct {

@@ -23,6 +23,8 @@ type Report struct {
 	Claim *Claim `json:"claim,omitempty"`
 	// Chore comes with no Epoch, as it needs no environment.
 	Chore *ChoreDone `json:"chore,omitempty"`
+	// Seen are states that the node has heard of. The journal lacks one only after a loss.
+	Seen []Stamp `json:"seen,omitempty"`
 }
 
 // Claim asks for a run.
@@ -117,4 +119,6 @@ type Mark struct {
 	Epoch  uint64 `json:"epoch"`
 	Number uint64 `json:"number"`
 	Done   uint64 `json:"done,omitempty"`
+	// Loss stands in place of all the above.
+	Loss *Loss `json:"loss,omitempty"`
 }

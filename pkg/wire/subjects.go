@@ -42,6 +42,9 @@ func PoolWork(pool string) string { return join("belay.work.pool", pool) }
 // NodeWork prefixes the work that only one node can do.
 func NodeWork(node string) string { return join("belay.work.node", node) }
 
+// FamilyWork matches all of a family's work, in any queue.
+func FamilyWork(r contracts.Ref) string { return join("belay.work.*.*", r.String(), "*") }
+
 // PoolConsumer is the consumer of PoolWork.
 func PoolConsumer(pool string) string { return "pool-" + pool }
 

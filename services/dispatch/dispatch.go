@@ -23,6 +23,7 @@ type dispatcher struct {
 	agents  map[string]config.Agent
 	journal *journal.Journal
 	issued  issued
+	loss    *lossCheck
 	// store says how full NATS is.
 	store     *bus.Gauge
 	fleet     *fleet
@@ -64,6 +65,7 @@ func Run(ctx context.Context, env service.Env) error {
 		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
 	}
+	d.loss = newLossCheck(d.bus, d.log, d.journal)
 	defer d.journal.Wait()
 	if err := retry.Do(ctx, env.Log, "look for unsealed snapshots", func() error { return d.journal.DropUnsealed(ctx) }); err != nil {
 		return err
@@ -81,6 +83,7 @@ func Run(ctx context.Context, env service.Env) error {
 	g.Go(func() error { return d.takeStrays(ctx) })
 	g.Go(func() error { return d.takeErasures(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
+	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss}.run(ctx) })
 	g.Go(func() error { return d.fleet.follow(ctx, d.bus, env.Config.Execution.NodeTTL) })
 	g.Go(func() error { return d.store.Run(ctx) })
 	g.Go(func() error { return room.serve(ctx) })

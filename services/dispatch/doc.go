@@ -20,6 +20,9 @@
 // (sweep.go), from drains (fleet.go, drain.go) and from retention (retention.go).
 // A replica that was frozen or cut off distrusts what it sees for a while (vigil.go).
 //
+// Before step 3, dispatch makes sure that the store has lost none of the family's commits
+// (loss.go, traces.go). When it connects, it has that done for those at work (survey.go).
+//
 // Beside that path, dispatch answers queries about a thread (queries.go, changes.go,
 // absence.go), makes the consumers that nodes take their work from (queues.go), erases
 // deleted families (erase.go), and gives metrics and traces (gauges.go, package observe).

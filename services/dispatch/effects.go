@@ -20,7 +20,7 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 	if !all {
 		had = r.Before.Effects()
 	}
-	want := r.Family.Effects()
+	want, revision := r.Family.Effects(), stampOf(r.State).Revision
 
 	// A grant is in place before the agent hears the answer, and can ask again.
 	for _, grant := range want.Grants {
@@ -38,10 +38,10 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 	}
 	for _, work := range want.Work {
 		if !slices.Contains(had.Work, work) {
-			work.Revision = r.Revision
+			work.Revision = revision
 			// A warm environment need not wait for the item to be stored before it claims the run.
 			if orders := r.Family.Orders(work.Child); work.Run != "" && orders.Node != "" && !answers(orders, in) {
-				if err := d.sendOrders(orders.Node, orders, r.Revision); err != nil {
+				if err := d.sendOrders(orders.Node, orders, r.State); err != nil {
 					return err
 				}
 			}
@@ -58,7 +58,7 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 	}
 	// The sweep ticks every family that has an environment on a drained node.
 	if all {
-		if err := d.handBack(ctx, want.Seats, r.Revision); err != nil {
+		if err := d.handBack(ctx, want.Seats, revision); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 			return err
 		}
 		if orders := seat.Orders; orders.Node != "" && orders.AddsTo(old.Orders) && !answers(orders, in) {
-			if err := d.sendOrders(orders.Node, orders, r.Revision); err != nil {
+			if err := d.sendOrders(orders.Node, orders, r.State); err != nil {
 				return err
 			}
 		}
@@ -98,7 +98,7 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 	if watch.Equal(thread.Watch{}) {
 		watch = nil
 	}
-	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), r.Revision, watch))
+	return unlessSuperseded(d.watches.Set(ctx, r.Family.Ref.String(), revision, watch))
 }
 
 // withdraw takes items back from a node that a thread has left, and that may never come
@@ -144,7 +144,7 @@ func (d *dispatcher) issueGrant(ctx context.Context, g contracts.Grant) error {
 func (d *dispatcher) issueSeat(ctx context.Context, r journal.Result, had, want thread.SeatEffects, all bool) error {
 	key := want.Orders.Key()
 	if all || !reflect.DeepEqual(had.Marker, want.Marker) {
-		if err := unlessSuperseded(d.stops.Set(ctx, key, r.Revision, want.Marker)); err != nil {
+		if err := unlessSuperseded(d.stops.Set(ctx, key, stampOf(r.State).Revision, want.Marker)); err != nil {
 			return err
 		}
 	}
@@ -162,8 +162,9 @@ func answers(orders wire.Orders, in thread.Input) bool {
 }
 
 // sendOrders needs no storage. A node that may have missed its orders asks for them.
-func (d *dispatcher) sendOrders(node string, orders wire.Orders, revision uint64) error {
-	orders.Revision = revision
+func (d *dispatcher) sendOrders(node string, orders wire.Orders, from journal.State) error {
+	stamp := stampOf(from)
+	orders.Revision, orders.Seq, orders.At = stamp.Revision, stamp.Seq, stamp.At
 	msg, err := bus.Message(wire.OrdersSubject(node), orders)
 	if err != nil {
 		return err

@@ -13,8 +13,11 @@ func (d *dispatcher) handle(ctx context.Context, l letter) error {
 	if in == nil {
 		return d.reject(ctx, l, unreadable)
 	}
-	in, err := d.inform(ctx, l.ref, in)
+	reissue, err := d.loss.before(ctx, l.ref, in, l.again)
 	if err != nil {
+		return err
+	}
+	if in, err = d.inform(ctx, l.ref, in); err != nil {
 		return err
 	}
 	store := d.store.Usage()
@@ -22,6 +25,7 @@ func (d *dispatcher) handle(ctx context.Context, l letter) error {
 	if err != nil {
 		return err
 	}
+	d.loss.note(result)
 	// A repeat of a command only finds its receipt, unless none was recorded.
 	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {
 		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
@@ -35,7 +39,7 @@ func (d *dispatcher) handle(ctx context.Context, l letter) error {
 
 	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
 	if !result.Unrecorded {
-		if err := d.issueAfter(ctx, in, result, l.again); err != nil {
+		if err := d.issueAfter(ctx, in, result, l.again || reissue); err != nil {
 			return err
 		}
 	}
@@ -45,7 +49,7 @@ func (d *dispatcher) handle(ctx context.Context, l letter) error {
 		}
 		orders := result.Family.Orders(report.Child)
 		orders.Token = report.Token
-		return d.sendOrders(report.Node, orders, result.Revision)
+		return d.sendOrders(report.Node, orders, result.State)
 	}
 	if result.Receipt == nil {
 		return nil

@@ -31,6 +31,9 @@ func (w *worker) discard(d wire.Discard) bool {
 	for child := 1; child <= min(d.Children, contracts.MaxChildren); child++ {
 		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(wire.Seat{Ref: w.seat.Ref, Child: "c" + strconv.Itoa(child)})))
 	}
+	if d.Deleted {
+		err = errors.Join(err, n.witness.forget(w.seat.Ref, d.Children))
+	}
 	if err != nil {
 		w.log.Warn("a folder could not be removed", "error", err)
 	}

@@ -27,6 +27,7 @@
 // The rest:
 //
 //	the node's life       execution.go, node.go, drain.go, shutdown.go, gauges.go
+//	a store's lost writes witness.go
 //	tasks                 standby.go, reply.go
 //	where agents live     machine.go, confine.go, secrets.go
 //	folders between runs  chore.go, discard.go, parts.go

@@ -88,6 +88,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { n.watchDrain(ctx) })
+	watching.Go(func() { n.testify(ctx) })
 	watching.Go(func() { n.watchStops(reporting) })
 	watching.Go(func() {
 		defer stopServing()

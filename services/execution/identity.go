@@ -1,6 +1,7 @@
 package execution
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func nameOf(cfg config.Execution, creds string) (string, error) {
 
 // identify locks the data folder, and gives it an id if it has none.
 func identify(data, configured string) (identity, error) {
-	if err := os.MkdirAll(filepath.Join(data, recordsDir), 0o700); err != nil {
+	if err := cmp.Or(os.MkdirAll(filepath.Join(data, recordsDir), 0o700), os.MkdirAll(filepath.Join(data, witnessDir), 0o700)); err != nil {
 		return identity{}, fmt.Errorf("%w: give --data a folder that this user can write", err)
 	}
 	file, err := os.OpenFile(filepath.Join(data, "id"), os.O_RDWR|os.O_CREATE, 0o600)

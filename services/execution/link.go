@@ -3,6 +3,7 @@ package execution
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +25,9 @@ type link struct {
 	orders wire.Orders
 	// revision is the latest that the journal is known to have.
 	revision uint64
-	waiting  map[string]chan struct{}
+	// seen are the states of the last answer and of the orders since, for dispatch to check.
+	seen    []wire.Stamp
+	waiting map[string]chan struct{}
 	// env is ended when the orders say so.
 	env *environment
 }
@@ -40,7 +43,9 @@ func newLink(n *node, seat wire.Seat) *link {
 	if last := n.retired[seat.Key()]; last != nil {
 		last.mu.Lock()
 		defer last.mu.Unlock()
-		l.revision = last.revision
+		l.revision, l.seen = last.revision, last.seen
+	} else {
+		l.seen = n.witness.recall(seat)
 	}
 	return l
 }
@@ -67,7 +72,7 @@ func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, e
 	report.Token, report.Child, report.Incarnation = randomWord(), l.seat.Child, n.incarnation
 	answered := make(chan struct{}, 1)
 	l.mu.Lock()
-	l.waiting[report.Token] = answered
+	l.waiting[report.Token], report.Seen = answered, l.stamps()
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
@@ -94,6 +99,26 @@ func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, e
 	return l.latest(), err
 }
 
+// stamps names all that the node knows of the journal. The caller holds l.mu.
+func (l *link) stamps() []wire.Stamp {
+	stamps := slices.Clone(l.seen)
+	if l.revision > l.orders.Revision { // It is that of a work item.
+		stamps = append(stamps, wire.Stamp{Revision: l.revision})
+	}
+	return stamps
+}
+
+// testimony is a report that only says what the node has, and has seen.
+func (l *link) testimony() wire.Report {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	report := wire.Report{Seen: l.stamps()}
+	if l.env != nil {
+		report.Epoch = l.env.epoch
+	}
+	return report
+}
+
 func (l *link) latest() wire.Orders {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,9 +132,22 @@ func (l *link) receive(orders wire.Orders) {
 	defer l.mu.Unlock()
 	if orders.Revision >= l.revision {
 		l.orders, l.revision = orders, orders.Revision
+		l.see(orders)
 		l.enforce()
 		signal(l.changed)
 		signal(l.waiting[orders.Token])
+	}
+}
+
+// see lets no orders but an answer displace earlier states. Others may come from a journal
+// that has lost those, and has not been told. The caller holds l.mu.
+func (l *link) see(orders wire.Orders) {
+	const most = 8
+	if l.waiting[orders.Token] != nil {
+		l.seen = nil
+	}
+	if stamp := orders.Stamp(); !slices.Contains(l.seen, stamp) {
+		l.seen = append(slices.Clone(l.seen[:min(len(l.seen), most-1)]), stamp)
 	}
 }
 
@@ -128,7 +166,8 @@ func (l *link) attach(e *environment) {
 }
 
 func (l *link) enforce() {
-	if l.env != nil && (l.orders.Teardown || l.orders.Epoch != l.env.epoch) {
+	// After a loss, another node may have been given the same epoch.
+	if l.env != nil && (l.orders.Teardown || l.orders.Epoch != l.env.epoch || l.orders.Node != l.node.name) {
 		l.env.end(errOrdered)
 	}
 }

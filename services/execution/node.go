@@ -27,6 +27,7 @@ type node struct {
 	machine Machine
 	catalog *agents.Catalog
 	keeper  *workspace.Keeper
+	witness witness
 	drains  bus.Bucket[contracts.Drain]
 	leases  bus.Bucket[contracts.Lease]
 	stops   bus.Bucket[contracts.StopMarker]
@@ -75,6 +76,7 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		identity: id, confinement: confined, bus: env.Bus, log: env.Log.With("node", id.name), config: cfg, data: data, machine: machine,
 		catalog: agents.NewCatalog(env.Config.Agents, confined.environ, filepath.Join(data, presetsDir)),
 		keeper:  workspace.NewKeeper(data, id.name, cfg, os.Environ()),
+		witness: witness(filepath.Join(data, witnessDir)),
 		drains:  bus.NewBucket[contracts.Drain](env.Bus, contracts.BucketDrains),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),

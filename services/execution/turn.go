@@ -68,6 +68,9 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 		if e.fenced() {
 			return crash{fmt.Errorf("the agent ended: %w", errLapsed)}
 		}
+		if err := e.node.witness.keep(e.seat, orders.Stamp()); err != nil {
+			e.log.Warn("an order could not be noted", "error", err)
+		}
 		switch {
 		case o.Prompt != nil:
 			content, err := e.compose(ctx, *o.Prompt)

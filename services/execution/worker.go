@@ -120,7 +120,8 @@ func (w *worker) stayWarm() {
 // carryOut claims a run and sees it to its end. It reports whether the run is over.
 func (w *worker) carryOut(run wire.Work, placed func()) bool {
 	over := func() bool { return w.link.latest().Run != run.Run }
-	if run.Run == w.foreseen && over() {
+	// Older orders may be about a lost run with the same id.
+	if run.Run == w.foreseen && over() && w.link.latest().Revision >= run.Revision {
 		return true
 	}
 	granted, err := w.claim(run, placed)

@@ -1,0 +1,198 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// lossCheck finds out that the store has lost a family's last commits, before anything
+// is decided on what is left. It has three witnesses: the states that this replica has
+// seen, those that a node's report names, and the effects that are in the store.
+//
+// A read that is merely behind looks the same. But only a commit acts on the finding, and
+// its expected sequence fails unless the journal really ends there.
+type lossCheck struct {
+	bus     *bus.Bus
+	log     *slog.Logger
+	journal *journal.Journal
+	traces  traceReader
+	trails  *lru.Cache[contracts.Ref, *trail]
+}
+
+// trail is what this replica has seen of a family. Only its partition uses it.
+type trail struct {
+	// reconnects is the connection's count since before the last check.
+	reconnects uint64
+	// stamps are the latest states, each of which led to the next.
+	stamps []wire.Stamp
+	// broken are the ends of earlier trails, which have yet to be looked for in the journal.
+	broken []wire.Stamp
+}
+
+func newLossCheck(b *bus.Bus, log *slog.Logger, j *journal.Journal) *lossCheck {
+	const families = 4096
+	trails, _ := lru.New[contracts.Ref, *trail](families) // It only fails for a size below 1.
+	return &lossCheck{bus: b, log: log, journal: j, traces: newTraceReader(b), trails: trails}
+}
+
+// stampOf names a state for all that is outside the journal.
+func stampOf(s journal.State) wire.Stamp { return s.Family.Stamp(s.Revision) }
+
+// note follows every decision.
+func (c *lossCheck) note(r journal.Result) {
+	const length = 16
+	t, ok := c.trails.Get(r.Family.Ref)
+	if !ok {
+		return
+	}
+	if last, before := t.last(), r.Before.Stamp(0); last.Seq != before.Seq || last.At != before.At {
+		t.stamps, t.broken = nil, append(t.broken, last)
+	}
+	t.stamps = append(t.stamps[max(0, len(t.stamps)-length):], stampOf(r.State))
+}
+
+func (t *trail) last() wire.Stamp { return t.stamps[len(t.stamps)-1] }
+
+// vouchesFor spares nearly every report a read.
+func (t *trail) vouchesFor(stamps []wire.Stamp) bool {
+	return !slices.ContainsFunc(stamps, func(s wire.Stamp) bool {
+		same := func(own wire.Stamp) bool { return own.Seq == s.Seq && own.At == s.At }
+		return s.Revision > t.last().Revision || s.Seq > 0 && !slices.ContainsFunc(t.stamps, same)
+	})
+}
+
+// before records a loss, if one shows, ahead of an input. Unless thorough is set, it reads the
+// effects only once for each connection. It reports whether all of them must be issued again.
+func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, in thread.Input, thorough bool) (reissue bool, err error) {
+	reconnects := c.bus.Conn.Stats().Reconnects
+	report, _ := in.(thread.Report)
+	seen := slices.Clone(report.Seen)
+	t, known := c.trails.Get(ref)
+	thorough = thorough || !known || t.reconnects != reconnects
+	if known {
+		if !thorough && len(t.broken) == 0 && t.vouchesFor(seen) {
+			return false, nil
+		}
+		seen = append(append(seen, t.broken...), t.last())
+	}
+	// The effects are read first, so that the journal must have the cause of each.
+	var found traces
+	if thorough {
+		if found, err = c.traces.read(ctx, ref); err != nil {
+			return false, err
+		}
+	}
+	for recorded := false; ; recorded = true {
+		state, err := c.journal.Load(ctx, ref)
+		if err != nil {
+			return false, err
+		}
+		loss, err := c.lacks(ctx, state, seen, found)
+		switch {
+		case err != nil:
+			return false, err
+		case loss == nil:
+			if reissue, err = c.traces.clear(ctx, state, found); err == nil {
+				c.restart(t, state, reconnects, seen)
+			}
+			return reissue || recorded, err
+		case !thorough:
+			return c.before(ctx, ref, in, true)
+		}
+		if found.erasure, err = c.record(ctx, *loss, found, report); err != nil {
+			return false, err
+		}
+	}
+}
+
+// restart begins a trail at a state that has been checked. It keeps the stamps that were
+// found in the journal, as a node names them until its report is answered.
+func (c *lossCheck) restart(old *trail, state journal.State, reconnects uint64, found []wire.Stamp) {
+	t := &trail{reconnects: reconnects}
+	if old != nil && wire.EraOf(old.last().Revision) == state.Family.Era {
+		t.stamps = old.stamps
+	}
+	t.stamps = slices.Concat(t.stamps, found, []wire.Stamp{stampOf(state)})
+	c.trails.Add(state.Family.Ref, t)
+}
+
+// lacks returns nil unless a witness knows more than the journal.
+func (c *lossCheck) lacks(ctx context.Context, state journal.State, seen []wire.Stamp, found traces) (*thread.Loss, error) {
+	f := state.Family
+	if f.Deleted { // Nothing that came after that can matter.
+		return nil, nil
+	}
+	loss := thread.Loss{From: f, Epochs: found.epochs()}
+	lost := loss.Epochs > f.Epochs || found.erasure
+	for _, s := range slices.Concat(seen, found.stamps()) {
+		has, err := c.has(ctx, state, s)
+		if err != nil {
+			return nil, err
+		}
+		if !has {
+			lost, loss.Era = true, max(loss.Era, wire.EraOf(s.Revision))
+		}
+		if at := time.UnixMicro(s.At); !has && s.Seq > 0 && at.After(loss.At) {
+			loss.At = at
+		}
+	}
+	if !lost {
+		return nil, nil
+	}
+	return &loss, nil
+}
+
+// has is also true for a state whose loss is recorded already.
+func (c *lossCheck) has(ctx context.Context, state journal.State, s wire.Stamp) (bool, error) {
+	switch own := stampOf(state); {
+	case wire.EraOf(s.Revision) < state.Family.Era:
+		return true, nil
+	case s.Revision > own.Revision, s.Seq > own.Seq:
+		return false, nil
+	case s.Seq == 0:
+		return true, nil
+	case s.Seq == own.Seq:
+		return s.At == own.At, nil
+	}
+	for e, err := range c.journal.Events(ctx, state, s.Seq-1) {
+		return err == nil && e.Time.UnixMicro() == s.At, err
+	}
+	return false, errors.New("the server that answered is behind")
+}
+
+// record commits the loss, unless the journal proves to have more. It reports whether an
+// erasure is still in the store: one whose tombstone was lost is withdrawn.
+func (c *lossCheck) record(ctx context.Context, loss thread.Loss, found traces, report thread.Report) (erasure bool, err error) {
+	if report.Epoch > 0 {
+		loss.Strays = append(loss.Strays, wire.Stray{Child: report.Child, Epoch: report.Epoch, Node: report.Node, Incarnation: report.Incarnation})
+	}
+	ref := loss.From.Ref
+	for _, lease := range found.leases {
+		if l := lease.Value; l != nil {
+			loss.Strays = append(loss.Strays, wire.Stray{Child: childIn(ref, lease.Key), Epoch: l.Epoch, Node: l.Node, Incarnation: l.Incarnation})
+		}
+	}
+	for i, stray := range loss.Strays {
+		loss.Epochs = max(loss.Epochs, stray.Epoch)
+		if loss.Strays[i].Isolation, err = c.traces.isolation(ctx, stray.Node); err != nil {
+			return false, err
+		}
+	}
+	result, err := c.journal.Submit(ctx, ref, loss)
+	if result.Committed.Mark == nil {
+		return found.erasure, err
+	}
+	c.log.Error("the store has lost commits that it had acknowledged: set sync_interval to always, and check its disk", "thread", ref, "after", loss.From.Seq)
+	return false, c.bus.Withdraw(ctx, contracts.StreamRuns, wire.ErasureSubject(ref))
+}
