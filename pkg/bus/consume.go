@@ -92,7 +92,21 @@ func (b *Bus) messages(consumer jetstream.Consumer, opts []jetstream.PullMessage
 // Follow hands the messages on subject after a stream sequence to handle, in
 // order. It returns when ctx ends, or with the first error from handle.
 func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, handle func(jetstream.Msg, *jetstream.MsgMetadata) error) error {
+	return b.FollowFrom(ctx, stream, subject, func() (uint64, error) { return after, nil }, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+		after = meta.Sequence.Stream
+		return handle(msg, meta)
+	})
+}
+
+// FollowFrom is Follow for a reader that outlives servers. One that has lost its last
+// messages gives their sequences out again, so resume is asked where to go on, at the
+// start and after each break. It is asked again after an error, unless that is retry.Permanent.
+func (b *Bus) FollowFrom(ctx context.Context, stream, subject string, resume func() (after uint64, err error), handle func(jetstream.Msg, *jetstream.MsgMetadata) error) error {
 	open := func() (jetstream.MessagesContext, error) {
+		after, err := resume()
+		if err != nil {
+			return nil, err
+		}
 		// The library's ordered consumer would replace itself after trouble, deaf to ctx.
 		// A service that is told to end during an election would wait for that.
 		consumer, err := b.JS.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
@@ -111,7 +125,6 @@ func (b *Bus) Follow(ctx context.Context, stream, subject string, after uint64, 
 		if err != nil {
 			return err
 		}
-		after = meta.Sequence.Stream
 		return handle(msg, meta)
 	})
 }

@@ -16,9 +16,10 @@ import (
 // which no change may be missed.
 
 // Watch calls see with each key that matches a subject filter, and then with
-// each change, until ctx ends. A removed key has a nil value.
+// each change, until ctx ends. A removed key has a nil value. After a break, it starts again.
 func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {
-	return k.bus.Follow(ctx, bucketStream(k.name), k.subject(filter), 0, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+	fromTheStart := func() (uint64, error) { return 0, nil }
+	return k.bus.FollowFrom(ctx, bucketStream(k.name), k.subject(filter), fromTheStart, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
 		see(k.entry(&Stored{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data()}))
 		return nil
 	})

@@ -89,10 +89,12 @@ func (f *Family) afterLoss(in Loss, now time.Time) Decision {
 // already from doing so again by itself.
 func (d *draft) distrust(t *Thread, at time.Time) {
 	inDoubt := func(q Queued) bool { return at.IsZero() || !q.QueuedAt.After(at) }
-	if t.Env != nil {
-		d.abandon(t, lostCommits)
+	// A run that seems only to wait is not paused: it may have had its answer, and acted.
+	if t.Env != nil && !t.quarantined() {
+		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: lostCommits})
+		d.endNatives(t)
 	}
-	if t.Run != nil && (t.Run.Message == "" || slices.ContainsFunc(t.Queue, inDoubt)) {
+	if t.Run != nil && (t.claimed() || t.Run.Message == "" || slices.ContainsFunc(t.Queue, inDoubt)) {
 		d.endRun(t, t.failure(contracts.RunAbandoned, lostCommits, ""), contracts.ToolUnknown)
 	}
 	d.dropWhere(t, lostCommits, func(Carried) bool { return true })

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/belay-run/belay/contracts"
@@ -20,6 +21,7 @@ type commit struct {
 	ref      contracts.Ref
 	sequence uint64
 	body     []byte
+	stored   time.Time
 }
 
 // family is a journal, as far as it could be folded.
@@ -71,7 +73,7 @@ func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news
 		if err := index(ctx, s.writer, finished); err != nil {
 			return err
 		}
-		return s.exec(ctx, `UPDATE progress SET sequence = ?`, batch[len(batch)-1].sequence)
+		return s.advance(ctx, batch[len(batch)-1])
 	})
 }
 

@@ -48,7 +48,7 @@ func (h *history) add(ref contracts.Ref, data ...contracts.Payload) {
 	record.Version, record.Seq = contracts.FormatVersion, h.seqs[ref]
 	body, err := contracts.MessagePack.Marshal(record)
 	require.NoError(h, err)
-	h.commits = append(h.commits, commit{ref, uint64(len(h.commits)) + 1, body})
+	h.commits = append(h.commits, commit{ref: ref, sequence: uint64(len(h.commits)) + 1, body: body})
 }
 
 func (h *history) fold(size int) {

@@ -33,6 +33,8 @@ type replica struct {
 	log     *slog.Logger
 	store   store
 	applied atomic.Pointer[progress]
+	// began is the landmark of the position that the database was opened at.
+	began   landmark
 	backlog backlog
 	feeds   feeds
 	// wanted cuts the gathering of a batch short.
@@ -61,7 +63,13 @@ func openReplica(ctx context.Context, env service.Env, path string, discard func
 	if r.store, at, err = openStore(ctx, path, head.stream); err != nil {
 		return nil, err
 	}
-	if err := at.leadsTo(head); err != nil {
+	if err = at.leadsTo(head); err == nil {
+		r.began, err = r.store.landmark(ctx)
+	}
+	if err == nil { // No query is to be answered from rows that the journals do not bear out.
+		err = retry.Do(ctx, r.log, "look up the last commit", func() error { return r.confirm(ctx, r.began, at.sequence) })
+	}
+	if err != nil {
 		r.store.close()
 		return nil, err
 	}
@@ -94,12 +102,32 @@ func (p position) leadsTo(head position) error {
 	return nil
 }
 
+// confirm fails for good if the store has lost the commit at a sequence.
+func (r *replica) confirm(ctx context.Context, l landmark, sequence uint64) error {
+	_, err := r.head(ctx) // It waits for a leader.
+	if err == nil {
+		err = l.find(ctx, r.bus, sequence)
+	}
+	if needsRebuild(err) {
+		return retry.Permanent(err)
+	}
+	return err
+}
+
 func (r *replica) read(ctx context.Context, commits chan<- commit) error {
-	return r.bus.Follow(ctx, contracts.StreamEvents, everyJournal, r.applied.Load().sequence, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
+	mark, last := r.began, commit{sequence: r.applied.Load().sequence}
+	resume := func() (uint64, error) {
+		if !last.stored.IsZero() {
+			mark = last.landmark()
+		}
+		return last.sequence, r.confirm(ctx, mark, last.sequence)
+	}
+	return r.bus.FollowFrom(ctx, contracts.StreamEvents, everyJournal, resume, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
 		r.backlog.saw(meta.Sequence.Stream+meta.NumPending, time.Now())
 		tokens := strings.Split(msg.Subject(), ".")
+		last = commit{contracts.Ref{Project: tokens[2], Thread: tokens[3]}, meta.Sequence.Stream, msg.Data(), meta.Timestamp}
 		select {
-		case commits <- commit{contracts.Ref{Project: tokens[2], Thread: tokens[3]}, meta.Sequence.Stream, msg.Data()}:
+		case commits <- last:
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()

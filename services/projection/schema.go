@@ -8,7 +8,8 @@ const schema = `
 CREATE TABLE progress (
 	version  TEXT    NOT NULL,
 	stream   INTEGER NOT NULL, -- when the stream was created
-	sequence INTEGER NOT NULL  -- the last message of it that the rows reflect
+	sequence INTEGER NOT NULL, -- the last message of it that the rows reflect
+	landmark BLOB              -- what that message is known by
 ) STRICT;
 
 CREATE TABLE families (

@@ -98,7 +98,7 @@ func (s store) createIfEmpty(ctx context.Context, stream int64) error {
 		if err := s.exec(ctx, schema); err != nil {
 			return err
 		}
-		return s.exec(ctx, `INSERT INTO progress VALUES (?, ?, 0)`, version(), stream)
+		return s.exec(ctx, `INSERT INTO progress VALUES (?, ?, 0, NULL)`, version(), stream)
 	})
 }
 
@@ -117,6 +117,22 @@ func (s store) verify(ctx context.Context) (at position, err error) {
 		return at, fmt.Errorf("it has %s, and this release has %s", found, version())
 	}
 	return at, nil
+}
+
+func (s store) advance(ctx context.Context, last commit) error {
+	mark, err := contracts.MessagePack.Marshal(last.landmark())
+	if err != nil {
+		return err
+	}
+	return s.exec(ctx, `UPDATE progress SET sequence = ?, landmark = ?`, last.sequence, mark)
+}
+
+func (s store) landmark(ctx context.Context) (l landmark, err error) {
+	var mark []byte
+	if err := s.db.QueryRowContext(ctx, `SELECT landmark FROM progress`).Scan(&mark); err != nil || mark == nil {
+		return l, err
+	}
+	return l, decodeBlob(mark, &l)
 }
 
 func decodeBlob(blob []byte, v any) error {
