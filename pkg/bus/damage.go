@@ -1,13 +1,16 @@
 package bus
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // A value is damaged if it is not one that Belay writes: it cannot be decoded, or says
@@ -54,4 +57,20 @@ func decodeEntry[T any](stored *Stored) (*T, error) {
 		return nil, errors.New("it has none of the fields")
 	}
 	return value, nil
+}
+
+// Complain tells dispatch of a queue's item that cannot be read. Dispatch replaces it, so
+// the item is given back, and complained of again if it is still there. Last is the last
+// token of the sender's inbox subject.
+func (b *Bus) Complain(ctx context.Context, item jetstream.Msg, cause error, from wire.Source, last string) {
+	const again = 10 * time.Second
+	b.log.Error("an item is damaged", "subject", item.Subject(), "error", cause)
+	// Whatever is lost of these, the item comes back.
+	ref, _ := wire.ItemOf(item.Subject())
+	if ref.Check() != nil {
+		_ = item.Term()
+		return
+	}
+	_, _ = b.Publish(ctx, &nats.Msg{Subject: wire.InboxSubject(from, ref, last), Header: nats.Header{wire.HeaderDamaged: {item.Subject()}}})
+	_ = item.NakWithDelay(again)
 }

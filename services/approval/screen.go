@@ -50,10 +50,10 @@ func (s screener) run(ctx context.Context, requests jetstream.Consumer) error {
 // second verdict.
 func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
 	defer bus.KeepInProgress(msg, ackWait)()
-	var item wire.Screening
-	if err := contracts.Unmarshal(msg.Data(), &item); err != nil {
-		s.log.Error("a request cannot be decoded", "subject", msg.Subject(), "error", err)
-		_ = msg.Term()
+	item, err := wire.ReadItem[wire.Screening](msg.Subject(), msg.Data())
+	if err != nil {
+		_, request := wire.ItemOf(msg.Subject())
+		s.bus.Complain(ctx, msg, err, wire.FromApproval, request)
 		return
 	}
 

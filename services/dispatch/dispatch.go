@@ -63,7 +63,7 @@ func Run(ctx context.Context, env service.Env) error {
 		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
 		roster:  bus.NewBucket[contracts.Node](env.Bus, contracts.BucketRoster),
 		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
-		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches),
+		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches).IfDamaged(dueAtOnce),
 	}
 	d.loss = newLossCheck(d.bus, d.log, d.journal)
 	defer d.journal.Wait()

@@ -11,6 +11,9 @@ import (
 func (d *dispatcher) handle(ctx context.Context, l letter) error {
 	in, unreadable := l.decode()
 	if in == nil {
+		if err := mend(ctx, d.bus, l); err != nil {
+			return err
+		}
 		return d.reject(ctx, l, unreadable)
 	}
 	reissue, err := d.loss.before(ctx, l.ref, in, l.again)

@@ -22,6 +22,8 @@ type letter struct {
 	replyTo     string
 	traceparent string
 	storedAt    time.Time
+	// damaged is the item that a complaint is about.
+	damaged string
 	// id stands in for a command's own, and is the same on every delivery.
 	id string
 	// again is set if an earlier attempt may have committed it, or a restore has written the journal.
@@ -32,6 +34,7 @@ func letterOf(msg jetstream.Msg, subject string) letter {
 	l := letter{
 		subject: subject, body: msg.Data(), replyTo: bus.Header(msg.Headers(), contracts.HeaderReplyTo),
 		traceparent: contracts.Traceparent(bus.Header(msg.Headers(), contracts.HeaderTraceparent)),
+		damaged:     bus.Header(msg.Headers(), wire.HeaderDamaged),
 	}
 	if tokens := strings.Split(subject, "."); len(tokens) >= 4 {
 		l.ref = contracts.Ref{Project: tokens[2], Thread: tokens[3]}
@@ -45,6 +48,14 @@ func letterOf(msg jetstream.Msg, subject string) letter {
 	return l
 }
 
+// sender returns the source and the last token of a well-formed subject.
+func (l letter) sender() (source wire.Source, last string) {
+	if tokens := strings.Split(l.subject, "."); len(tokens) == 5 {
+		return wire.Source(tokens[1]), tokens[4]
+	}
+	return "", ""
+}
+
 // decode returns the letter's input, or why it has none. An unreadable command
 // whose id is legible has both, so that the id keeps its receipt.
 func (l letter) decode() (thread.Input, *contracts.Refusal) {
@@ -56,7 +67,11 @@ func (l letter) decode() (thread.Input, *contracts.Refusal) {
 	if no := l.ref.Check(); no != nil {
 		return nil, no
 	}
-	switch last := tokens[4]; wire.Source(tokens[1]) {
+	source, last := l.sender()
+	if l.damaged != "" && source != wire.FromClient {
+		return nil, contracts.Refuse(contracts.CodeInvalid, "the item %.200q was damaged, and is made again from the journal", l.damaged)
+	}
+	switch source {
 	case wire.FromClient:
 		return l.command(contracts.Verb(last))
 	case wire.FromNode:
@@ -69,6 +84,9 @@ func (l letter) decode() (thread.Input, *contracts.Refusal) {
 		var verdict thread.Verdict
 		if no := l.unpack(&verdict); no != nil {
 			return nil, no
+		}
+		if verdict.Request != last {
+			return nil, contracts.Refuse(contracts.CodeInvalid, "the verdict is not about the request that its subject names")
 		}
 		return verdict, nil
 	default:

@@ -62,7 +62,7 @@ func (s *sweeper) note(key string, watch *thread.Watch) {
 	ref := contracts.RefOf(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if watch == nil {
+	if watch == nil || ref.Check() != nil {
 		delete(s.watched, ref)
 		return
 	}

@@ -111,12 +111,13 @@ func (n *node) takeFromPool(ctx context.Context, pool jetstream.Consumer) error 
 // slots show whatever room the item takes.
 func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 	placed := make(chan struct{})
-	j := &job{msg: msg, letGo: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
-	if err := contracts.Unmarshal(msg.Data(), &j.Work); err != nil || j.Check() != nil {
-		n.log.Error("a work item cannot be decoded", "subject", msg.Subject(), "error", err)
-		j.finish(true)
+	work, err := wire.ReadItem[wire.Work](msg.Subject(), msg.Data())
+	if err != nil || work.Check() != nil {
+		n.working.Go(func() { n.bus.Complain(n.serving, msg, err, wire.FromNode, n.name) })
+		close(placed)
 		return placed
 	}
+	j := &job{Work: work, msg: msg, letGo: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
 	if j.Run != "" && !n.startsAgents() {
 		n.working.Go(func() { n.hold(j) })
 	} else {

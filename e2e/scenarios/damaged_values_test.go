@@ -1,0 +1,63 @@
+package scenarios
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+func scribble(t *testing.T, d *harness.Deployment, subject, body string) {
+	t.Helper()
+	_, err := d.JS.Publish(t.Context(), subject, []byte(body))
+	require.NoError(t, err)
+}
+
+func TestDamagedItemsAreMadeAgain(t *testing.T) {
+	d, thread := start(t, harness.Options{Secured: true})
+	// Each is in the place of the item that dispatch is about to issue.
+	d.Node.Stop()
+	scribble(t, d, "belay.work.pool.default.default.main.r1", "{}")
+	thread.Send("work")
+	d.Approval.Stop()
+	scribble(t, d, "belay.screen.default.main.q1", `{"project":`)
+	d.Node.Start()
+	turn := d.Puppet.Turn()
+
+	call := executing("make")
+	call["toolCallId"] = "c1"
+	turn.AskFor(call)
+	thread.Await("request.raised")
+	d.Approval.Start()
+	require.Equal(t, "pending", thread.AwaitVerdict("q1"))
+	require.Contains(t, d.DeadLetters()[0].Header.Get(contracts.HeaderReason), `"belay.work.pool.default.default.main.r1" was damaged`)
+}
+
+func TestARequestWhoseVerdictIsDamagedIsScreenedAgain(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	turn := begin(d, thread, "work")
+	d.Approval.Stop()
+	call := executing("make")
+	call["toolCallId"] = "c1"
+	turn.AskFor(call)
+	d.Until("the screening is stored", func() bool { return d.Streams()[contracts.StreamRequests].Msgs == 1 })
+
+	// So it is when approval has stored a verdict, and acked.
+	require.NoError(t, bus.Over(d.JS).Withdraw(t.Context(), contracts.StreamRequests, ">"))
+	scribble(t, d, wire.InboxSubject(wire.FromApproval, thread.Ref, "q1"), "{}")
+	d.Until("the screening is back", func() bool { return d.Streams()[contracts.StreamRequests].Msgs == 1 })
+	d.Approval.Start()
+	require.Equal(t, "pending", thread.AwaitVerdict("q1"))
+}
+
+func TestADamagedWatchLosesNoDeadline(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	schedule(thread, "later", contracts.Timing{At: time.Now().Add(3 * time.Second).UTC().Format(time.RFC3339)})
+	scribble(t, d, "$KV."+bus.BucketWatches+"."+thread.Ref.String(), "")
+	complete(t, d, thread, "r1", "later")
+}
