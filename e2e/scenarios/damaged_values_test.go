@@ -61,3 +61,16 @@ func TestADamagedWatchLosesNoDeadline(t *testing.T) {
 	scribble(t, d, "$KV."+bus.BucketWatches+"."+thread.Ref.String(), "")
 	complete(t, d, thread, "r1", "later")
 }
+
+func TestARevokedGrantThatIsDamagedDoesNotComeBack(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	turn := begin(d, thread, "work")
+	grant := remember(t, d, thread, turn, "make", contracts.ScopeProject)
+	_, err := d.Client.Revoke(t.Context(), contracts.Revocation{Grant: grant.ID})
+	require.NoError(t, err)
+	scribble(t, d, "$KV."+bus.BucketGrants+"."+wire.GrantKey(grant.Scope, grant.Ref, grant.Agent, grant.Fingerprint), "{")
+	scribble(t, d, wire.InboxSubject(wire.FromSweep, thread.Ref, wire.Reissue), "{}")
+
+	remember(t, d, thread, turn, "make", contracts.ScopeProject) // It is asked again, and the answer replaces the damage.
+	require.Equal(t, "allowed", verdictOn(thread, turn, executing("make")))
+}

@@ -16,6 +16,9 @@ import (
 // dueAtOnce stands in for a damaged watch. The tick that it causes writes the right one.
 func dueAtOnce(written time.Time) thread.Watch { return thread.Watch{At: written} }
 
+// perhapsRevoked stands in for a damaged grant, so that only a later decision replaces it.
+func perhapsRevoked(written time.Time) contracts.Grant { return contracts.Grant{GrantedAt: written} }
+
 // mend takes a letter that has no input: a complaint of an item, or a verdict that cannot be
 // read. Clients and nodes repeat what gets no answer, but approval does not.
 func mend(ctx context.Context, b *bus.Bus, l letter) error {

@@ -133,7 +133,7 @@ func left(had, want thread.Effects) (nodes []string) {
 // issueGrant replaces only an earlier grant, so a repeat cannot undo a revocation.
 func (d *dispatcher) issueGrant(ctx context.Context, g contracts.Grant) error {
 	key := wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint)
-	return unlessSuperseded(d.grants.Update(ctx, key, 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
+	return unlessSuperseded(d.grants.IfDamaged(perhapsRevoked).Update(ctx, key, 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
 		if old != nil && !old.GrantedAt.Before(g.GrantedAt) {
 			return nil, bus.ErrSuperseded
 		}
