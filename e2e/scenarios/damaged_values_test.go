@@ -74,3 +74,15 @@ func TestARevokedGrantThatIsDamagedDoesNotComeBack(t *testing.T) {
 	remember(t, d, thread, turn, "make", contracts.ScopeProject) // It is asked again, and the answer replaces the damage.
 	require.Equal(t, "allowed", verdictOn(thread, turn, executing("make")))
 }
+
+func TestWhatCannotBeReadIsNotKeptForADeletedThread(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	converse(t, d, thread, "r1", "hi")
+	requireStopped(t, thread, thread.Stop())
+	thread.Do(new(contracts.Delete))
+	d.Until("it is erased", func() bool { return d.Streams()[contracts.StreamRuns].Msgs == 0 })
+
+	scribble(t, d, contracts.CommandSubject(thread.Ref, contracts.VerbSend), `{"text": "a secr`)
+	require.Equal(t, contracts.CodeDeleted, thread.Try(new(contracts.Resume)).Code)
+	require.Empty(t, d.DeadLetters())
+}

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
 )
 
 // bury keeps a letter among the dead letters, with the reason, if there is room.
@@ -29,6 +31,18 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 		return nil
 	}
 	return err
+}
+
+// deleted reports whether a family is known to be. Nothing would erase a later dead letter of it.
+func (d *dispatcher) deleted(ctx context.Context, ref contracts.Ref) (bool, error) {
+	if no := ref.Check(); no != nil {
+		return false, nil
+	}
+	state, err := d.journal.Load(ctx, ref)
+	if errors.Is(err, journal.ErrBroken) {
+		return false, nil
+	}
+	return err == nil && state.Family.Deleted, err
 }
 
 func deadSubject(ref contracts.Ref) string { return "belay.dead." + ref.String() }

@@ -79,7 +79,11 @@ func (d *dispatcher) reply(l letter, receipt contracts.Receipt) error {
 
 // reject turns a letter down without a journal.
 func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal) error {
-	if err := d.bury(ctx, l, no.Detail); err != nil {
+	deleted, err := d.deleted(ctx, l.ref)
+	if err == nil && !deleted {
+		err = d.bury(ctx, l, no.Detail)
+	}
+	if err != nil {
 		return err
 	}
 	id := contracts.PeekID(l.body)
