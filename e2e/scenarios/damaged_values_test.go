@@ -86,3 +86,16 @@ func TestWhatCannotBeReadIsNotKeptForADeletedThread(t *testing.T) {
 	require.Equal(t, contracts.CodeDeleted, thread.Try(new(contracts.Resume)).Code)
 	require.Empty(t, d.DeadLetters())
 }
+
+func TestANodeWhoseEntryInTheRosterIsDamagedCanBeDrained(t *testing.T) {
+	d, _ := start(t, harness.Options{})
+	nodes, err := d.Client.Nodes(t.Context())
+	require.NoError(t, err)
+	name := nodes[0].Name
+	scribble(t, d, "$KV."+contracts.BucketRoster+"."+name, "[]")
+	require.NoError(t, d.Client.Drain(t.Context(), name))
+	drain, err := bus.NewBucket[contracts.Drain](bus.Over(d.JS), contracts.BucketDrains).Get(t.Context(), name)
+	require.NoError(t, err)
+	require.Equal(t, contracts.DefaultPool, drain.Pool)
+	require.NoError(t, d.Client.Undrain(t.Context(), name))
+}

@@ -81,6 +81,9 @@ func (c *Client) node(ctx context.Context, name string) (_ *contracts.Node, err 
 		return nil, no
 	}
 	node, err := bus.NewBucket[contracts.Node](bus.Over(c.js), contracts.BucketRoster).Get(ctx, name)
+	if node == nil && err == nil { // Its entry may be damaged, and it writes that only when it joins.
+		node, err = bus.NewBucket[contracts.Node](bus.Over(c.js), contracts.BucketNodes).Get(ctx, name)
+	}
 	if node == nil && err == nil {
 		return nil, contracts.Refuse(contracts.CodeNotFound, "no node named %s has joined: list the nodes to find its name", name)
 	}
