@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -50,7 +51,17 @@ func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, e
 	if !fresh && len(e.fresh) < freshIDs {
 		return nil, nil
 	}
-	first, err := j.receipts.Get(ctx, receiptKey(e.Family.Ref, id))
+	damaged := false
+	first, err := j.receipts.IfDamaged(func(time.Time) answer {
+		damaged = true
+		return answer{}
+	}).Get(ctx, receiptKey(e.Family.Ref, id))
+	if damaged {
+		if first, err = j.search(ctx, e.Family.Ref, id); errors.Is(err, errBehind) && !fresh {
+			return nil, nil // Even a server that is behind would have an id that old.
+		}
+		return first, err
+	}
 	if first == nil && err == nil && fresh {
 		return j.search(ctx, e.Family.Ref, id)
 	}
