@@ -59,7 +59,7 @@ test-agents: ## Run every test with a real agent: those with Claude, and the slo
 	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all
 
 simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
-	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM))
+	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM)) $(if $(ALL),-all)
 
 plant: ## Plant faults in Belay, one at a time, and see the simulation catch each
 	go run ./e2e/cmd/plant

@@ -24,6 +24,7 @@ var (
 	count = flag.Int("histories", 100_000, "how many to make")
 	limit = flag.Duration("for", 0, "stop after this long")
 	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many seeds to take at a time")
+	all   = flag.Bool("all", false, "go on however many seeds fail, and after one that crashes or spins")
 	seed  = flag.Uint64("replay", 0, "print each step of this one `seed`")
 )
 
@@ -60,7 +61,7 @@ func run() error {
 		err = t.replay(ctx, program)
 	}
 	t.print()
-	if t.broken > 0 {
+	if len(t.broken) > 0 {
 		return errors.Join(err, errors.New("see what happened with `make simulate SEED=n`"))
 	}
 	return err
@@ -69,34 +70,46 @@ func run() error {
 type tally struct {
 	began time.Time
 
-	mu            sync.Mutex
-	taken, broken uint64
-	histories     int
-	counts        map[string]int
-	digests       map[uint64]string
+	mu        sync.Mutex
+	taken     uint64
+	broken    []uint64
+	histories int
+	counts    map[string]int
+	digests   map[uint64]string
 }
 
 func (t *tally) work(ctx context.Context, program string) error {
+	for {
+		failed, err := t.useWorker(ctx, program)
+		if err == nil || !*all || failed == 0 || ctx.Err() != nil {
+			return err
+		}
+		t.add(failed, repeatable.Outcome{Violations: []string{err.Error()}})
+	}
+}
+
+// useWorker takes seeds until there are no more, or one of them ends the process.
+func (t *tally) useWorker(ctx context.Context, program string) (failed uint64, err error) {
 	worker, err := repeatable.Start(ctx, program, *seed != 0)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer worker.Close()
 	for seed, more := t.take(); more; seed, more = t.take() {
 		outcome, err := worker.Run(seed)
 		if err != nil {
-			return err
+			return seed, err
 		}
 		t.add(seed, outcome)
 	}
-	return nil
+	return 0, nil
 }
 
 func (t *tally) take() (seed uint64, more bool) {
 	const enough = 30
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.histories >= *count || t.broken >= enough || *limit > 0 && time.Since(t.began) > *limit {
+	if t.histories >= *count || len(t.broken) >= enough && !*all || *limit > 0 && time.Since(t.began) > *limit {
 		return 0, false
 	}
 	t.taken++
@@ -108,7 +121,7 @@ func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(outcome.Violations) > 0 {
-		t.broken++
+		t.broken = append(t.broken, seed)
 		fmt.Printf("seed %d: %.400s\n", seed, outcome.Violations[0])
 	}
 	if t.histories += outcome.Histories; t.histories%progressEvery < outcome.Histories {
@@ -117,7 +130,7 @@ func (t *tally) add(seed uint64, outcome repeatable.Outcome) {
 	for what, n := range outcome.Counts {
 		t.counts[what] += n
 	}
-	if (seed-*from)%replayEvery == 0 {
+	if (seed-*from)%replayEvery == 0 && outcome.Digest != "" {
 		t.digests[seed] = outcome.Digest
 	}
 }
@@ -147,5 +160,8 @@ func (t *tally) print() {
 		fmt.Printf("%12d %s\n", t.counts[what], what)
 	}
 	fmt.Printf("%d histories from seeds %d to %d, in %s. Seeds with a violation: %d.\n",
-		t.histories, *from, *from+t.taken-1, time.Since(t.began).Round(time.Second), t.broken)
+		t.histories, *from, *from+t.taken-1, time.Since(t.began).Round(time.Second), len(t.broken))
+	if len(t.broken) > 0 {
+		fmt.Println("They are", slices.Sorted(slices.Values(t.broken)))
+	}
 }
