@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -20,6 +22,8 @@ type agent struct {
 	tools execution.ToolBackend
 	// deaf agents ignore a cancel.
 	steers, deaf, batches bool
+	// blank is set from a new session until its first prompt.
+	blank bool
 	// working counts the allowed calls in progress, and cutShort is set once a batch was cancelled.
 	working  int
 	cutShort bool
@@ -47,6 +51,7 @@ type frame struct {
 	Result json.RawMessage
 	Params struct {
 		Value      string
+		SessionID  string
 		Prompt     []struct{ Text string }
 		McpServers []struct{ Env []struct{ Value string } }
 	}
@@ -88,6 +93,10 @@ func (a *agent) handle(f frame) {
 			"_meta": object{"steering": object{"supported": a.steers}},
 		})
 	case "session/new", "session/load":
+		a.blank = f.Method == "session/new"
+		if !a.blank && f.Params.SessionID != a.seat {
+			a.violate("the agent of %s was given the session %s", a.record, f.Params.SessionID)
+		}
 		a.tools = a.backends[f.Params.McpServers[0].Env[0].Value]
 		a.reply(f, object{"sessionId": a.seat, "configOptions": a.options()})
 	case "session/set_config_option":
@@ -121,8 +130,12 @@ func (a *agent) prompted(f frame) {
 	}
 	if len(f.Params.Prompt) > 1 {
 		a.retold(a.tree, f.Params.Prompt[0].Text)
+	} else if a.blank {
+		a.retold(a.tree, "")
 	}
+	a.blank = false
 	a.read(a.tree, f.text())
+	a.takeNote(f.text())
 	turn, end := context.WithCancel(a.work)
 	a.turn = turn
 	a.begin()
@@ -142,6 +155,16 @@ func (a *agent) prompted(f frame) {
 			a.wake()
 		}
 	})
+}
+
+// takeNote is all that an agent does to its folder. Only a root's does, and only in some worlds.
+func (a *agent) takeNote(text string) {
+	if !a.withFiles || a.family(a.thread).talk.speakers[a.epoch] != "" || !said.MatchString(text) || text[0] != '#' {
+		return
+	}
+	found := notesIn(a.dir)
+	a.opened(a.tree, found)
+	_ = os.WriteFile(filepath.Join(a.dir, notes), []byte(found+text+"\n"), 0o600) // The folder may have been taken from a lost agent.
 }
 
 // conclude answers a prompt.

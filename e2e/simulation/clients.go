@@ -20,6 +20,8 @@ type clients struct {
 	threads []string
 	// tidiness is how ready they are to archive, unarchive and delete, and regret to save and rewind.
 	tidiness, regret float64
+	// forking is the share of the threads that are to begin as forks.
+	forking float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
 	sent    []sent
@@ -34,7 +36,7 @@ func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
 	threads := strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")
-	return &clients{world: w, Client: c, threads: threads, tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7)}
+	return &clients{world: w, Client: c, threads: threads, tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7), forking: pick(w, 0, 0.2, 0.5)}
 }
 
 // race sends commands to each thread, without waiting for the ones before.
@@ -44,6 +46,9 @@ func (c *clients) race() {
 	defer racing.Wait()
 	for _, thread := range c.threads {
 		racing.Go(func() {
+			if c.chance(c.forking) {
+				c.beginAsFork(thread)
+			}
 			for range 3 + c.dice.IntN(min(30, 100/len(c.threads))) {
 				switch command := c.invent(c.family(thread)); {
 				case len(c.sent) > 0 && c.chance(0.05):
@@ -57,6 +62,25 @@ func (c *clients) race() {
 				rest(c.life, c.upTo(pace))
 			}
 		})
+	}
+}
+
+// beginAsFork tries a few sources. The commands that follow race the last try.
+func (c *clients) beginAsFork(thread string) {
+	for tries := 4; tries > 0 && rest(c.life, c.upTo(3*time.Second)+300*time.Millisecond) && c.family(thread).seq == 0; tries-- {
+		c.do(thread, c.fork(thread))
+	}
+}
+
+// fork prefers a source with a run that has ended, whatever has become of it since.
+func (c *clients) fork(thread string) contracts.Command {
+	source := c.family(pick(c.world, c.threads...))
+	for tries := c.dice.IntN(8); tries > 0 && len(source.ended) == 0; tries-- {
+		source = c.family(pick(c.world, c.threads...))
+	}
+	return &contracts.Fork{
+		From: source.ref.Thread, Run: pick(c.world, "", "", "r1", c.latest(source.runs, "r1")),
+		Text: pick(c.world, "", c.say(thread, "message")), Agent: pick(c.world, "", "", "", "other"),
 	}
 }
 
@@ -125,19 +149,21 @@ func (c *clients) invent(f *family) contracts.Command {
 	case atRest && c.chance(c.tidiness):
 		archive := &contracts.Archive{Discard: c.chance(0.3)}
 		return pick[contracts.Command](c.world, archive, archive, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
+	case c.chance(c.forking / 20):
+		return c.fork(f.ref.Thread)
 	case f.seq == 0 || roll < 38:
 		mode := pick(c.world, contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart)
 		setup := contracts.Setup{Agent: "actor"}
 		if c.chance(0.2) {
-			setup.Agent, setup.Model = pick(c.world, "actor", "actor", "other"), pick(c.world, "", "large", "small", "small", "unheard-of")
+			setup.Agent, setup.Model = pick(c.world, "actor", "actor", "actor", "other", "other", "nobody"), pick(c.world, "", "large", "small", "small", "unheard-of")
 		}
-		return &contracts.Send{Header: head, Text: c.unique("#message"), Mode: mode, Setup: setup}
+		return &contracts.Send{Header: head, Text: c.say(f.ref.Thread, "message"), Mode: mode, Setup: setup}
 	case roll < 58:
 		return &contracts.Stop{Header: head, Run: pick(c.world, "", "", c.latest(f.runs, "r1"))}
 	case roll < 71:
 		return &contracts.Promote{Header: head, Message: message}
 	case roll < 75:
-		return &contracts.Edit{Header: head, Message: message, Text: c.unique("#edit")}
+		return &contracts.Edit{Header: head, Message: message, Text: c.say(f.ref.Thread, "edit")}
 	case roll < 78:
 		return &contracts.Move{Header: head, Message: message, Before: pick(c.world, "", c.latest(f.queued, ""))}
 	case roll < 81:
@@ -150,7 +176,7 @@ func (c *clients) invent(f *family) contracts.Command {
 		return &contracts.Answer{Request: "q1", Decision: contracts.Allow}
 	case roll < 99:
 		at := time.Now().Add(time.Second + c.upTo(5*time.Second)).UTC().Format(time.RFC3339)
-		return &contracts.Schedule{Text: c.unique("#scheduled"), Timing: contracts.Timing{At: at}}
+		return &contracts.Schedule{Text: c.say(f.ref.Thread, "scheduled"), Timing: contracts.Timing{At: at}}
 	default:
 		return &contracts.Unschedule{Schedule: c.latest(f.schedules, "none")}
 	}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,6 +22,8 @@ type family struct {
 	// undecided are the stored commands that have no commit, in their order.
 	undecided []string
 	stored    map[string]bool
+	// garbled are the ids that a damaged command has had too.
+	garbled map[string]bool
 	// misread is set once a read of the journal has been stale.
 	misread  bool
 	receipts map[string]contracts.Receipt
@@ -41,6 +44,12 @@ type family struct {
 	archived, deleted bool
 	talk              talk
 	accounts          *accounts
+	// fork is nil unless the thread is one.
+	fork *contracts.ForkPoint
+	// files has the checkpoint that each run ended with, and under no run those that rewinds led to.
+	files map[string][]string
+	// screened are the requests that approval has left to people.
+	screened map[string]bool
 
 	// These are for clients to aim at.
 	queued, runs, children, schedules, rewinds []string
@@ -57,7 +66,7 @@ func (w *witness) family(thread string) *family {
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
-			talk: talk{at: map[string][]string{}}, accounts: newAccounts(),
+			garbled: map[string]bool{}, files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(), accounts: newAccounts(),
 		}
 	}
 	return w.families[thread]
@@ -65,7 +74,7 @@ func (w *witness) family(thread string) *family {
 
 // expect notes a stored command. One that finds no thread, or a tombstone, leaves no commit.
 func (f *family) expect(id string) {
-	if !f.stored[id] && f.seq > 0 && !f.deleted {
+	if !f.stored[id] && !f.garbled[id] && f.seq > 0 && !f.deleted {
 		f.undecided = append(f.undecided, id)
 	}
 	f.stored[id] = true
@@ -107,6 +116,10 @@ func (w *witness) check(f *family, e contracts.Event) {
 		}
 	}
 	switch data := e.Data.(type) {
+	case *contracts.ThreadCreated:
+		if data.Fork != nil {
+			w.forked(f, data.Fork)
+		}
 	case *contracts.EnvironmentReleased:
 		requireDead(data.Epoch)
 	case *contracts.ThreadRecovered:
@@ -114,7 +127,11 @@ func (w *witness) check(f *family, e contracts.Event) {
 	case *contracts.ThreadDeleted:
 		requireDead(slices.Collect(maps.Keys(f.released))...)
 	case *contracts.ThreadRewound:
-		requireDead(f.talk.epochs...)
+		for epoch, child := range f.talk.speakers {
+			if child == "" {
+				requireDead(epoch)
+			}
+		}
 	case *contracts.StopSettled:
 		if data.Outcome != contracts.StopFailed {
 			requireDead(f.covers[data.Stop]...)
@@ -157,7 +174,11 @@ func (f *family) remember(e contracts.Event) {
 	case *contracts.RunDispatched:
 		f.runs = append(f.runs, e.Run)
 	case *contracts.RunEnded:
-		f.ended[e.Run] = true
+		f.ended[e.Run], f.files[e.Run] = true, []string{cmp.Or(data.Changes, new(contracts.Changes)).Commit}
+	case *contracts.ThreadRewound:
+		f.files[""] = append(f.files[""], data.Commit)
+	case *contracts.RequestPending:
+		f.screened[data.ID] = true
 	case *contracts.EnvironmentClosing:
 		f.pausing = f.pausing || data.Reason == contracts.ClosePause
 	case *contracts.EnvironmentReleased:

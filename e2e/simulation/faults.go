@@ -11,6 +11,10 @@ import (
 func (w *world) strike() {
 	odds := func() float64 { return pick(w, 0, 0, 0.002, 0.02) }
 	w.broker.Odds = broker.Odds{Delay: odds(), Lose: odds(), Repeat: 5 * odds(), Stale: 5 * odds()}
+	if w.chance(0.3) {
+		w.broker.Odds.Damage = pick(w, 0, 0.005, 0.03)
+		w.running.Go(w.scribble)
+	}
 	defer func() { w.broker.Odds = broker.Odds{} }()
 
 	all := []struct {
@@ -43,6 +47,17 @@ func (w *world) strike() {
 				w.note("%s: %s", p.name, fault.name)
 				fault.do(p)
 			}
+		}
+	}
+}
+
+// scribble puts damaged values where sound ones are or have been, until the storm is over.
+func (w *world) scribble() {
+	for calm := pick(w, time.Second, 5*time.Second); rest(w.storm, w.upTo(calm)); {
+		stream := pick(w, w.broker.Fragile()...)
+		if all := w.broker.Disk(stream); len(all) > 0 {
+			m := all[len(all)-1-w.dice.IntN(min(len(all), pick(w, 4, 1000)))]
+			w.broker.Scribble(stream, m.Subject, m.Data)
 		}
 	}
 }

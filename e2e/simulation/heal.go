@@ -19,7 +19,9 @@ func (w *world) heal(c *clients) {
 	people := func() {
 		for _, thread := range c.threads {
 			for _, request := range w.family(thread).open {
-				c.do(thread, c.answer(request))
+				if w.family(thread).screened[request.ID] {
+					c.do(thread, c.answer(request))
+				}
 			}
 			for _, child := range slices.Sorted(maps.Keys(w.family(thread).accounts.resting)) {
 				c.do(thread, &contracts.Resume{Header: contracts.Header{Child: child}})
@@ -31,6 +33,7 @@ func (w *world) heal(c *clients) {
 	}
 	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
 		left := slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules))
+		left = append(left, each("no copy of its own of %v", w.borrowed(f))...)
 		if len(f.accounts.resting) > 0 {
 			left = append(left, "a usage limit")
 		}
@@ -110,7 +113,7 @@ func (w *world) until(c *clients, goal string, meanwhile func(), left func(*fami
 
 func (w *world) drained(node string) bool {
 	return slices.ContainsFunc(w.broker.Contents("KV_"+contracts.BucketDrains), func(m *broker.Message) bool {
-		return len(m.Data) > 0 && strings.HasSuffix(m.Subject, "."+node)
+		return !m.Removal() && !m.Damaged && strings.HasSuffix(m.Subject, "."+node)
 	})
 }
 
@@ -131,7 +134,9 @@ func (w *world) leftovers(f *family) (left []string) {
 	for _, stream := range streams {
 		for _, m := range w.broker.Contents(stream) {
 			key := strings.Replace(m.Subject, "."+string(contracts.ScopeThread)+".", ".", 1) // A grant's has its scope.
-			if len(m.Data) > 0 && m != f.last && strings.Contains(key+".", "."+f.ref.String()+".") {
+			// A damaged value is none, but it must not stay in a queue or hide a deadline.
+			none := m.Removal() || m.Damaged && strings.HasPrefix(stream, "KV_") && stream != "KV_"+bus.BucketWatches
+			if !none && m != f.last && strings.Contains(key+".", "."+f.ref.String()+".") {
 				left = append(left, m.Subject)
 			}
 		}

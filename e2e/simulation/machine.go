@@ -21,10 +21,12 @@ type machine struct {
 	*process
 	self     *incarnation
 	backends map[string]execution.ToolBackend
+	// shadows has the notes of each checkpoint that git has here, by its folder and commit.
+	shadows map[string]string
 }
 
 func newMachine(p *process, self *incarnation) *machine {
-	return &machine{process: p, self: self, backends: map[string]execution.ToolBackend{}}
+	return &machine{process: p, self: self, backends: map[string]execution.ToolBackend{}, shadows: map[string]string{}}
 }
 
 func (*machine) Isolation() contracts.Proof { return contracts.ProofNamespace }
@@ -39,8 +41,11 @@ func (m *machine) Start(spec execution.Spec) (execution.Tree, error) {
 	if m.self.dead || m.storm.Err() == nil && m.chance(0.01) {
 		return nil, fs.ErrPermission
 	}
+	if filepath.Ext(spec.Record) == ".git" {
+		return m.startGit(spec)
+	}
 	t := &tree{
-		machine: m, owner: m.self, model: "usual", record: filepath.Base(spec.Record), grace: spec.KillGrace,
+		machine: m, owner: m.self, dir: spec.Dir, model: "usual", record: filepath.Base(spec.Record), grace: spec.KillGrace,
 		stdin: newPipe(), stdout: newPipe(), exited: make(chan struct{}),
 	}
 	seat, epoch, _ := strings.Cut(t.record, ".")
@@ -54,6 +59,9 @@ func (m *machine) Start(spec execution.Spec) (execution.Tree, error) {
 }
 
 func (m *machine) Prove(ctx context.Context, record string) error {
+	if filepath.Ext(record) == ".git" {
+		return nil
+	}
 	i := slices.IndexFunc(m.trees, func(t *tree) bool { return t.process == m.process && t.record == filepath.Base(record) })
 	if i < 0 {
 		return fs.ErrNotExist
@@ -67,6 +75,8 @@ type tree struct {
 	owner                *incarnation
 	record, seat, thread string
 	epoch                uint64
+	// dir is its workspace.
+	dir string
 	// asking counts the agent's requests that have no answer yet.
 	asking int
 	// model is the one in use, and said are the words of the turns that the agent began by itself.

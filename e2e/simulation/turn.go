@@ -139,11 +139,11 @@ func (a *agent) subagent(parent string) {
 }
 
 func (a *agent) delegate() {
-	call := wire.TaskCall{Verb: wire.StartTask, Agent: "actor", Title: "part", Text: a.unique("#task"), Checkout: a.chance(0.3)}
+	call := wire.TaskCall{Verb: wire.StartTask, Agent: "actor", Title: "part", Text: a.say(a.thread, "task"), Checkout: a.chance(0.3)}
 	if len(a.tasks) > 0 && a.chance(0.6) {
 		call = wire.TaskCall{Verb: pick(a.world, wire.WaitTask, wire.WaitTask, wire.CheckTask, wire.MessageTask, wire.StopTask), Task: pick(a.world, a.tasks...)}
 		if call.Verb == wire.MessageTask {
-			call.Text = a.unique("#more")
+			call.Text = a.say(a.thread, "more")
 		}
 	}
 	if tasks, err := a.tools.Task(a.alive, call, a.upTo(5*time.Second)); err == nil && call.Verb == wire.StartTask {

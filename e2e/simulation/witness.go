@@ -22,6 +22,8 @@ type witness struct {
 	began    time.Time
 	families map[string]*family
 	trees    []*tree
+	// saves is by commit.
+	saves map[string]save
 	// over is set when the world has been judged.
 	over       bool
 	violations []string
@@ -30,7 +32,9 @@ type witness struct {
 }
 
 func newWitness(trace io.Writer) *witness {
-	return &witness{trace: trace, began: time.Now(), families: map[string]*family{}, digest: sha256.New(), counts: map[string]int{}}
+	return &witness{
+		trace: trace, began: time.Now(), families: map[string]*family{}, saves: map[string]save{}, digest: sha256.New(), counts: map[string]int{},
+	}
 }
 
 func (w *witness) note(format string, args ...any) {
@@ -77,6 +81,8 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 	fmt.Fprint(w.digest, m.Time.UnixNano(), m.Subject)
 	tokens := strings.Split(m.Subject, ".")
 	switch {
+	case len(tokens) < 4 && stream == contracts.StreamDead:
+		w.violate("a letter for no thread was dead: %s", m.Header)
 	case stream == contracts.StreamEvents:
 		var commit contracts.Commit
 		if err := contracts.Unmarshal(m.Data, &commit); err != nil {
@@ -89,6 +95,10 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 	case stream == contracts.StreamDead && w.family(tokens[3]).misread:
 		f := w.family(tokens[3])
 		f.undecided = without(f.undecided, contracts.PeekID(m.Data))
+	case m.Damaged:
+		if w.note("  %s is %.200q", m.Subject, m.Data); stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient) {
+			w.family(tokens[5]).garbled[contracts.PeekID(m.Data)] = true
+		}
 	case stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient):
 		w.family(tokens[5]).expect(contracts.PeekID(m.Data))
 		fallthrough
@@ -102,7 +112,7 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 // Acked checks that a work item outlasts its work. For a standby item, the pool's does.
 func (w *witness) Acked(stream string, m *broker.Message) {
 	var work wire.Work
-	if stream != contracts.StreamRuns || contracts.Unmarshal(m.Data, &work) != nil {
+	if stream != contracts.StreamRuns || m.Damaged || contracts.Unmarshal(m.Data, &work) != nil {
 		return
 	}
 	w.note("  acked %s", m.Subject)
@@ -164,6 +174,9 @@ func (w *witness) answered(thread string, got contracts.Receipt) {
 	f := w.family(thread)
 	if got.Code == contracts.CodeDeleted && f.deleted {
 		return // The receipts go with the thread.
+	}
+	if got.Code == contracts.CodeIDConflict && f.garbled[got.ID] {
+		return
 	}
 	// Before a thread exists, there is no journal to keep a refusal.
 	if want := f.receipts[got.ID]; got != want && (got.Seq > 0 || got.Status == contracts.Accepted) {

@@ -34,6 +34,8 @@ type world struct {
 	processes []*process
 	minds     map[string]*mind
 	serial    int
+	// withFiles is set if agents write files, which costs time.
+	withFiles bool
 
 	// storm ends with the faults, and life with the world.
 	storm, life context.Context
@@ -45,6 +47,7 @@ type world struct {
 func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	w := &world{witness: newWitness(trace), dice: rand.New(rand.NewPCG(seed, 0)), dir: dir, minds: map[string]*mind{}} //nolint:gosec // It has to repeat.
 	w.broker, w.config = broker.New(w.dice, w.witness), w.configure()
+	w.withFiles = w.chance(0.2)
 	life, die := context.WithCancel(context.Background())
 	storm, calm := context.WithCancel(life)
 	w.life, w.storm = life, storm

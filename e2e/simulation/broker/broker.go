@@ -26,6 +26,8 @@ type Odds struct {
 	Repeat float64
 	// Stale answers a read as a leader would that does not know it was deposed.
 	Stale float64
+	// Damage spoils the body of a write to a bucket or a queue.
+	Damage float64
 }
 
 // Witness sees what the broker does.
@@ -47,6 +49,9 @@ type Message struct {
 
 	Seq  uint64
 	Time time.Time
+	// Damaged is set if Data is not what anyone meant to write, and Sound is what it was made from.
+	Damaged bool
+	Sound   []byte
 	// removed is when it left its stream.
 	removed time.Time
 	// overwritten is set if a secure delete took it off the disk too.

@@ -91,6 +91,9 @@ func (b *Broker) write(s *stream, sent *Message) {
 	} else if no := s.refuses(m); no != nil {
 		answer = failure{no}
 	} else {
+		if s.fragile() && len(m.Data) > 0 && b.befalls(b.Odds.Damage, "damaged", m.Subject) {
+			b.damage(m)
+		}
 		b.store(s, m)
 		answer = jetstream.PubAck{Stream: s.config.Name, Sequence: m.Seq}
 	}
@@ -149,7 +152,7 @@ func (b *Broker) expire(s *stream, m *Message) {
 	if !m.removed.IsZero() {
 		return
 	}
-	if s.remove(m); len(m.Data) > 0 {
+	if s.remove(m); !m.Removal() {
 		b.store(s, &Message{Subject: m.Subject, Header: nats.Header{jetstream.MarkerReasonHeader: {"MaxAge"}}})
 	}
 }
@@ -160,3 +163,6 @@ func (s *stream) remove(m *Message) {
 		c.forget(m)
 	}
 }
+
+// Removal reports whether m is the trace of a key that was removed or has expired.
+func (m *Message) Removal() bool { return len(m.Data) == 0 && !m.Damaged }

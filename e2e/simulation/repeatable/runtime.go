@@ -31,6 +31,9 @@ var goEdits = []overlay.Edit{
 		New: "var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexLock: true, waitReasonSyncRWMutexRLock: true,",
 	},
 
+	// No power is cut here, and a sync takes real time.
+	{File: "os/file_posix.go", Old: "if e := f.pfd.Fsync(); e != nil {", New: "if e := error(nil); e != nil {"},
+
 	// Maps keep their order from one process to the next.
 	{File: "runtime/rand.go", Old: "globalRand.state.Init(*seed)\n\tclear(seed[:])\n\n\tif startupRand", New: "globalRand.state.Init([32]byte{})\n\n\tif startupRand"},
 	{File: "runtime/rand.go", Old: "func rand() uint64 {", New: "func rand() uint64 {\n\tif getg().bubble != nil {\nreturn 0x9e3779b97f4a7c15\n}"},
