@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // listThreads returns the names in the list for a status. Projection is busy while it is far behind.
@@ -91,6 +93,17 @@ func traces(d *harness.Deployment, thread *harness.Thread) map[string]uint64 {
 	return found
 }
 
+func isMarker(t *testing.T, d *harness.Deployment, subject string) bool {
+	t.Helper()
+	tokens := strings.Split(subject, ".")
+	if tokens[0] != "$KV" || tokens[1] == bus.BucketReceipts {
+		return false
+	}
+	stored, err := bus.Over(d.JS).Last(t.Context(), "KV_"+tokens[1], subject)
+	require.NoError(t, err)
+	return len(stored.Data) == 0
+}
+
 func awaitErased(d *harness.Deployment, thread *harness.Thread) {
 	d.Until("its objects and folders are gone, and no work is left", func() bool {
 		// The copy of a command that was sent again has the erasure issued again.
@@ -141,11 +154,10 @@ func TestDeleteLeavesOnlyATombstone(t *testing.T) {
 	events := d.Thread(thread.Thread, "").Events()
 	require.Len(t, events, 1)
 	require.IsType(t, new(contracts.ThreadDeleted), events[0].Data)
-	require.Equal(t, map[string]uint64{
-		"belay.events.default.doomed": 1,
-		// These are markers of removal, which keep a late write from bringing a key back.
-		"$KV.belay_leases.default.doomed": 1, "$KV.belay_stops.default.doomed": 1, "$KV.belay_watches.default.doomed": 1,
-	}, traces(d, thread))
+	left := traces(d, thread)
+	// A key's marker of removal keeps a crash or a late write from bringing it back.
+	maps.DeleteFunc(left, func(subject string, _ uint64) bool { return isMarker(t, d, subject) })
+	require.Equal(t, map[string]uint64{"belay.events.default.doomed": 1}, left)
 	require.Empty(t, streamsWith(t, d, secret))
 	require.Equal(t, harness.Files(t, kept.Dir), exported(t, neighbour))
 }

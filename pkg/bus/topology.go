@@ -85,11 +85,13 @@ func streams() []jetstream.StreamConfig {
 // buckets are spelled out as the streams that the client library would make of them,
 // so that they are compared and updated as the others are.
 func buckets() []jetstream.StreamConfig {
+	// expiryTrace is how long the server's own marker for an expired key lasts.
+	const expiryTrace = time.Minute
 	bucket := func(name, description string) jetstream.StreamConfig {
 		return jetstream.StreamConfig{
 			Name: bucketStream(name), Description: description, Subjects: []string{"$KV." + name + ".>"},
 			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true, AllowDirect: true,
-			AllowMsgTTL: true, SubjectDeleteMarkerTTL: tombstoneTTL,
+			AllowMsgTTL: true, SubjectDeleteMarkerTTL: expiryTrace,
 		}
 	}
 	return []jetstream.StreamConfig{

@@ -20,15 +20,34 @@ import (
 func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string, value *T)) error {
 	fromTheStart := func() (uint64, error) { return 0, nil }
 	return k.bus.FollowFrom(ctx, bucketStream(k.name), k.subject(filter), fromTheStart, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) error {
-		see(k.entry(&Stored{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data()}))
+		stored := &Stored{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data()}
+		// Only a value with a time to live can fail here, and its renewal or its expiry will follow.
+		if stored, err := k.current(ctx, stored); err == nil {
+			see(k.entry(stored))
+		}
 		return nil
 	})
 }
 
-// Poll is Watch for a user who may create no consumer. It sees a change within a second.
-func (k Bucket[T]) Poll(ctx context.Context, filter string, see func(key string, value *T)) {
-	for after := uint64(0); ctx.Err() == nil; {
-		after, _ = k.scan(ctx, filter, after, see) // The next scan goes on where one has failed.
+// End returns the stream sequence of the bucket's latest change.
+func (k Bucket[T]) End(ctx context.Context) (uint64, error) {
+	stored, err := k.bus.Last(ctx, bucketStream(k.name), k.subject(">"))
+	if stored == nil {
+		return 0, err
+	}
+	return stored.Sequence, nil
+}
+
+// Poll is Watch for a user who may create no consumer. It sees the changes after a stream
+// sequence, each within a second. Every key costs a request, a removed one too.
+func (k Bucket[T]) Poll(ctx context.Context, filter string, after uint64, see func(key string, value *T)) {
+	for ctx.Err() == nil {
+		if end, err := k.End(ctx); err == nil && end != after {
+			if end < after { // The store has lost writes, and gives their sequences out again.
+				after = 0
+			}
+			after, _ = k.scan(ctx, filter, after, see) // The next scan goes on where one has failed.
+		}
 		select {
 		case <-time.After(time.Second):
 		case <-ctx.Done():
@@ -37,9 +56,9 @@ func (k Bucket[T]) Poll(ctx context.Context, filter string, see func(key string,
 }
 
 // WatchAndReread is Watch for a few keys, where a change that is missed would never be
-// made good. A watcher misses a removal if it is away for longer than the trace lasts,
-// and any change that is lost between two servers. So this also reads all the keys
-// again every so often, and see may get the same value twice.
+// made good. A watcher misses an expiry that the server never carries out, and any
+// change that is lost between two servers. So this also reads all the keys again every
+// so often, and see may get the same value twice.
 func (k Bucket[T]) WatchAndReread(ctx context.Context, filter string, every time.Duration, see func(key string, value *T)) error {
 	// The lock is held throughout a reading, which could otherwise undo a later change.
 	var mu sync.Mutex
@@ -87,17 +106,13 @@ func (k Bucket[T]) reread(ctx context.Context, filter string, known map[string]b
 
 // scan calls see with each key that was written after a stream sequence, and returns how far it got.
 func (k Bucket[T]) scan(ctx context.Context, filter string, after uint64, see func(key string, value *T)) (uint64, error) {
-	for {
-		stored, err := k.bus.Next(ctx, bucketStream(k.name), k.subject(filter), after)
-		if stored == nil || err != nil {
-			return after, err
-		}
+	return k.walk(ctx, filter, after, func(stored *Stored) error {
 		see(k.entry(stored))
-		after = stored.Sequence
-	}
+		return nil
+	})
 }
 
 func (k Bucket[T]) entry(stored *Stored) (key string, value *T) {
 	value, _ = k.value(stored)
-	return stored.Subject[len(k.subject("")):], value
+	return k.key(stored), value
 }

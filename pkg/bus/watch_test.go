@@ -22,7 +22,7 @@ func TestRereadingFindsARemovalThatLeftNoTrace(t *testing.T) {
 	require.NoError(t, k.Set(t.Context(), "a", 0, new(1)))
 	require.Equal(t, change{"a", new(1)}, receive(t, changes))
 
-	require.NoError(t, k.Purge(t.Context(), "a"))
+	require.NoError(t, k.Forget(t.Context(), "a"))
 	last := receive(t, changes)
 	for last.value != nil {
 		last = receive(t, changes)

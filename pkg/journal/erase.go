@@ -26,6 +26,6 @@ func (j *Journal) Erase(ctx context.Context, ref contracts.Ref) error {
 		journals.Purge(ctx, jetstream.WithPurgeSubject(contracts.EventsSubject(ref)), jetstream.WithPurgeSequence(state.Revision)),
 		j.snapshots.Purge(ctx, ref.String()),
 		j.snapshots.Purge(ctx, ref.String()+".*"),
-		j.receipts.Purge(ctx, ref.String()+".*"),
+		j.receipts.Forget(ctx, ref.String()+".*"),
 	)
 }

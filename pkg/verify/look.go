@@ -86,7 +86,7 @@ func (f *family) see(ctx context.Context) (sight, error) {
 		}
 	}
 	if f.deleted {
-		s.forgotten, err = f.forgotten(ctx, stored != nil || len(s.receipts) > 0)
+		s.forgotten, err = f.forgotten(ctx, stored != nil && len(stored.Data) > 0 || len(s.receipts) > 0)
 	}
 	return s, err
 }

@@ -60,7 +60,7 @@ func Run(ctx context.Context, env service.Env) error {
 		store:   bus.NewGauge(env.Bus, env.StoreLimits(bus.NewCeiling(env.Bus).Find)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
-		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes),
+		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes).Reaping(),
 		roster:  bus.NewBucket[contracts.Node](env.Bus, contracts.BucketRoster),
 		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches).IfDamaged(dueAtOnce),
@@ -84,6 +84,7 @@ func Run(ctx context.Context, env service.Env) error {
 	g.Go(func() error { return d.takeErasures(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
 	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss}.run(ctx) })
+	g.Go(func() error { return mender{d.bus, d.log, d.journal}.run(ctx) })
 	g.Go(func() error { return d.fleet.follow(ctx, d.bus, env.Config.Execution.NodeTTL) })
 	g.Go(func() error { return d.store.Run(ctx) })
 	g.Go(func() error { return room.serve(ctx) })

@@ -43,7 +43,7 @@ func (f *fleet) follow(ctx context.Context, b *bus.Bus, nodeTTL time.Duration) e
 	})
 	g.Go(func() error {
 		queues := openings{}
-		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).WatchAndReread(ctx, ">", reread, func(name string, node *contracts.Node) {
+		return bus.NewBucket[contracts.Node](b, contracts.BucketNodes).Reaping().WatchAndReread(ctx, ">", reread, func(name string, node *contracts.Node) {
 			queues.keepOpen(ctx, b, nodeTTL, name, node)
 			f.mu.Lock()
 			defer f.mu.Unlock()

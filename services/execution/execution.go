@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
@@ -77,6 +78,14 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 		return err
 	}
 	defer func() { _ = parts.Unsubscribe() }()
+	// No marker from before its first claim is about an environment of this process.
+	var earlierStops uint64
+	if err := retry.Do(ctx, n.log, "read the Stop markers", func() (err error) {
+		earlierStops, err = n.stops.End(ctx)
+		return err
+	}); err != nil {
+		return err
+	}
 	if err := n.heart.join(ctx); err != nil {
 		return err
 	}
@@ -89,7 +98,7 @@ func RunOn(ctx context.Context, env service.Env, machine Machine) error {
 	defer watching.Wait()
 	watching.Go(func() { n.watchDrain(ctx) })
 	watching.Go(func() { n.testify(ctx) })
-	watching.Go(func() { n.watchStops(reporting) })
+	watching.Go(func() { n.watchStops(reporting, earlierStops) })
 	watching.Go(func() {
 		defer stopServing()
 		<-ctx.Done()

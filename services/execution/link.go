@@ -202,8 +202,8 @@ func (n *node) listen() (*nats.Subscription, error) {
 
 // watchStops follows the Stop markers. Orders can be lost, and dispatch may not
 // be there to repeat them. A marker cannot.
-func (n *node) watchStops(ctx context.Context) {
-	n.stops.Poll(ctx, ">", func(key string, marker *contracts.StopMarker) {
+func (n *node) watchStops(ctx context.Context, after uint64) {
+	n.stops.Poll(ctx, ">", after, func(key string, marker *contracts.StopMarker) {
 		if l := n.linkOf(key); l != nil && marker != nil {
 			l.stop(marker.Epoch)
 		}

@@ -187,7 +187,7 @@ func (s *stream) info(request *Message) any {
 			state.Subjects[m.Subject]++
 		}
 	}
-	return object{"config": s.config, "state": state, "total": len(state.Subjects)}
+	return object{"config": s.config, "state": state, "total": len(state.Subjects), "ts": time.Now()}
 }
 
 func (s *stream) purge(request *Message) any {
