@@ -67,10 +67,7 @@ func Unmarshal(body []byte, v any) error {
 
 // ToJSON rewrites a body of either encoding as JSON.
 func ToJSON(body []byte) ([]byte, error) {
-	encoding := EncodingOf(body)
-	if encoding == JSON {
-		body = toUTF8(body)
-	}
+	encoding, body := readable(body)
 	tree, err := encoding.tree(body)
 	if err != nil {
 		return nil, err
@@ -93,13 +90,16 @@ func unpack(body []byte, v any) (err error) {
 	return dec.Decode(v)
 }
 
-// toUTF8 obeys and drops a byte order mark.
-func toUTF8(text []byte) []byte {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), text)
-	if err != nil {
-		return text
+// readable returns a body's encoding, and the body after obeying and dropping a byte order mark.
+func readable(body []byte) (Encoding, []byte) {
+	if len(body) == 0 || body[0] < 0xe0 {
+		return EncodingOf(body), body
 	}
-	return decoded
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), body)
+	if err != nil {
+		return JSON, body
+	}
+	return JSON, decoded
 }
 
 // toUTC undoes MessagePack's habit of decoding times into the local zone.

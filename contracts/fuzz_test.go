@@ -83,6 +83,28 @@ func FuzzValue(f *testing.F) {
 	})
 }
 
+// JSON means to Belay what it means to the standard library. Fingerprints rest on that.
+func FuzzJSONTree(f *testing.F) {
+	for _, text := range []string{
+		` {"a\\" : [ 1 ,-2.50,true,false, null ,{ },[]],"\"":"\u00e9\ud800\n]"} `, `""`, "0",
+		"[5e-324,2.4703282292062327e-324,2.4703282292062328E-324,-1e-400,1.7976931348623157e+308,2.2250738585072011e-308,1e0100]",
+	} {
+		f.Add([]byte(text))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		JSON.crowded(text)
+		PeekID(text)
+		tree, err := JSON.tree(text)
+		if err != nil {
+			return
+		}
+		var want, got any
+		require.NoError(t, json.Unmarshal(text, &want))
+		require.NoError(t, json.Unmarshal(marshal(t, JSON, tree), &got))
+		require.Equal(t, want, got)
+	})
+}
+
 // An event that was read can be stored, and then reads the same.
 func FuzzEvent(f *testing.F) {
 	for _, e := range encodings {

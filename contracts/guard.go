@@ -3,6 +3,7 @@ package contracts
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
@@ -13,21 +14,42 @@ const maxNesting = 2 * MaxDepth
 var (
 	errTruncated = errors.New("it ends before the data that it declares")
 	errTooDeep   = fmt.Errorf("it nests too deeply: use at most %d levels", MaxDepth)
+	errTooMany   = fmt.Errorf("it has more than %d values and keys", MaxValues)
 )
+
+// crowded reports whether a body has more than MaxValues. It allocates nothing, and
+// reads no further than it must. A body with an earlier fault is left to the decoder,
+// which can say more about that.
+func (e Encoding) crowded(body []byte) bool {
+	left := MaxValues
+	if len(body) <= left {
+		return false
+	}
+	if e == MessagePack {
+		_, err := skipValue(body, maxNesting, &left)
+		return errors.Is(err, errTooMany)
+	}
+	text := tokens{body}
+	return errors.Is(text.skip(&left), errTooMany)
+}
 
 // guard checks that body is exactly one MessagePack value of bounded depth,
 // without allocating. The decoder trusts declared lengths and recurses freely,
 // so a dozen hostile bytes would end the process in a way that recover cannot
 // catch.
 func guard(body []byte) error {
-	rest, err := skipValue(body, maxNesting)
+	rest, err := skipValue(body, maxNesting, new(math.MaxInt))
 	if err == nil && len(rest) > 0 {
 		return fmt.Errorf("%d stray bytes follow it", len(rest))
 	}
 	return err
 }
 
-func skipValue(b []byte, depth int) (rest []byte, err error) {
+// skipValue passes over one MessagePack value, and takes it and its parts from those left.
+func skipValue(b []byte, depth int, left *int) (rest []byte, err error) {
+	if *left--; *left < 0 {
+		return nil, errTooMany
+	}
 	if len(b) == 0 {
 		return nil, errTruncated
 	}
@@ -55,11 +77,39 @@ func skipValue(b []byte, depth int) (rest []byte, err error) {
 	}
 	// Each value takes a byte, so a false count fails as soon as b runs out.
 	for range n * f.valuesEach {
-		if b, err = skipValue(b, depth-1); err != nil {
+		if b, err = skipValue(b, depth-1, left); err != nil {
 			return nil, err
 		}
 	}
 	return b, nil
+}
+
+// packedField returns the value of one key of a MessagePack map as it is written,
+// and builds nothing. It is nil unless the map has that key once.
+func packedField(body []byte, key string) (field []byte) {
+	f, _ := formatOf(body[0])
+	if f.valuesEach != 2 || len(body) <= f.lengthBytes {
+		return nil
+	}
+	left := math.MaxInt
+	for rest := body[1+f.lengthBytes:]; len(rest) > 0; {
+		value, err := skipValue(rest, 0, &left)
+		if err != nil {
+			return nil
+		}
+		head, _ := formatOf(rest[0])
+		name := rest[1+head.lengthBytes : len(rest)-len(value)]
+		if rest, err = skipValue(value, maxNesting-1, &left); err != nil || string(name) == key && field != nil {
+			return nil
+		}
+		if string(name) == key {
+			field = value[:len(value)-len(rest)]
+		}
+	}
+	if field == nil || guard(body) != nil {
+		return nil
+	}
+	return field
 }
 
 // format describes what follows a MessagePack type byte.

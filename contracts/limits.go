@@ -11,6 +11,9 @@ const (
 	MaxReason = 4 << 10
 	// MaxBody is the size in bytes of a command.
 	MaxBody = 256 << 10
+	// MaxValues is the number of values in a command or a query, at any depth.
+	// A list, an object and a key count as one each.
+	MaxValues = 30_000
 	// MaxDepth is how deep a free-form value may nest.
 	MaxDepth = 64
 
@@ -27,6 +30,14 @@ const (
 	MaxTools = 64
 	// MaxToolBytes is the size of their descriptions and schemas together.
 	MaxToolBytes = 128 << 10
+	// MaxSubschemas is the number of objects and booleans in one JSON Schema, and
+	// MaxToolSubschemas in all those of a thread's tools.
+	MaxSubschemas, MaxToolSubschemas = 2000, 6000
+	// MaxPatterns is the length of their patterns together, with repeats written out.
+	MaxPatterns = 100_000
+	// MaxCheckSteps bounds the check of a value against a schema. A step is one part of
+	// the value against one subschema, or 100 pairs of a text's and a pattern's characters.
+	MaxCheckSteps = 200_000
 
 	// MaxOpenCalls is the number of unfinished tool calls in one run.
 	MaxOpenCalls = 512

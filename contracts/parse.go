@@ -34,18 +34,40 @@ func ParseCommand(verb Verb, body []byte) (Command, *Refusal) {
 // PeekID returns the id in a command that ParseCommand refused, if it can be
 // made out.
 func PeekID(body []byte) string {
-	defer takeTurn(body)()
-	fields, _ := parseFields(body)
-	if id, ok := fields["id"].(string); ok && checkLabel("id", id) == nil {
+	if len(body) > MaxBody {
+		return ""
+	}
+	encoding, body := readable(body)
+	find := jsonField
+	if encoding == MessagePack {
+		find = packedField
+	}
+	field := find(body, "id")
+	if len(field) > 8*MaxLabel { // No escapes make an id that long.
+		return ""
+	}
+	tree, _ := encoding.tree(field)
+	if id, ok := tree.(string); ok && checkLabel("id", id) == nil {
 		return id
 	}
 	return ""
 }
 
+// CheckSize refuses a body that is past MaxBody or MaxValues, at a small part of the
+// cost of parsing it. Parse and ParseCommand begin with it.
+func CheckSize(body []byte) *Refusal {
+	if len(body) > MaxBody {
+		return Refuse(CodeTooLarge, "the body has %d bytes: send at most %d, and the rest as an attachment", len(body), MaxBody)
+	}
+	if encoding, body := readable(body); encoding.crowded(body) {
+		return Refuse(CodeTooLarge, "the body has more than %d values and keys: send such data as one string, or as an attachment", MaxValues)
+	}
+	return nil
+}
+
 // Parse reads a client's body, in either encoding, into the struct at v. Unlike
 // Unmarshal, it refuses what it does not understand. An empty body is {}.
 func Parse(body []byte, v any) *Refusal {
-	defer takeTurn(body)()
 	fields, no := parseFields(body)
 	if no != nil {
 		return no
@@ -72,29 +94,13 @@ func Parse(body []byte, v any) *Refusal {
 	return nil
 }
 
-// parsing is for the whole process, as its memory is.
-var parsing sync.Mutex
-
-// takeTurn has large bodies parsed one at a time. One that is all empty maps takes
-// over a hundred times its size, and a service works on dozens of bodies at once.
-func takeTurn(body []byte) (done func()) {
-	const large = 8 << 10
-	if len(body) < large {
-		return func() {}
-	}
-	parsing.Lock()
-	return parsing.Unlock
-}
-
 func parseFields(body []byte) (map[string]any, *Refusal) {
-	if len(body) > MaxBody {
-		return nil, Refuse(CodeTooLarge, "the body has %d bytes: send at most %d, and the rest as an attachment", len(body), MaxBody)
+	if no := CheckSize(body); no != nil {
+		return nil, no
 	}
-	encoding := EncodingOf(body)
-	if encoding == JSON {
-		if body = toUTF8(body); len(bytes.TrimSpace(body)) == 0 {
-			return nil, nil
-		}
+	encoding, body := readable(body)
+	if encoding == JSON && len(bytes.TrimSpace(body)) == 0 {
+		return nil, nil
 	}
 	tree, err := encoding.tree(body)
 	if err != nil {

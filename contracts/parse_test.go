@@ -98,7 +98,11 @@ func TestNumbersDoNotWrap(t *testing.T) {
 }
 
 func TestPeekIDFindsTheIDOfARefusedCommand(t *testing.T) {
-	for body, want := range map[string]string{`{"id": "a", "txt": 1}`: "a", `{"id": 1}`: "", `{"id": "a\n"}`: "", `{"id": "a"`: ""} {
+	for body, want := range map[string]string{
+		`{"id": "a", "txt": 1}`: "a", `{"id": 1}`: "", `{"id": "a\n"}`: "", `{"id": "a"`: "",
+		`{"x": [{"id": "b"}], "\u0069d": "a"}`: "a", `{"id": "a", "id": "b"}`: "", `["id", "a"]`: "", "\ufeff" + `{"id": "a"}`: "a", "": "",
+		"\x82\xa1x\x81\xa2id\xa1b\xa2id\xa1a": "a", "\x82\xa2id\xa1a\xa2id\xa1b": "", "\x82\xa2id\xa1a": "", "\x92\xa2id\xa1a": "", "\xde\x00": "",
+	} {
 		require.Equal(t, want, PeekID([]byte(body)), body)
 	}
 }

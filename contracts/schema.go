@@ -3,25 +3,32 @@ package contracts
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"math"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-const (
-	// schemaWeight bounds the parts of a schema, with its references written out.
-	schemaWeight = 10_000
-	// checkWeight bounds those times the parts of a value. Each pair can cost an
-	// error, and the library collects them all.
-	checkWeight = 2_000_000
-)
+// schemaWeight bounds the parts of a schema, with its references written out.
+const schemaWeight = 10_000
 
 // CheckSchema reports why a value cannot serve as a JSON Schema. Belay takes
 // references only into the schema's own $defs or definitions, and no recursion.
-func CheckSchema(schema Value) error {
-	_, _, err := compile(schema)
+func CheckSchema(schema Value) error { return newAllowance().admit(schema) }
+
+// admit holds a new schema to the limits.
+func (a *allowance) admit(schema Value) error {
+	doc, err := readSchema(schema)
+	if err != nil {
+		return err
+	}
+	n := subschemasIn(doc)
+	if a.subschemas -= n; n > MaxSubschemas || a.subschemas < 0 {
+		return fmt.Errorf("it has too many subschemas: use at most %d in one schema, and %d in a thread's tools", MaxSubschemas, MaxToolSubschemas)
+	}
+	if _, err = a.compile(doc); a.patterns < 0 {
+		return errPatterns
+	}
 	return err
 }
 
@@ -30,53 +37,51 @@ func (v Value) Check(schema Value) error {
 	if schema == "" {
 		return nil
 	}
-	compiled, weight, err := compile(schema)
+	doc, err := readSchema(schema)
 	if err != nil {
 		return err
 	}
+	// The schema has been admitted, perhaps under the limits of an earlier release.
+	a := &allowance{patterns: math.MaxInt}
+	compiled, err := a.compile(doc)
+	if err != nil {
+		return err
+	}
+	a.patterns = MaxPatterns // For those in the value, under "format": "regex".
 	instance, err := jsonschema.UnmarshalJSON(strings.NewReader(string(v.text())))
 	if err != nil {
 		return err
 	}
-	if parts := partsOf(instance); parts > checkWeight/weight {
-		return fmt.Errorf("it has %d parts, and a schema of this size can check at most %d", parts, checkWeight/weight)
+	left := effort(MaxCheckSteps * stepEffort)
+	if left.spend(compiled, instance, 0); left < 0 {
+		return fmt.Errorf("checking it against the schema could take more than %d steps: give a smaller value, or use a simpler schema", MaxCheckSteps)
 	}
 	return faults(compiled.Validate(instance))
 }
 
-func partsOf(node any) int {
-	items, _ := node.([]any)
-	fields, _ := node.(map[string]any)
-	parts := 1
-	for _, item := range slices.AppendSeq(items, maps.Values(fields)) {
-		parts += partsOf(item)
+func readSchema(schema Value) (doc any, err error) {
+	if len(schema) > MaxInline {
+		return nil, fmt.Errorf("it is larger than %d KiB", MaxInline>>10)
 	}
-	return parts
+	if doc, err = jsonschema.UnmarshalJSON(strings.NewReader(string(schema.text()))); err != nil {
+		return nil, err
+	}
+	return doc, weigh(doc, doc, new(schemaWeight))
 }
 
-func compile(schema Value) (compiled *jsonschema.Schema, weight int, err error) {
+func (a *allowance) compile(doc any) (*jsonschema.Schema, error) {
 	const location = "belay:///schema"
-	if len(schema) > MaxInline {
-		return nil, 0, fmt.Errorf("it is larger than %d KiB", MaxInline>>10)
-	}
-	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(string(schema.text())))
-	if err != nil {
-		return nil, 0, err
-	}
-	budget := schemaWeight
-	if err := weigh(doc, doc, &budget); err != nil {
-		return nil, 0, err
-	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // By default it would read files.
+	compiler.UseRegexpEngine(a.engine())
 	if err := compiler.AddResource(location, doc); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	compiled, err = compiler.Compile(location)
+	compiled, err := compiler.Compile(location)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		err = faults(invalid.Err)
 	}
-	return compiled, schemaWeight - budget, err
+	return compiled, err
 }
 
 // weigh spends a unit of the budget on each part of node, following its references.

@@ -85,9 +85,48 @@ func TestASchemaReadsNothing(t *testing.T) {
 	}
 }
 
+func repeated(item string, n int) string { return strings.Repeat(item+",", n-1) + item }
+
 func TestTheWorkOfACheckIsBounded(t *testing.T) {
-	list := Value("[" + strings.Repeat("1,", MaxBody/2-2) + "1]")
+	list := Value("[" + repeated("1", MaxBody/2-1) + "]")
 	require.NoError(t, list.Check(`{"items": {"type": "integer"}}`))
-	wide := Value(`{"items": {"allOf": [` + strings.Repeat(`{"type": "string"},`, 10) + `{}]}}`)
-	require.ErrorContains(t, list.Check(wide), "a schema of this size can check at most")
+	rows := Value(`{"items": [` + repeated(`{"id": 1, "size": "m"}`, MaxValues/5) + `]}`)
+	require.NoError(t, rows.Check(pydantic))
+	require.NoError(t, Value(`"`+strings.Repeat("QUJD", 60_000)+`"`).Check(`{"pattern": "^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==)?$"}`))
+
+	const dear = `{"pattern": "(a?){500}b"}`
+	text, wide := `"`+strings.Repeat("a", 100_000)+`"`, `{"allOf": [`+repeated("false", 60)+`]}`
+	numbers := "[" + repeated("1", 20_000) + "]"
+	for schema, value := range map[string]string{
+		`{"items": ` + wide + `}`:                                    numbers,
+		`{"contains": ` + wide + `}`:                                 numbers,
+		`{"prefixItems": [{"unevaluatedItems": ` + wide + `}]}`:      "[" + numbers + "]",
+		`{"items": {"enum": [` + repeated("2", 100) + `]}}`:          numbers,
+		`{"anyOf": [` + repeated(`{"uniqueItems": true}`, 30) + `]}`: numbers,
+		dear:                                  text,
+		`{"not": {"if": ` + dear + `}}`:       text,
+		`{"properties": {"a": ` + dear + `}}`: `{"a": ` + text + `}`,
+		`{"dependentSchemas": {"a": {"additionalProperties": ` + dear + `}}}`: `{"a": ` + text + `}`,
+		`{"propertyNames": ` + dear + `}`:                                     `{` + text + `: 1}`,
+		`{"patternProperties": {"(a?){500}b": true}}`:                         `{` + text + `: 1}`,
+		`{"$defs": {"d": ` + dear + `}, "$ref": "#/$defs/d"}`:                 text,
+	} {
+		require.ErrorContains(t, Value(value).Check(Value(schema)), "could take more than 200000 steps", Abridge(schema, 60))
+	}
+	require.ErrorContains(t, Value(`"`+strings.Repeat("a{1000}", 200)+`"`).Check(`{"$schema": "http://json-schema.org/draft-07/schema#", "format": "regex"}`), "regex")
+}
+
+func TestASchemaThatIsDearToCompileIsRefusedButOneThatIsStoredStillChecks(t *testing.T) {
+	for schema, want := range map[string]string{
+		`"allOf": [` + repeated("{}", MaxSubschemas) + `]`:     "too many subschemas",
+		`"pattern": "` + strings.Repeat("a{1000}", 101) + `"`:  "the patterns pass 100000 characters",
+		`"pattern": "` + strings.Repeat(`\\pL`, 1001) + `"`:    "the patterns pass",
+		`"pattern": "(?i)` + strings.Repeat(`[а-я]`, 21) + `"`: "the patterns pass",
+	} {
+		stored := Value(`{"type": "integer", ` + schema + `}`)
+		require.ErrorContains(t, CheckSchema(stored), want)
+		require.NoError(t, Value("1").Check(stored))
+		require.ErrorContains(t, Value("true").Check(stored), "want integer")
+	}
+	require.NoError(t, CheckSchema(`{"pattern": "(?i)^[a-zа-я\\p{L}]{1,255}$"}`))
 }

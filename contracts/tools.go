@@ -22,7 +22,7 @@ type Tool struct {
 func checkTools(tools []Tool) *Refusal {
 	// Models take 64 characters, and agents put the server's name in front.
 	const longestName = 48
-	names, size := slices.Clone(ownTools), 0
+	names, size, left := slices.Clone(ownTools), 0, newAllowance()
 	for _, tool := range tools {
 		size += len(tool.Description) + len(tool.InputSchema) + len(tool.OutputSchema)
 		switch no := CheckName("tool", tool.Name); {
@@ -35,7 +35,7 @@ func checkTools(tools []Tool) *Refusal {
 		case len(names)-len(ownTools) >= MaxTools || size > MaxToolBytes:
 			return Refuse(CodeTooLarge, "a thread has at most %d tools, of %d KiB together", MaxTools, MaxToolBytes>>10)
 		}
-		if no := tool.checkSchemas(); no != nil {
+		if no := tool.checkSchemas(left); no != nil {
 			return no
 		}
 		names = append(names, tool.Name)
@@ -43,16 +43,15 @@ func checkTools(tools []Tool) *Refusal {
 	return nil
 }
 
-func (t Tool) checkSchemas() *Refusal {
-	var input map[string]any
-	if t.InputSchema != "" && (t.InputSchema.Decode(&input) != nil || input["type"] != "object") {
+func (t Tool) checkSchemas(left *allowance) *Refusal {
+	if t.InputSchema != "" && string(jsonField(t.InputSchema.text(), "type")) != `"object"` {
 		return Refuse(CodeInvalid, `the input_schema of tool %s must have "type": "object"`, t.Name)
 	}
 	for i, schema := range []Value{t.InputSchema, t.OutputSchema} {
 		if schema == "" {
 			continue
 		}
-		if err := CheckSchema(schema); err != nil {
+		if err := left.admit(schema); err != nil {
 			return Refuse(CodeInvalid, "the %s of tool %s is no usable JSON Schema: %v", []string{"input_schema", "output_schema"}[i], t.Name, err)
 		}
 	}

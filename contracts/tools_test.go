@@ -81,3 +81,38 @@ func TestAnswers(t *testing.T) {
 		require.ErrorContains(t, no, want)
 	}
 }
+
+// realTools has as many tools as a thread may, and nearly as many bytes, in the densest
+// form that generators write.
+func realTools() []byte {
+	var tools, fields []string
+	for n := range 7 {
+		fields = append(fields, fmt.Sprintf(`"s%d":{"type":"string"},"b%[1]d":{"type":"boolean"},"e%[1]d":{"enum":["a","b","c"]}`, n),
+			fmt.Sprintf(`"o%d":{"anyOf":[{"type":"string"},{"type":"null"}],"default":null}`, n),
+			fmt.Sprintf(`"l%d":{"type":"array","items":{"type":"integer"}},"p%[1]d":{"type":"string","pattern":"^%[1]d[a-z_-]{1,64}$"}`, n),
+			fmt.Sprintf(`"n%d":{"type":"number"}`, n))
+	}
+	for n := range MaxTools {
+		tools = append(tools, fmt.Sprintf(`{"name":"t%d","description":"Does it.","input_schema":{"type":"object","properties":{%s}}}`, n, strings.Join(fields, ",")))
+	}
+	return []byte(`{"text":"a","tools":[` + strings.Join(tools, ",") + `]}`)
+}
+
+func TestRealToolsFitTheLimits(t *testing.T) {
+	require.Greater(t, len(realTools()), MaxToolBytes*9/10)
+	_, no := ParseCommand(VerbSend, realTools())
+	require.Nil(t, no)
+}
+
+func TestAThreadsToolsShareTheLimitsOnSchemas(t *testing.T) {
+	for schema, want := range map[string]string{
+		`{"allOf": [` + repeated("true", MaxToolSubschemas/4) + `]}`:         "tool t3 is no usable JSON Schema: it has too many subschemas",
+		`{"pattern": "` + strings.Repeat("a{1000}", MaxPatterns/4000) + `"}`: "tool t3 is no usable JSON Schema: the patterns pass",
+	} {
+		var tools []Tool
+		for n := range 4 {
+			tools = append(tools, Tool{Name: fmt.Sprint("t", n), OutputSchema: Value(schema)})
+		}
+		require.ErrorContains(t, checkTools(tools), want)
+	}
+}

@@ -5,7 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"math/big"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -28,15 +31,14 @@ func (e Encoding) tree(body []byte) (any, error) {
 	if !utf8.Valid(body) {
 		return nil, errNotUTF8
 	}
-	if err := json.Unmarshal(body, new(json.RawMessage)); err != nil {
+	if !json.Valid(body) {
+		err := json.Unmarshal(body, new(json.RawMessage))
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			return nil, locate(syntax, body)
 		}
 		return nil, err
 	}
-	dec := json.NewDecoder(bytes.NewReader(body))
-	dec.UseNumber()
-	return jsonTree(dec, maxNesting)
+	return jsonTree(&tokens{body}, maxNesting)
 }
 
 // locate gives the column too, as most bodies are one long line.
@@ -47,41 +49,56 @@ func locate(err *json.SyntaxError, text []byte) error {
 	return fmt.Errorf("line %d, column %d: %w: use straight double quotes, and no comments or trailing commas", line, column, err)
 }
 
-func jsonTree(dec *json.Decoder, depth int) (any, error) {
-	token, err := dec.Token()
-	if err != nil {
-		return nil, err
-	}
-	switch token := token.(type) {
-	case json.Number:
-		return number(token)
-	case json.Delim:
+// jsonTree reads the next value of a text that is valid.
+func jsonTree(text *tokens, depth int) (any, error) {
+	switch token := text.next(); token[0] {
+	case '{', '[':
 		if depth == 0 {
 			return nil, errTooDeep
 		}
-		tree, err := collect(token == '{', dec.More, func() (any, error) { return jsonTree(dec, depth-1) })
-		if err == nil {
-			_, err = dec.Token() // the closing bracket
-		}
-		return tree, err
+		return collect(token[0] == '{', text.more, func() (any, error) { return jsonTree(text, depth-1) })
+	case '"':
+		return unquote(token), nil
+	case 't', 'f':
+		return token[0] == 't', nil
+	case 'n':
+		return nil, nil
 	default:
-		return token, nil
+		return number(string(token))
 	}
 }
 
 // number keeps whole numbers exact where 64 bits allow.
-func number(n json.Number) (any, error) {
-	if i, err := n.Int64(); err == nil {
-		return i, nil
+func number(text string) (any, error) {
+	if !strings.ContainsAny(text, ".eE") {
+		if i, err := strconv.ParseInt(text, 10, 64); err == nil {
+			return i, nil
+		}
+		if u, err := strconv.ParseUint(text, 10, 64); err == nil {
+			return u, nil
+		}
 	}
-	if u, err := strconv.ParseUint(n.String(), 10, 64); err == nil {
-		return u, nil
+	switch f, err := parseFloat(text); {
+	case err != nil:
+		return nil, fmt.Errorf("the number %s is out of range: send it as a string", Abridge(text, MaxName))
+	case f == 0:
+		return int64(0), nil // -0.0 would be written as -0, and read back as 0.
+	default:
+		return f, nil
 	}
-	f, err := n.Float64()
-	if f == 0 {
-		return int64(0), err // -0.0 would be written as -0, and read back as 0.
+}
+
+// parseFloat is strconv's, but for exponents of three digits. With those, that can take
+// 20 µs for a number such as 5e-324, and a body has room for thousands.
+func parseFloat(text string) (float64, error) {
+	if e := strings.IndexAny(text, "eE"); e >= 0 && len(text) < 100 && len(strings.TrimLeft(text[e+1:], "+-0")) == 3 {
+		if exact, ok := new(big.Rat).SetString(text); ok {
+			if f, _ := exact.Float64(); !math.IsInf(f, 0) {
+				return f, nil
+			}
+		}
 	}
-	return f, err
+	return strconv.ParseFloat(text, 64)
 }
 
 func packedTree(dec *msgpack.Decoder) (any, error) {
@@ -119,15 +136,22 @@ func packedTree(dec *msgpack.Decoder) (any, error) {
 
 // collect builds a map or a slice from the values that next yields.
 func collect(isMap bool, more func() bool, next func() (any, error)) (any, error) {
-	items, fields := []any{}, map[string]any{}
+	if !isMap {
+		items := []any{}
+		for more() {
+			item, err := next()
+			if err != nil {
+				return nil, err
+			}
+			items = append(items, item)
+		}
+		return items, nil
+	}
+	fields := map[string]any{}
 	for more() {
 		item, err := next()
 		if err != nil {
 			return nil, err
-		}
-		if !isMap {
-			items = append(items, item)
-			continue
 		}
 		key, ok := item.(string)
 		if !ok {
@@ -140,8 +164,5 @@ func collect(isMap bool, more func() bool, next func() (any, error)) (any, error
 			return nil, err
 		}
 	}
-	if isMap {
-		return fields, nil
-	}
-	return items, nil
+	return fields, nil
 }

@@ -22,6 +22,15 @@ func ValueOf(v any) (Value, error) {
 	return value, err
 }
 
+// ParseValue reads JSON from someone who is not trusted to keep within MaxValues.
+func ParseValue(text []byte) (value Value, err error) {
+	if JSON.crowded(text) {
+		return "", errTooMany
+	}
+	err = value.UnmarshalJSON(text)
+	return value, err
+}
+
 // Decode stores the value in out, as json.Unmarshal does.
 func (v Value) Decode(out any) error { return json.Unmarshal(v.text(), out) }
 

@@ -65,8 +65,11 @@ func (d *dispatcher) route(ctx context.Context, c api.Call) (any, error) {
 // that decides it sends the receipt.
 func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	// In the inbox, each made-up verb would have a backlog of its own.
-	if !isCommand(c) || len(c.Body) > contracts.MaxBody {
+	if !isCommand(c) {
 		_, no := contracts.ParseCommand(c.Verb, c.Body)
+		return no
+	}
+	if no := contracts.CheckSize(c.Body); no != nil {
 		return no
 	}
 	// Its sender has moved on, and a Stop that came this late could hit a later run.

@@ -70,11 +70,9 @@ func newServer(tools []contracts.Tool, backend Backend) (server *mcp.Server, err
 }
 
 func requestFor(tool contracts.Tool, arguments json.RawMessage) (contracts.Ask, error) {
-	var input contracts.Value
-	if len(arguments) > 0 {
-		if err := input.UnmarshalJSON(arguments); err != nil {
-			return contracts.Ask{}, err
-		}
+	input, err := contracts.ParseValue(arguments)
+	if err != nil && len(arguments) > 0 {
+		return contracts.Ask{}, err
 	}
 	input = cmp.Or(input, "{}")
 	if err := input.Check(tool.InputSchema); err != nil {
@@ -89,7 +87,7 @@ func requestFor(tool contracts.Tool, arguments json.RawMessage) (contracts.Ask, 
 		Question string
 		Choices  []string
 	}
-	err := input.Decode(&question)
+	err = input.Decode(&question)
 	schema := map[string]any{"type": "string"}
 	if len(question.Choices) > 0 {
 		schema["enum"] = question.Choices
