@@ -94,7 +94,7 @@ func (h handler) Ready() { h.sink.Ready() }
 func (h handler) Dropped() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.notice("A message from the agent was larger than %d MiB and was cut out.", rpc.MaxFrame>>20)
+	h.notice("A message from the agent was larger than %d MiB, or had over %d values, and was cut out.", rpc.MaxFrame>>20, rpc.MaxFrameValues)
 }
 
 func (h handler) Handle(m rpc.Message) {

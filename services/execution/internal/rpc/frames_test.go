@@ -28,16 +28,33 @@ func TestALongStringIsCutIntoValidJSON(t *testing.T) {
 	}
 }
 
+func TestAnInputOfTinyValuesIsCutIntoValidJSON(t *testing.T) {
+	for _, unit := range []string{`0`, `{}`, `"],"`, `{"a":[1,{"b":"\""}]}`} {
+		input := `{"first":1,"rows":[[` + strings.Repeat(unit+",", 2*MaxValues) + `0],[]],"last":{"a":"}"}}`
+		line := `{"params":{"toolCall":{"rawInput":` + input + `,"locations":[1,2]},"options":[{"a":1,"b":2}]},"id":7}` + "\n"
+		f, err := readFrame(bufio.NewReader(strings.NewReader(line)))
+		require.NoError(t, err)
+		require.True(t, f.cut)
+		require.True(t, json.Valid(f.text), unit)
+		require.LessOrEqual(t, len(f.text), 5*MaxValues+200, unit)
+		require.True(t, strings.HasPrefix(string(f.text), `{"params":{"toolCall":{"rawInput":{"first":1,"rows":[[`+unit))
+		require.True(t, strings.HasSuffix(string(f.text), `]]},"locations":[1,2]},"options":[{"a":1,"b":2}]},"id":7}`+"\n"), unit)
+	}
+}
+
 func TestAFrameThatCuttingCannotSaveIsDroppedAlone(t *testing.T) {
-	r := bufio.NewReader(strings.NewReader("[" + strings.Repeat("1,", MaxFrame/2) + "1]\n" + `a "banner` + "\n" + `{"last":true}`))
+	crowded, long := "["+strings.Repeat("1,", MaxFrameValues)+"1]\n", strings.Repeat("1", MaxFrame)+"\n"
+	r := bufio.NewReader(strings.NewReader(crowded + long + `a "banner` + "\n" + `{"last":true}`))
 
+	for range 2 {
+		f, err := readFrame(r)
+		require.NoError(t, err)
+		require.Equal(t, frame{dropped: true}, f)
+	}
+
+	_, err := readFrame(r)
+	require.NoError(t, err)
 	f, err := readFrame(r)
-	require.NoError(t, err)
-	require.Equal(t, frame{dropped: true}, f)
-
-	_, err = readFrame(r)
-	require.NoError(t, err)
-	f, err = readFrame(r)
 	require.NoError(t, err)
 	require.JSONEq(t, `{"last":true}`, string(f.text))
 

@@ -34,7 +34,7 @@ type Handler interface {
 	Ready()
 	// Handle takes a request or a notification.
 	Handle(Message)
-	// Dropped says that a frame was past MaxFrame.
+	// Dropped says that a frame was past MaxFrame or MaxFrameValues.
 	Dropped()
 }
 
@@ -43,7 +43,7 @@ type Message struct {
 	ID     json.RawMessage
 	Method string
 	Params json.RawMessage
-	// Cut is set if long strings in it were shortened.
+	// Cut is set if long strings or crowded parts of it were shortened.
 	Cut bool
 }
 

@@ -88,3 +88,11 @@ func TestThePagesOfAResultAreAllOfIt(t *testing.T) {
 	text, _ = check(`{"page":1}`)
 	require.Contains(t, text, "name the task")
 }
+
+func TestArgumentsOfTooManyValuesAreAToolError(t *testing.T) {
+	rows := func(n int) []byte { return []byte(`{"rows":[` + strings.Repeat("0,", n-1) + `0]}`) }
+	_, err := requestFor(contracts.Tool{Name: "load"}, rows(contracts.MaxValues-3))
+	require.NoError(t, err)
+	_, err = requestFor(contracts.Tool{Name: "load"}, rows(contracts.MaxValues-2))
+	require.ErrorContains(t, err, "more than 30000 values")
+}
