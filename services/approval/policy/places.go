@@ -7,14 +7,20 @@ import (
 	"strings"
 )
 
-const maxPlaces = 16
+const (
+	maxPlaces = 16
+	// maxLocated bounds the bytes of the paths that redirects are resolved to. Each
+	// redirect is judged in every folder, which multiplies a command's length.
+	maxLocated = 8 * maxCommand
+)
 
 // places are the folders that a command may be in at some time. A cd can fail,
 // be skipped or end with its subshell, so it adds a folder and removes none.
 type places struct {
 	dirs []string
 	// lost says that there may be others.
-	lost bool
+	lost    bool
+	located int
 }
 
 func startIn(call Call) places {
@@ -69,6 +75,9 @@ func (p *places) settle(steps, redirects []step, workspace string) []step {
 
 // locate gives a redirect one step for each file that it may open.
 func (p *places) locate(r step) (steps []step) {
+	if p.located > maxLocated {
+		p.dirs, p.lost = []string{""}, true
+	}
 	dirs := p.dirs
 	if path.IsAbs(r.file.text) {
 		dirs = dirs[:1]
@@ -77,6 +86,7 @@ func (p *places) locate(r step) (steps []step) {
 		s, file := r, r.file.under(dir)
 		file.exact = file.exact && (!p.lost || path.IsAbs(r.file.text))
 		s.text, s.file = r.text+" "+file.text, &file
+		p.located += len(file.text)
 		switch {
 		case !file.exact:
 			s.text, s.doubt = r.text+" "+r.file.text, "the file is known only when the command runs"

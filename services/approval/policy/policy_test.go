@@ -1,8 +1,10 @@
 package policy_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -147,4 +149,16 @@ func TestQuestionsAndClientToolsGoToSomeone(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestRedirectsInManyFoldersAreResolvedOnlySoFar(t *testing.T) {
+	command := "cd src/" + strings.Repeat("a", 900) + "; cd b; cd c; cd d; echo"
+	for n := range 1000 {
+		command += fmt.Sprintf(" >%x", n)
+	}
+	p := load(t, policy.Allow, `{decision: deny, path: deploy/keys/}, {decision: deny, path: "**/.env"}`)
+	verdict := p.Judge(execute(command))
+	assert.Less(t, len(verdict.Parts), 1500, "in every folder, they would be 4,000 or more")
+	assert.Equal(t, policy.Ask, verdict.Decision, "what was not resolved is in doubt")
+	assert.True(t, p.Judge(execute(command+" >.env")).Forbidden)
 }
