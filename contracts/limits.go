@@ -64,4 +64,6 @@ const (
 
 	// MaxPage is the number of events or rows in one answer.
 	MaxPage = 1000
+	// MaxPageBytes is the size from which a page over HTTP takes no more of them.
+	MaxPageBytes = 1 << 20
 )

@@ -74,14 +74,14 @@ func (r reader) after(ctx context.Context, ref contracts.Ref, seq uint64, limit 
 	return events, err
 }
 
-func (r reader) Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, error) {
-	r.room.left = math.MaxInt // Fewer than the limit must mean that there are no more.
-	events, err := r.events(ctx, selectBefore, ref.Project, ref.Thread, child, min(seq, math.MaxInt64), max(limit, 0))
+func (r reader) Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) (events []contracts.Event, full bool, err error) {
+	events, err = r.events(ctx, selectBefore, ref.Project, ref.Thread, child, min(seq, math.MaxInt64), max(limit, 0))
 	slices.Reverse(events)
-	return events, err
+	return events, len(events) == limit || r.room.left < 0, err
 }
 
-func (r reader) events(ctx context.Context, query string, args ...any) ([]contracts.Event, error) {
+// events uses up the room of r, which is its caller's own copy.
+func (r *reader) events(ctx context.Context, query string, args ...any) ([]contracts.Event, error) {
 	events := []contracts.Event{}
 	err := r.each(ctx, query, args, func(rows *sql.Rows) (bool, error) {
 		var (

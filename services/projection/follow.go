@@ -8,12 +8,18 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// recentBytes is how much of a watched family's latest events stays in memory.
-const recentBytes = 256 << 10
+const (
+	// recentBytes is how much of a watched family's latest events stays in memory.
+	recentBytes = 256 << 10
+	// batchBytes is the size from which a batch takes no more events. A watcher that
+	// stalls holds one batch.
+	batchBytes = 32 << 10
+)
 
 // Follow takes events from the family's feed, and from the database only while it
 // is further behind than the feed reaches.
 func (r reader) Follow(ctx context.Context, ref contracts.Ref, after uint64) iter.Seq2[[]contracts.Event, error] {
+	r.room.left = batchBytes
 	return func(yield func([]contracts.Event, error) bool) {
 		current := r.replica.Load()
 		if current == nil {
@@ -130,15 +136,18 @@ func (f *feed) add(more addition) {
 	f.grown = make(chan struct{})
 }
 
-// after returns the events after seq, if the feed reaches back that far.
+// after returns a batch of the events after seq, if the feed reaches back that far.
 func (f *feed) after(seq uint64) (events []contracts.Event, known bool, grown <-chan struct{}) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	if len(f.recent) == 0 || seq < f.recent[0].Seq-1 {
 		return nil, false, f.grown
 	}
+	batch := room{left: batchBytes}
 	for _, e := range f.recent[min(seq-(f.recent[0].Seq-1), uint64(len(f.recent))):] {
-		events = append(events, e.Event)
+		if events = append(events, e.Event); !batch.take(nil, e.size) {
+			break
+		}
 	}
 	return events, true, f.grown
 }

@@ -8,14 +8,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"time"
 
+	"github.com/belay-run/belay/pkg/seats"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/console"
 	"github.com/belay-run/belay/services/projection/internal/httpapi"
 	"github.com/belay-run/belay/services/projection/internal/model"
-	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 // SignInLinkTTL is how long a link from SignInLink works.
@@ -32,9 +31,9 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 		listening()
 		return nil
 	}
-	routes, git := http.NewServeMux(), relay.NewGit()
-	routes.Handle("/v1/", httpapi.New(models, env.Bus, git, env.Log))
-	routes.Handle("/", console.New(models, env.Bus, git, env.Log, cfg.OIDC != nil))
+	routes, pools := http.NewServeMux(), seats.NewPools()
+	routes.Handle("/v1/", httpapi.New(models, env.Bus, pools, env.Log))
+	routes.Handle("/", console.New(models, env.Bus, pools, env.Log, cfg.OIDC != nil))
 	guarded, err := access.Guard(*cfg, env.Log, routes)
 	if err != nil {
 		return err
@@ -43,16 +42,12 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 	if err != nil {
 		return err
 	}
-	// There is no WriteTimeout, which would cut streams short.
-	server := &http.Server{
-		Handler:           guarded,
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ErrorLog:          slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
+	server := &http.Server{ //nolint:gosec // Guard sets the time-outs.
+		Handler:     guarded,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ErrorLog:    slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
 	}
+	seats.Guard(server)
 	// Nothing is worth waiting for: streams resume, and commands can be repeated.
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	env.Log.Info("serving HTTP", "address", listener.Addr().String())

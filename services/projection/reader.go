@@ -11,9 +11,6 @@ import (
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
-// pageBytes bounds a page that need not fit a NATS message.
-const pageBytes = 4 << 20
-
 // reader is the model.Reader. Copies share their source, and differ in the room for an answer.
 type reader struct {
 	*source
@@ -21,7 +18,7 @@ type reader struct {
 }
 
 func newReader() reader {
-	return reader{&source{changed: map[string]chan struct{}{}}, room{left: pageBytes}}
+	return reader{&source{changed: map[string]chan struct{}{}}, room{left: contracts.MaxPageBytes}}
 }
 
 // room is what an answer may still take.

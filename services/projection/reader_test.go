@@ -144,7 +144,7 @@ func TestAFamilyIsReadFromItsRows(t *testing.T) {
 
 	page, err := h.Events(t.Context(), ref("a"), contracts.EventsQuery{After: 2, Limit: 2})
 	require.NoError(t, err)
-	before, err := h.Before(t.Context(), ref("a"), "", 5, 2)
+	before, _, err := h.Before(t.Context(), ref("a"), "", 5, 2)
 	require.NoError(t, err)
 	assert.Len(t, before, 2)
 	assert.Equal(t, contracts.EventPage{Events: before, Seq: h.seqs[ref("a")]}, page)
@@ -225,6 +225,36 @@ func TestWatchersGetEachEventOnceUntilARebuild(t *testing.T) {
 	}
 	require.NoError(t, watchers.Wait())
 	assert.ErrorContains(t, ended, "rebuilt")
+}
+
+func TestAReaderGetsALongThreadInSmallParts(t *testing.T) {
+	const chunk, last = 8 << 10, 5 + 200
+	h := newHistory(t)
+	h.begin(ref("a"), "shell", "", "go")
+	h.replica.Load().feeds.join(ref("a")) // So the last events come from the feed, and the others from the database.
+	for range 200 {
+		h.add(ref("a"), say(strings.Repeat("-", chunk)))
+	}
+	h.fold(batchSize)
+	seq := uint64(5)
+	for events, err := range h.Follow(t.Context(), ref("a"), seq) {
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(events), batchBytes/chunk)
+		require.Equal(t, seq+1, events[0].Seq)
+		if seq += uint64(len(events)); seq == last {
+			break
+		}
+	}
+	page, err := h.Events(t.Context(), ref("a"), contracts.EventsQuery{After: 5, Limit: 1000})
+	require.NoError(t, err)
+	assert.InDelta(t, contracts.MaxPageBytes/chunk, len(page.Events), 2)
+	latest, full, err := h.Before(t.Context(), ref("a"), "", last+1, 1000)
+	require.NoError(t, err)
+	assert.True(t, full)
+	assert.InDelta(t, contracts.MaxPageBytes/chunk, len(latest), 2)
+	_, full, err = h.Before(t.Context(), ref("a"), "", 10, 1000)
+	require.NoError(t, err)
+	assert.False(t, full)
 }
 
 func TestAReplicaLagsUntilItReachesWhatItSaw(t *testing.T) {

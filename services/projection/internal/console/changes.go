@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 // longestPatch is how much of a patch is read for a page.
@@ -66,7 +67,7 @@ func (c *console) readChanges(ctx context.Context, shown *changed) error {
 		return err
 	}
 	var text beginning
-	err = c.git.Do(ctx, func(ctx context.Context) error {
+	err = relay.Git(ctx, c.pools, func(ctx context.Context) error {
 		files, err := project.Stat(ctx, ref.Thread, shown.Changes)
 		if err != nil {
 			return err

@@ -18,9 +18,9 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/seats"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
-	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 //go:embed templates static
@@ -31,14 +31,16 @@ var templates = template.Must(template.New("").Funcs(functions).ParseFS(files, "
 type console struct {
 	models model.Reader
 	bus    *bus.Bus
-	git    relay.Git
+	pools  seats.Pools
 	log    *slog.Logger
 	fleet  *fleet
+	// redrawing has a value for each live page that is being drawn.
+	redrawing chan struct{}
 }
 
 // New returns the console. With oidc, its sign-in page offers the identity provider.
-func New(models model.Reader, b *bus.Bus, git relay.Git, log *slog.Logger, oidc bool) http.Handler {
-	c := &console{models: models, bus: b, git: git, log: log, fleet: &fleet{bus: b}}
+func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger, oidc bool) http.Handler {
+	c := &console{models: models, bus: b, pools: pools, log: log, fleet: &fleet{bus: b}, redrawing: make(chan struct{}, redrawsAtOnce)}
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.FileServerFS(files))
 	mux.HandleFunc("GET /signin", func(w http.ResponseWriter, r *http.Request) { c.signIn(w, r, oidc) })
@@ -95,6 +97,9 @@ func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
 		status, title, back = http.StatusGone, "Deleted", "/p/"+r.PathValue("project")
 	case no.Code != contracts.CodeBusy:
 		status, title = http.StatusBadRequest, "That address is not right"
+	}
+	if status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
 	}
 	c.write(w, status, "failure", map[string]any{"Title": title, "Detail": no.Detail, "Back": back, "Name": access.From(r.Context()).Name})
 }

@@ -51,8 +51,10 @@ func lasted(d time.Duration) string {
 }
 
 func indent(v contracts.Value) string {
+	// Each value gets a line or two, of up to 128 spaces.
+	lines := strings.Count(string(v), ",") + 2*strings.Count(string(v), "[") + 2*strings.Count(string(v), "{")
 	var out bytes.Buffer
-	if json.Indent(&out, []byte(v), "", "  ") != nil {
+	if lines > mostLines || json.Indent(&out, []byte(v), "", "  ") != nil {
 		return string(v)
 	}
 	return out.String()

@@ -22,13 +22,7 @@ func (c *console) inbox(*http.Request) view {
 			if err != nil {
 				return err
 			}
-			for _, request := range found.Requests {
-				request.Action = actions.complete(ctx, project, request.Action)
-				p.addCard(project, request)
-			}
-			if found.Next != "" {
-				p.add("cards", "more-"+project, "more-cards", project)
-			}
+			p.addCards(ctx, actions, project, found.Requests, found.Next != "")
 		}
 		if p.Regions["cards"] == nil {
 			p.add("cards", "none", "no-cards", nil)
@@ -43,6 +37,21 @@ type card struct {
 	May rights
 	// Fields is the form for anything but an approval.
 	Fields []field
+}
+
+// addCards shows at least one request of a project, and says if more wait than it shows.
+func (p *page) addCards(ctx context.Context, actions *wholeActions, project string, requests []contracts.Request, more bool) {
+	for i, request := range requests {
+		if i > 0 && p.isFull("cards") {
+			more = true
+			break
+		}
+		request.Action = actions.complete(ctx, project, request.Action)
+		p.addCard(project, request)
+	}
+	if more {
+		p.add("cards", "more-"+project, "more-cards", project)
+	}
 }
 
 func (p *page) addCard(project string, request contracts.Request) {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,4 +34,15 @@ func TestOnlyAScreenedRequestCanBeAllowedOrAnswered(t *testing.T) {
 			require.Equal(t, disabled, strings.Contains(card, " disabled>"+button+"<"), "whether %s is disabled while %s", button, state)
 		}
 	}
+}
+
+func TestCardsPastTheSizeOfAPageWaitTheirTurn(t *testing.T) {
+	t.Parallel()
+	p := &page{Regions: map[string][]part{}}
+	heavy := contracts.Request{Ask: contracts.Ask{Kind: contracts.KindApproval, Action: contracts.Action{Command: strings.Repeat("\x01", contracts.MaxInline)}}}
+	p.addCards(t.Context(), new(wholeActions), "web", slices.Repeat([]contracts.Request{heavy}, mostCards), false)
+	require.Less(t, len(p.Regions["cards"]), 10)
+	require.Equal(t, "more-web", p.Regions["cards"][len(p.Regions["cards"])-1].ID)
+	p.addCards(t.Context(), new(wholeActions), "other", []contracts.Request{{Thread: "t"}}, false)
+	require.Equal(t, "card-other.t.", p.Regions["cards"][len(p.Regions["cards"])-1].ID)
 }

@@ -1,7 +1,7 @@
 package console
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,8 +17,8 @@ const (
 	redrawEvery = 3 * time.Second
 	// A page rests between two drawings for leastRest, and ten times as long as one took.
 	leastRest = 40 * time.Millisecond
-	// writeWithin drops a browser that has stopped reading.
-	writeWithin = 10 * time.Second
+	// redrawsAtOnce bounds the memory of the drawings that one commit sets off.
+	redrawsAtOnce = 16
 )
 
 func wantsStream(r *http.Request) bool { return r.Header.Get("Accept") == "text/event-stream" }
@@ -30,8 +30,13 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 	w.Header().Set("Content-Type", "text/event-stream")
 	var sent map[string][]part
 	for {
+		select {
+		case c.redrawing <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
 		changed, began := c.models.Changed(project), time.Now()
-		p, err := c.draw(ctx, project, draw)
+		update, drawn, err := c.redraw(ctx, project, draw, sent)
 		if no, ok := errors.AsType[*contracts.Refusal](err); ok && no.Code == contracts.CodeDeleted {
 			_, _ = fmt.Fprint(w, "event: gone\ndata:\n\n") // A browser that misses it gets it when it is back.
 		}
@@ -39,14 +44,10 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 			return
 		}
 		rest := max(leastRest, min(10*time.Since(began), redrawEvery))
-		// The first drawing is whole: a region that it leaves out is empty.
-		update, _ := json.Marshal(map[string]any{"whole": sent == nil, "regions": differences(sent, p.Regions)}) // It is all strings.
-		_ = control.SetWriteDeadline(time.Now().Add(writeWithin))
-		if _, err := fmt.Fprintf(w, "data: %s\n\n", update); err != nil || control.Flush() != nil {
+		if _, err := w.Write(update); err != nil || control.Flush() != nil {
 			return
 		}
-		_ = control.SetWriteDeadline(time.Time{})
-		sent = p.Regions
+		sent = drawn
 
 		select {
 		case <-time.After(rest):
@@ -61,6 +62,25 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 	}
 }
 
+// redraw returns the message for a browser that has the parts that were sent, and the
+// parts that it then has. Those lack their HTML, which is never needed again. It ends
+// the turn that its caller has taken.
+func (c *console) redraw(ctx context.Context, project string, draw view, sent map[string][]part) (update []byte, drawn map[string][]part, err error) {
+	defer func() { <-c.redrawing }()
+	p, err := c.draw(ctx, project, draw)
+	if err != nil {
+		return nil, nil, err
+	}
+	// The first drawing is whole: a region that it leaves out is empty.
+	text, _ := contracts.JSON.Marshal(map[string]any{"whole": sent == nil, "regions": differences(sent, p.Regions)}) // It is all strings.
+	for _, parts := range p.Regions {
+		for i := range parts {
+			parts[i].HTML = ""
+		}
+	}
+	return fmt.Appendf(nil, "data: %s\n\n", text), p.Regions, nil
+}
+
 // differences lists all the parts of each region that differs, with HTML for those that do.
 func differences(before, after map[string][]part) map[string][]part {
 	changed := map[string][]part{}
@@ -70,7 +90,7 @@ func differences(before, after map[string][]part) map[string][]part {
 		}
 	}
 	for name, parts := range after {
-		if slices.Equal(before[name], parts) {
+		if slices.EqualFunc(before[name], parts, func(a, b part) bool { return a.ID == b.ID && a.Version == b.Version }) {
 			continue
 		}
 		had := map[string]string{}

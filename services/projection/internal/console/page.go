@@ -7,11 +7,14 @@ import (
 	"hash/fnv"
 	"html/template"
 	"net/http"
-	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/projection/internal/access"
 )
+
+// mostHTML is the size in bytes from which a region takes no more parts. Markup can make
+// thirty times as much of a text.
+const mostHTML = 4 << 20
 
 // view draws a page. A live page has the same view called again and again.
 type view func(context.Context, *page) error
@@ -37,17 +40,29 @@ type part struct {
 	HTML    template.HTML `json:"html,omitempty"`
 }
 
-// add draws a template as the next part of a region.
-func (p *page) add(region, id, name string, data any) part {
-	var out strings.Builder
+// render draws a template as a part.
+func (p *page) render(id, name string, data any) part {
+	var out bytes.Buffer
 	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
 		p.err = err
 	}
 	sum := fnv.New64a()
-	fmt.Fprint(sum, out.String())
-	drawn := part{id, fmt.Sprintf("%x", sum.Sum64()), template.HTML(out.String())} //nolint:gosec // A template made it.
-	p.Regions[region] = append(p.Regions[region], drawn)
-	return drawn
+	sum.Write(out.Bytes())
+	return part{id, fmt.Sprintf("%x", sum.Sum64()), template.HTML(out.String())} //nolint:gosec // A template made it.
+}
+
+// add draws a template as the next part of a region.
+func (p *page) add(region, id, name string, data any) {
+	p.Regions[region] = append(p.Regions[region], p.render(id, name, data))
+}
+
+// isFull reports whether a region has mostHTML.
+func (p *page) isFull(region string) bool {
+	size := 0
+	for _, drawn := range p.Regions[region] {
+		size += len(drawn.HTML)
+	}
+	return size >= mostHTML
 }
 
 // set draws a region that is the one template of its name.
@@ -81,6 +96,16 @@ func (c *console) serve(open func(*http.Request) view) http.HandlerFunc {
 		}
 		// A replica that lags shows what it has, under a banner.
 		_ = c.models.CatchUp(r.Context())
+		pool := c.pools.Reads
+		if wantsStream(r) {
+			pool = c.pools.LivePages
+		}
+		leave, err := pool.Take(r.Context(), 1)
+		if err != nil {
+			c.fail(w, r, err)
+			return
+		}
+		defer leave()
 		draw := open(r)
 		if wantsStream(r) {
 			c.stream(w, r, project, draw)

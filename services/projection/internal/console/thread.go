@@ -54,6 +54,7 @@ func (s standing) AtRisk() bool { return s.Workspace.Dir == "" && len(s.Unsaved(
 func (c *console) thread(r *http.Request) view {
 	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
 	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
+	t.hit, _ = strconv.ParseUint(r.FormValue("hit"), 10, 63)
 	actions := c.wholeActions()
 	var agents []string
 	if !wantsStream(r) { // They are in the frame, which a stream leaves alone.
@@ -84,12 +85,8 @@ func (c *console) thread(r *http.Request) view {
 		p.set("trouble", s)
 		t.draw(p, s, work.Rewinds)
 		defer actions.forgetUnused()
-		for _, request := range thread.Requests {
-			if within(thread, request.Child) {
-				request.Action = actions.complete(ctx, p.Project, request.Action)
-				p.addCard(p.Project, request)
-			}
-		}
+		elsewhere := func(r contracts.Request) bool { return !within(thread, r.Child) }
+		p.addCards(ctx, actions, p.Project, slices.DeleteFunc(slices.Clone(thread.Requests), elsewhere), false)
 		p.addQueue(s)
 		p.set("suggestions", thread.Offer)
 		p.set("plan", work.Plan)

@@ -70,14 +70,11 @@ type row struct {
 
 // addressOf leads to a page of the transcript that has the hit.
 func addressOf(hit contracts.Hit) string {
-	path, joint := address(hit.Thread.Ref, hit.Child), "?"
-	if hit.Child != "" {
-		joint = "&"
+	before := ""
+	if end := hit.Seq + mostEntries; end < hit.Thread.Seq {
+		before = fmt.Sprint(end)
 	}
-	if before := hit.Seq + mostEntries; before < hit.Thread.Seq {
-		path += fmt.Sprint(joint, "before=", before)
-	}
-	return fmt.Sprint(path, "#e", hit.Seq)
+	return fmt.Sprint(withQuery(address(hit.Thread.Ref, ""), "child", hit.Child, "before", before, "hit", fmt.Sprint(hit.Seq)), "#e", hit.Seq)
 }
 
 func (c *console) newThread(*http.Request) view {

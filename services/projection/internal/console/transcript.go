@@ -12,7 +12,8 @@ import (
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
-// A page starts from the last mostEvents, and keeps the last mostEntries.
+// A page starts from the last mostEvents, and keeps the last mostEntries. Either is less
+// where it would pass contracts.MaxPageBytes.
 const (
 	mostEvents  = 4000
 	mostEntries = 200
@@ -24,6 +25,8 @@ type transcript struct {
 	child string
 	// before is set for a page of the past, which does not move on.
 	before uint64
+	// hit is an event that a search has found, and that the page must reach back to.
+	hit uint64
 
 	seq     uint64
 	entries []*entry
@@ -57,8 +60,18 @@ type entry struct {
 	Away bool
 	// draft is set for a part of the message that the agent can still take back.
 	draft bool
-	// drawn is kept until the entry changes.
-	drawn *part
+	// drawn is what the browser has of it, until the entry changes. It lacks the HTML, which had drawnSize.
+	drawn     *part
+	drawnSize int
+}
+
+// size is about the memory that the entry holds.
+func (e *entry) size() int {
+	size := len(e.Text) + len(e.Detail) + len(e.Message.Text) + e.Call.Size()
+	if e.Result != nil {
+		size += len(e.Result.Output)
+	}
+	return size
 }
 
 // id is unique on the page. A checkpoint, and the end of a run or of a child, can have a note too.
@@ -72,8 +85,11 @@ func (e *entry) id() string {
 // advance takes in the events up to seq.
 func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint64) error {
 	if t.queued == nil {
-		events, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
-		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, len(events) == mostEvents
+		if err := t.makeRoomForHit(ctx, models); err != nil {
+			return err
+		}
+		events, full, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
+		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, full
 		if t.take(events); err != nil || len(events) == 0 {
 			return err
 		}
@@ -93,6 +109,18 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 	return nil
 }
 
+// makeRoomForHit ends the page early if what follows the hit would fill it.
+func (t *transcript) makeRoomForHit(ctx context.Context, models model.Reader) error {
+	if t.hit == 0 {
+		return nil
+	}
+	page, err := models.Events(ctx, t.ref, contracts.EventsQuery{After: t.hit - 1, Limit: mostEntries})
+	if n := len(page.Events); n > 0 && n < mostEntries && page.Events[n-1].Seq < page.Seq {
+		t.before = max(page.Events[n-1].Seq, t.hit+1)
+	}
+	return err
+}
+
 func (t *transcript) take(events []contracts.Event) {
 	for _, e := range events {
 		if e.Child == t.child {
@@ -105,7 +133,15 @@ func (t *transcript) take(events []contracts.Event) {
 			t.enter(e, figures)
 		}
 	}
-	if excess := len(t.entries) - mostEntries; excess > 0 {
+	kept := 0
+	for size := 0; kept < min(len(t.entries), mostEntries) && size < contracts.MaxPageBytes; kept++ {
+		size += t.entries[len(t.entries)-1-kept].size()
+	}
+	t.keepLast(kept)
+}
+
+func (t *transcript) keepLast(n int) {
+	if excess := len(t.entries) - n; excess > 0 {
 		t.entries, t.cut = slices.Delete(t.entries, 0, excess), true
 	}
 }
@@ -163,7 +199,7 @@ func (t *transcript) add(kind string, e contracts.Event) *entry {
 
 // continued returns the last entry if the event goes on with it, or else a new one.
 func (t *transcript) continued(kind string, e contracts.Event) *entry {
-	const longest = 1 << 20 // Each change sends a whole entry again.
+	const longest = 256 << 10 // Each change sends a whole entry again.
 	if len(t.entries) == 0 {
 		return t.add(kind, e)
 	}
@@ -189,31 +225,40 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 
 func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
 	const region = "transcript"
-	if t.cut {
+	var parts []part
+	for i, size := len(t.entries)-1, 0; i >= 0 && size < mostHTML; i-- {
+		parts = append(parts, t.entries[i].draw(p, s, rewinds))
+		size += t.entries[i].drawnSize
+	}
+	slices.Reverse(parts)
+	if t.keepLast(len(parts)); t.cut {
 		from := t.first
 		if len(t.entries) > 0 {
 			from = t.entries[0].Event.Seq
 		}
 		p.add(region, "earlier", "earlier", map[string]any{"Child": t.child, "Seq": from})
 	}
-	for _, e := range t.entries {
-		away := e.spoken() && rewoundAway(rewinds, e.Event.Seq)
-		mayRewind := s.Steerable() && s.Child == ""
-		if e.drawn != nil && e.Away == away && e.MayRewind == mayRewind {
-			p.Regions[region] = append(p.Regions[region], *e.drawn)
-			continue
-		}
-		e.Away, e.MayRewind, e.InDir = away, mayRewind, s.Workspace.Dir != ""
-		if e.Kind == "ended" && s.May.Send && s.Child == "" && !e.InDir {
-			e.ForkName = forkName(t.ref.Thread, e.Event.Run)
-		}
-		name := e.Kind
-		if away {
-			name = "away"
-		}
-		e.drawn = new(p.add(region, e.id(), name, e))
-	}
+	p.Regions[region] = append(p.Regions[region], parts...)
 	if t.before != 0 {
 		p.add(region, "latest", "latest", address(t.ref, t.child))
 	}
+}
+
+func (e *entry) draw(p *page, s standing, rewinds []model.Rewind) part {
+	away := e.spoken() && rewoundAway(rewinds, e.Event.Seq)
+	mayRewind := s.Steerable() && s.Child == ""
+	if e.drawn != nil && e.Away == away && e.MayRewind == mayRewind {
+		return *e.drawn
+	}
+	e.Away, e.MayRewind, e.InDir = away, mayRewind, s.Workspace.Dir != ""
+	if e.Kind == "ended" && s.May.Send && s.Child == "" && !e.InDir {
+		e.ForkName = forkName(e.Ref.Thread, e.Event.Run)
+	}
+	name := e.Kind
+	if away {
+		name = "away"
+	}
+	drawn := p.render(e.id(), name, e)
+	e.drawn, e.drawnSize = &part{ID: drawn.ID, Version: drawn.Version}, len(drawn.HTML)
+	return drawn
 }

@@ -19,8 +19,8 @@ type journal struct {
 	events []contracts.Event
 }
 
-func (j journal) Before(_ context.Context, _ contracts.Ref, _ string, seq uint64, limit int) ([]contracts.Event, error) {
-	return j.events[max(int(seq)-1-limit, 0) : seq-1], nil //nolint:gosec // It is small.
+func (j journal) Before(_ context.Context, _ contracts.Ref, _ string, seq uint64, limit int) ([]contracts.Event, bool, error) {
+	return j.events[max(int(seq)-1-limit, 0) : seq-1], false, nil //nolint:gosec // It is small.
 }
 
 func (j journal) Events(_ context.Context, _ contracts.Ref, q contracts.EventsQuery) (contracts.EventPage, error) {
@@ -70,4 +70,41 @@ func TestALongDiffSaysWhatItHides(t *testing.T) {
 	for _, want := range []string{"big 5100 lines removed, 1 added", "Not shown: 101 lines removed, 1 added", "gone 2 lines removed, 0 added"} {
 		assert.Contains(t, text, want)
 	}
+}
+
+func TestAPageHoldsOnlySoMuchOfAThread(t *testing.T) {
+	for name, text := range map[string]string{"text": strings.Repeat("x", 8<<10), "markup": strings.Repeat("\x01", 8<<10)} {
+		tr, p := &transcript{}, &page{Regions: map[string][]part{}}
+		for seq := range uint64(mostEntries) {
+			tr.take([]contracts.Event{{Seq: seq + 1, Data: &contracts.ToolEnded{Call: fmt.Sprint(seq), Output: text}}})
+		}
+		require.Len(t, tr.entries, contracts.MaxPageBytes/len(text), name)
+		tr.draw(p, standing{}, nil)
+		parts, size := p.Regions["transcript"], 0
+		for _, drawn := range parts {
+			size += len(drawn.HTML)
+		}
+		assert.Less(t, size, mostHTML*11/10, name)
+		assert.Equal(t, fmt.Sprint("e", mostEntries), parts[len(parts)-1].ID)
+		assert.Contains(t, string(parts[0].HTML), fmt.Sprintf(`before=%s"`, parts[1].ID[1:]), "Earlier leads on with no gap")
+	}
+}
+
+func TestAReplyThatIsDearToParseIsShownAsText(t *testing.T) {
+	table := func(columns, rows int) string {
+		return strings.Repeat("|a", columns) + "\n" + strings.Repeat("|-", columns) + "\n" + strings.Repeat("a\n", rows)
+	}
+	const asText = `<p class="words">`
+	for _, source := range []string{
+		table(300, 300), strings.Repeat("[a](", 2000), strings.Repeat("_a*\n", 2000), strings.Repeat("- ", 200) + "a", strings.Repeat(">", 200),
+	} {
+		assert.True(t, strings.HasPrefix(string(markdown(source)), asText), source[:20])
+	}
+	for _, source := range []string{
+		table(12, 1000), strings.Repeat("- **Bold** and [a link](https://example.com/a_b)\n", 400), "```\n" + strings.Repeat("a[i] = *p_q || b\n", 1500) + "```",
+	} {
+		assert.False(t, strings.HasPrefix(string(markdown(source)), asText), source[:20])
+	}
+	deep := contracts.Value(strings.Repeat("[", 60) + strings.Repeat("0,", 15_000) + "0" + strings.Repeat("]", 60))
+	assert.Len(t, indent(deep), len(deep))
 }

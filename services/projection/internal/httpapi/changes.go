@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/projection/internal/relay"
 )
 
 func changes(ctx context.Context, c *call, query contracts.ChangesQuery) (contracts.Changes, error) {
@@ -42,7 +43,7 @@ func (c *call) downloadChanges(ctx context.Context, query contracts.ChangesQuery
 		return err
 	}
 	name := strings.Join(strings.Fields(c.ref.Thread+" "+query.Child+" "+query.Run), "-") + "." + extension
-	return c.git.Do(ctx, func(ctx context.Context) error {
+	return relay.Git(ctx, c.pools, func(ctx context.Context) error {
 		return c.download(name, func(w io.Writer) error { return write(c.client, ctx, w, c.ref.Thread, found) })
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"mime"
 	"net/http"
+
+	"github.com/belay-run/belay/pkg/seats"
 )
 
 // download offers a file and never a page, because an agent chose the bytes. The
@@ -12,7 +14,7 @@ import (
 func (c *call) download(name string, write func(io.Writer) error) error {
 	file := &fileAnswer{call: c, name: name}
 	// The buffer also lets a failure near the start still be a problem with its cause.
-	buffer := bufio.NewWriterSize(file, writeAbout)
+	buffer := bufio.NewWriterSize(file, seats.Piece)
 	err := write(buffer)
 	if err == nil {
 		err = buffer.Flush()

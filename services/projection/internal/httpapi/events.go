@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"reflect"
 	"strings"
@@ -17,12 +16,14 @@ const (
 	headerLastEvent = "Last-Event-ID"
 	// keepAlive is well under the minute after which proxies close a quiet connection.
 	keepAlive = 15 * time.Second
-	// writeAbout is the size of one write, so that writeWithin asks for a speed that a slow link has.
-	writeAbout = 32 << 10
 )
 
+func (c *call) wantsStream() bool {
+	return strings.Contains(strings.ToLower(strings.Join(c.r.Header.Values("Accept"), ",")), mediaStream)
+}
+
 func events(ctx context.Context, c *call, query contracts.EventsQuery) error {
-	streams := strings.Contains(strings.ToLower(strings.Join(c.r.Header.Values("Accept"), ",")), mediaStream)
+	streams := c.wantsStream()
 	if streams {
 		if query.Limit != 0 {
 			return contracts.Refuse(contracts.CodeInvalid, "a stream has no limit: leave it out, or accept %s", mediaJSON)
@@ -52,64 +53,55 @@ func events(ctx context.Context, c *call, query contracts.EventsQuery) error {
 func (c *call) stream(ctx context.Context, after uint64) {
 	c.w.Header().Set("Content-Type", mediaStream)
 	c.w.Header().Set("X-Accel-Buffering", "no")
-	if _, err := io.WriteString(c, "retry: 1000\n\n"); err != nil {
-		return
-	}
-	var follower sync.WaitGroup
-	defer follower.Wait()
 	ctx, cancel := context.WithCancel(ctx)
+	var writing sync.Mutex
+	send := func(part []byte) {
+		writing.Lock()
+		defer writing.Unlock()
+		if _, err := c.Write(part); err != nil {
+			cancel()
+		}
+	}
+	send([]byte("retry: 1000\n\n"))
+
+	quiet := time.NewTicker(keepAlive)
+	defer quiet.Stop()
+	var keeper sync.WaitGroup
+	defer keeper.Wait()
 	defer cancel()
-	parts := make(chan []byte)
-	follower.Go(func() {
-		defer close(parts)
-		if err := c.follow(ctx, after, parts); err != nil && ctx.Err() == nil {
-			text, _ := contracts.JSON.Marshal(c.problemOf(err)) // A problem always encodes.
-			_ = offer(ctx, parts, fmt.Appendf(nil, "event: problem\ndata: %s\n\n", text))
+	keeper.Go(func() {
+		for {
+			select {
+			case <-quiet.C:
+				send([]byte(": keep-alive\n\n"))
+			case <-ctx.Done():
+				return
+			}
 		}
 	})
-	for {
-		part, open := []byte(": keep-alive\n\n"), true
-		select {
-		case part, open = <-parts:
-		case <-time.After(keepAlive):
-		}
-		if !open {
-			return
-		}
-		if _, err := c.Write(part); err != nil {
-			return
-		}
-	}
-}
-
-func (c *call) follow(ctx context.Context, after uint64, parts chan<- []byte) error {
+	// Nothing is read ahead, so a client that stalls holds only the batch that is being sent.
 	for batch, err := range c.models.Follow(ctx, c.ref, after) {
-		if err != nil {
-			return err
-		}
 		var part []byte
-		for i, event := range batch {
-			text, err := contracts.JSON.Marshal(event) // JSON has no raw line breaks, so it is one field.
-			if err != nil {
-				return err
-			}
-			if part = fmt.Appendf(part, "id: %d\ndata: %s\n\n", event.Seq, text); len(part) < writeAbout && i < len(batch)-1 {
-				continue
-			}
-			if err := offer(ctx, parts, part); err != nil {
-				return err
-			}
-			part = nil
+		if err == nil {
+			part, err = asStream(batch)
 		}
+		if err != nil {
+			text, _ := contracts.JSON.Marshal(c.problemOf(err)) // A problem always encodes.
+			send(fmt.Appendf(nil, "event: problem\ndata: %s\n\n", text))
+			return
+		}
+		send(part)
+		quiet.Reset(keepAlive)
 	}
-	return nil
 }
 
-func offer(ctx context.Context, parts chan<- []byte, part []byte) error {
-	select {
-	case parts <- part:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+func asStream(events []contracts.Event) (part []byte, err error) {
+	for _, event := range events {
+		text, err := contracts.JSON.Marshal(event) // JSON has no raw line breaks, so it is one field.
+		if err != nil {
+			return nil, err
+		}
+		part = fmt.Appendf(part, "id: %d\ndata: %s\n\n", event.Seq, text)
 	}
+	return part, nil
 }

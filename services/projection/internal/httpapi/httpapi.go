@@ -7,25 +7,22 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/pkg/seats"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
-	"github.com/belay-run/belay/services/projection/internal/relay"
 )
-
-// writeWithin drops a client that has stopped reading.
-const writeWithin = 10 * time.Second
 
 type api struct {
 	models model.Reader
 	bus    *bus.Bus
-	git    relay.Git
+	pools  seats.Pools
 	log    *slog.Logger
 }
 
@@ -41,8 +38,8 @@ type call struct {
 }
 
 // New returns the handler for /v1. It expects a principal in each request's context.
-func New(models model.Reader, b *bus.Bus, git relay.Git, log *slog.Logger) http.Handler {
-	a := &api{models: models, bus: b, git: git, log: log}
+func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger) http.Handler {
+	a := &api{models: models, bus: b, pools: pools, log: log}
 	paths := map[string]map[string]route{}
 	for _, r := range routes() {
 		if paths[r.path] == nil {
@@ -94,7 +91,38 @@ func (c *call) serve(ctx context.Context, methods map[string]route) (err error) 
 	if c.client, err = client.New(c.bus.Conn, project); err != nil {
 		return err
 	}
+	if pool, n := c.seatsFor(r); pool != nil {
+		leave, err := pool.Take(ctx, n)
+		if err != nil {
+			return err
+		}
+		defer leave()
+	}
 	return r.serve(ctx, c)
+}
+
+// seatsFor returns no pool for status, which must always answer, and for the routes that
+// get their seat from relay.Git.
+func (c *call) seatsFor(r route) (_ *seats.Pool, n int) {
+	switch bytes := reflect.TypeFor[file](); {
+	case r.id == "status", r.id == "diff", r.id == "export":
+		return nil, 0
+	case r.id == string(contracts.VerbStop), r.id == string(contracts.VerbAnswer):
+		return c.pools.Urgent, 1
+	case r.body == bytes && c.r.ContentLength < 0:
+		return c.pools.Uploads, contracts.MaxAttachment
+	case r.body == bytes:
+		const least = 1 << 20 // So their number is bounded too.
+		return c.pools.Uploads, int(min(max(c.r.ContentLength, least), contracts.MaxAttachment))
+	case r.body != nil:
+		return c.pools.Commands, 1
+	case r.answer == bytes:
+		return c.pools.Downloads, 1
+	case r.streams && c.wantsStream():
+		return c.pools.Streams, 1
+	default:
+		return c.pools.Reads, 1
+	}
 }
 
 // admit looks nothing up, so its answer cannot tell whether a project exists.
@@ -125,16 +153,11 @@ func (c *call) reply(status int, mediaType string, body any) error {
 	return nil
 }
 
-// Write sends a part of the answer at once, and fails if the client does not take it.
+// Write sends a part of the answer at once.
 func (c *call) Write(part []byte) (int, error) {
-	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(writeWithin))
 	n, err := c.w.Write(part)
 	if err == nil {
-		err = control.Flush()
-	}
-	if err == nil {
-		_ = control.SetWriteDeadline(time.Time{}) // A stream may be quiet for longer.
+		err = http.NewResponseController(c.w).Flush()
 	}
 	return n, err
 }

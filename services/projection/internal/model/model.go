@@ -35,12 +35,12 @@ type Reader interface {
 	// Thread lacks WaitsFor and its folders' Away, which only dispatch can tell.
 	Thread(ctx context.Context, ref contracts.Ref, child string) (contracts.Thread, error)
 	Events(ctx context.Context, ref contracts.Ref, q contracts.EventsQuery) (contracts.EventPage, error)
-	// Follow yields the events after a seq, in batches, with no gap and no repeat,
+	// Follow yields the events after a seq, in small batches, with no gap and no repeat,
 	// until ctx ends or it has yielded an error. A slow caller holds up no one.
 	Follow(ctx context.Context, ref contracts.Ref, after uint64) iter.Seq2[[]contracts.Event, error]
-	// Before returns up to limit of the last events of one child, or of the root, that
-	// come before a seq. They are in order.
-	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, error)
+	// Before returns the last events of one child, or of the root, that come before a seq,
+	// in order. If the limit or the size of a page was reached, there may be earlier ones.
+	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) (events []contracts.Event, full bool, err error)
 	// Work returns the latest plan of one child, its rewinds and its last runs.
 	Work(ctx context.Context, ref contracts.Ref, child string, runs int) (Work, error)
 }
