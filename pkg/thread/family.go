@@ -21,7 +21,7 @@ type Family struct {
 	Seq       uint64
 	CreatedAt time.Time
 	UpdatedAt time.Time
-	// ActiveAt is UpdatedAt but for refusals, saves, and what Belay does to put the family away.
+	// ActiveAt is UpdatedAt but for refusals, saves, idle Stops, and all that an archived family does.
 	ActiveAt time.Time
 
 	Archived bool

@@ -177,8 +177,11 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 	case *contracts.ThreadMoved, *contracts.CommandRefused, *contracts.WorkDiscarded:
 	// A save can cause any of these. Where a run does, its other events count.
 	case *contracts.SaveRequested, *contracts.SaveEnded, *contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.WorkspaceLost:
+	case *contracts.StopRequested, *contracts.StopSettled: // What a Stop ends or holds has events of its own.
 	default:
-		f.ActiveAt = e.Time
+		if !f.Archived {
+			f.ActiveAt = e.Time
+		}
 	}
 }
 
