@@ -75,6 +75,10 @@ func (d *dispatcher) overdue(commit []byte, activeAt time.Time) bool {
 			archived, activeAt = true, data.ActiveAt
 		}
 	}
+	// In format 1, a command's commit does not say whether it was a use. The family knows.
+	if r.Version == 1 && r.Receipt != nil && !archived {
+		return err == nil
+	}
 	archive, remove := d.retention.Due(activeAt, time.Now())
 	return err == nil && (remove || archive && !archived)
 }
