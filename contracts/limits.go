@@ -62,6 +62,8 @@ const (
 	// MaxScheduleText is the size in bytes of a scheduled message.
 	MaxScheduleText = 8 << 10
 
+	// MaxSearch is the size in bytes of a search's text.
+	MaxSearch = 1 << 10
 	// MaxPage is the number of events or rows in one answer.
 	MaxPage = 1000
 	// MaxPageBytes is the size from which a page over HTTP takes no more of them.

@@ -25,6 +25,8 @@ const (
 const (
 	// Patience is how long a request waits for a seat. It must exceed StalledAfter.
 	Patience = 2 * time.Second
+	// DiffPatience is longer, as diffs have few seats and each takes a while.
+	DiffPatience = 5 * time.Second
 	// Line is the number of requests that may wait for one pool.
 	Line = 1024
 	// lookEvery is how often a pool with a line looks for those who have stalled.
@@ -39,7 +41,7 @@ type Pools struct {
 // NewPools returns them with every seat free.
 func NewPools() Pools {
 	diffs := NewPool("diffs and exports", Diffs)
-	diffs.patience = 5 * time.Second // They are few, and each takes a while.
+	diffs.patience = DiffPatience
 	return Pools{
 		Streams: NewPool("streams of events", Streams), LivePages: NewPool("live pages", LivePages),
 		Reads: NewPool("reads", Reads), Downloads: NewPool("downloads", Downloads), Diffs: diffs,

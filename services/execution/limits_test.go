@@ -2,6 +2,7 @@ package execution
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/seats"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
@@ -30,43 +32,65 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 
 	limits, node := config.Default().Limits, config.Default().Execution
 	require.Equal(t, map[string][]int{
-		"A project, thread, pool or agent name":               {contracts.MaxName},
-		"An id, actor, title, model or effort":                {contracts.MaxLabel},
-		"The reason for a decision":                           {contracts.MaxReason},
-		"A command":                                           {contracts.MaxBody},
-		"Nesting of a value":                                  {contracts.MaxDepth},
-		"A thread's queue":                                    {contracts.MaxQueue, contracts.MaxQueueBytes},
-		"Attachments to a message":                            {contracts.MaxAttachments, contracts.MaxAttachment},
-		"A thread's tools":                                    {contracts.MaxTools, contracts.MaxToolBytes},
-		"A thread's schedules":                                {contracts.MaxSchedules, contracts.MaxScheduleText},
-		"A thread's rewinds":                                  {contracts.MaxRewinds},
-		"Stops that wait for one teardown":                    {contracts.MaxOpenStops},
-		"Undecided commands of one verb and thread":           {bus.Backlog, api.VerbBytes},
-		"Events or rows in one answer":                        {contracts.MaxPage},
-		"A family's children, native and ended ones included": {contracts.MaxChildren},
-		"Messages from parents that wait in a family":         {contracts.MaxChildren},
-		"A task's result":                                     {contracts.MaxResult},
-		"A task's diff":                                       {contracts.MaxResult, contracts.MaxAttachment},
-		"A repository's URL, a ref":                           {contracts.MaxPath, contracts.MaxLabel},
-		"`execution.max_checkpoint`":                          {int(node.MaxCheckpoint)},
-		"The time for a checkpoint":                           {int(checkpointTime.Minutes())},
-		"`execution.checkout_timeout`":                        {int(node.CheckoutTimeout.Minutes())},
-		"Reading a `{dir}` folder for the first time":         {int(workspace.BaselineTimeout.Seconds())},
-		"Open calls in a run":                                 {contracts.MaxOpenCalls},
-		"Open requests in a family":                           {contracts.MaxOpenRequests},
-		"An action or an output in the journal":               {contracts.MaxInline},
-		"A string from an agent":                              {rpc.MaxString},
-		"A message from an agent":                             {rpc.MaxFrame},
-		"`limits.depth`":                                      {limits.Depth},
-		"`limits.tasks`":                                      {limits.Tasks},
-		"`limits.wakeups`":                                    {limits.Wakeups},
-		"`limits.output`":                                     {int(limits.Output)},
-		"`limits.tokens`, `limits.cost`":                      {limits.Tokens + int(limits.Cost)},
-		"`limits.run_time`":                                   {int(limits.RunTime)},
-		"`limits.silence`":                                    {int(limits.Silence)},
-		"The store, for new work":                             {bus.WorkMark},
-		"The store, for agents' output":                       {bus.ReserveMark},
+		"A project, thread, pool or agent name": {contracts.MaxName},
+		"An id, actor, title, model or effort":  {contracts.MaxLabel},
+		"The reason for a decision":             {contracts.MaxReason},
+		"A command":                             {contracts.MaxBody},
+		"Values and keys in a command, a query or a call of a thread's tool": {contracts.MaxValues},
+		"Subschemas, which are a schema's objects and booleans":              {contracts.MaxSubschemas, contracts.MaxToolSubschemas},
+		"Their patterns together, with repeats written out":                  {contracts.MaxPatterns},
+		"Checking a value against a schema":                                  {contracts.MaxCheckSteps},
+		"A search's text":                                                    {contracts.MaxSearch},
+		"Values in a call's input or output":                                 {rpc.MaxValues},
+		"Nesting of a value":                                                 {contracts.MaxDepth},
+		"A thread's queue":                                                   {contracts.MaxQueue, contracts.MaxQueueBytes},
+		"Attachments to a message":                                           {contracts.MaxAttachments, contracts.MaxAttachment},
+		"A thread's tools":                                                   {contracts.MaxTools, contracts.MaxToolBytes},
+		"A thread's schedules":                                               {contracts.MaxSchedules, contracts.MaxScheduleText},
+		"A thread's rewinds":                                                 {contracts.MaxRewinds},
+		"Stops that wait for one teardown":                                   {contracts.MaxOpenStops},
+		"Undecided commands of one verb and thread":                          {bus.Backlog, api.VerbBytes},
+		"Events or rows in one answer":                                       {contracts.MaxPage, contracts.MaxPageBytes},
+		"A family's children, native and ended ones included":                {contracts.MaxChildren},
+		"Messages from parents that wait in a family":                        {contracts.MaxChildren},
+		"A task's result":                                                    {contracts.MaxResult},
+		"A task's diff":                                                      {contracts.MaxResult, contracts.MaxAttachment},
+		"A repository's URL, a ref":                                          {contracts.MaxPath, contracts.MaxLabel},
+		"`execution.max_checkpoint`":                                         {int(node.MaxCheckpoint)},
+		"The time for a checkpoint":                                          {int(checkpointTime.Minutes())},
+		"`execution.checkout_timeout`":                                       {int(node.CheckoutTimeout.Minutes())},
+		"Reading a `{dir}` folder for the first time":                        {int(workspace.BaselineTimeout.Seconds())},
+		"Open calls in a run":                                                {contracts.MaxOpenCalls},
+		"Open requests in a family":                                          {contracts.MaxOpenRequests},
+		"An action or an output in the journal":                              {contracts.MaxInline},
+		"A string from an agent":                                             {rpc.MaxString},
+		"A message from an agent":                                            {rpc.MaxFrame, rpc.MaxFrameValues},
+		"`limits.depth`":                                                     {limits.Depth},
+		"`limits.tasks`":                                                     {limits.Tasks},
+		"`limits.wakeups`":                                                   {limits.Wakeups},
+		"`limits.output`":                                                    {int(limits.Output)},
+		"`limits.tokens`, `limits.cost`":                                     {limits.Tokens + int(limits.Cost)},
+		"`limits.run_time`":                                                  {int(limits.RunTime)},
+		"`limits.silence`":                                                   {int(limits.Silence)},
+		"The store, for new work":                                            {bus.WorkMark},
+		"The store, for agents' output":                                      {bus.ReserveMark},
 	}, documented)
+}
+
+func TestTheDocumentedLimitsOnHTTPClientsAreTheRealOnes(t *testing.T) {
+	text, err := os.ReadFile("../../docs/limits.md")
+	require.NoError(t, err)
+	_, section, _ := strings.Cut(string(text), "\n## HTTP clients")
+	section, _, _ = strings.Cut(section, "\n## ")
+	var numbers []int
+	for _, row := range regexp.MustCompile(`(?m)^\| .+? \| (.+?) \|`).FindAllStringSubmatch(section, -1) {
+		numbers = append(numbers, figuresIn(t, row[1])...)
+	}
+	require.Equal(t, []int{seats.Streams, seats.LivePages, seats.Reads, seats.Downloads, seats.Diffs, seats.Commands, seats.Commands, seats.UploadBytes}, numbers)
+	require.Equal(t, []int{
+		seats.Piece, int(seats.PieceWithin.Seconds()), int(seats.StalledAfter.Seconds()), int(seats.Patience.Seconds()), int(seats.DiffPatience.Seconds()),
+		seats.Line, http.StatusServiceUnavailable, seats.Backlog, int(seats.IdleWithin.Minutes()), seats.Lobby,
+	}, figuresIn(t, section[strings.LastIndex(section, "|"):]))
 }
 
 func figuresIn(t *testing.T, cell string) (figures []int) {

@@ -2,6 +2,7 @@ package projection
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,5 +44,18 @@ func BenchmarkQueries(b *testing.B) {
 				require.NotEmpty(b, page.Hits)
 			}
 		})
+	}
+}
+
+func BenchmarkSearchForTheMostWords(b *testing.B) {
+	h := newHistory(b)
+	for n := range 200 {
+		h.begin(ref(fmt.Sprint("t", n)), "shell", "", strings.Repeat("a b c ", 300)+"z")
+	}
+	h.fold(batchSize)
+	query := contracts.SearchQuery{Text: strings.Repeat("a b ", contracts.MaxSearch/4-1) + "z"}
+	for b.Loop() {
+		_, err := h.Search(b.Context(), "web", query)
+		require.NoError(b, err)
 	}
 }

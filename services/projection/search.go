@@ -9,9 +9,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// maxSearch is the size in bytes of a search's text.
-const maxSearch = 1 << 10
-
 // selectHits merges what the index finds with all the replies that are still
 // growing. Those are as few as the agents at work.
 //
@@ -42,8 +39,8 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 	switch {
 	case strings.TrimSpace(query.Text) == "":
 		return none, contracts.Refuse(contracts.CodeInvalid, "text is empty: give the words to search for")
-	case len(query.Text) > maxSearch:
-		return none, contracts.Refuse(contracts.CodeTooLarge, "text has %d bytes: search for at most %d", len(query.Text), maxSearch)
+	case len(query.Text) > contracts.MaxSearch:
+		return none, contracts.Refuse(contracts.CodeTooLarge, "text has %d bytes: search for at most %d", len(query.Text), contracts.MaxSearch)
 	}
 	before, err := r.searchFrom(ctx, project, query.Cursor)
 	want := wantedIn(query.Text)
