@@ -13,11 +13,12 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/belay-run/belay/pkg/seats"
 )
 
 // Monitor serves /healthz, /readyz and /metrics.
@@ -55,7 +56,8 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorLog: warn, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8,
 	}))
-	m.server = &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: warn}
+	m.server = &http.Server{Handler: mux, ErrorLog: warn} //nolint:gosec // Guard sets the time-outs.
+	seats.Guard(m.server)
 	go func() {
 		defer close(m.served)
 		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
