@@ -106,6 +106,10 @@ func TestSearchFindsWholeWordsInOneProject(t *testing.T) {
 	}
 }
 
+func TestARepeatedWordIsSearchedForOnce(t *testing.T) {
+	assert.Equal(t, wanted{"a", "b", "a"}, wantedIn(strings.Repeat("b A ", 250)))
+}
+
 func TestSearchFindsEveryCompletionHoweverManyThereAre(t *testing.T) {
 	for _, endings := range []int{1, 2, 32, 33, 34} {
 		h := newHistory(t)

@@ -69,14 +69,20 @@ func terms(project, text string) string {
 	return all.String()
 }
 
-// wanted are the words of a search. The last may be unfinished.
+// wanted are the words of a search. The last may be unfinished. The others are sorted,
+// and each is there once, or the index would be read again for every repeat.
 type wanted []string
 
 func wantedIn(text string) (w wanted) {
 	for _, word := range words(text) {
 		w = append(w, word)
 	}
-	return w
+	if len(w) == 0 {
+		return nil
+	}
+	finished, last := w[:len(w)-1], w[len(w)-1]
+	slices.Sort(finished)
+	return append(slices.Compact(finished), last)
 }
 
 // split returns the start of an expression in FTS5's syntax, of which a word can
@@ -92,14 +98,15 @@ func (w wanted) split(project string) (finished, unfinished string) {
 
 // find reports whether a text has all the words, and where the first of them is.
 func (w wanted) find(text string) (first int, all bool) {
-	first, found := len(text), make([]bool, len(w))
+	first, found, last := len(text), make([]bool, len(w)), len(w)-1
 	for at, word := range words(text) {
-		for i, want := range w {
-			if word == want || i == len(w)-1 && strings.HasPrefix(word, want) {
-				first, found[i] = min(first, at), true
-			}
+		if i, is := slices.BinarySearch(w[:last], word); is {
+			first, found[i] = min(first, at), true
 		}
-		if !slices.Contains(found, false) {
+		if strings.HasPrefix(word, w[last]) {
+			first, found[last] = min(first, at), true
+		}
+		if found[last] && !slices.Contains(found, false) {
 			return first, true
 		}
 	}
