@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"os/user"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -81,10 +83,32 @@ func (a *app) reach(ctx context.Context, need local.Need, named local.Configurat
 	}
 	options = append(options, nats.Name("belay-cli"))
 	a.dial = func(project string) (*client.Client, error) { return client.Connect(url, project, options...) }
-	if a.client, err = a.dial(a.project); err != nil {
+	if a.client, err = a.dial(a.project); err != nil && a.visit != nil {
+		a.client, err = a.redial(ctx)
+	}
+	if err != nil {
 		return fail(exitUnreachable, "unreachable", "cannot reach NATS: %v", err).try("%s", hint)
 	}
 	return nil
+}
+
+// redial waits out a restart of the local server, which a full disk causes, and then for
+// the services to have joined it again.
+func (a *app) redial(ctx context.Context) (c *client.Client, err error) {
+	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	defer cancel()
+	quiet := slog.New(slog.DiscardHandler)
+	_ = retry.Do(ctx, quiet, "", func() error {
+		c, err = a.dial(a.project)
+		return err
+	})
+	if err == nil {
+		_ = retry.Do(ctx, quiet, "", func() error { // The command says so, if they do not.
+			_, err := bus.AskRoom(ctx, c.Conn())
+			return err
+		})
+	}
+	return c, err
 }
 
 // disconnect reports whether a Belay that was started on demand stays for others.
