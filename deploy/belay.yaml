@@ -1,7 +1,6 @@
 # For Compose and systemd. The Helm chart writes its own, from its values.
 nats:
   replicas: 3
-  max_store: 20GB # The same as the servers' MAX_STORE.
 execution:
   run_as: belay-agent
   # If you raise this, raise stop_grace_period or TimeoutStopSec by as much.

@@ -5,8 +5,10 @@ name: belay
 x-nats: &nats
   image: docker.io/library/nats:2.15.3-alpine
   working_dir: /etc/nats
+  entrypoint: [sh, /etc/nats/serve.sh]
   command: [--config, /etc/nats/nats.conf]
   configs:
+    - {source: serve, target: /etc/nats/serve.sh}
     - {source: nats, target: /etc/nats/nats.conf}
     - {source: auth, target: /etc/nats/auth.conf}
     - {source: ca, target: /etc/nats/tls/ca.crt}
@@ -150,6 +152,7 @@ services:
 configs:
   belay: {file: belay.yaml}
   nats: {file: nats/nats.conf}
+  serve: {file: nats/serve.sh}
   auth: {file: creds/auth.conf}
   ca: {file: tls/ca.crt}
   certificate: {file: tls/tls.crt}

@@ -26,6 +26,7 @@ type composeFile struct {
 type composeService struct {
 	Image            string
 	Build            struct{ Dockerfile string }
+	Entrypoint       []string
 	Command, Volumes []string
 	Environment      map[string]string
 	Configs, Secrets []struct{ Source, Target string }
@@ -57,7 +58,7 @@ func program(t *testing.T, containerfile string) string {
 // prepare does in dir what the guide has a user do in the deploy folder.
 func prepare(t *testing.T, dir string, hosts ...string) {
 	t.Helper()
-	for _, name := range []string{"compose.yaml", "belay.yaml", "nats/nats.conf"} {
+	for _, name := range []string{"compose.yaml", "belay.yaml", "nats/nats.conf", "nats/serve.sh"} {
 		write(t, filepath.Join(dir, name), read(t, shipped, name))
 	}
 	makeCerts(t, filepath.Join(dir, "tls"), hosts...)
@@ -96,7 +97,6 @@ func TestComposeGivesEachServiceOnlyItsOwnSecret(t *testing.T) {
 		require.Equal(t, want, given, name)
 	}
 	requireTimeToDrain(t, filepath.Join(shipped, "belay.yaml"), file.Services["execution-1"].Grace)
-	requireSameLimit(t, filepath.Join(shipped, "belay.yaml"), file.Services["nats-1"].Environment["MAX_STORE"])
 }
 
 // The build context is only what .dockerignore lets through.

@@ -122,6 +122,7 @@ func requireWorkload(t *testing.T, m manifest, creds string) {
 func requireServers(t *testing.T, manifests map[string]manifest, config string) {
 	t.Helper()
 	require.Equal(t, read(t, shipped, "nats/nats.conf"), manifests["ConfigMap belay-nats"].Data["nats.conf"])
+	require.Equal(t, read(t, shipped, "nats/serve.sh"), manifests["ConfigMap belay-nats"].Data["serve.sh"])
 	env := map[string]string{}
 	for _, v := range manifests["StatefulSet belay-nats"].Spec.Template.Spec.Containers[0].Env {
 		env[v.Name] = v.Value

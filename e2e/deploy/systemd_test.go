@@ -33,9 +33,7 @@ func settings(text, key string) (values []string) {
 func TestSystemdTakesTheUnits(t *testing.T) {
 	t.Parallel()
 	verify, dir := []string{tool(t, "systemd-analyze"), "verify"}, t.TempDir()
-	installed := strings.NewReplacer(
-		"/usr/local/bin/nats-server", harness.ServerBinary(t), "/usr/local/bin", filepath.Dir(harness.Binary(t, "belay")),
-	)
+	installed := strings.NewReplacer("/usr/local/bin", filepath.Dir(harness.Binary(t, "belay")))
 	for _, name := range append([]string{"nats"}, services...) {
 		verify = append(verify, write(t, filepath.Join(dir, "belay-"+name+".service"), installed.Replace(unit(t, name))))
 	}
@@ -68,5 +66,5 @@ func TestTheUnitsFitThePrograms(t *testing.T) {
 		env[name] = strings.ReplaceAll(value, "%l", "nats-1")
 	}
 	requireServerTakes(t, env)
-	requireSameLimit(t, config, env["MAX_STORE"])
+	require.Equal(t, []string{"/bin/sh /etc/nats/serve.sh --config /etc/nats/nats.conf"}, settings(unit(t, "nats"), "ExecStart"))
 }

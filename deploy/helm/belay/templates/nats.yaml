@@ -5,6 +5,7 @@ kind: ConfigMap
 metadata: {{- include "belay.metadata" $it | nindent 2 }}
 data:
   nats.conf: | {{- .Files.Get "files/nats.conf" | nindent 4 }}
+  serve.sh: | {{- .Files.Get "files/serve.sh" | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -32,7 +33,7 @@ spec:
     metadata:
       labels: {{- include "belay.labels" $it | nindent 8 }}
       annotations:
-        checksum/config: {{ .Files.Get "files/nats.conf" | sha256sum }}
+        checksum/config: {{ print (.Files.Get "files/nats.conf") (.Files.Get "files/serve.sh") | sha256sum }}
     spec:
       {{- include "belay.unprivilegedPod" . | nindent 6 }}
       {{- include "belay.spread" $it | nindent 6 }}
@@ -41,6 +42,7 @@ spec:
         - name: nats
           image: {{ quote .Values.nats.image }}
           workingDir: /etc/nats
+          command: [sh, /etc/nats/serve.sh]
           args: [--config, /etc/nats/nats.conf]
           env:
             - name: SERVER_NAME
