@@ -91,7 +91,11 @@ func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.C
 // keep writes a file for the agent to read.
 func (e *environment) keep(name string, data []byte) (path string, err error) {
 	path = filepath.Join(e.node.attachmentsOf(e.seat), fmt.Sprintf("%.6x", sha256.Sum256(data)), name)
-	return path, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600), e.node.user.Show(path, filepath.Dir(path)))
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
+		_ = os.Remove(path) // The part that was written would keep a full disk full.
+		return path, err
+	}
+	return path, e.node.user.Show(path, filepath.Dir(path))
 }
 
 func (e *environment) fetch(ctx context.Context, object string) (data []byte, err error) {
