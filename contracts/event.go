@@ -69,6 +69,7 @@ var payloads = map[EventType]Payload{
 	"thread.quarantined":   (*ThreadQuarantined)(nil),
 	"thread.recovered":     (*ThreadRecovered)(nil),
 	"thread.restored":      (*ThreadRestored)(nil),
+	"thread.slept":         (*ThreadSlept)(nil),
 	"thread.moved":         (*ThreadMoved)(nil),
 	"thread.archived":      (*ThreadArchived)(nil),
 	"thread.unarchived":    (*ThreadUnarchived)(nil),

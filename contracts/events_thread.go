@@ -42,6 +42,13 @@ type ThreadRestored struct {
 	From time.Time `json:"from"`
 }
 
+// ThreadSlept says that the whole deployment stood still, as under `belay up` on a laptop
+// that sleeps. Pending requests expire that much later, and the time counts against no limit.
+type ThreadSlept struct {
+	event
+	SleptMS int64 `json:"slept_ms"`
+}
+
 // Message is input for the agent.
 type Message struct {
 	// ID is the id of the send that brought it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 )
@@ -15,7 +16,7 @@ const patience = 3 * bus.Timeout
 // persist repeats a request until it is answered. An answer that is lost with a
 // server never comes.
 func persist(ctx context.Context, request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := awake.WithTimeout(ctx, patience)
 	defer cancel()
 	return retry.Do(ctx, slog.New(slog.DiscardHandler), "", func() error {
 		ctx, cancel := context.WithTimeout(ctx, bus.Timeout)

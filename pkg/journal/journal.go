@@ -32,6 +32,9 @@ const cachedFamilies = 4096
 
 // Journal reads and writes the journals of all families.
 type Journal struct {
+	// Sleeps returns those of the deployment up to a time. It may be set before the first use.
+	Sleeps func(time.Time) []thread.Sleep
+
 	bus       *bus.Bus
 	log       *slog.Logger
 	cache     *lru.Cache[contracts.Ref, *entry]
@@ -80,6 +83,7 @@ func New(b *bus.Bus, log *slog.Logger) *Journal {
 	cache, _ := lru.New[contracts.Ref, *entry](cachedFamilies) // It only fails for a size below 1.
 	return &Journal{
 		bus: b, log: log, cache: cache,
+		Sleeps:    func(time.Time) []thread.Sleep { return nil },
 		snapshots: bus.NewBucket[snapshot](b, bus.BucketSnapshots),
 		receipts:  bus.NewBucket[answer](b, bus.BucketReceipts),
 	}
@@ -177,7 +181,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		r.ID = c.ID
 	}
 	now := time.Now()
-	d := e.Family.Decide(in, now)
+	d := e.Family.DecideAfter(j.Sleeps(now), in, now)
 	r.leave(d.Next, now)
 	r.Receipt, r.Mark, r.Events = d.Receipt, d.Mark, append(r.Events, d.Events...)
 	if c.Cramped && d.Receipt.Status == contracts.Refused {

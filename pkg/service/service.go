@@ -50,6 +50,8 @@ type Env struct {
 	// Agents, if set, keeps a node from starting any run until it is closed. The node
 	// saves, rewinds and removes folders meanwhile.
 	Agents <-chan struct{}
+	// Resident is set if NATS and all the services run in this process.
+	Resident *Resident
 	// Monitor is nil unless health and metrics are served.
 	Monitor *monitor.Monitor
 	// Tracing is set if spans are to be sent where the OTEL_ variables say.

@@ -107,6 +107,9 @@ func (f *Family) apply(e contracts.Event) {
 			t.Restored = t.Held
 		}
 
+	case *contracts.ThreadSlept:
+		f.slept(millis(data.SleptMS))
+
 	case *contracts.RequestRaised:
 		f.raised(t, e, data)
 	case *contracts.RequestPending:

@@ -30,6 +30,12 @@ func (a *audit) answer(e contracts.Event) {
 		a.answers[data.ID] = &answer{Ask: data.Ask, waited: data.Wait != 0, child: e.Child, run: e.Run, call: data.Call}
 	case *contracts.RequestPending:
 		a.answers[data.ID].deadline = data.ExpiresAt
+	case *contracts.ThreadSlept:
+		for _, q := range a.answers {
+			if !q.deadline.IsZero() {
+				q.deadline = q.deadline.Add(time.Duration(data.SleptMS) * time.Millisecond)
+			}
+		}
 	case *contracts.RequestRepeated:
 		q := a.answers[data.Request]
 		require.False(a.t, q.waited || q.dropped || q.Fingerprint == "", "%s cannot be repeated", q.ID)

@@ -39,9 +39,9 @@ func newAudit(t *testing.T) *audit {
 	}
 }
 
-func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.Decision {
+func (a *audit) decide(f *thread.Family, sleeps []thread.Sleep, in thread.Input, now time.Time) thread.Decision {
 	before := a.print(f)
-	d := f.Decide(in, now)
+	d := f.DecideAfter(sleeps, in, now)
 	after := a.print(d.Next)
 	require.Equal(a.t, after, a.print(f.Apply(stored(a.t, d.Change))), "a replay gives another state")
 	require.Equal(a.t, after, a.print(stored(a.t, d.Next)), "a snapshot gives another state")
@@ -53,7 +53,7 @@ func (a *audit) decide(f *thread.Family, in thread.Input, now time.Time) thread.
 		expired := f.Apply(thread.Change{Events: d.Events[:max(0, len(d.Events)-1)]})
 		for _, e := range d.Events[:max(0, len(d.Events)-1)] {
 			settled, ok := e.Data.(*contracts.RequestSettled)
-			overdue := e.Type == "run.dispatched" || e.Type == "thread.configured" || e.Type == "environment.closing" || e.Type == "queue.held" || strings.Contains(describeEvent(e), "belay:wake")
+			overdue := e.Type == "thread.slept" || e.Type == "run.dispatched" || e.Type == "thread.configured" || e.Type == "environment.closing" || e.Type == "queue.held" || strings.Contains(describeEvent(e), "belay:wake")
 			require.True(a.t, overdue || ok && settled.Outcome == contracts.RequestExpired, "a refusal caused %s", e.Type)
 		}
 		same := *d.Next

@@ -40,6 +40,7 @@ type driver struct {
 	// What dispatch knows.
 	drained   thread.Drained
 	retention thread.Retention
+	sleeps    []thread.Sleep
 
 	// What the node remembers.
 	limits contracts.Limits
@@ -121,12 +122,12 @@ func (d *driver) address(line string) string {
 func (d *driver) decide(in thread.Input) thread.Decision {
 	var decision thread.Decision
 	if d.hurried {
-		decision = d.family.Decide(in, d.now)
+		decision = d.family.DecideAfter(d.sleeps, in, d.now)
 		for _, e := range decision.Events {
 			d.audit.event(e)
 		}
 	} else {
-		decision = d.audit.decide(d.family, in, d.now)
+		decision = d.audit.decide(d.family, d.sleeps, in, d.now)
 	}
 	d.audit.work(decision)
 	for _, bill := range d.family.Bills(decision.Change) {
@@ -142,6 +143,11 @@ func (d *driver) decide(in thread.Input) thread.Decision {
 func (d *driver) input(line string) thread.Input {
 	line = d.address(line)
 	p := parsePhrase(line)
+	if slept := d.duration(p.options["slept"], "0s"); slept > 0 { // The input is the first after a sleep.
+		d.sleeps = append(d.sleeps, thread.Sleep{From: d.now, Until: d.now.Add(slept)})
+		d.now = d.now.Add(slept)
+		delete(p.options, "slept")
+	}
 	switch p.name {
 	case "claim":
 		return d.claim(p)

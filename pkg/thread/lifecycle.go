@@ -174,7 +174,7 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 		f.Archived, f.ActiveAt = false, e.Time
 	case *contracts.ThreadDeleted:
 		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Era: f.Era, Deleted: true, Tombstone: *data}
-	case *contracts.ThreadMoved, *contracts.CommandRefused, *contracts.WorkDiscarded:
+	case *contracts.ThreadMoved, *contracts.ThreadSlept, *contracts.CommandRefused, *contracts.WorkDiscarded:
 	// A save can cause any of these. Where a run does, its other events count.
 	case *contracts.SaveRequested, *contracts.SaveEnded, *contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.WorkspaceLost:
 	case *contracts.StopRequested, *contracts.StopSettled: // What a Stop ends or holds has events of its own.

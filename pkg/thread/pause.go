@@ -17,6 +17,17 @@ func (d *draft) pauseWhereDue() {
 	}
 }
 
+// pauseIfImpatient comes before a report. After a sleep, the agent's word that it has
+// given up on a request can beat the Tick that was to pause the run in time.
+func (d *draft) pauseIfImpatient(t *Thread) {
+	overdue := func(r Request) bool { return r.of(t) && r.PatienceMS > 0 && !d.now.Before(r.outOfPatience()) }
+	if slices.ContainsFunc(d.Requests, overdue) && !d.pauseAt(t).IsZero() {
+		d.close(t, contracts.ClosePause, "")
+	}
+}
+
+func (r *Request) outOfPatience() time.Time { return r.Since.Add(millis(r.PatienceMS)) }
+
 // pauseAt is when t's run pauses if nothing else happens, or zero for never.
 func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	// A subagent would die with the process, and could not be continued.
@@ -31,7 +42,7 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 			continue
 		}
 		if r.PatienceMS > 0 {
-			at = earliest(at, r.Since.Add(millis(r.PatienceMS)))
+			at = earliest(at, r.outOfPatience())
 		}
 		switch parks := r.Since.Add(r.ParkAfter); {
 		case r.State != contracts.StatePending:

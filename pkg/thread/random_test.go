@@ -32,7 +32,7 @@ var steps = []string{
 	"report {closing idle|closing shutdown|closing failure error=x|fenced|fenced read=no|released|released read=no|unproven|text}, {|ask c{old}}",
 	"report {finished|released|ready|call c{new}} {epoch=1|epoch=9|node=n2|number=1}", "repeat",
 	"screen q{request} {||allow|deny}", "answer q{request} {allow|deny} {|||life=i2}",
-	"tick {1s|1s|1s|61s} {|||||n1=|n1=i2}",
+	"tick {1s|1s|1s|61s} {|||||n1=|n1=i2} {|||slept=8h}",
 }
 
 // pausingSteps are mostly what a sound node would do, so that runs get as far as

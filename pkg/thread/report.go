@@ -25,6 +25,7 @@ func (d *draft) report(r Report) {
 	}
 	d.change.Mark = &wire.Mark{Child: r.Child, Epoch: r.Epoch, Number: r.Number, Done: r.Done}
 	d.mark(*d.change.Mark)
+	d.pauseIfImpatient(t)
 	for _, item := range r.Items {
 		if t.Env != nil {
 			d.item(t, item)

@@ -77,7 +77,8 @@ type Run struct {
 	Unprompted   bool
 	Phase        Phase
 	DispatchedAt time.Time
-	StartedAt    time.Time
+	// StartedAt is moved on by each sleep, as are the times of its environment.
+	StartedAt time.Time
 	// From is the checkpoint that it found.
 	From string
 	// Calls are those without a result.

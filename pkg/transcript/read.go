@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -52,7 +53,7 @@ func Read(ctx context.Context, js jetstream.JetStream, from Source) (*Transcript
 		return nil
 	}
 	earlier, last := split(from.Spans, lastEvents)
-	patient, cancel := context.WithTimeout(ctx, from.Patience)
+	patient, cancel := awake.WithTimeout(ctx, from.Patience)
 	defer cancel()
 	if err := replay(patient, earlier); err != nil {
 		if patient.Err() == nil || ctx.Err() != nil {

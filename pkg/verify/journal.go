@@ -152,6 +152,7 @@ func (j *Journal) enter(e *contracts.Event) {
 	j.enterWorkspace(e, t)
 	j.enterRewind(e, t)
 	j.enterLifecycle(e)
+	j.enterSleep(e)
 }
 
 // atCommitEnd puts a check off until the commit's other events have been seen.

@@ -68,7 +68,7 @@ func fallsDue(p contracts.Payload) bool {
 	case *contracts.QueueHeld:
 		return data.Reason != ""
 	case *contracts.ScheduleFired, *contracts.ThreadQuarantined, *contracts.StopSettled, *contracts.TaskAnswered,
-		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.SaveRequested, *contracts.Unknown:
+		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.ThreadSlept, *contracts.SaveRequested, *contracts.Unknown:
 		return true
 	default:
 		return false

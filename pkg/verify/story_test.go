@@ -136,6 +136,7 @@ var words = map[string]contracts.Payload{
 	"allow":  &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestAllowed, By: "ana"},
 	"cancel": &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestCancelled},
 	"expire": &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestExpired},
+	"sleep":  &contracts.ThreadSlept{SleptMS: (8 * time.Hour).Milliseconds()},
 	"blame":  &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestExpired, By: "ana"},
 	"drop":   &contracts.RequestDropped{Request: "q1"},
 

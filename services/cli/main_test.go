@@ -6,6 +6,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/services/execution"
 )
 
@@ -13,5 +14,9 @@ func TestMain(m *testing.M) {
 	if code, ok := execution.Reexec(); ok {
 		os.Exit(code)
 	}
-	testscript.Main(m, map[string]func(){"belay": func() { os.Exit(Main(os.Args[1:])) }, "asker": asker})
+	testscript.Main(m, map[string]func(){
+		"belay":           func() { os.Exit(Main(os.Args[1:])) },
+		"belay-execution": func() { os.Exit(service.Main("execution", execution.Run)) },
+		"asker":           asker,
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -105,7 +106,7 @@ func (r *runner) runWithin(ctx context.Context, args []string) error {
 	}
 	if r.maxTime > 0 {
 		late := fail(exitTimedOut, "timed_out", "the time is up (--max-time %s)", r.maxTime)
-		defer time.AfterFunc(r.maxTime, func() { r.abort(late) }).Stop()
+		defer awake.AfterFunc(r.maxTime, func() { r.abort(late) })()
 	}
 
 	sent, err := r.begin(ctx, args)

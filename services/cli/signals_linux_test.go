@@ -29,9 +29,19 @@ func (d desk) allowingAll() *client.Client {
 	require.NoError(d, os.WriteFile(filepath.Join(d.dir, "belay.yaml"), []byte(config), 0o600))
 	require.NoError(d, os.Mkdir(filepath.Join(d.dir, "work"), 0o700))
 	d.start("", "up", "--port=0", "--http-port=0", "--config=belay.yaml").expect("Belay is up")
+	return d.connect()
+}
+
+func (d desk) natsURL() string {
+	d.Helper()
 	var env map[string]string
 	require.NoError(d, json.Unmarshal([]byte(d.belay("env", "--json")), &env))
-	c, err := client.Connect(env["NATS_URL"], contracts.DefaultProject)
+	return env["NATS_URL"]
+}
+
+func (d desk) connect() *client.Client {
+	d.Helper()
+	c, err := client.Connect(d.natsURL(), contracts.DefaultProject)
 	require.NoError(d, err)
 	d.Cleanup(c.Close)
 	return c

@@ -73,7 +73,8 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 		return no
 	}
 	// Its sender has moved on, and a Stop that came this late could hit a later run.
-	if !d.awake.steady(time.Now()) {
+	// If NATS is in this process, it was frozen too, and nothing has overtaken anything.
+	if d.resident == nil && !d.awake.steady(time.Now()) {
 		return contracts.Refuse(contracts.CodeBusy, "this replica of dispatch was frozen, and later commands may have overtaken this one: send it again")
 	}
 	// Even a short stay in the inbox would take from the reserve.

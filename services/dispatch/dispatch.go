@@ -35,6 +35,9 @@ type dispatcher struct {
 	// and report, after a time in which this replica could not hear them. Until
 	// then, their silence says nothing about them.
 	inTouch *vigil
+	// resident and sleeps are nil in a fleet.
+	resident *service.Resident
+	sleeps   *sleeps
 
 	stops   bus.Bucket[contracts.StopMarker]
 	leases  bus.Bucket[contracts.Lease]
@@ -66,6 +69,10 @@ func Run(ctx context.Context, env service.Env) error {
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches).IfDamaged(dueAtOnce),
 	}
 	d.loss = newLossCheck(d.bus, d.log, d.journal)
+	if env.Resident != nil {
+		d.resident, d.sleeps = env.Resident, &sleeps{last: time.Now()}
+		d.journal.Sleeps = d.sleeps.upTo
+	}
 	defer d.journal.Wait()
 	if err := retry.Do(ctx, env.Log, "look for unsealed snapshots", func() error { return d.journal.DropUnsealed(ctx) }); err != nil {
 		return err
@@ -90,7 +97,7 @@ func Run(ctx context.Context, env service.Env) error {
 	g.Go(func() error { return room.serve(ctx) })
 	g.Go(func() error { return health.serve(ctx) })
 	g.Go(func() error { return d.sweep(ctx) })
-	g.Go(func() error { return d.awake.keep(ctx) })
+	g.Go(func() error { return keepWatch(ctx, d.awake, d.sleeps) })
 	g.Go(func() error { return d.serveAPI(ctx, env.Ready) })
 	return g.Wait()
 }

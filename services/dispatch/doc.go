@@ -19,6 +19,7 @@
 // Time enters by the same path, as a tick in the inbox. Ticks come from the sweep
 // (sweep.go), from drains (fleet.go, drain.go) and from retention (retention.go).
 // A replica that was frozen or cut off distrusts what it sees for a while (vigil.go).
+// Where the whole deployment is this process, that time moves the deadlines (sleeps.go).
 //
 // Before step 3, dispatch makes sure that the store has lost none of the family's commits
 // (loss.go, traces.go). When it connects, it has that done for those at work (survey.go).

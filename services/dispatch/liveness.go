@@ -26,6 +26,9 @@ func (d *dispatcher) liveness(ctx context.Context, ref contracts.Ref) (thread.Li
 
 // incarnation returns "" for a node whose heartbeat has expired.
 func (d *dispatcher) incarnation(ctx context.Context, name string) (string, error) {
+	if incarnation := d.resident.Incarnation(name); incarnation != "" {
+		return incarnation, nil
+	}
 	node, err := d.nodes.Get(ctx, name)
 	if node == nil {
 		return "", err

@@ -28,6 +28,8 @@ type sweeper struct {
 	mu      sync.Mutex
 	watched map[contracts.Ref]*watched
 	sweptAt time.Time
+	// wokeAt is the end of the last sleep that the families were told of.
+	wokeAt time.Time
 	// evacuated are the drained nodes whose waiting runs have had their ticks.
 	evacuated []string
 	// due is signalled when a deadline comes between two sweeps.
@@ -149,11 +151,14 @@ func (s *sweeper) pick(now time.Time, toLeave func(thread.Watch) bool) (refs []c
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sweptAt = now
-	inTouch := s.inTouch.steady(now)
+	inTouch, wokeAt := s.inTouch.steady(now), s.sleeps.wokeAt(now)
+	// A sleep moves the deadlines. That must be in the journals before a restart forgets it.
+	slept := !wokeAt.Equal(s.wokeAt)
+	s.wokeAt = wokeAt
 	for ref, w := range s.watched {
 		at := w.dueAt(inTouch)
 		due := !at.IsZero() && !now.Before(at)
-		if (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain {
+		if slept && !w.At.IsZero() || (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain {
 			w.tickedAt = now
 			refs = append(refs, ref)
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/belay-run/belay/pkg/awake"
 )
 
 // lapse is the longest time between two marks that still counts as no break.
@@ -26,7 +28,7 @@ func newVigil(steadyAt time.Time, grace time.Duration) *vigil {
 func (v *vigil) mark(now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if now.Sub(v.last) > lapse {
+	if awake.Between(v.last, now) > lapse {
 		v.steadyAt = now.Add(v.grace)
 	}
 	v.last = now
@@ -36,15 +38,16 @@ func (v *vigil) mark(now time.Time) {
 func (v *vigil) steady(now time.Time) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return now.Sub(v.last) <= lapse && !now.Before(v.steadyAt)
+	return awake.Between(v.last, now) <= lapse && !now.Before(v.steadyAt)
 }
 
-// keep marks for as long as the process runs, so that a break is a freeze.
-func (v *vigil) keep(ctx context.Context) error {
+// keepWatch marks both for as long as the process runs, so that a break is a freeze.
+func keepWatch(ctx context.Context, v *vigil, s *sleeps) error {
 	for {
 		select {
 		case <-time.After(lapse / 4):
 			v.mark(time.Now())
+			s.upTo(time.Now())
 		case <-ctx.Done():
 			return nil
 		}

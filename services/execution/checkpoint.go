@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -37,7 +38,7 @@ func newFiles(folder *workspace.Folder, place wire.Place) *files {
 
 // checkpoint saves the files, and returns the item that says so, or why not.
 func (e *environment) checkpoint(ctx context.Context, within time.Duration, verify workspace.Verify) wire.Item {
-	limited, cancel := context.WithTimeoutCause(ctx, within, fmt.Errorf("it took more than %s", within))
+	limited, cancel := awake.WithTimeoutCause(ctx, within, fmt.Errorf("it took more than %s", within))
 	defer cancel()
 	f := e.files
 	taken, err := f.Checkpoint(limited, verify)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -33,7 +34,7 @@ func (w *worker) doChore(id uint64) bool {
 
 func (w *worker) chore(ctx context.Context, c wire.Chore) wire.ChoreDone {
 	limit := w.node.config.CheckoutTimeout
-	limited, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %s: raise execution.checkout_timeout", context.DeadlineExceeded, limit))
+	limited, cancel := awake.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %s: raise execution.checkout_timeout", context.DeadlineExceeded, limit))
 	defer cancel()
 	w.restGit()
 	done := w.node.keeper.Do(limited, w.seat.Ref, c, w.node.means(w.seat))

@@ -20,6 +20,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
@@ -99,7 +100,7 @@ func (e *environment) keep(name string, data []byte) (path string, err error) {
 }
 
 func (e *environment) fetch(ctx context.Context, object string) (data []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, e.node.config.StartTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, e.node.config.StartTimeout)
 	defer cancel()
 	err = retry.Do(ctx, e.log, "fetch an attachment", func() error {
 		r, err := blob.Open(ctx, e.node.bus.JS, e.seat.Project, object)

@@ -1,12 +1,12 @@
 package execution
 
 import (
-	"context"
 	"errors"
 	"os"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -15,7 +15,7 @@ import (
 // discard does a work item that asks for the end of folders, and reports whether that is done.
 func (w *worker) discard(d wire.Discard) bool {
 	n := w.node
-	ctx, cancel := context.WithTimeout(n.serving, n.config.CheckoutTimeout)
+	ctx, cancel := awake.WithTimeout(n.serving, n.config.CheckoutTimeout)
 	defer cancel()
 	w.restGit()
 	err := n.keeper.Discard(ctx, w.seat, d, n.means(w.seat))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
@@ -128,7 +129,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 // startAgent spawns the agent, and opens its session.
 func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawned chan<- struct{}) error {
 	timeout := e.node.config.StartTimeout
-	ctx, cancel := context.WithTimeoutCause(e.ctx, timeout,
+	ctx, cancel := awake.WithTimeoutCause(e.ctx, timeout,
 		fmt.Errorf("it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", timeout))
 	defer cancel()
 	if err := e.confirm(ctx); err != nil {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/shim"
@@ -91,7 +92,7 @@ func (g gitWorker) environ() []string {
 // stop also returns a worker's last words, which it has only if it has crashed.
 func (g gitWorker) stop(tree Tree) error {
 	n := g.node
-	ctx, cancel := context.WithTimeout(n.reporting, gitGrace+n.config.StopTimeout)
+	ctx, cancel := awake.WithTimeout(n.reporting, gitGrace+n.config.StopTimeout)
 	defer cancel()
 	err := tree.Kill(ctx)
 	n.heart.forget(tree)

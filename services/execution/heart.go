@@ -8,15 +8,22 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/pkg/service"
 )
 
 // heart renews the node's key, and passes each renewal on to the shims. When the
 // renewals stop, for whatever reason, the shims kill their trees before the key
 // expires.
+//
+// A resident node needs no such fence, as dispatch never gives up on it while it runs.
+// Its shims hear of each beat, whatever becomes of the key.
 type heart struct {
-	node      *node
+	node *node
+	// resident is nil in a fleet.
+	resident  *service.Resident
 	nodes     bus.Bucket[contracts.Node]
 	startedAt time.Time
 
@@ -35,9 +42,9 @@ var (
 	errLapsed   = errors.New("the node's heartbeat has lapsed")
 )
 
-func newHeart(n *node) *heart {
+func newHeart(n *node, resident *service.Resident) *heart {
 	return &heart{
-		node: n, nodes: bus.NewBucket[contracts.Node](n.bus, contracts.BucketNodes),
+		node: n, resident: resident, nodes: bus.NewBucket[contracts.Node](n.bus, contracts.BucketNodes),
 		startedAt: time.Now().UTC(), renewed: make(chan struct{}), trees: map[Tree]bool{},
 	}
 }
@@ -56,6 +63,7 @@ func (h *heart) describe() *contracts.Node {
 
 // join takes the node's name, from an earlier incarnation if need be.
 func (h *heart) join(ctx context.Context) error {
+	h.resident.Set(h.describe())
 	roster := bus.NewBucket[contracts.Node](h.node.bus, contracts.BucketRoster)
 	return retry.Do(ctx, h.node.log, "join", func() error {
 		if err := h.node.replaceDrain(ctx, nil); err != nil {
@@ -70,6 +78,7 @@ func (h *heart) join(ctx context.Context) error {
 
 // beat renews the key until ctx ends, and then removes it.
 func (h *heart) beat(ctx context.Context) error {
+	defer h.resident.Set(nil)
 	// An outage of half the time to live that begins just before a renewal leaves
 	// over a fifth of it to reconnect and renew in, before the shims act.
 	interval := h.node.config.NodeTTL / 12
@@ -81,6 +90,9 @@ func (h *heart) beat(ctx context.Context) error {
 		case <-ctx.Done():
 			h.leave(context.WithoutCancel(ctx))
 			return nil
+		}
+		if h.resident != nil {
+			h.extend(time.Now().Add(h.patience()))
 		}
 		try, cancel := context.WithTimeout(ctx, max(interval, 500*time.Millisecond))
 		err := h.renew(try, false)
@@ -97,11 +109,14 @@ func (h *heart) beat(ctx context.Context) error {
 	}
 }
 
+// patience is how long a shim waits for a beat. The rest of the key's life is for the killing.
+func (h *heart) patience() time.Duration { return h.node.config.NodeTTL * 4 / 5 }
+
 func (h *heart) renew(ctx context.Context, joining bool) error {
 	ttl := h.node.config.NodeTTL
 	// The time counts from before the write, so that a slow reply cannot keep an
-	// agent alive after the key has expired. The rest is for the killing.
-	until := time.Now().Add(ttl * 4 / 5)
+	// agent alive after the key has expired.
+	until := time.Now().Add(h.patience())
 	// The server counts whole seconds, and would round down.
 	stored := (ttl + time.Second - 1).Truncate(time.Second)
 	err := h.nodes.Update(ctx, h.node.name, 0, stored, func(old *contracts.Node) (*contracts.Node, error) {
@@ -111,12 +126,19 @@ func (h *heart) renew(ctx context.Context, joining bool) error {
 		}
 		return h.describe(), nil
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		h.extend(until)
 	}
+	return err
+}
+
+// alive reports whether dispatch cannot have given up on the node. The caller holds mu.
+func (h *heart) alive() bool { return h.resident != nil || awake.Between(h.until, time.Now()) < 0 }
+
+func (h *heart) extend(until time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !time.Now().Before(h.until) {
+	if !h.alive() {
 		h.term++
 	}
 	h.until = until
@@ -125,16 +147,15 @@ func (h *heart) renew(ctx context.Context, joining bool) error {
 	}
 	close(h.renewed)
 	h.renewed = make(chan struct{})
-	return nil
 }
 
 // await returns the term, once the node is known to be alive.
 func (h *heart) await(ctx context.Context) (uint64, error) {
 	for {
 		h.mu.Lock()
-		term, until, renewed := h.term, h.until, h.renewed
+		term, alive, renewed := h.term, h.alive(), h.renewed
 		h.mu.Unlock()
-		if time.Now().Before(until) {
+		if alive {
 			return term, nil
 		}
 		select {
@@ -149,7 +170,7 @@ func (h *heart) await(ctx context.Context) (uint64, error) {
 func (h *heart) lasts(term uint64) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.term == term && time.Now().Before(h.until)
+	return h.term == term && h.alive()
 }
 
 // leave spares dispatch the wait for the key to expire.
@@ -172,6 +193,9 @@ func (h *heart) start(spec Spec) (Tree, error) {
 	h.mu.Lock()
 	spec.Until = h.until
 	h.mu.Unlock()
+	if h.resident != nil {
+		spec.SuspendAfter = h.patience()
+	}
 	tree, err := h.node.machine.Start(spec)
 	if err != nil {
 		return nil, err

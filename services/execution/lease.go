@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
@@ -33,7 +34,7 @@ func (e *environment) fenced() bool { return !e.node.heart.lasts(e.term) }
 // only once the one before is released or recovered.
 func (e *environment) takeLease() error {
 	n := e.node
-	ctx, cancel := context.WithTimeout(e.ctx, n.config.StartTimeout)
+	ctx, cancel := awake.WithTimeout(e.ctx, n.config.StartTimeout)
 	defer cancel()
 	lease := &contracts.Lease{Node: n.name, Incarnation: n.incarnation, Epoch: e.epoch, Since: time.Now().UTC()}
 	return retry.Do(ctx, e.log, "take the lease", func() error {

@@ -92,6 +92,6 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(), Output: int64(limits.Output),
 	}
 	n.agents = env.Agents
-	n.heart = newHeart(n)
+	n.heart = newHeart(n, env.Resident)
 	return n, nil
 }

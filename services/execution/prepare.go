@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 )
@@ -16,7 +17,7 @@ import (
 // prepare opens the workspace, and runs the setup command of a new checkout.
 func (e *environment) prepare(order *wire.Launch) error {
 	n := e.node
-	ctx, cancel := context.WithTimeoutCause(e.ctx, n.config.CheckoutTimeout,
+	ctx, cancel := awake.WithTimeoutCause(e.ctx, n.config.CheckoutTimeout,
 		fmt.Errorf("it took more than %s: raise execution.checkout_timeout", n.config.CheckoutTimeout))
 	defer cancel()
 

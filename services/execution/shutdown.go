@@ -2,8 +2,8 @@ package execution
 
 import (
 	"context"
-	"time"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
@@ -12,7 +12,7 @@ import (
 // awaitQuiet lets the runs in progress finish, once the node is told to shut down.
 // Idle environments end by themselves.
 func (n *node) awaitQuiet(hurry <-chan struct{}) {
-	ctx, cancel := context.WithTimeout(n.serving, n.config.DrainTimeout)
+	ctx, cancel := awake.WithTimeout(n.serving, n.config.DrainTimeout)
 	defer cancel()
 	if busy := n.slots.inUse(); busy > 0 && ctx.Err() == nil {
 		n.log.Info("draining", "environments", busy, "timeout", n.config.DrainTimeout.String())
@@ -26,7 +26,7 @@ func (n *node) awaitQuiet(hurry <-chan struct{}) {
 	}(ctx.Done())
 	_ = n.slots.awaitNoneLive(ctx) // The rest are torn down.
 	// A teardown has its checkpoint to store. It also waits for dispatch, which may be gone.
-	ctx, cancelTeardowns := context.WithTimeout(ctx, n.config.StopTimeout)
+	ctx, cancelTeardowns := awake.WithTimeout(ctx, n.config.StopTimeout)
 	defer cancelTeardowns()
 	_ = n.slots.awaitEmpty(ctx)
 }
@@ -45,8 +45,8 @@ func (n *node) admits(run wire.Work) context.Context {
 // teardowns from the records when the node is back.
 func (n *node) awaitWorkers(stopHearing, stopReporting func()) {
 	patience := n.config.CancelGrace + n.config.KillGrace + bus.Timeout
-	defer time.AfterFunc(patience, stopHearing).Stop()
-	defer time.AfterFunc(patience+bus.Timeout, stopReporting).Stop()
+	defer awake.AfterFunc(patience, stopHearing)()
+	defer awake.AfterFunc(patience+bus.Timeout, stopReporting)()
 	n.working.Wait()
 }
 

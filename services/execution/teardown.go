@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
@@ -90,7 +91,7 @@ func (e *environment) cancelTurn() {
 	if e.agent == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(e.node.reporting, e.node.config.CancelGrace)
+	ctx, cancel := awake.WithTimeout(e.node.reporting, e.node.config.CancelGrace)
 	defer cancel()
 	// Orders for a restart may still hold the prompt. If it cannot be passed, it
 	// goes back to the queue.
@@ -113,7 +114,7 @@ func (e *environment) kill() (stderr string, err error) {
 		return "", nil
 	}
 	// The shim goes on killing after this, and its record will say when it is done.
-	ctx, cancel := context.WithTimeout(e.node.reporting, e.node.config.KillGrace+e.node.config.StopTimeout)
+	ctx, cancel := awake.WithTimeout(e.node.reporting, e.node.config.KillGrace+e.node.config.StopTimeout)
 	defer cancel()
 	err = e.tree.Kill(ctx)
 	e.node.heart.forget(e.tree)
@@ -142,7 +143,7 @@ func (w *worker) restGit() {
 
 // proveGit shows that no filter has outlived the last checkpoint.
 func (w *worker) proveGit() error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.node.reporting), w.node.config.StopTimeout)
+	ctx, cancel := awake.WithTimeout(context.WithoutCancel(w.node.reporting), w.node.config.StopTimeout)
 	defer cancel()
 	return gitWorker{w.node, w.seat}.prove(ctx)
 }

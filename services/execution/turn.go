@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -112,10 +113,13 @@ func (e *environment) prompt(m *contracts.Message, content []acp.ContentBlock) {
 // finishTurn reports the agent's reply. Only this goroutine passes orders, so the
 // report says exactly which of them came too late.
 func (e *environment) finishTurn() {
+	grace, cancel := awake.WithTimeout(e.ctx, e.node.config.CancelGrace)
+	defer cancel()
 	select {
 	case <-e.settled:
-	case <-time.After(e.node.config.CancelGrace):
-	case <-e.ctx.Done():
+	case <-grace.Done():
+	}
+	if e.ended() {
 		return
 	}
 	saved := e.checkpoint(e.ctx, checkpointTime, workspace.WhenDue)

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -101,6 +102,8 @@ func (w *worker) stayWarm() {
 	if !begun {
 		defer w.node.slots.offer(w.env, waits)()
 	}
+	idle, cancel := awake.WithTimeout(context.Background(), timeout)
+	defer cancel()
 	select {
 	case <-w.assigned:
 	case <-agent.Changed():
@@ -112,7 +115,7 @@ func (w *worker) stayWarm() {
 	case <-w.env.ctx.Done():
 	case <-w.node.taking.Done():
 		w.env.end(errShutdown)
-	case <-time.After(timeout):
+	case <-idle.Done():
 		w.env.end(errIdle)
 	}
 }
@@ -187,7 +190,7 @@ func (w *worker) endEnvironment(epoch uint64) bool {
 		w.env.end(errOrdered)
 		return w.teardown()
 	}
-	ctx, cancel := context.WithTimeout(w.node.serving, w.node.config.StopTimeout)
+	ctx, cancel := awake.WithTimeout(w.node.serving, w.node.config.StopTimeout)
 	defer cancel()
 	return w.proveDead(ctx, epoch)
 }

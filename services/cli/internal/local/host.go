@@ -35,7 +35,8 @@ type host struct {
 	// fail shuts the deployment down because a service has ended.
 	fail context.CancelCauseFunc
 	// agents is closed once the node may start runs.
-	agents chan struct{}
+	agents   chan struct{}
+	resident service.Resident
 	// stops end the services, in the order that they were started.
 	stops []func()
 }
@@ -183,6 +184,7 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	env := service.Env{
 		Config: h.Config.Config, ConfigFile: h.Config.File, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
 		Data: h.Folder.path(name), Agents: h.agents, Disk: h.server.reserve.usage, Log: h.Log.With("service", name), Ready: func() { close(ready) },
+		Resident: &h.resident,
 	}
 	go func() {
 		defer close(done)

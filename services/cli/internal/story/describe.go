@@ -39,6 +39,8 @@ func describe(e contracts.Event) entry {
 		return entry{news, screen.Red, "quarantined: " + d.Detail, ""}
 	case *contracts.ThreadRecovered:
 		return entry{news, screen.Green, fmt.Sprintf("recovered (proof: %s)", d.Proof) + clause(", and left node ", d.LeftNode), d.Lost}
+	case *contracts.ThreadSlept:
+		return entry{background, screen.Dim, wording.Slept(d), ""}
 	case *contracts.ThreadRestored:
 		return entry{news, screen.Bold, "restored from the backup of " + d.From.UTC().Format(time.DateTime) + " UTC", ""}
 	case *contracts.MessageQueued:

@@ -17,6 +17,9 @@ import (
 // have nothing open and say nothing, to count as ended.
 const quietSubagent = time.Minute
 
+// quietLooks is how often the subagents are looked at in that time.
+const quietLooks = 6
+
 // HasSubagents reports whether any native subagent is at work.
 func (a *Agent) HasSubagents() bool {
 	a.mu.Lock()
@@ -33,7 +36,7 @@ func (a *Agent) subagent(key string) *voice {
 
 // hear notes that a subagent is at work.
 func (a *Agent) hear(v *voice) {
-	if v.heard = time.Now(); !slices.Contains(a.working, v) {
+	if v.quiet = 0; !slices.Contains(a.working, v) {
 		a.working, v.ended, v.calls = append(a.working, v), false, calls{}
 		a.announce(v, wire.Subagent{Parent: v.parent, Title: contracts.Abridge(v.title, contracts.MaxLabel)})
 	}
@@ -144,7 +147,7 @@ func (a *Agent) callEnded(id acp.ToolCallId, c *call, outcome contracts.ToolOutc
 
 // watchQuiet lasts as long as the agent's output.
 func (a *Agent) watchQuiet() {
-	tick := time.NewTicker(quietSubagent / 6)
+	tick := time.NewTicker(quietSubagent / quietLooks)
 	defer tick.Stop()
 	for {
 		select {
@@ -163,8 +166,8 @@ func (a *Agent) endQuiet() {
 	defer a.mu.Unlock()
 	for _, v := range slices.Clone(a.working) {
 		if a.busy(v) {
-			v.heard = time.Now()
-		} else if time.Since(v.heard) >= quietSubagent {
+			v.quiet = 0
+		} else if v.quiet++; v.quiet > quietLooks {
 			a.end(v, contracts.ChildCompleted)
 			delete(a.subagents, v.key)
 		}

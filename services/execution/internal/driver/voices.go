@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"time"
 
 	"github.com/coder/acp-go-sdk"
 
@@ -27,7 +26,8 @@ type voice struct {
 	// reported is set while the agent says that it is at work, and so will say when it ends.
 	reported bool
 	ended    bool
-	heard    time.Time
+	// quiet counts the looks since it was last heard, so that a sleep is no silence.
+	quiet int
 }
 
 // origin is how a message says whose it is.

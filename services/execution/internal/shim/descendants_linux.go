@@ -28,11 +28,11 @@ func (d *descendants) terminate() {
 		d.asked[p.identity] = true
 		_ = p.signal(unix.SIGTERM)
 		_ = p.signal(unix.SIGCONT)
-	})
+	}, pass)
 }
 
 func (d *descendants) kill() {
-	d.walk(func(process) bool { return true }, func(p process) {
+	d.walk(all, func(p process) {
 		_ = p.signal(unix.SIGKILL)
 		// A process that keeps forking and exiting is always a step ahead of a
 		// walk, but no fork escapes a signal to its group. The unreaped child
@@ -42,14 +42,24 @@ func (d *descendants) kill() {
 				signalGroup(id, unix.SIGKILL)
 			}
 		}
-	})
+	}, pass)
 }
+
+// suspend begins with the parents, and resume ends with them. So no shell sees its job
+// stop, and moves it to the background.
+func (d *descendants) suspend() { d.walk(all, func(p process) { _ = p.signal(unix.SIGSTOP) }, pass) }
+
+func (d *descendants) resume() { d.walk(all, pass, func(p process) { _ = p.signal(unix.SIGCONT) }) }
+
+func all(process) bool { return true }
+
+func pass(process) {}
 
 func (d *descendants) empty(childless bool) bool { return childless }
 
-// walk visits the wanted descendants, parents first. It skips the subtree of
-// one that is not wanted.
-func (d *descendants) walk(wanted func(process) bool, visit func(process)) {
+// walk visits each wanted descendant before its children, and leaves it after them.
+// It skips the subtree of one that is not wanted.
+func (d *descendants) walk(wanted func(process) bool, visit, leave func(process)) {
 	children := d.list()
 	var descend func(parent *process, pids []int)
 	descend = func(parent *process, pids []int) {
@@ -60,6 +70,7 @@ func (d *descendants) walk(wanted func(process) bool, visit func(process)) {
 				below := children(pid)
 				visit(p)
 				descend(&p, below)
+				leave(p)
 			}
 			p.release()
 		}

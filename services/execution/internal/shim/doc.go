@@ -30,6 +30,9 @@
 // clock that both processes share and that counts suspend, so no delay on
 // either side can lengthen it. When it passes, the shim kills the tree.
 //
+// A node that shares its process with dispatch cannot be given up on, so its trees
+// have no deadline: see [Spec.SuspendAfter]. They still die with it.
+//
 // The shim may be killed or stopped. The first is covered above. A stopped
 // shim enforces no deadline until it is continued, which [Tree.Kill] does.
 //

@@ -66,6 +66,10 @@ func Main() int {
 	tell(report{Started: true})
 
 	s := supervisor{isolation: isolation, pid: pid, grace: p.KillGrace, until: p.Until, tell: tell}
+	if p.SuspendAfter > 0 {
+		s.leash = newLeash(p.SuspendAfter)
+		s.until = now() + instant(forever)
+	}
 	if !s.run(readOrders(control)) {
 		return 1
 	}
@@ -91,7 +95,7 @@ func sealDescriptors() error {
 // start runs the program in a process group of its own, so that not even
 // "kill -KILL 0" in the tree reaches the shim.
 func (p program) start(isolation Isolation, stdin, stdout *os.File) (pid int, err error) {
-	if p.Until.left() <= 0 {
+	if p.SuspendAfter == 0 && p.Until.left() <= 0 {
 		return 0, errors.New("the program was not started: " + heartbeatStopped)
 	}
 	if isolation == Namespace {

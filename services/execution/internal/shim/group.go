@@ -23,6 +23,10 @@ func (g *group) terminate() {
 
 func (g *group) kill() { signalGroup(g.id, syscall.SIGKILL) }
 
+func (g *group) suspend() { signalGroup(g.id, syscall.SIGSTOP) }
+
+func (g *group) resume() { signalGroup(g.id, syscall.SIGCONT) }
+
 func (g *group) empty(bool) bool { return errors.Is(syscall.Kill(-g.id, 0), syscall.ESRCH) }
 
 // signalGroup refuses the ids that kill takes for "my own group" and "everyone".

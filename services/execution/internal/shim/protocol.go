@@ -29,13 +29,14 @@ const (
 )
 
 type program struct {
-	Path      string
-	Args, Env []string
-	Dir       string
-	KillGrace time.Duration
-	Until     instant
-	User      *syscall.Credential
-	View      View
+	Path         string
+	Args, Env    []string
+	Dir          string
+	KillGrace    time.Duration
+	Until        instant
+	SuspendAfter time.Duration
+	User         *syscall.Credential
+	View         View
 }
 
 // An order either asks for the tree's end or moves its deadline.

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"github.com/belay-run/belay/pkg/awake"
 )
 
 const (
@@ -78,9 +80,7 @@ func spawn(isolation Isolation, files inherited) (*child, error) {
 }
 
 func (c *child) ready() error {
-	if err := c.reports.SetReadDeadline(time.Now().Add(readyTimeout)); err != nil {
-		return err
-	}
+	defer awake.AfterFunc(readyTimeout, func() { _ = c.reports.Close() })()
 	r, err := c.next()
 	if err != nil {
 		return fmt.Errorf("the shim did not answer: %w", err)
@@ -88,7 +88,7 @@ func (c *child) ready() error {
 	if r.Failure != nil {
 		return r.Failure
 	}
-	return c.reports.SetReadDeadline(time.Time{})
+	return nil
 }
 
 func (c *child) next() (report, error) {

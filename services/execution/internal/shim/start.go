@@ -18,6 +18,9 @@ type Spec struct {
 	KillGrace time.Duration // between SIGTERM and SIGKILL
 	Record    string        // a new file on a local disk: see [Prove]
 	Until     time.Time     // the first deadline: see [Tree.Extend]
+	// SuspendAfter, if set, takes the place of the deadlines. When Extend has not been
+	// called for that long, not counting a sleep, the tree is stopped until it is.
+	SuspendAfter time.Duration
 
 	User *syscall.Credential // nil for the node's own
 	View View                // only [Namespace] has one
@@ -108,14 +111,15 @@ func handOver(spec Spec, shim *child, record *os.File) error {
 		return fmt.Errorf("write the shim's record: %w", err)
 	}
 	err = shim.encoder.Encode(program{
-		Path:      spec.Path,
-		Args:      spec.Args,
-		Env:       spec.Env,
-		Dir:       spec.Dir,
-		KillGrace: spec.KillGrace,
-		Until:     instantOf(spec.Until),
-		User:      spec.User,
-		View:      spec.View,
+		Path:         spec.Path,
+		Args:         spec.Args,
+		Env:          spec.Env,
+		Dir:          spec.Dir,
+		KillGrace:    spec.KillGrace,
+		Until:        instantOf(spec.Until),
+		SuspendAfter: spec.SuspendAfter,
+		User:         spec.User,
+		View:         spec.View,
 	})
 	if err != nil {
 		return fmt.Errorf("send the program to the shim: %w", err)

@@ -30,6 +30,9 @@ type target interface {
 	// asks none of them twice.
 	terminate()
 	kill()
+	// suspend stops the processes, and is called again and again. resume undoes it.
+	suspend()
+	resume()
 	// empty reports the proof, given whether wait has just failed with ECHILD.
 	empty(childless bool) bool
 }
@@ -49,7 +52,9 @@ type supervisor struct {
 	pid       int // the program's, until it is reaped
 	grace     time.Duration
 	until     instant
-	tell      func(report)
+	// leash is nil for a tree that dies at until.
+	leash *leash
+	tell  func(report)
 
 	phase phase
 	since instant // when the phase began
@@ -65,6 +70,10 @@ func (s *supervisor) run(orders <-chan order) bool {
 		childless, more := s.reap()
 		if tree.empty(childless) && s.pid == 0 {
 			return true
+		}
+		if s.leash != nil {
+			s.since = min(s.since+s.leash.look(), now()) // A sleep uses up no grace.
+			s.leash.hold(tree, s.phase == running)
 		}
 		s.checkClock()
 		switch s.phase {
@@ -101,9 +110,12 @@ func (s *supervisor) run(orders <-chan order) bool {
 }
 
 func (s *supervisor) obey(o order) {
-	if o.Kill {
+	switch {
+	case o.Kill:
 		s.advance(terminating)
-	} else {
+	case s.leash != nil:
+		s.leash.silent = 0
+	default:
 		s.until = o.Until
 	}
 }

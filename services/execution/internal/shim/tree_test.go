@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 const stubborn = `trap "" TERM; stay & echo ready; stay`
@@ -132,6 +134,14 @@ func TestTreeDiesWhenHeartbeatsStop(t *testing.T) {
 		require.Empty(r, r.rest())
 		r.kill(tree)
 	})
+}
+
+func TestADeadlineThatASuspendHasPassedKillsTheTree(t *testing.T) {
+	r := newRig(t, ProcessGroup)
+	tree := r.start(r.spec(stubborn))
+	r.expect("ready")
+	tree.Extend(clocktest.Suspend(t, time.Now().Add(never), -8*time.Hour))
+	require.Equal(t, heartbeatStopped, r.exitReason(tree))
 }
 
 func TestHeartbeatOutlastsTheFirstDeadline(t *testing.T) {

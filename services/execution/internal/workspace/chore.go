@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/checkpoint"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/execution/internal/disk"
@@ -110,7 +111,7 @@ func (s *session) rewind(ctx context.Context, target contracts.Checkpoint, saved
 	// One that is cancelled is given again, and goes on where it was.
 	if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), rollbackTime)
+		ctx, cancel = awake.WithTimeout(context.WithoutCancel(ctx), rollbackTime)
 		defer cancel()
 	}
 	if stuck = cmp.Or(stuck, context.Cause(ctx)); stuck == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
@@ -47,7 +48,7 @@ func (f *Folder) isNoted(s *session) bool {
 
 // noteBaseline commits the files as they are to a new shadow.
 func (f *Folder) noteBaseline(ctx context.Context, s *session) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, BaselineTimeout, errTooLarge)
+	ctx, cancel := awake.WithTimeoutCause(ctx, BaselineTimeout, errTooLarge)
 	defer cancel()
 	forget := func() error { return errors.Join(s.close(), os.RemoveAll(f.stateFile), disk.RemoveAll(f.shadow)) }
 	if err := forget(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/services/execution/internal/preview"
 	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
@@ -16,7 +17,7 @@ const peekWithin = 10 * time.Second
 // The worker does the reading, so it gets nothing that an agent could not. It stays
 // for the next, until [Folder.Rest].
 func (f *Folder) Peek(ctx context.Context, paths []string, plans string) (files []preview.File, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, peekWithin, fmt.Errorf("it took more than %s", peekWithin))
+	ctx, cancel := awake.WithTimeoutCause(ctx, peekWithin, fmt.Errorf("it took more than %s", peekWithin))
 	defer cancel()
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx) // A failed session would cost the next checkpoint its worker.

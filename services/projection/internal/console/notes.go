@@ -54,6 +54,8 @@ func noteOn(e contracts.Event) note {
 		return note{"bad", "Quarantined", data.Detail}
 	case *contracts.ThreadRecovered:
 		return note{"good", "Recovered" + by(e.Actor), strings.TrimSpace(proofs[data.Proof] + " " + data.Lost)}
+	case *contracts.ThreadSlept:
+		return note{"", "Asleep", wording.Slept(data) + "."}
 	case *contracts.ThreadRestored:
 		return note{"", "Restored from a backup", "What happened after " + data.From.UTC().Format(time.DateTime) + " UTC is lost. The queue is held."}
 	case *contracts.ThreadMoved:
