@@ -43,6 +43,7 @@ type family struct {
 	pausing           bool
 	archived, deleted bool
 	talk              talk
+	losses            losses
 	accounts          *accounts
 	// fork is nil unless the thread is one.
 	fork *contracts.ForkPoint
@@ -66,7 +67,8 @@ func (w *witness) family(thread string) *family {
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
-			garbled: map[string]bool{}, files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(), accounts: newAccounts(),
+			garbled: map[string]bool{}, files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
+			accounts: newAccounts(), losses: losses{hosts: map[uint64]string{}},
 		}
 	}
 	return w.families[thread]
@@ -98,6 +100,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
 		f.remember(e)
 		f.talk.follow(e)
+		f.losses.follow(w, f, e)
 		f.accounts.follow(w, e, slices.DeleteFunc(slices.Clone(f.prompts[e.Run]), func(text string) bool { return !f.delivered[text] }))
 		w.check(f, e)
 	}

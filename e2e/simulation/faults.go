@@ -3,14 +3,16 @@ package simulation
 import (
 	"time"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // strike makes faults until the storm is over. Each world has some kinds and
 // not others: one that has them all seldom gets far enough to matter.
 func (w *world) strike() {
 	odds := func() float64 { return pick(w, 0, 0, 0.002, 0.02) }
-	w.broker.Odds = broker.Odds{Delay: odds(), Lose: odds(), Repeat: 5 * odds(), Stale: 5 * odds()}
+	w.broker.Odds = broker.Odds{Delay: odds(), Lose: odds(), Repeat: 5 * odds(), Stale: 5 * odds(), Linger: pick(w, 0.0, 0, 1)}
 	if w.chance(0.3) {
 		w.broker.Odds.Damage = pick(w, 0, 0.005, 0.03)
 		w.running.Go(w.scribble)
@@ -23,12 +25,16 @@ func (w *world) strike() {
 	}{
 		{"killed", func(p *process) {
 			p.kill()
-			p.restartAfter(w.upTo(10 * time.Second))
+			downtime := w.upTo(10 * time.Second)
+			if p.service == "execution" && w.chance(0.1) {
+				downtime = time.Hour
+			}
+			p.restartAfter(downtime)
 		}},
 		{"shut down", func(p *process) { p.current.stop() }},
 		{"frozen", func(p *process) { p.current.cable.Stall(w.upTo(12 * time.Second)) }},
 		{"cut off", func(p *process) { p.current.cable.Cut(w.upTo(12 * time.Second)) }},
-		{"cluster restarted", func(*process) { w.broker.Restart(w.upTo(8 * time.Second)) }},
+		{"cluster restarted", func(*process) { w.restartCluster() }},
 	}
 	w.dice.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	faults, calm := all[:1+w.dice.IntN(len(all))], pick(w, time.Second, 3*time.Second, 10*time.Second)
@@ -47,6 +53,16 @@ func (w *world) strike() {
 				w.note("%s: %s", p.name, fault.name)
 				fault.do(p)
 			}
+		}
+	}
+}
+
+// restartCluster may bring removed keys back, as in a store that an earlier release has written.
+func (w *world) restartCluster() {
+	w.broker.Restart(w.upTo(8 * time.Second))
+	if w.chance(0.5) {
+		for _, bucket := range []string{contracts.BucketNodes, contracts.BucketDrains, contracts.BucketLeases, contracts.BucketStops, bus.BucketWatches} {
+			w.broker.Revive(bucket)
 		}
 	}
 }

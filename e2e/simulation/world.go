@@ -172,7 +172,10 @@ func (p *process) kill() {
 
 func (p *process) restartAfter(downtime time.Duration) {
 	p.running.Go(func() {
-		if rest(p.storm, downtime); p.life.Err() == nil {
+		if !rest(p.storm, downtime) {
+			p.awaitNotice()
+		}
+		if p.life.Err() == nil {
 			p.note("%s starts", p.name)
 			p.start()
 		}

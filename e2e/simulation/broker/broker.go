@@ -28,6 +28,8 @@ type Odds struct {
 	Stale float64
 	// Damage spoils the body of a write to a bucket or a queue.
 	Damage float64
+	// Linger keeps a value for ever that should expire.
+	Linger float64
 }
 
 // Witness sees what the broker does.
@@ -49,13 +51,14 @@ type Message struct {
 
 	Seq  uint64
 	Time time.Time
-	// Damaged is set if Data is not what anyone meant to write, and Sound is what it was made from.
+	// Damaged is set if Data is not what anyone meant to write.
 	Damaged bool
-	Sound   []byte
 	// removed is when it left its stream.
 	removed time.Time
 	// overwritten is set if a secure delete took it off the disk too.
 	overwritten bool
+	// lingers is set if its time to live is forgotten.
+	lingers bool
 }
 
 // Broker is one cluster, as its clients see it.

@@ -38,7 +38,7 @@ func (b *Broker) Scribble(name, subject string, like []byte) {
 
 // damage leaves a body that is garbage, cut short, wrongly typed or empty.
 func (b *Broker) damage(m *Message) {
-	m.Sound, m.Damaged = m.Data, true
+	m.Damaged = true
 	switch b.dice.IntN(4) {
 	case 0:
 		m.Data = make([]byte, 1+b.dice.IntN(40))

@@ -136,6 +136,7 @@ func (b *Broker) store(s *stream, m *Message) {
 	m.Seq, m.Time = uint64(len(s.messages))+1, time.Now()
 	s.messages, s.bySubject[m.Subject] = append(s.messages, m), append(s.bySubject[m.Subject], m)
 	if ttl, err := time.ParseDuration(m.Header.Get(jetstream.MsgTTLHeader)); err == nil {
+		m.lingers = b.Odds.Linger > 0 && b.dice.Float64() < b.Odds.Linger
 		b.after(ttl, func() { b.expire(s, m) })
 	}
 	b.witness.Stored(s.config.Name, m)
@@ -152,8 +153,12 @@ func (b *Broker) expire(s *stream, m *Message) {
 	if !m.removed.IsZero() {
 		return
 	}
+	if m.lingers {
+		b.witness.Mishap("lingered", m.Subject)
+		return
+	}
 	if s.remove(m); !m.Removal() {
-		b.store(s, &Message{Subject: m.Subject, Header: nats.Header{jetstream.MarkerReasonHeader: {"MaxAge"}}})
+		b.store(s, &Message{Subject: m.Subject, Header: nats.Header{jetstream.MarkerReasonHeader: {"MaxAge"}, jetstream.MsgTTLHeader: {s.config.SubjectDeleteMarkerTTL.String()}}})
 	}
 }
 

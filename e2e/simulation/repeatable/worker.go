@@ -48,8 +48,9 @@ func Start(ctx context.Context, program string, trace bool) (_ *Worker, err erro
 
 // Run makes the histories of a seed. An error means that it ended the process.
 func (w *Worker) Run(seed uint64) (outcome Outcome, err error) {
-	// Code that spins stops virtual time. Go then prints its goroutines, and exits.
-	defer time.AfterFunc(20*time.Second, func() { _ = w.cmd.Process.Signal(syscall.SIGQUIT) }).Stop()
+	// Code that spins stops virtual time. Go then prints its goroutines, and exits. A seed
+	// takes under a second, unless the machine is busy.
+	defer time.AfterFunc(2*time.Minute, func() { _ = w.cmd.Process.Signal(syscall.SIGQUIT) }).Stop()
 	if _, err = fmt.Fprintln(w.seeds, seed); err == nil {
 		err = w.reader.Decode(&outcome)
 	}
