@@ -99,3 +99,11 @@ func TestANodeWhoseEntryInTheRosterIsDamagedCanBeDrained(t *testing.T) {
 	require.Equal(t, contracts.DefaultPool, drain.Pool)
 	require.NoError(t, d.Client.Undrain(t.Context(), name))
 }
+
+func TestADamagedHeartbeatIsNoDeath(t *testing.T) {
+	d, thread := start(t, harness.Options{Config: "execution: {node_ttl: 2m}"})
+	converse(t, d, thread, "r1", "hi")
+	requireStopped(t, thread, thread.Stop())
+	scribble(t, d, "$KV."+contracts.BucketNodes+"."+thread.Get().Node, "{")
+	require.Equal(t, contracts.Refused, thread.Try(new(contracts.Recover)).Status, "the thread would leave a node that lives")
+}

@@ -19,6 +19,20 @@ func dueAtOnce(written time.Time) thread.Watch { return thread.Watch{At: written
 // perhapsRevoked stands in for a damaged grant, so that only a later decision replaces it.
 func perhapsRevoked(written time.Time) contracts.Grant { return contracts.Grant{GrantedAt: written} }
 
+// unknownLife is the incarnation of a node that may be alive, or not.
+const unknownLife = "?"
+
+// perhapsAlive stands in for a damaged heartbeat. The node's agents may live for its time
+// to live, and a node that lives has replaced the value long before that.
+func perhapsAlive(ttl time.Duration) func(written time.Time) contracts.Node {
+	return func(written time.Time) contracts.Node {
+		if time.Since(written) < ttl {
+			return contracts.Node{Incarnation: unknownLife}
+		}
+		return contracts.Node{}
+	}
+}
+
 // mend takes a letter that has no input: a complaint of an item, or a verdict that cannot be
 // read. Clients and nodes repeat what gets no answer, but approval does not.
 func mend(ctx context.Context, b *bus.Bus, l letter) error {

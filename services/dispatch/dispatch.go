@@ -63,7 +63,7 @@ func Run(ctx context.Context, env service.Env) error {
 		store:   bus.NewGauge(env.Bus, env.StoreLimits(bus.NewCeiling(env.Bus).Find)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
-		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes).Reaping(),
+		nodes:   bus.NewBucket[contracts.Node](env.Bus, contracts.BucketNodes).Reaping().IfDamaged(perhapsAlive(env.Config.Execution.NodeTTL)),
 		roster:  bus.NewBucket[contracts.Node](env.Bus, contracts.BucketRoster),
 		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches).IfDamaged(dueAtOnce),

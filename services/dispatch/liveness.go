@@ -20,6 +20,9 @@ func (d *dispatcher) liveness(ctx context.Context, ref contracts.Ref) (thread.Li
 		if nodes[name], err = d.incarnation(ctx, name); err != nil {
 			return nil, err
 		}
+		if nodes[name] == unknownLife {
+			delete(nodes, name)
+		}
 	}
 	return nodes, nil
 }
@@ -36,7 +39,7 @@ func (d *dispatcher) incarnation(ctx context.Context, name string) (string, erro
 	return node.Incarnation, nil
 }
 
-// mayReturn reports whether a node's key may have expired only because NATS was away.
+// mayReturn reports whether a node's key may have expired only because NATS was away, or cannot be read.
 func (d *dispatcher) mayReturn(incarnation string) bool {
-	return incarnation == "" && !d.inTouch.steady(time.Now())
+	return incarnation == unknownLife || incarnation == "" && !d.inTouch.steady(time.Now())
 }
