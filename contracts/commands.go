@@ -29,6 +29,7 @@ var commands = map[Verb]func() Command{
 	VerbArchive:   func() Command { return new(Archive) },
 	VerbUnarchive: func() Command { return new(Unarchive) },
 	VerbDelete:    func() Command { return new(Delete) },
+	VerbRedact:    func() Command { return new(Redact) },
 }
 
 // Header holds the fields that every command has.

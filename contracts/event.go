@@ -77,6 +77,8 @@ var payloads = map[EventType]Payload{
 	"thread.rewound":       (*ThreadRewound)(nil),
 	"thread.configured":    (*ThreadConfigured)(nil),
 	"thread.titled":        (*ThreadTitled)(nil),
+	"thread.redacted":      (*ThreadRedacted)(nil),
+	"redaction.requested":  (*RedactionRequested)(nil),
 	"rewind.requested":     (*RewindRequested)(nil),
 	"rewind.failed":        (*RewindFailed)(nil),
 	"save.requested":       (*SaveRequested)(nil),

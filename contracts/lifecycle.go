@@ -30,7 +30,8 @@ type Archive struct {
 // Unarchive lets an archived family take commands again.
 type Unarchive struct{ Header }
 
-// Delete removes all of a family but a tombstone. It needs every lease released.
+// Delete erases all of a family but a tombstone, and its audit and usage, which lose their
+// texts. It needs every lease released.
 type Delete struct{ Header }
 
 // Verb returns VerbFork.

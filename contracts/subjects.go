@@ -9,6 +9,7 @@ const (
 	StreamRuns     = "BELAY_RUNS"
 	StreamRequests = "BELAY_REQUESTS"
 	StreamDead     = "BELAY_DEAD"
+	StreamRedacted = "BELAY_REDACTED"
 )
 
 // Key-value buckets that operators read. Their values are JSON.
@@ -58,6 +59,7 @@ const (
 	VerbArchive   Verb = "archive"
 	VerbUnarchive Verb = "unarchive"
 	VerbDelete    Verb = "delete"
+	VerbRedact    Verb = "redact"
 )
 
 // Verbs that read a thread.

@@ -136,7 +136,8 @@ func (w *world) leftovers(f *family) (left []string) {
 			key := strings.Replace(m.Subject, "."+string(contracts.ScopeThread)+".", ".", 1) // A grant's has its scope.
 			// A damaged value is none, but it must not stay in a queue or hide a deadline.
 			none := m.Removal() || m.Damaged && strings.HasPrefix(stream, "KV_") && stream != "KV_"+bus.BucketWatches
-			if !none && m != f.last && strings.Contains(key+".", "."+f.ref.String()+".") {
+			remains := stream == contracts.StreamEvents && m.Seq >= f.last.Seq
+			if !none && !remains && strings.Contains(key+".", "."+f.ref.String()+".") {
 				left = append(left, m.Subject)
 			}
 		}

@@ -89,7 +89,9 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 			w.violate("a commit cannot be read: %v", err)
 		}
 		f := w.family(tokens[3])
-		f.last = m
+		if !f.deleted { // What follows the tombstone stays with it.
+			f.last = m
+		}
 		w.committed(f, commit)
 	// A stale read can hide a thread that is seconds old. The refusal changes nothing.
 	case stream == contracts.StreamDead && w.family(tokens[3]).misread:

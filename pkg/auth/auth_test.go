@@ -192,7 +192,7 @@ func TestInspectNamesWhatAFileLacks(t *testing.T) {
 }
 
 func TestEveryVerbHasARoleOrIsTheAdmins(t *testing.T) {
-	placed := []contracts.Verb{contracts.VerbRecover, contracts.VerbDelete}
+	placed := []contracts.Verb{contracts.VerbRecover, contracts.VerbDelete, contracts.VerbRedact}
 	for _, may := range verbs {
 		placed = slices.Concat(placed, may.commands, may.thread, may.project)
 	}

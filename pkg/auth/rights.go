@@ -70,7 +70,7 @@ func serviceRights(u User) rights {
 	switch u {
 	case Dispatch:
 		r.publish = slices.Concat(answers, []string{api + ">", acks + ">", "$KV.>", "$O.>", bus.HealthSubject, bus.ServersSubject},
-			each("belay.", "events.>", "work.>", "screen.>", "dead.>", "tick.>", "cmd.>", "orders.*", "node.>", "api.*.*."+string(contracts.VerbStore)))
+			each("belay.", "events.>", "redacted.>", "work.>", "screen.>", "dead.>", "tick.>", "cmd.>", "orders.*", "node.>", "api.*.*."+string(contracts.VerbStore)))
 		r.except = []string{api + "STREAM.DELETE.*", api + "STREAM.UPDATE.*"}
 		r.hear = append(r.hear, "belay.api.>")
 	case Approval:
@@ -81,7 +81,7 @@ func serviceRights(u User) rights {
 		// It sends the commands that come over HTTP, answers too.
 		r.publish = slices.Concat(answers, everyService, each("belay.", "cmd.>", "api.>", "project.>"), []string{"$SRV.PING.>", "$O.>"},
 			reading("*"), managing(contracts.StreamEvents))
-		r.except = allBut("STREAM.MSG.GET", append(kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains), contracts.StreamEvents)...)
+		r.except = allBut("STREAM.MSG.GET", append(kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains), contracts.StreamEvents, contracts.StreamRedacted)...)
 		r.hear = append(r.hear, "belay.project.>", "belay.live.>")
 	default:
 		return rights{publish: []string{">"}, inbox: ">"}
@@ -105,7 +105,7 @@ func nodeRights(name, pool string) rights {
 	}
 }
 
-// verbs are what each role adds. Recover and delete are the admin's.
+// verbs are what each role adds. Recover, delete and redact are the admin's.
 var verbs = map[Role]struct{ commands, thread, project []contracts.Verb }{
 	Viewer: {
 		thread: []contracts.Verb{contracts.VerbGet, contracts.VerbEvents, contracts.VerbSchedules, contracts.VerbChanges, contracts.VerbCheckpoint},

@@ -28,7 +28,8 @@ func Open(file io.ReadSeeker) (*Archive, error) {
 			if _, err := journal.Decode(r.Commit.Body); errors.Is(err, journal.ErrNewerFormat) {
 				return fmt.Errorf("%w: thread %s: %w", ErrUnusable, r.Commit.Ref, err)
 			}
-			a.alive[r.Commit.Ref] = !r.Commit.deletes()
+			a.alive[r.Commit.Ref] = !r.Commit.buries()
+		case r.Copy != nil && r.Copy.Check() == nil:
 		case r.Entry != nil && slices.Contains(keptBuckets, r.Entry.Bucket):
 		case r.Object != nil && contracts.CheckName("project", r.Object.Project) == nil:
 		case r.End != nil:

@@ -27,7 +27,9 @@ var ErrUnusable = errors.New("this is no usable backup")
 // record has one of its fields.
 type record struct {
 	Commit *commit `json:"commit,omitempty"`
-	Entry  *entry  `json:"entry,omitempty"`
+	// Copy stands for a commit that a redaction has removed.
+	Copy  *commit `json:"copy,omitempty"`
+	Entry *entry  `json:"entry,omitempty"`
 	// Object is followed by its chunks, and then by Whole or Lost.
 	Object *object `json:"object,omitempty"`
 	Chunk  []byte  `json:"chunk,omitempty"`

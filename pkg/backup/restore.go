@@ -55,7 +55,7 @@ func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
 	return a.walk(func(r record, content io.Reader) error {
 		if c := r.Commit; c != nil {
 			// Of a thread that was deleted during the backup, any part may be missing.
-			if !a.alive[c.Ref] && !c.deletes() {
+			if !a.alive[c.Ref] && !c.buries() {
 				return nil
 			}
 			return commits.send(ctx, &nats.Msg{Subject: contracts.EventsSubject(c.Ref), Header: c.Header, Data: c.Body})
@@ -63,6 +63,8 @@ func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
 		err := commits.drain(ctx)
 		switch {
 		case err != nil:
+		case r.Copy != nil && a.alive[r.Copy.Ref]:
+			err = restoreCopy(ctx, b, r.Copy)
 		case r.Entry != nil:
 			_, err = b.Publish(ctx, &nats.Msg{Subject: "$KV." + r.Entry.Bucket + "." + r.Entry.Key, Data: r.Entry.Value})
 		case r.Object != nil:
@@ -70,6 +72,15 @@ func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
 		}
 		return err
 	})
+}
+
+func restoreCopy(ctx context.Context, b *bus.Bus, c *commit) error {
+	r, err := journal.Decode(c.Body)
+	if err != nil || len(r.Events) == 0 {
+		return nil //nolint:nilerr // Its family is then named as broken.
+	}
+	_, err = b.Publish(ctx, &nats.Msg{Subject: wire.CopySubject(c.Ref, r.Events[0].Seq), Data: c.Body})
+	return err
 }
 
 // drainAll treats the old nodes as shut down. Their threads can then go on elsewhere,

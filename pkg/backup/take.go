@@ -17,12 +17,12 @@ import (
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/thread"
 )
 
 const (
 	journalPrefix = "belay.events."
 	everyJournal  = journalPrefix + ">"
+	copyPrefix    = "belay.redacted."
 	chunkSize     = 256 << 10
 	// stall is how long a server may be silent before a copy is given up.
 	stall = time.Minute
@@ -59,7 +59,7 @@ func Take(ctx context.Context, b *bus.Bus, to io.Writer) (Summary, error) {
 		bus: b, out: out, Summary: Summary{TakenAt: time.Now().UTC()},
 		alive: map[contracts.Ref]bool{}, latest: map[contracts.Ref]latest{}, whole: map[object]bool{}, incomplete: map[contracts.Ref]bool{},
 	}
-	for _, step := range []func(context.Context) error{t.journals, t.objects, t.checkpoints, t.buckets, t.tombstones} {
+	for _, step := range []func(context.Context) error{t.journals, t.copies, t.objects, t.checkpoints, t.buckets, t.tombstones} {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
 		}
@@ -115,17 +115,33 @@ func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 		}
 	}
 	t.Commits++
-	t.alive[c.Ref] = !c.deletes()
+	t.alive[c.Ref] = !c.buries()
 	t.latest[c.Ref] = t.latest[c.Ref].follow(c)
 	return t.out.put(record{Commit: c})
 }
 
-func (c *commit) deletes() bool {
-	if !strings.Contains(nats.Header(c.Header).Get(contracts.HeaderEvents), string(contracts.TypeOf(new(contracts.ThreadDeleted)))) {
+// buries reports whether the commit is a tombstone, or one of those without events that follow it.
+func (c *commit) buries() bool {
+	if types := nats.Header(c.Header).Get(contracts.HeaderEvents); types != "" && !strings.Contains(types, string(contracts.TypeOf(new(contracts.ThreadDeleted)))) {
 		return false
 	}
 	r, err := journal.Decode(c.Body)
-	return err == nil && thread.Change{Events: r.Events}.Deletes()
+	return err == nil && r.Buries()
+}
+
+// copies come after the journals, as a commit that was missing there had its copy by then.
+func (t *taker) copies(ctx context.Context) error {
+	subjects, err := t.bus.Subjects(ctx, contracts.StreamRedacted, copyPrefix+">")
+	for _, subject := range subjects {
+		stored, err := t.bus.Last(ctx, contracts.StreamRedacted, subject)
+		if ref := contracts.RefOf(strings.TrimPrefix(subject[:strings.LastIndexByte(subject, '.')], copyPrefix)); stored != nil && t.alive[ref] {
+			err = t.out.put(record{Copy: &commit{Ref: ref, Body: stored.Data}})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 func (t *taker) objects(ctx context.Context) error {
@@ -211,13 +227,20 @@ func (t *taker) orphan(bucket string, value []byte) bool {
 	return bucket == bus.BucketGrants && contracts.Unmarshal(value, &grant) == nil && grant.Scope == contracts.ScopeThread && !t.alive[grant.Ref]
 }
 
-// tombstones adds those that were committed after the cut.
+// tombstones adds those that were committed after the cut, and what follows them.
 func (t *taker) tombstones(ctx context.Context) error {
+	buries := func(s *bus.Stored) bool { return s != nil && (&commit{Header: s.Header, Body: s.Data}).buries() }
 	subjects, err := t.bus.Subjects(ctx, contracts.StreamEvents, everyJournal)
 	for _, subject := range subjects {
 		last, err := t.bus.Last(ctx, contracts.StreamEvents, subject)
-		if last != nil && last.Sequence > t.cut && (&commit{Header: last.Header, Body: last.Data}).deletes() {
-			err = t.commit(subject, last.Header, last.Data)
+		for after := t.cut; err == nil && buries(last) && after < last.Sequence; {
+			var next *bus.Stored
+			if next, err = t.bus.Next(ctx, contracts.StreamEvents, subject, after); next == nil {
+				break
+			}
+			if after = next.Sequence; buries(next) {
+				err = t.commit(subject, next.Header, next.Data)
+			}
 		}
 		if err != nil {
 			return err

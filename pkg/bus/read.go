@@ -35,6 +35,20 @@ func (b *Bus) Next(ctx context.Context, stream, subject string, after uint64) (*
 	return b.read(ctx, stream, map[string]any{"next_by_subj": subject, "seq": after + 1})
 }
 
+// AwaitNone returns once a stream has no message on the subjects that match filter.
+func (b *Bus) AwaitNone(ctx context.Context, stream, filter string) error {
+	for {
+		if left, err := b.Next(ctx, stream, filter, 0); left == nil {
+			return err
+		}
+		select {
+		case <-time.After(20 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
 // Subjects lists those of a stream's subjects that match filter and have a message.
 func (b *Bus) Subjects(ctx context.Context, stream, filter string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute) // They come in pages.

@@ -72,6 +72,10 @@ func streams() []jetstream.StreamConfig {
 			Subjects: []string{"belay.events.*.*"}, Discard: jetstream.DiscardNew,
 			RePublish: &jetstream.RePublish{Source: "belay.events.>", Destination: "belay.live.>"},
 		},
+		{
+			Name: contracts.StreamRedacted, Description: "Commits without their redacted texts, which fill the holes in the journals",
+			Subjects: []string{"belay.redacted.>"}, Discard: jetstream.DiscardNew,
+		},
 		inbox,
 		queue(contracts.StreamRuns, "Runs and teardowns, unacked until they are done", 1, "belay.work.>"),
 		queue(contracts.StreamRequests, "Requests that wait to be screened", 1, "belay.screen.>"),

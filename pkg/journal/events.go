@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"context"
 	"iter"
 
@@ -14,39 +13,43 @@ func (j *Journal) Events(ctx context.Context, at State, after uint64) iter.Seq2[
 		if after >= at.Family.Seq {
 			return
 		}
-		revision, err := j.seek(ctx, at, after)
-		for err == nil && after < at.Family.Seq {
-			var r Record
-			if r, revision, err = j.next(ctx, at.Family.Ref, revision); revision == 0 {
-				break
+		from, err := j.seek(ctx, at, after)
+		if err != nil {
+			yield(contracts.Event{}, err)
+			return
+		}
+		for c, err := range j.Commits(ctx, at.Family.Ref, from.seq, from.revision) {
+			if err != nil {
+				yield(contracts.Event{}, err)
+				return
 			}
-			for _, e := range r.Events {
+			for _, e := range c.Events {
 				if e.Seq > after && !yield(e, nil) {
 					return
 				}
 			}
-			after = max(after, r.Seq)
-		}
-		if err != nil {
-			yield(contracts.Event{}, err)
+			if c.Seq >= at.Family.Seq {
+				return
+			}
 		}
 	}
 }
 
-// seek returns the revision after which the commit with event after+1 comes
-// next. Seqs rise with revisions, so a binary search needs no index.
-func (j *Journal) seek(ctx context.Context, at State, after uint64) (uint64, error) {
-	low, high := uint64(0), at.Revision-1
-	for after > 0 && low < high {
-		middle := low + (high-low)/2
-		r, revision, err := j.next(ctx, at.Family.Ref, middle)
-		switch {
-		case err != nil || revision == 0:
-			return 0, err
-		case r.Seq <= after:
-			low = revision
-		case r.Seq-uint64(len(r.Events)) <= after:
-			return middle, nil
+// place is where a reading begins: after an event, and after a revision.
+type place struct{ seq, revision uint64 }
+
+// seek returns a place just before the commit with event after+1, or before the hole
+// that has it. Seqs rise with revisions, so a binary search needs no index.
+func (j *Journal) seek(ctx context.Context, at State, after uint64) (low place, err error) {
+	for high := at.Revision - 1; after > 0 && low.revision < high; {
+		middle := low.revision + (high-low.revision)/2
+		switch c, err := j.next(ctx, at.Family.Ref, middle); {
+		case err != nil || c.Revision == 0:
+			return place{}, err
+		case c.Seq <= after:
+			low = place{c.Seq, c.Revision}
+		case c.follows() <= after:
+			return place{c.follows(), c.Revision - 1}, nil
 		default:
 			high = middle
 		}
@@ -56,27 +59,27 @@ func (j *Journal) seek(ctx context.Context, at State, after uint64) (uint64, err
 
 // RunEnd returns the last event of a run that has ended, given its number too.
 func (j *Journal) RunEnd(ctx context.Context, at State, run string, number uint64) (contracts.Event, error) {
-	ref, after := at.Family.Ref, uint64(0)
-	for high := at.Revision; after < high; {
-		middle := after + (high-after)/2
-		switch r, revision, err := j.next(ctx, ref, middle); {
+	var low place
+	for high := at.Revision; low.revision < high; {
+		middle := low.revision + (high-low.revision)/2
+		switch c, err := j.next(ctx, at.Family.Ref, middle); {
 		case err != nil:
 			return contracts.Event{}, err
-		case r.Runs != 0 && r.Runs < number: // Commits of earlier releases have no count.
-			after = revision
+		case c.Runs != 0 && c.Runs < number: // Commits of earlier releases have no count.
+			low = place{c.Seq, c.Revision}
 		default:
 			high = middle
 		}
 	}
-	for {
-		r, revision, err := j.next(ctx, ref, after)
-		if after = revision; revision == 0 || err != nil {
-			return contracts.Event{}, cmp.Or(err, errBehind)
+	for c, err := range j.Commits(ctx, at.Family.Ref, low.seq, low.revision) {
+		if err != nil {
+			return contracts.Event{}, err
 		}
-		for _, e := range r.Events {
+		for _, e := range c.Events {
 			if _, ended := e.Data.(*contracts.RunEnded); ended && e.Run == run {
 				return e, nil
 			}
 		}
 	}
+	return contracts.Event{}, errBehind
 }

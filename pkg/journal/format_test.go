@@ -50,6 +50,7 @@ func TestACommandKeepsItsFingerprint(t *testing.T) {
 		`archive {"id":"1"}`, `unarchive {"id":"1"}`, `delete {"id":"1"}`,
 		`archive {"id":"1","discard":true}`, `save {"id":"1"}`, `save {"id":"1","node":"n1","discard":true}`,
 		`rewind {"id":"1","run":"R1"}`, `rewind {"id":"1","undo":true}`, `rewind {"id":"1","undo":true,"rewind":"W2"}`,
+		`redact {"id":"1","message":"m"}`, `redact {"id":"1","events":[4,2]}`,
 		`send {"id":"refused"}`,
 	} {
 		verb, body, _ := strings.Cut(line, " ")

@@ -8,7 +8,8 @@
 //
 // [Journal.Submit] is the way in. A commit (record.go) holds its command's receipt,
 // which is how a repeat is known (receipts.go). Snapshots bound the cost of a load
-// (snapshot.go). Events are read back in events.go, and removed in erase.go.
+// (snapshot.go). Commits are read back in reader.go, and events in events.go and scan.go.
+// A redaction replaces commits (redact.go), and a delete removes them (erase.go).
 package journal
 
 import (
@@ -35,7 +36,7 @@ type Journal struct {
 	// Sleeps returns those of the deployment up to a time. It may be set before the first use.
 	Sleeps func(time.Time) []thread.Sleep
 
-	bus       *bus.Bus
+	Reader
 	log       *slog.Logger
 	cache     *lru.Cache[contracts.Ref, *entry]
 	snapshots bus.Bucket[snapshot]
@@ -56,6 +57,8 @@ type entry struct {
 	sync.Mutex
 	known
 	snapshotting bool
+	// redacted counts the redactions that are known to have ended.
+	redacted uint64
 	// reconnects is the connection's count since before the load.
 	reconnects uint64
 }
@@ -71,6 +74,8 @@ type known struct {
 	// fresh has the digests of the ids that went there last.
 	fresh         []string
 	sinceSnapshot int
+	// tainted is set if the state may have texts that a redaction has removed since.
+	tainted bool
 }
 
 // forget has the journal read again from its snapshot or its start.
@@ -82,7 +87,7 @@ func (e *entry) forget(ref contracts.Ref) {
 func New(b *bus.Bus, log *slog.Logger) *Journal {
 	cache, _ := lru.New[contracts.Ref, *entry](cachedFamilies) // It only fails for a size below 1.
 	return &Journal{
-		bus: b, log: log, cache: cache,
+		Reader: NewReader(b), log: log, cache: cache,
 		Sleeps:    func(time.Time) []thread.Sleep { return nil },
 		snapshots: bus.NewBucket[snapshot](b, bus.BucketSnapshots),
 		receipts:  bus.NewBucket[answer](b, bus.BucketReceipts),
@@ -145,7 +150,7 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 			// Only a receipt that was decided just now has its id in the record.
 			result := Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
 			if next != nil && err == nil {
-				result.Committed, result.Decided = thread.Change{Mark: record.Mark, Events: record.Events}, record.ID != ""
+				result.Committed, result.Decided = record.Change(), record.ID != ""
 			}
 			return result, err
 		}
@@ -184,6 +189,11 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	d := e.Family.DecideAfter(j.Sleeps(now), in, now)
 	r.leave(d.Next, now)
 	r.Receipt, r.Mark, r.Events = d.Receipt, d.Mark, append(r.Events, d.Events...)
+	if d.Deletes() {
+		if r, err = r.withoutText(); err != nil {
+			return r, nil, err
+		}
+	}
 	if c.Cramped && d.Receipt.Status == contracts.Refused {
 		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
 		return r, nil, nil
@@ -195,7 +205,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 }
 
 func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.Family) error {
-	msg, err := r.message(next.Ref)
+	msg, err := r.message(contracts.EventsSubject(next.Ref))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, err)
 	}
@@ -221,7 +231,7 @@ func (j *Journal) lock(ref contracts.Ref) *entry {
 	}
 	e.Lock()
 	// A server that has restarted may have lost commits, and given their revisions to others.
-	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects {
+	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects || e.tainted {
 		e.forget(ref)
 		e.reconnects = reconnects
 	}
@@ -235,33 +245,33 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 		}
 		e.loaded = true
 	}
-	for {
-		r, revision, err := j.next(ctx, e.Family.Ref, e.Revision)
-		if revision == 0 || err != nil {
-			return err
-		}
-		next, err := r.ApplyTo(e.Family)
+	ref := e.Family.Ref
+	for c, err := range j.Commits(ctx, ref, e.Family.Seq, e.Revision) {
 		if err != nil {
 			return err
 		}
-		e.advance(r, State{next, revision})
+		next, err := c.ApplyTo(e.Family)
+		if err != nil {
+			return err
+		}
+		if c.IsCopy() { // The stream is read on from the last commit that it has.
+			c.Revision = e.Revision
+		}
+		e.advance(c.Record, State{next, c.Revision})
 	}
-}
-
-// next returns the first commit after a revision, and its own, which is 0 if
-// there is no such commit.
-func (j *Journal) next(ctx context.Context, ref contracts.Ref, after uint64) (Record, uint64, error) {
-	stored, err := j.bus.Next(ctx, contracts.StreamEvents, contracts.EventsSubject(ref), after)
-	if stored == nil || err != nil {
-		return Record{}, 0, err
+	if e.tainted {
+		e.forget(ref)
+		return j.catchUp(ctx, e)
 	}
-	r, err := Decode(stored.Data)
-	return r, stored.Sequence, err
+	return nil
 }
 
 func (e *entry) advance(r Record, to State) {
 	e.State = to
 	e.sinceSnapshot++
+	if r.Redacts() && to.Family.Redactions > e.redacted {
+		e.redacted, e.tainted = to.Family.Redactions, true
+	}
 	if to.Family.Deleted { // The receipts go with the thread.
 		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0
 	}

@@ -65,29 +65,39 @@ func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, e
 	if first == nil && err == nil && fresh {
 		return j.search(ctx, e.Family.Ref, id)
 	}
-	return first, err
+	if first == nil || first.Receipt.Status != contracts.Refused {
+		return first, err
+	}
+	// A detail may quote the command, and the index cannot be erased. So only the journal has it.
+	for event, err := range j.Events(ctx, e.State, first.Receipt.Seq-1) {
+		if refused, ok := event.Data.(*contracts.CommandRefused); ok {
+			first.Receipt.Detail = refused.Detail
+		}
+		return first, err
+	}
+	return first, nil
 }
 
 // search reads the whole journal for an id that is known to be in it.
 func (j *Journal) search(ctx context.Context, ref contracts.Ref, id string) (*answer, error) {
-	for after := uint64(0); ; {
-		r, revision, err := j.next(ctx, ref, after)
-		switch after = revision; {
-		case err != nil:
+	for c, err := range j.Commits(ctx, ref, 0, 0) {
+		if err != nil {
 			return nil, err
-		case revision == 0:
-			return nil, errBehind
-		case r.ID == id && r.Receipt != nil:
-			return &answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}, nil
+		}
+		if c.ID == id && c.Receipt != nil {
+			return &answer{Fingerprint: c.Fingerprint, Receipt: *c.Receipt}, nil
 		}
 	}
+	return nil, errBehind
 }
 
 // index moves receipts out of an entry, and returns its fresh ids.
 func (j *Journal) index(ctx context.Context, e *entry, ref contracts.Ref, receipts map[string]answer) (fresh []string, err error) {
 	bySeq := func(a, b string) int { return cmp.Compare(receipts[a].Receipt.Seq, receipts[b].Receipt.Seq) }
 	for _, id := range slices.SortedFunc(maps.Keys(receipts), bySeq) {
-		if err := j.receipts.Set(ctx, receiptKey(ref, id), 0, new(receipts[id])); err != nil {
+		indexed := receipts[id]
+		indexed.Receipt.Detail = ""
+		if err := j.receipts.Set(ctx, receiptKey(ref, id), 0, &indexed); err != nil {
 			return nil, err
 		}
 		fresh = append(fresh, digest(id))

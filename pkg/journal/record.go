@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/ledger"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
@@ -38,7 +39,29 @@ type Record struct {
 	Archived bool      `json:"archived,omitempty"`
 	// Key opens the snapshot that was taken here. Such a commit holds nothing else.
 	Key []byte `json:"key,omitempty"`
+	// CopyOf is the revision of the commit that this redacted copy stands for.
+	CopyOf uint64 `json:"copy_of,omitempty"`
+	// Remains is all that a commit after the tombstone holds.
+	Remains *ledger.Remains `json:"remains,omitempty"`
 }
+
+// Change is what the commit does to its family.
+func (r Record) Change() thread.Change { return thread.Change{Mark: r.Mark, Events: r.Events} }
+
+// Buries reports whether the commit is a tombstone, or follows one.
+func (r Record) Buries() bool { return r.Remains != nil || r.Change().Deletes() }
+
+// Redacts reports whether the commit ends a redaction. What was read before it must then
+// be read again.
+func (r Record) Redacts() bool {
+	return slices.ContainsFunc(r.Events, func(e contracts.Event) bool {
+		_, is := e.Data.(*contracts.ThreadRedacted)
+		return is
+	})
+}
+
+// follows returns the last event before the commit.
+func (r Record) follows() uint64 { return r.Seq - uint64(len(r.Events)) }
 
 // leave makes r a commit, with no events yet, that leaves the family as f at the time now.
 func (r *Record) leave(f *thread.Family, now time.Time) {
@@ -69,11 +92,10 @@ func Decode(body []byte) (Record, error) {
 // ApplyTo returns the family after the commit.
 func (r Record) ApplyTo(f *thread.Family) (next *thread.Family, err error) {
 	defer contain(&err)
-	change := thread.Change{Mark: r.Mark, Events: r.Events}
-	if r.Seq != f.Seq+uint64(len(r.Events)) && !change.Deletes() {
+	if r.follows() != f.Seq && !r.Change().Deletes() {
 		return nil, fmt.Errorf("%w: the events after %d are missing", ErrBroken, f.Seq)
 	}
-	return f.Apply(change), nil
+	return f.Apply(r.Change()), nil
 }
 
 // contain keeps a broken invariant in one family from ending the process, which
@@ -84,8 +106,8 @@ func contain(err *error) {
 	}
 }
 
-func (r Record) message(ref contracts.Ref) (*nats.Msg, error) {
-	msg, err := bus.Message(contracts.EventsSubject(ref), r)
+func (r Record) message(subject string) (*nats.Msg, error) {
+	msg, err := bus.Message(subject, r)
 	var types []string
 	for _, e := range r.Events {
 		if !slices.Contains(types, string(e.Type)) {

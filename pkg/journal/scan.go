@@ -16,7 +16,7 @@ import (
 func (j *Journal) Scan(ctx context.Context, at State, after uint64) iter.Seq2[contracts.Event, error] {
 	return func(yield func(contracts.Event, error) bool) {
 		for r := range j.pushed(ctx, at, after) {
-			if r.Seq > after+uint64(len(r.Events)) {
+			if r.follows() > after {
 				break
 			}
 			for _, e := range r.Events {
@@ -40,12 +40,12 @@ func (j *Journal) pushed(ctx context.Context, at State, after uint64) iter.Seq[R
 		if after >= at.Family.Seq {
 			return
 		}
-		revision, err := j.seek(ctx, at, after)
+		from, err := j.seek(ctx, at, after)
 		if err != nil {
 			return
 		}
 		consumer, err := j.bus.JS.CreateConsumer(ctx, contracts.StreamEvents, jetstream.ConsumerConfig{
-			FilterSubject: contracts.EventsSubject(at.Family.Ref), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: revision + 1,
+			FilterSubject: contracts.EventsSubject(at.Family.Ref), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from.revision + 1,
 			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
 		})
 		if err != nil {

@@ -123,7 +123,7 @@ func (j *Journal) DropUnsealed(ctx context.Context) error {
 // fails costs nothing but a slower load until the next. There is one at a time,
 // or under a flood each would copy and write all that those before it have not.
 func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
-	if e.sinceSnapshot < snapshotEvery || e.snapshotting {
+	if e.sinceSnapshot < snapshotEvery || e.snapshotting || e.tainted || e.Family.Redacting != nil {
 		return
 	}
 	last := Record{Key: make([]byte, 16)}
@@ -144,7 +144,7 @@ func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
 		e.Unlock()
 		// The erasure may have come before these writes.
 		if deleted {
-			if err := j.Erase(ctx, state.Family.Ref); err != nil {
+			if err := j.dropIndexes(ctx, state.Family.Ref); err != nil {
 				j.log.Warn("a deleted thread's snapshot may be left", "thread", state.Family.Ref, "error", err)
 			}
 		}

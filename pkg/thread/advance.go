@@ -9,6 +9,10 @@ func (d *draft) advance() {
 		d.putAway()
 		return
 	}
+	if d.Redacting != nil {
+		d.advanceRedaction()
+		return
+	}
 	d.advanceRewind()
 	defer d.evacuate()
 	for _, t := range d.Threads {

@@ -79,6 +79,7 @@ func (f *Family) apply(e contracts.Event) {
 		f.applyRewinds(t, e)
 		f.applyCause(t, e)
 	}
+	f.applyRedactions(e)
 	f.applyLifecycle(e)
 
 	switch data := e.Data.(type) {

@@ -64,6 +64,8 @@ func (d *draft) command(in Command) *contracts.Refusal {
 		return nil
 	case *contracts.Delete:
 		return d.delete("")
+	case *contracts.Redact:
+		return d.redact(in.Selection)
 	}
 	return contracts.Refuse(contracts.CodeUnsupported, "this release cannot %s", in.Verb)
 }

@@ -37,6 +37,9 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		d.cramped, d.drained = in.Cramped, in.Drained
 		d.abandonLost(in.Nodes)
 		d.retain(in.Retention)
+	case Redacted:
+		d.drained = in.Drained
+		d.endRedaction(in)
 	case Restore:
 		return f.restore(in, now)
 	case Loss:

@@ -168,6 +168,8 @@ func (d *driver) input(line string) thread.Input {
 			d.drained = thread.Drained{Nodes: append(p.words, gone), Gone: []string{gone}}
 		}
 		return thread.Tick{Drained: d.drained}
+	case "redacted":
+		return thread.Redacted{Redaction: p.word(0), Drained: d.drained}
 	case "restore": // restore 2h, that long after the backup
 		from := d.now
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))
@@ -194,6 +196,7 @@ var positions = map[contracts.Verb][]string{
 	contracts.VerbUnschedule: {"schedule"},
 	contracts.VerbAnswer:     {"request", "decision"},
 	contracts.VerbRewind:     {"run"},
+	contracts.VerbRedact:     {"message"},
 }
 
 func (d *driver) command(p phrase) thread.Command {
@@ -232,6 +235,9 @@ func (d *driver) command(p phrase) thread.Command {
 		var target contracts.RewindPoint
 		target, in.Objection = d.target(rewind)
 		in.Target = &target
+	}
+	if redact, ok := cmd.(*contracts.Redact); ok { // The word stands for a message or a schedule.
+		in.Selection = thread.Selection{Messages: []string{redact.Message}, Schedules: []string{redact.Message}, Through: d.family.Seq}
 	}
 	return in
 }

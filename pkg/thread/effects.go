@@ -18,11 +18,13 @@ type Effects struct {
 	Watch  Watch
 	// Erase is set once all that the family has stored is to be removed.
 	Erase bool
+	// Redact is a redaction whose texts are to be removed.
+	Redact string
 }
 
 // None reports whether the family is at rest, and needs nothing outside the journal.
 func (fx Effects) None() bool {
-	return !fx.Erase && len(fx.Work)+len(fx.Screenings)+len(fx.Grants) == 0 && fx.Watch.Equal(Watch{})
+	return !fx.Erase && fx.Redact == "" && len(fx.Work)+len(fx.Screenings)+len(fx.Grants) == 0 && fx.Watch.Equal(Watch{})
 }
 
 // SeatEffects is what must exist for one thread of the family.
@@ -74,6 +76,9 @@ func earliest(a, b time.Time) time.Time {
 // Effects returns what the state asks of the outside world.
 func (f *Family) Effects() Effects {
 	fx := Effects{Seats: make([]SeatEffects, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
+	if r := f.erasable(); r != nil {
+		fx.Redact = r.ID
+	}
 	for _, t := range f.Threads {
 		fx.Work = append(fx.Work, f.work(t)...)
 		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil && t.Env == nil})

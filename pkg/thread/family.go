@@ -45,6 +45,9 @@ type Family struct {
 	// RewoundTo is where the latest rewind led, until the root's next run has ended.
 	RewoundTo *Point
 
+	// Redacting is a redaction that is pending.
+	Redacting *contracts.Redaction
+
 	Limits contracts.Limits
 	Spent  Spent
 	Usage  contracts.Usage
@@ -56,7 +59,7 @@ type Family struct {
 	Untold bool
 
 	// The last numbers given out.
-	Runs, Epochs, Asks, RewindsAsked uint64
+	Runs, Epochs, Asks, RewindsAsked, Redactions uint64
 }
 
 // New returns the state of a family with an empty journal.

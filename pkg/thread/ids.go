@@ -4,9 +4,10 @@ import "strconv"
 
 // The prefixes of the ids that a family counts out.
 const (
-	runPrefix     = "r"
-	requestPrefix = "q"
-	rewindPrefix  = "w"
+	runPrefix       = "r"
+	requestPrefix   = "q"
+	rewindPrefix    = "w"
+	redactionPrefix = "x"
 )
 
 func numbered(prefix string, n uint64) string { return prefix + strconv.FormatUint(n, 10) }

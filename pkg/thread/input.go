@@ -5,7 +5,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// Input is something to decide: a Command, a Report, a Verdict, a Tick, a Restore or a Loss.
+// Input is something to decide: a Command, a Report, a Verdict, a Tick, a Redacted, a Restore or a Loss.
 //
 //sumtype:decl
 type Input interface{ input() }
@@ -27,6 +27,8 @@ type Command struct {
 	Forked *contracts.ThreadCreated
 	// Target is needed for a rewind. Its checkpoint has been read back.
 	Target *contracts.RewindPoint
+	// Selection is needed for a redact.
+	Selection Selection
 	// Cramped is set while the store is nearly full. A refusal then leaves no trace.
 	Cramped bool
 	Drained Drained

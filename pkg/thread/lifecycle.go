@@ -30,7 +30,7 @@ func (f *Family) Absent() *contracts.Refusal {
 // whileArchived refuses the commands that could bring an archived family work.
 func (f *Family) whileArchived(c contracts.Command) *contracts.Refusal {
 	switch c.(type) {
-	case *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Stop, *contracts.Remove, *contracts.Recover, *contracts.Save:
+	case *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Redact, *contracts.Stop, *contracts.Remove, *contracts.Recover, *contracts.Save:
 		return nil
 	}
 	if !f.Archived {
@@ -59,12 +59,23 @@ func (f *Family) workInHand() string {
 		return fmt.Sprintf("request %s is open: answer it, or stop the thread", f.Requests[0].ID)
 	case f.Rewinding != nil:
 		return fmt.Sprintf("rewind %s is under way: wait for it to end", f.Rewinding.Rewind)
+	case f.Redacting != nil:
+		return fmt.Sprintf("redaction %s is under way: wait for it to end", f.Redacting.ID)
 	case slices.ContainsFunc(f.Threads, func(t *Thread) bool {
 		return t.Run != nil || t.Live || t.next() != nil || f.paused(t) || t.resting() || !f.wakeUpAt(t).IsZero()
 	}):
 		return "it is at work: wait, or stop it first"
 	}
 	return ""
+}
+
+// unrest is workInHand, or else a result that an agent has yet to hear. Without either,
+// the conversation can be changed.
+func (f *Family) unrest() string {
+	if work := f.workInHand(); work != "" || !slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Due }) {
+		return work
+	}
+	return "a task's result waits for its agent: resume the thread, or stop it"
 }
 
 // archive may be sent again, to learn that a folder has stayed or to discard its work.
@@ -175,6 +186,7 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 	case *contracts.ThreadDeleted:
 		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Era: f.Era, Deleted: true, Tombstone: *data}
 	case *contracts.ThreadMoved, *contracts.ThreadSlept, *contracts.CommandRefused, *contracts.WorkDiscarded:
+	case *contracts.RedactionRequested, *contracts.ThreadRedacted:
 	// A save can cause any of these. Where a run does, its other events count.
 	case *contracts.SaveRequested, *contracts.SaveEnded, *contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.WorkspaceLost:
 	case *contracts.StopRequested, *contracts.StopSettled: // What a Stop ends or holds has events of its own.

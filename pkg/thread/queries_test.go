@@ -128,6 +128,9 @@ func effects(d *driver) (lines []string) {
 	for _, w := range fx.Work {
 		lines = append(lines, w.Subject())
 	}
+	if fx.Redact != "" {
+		lines = append(lines, "redact "+fx.Redact)
+	}
 	if fx.Erase {
 		lines = append(lines, "erase")
 	}

@@ -79,11 +79,7 @@ func (f *Family) MayRewind() *contracts.Refusal {
 	if no := f.whileArchived(new(contracts.Rewind)); no != nil {
 		return no
 	}
-	work := f.workInHand()
-	if work == "" && slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Due }) {
-		work = "a task's result waits for its agent: resume the thread, or stop it"
-	}
-	switch {
+	switch work := f.unrest(); {
 	case work != "":
 		return contracts.Refuse(contracts.CodeBusy, "the thread cannot be rewound while %s", work)
 	case len(f.Rewinds) >= contracts.MaxRewinds:

@@ -21,6 +21,8 @@ type family struct {
 	store store
 	// revision is the stream sequence of the last commit read.
 	revision uint64
+	// tombstone is that of the commit which deleted the family.
+	tombstone uint64
 	// committed has the revision of each command, by the key of its indexed receipt.
 	committed map[string]uint64
 	report    Report
@@ -38,7 +40,32 @@ type record struct {
 }
 
 func (f *family) catchUp(ctx context.Context) error {
-	return f.store.walk(ctx, contracts.StreamEvents, contracts.EventsSubject(f.ref), f.revision, f.read)
+	return f.store.walk(ctx, contracts.StreamEvents, contracts.EventsSubject(f.ref), f.revision, func(stored *bus.Stored) error {
+		if err := f.fillHole(ctx, stored); err != nil {
+			return err
+		}
+		return f.read(stored)
+	})
+}
+
+// fillHole reads the copies of the commits that a redaction has removed before a stored one.
+func (f *family) fillHole(ctx context.Context, next *bus.Stored) error {
+	var c contracts.Commit
+	if contracts.Unmarshal(next.Data, &c) != nil || f.skipsToTombstone(c) {
+		return nil //nolint:nilerr // The reading of that commit reports it.
+	}
+	for f.seq+uint64(len(c.Events)) < c.Seq {
+		before := f.seq
+		copied, err := f.store.last(ctx, contracts.StreamRedacted, fmt.Sprintf("belay.redacted.%s.%d", f.ref, f.seq+1))
+		if copied == nil {
+			return err
+		}
+		copied.Sequence = next.Sequence
+		if err := f.read(copied); err != nil || f.seq <= before {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *family) read(stored *bus.Stored) error {
@@ -56,6 +83,9 @@ func (f *family) read(stored *bus.Stored) error {
 	// A claim is marked with the epoch that it creates, and a release with the one that it ends.
 	current := f.markIsCurrent(r)
 	f.violate(f.Add(r.Commit)...)
+	if f.deleted && f.tombstone == 0 {
+		f.tombstone = stored.Sequence
+	}
 	if !current && !f.markIsCurrent(r) {
 		f.violate(Violation{stoppedMeansStopped, f.ref, f.seq, fmt.Sprintf("a report from the stale epoch %d was accepted", r.Mark.Epoch)})
 	}

@@ -56,6 +56,8 @@ type Journal struct {
 	stops    map[string]*stop
 	receipts map[string]contracts.Receipt
 	rewinds  rewinds
+	// redacting is a redaction that is pending.
+	redacting *contracts.Redaction
 
 	// commits counts those so far, and format is that of the one which is judged.
 	commits, format int
@@ -90,7 +92,9 @@ func (j *Journal) Add(c contracts.Commit) []Violation {
 	j.tellsOfLoss = slices.ContainsFunc(c.Events, contracts.Event.TellsOfLoss)
 	switch {
 	case j.deleted:
-		j.flag(intact, "a commit follows the tombstone")
+		if len(c.Events) > 0 || c.Receipt != nil { // The audit and the spend follow it, in commits with neither.
+			j.flag(intact, "a commit follows the tombstone")
+		}
 		return j.found
 	case j.skipsToTombstone(c):
 		j.seq = c.Events[len(c.Events)-1].Seq
@@ -151,6 +155,7 @@ func (j *Journal) enter(e *contracts.Event) {
 	j.enterWork(e, t)
 	j.enterWorkspace(e, t)
 	j.enterRewind(e, t)
+	j.enterRedaction(e)
 	j.enterLifecycle(e)
 	j.enterSleep(e)
 }

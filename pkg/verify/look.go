@@ -93,7 +93,11 @@ func (f *family) see(ctx context.Context) (sight, error) {
 
 func (f *family) forgotten(ctx context.Context, indexed bool) (bool, error) {
 	first, err := f.store.next(ctx, contracts.StreamEvents, contracts.EventsSubject(f.ref), 0)
-	if err != nil || !indexed && (first == nil || first.Sequence == f.revision) {
+	if err != nil {
+		return false, err
+	}
+	copies, err := f.store.has(ctx, contracts.StreamRedacted, "belay.redacted."+f.ref.String()+".*")
+	if err != nil || !indexed && !copies && (first == nil || first.Sequence == f.tombstone) {
 		return false, err
 	}
 	waits, err := f.store.has(ctx, contracts.StreamRuns, "belay.work.erase."+f.ref.String())
@@ -140,7 +144,9 @@ func (f *family) doubtReceipts(s sight, doubt doubter) {
 			Receipt contracts.Receipt `json:"receipt"`
 		}
 		err := contracts.Unmarshal(s.receipts[rest], &indexed)
-		if given, ok := f.receipts[indexed.Receipt.ID]; err != nil || !ok || given != indexed.Receipt || receiptKey(given.ID) != rest {
+		given, ok := f.receipts[indexed.Receipt.ID]
+		given.Detail, indexed.Receipt.Detail = "", "" // Only the journal need have it.
+		if err != nil || !ok || given != indexed.Receipt || receiptKey(given.ID) != rest {
 			doubt(sameReceipt, "%s is not the receipt that the journal has", f.keyIn(bus.BucketReceipts, rest))
 		}
 	}

@@ -86,7 +86,7 @@ func needsCommand(p contracts.Payload) bool {
 	case *contracts.MessageEdited:
 		return !isOwn(data.ID)
 	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived,
-		*contracts.WorkDiscarded, *contracts.RewindRequested:
+		*contracts.WorkDiscarded, *contracts.RewindRequested, *contracts.RedactionRequested:
 		return true
 	default:
 		return false

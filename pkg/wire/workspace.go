@@ -1,6 +1,11 @@
 package wire
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"strconv"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // Place says which folder a seat works in, and what a new one starts with.
 type Place struct {
@@ -77,3 +82,26 @@ const ErasureWork = "belay.work.erase"
 
 // ErasureSubject is unique to the family. The item is its contracts.Ref.
 func ErasureSubject(r contracts.Ref) string { return join(ErasureWork, r.String()) }
+
+// RedactionSubject is unique to one redaction of a family. The item is as for ErasureSubject.
+func RedactionSubject(r contracts.Ref, redaction string) string {
+	return join(ErasureSubject(r), redaction)
+}
+
+// ErasureOf returns what an ErasureSubject or a RedactionSubject was made of.
+func ErasureOf(subject string) (r contracts.Ref, redaction string) {
+	tokens := append(strings.SplitN(strings.TrimPrefix(subject, ErasureWork+"."), ".", 3), "", "")
+	return contracts.Ref{Project: tokens[0], Thread: tokens[1]}, tokens[2]
+}
+
+// Redacted starts the last token of a tick's subject which says that a redaction is carried
+// out. The redaction's id follows.
+const Redacted = "redacted-"
+
+// CopySubject holds the redacted copy of the commit that begins with the event seq.
+func CopySubject(r contracts.Ref, seq uint64) string {
+	return join("belay.redacted", r.String(), strconv.FormatUint(seq, 10))
+}
+
+// CopiesSubject matches every CopySubject of a family.
+func CopiesSubject(r contracts.Ref) string { return join("belay.redacted", r.String(), "*") }

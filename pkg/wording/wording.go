@@ -4,6 +4,7 @@ package wording
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -111,4 +112,22 @@ func Session(s *contracts.SessionChanged) string {
 		return "the agent has no session that it could restore"
 	}
 	return "the agent goes on in another session"
+}
+
+// Events names the first few of a redaction's events.
+func Events(ranges []contracts.EventRange) string {
+	const named = 8
+	var words []string
+	for _, r := range ranges[:min(len(ranges), named)] {
+		if words = append(words, fmt.Sprint(r.First)); r.Last > r.First {
+			words[len(words)-1] += fmt.Sprint(" to ", r.Last)
+		}
+	}
+	switch {
+	case len(ranges) > named:
+		words = append(words, "and more")
+	case len(ranges) == 1 && ranges[0].First == ranges[0].Last:
+		return "event " + words[0]
+	}
+	return "events " + strings.Join(words, ", ")
 }

@@ -91,7 +91,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Work", a.run(), a.aiming(a.send()), a.aiming(a.stop()), a.approve(), a.deny(), a.answer(), a.queue(), a.schedule(), a.fork(), a.rewind())
-	group("Keep", a.aiming(a.export()), a.save(), a.archive(), a.unarchive(), a.delete())
+	group("Keep", a.aiming(a.export()), a.save(), a.archive(), a.unarchive(), a.redact(), a.delete())
 	group("Look", a.ls(), a.aiming(a.show()), a.aiming(a.diff()), a.aiming(a.watch()), a.aiming(a.events()), a.requests(), a.audit(), a.blob())
 	group("Operate", a.up(), a.console(), a.config(), a.policy(), a.grants(), a.env(), a.agents(), a.nodes(), a.doctor(), a.admin(), a.aiming(a.recover()), a.verify(), a.decode())
 	return root

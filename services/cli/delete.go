@@ -8,34 +8,36 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func (a *app) delete() *cobra.Command {
 	var yes, stop bool
-	cmd := a.commanding(&cobra.Command{
+	cmd := a.onFolders(&cobra.Command{
 		Use:   "delete THREAD",
-		Short: "Remove a thread for good: its history, its checkpoints and its checkout",
-		Long: `Remove a thread and its children for good: their history, attachments, checkpoints
-and checkouts. A folder that was given with --dir is left alone, and so are forks.
+		Short: "Erase a thread for good: its history, its checkpoints and its checkout",
+		Long: `Erase a thread and its children for good: their history, attachments, checkpoints
+and checkouts. Who decided what, and what was spent, stay in the audit and the usage,
+without any text. A folder that was given with --dir is left alone, and so are forks.
 The name cannot be used again.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.complete(a.anyThreadNames),
-		RunE: a.connected(local.History, func(ctx context.Context, args []string) error {
-			thread, err := a.client.Get(ctx, args[0])
-			if err == nil {
-				err = a.clear(ctx, thread, yes, stop)
-			}
-			if err != nil && !refusedAs(err, contracts.CodeDeleted) { // A retry still gets its receipt.
-				return err
-			}
-			if err := a.command(ctx, args[0], &contracts.Delete{}, "deleted %s", args[0]); err != nil {
-				return err
-			}
-			a.warnIfNoneTidies()
-			return nil
-		}),
+	}, func(ctx context.Context, args []string) error {
+		thread, err := a.client.Get(ctx, args[0])
+		if err == nil {
+			err = a.clear(ctx, thread, yes, stop)
+		}
+		if err != nil && !refusedAs(err, contracts.CodeDeleted) { // A retry still gets its receipt.
+			return err
+		}
+		receipt, err := a.do(ctx, args[0], &contracts.Delete{})
+		if err == nil {
+			err = a.awaitErasure(ctx, args[0], nil)
+		}
+		if err != nil {
+			return err
+		}
+		return a.say(receipt, "deleted %s", args[0])
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	cmd.Flags().BoolVar(&stop, "stop", false, "stop the thread first, if it is at work")
@@ -46,18 +48,12 @@ The name cannot be used again.`,
 // thread hold leases too, for as long as they are kept warm.
 func (a *app) clear(ctx context.Context, t contracts.Thread, yes, stop bool) error {
 	running := slices.DeleteFunc(slices.Clone(t.Children), func(c contracts.Child) bool { return c.Run == "" })
-	switch atWork := t.Run != "" || len(running) > 0 || story.CastOf(t.Children).AtWork(); {
-	case atWork && !stop:
+	if atWork := t.Run != "" || len(running) > 0 || story.CastOf(t.Children).AtWork(); atWork && !stop {
 		return fail(exitRefused, string(contracts.CodeBusy), "thread %s is at work", t.Thread).try("Wait for it, or give --stop to end that work.")
-	case yes:
-	default:
-		person := answersFrom(false, a.err.Terminal, "")
-		if !person.typed {
-			return usage("there is no terminal to ask at, and a delete cannot be undone").try("Give --yes, or use %s.", a.belay("archive %s", t.Thread))
-		}
-		if err := a.confirm(ctx, person, fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Thread), "nothing was deleted"); err != nil {
-			return err
-		}
+	}
+	question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Thread)
+	if err := a.consent(ctx, yes, question, ", or use "+a.belay("archive %s", t.Thread)); err != nil {
+		return err
 	}
 	if !stop {
 		if t.LastRun == "" {

@@ -88,7 +88,7 @@ func Run(ctx context.Context, env service.Env) error {
 		g.Go(func() error { return d.takePartition(ctx, n) })
 	}
 	g.Go(func() error { return d.takeStrays(ctx) })
-	g.Go(func() error { return d.takeErasures(ctx) })
+	g.Go(func() error { return eraser{d.bus, d.log, d.journal, d.grants}.run(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
 	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss}.run(ctx) })
 	g.Go(func() error { return mender{d.bus, d.log, d.journal}.run(ctx) })

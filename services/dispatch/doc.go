@@ -25,8 +25,8 @@
 // (loss.go, traces.go). When it connects, it has that done for those at work (survey.go).
 //
 // Beside that path, dispatch answers queries about a thread (queries.go, changes.go,
-// absence.go), makes the consumers that nodes take their work from (queues.go), erases
-// deleted families (erase.go), and gives metrics and traces (gauges.go, package observe).
+// absence.go), makes the consumers that nodes take their work from (queues.go), carries
+// out deletes and redactions (erase.go), and gives metrics and traces (gauges.go, package observe).
 // It also removes the keys that a crash of NATS has brought back (mend.go).
 // Run, in dispatch.go, starts all of these.
 package dispatch

@@ -67,6 +67,11 @@ func (d *dispatcher) issue(ctx context.Context, in thread.Input, r journal.Resul
 			return err
 		}
 	}
+	if ref := r.Family.Ref; want.Redact != "" && want.Redact != had.Redact {
+		if err := d.bus.Issue(ctx, wire.RedactionSubject(ref, want.Redact), ref); err != nil {
+			return err
+		}
+	}
 	for _, s := range want.Screenings {
 		if !slices.ContainsFunc(had.Screenings, func(old wire.Screening) bool { return old.Request.ID == s.Request.ID }) {
 			if err := d.bus.Issue(ctx, s.Subject(), s); err != nil {

@@ -3,6 +3,9 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -10,28 +13,48 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// takeErasures removes what deleted families have stored. That can take long, so
-// it is a work item of its own and holds up no partition.
-func (d *dispatcher) takeErasures(ctx context.Context) error {
+// eraser overwrites what deletes and redactions have given up. That can take long, so
+// each is a work item of its own and holds up no partition.
+type eraser struct {
+	bus     *bus.Bus
+	log     *slog.Logger
+	journal *journal.Journal
+	grants  bus.Bucket[contracts.Grant]
+}
+
+var errNotPending = errors.New("the journal does not show the redaction as pending")
+
+func (e eraser) run(ctx context.Context) error {
 	const again = 5 * time.Second
-	consumer, err := d.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
+	consumer, err := e.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
 		Durable: "erase", FilterSubject: wire.ErasureWork + ".>", AckWait: again,
 	})
 	if err != nil {
 		return err
 	}
-	return d.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
+	return e.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
 		defer bus.KeepInProgress(msg, again)()
-		var ref contracts.Ref
-		if contracts.Unmarshal(msg.Data(), &ref) == nil && ref.Check() == nil {
-			if err := d.erase(ctx, ref); err != nil {
-				d.log.Warn("retrying", "what", "erase "+ref.String(), "error", err)
-				return nil // Without the ack it comes back.
+		var err error
+		switch ref, redaction := wire.ErasureOf(msg.Subject()); {
+		case ref.Check() != nil:
+		case redaction == "":
+			err = e.erase(ctx, ref)
+		default:
+			err = e.redact(ctx, ref, redaction)
+		}
+		// The first reading may have been stale. The next one is too late for that.
+		if meta, _ := msg.Metadata(); errors.Is(err, errNotPending) || errors.Is(err, journal.ErrNotDeleted) {
+			if meta == nil || meta.NumDelivered == 1 {
+				return nil
 			}
+		} else if err != nil {
+			e.log.Warn("retrying", "what", "carry out "+msg.Subject(), "error", err)
+			return nil // Without the ack it comes back.
 		}
 		_ = msg.Ack() // It is harmless to repeat.
 		return nil
@@ -52,15 +75,97 @@ func (d *dispatcher) eraseAfter(ctx context.Context, f *thread.Family, report th
 	return d.bus.Issue(ctx, subject, f.Ref)
 }
 
-func (d *dispatcher) erase(ctx context.Context, ref contracts.Ref) error {
+func (e eraser) erase(ctx context.Context, ref contracts.Ref) error {
 	// That also makes sure that the family is deleted.
-	if err := d.journal.Erase(ctx, ref); err != nil {
+	if err := e.journal.Erase(ctx, ref); err != nil {
 		return err
 	}
+	if err := e.untitle(ctx, ref, func(contracts.Grant) bool { return true }); err != nil {
+		return err
+	}
+	screenings := wire.Screening{Project: ref.Project, Request: contracts.Request{Thread: ref.Thread, Ask: contracts.Ask{ID: "*"}}}
 	return errors.Join(
-		d.grants.Purge(ctx, wire.GrantKey(contracts.ScopeThread, ref, "*", "*")),
-		d.bus.Withdraw(ctx, contracts.StreamRequests, wire.Screening{Project: ref.Project, Request: contracts.Request{Thread: ref.Thread, Ask: contracts.Ask{ID: "*"}}}.Subject()),
-		d.bus.Purge(ctx, contracts.StreamDead, deadSubject(ref)),
-		blob.Erase(ctx, d.bus.JS, ref),
+		e.grants.Purge(ctx, wire.GrantKey(contracts.ScopeThread, ref, "*", "*")),
+		e.bus.Withdraw(ctx, contracts.StreamRequests, screenings.Subject()),
+		e.bus.Shred(ctx, contracts.StreamDead, deadSubject(ref)),
+		blob.Erase(ctx, e.bus.JS, ref),
 	)
+}
+
+func (e eraser) redact(ctx context.Context, ref contracts.Ref, id string) error {
+	state, err := e.journal.Load(ctx, ref)
+	if err != nil {
+		return err
+	}
+	pending := state.Family.Redacting
+	if state.Family.Deleted { // An earlier attempt may have stored copies since the erasure.
+		return e.erase(ctx, ref)
+	}
+	if pending == nil || pending.ID != id {
+		return errNotPending
+	}
+	if err := e.journal.Redact(ctx, state); err != nil {
+		return err
+	}
+	for _, object := range pending.Objects {
+		// A message can name another thread's object, which is for that thread to keep.
+		if strings.HasPrefix(object, ref.Thread+"/") {
+			if err := blob.Remove(ctx, e.bus.JS, ref.Project, object); err != nil {
+				return err
+			}
+		}
+	}
+	if len(pending.Grants) > 0 {
+		if err := e.untitle(ctx, ref, func(g contracts.Grant) bool { return slices.Contains(pending.Grants, g.ID) }); err != nil {
+			return err
+		}
+	}
+	if state, err = e.journal.Load(ctx, ref); err != nil {
+		return err
+	}
+	if state.Family.Deleted {
+		return e.erase(ctx, ref)
+	}
+	return e.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, wire.Redacted+id), struct{}{})
+}
+
+// untitle erases the titles of some of the grants that were given in a family, as each is
+// a call's command. A title is empty while the bucket's files may still have the old one.
+func (e eraser) untitle(ctx context.Context, ref contracts.Ref, chosen func(contracts.Grant) bool) error {
+	var grants []contracts.Grant
+	for _, scope := range []contracts.Scope{contracts.ScopeThread, contracts.ScopeProject} {
+		found, err := e.grants.List(ctx, wire.GrantKey(scope, ref, "*", "*"))
+		if err != nil {
+			return err
+		}
+		grants = append(grants, found...)
+	}
+	grants = slices.DeleteFunc(grants, func(g contracts.Grant) bool { return g.Ref != ref || g.Title == contracts.Erased || !chosen(g) })
+	if len(grants) == 0 {
+		return nil
+	}
+	if err := e.retitle(ctx, grants, ""); err != nil {
+		return err
+	}
+	if err := e.grants.Scrub(ctx); err != nil {
+		return err
+	}
+	return e.retitle(ctx, grants, contracts.Erased)
+}
+
+func (e eraser) retitle(ctx context.Context, grants []contracts.Grant, title string) error {
+	for _, g := range grants {
+		err := e.grants.Update(ctx, wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint), 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
+			if old == nil || old.ID != g.ID {
+				return nil, bus.ErrSuperseded
+			}
+			retitled := *old
+			retitled.Title = title
+			return &retitled, nil
+		})
+		if unlessSuperseded(err) != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/redact"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
@@ -14,6 +15,9 @@ import (
 func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.Input) (_ thread.Input, err error) {
 	switch in := in.(type) {
 	case thread.Report:
+		in.Drained = d.fleet.drained()
+		return in, nil
+	case thread.Redacted:
 		in.Drained = d.fleet.drained()
 		return in, nil
 	case thread.Tick:
@@ -38,6 +42,11 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 		case *contracts.Answer:
 			in.Nodes, err = d.liveness(ctx, ref)
 			maps.DeleteFunc(in.Nodes, func(_, incarnation string) bool { return d.mayReturn(incarnation) })
+		case *contracts.Redact:
+			in.Selection, err = d.selectRedacted(ctx, ref, body)
+			if no, refused := errors.AsType[*contracts.Refusal](err); refused {
+				in.Objection, err = no, ctx.Err()
+			}
 		case *contracts.Recover:
 			in.Nodes, err = d.liveness(ctx, ref)
 		case *contracts.Schedule:
@@ -51,4 +60,17 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 	default:
 		return in, nil
 	}
+}
+
+// selectRedacted reads the whole journal for what a redact covers. Its error is a refusal
+// unless it is worth trying again.
+func (d *dispatcher) selectRedacted(ctx context.Context, ref contracts.Ref, c *contracts.Redact) (thread.Selection, error) {
+	state, err := d.existing(ctx, ref)
+	if err != nil {
+		return thread.Selection{}, err
+	}
+	if no := state.Family.MayRedact(); no != nil {
+		return thread.Selection{}, no
+	}
+	return redact.Select(d.journal.Scan(ctx, state, 0), c)
 }

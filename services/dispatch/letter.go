@@ -90,6 +90,9 @@ func (l letter) decode() (thread.Input, *contracts.Refusal) {
 		}
 		return verdict, nil
 	default:
+		if redaction, done := strings.CutPrefix(last, wire.Redacted); done {
+			return thread.Redacted{Redaction: redaction}, nil
+		}
 		return thread.Tick{}, nil
 	}
 }

@@ -63,15 +63,15 @@ func (d *dispatcher) tickUnused(ctx context.Context) error {
 // overdue judges a family by its last commit.
 func (d *dispatcher) overdue(commit []byte, activeAt time.Time) bool {
 	r, err := journal.Decode(commit)
+	if r.Buries() {
+		return false
+	}
 	archived := r.Archived
 	if !r.ActiveAt.IsZero() {
 		activeAt = r.ActiveAt
 	}
 	for _, e := range r.Events {
-		switch data := e.Data.(type) {
-		case *contracts.ThreadDeleted:
-			return false
-		case *contracts.ThreadArchived: // A commit of format 1 says so in no other way.
+		if data, ok := e.Data.(*contracts.ThreadArchived); ok { // A commit of format 1 says so in no other way.
 			archived, activeAt = true, data.ActiveAt
 		}
 	}

@@ -3,9 +3,13 @@ package projection
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/ledger"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
@@ -14,14 +18,92 @@ const selectNextText = `
 	SELECT p.id, e.seq, p.growing, p.text FROM events e CROSS JOIN passages p USING (id)
 	WHERE e.project = ? AND e.thread = ? AND e.seq > ? ORDER BY e.seq LIMIT 1`
 
-func isTombstone(e contracts.Event) bool {
-	_, is := e.Data.(*contracts.ThreadDeleted)
-	return is
+// erase removes a family's rows, but for its runs and its audit, which loses its texts. It
+// needs nothing of the commits before the tombstone, which a replica may have seen all, some or none of.
+func (f *family) erase(ctx context.Context, w *writer, tombstone journal.Stored) error {
+	ref := f.state.Ref
+	for _, r := range f.runs {
+		if err := r.save(ctx, w, ref); err != nil {
+			return err
+		}
+	}
+	if err := saveAudit(ctx, w, ref.Project, tombstone.Revision, ledger.Decisions(f.state, f.state, tombstone.Events)...); err != nil {
+		return err
+	}
+	if err := blankAudit(ctx, w, ref); err != nil {
+		return err
+	}
+	if err := f.clear(ctx, w); err != nil {
+		return err
+	}
+	f.erased = true
+	return w.exec(ctx, `REPLACE INTO tombstones VALUES (?, ?)`, ref.Project, ref.Thread)
 }
 
-// erase removes every row of a family. It needs nothing of the commits before the
-// tombstone, which a replica may have seen all, some or none of.
-func (f *family) erase(ctx context.Context, w *writer) error {
+func blankAudit(ctx context.Context, w *writer, ref contracts.Ref) error {
+	const selectNext = `SELECT sequence, entry FROM audit WHERE project = ? AND thread = ? AND seq > ? ORDER BY seq LIMIT 1`
+	for seq := uint64(0); ; {
+		var (
+			sequence uint64
+			blob     []byte
+			entry    contracts.AuditEntry
+		)
+		if found, err := w.lookUp(ctx, selectNext, []any{ref.Project, ref.Thread, seq}, &sequence, &blob); !found {
+			return err
+		}
+		if err := decodeBlob(blob, &entry); err != nil {
+			return err
+		}
+		if err := saveAudit(ctx, w, ref.Project, sequence, ledger.WithoutText(entry)); err != nil {
+			return err
+		}
+		seq = entry.Seq
+	}
+}
+
+// inherit gives a deleted family's runs and audit to a replica that came too late for its commits.
+func (f *family) inherit(ctx context.Context, w *writer, c journal.Stored) error {
+	f.erased = true
+	for _, d := range c.Remains.Decisions {
+		// A restore numbers the commits anew, and no entry may lie ahead of the stream.
+		if err := saveAudit(ctx, w, f.state.Ref.Project, min(d.Revision, c.Revision), d.AuditEntry); err != nil {
+			return err
+		}
+	}
+	for _, r := range c.Remains.Runs {
+		if err := runOf(r).save(ctx, w, f.state.Ref); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refold makes a family's rows again, from its journal as a redaction has left it, up to a revision.
+func (f *family) refold(ctx context.Context, w *writer, log *slog.Logger, from journals, through uint64) error {
+	if err := f.clear(ctx, w); err != nil {
+		return err
+	}
+	ref := f.state.Ref
+	if err := w.exec(ctx, `DELETE FROM runs WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {
+		return err
+	}
+	for c, err := range from.Commits(ctx, ref, 0, 0) {
+		if c.Revision > through && err == nil { // The family is being deleted.
+			return nil
+		}
+		if err := f.apply(ctx, w, log, c, err); err != nil {
+			return err
+		}
+		f.events = nil // Watchers are sent to the database.
+		if f.broken != "" || c.Revision == through && !c.IsCopy() {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: the server that answered is behind", errUnread)
+}
+
+// clear removes the rows that have texts, but for the audit's, and forgets the state.
+func (f *family) clear(ctx context.Context, w *writer) error {
 	ref := f.state.Ref
 	for seq := uint64(0); ; {
 		p := passage{ref: ref}
@@ -36,14 +118,14 @@ func (f *family) erase(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
-	for _, table := range []string{"families", "folders", "events", "runs", "requests", "audit", "schedules"} {
+	for _, table := range []string{"families", "folders", "events", "requests", "schedules"} {
 		if err := w.exec(ctx, `DELETE FROM `+table+` WHERE project = ? AND thread = ?`, ref.Project, ref.Thread); err != nil {
 			return err
 		}
 	}
-	*f = family{state: thread.New(ref), erased: true}
-	w.logHasErased = true
-	return w.exec(ctx, `REPLACE INTO tombstones VALUES (?, ?)`, ref.Project, ref.Thread)
+	*f = *newFamily(ref)
+	f.cleared, w.logHasErased = true, true
+	return nil
 }
 
 // drop removes a passage and its words. The index keeps no text, so it has to be

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +13,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/ledger"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/thread"
 )
 
@@ -31,10 +33,11 @@ type family struct {
 	broken string
 
 	// The rest is what one batch has touched. Replies and runs are by child.
-	erased  bool
-	events  []storedEvent
-	replies map[string]*passage
-	runs    map[string]*run
+	// A family is cleared when it is deleted, and so erased, and after a redaction.
+	cleared, erased bool
+	events          []storedEvent
+	replies         map[string]*passage
+	runs            map[string]*run
 	// finished are the passages that have yet to be indexed.
 	finished []*passage
 }
@@ -44,62 +47,104 @@ type news map[contracts.Ref]addition
 
 type addition struct {
 	events []storedEvent
-	// erased is set instead if the family was deleted.
+	// erased is set if the events before these are no longer what they were.
 	erased bool
 }
 
-// fold applies a batch in one transaction, which writes each family once.
-func (s store) fold(ctx context.Context, log *slog.Logger, batch []commit) (news, error) {
-	added := news{}
-	return added, s.transact(ctx, func(ctx context.Context) (err error) {
-		touched := map[contracts.Ref]*family{}
-		for _, c := range batch {
-			if touched[c.ref] == nil {
-				if touched[c.ref], err = loadFamily(ctx, s.writer, c.ref); err != nil {
-					return err
-				}
-			}
-			if err := touched[c.ref].fold(ctx, s.writer, log, c); err != nil {
-				return fmt.Errorf("thread %s: %w", c.ref, err)
-			}
-		}
-		var finished []*passage
-		for ref, f := range touched {
-			if err := f.save(ctx, s.writer); err != nil {
-				return err
-			}
-			added[ref], finished = addition{f.events, f.erased}, append(finished, f.finished...)
-		}
-		if err := index(ctx, s.writer, finished); err != nil {
-			return err
-		}
-		return s.advance(ctx, batch[len(batch)-1])
-	})
+// journals has the commits that the stream's order does not bring: see journal.Reader.
+type journals interface {
+	Commits(ctx context.Context, ref contracts.Ref, seq, revision uint64) iter.Seq2[journal.Stored, error]
+	UpTo(ctx context.Context, ref contracts.Ref, seq uint64, next journal.Stored) iter.Seq2[journal.Stored, error]
 }
 
-func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, c commit) error {
+// errUnread marks a failure to read such commits, after which the batch is folded again.
+var errUnread = errors.New("a redacted thread could not be read")
+
+// fold applies a batch in one transaction, which writes each family once.
+func (s store) fold(ctx context.Context, log *slog.Logger, from journals, batch []commit) (added news, err error) {
+	err = retry.Do(ctx, log, "fold commits", func() error {
+		err := s.transact(ctx, func(ctx context.Context) (err error) {
+			added, err = s.foldBatch(ctx, log, from, batch)
+			return err
+		})
+		if err != nil && !errors.Is(err, errUnread) {
+			return retry.Permanent(err)
+		}
+		return err
+	})
+	return added, err
+}
+
+func (s store) foldBatch(ctx context.Context, log *slog.Logger, from journals, batch []commit) (_ news, err error) {
+	touched := map[contracts.Ref]*family{}
+	for _, c := range batch {
+		if touched[c.ref] == nil {
+			if touched[c.ref], err = loadFamily(ctx, s.writer, c.ref); err != nil {
+				return nil, err
+			}
+		}
+		if err := touched[c.ref].fold(ctx, s.writer, log, from, c); err != nil {
+			return nil, fmt.Errorf("thread %s: %w", c.ref, err)
+		}
+	}
+	added := news{}
+	var finished []*passage
+	for ref, f := range touched {
+		if err := f.save(ctx, s.writer); err != nil {
+			return nil, err
+		}
+		added[ref], finished = addition{f.events, f.cleared}, append(finished, f.finished...)
+	}
+	if err := index(ctx, s.writer, finished); err != nil {
+		return nil, err
+	}
+	return added, s.advance(ctx, batch[len(batch)-1])
+}
+
+func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, from journals, c commit) error {
 	record, err := journal.Decode(c.body)
+	switch next := (journal.Stored{Record: record, Revision: c.sequence}); {
+	case err != nil:
+		return f.apply(ctx, w, log, next, err)
+	case record.Remains != nil:
+		return f.inherit(ctx, w, next)
+	case record.Buries():
+		return f.erase(ctx, w, next)
+	case record.Redacts():
+		return f.refold(ctx, w, log, from, c.sequence)
+	case f.broken == "" && !f.erased:
+		for c, err := range from.UpTo(ctx, c.ref, f.state.Seq, next) {
+			if err := f.apply(ctx, w, log, c, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// apply takes the next commit, or the error that reading it gave.
+func (f *family) apply(ctx context.Context, w *writer, log *slog.Logger, c journal.Stored, err error) error {
 	switch {
 	case errors.Is(err, journal.ErrNewerFormat):
 		return err
-	case err == nil && slices.ContainsFunc(record.Events, isTombstone):
-		return f.erase(ctx, w)
+	case err != nil && !errors.Is(err, journal.ErrBroken):
+		return fmt.Errorf("%w: %w", errUnread, err)
 	case f.broken != "", f.erased:
 		return nil
 	}
 	before := f.state
 	if err == nil {
-		f.state, err = record.ApplyTo(before)
+		f.state, err = c.ApplyTo(before)
 	}
 	if err != nil {
-		log.Error("a thread's row is no longer updated", "thread", c.ref, "sequence", c.sequence, "error", err)
+		log.Error("a thread's row is no longer updated", "thread", before.Ref, "sequence", c.Revision, "error", err)
 		f.state, f.broken = before, contracts.Abridge(err.Error(), contracts.MaxReason)
 		return nil
 	}
-	return f.foldEvents(ctx, w, c, before, thread.Change{Mark: record.Mark, Events: record.Events})
+	return f.foldEvents(ctx, w, c.Revision, before, c.Change())
 }
 
-func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *thread.Family, change thread.Change) error {
+func (f *family) foldEvents(ctx context.Context, w *writer, sequence uint64, before *thread.Family, change thread.Change) error {
 	events := change.Events
 	for i, e := range events {
 		id, err := f.saveEvent(ctx, w, e)
@@ -113,14 +158,18 @@ func (f *family) foldEvents(ctx context.Context, w *writer, c commit, before *th
 	if err := f.foldRuns(ctx, w, before, change); err != nil {
 		return err
 	}
-	if err := saveAudit(ctx, w, c, settlements(before, f.state, events)); err != nil {
+	if err := saveAudit(ctx, w, before.Ref.Project, sequence, ledger.Decisions(before, f.state, events)...); err != nil {
 		return err
 	}
 	return f.saveSchedules(ctx, w, events)
 }
 
+func newFamily(ref contracts.Ref) *family {
+	return &family{state: thread.New(ref), replies: map[string]*passage{}, runs: map[string]*run{}}
+}
+
 func loadFamily(ctx context.Context, w *writer, ref contracts.Ref) (*family, error) {
-	f := &family{state: thread.New(ref), replies: map[string]*passage{}, runs: map[string]*run{}}
+	f := newFamily(ref)
 	var state []byte
 	found, err := w.lookUp(ctx, `SELECT broken, state FROM families WHERE project = ? AND thread = ?`, []any{ref.Project, ref.Thread}, &f.broken, &state)
 	if !found {

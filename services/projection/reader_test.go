@@ -1,7 +1,9 @@
 package projection
 
 import (
+	"context"
 	"fmt"
+	"iter"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -51,10 +53,17 @@ func (h *history) add(ref contracts.Ref, data ...contracts.Payload) {
 	h.commits = append(h.commits, commit{ref: ref, sequence: uint64(len(h.commits)) + 1, body: body})
 }
 
+// unredacted stands for journals without holes.
+type unredacted struct{ journals }
+
+func (unredacted) UpTo(_ context.Context, _ contracts.Ref, _ uint64, next journal.Stored) iter.Seq2[journal.Stored, error] {
+	return func(yield func(journal.Stored, error) bool) { yield(next, nil) }
+}
+
 func (h *history) fold(size int) {
 	r := h.replica.Load()
 	for batch := range slices.Chunk(h.commits[h.folded:], size) {
-		added, err := r.store.fold(h.Context(), slog.Default(), batch)
+		added, err := r.store.fold(h.Context(), slog.Default(), unredacted{}, batch)
 		require.NoError(h, err)
 		r.feeds.publish(added)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/service"
 )
@@ -138,13 +139,14 @@ func (r *replica) read(ctx context.Context, commits chan<- commit) error {
 // write folds the commits in batches. One that has several commits of a family reads
 // and writes its state once, so the more there is to do, the longer a batch gathers.
 func (r *replica) write(ctx context.Context, commits <-chan commit, changed func(news)) error {
+	journals := journal.NewReader(r.bus)
 	for took := time.Duration(0); ; {
 		batch := r.gather(ctx, commits, min(max(8*took, gatherLeast), gatherMost))
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Being told to end is no failure.
 		}
 		start := time.Now()
-		added, err := r.store.fold(ctx, r.log, batch)
+		added, err := r.store.fold(ctx, r.log, journals, batch)
 		if err != nil {
 			return err
 		}

@@ -1,13 +1,13 @@
 package projection
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/ledger"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -25,42 +25,28 @@ type run struct {
 
 // foldRuns notes a commit's events in the runs that they belong to.
 func (f *family) foldRuns(ctx context.Context, w *writer, before *thread.Family, change thread.Change) error {
-	bills := map[uint64]contracts.Usage{}
-	for e, bill := range before.Bills(change) {
-		bills[e.Seq] = bill
-	}
-	// agents are those that the commit has given its threads so far.
-	agents := map[string]string{}
+	postings := ledger.Postings(before, f.state, change)
 	for _, e := range change.Events {
 		r, err := f.lastRun(ctx, w, e.Child)
 		if err != nil {
 			return err
 		}
-		was := member(before, e.Child)
-		if r != nil && r.Outcome == "" && was.Run != nil && e.Time.After(r.Until) {
+		if was := ledger.Member(before, e.Child); r != nil && r.Outcome == "" && was.Run != nil && e.Time.After(r.Until) {
 			*r.part(before, was) += e.Time.Sub(r.Until)
 			r.Until = e.Time
 		}
-		switch data := e.Data.(type) {
-		case *contracts.ThreadCreated:
-			agents[e.Child] = data.Agent
-		case *contracts.ChildCreated:
-			agents[e.Child] = data.Agent
-		case *contracts.ThreadConfigured:
-			agents[e.Child] = data.Agent
-		case *contracts.RunDispatched:
-			f.runs[e.Child] = &run{
-				Run: model.Run{ID: e.Run, Since: e.Time}, Child: e.Child, Agent: cmp.Or(agents[e.Child], was.Setup.Agent), Seq: e.Seq, Until: e.Time,
-			}
-			err = r.save(ctx, w, f.state.Ref)
-		case *contracts.RunEnded:
-			if r != nil {
-				r.Outcome = data.Outcome
-			}
-		default:
+		if ended, ok := e.Data.(*contracts.RunEnded); ok && r != nil {
+			r.Outcome = ended.Outcome
 		}
-		if bill, billed := bills[e.Seq]; billed && err == nil {
-			err = f.charge(ctx, w, e.Child, bill)
+		switch posting := postings[e.Seq]; {
+		case posting.Opens != nil:
+			f.runs[e.Child] = runOf(*posting.Opens)
+			f.runs[e.Child].ID = e.Run
+			err = r.save(ctx, w, f.state.Ref)
+		case posting.Bill != nil:
+			if r, err = f.lastRun(ctx, w, posting.Payer); r != nil {
+				r.Usage = r.Usage.Plus(*posting.Bill)
+			}
 		}
 		if err != nil {
 			return err
@@ -69,26 +55,8 @@ func (f *family) foldRuns(ctx context.Context, w *writer, before *thread.Family,
 	return nil
 }
 
-// charge adds a bill to a child's last run. A subagent without a run of its own works
-// in that of a thread above it.
-func (f *family) charge(ctx context.Context, w *writer, child string, bill contracts.Usage) error {
-	r, err := f.lastRun(ctx, w, child)
-	switch {
-	case err != nil:
-	case r != nil:
-		r.Usage = r.Usage.Plus(bill)
-	case child != "":
-		return f.charge(ctx, w, member(f.state, child).Parent, bill)
-	}
-	return err
-}
-
-// member returns a thread of the family, or an empty one.
-func member(f *thread.Family, child string) *thread.Thread {
-	if i := slices.IndexFunc(f.Threads, func(t *thread.Thread) bool { return t.Child == child }); i >= 0 {
-		return f.Threads[i]
-	}
-	return &thread.Thread{}
+func runOf(r ledger.Run) *run {
+	return &run{Run: model.Run{Since: r.Since}, Child: r.Child, Agent: r.Agent, Seq: r.Seq, Until: r.Since, Usage: r.Usage}
 }
 
 // part returns where the time goes while the run's thread is as given.

@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 10
+const schemaVersion = 11
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -38,7 +38,7 @@ CREATE TABLE folders (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX folders_by_node ON folders (project, node);
 
--- A deleted family has a row here, and nowhere else.
+-- A deleted family has a row here. Its runs and its audit stay, without their texts.
 CREATE TABLE tombstones (
 	project TEXT NOT NULL,
 	thread  TEXT NOT NULL,
@@ -116,8 +116,9 @@ CREATE TABLE audit (
 	thread   TEXT    NOT NULL,
 	time     INTEGER NOT NULL,
 	entry    BLOB    NOT NULL,
-	PRIMARY KEY (project, sequence, seq)
+	PRIMARY KEY (project, thread, seq)
 ) STRICT;
+CREATE INDEX audit_in_order ON audit (project, sequence, seq);
 CREATE INDEX audit_by_thread ON audit (project, thread, sequence, seq);
 
 CREATE TABLE schedules (

@@ -50,6 +50,9 @@ func storeDir(tb testing.TB, inMemory bool) string {
 	return dir
 }
 
+// Store is the folder with the server's files.
+func (s *Server) Store() string { return s.options.StoreDir }
+
 // URL stays the same across restarts.
 func (s *Server) URL() string { return s.server.ClientURL() }
 

@@ -15,24 +15,8 @@ func AwaitTidy(ctx context.Context, b *bus.Bus, ref contracts.Ref, node string) 
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	// Input leaves the inbox only after the work that it causes is in the queue, so the order counts.
-	for _, queue := range []struct{ stream, filter string }{
-		{contracts.StreamInbox, "belay.inbox.*.*." + ref.String() + ".*"},
-		{contracts.StreamRuns, wire.NodeWork(node) + "." + ref.String() + ".*"},
-	} {
-		for {
-			left, err := b.Subjects(ctx, queue.stream, queue.filter)
-			if err != nil {
-				return err
-			}
-			if len(left) == 0 {
-				break
-			}
-			select {
-			case <-time.After(20 * time.Millisecond):
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
+	if err := b.AwaitNone(ctx, contracts.StreamInbox, "belay.inbox.*.*."+ref.String()+".*"); err != nil {
+		return err
 	}
-	return nil
+	return b.AwaitNone(ctx, contracts.StreamRuns, wire.NodeWork(node)+"."+ref.String()+".*")
 }

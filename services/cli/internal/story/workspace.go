@@ -48,6 +48,10 @@ func describeWorkspace(e contracts.Event) entry {
 		return entry{news, screen.Dim, "archived" + clause(" by ", e.Actor) + clause(": ", d.Reason), ""}
 	case *contracts.ThreadUnarchived:
 		return entry{news, screen.Dim, "unarchived" + clause(" by ", e.Actor), ""}
+	case *contracts.RedactionRequested:
+		return entry{background, screen.Dim, "redaction " + d.ID + " requested" + clause(" by ", e.Actor), ""}
+	case *contracts.ThreadRedacted:
+		return entry{news, screen.Yellow, "redacted (" + d.ID + "): " + wording.Events(d.Events), ""}
 	case *contracts.ThreadDeleted:
 		return entry{news, screen.Red, "deleted" + clause(" by ", e.Actor) + clause(": ", d.Reason), ""}
 	default:

@@ -68,6 +68,10 @@ func noteOn(e contracts.Event) note {
 		return note{"", "Archived" + by(e.Actor), data.Reason}
 	case *contracts.ThreadUnarchived:
 		return note{"", "Unarchived" + by(e.Actor), ""}
+	case *contracts.RedactionRequested:
+		return note{"", "Redaction " + data.ID + " requested" + by(e.Actor), ""}
+	case *contracts.ThreadRedacted:
+		return note{"warn", "Redacted", "The texts of " + wording.Events(data.Events) + " are erased."}
 	case *contracts.WorkspaceLost:
 		return note{"bad", "The files are back at the last checkpoint", data.Lost}
 	case *contracts.CheckpointTaken:

@@ -103,6 +103,10 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 		if err != nil || len(page.Events) == 0 {
 			return err
 		}
+		if t.before == 0 && slices.ContainsFunc(page.Events, isRedaction) { // The entries may show what is erased.
+			*t = transcript{ref: t.ref, child: t.child, hit: t.hit}
+			return t.advance(ctx, models, page.Seq)
+		}
 		t.seq = page.Events[len(page.Events)-1].Seq
 		t.take(page.Events)
 	}
@@ -119,6 +123,11 @@ func (t *transcript) makeRoomForHit(ctx context.Context, models model.Reader) er
 		t.before = max(page.Events[n-1].Seq, t.hit+1)
 	}
 	return err
+}
+
+func isRedaction(e contracts.Event) bool {
+	_, is := e.Data.(*contracts.ThreadRedacted)
+	return is
 }
 
 func (t *transcript) take(events []contracts.Event) {

@@ -41,7 +41,8 @@ var verbs = map[contracts.Verb]struct {
 	contracts.VerbSave:       {new(contracts.Save), access.Sender, "Take a checkpoint of each folder now, and read it back"},
 	contracts.VerbArchive:    {new(contracts.Archive), access.Sender, "Put the thread away, and free its node's disk once its work is saved"},
 	contracts.VerbUnarchive:  {new(contracts.Unarchive), access.Sender, "Let an archived thread take commands again"},
-	contracts.VerbDelete:     {new(contracts.Delete), access.Admin, "Remove all of the thread but its name, for good"},
+	contracts.VerbDelete:     {new(contracts.Delete), access.Admin, "Erase all of the thread but its name, audit and usage, for good"},
+	contracts.VerbRedact:     {new(contracts.Redact), access.Admin, "Erase a message or an output for good, and keep the thread"},
 }
 
 // undecided answers a command that is stored, and has no receipt yet.
