@@ -25,6 +25,11 @@ type Process struct {
 	T         *testing.T
 	Name, Dir string
 	Args, Env []string
+	// Script is set for one with children. They freeze with it, and die with it, as
+	// they have a PID namespace. That takes root.
+	Script bool
+	// MayEnd, if set, says whether the process has a reason to end by itself now.
+	MayEnd func() bool
 
 	mu sync.Mutex
 	// life is nil while the process is down.
@@ -48,6 +53,10 @@ func (p *Process) LogFile() string { return filepath.Join(p.Dir, p.Name+".log") 
 func (p *Process) Start() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.start()
+}
+
+func (p *Process) start() {
 	if p.life != nil {
 		return
 	}
@@ -61,13 +70,16 @@ func (p *Process) Start() {
 	l := &life{cmd: exec.CommandContext(ctx, p.Args[0], p.Args[1:]...), logFrom: info.Size(), kill: kill, exited: make(chan struct{})}
 	l.cmd.Dir, l.cmd.Env, l.cmd.Stdout, l.cmd.Stderr = p.Dir, p.Env, log, log
 	l.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if p.Script {
+		l.cmd.SysProcAttr.Cloneflags, l.cmd.SysProcAttr.Setpgid = syscall.CLONE_NEWPID, true
+	}
 	if !assert.NoError(p.T, l.cmd.Start()) {
 		return
 	}
 	p.life = l
 	go func() {
 		defer close(l.exited)
-		if err := l.cmd.Wait(); ctx.Err() == nil && !l.dismissed.Load() {
+		if err := l.cmd.Wait(); ctx.Err() == nil && !l.dismissed.Load() && (p.MayEnd == nil || !p.MayEnd()) {
 			p.T.Errorf("%s ended by itself (%v): see %s", p.Name, err, p.LogFile())
 		}
 	}()
@@ -77,10 +89,45 @@ func (p *Process) Start() {
 func (p *Process) Kill() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.kill()
+}
+
+func (p *Process) kill() {
 	if p.life != nil {
 		p.life.kill()
 		<-p.life.exited
 		p.life = nil
+	}
+}
+
+// Revive starts a process again that has ended by itself, and reports whether it did.
+func (p *Process) Revive() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life == nil || !p.life.over() {
+		return false
+	}
+	p.kill()
+	p.start()
+	return true
+}
+
+func (l *life) over() bool {
+	select {
+	case <-l.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Restart kills and starts a process, unless it is down.
+func (p *Process) Restart() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life != nil {
+		p.kill()
+		p.start()
 	}
 }
 
@@ -110,8 +157,12 @@ func (p *Process) Thaw() { p.signal(syscall.SIGCONT) }
 func (p *Process) signal(signal syscall.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life != nil {
-		_ = p.life.cmd.Process.Signal(signal) // If it has ended, Start has said so.
+	switch {
+	case p.life == nil || p.life.over():
+	case p.Script:
+		_ = syscall.Kill(-p.life.cmd.Process.Pid, signal) // If it has ended, Start has said so.
+	default:
+		_ = p.life.cmd.Process.Signal(signal) // The same.
 	}
 }
 
@@ -119,13 +170,8 @@ func (p *Process) signal(signal syscall.Signal) {
 func (p *Process) Said(pattern *regexp.Regexp) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life == nil {
+	if p.life == nil || p.life.over() {
 		return ""
-	}
-	select {
-	case <-p.life.exited:
-		return ""
-	default:
 	}
 	log, err := os.Open(p.LogFile())
 	if err != nil {
