@@ -6,21 +6,24 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/daemon"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -33,7 +36,7 @@ agents:
   able: {command: [%[1]q, -evidence, %[2]q]}
   plain: {command: [%[1]q, -evidence, %[2]q, -plain]}
   task: {command: [%[1]q, -evidence, %[2]q, -task]}
-execution: {node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s, drain_timeout: 2s}
+execution: {node: %[4]s, node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s, drain_timeout: 2s}
 approval: {default: ask, park_after: 2s, expire_after: 1m}
 `
 
@@ -41,9 +44,10 @@ approval: {default: ask, park_after: 2s, expire_after: 1m}
 // so nothing finds a way around its links.
 const serverConfig = `
 server_name: %[1]s
-listen: "127.0.0.1:-1"
+listen: %[5]q
+http: %[7]q
 jetstream {store_dir: %[1]s, sync_interval: always, max_file_store: 2GB}
-cluster {name: chaos, listen: "127.0.0.1:-1", no_advertise: true, advertise: %[2]q, routes: [%[3]s], ping_interval: 2s}
+cluster {name: chaos, listen: %[6]q, no_advertise: true, advertise: %[2]q, routes: [%[3]s], ping_interval: 2s}
 accounts {
   BELAY {jetstream {max_file: %[4]d}, users: [{user: belay, password: belay}]}
   SYS {users: [{user: system, password: system}]}
@@ -52,11 +56,10 @@ system_account: SYS
 no_auth_user: belay
 `
 
-var (
-	clientAddress = regexp.MustCompile(`Listening for client connections on (\S+)\n`)
-	routeAddress  = regexp.MustCompile(`Listening for route connections on (\S+)\n`)
-	ready         = regexp.MustCompile(`"msg":"(ready)"`)
-)
+var ready = regexp.MustCompile(`"msg":"(ready)"`)
+
+// port is one of those that a server listens on.
+type port struct{ server, purpose string }
 
 type process = daemon.Process
 
@@ -67,11 +70,18 @@ type deployment struct {
 	// processes are by kind: server, or the name of a service.
 	processes map[string][]*process
 	links     []*link
+	addresses map[port]string
+	// disks are by the name of their process.
+	disks map[string]*disk
+	// diary has the faults and the failed waits, which inVain counts.
+	diary  *os.File
+	inVain atomic.Int64
 
 	// No fault aims at the links of these connections.
 	conn, system *nats.Conn
 	js           jetstream.JetStream
 	client       *client.Client
+	record       *recorder
 }
 
 var (
@@ -81,16 +91,17 @@ var (
 
 func deploy(t *testing.T) *deployment {
 	t.Helper()
+	if errNoMounts != nil {
+		t.Skip(errNoMounts)
+	}
 	dir, err := os.MkdirTemp(daemon.Scratch(), "belay-chaos-") // A failed test keeps it.
 	require.NoError(t, err)
-	d := &deployment{t: t, dir: dir, processes: map[string][]*process{}}
+	d := &deployment{t: t, dir: dir, processes: map[string][]*process{}, addresses: map[port]string{}, disks: map[string]*disk{}}
+	d.diary, err = os.Create(filepath.Join(dir, "diary"))
+	require.NoError(t, err)
 	t.Cleanup(d.remove)
-	bin := t.TempDir()
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", bin+"/", "./agent").CombinedOutput()
-	require.NoError(t, err, "%s", out)
 
 	d.write("evidence", "")
-	d.write("belay.yaml", fmt.Sprintf(belayConfig, filepath.Join(bin, "agent"), d.evidenceFile(), nodeTTL))
 	d.addServers(harness.ServerBinary(t))
 	for _, service := range services {
 		d.addService(service, service+"1")
@@ -108,28 +119,49 @@ func deploy(t *testing.T) *deployment {
 	for _, p := range d.of(services...) {
 		p.Start()
 	}
+	var watchers sync.WaitGroup
+	t.Cleanup(watchers.Wait)
+	d.record = newRecorder(bus.Over(d.js))
+	watchers.Go(func() { d.record.follow(t.Context()) })
+	for _, p := range d.of(everything...) {
+		watchers.Go(func() { d.supervise(t.Context(), p) })
+	}
 	require.True(t, d.awaitReady())
 	return d
 }
 
+// addServers runs each under the script of the shipped deployments, which restarts it after a failed write.
 func (d *deployment) addServers(binary string) {
+	script, err := filepath.Abs("../../deploy/nats/serve.sh")
+	require.NoError(d.t, err)
 	for _, name := range []string{"server1", "server2", "server3"} {
-		d.add("server", name, nil, binary, "--config", name+".conf")
+		env := []string{"STORE_DIR=" + name, "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH")}
+		d.add("server", name, env, "/bin/sh", script, "--config", name+".conf")
+		for _, purpose := range []string{"clients", "routes", "monitor"} {
+			d.addresses[port{name, purpose}] = reserve(d.t)
+		}
 	}
-	nowhere := deadEnd(d.t)
+	nowhere := reserve(d.t)
 	for _, server := range d.processes["server"] {
-		routes := d.linksFrom(server.Name, routeAddress, `"nats://%s"`)
-		d.write(server.Name+".conf", fmt.Sprintf(serverConfig, server.Name, nowhere, routes, storeLimit()))
+		at := func(purpose string) string { return d.addresses[port{server.Name, purpose}] }
+		routes := d.linksFrom(server.Name, "routes", `"nats://%s"`)
+		d.write(server.Name+".conf", fmt.Sprintf(serverConfig, server.Name, nowhere, routes, storeLimit(), at("clients"), at("routes"), at("monitor")))
 	}
 }
 
 func (d *deployment) addService(service, name string) {
-	env := []string{"NATS_URL=" + d.linksFrom(name, clientAddress, "nats://%s"), "PATH=" + os.Getenv("PATH"), "HOME=" + d.dir, "GORACE=atexit_sleep_ms=0"}
-	d.add(service, name, env, harness.Binary(d.t, "belay-"+service), "--config", "belay.yaml", "--data", filepath.Join(d.dir, name))
+	env := []string{"NATS_URL=" + d.linksFrom(name, "clients", "nats://%s"), "PATH=" + os.Getenv("PATH"), "HOME=" + d.dir, "GORACE=atexit_sleep_ms=0"}
+	d.write(name+".belay.yaml", fmt.Sprintf(belayConfig, harness.Program(d.t, "chaos/agent"), d.evidenceFile(), nodeTTL, name))
+	d.add(service, name, env, harness.Binary(d.t, "belay-"+service), "--config", name+".belay.yaml", "--data", filepath.Join(d.dir, name))
 }
 
 func (d *deployment) add(kind, name string, env []string, args ...string) {
-	d.processes[kind] = append(d.processes[kind], &process{T: d.t, Name: name, Dir: d.dir, Args: args, Env: append(env, d.mark(name))})
+	p := &process{T: d.t, Name: name, Dir: d.dir, Args: args, Env: append(env, d.mark(name)), Script: kind == "server"}
+	if kind != "dispatch" && kind != "approval" {
+		d.disks[name] = newDisk(d.t, filepath.Join(d.dir, name))
+		p.MayEnd = d.disks[name].wasFull
+	}
+	d.processes[kind] = append(d.processes[kind], p)
 }
 
 // mark is in the environment of a process. A node passes it on to its agents,
@@ -139,11 +171,11 @@ func (d *deployment) mark(name string) string {
 }
 
 // linksFrom makes a link to each other server, and lists their addresses.
-func (d *deployment) linksFrom(name string, address *regexp.Regexp, format string) string {
+func (d *deployment) linksFrom(name, purpose, format string) string {
 	var urls []string
 	for _, server := range d.processes["server"] {
 		if server.Name != name {
-			l := newLink(d.t, name, server.Name, func() string { return server.Said(address) })
+			l := newLink(d.t, name, server.Name, d.addresses[port{server.Name, purpose}])
 			d.links, urls = append(d.links, l), append(urls, fmt.Sprintf(format, l.address()))
 		}
 	}
@@ -151,7 +183,7 @@ func (d *deployment) linksFrom(name string, address *regexp.Regexp, format strin
 }
 
 func (d *deployment) connect(name string, options ...nats.Option) *nats.Conn {
-	conn, err := nats.Connect(d.linksFrom(name, clientAddress, "nats://%s"), append(options,
+	conn, err := nats.Connect(d.linksFrom(name, "clients", "nats://%s"), append(options,
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(200*time.Millisecond),
 		nats.PingInterval(time.Second), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	require.NoError(d.t, err)
@@ -180,7 +212,7 @@ func (d *deployment) awaitReady() bool {
 func (d *deployment) evidenceFile() string { return filepath.Join(d.dir, "evidence") }
 
 func (d *deployment) write(name, text string) {
-	require.NoError(d.t, os.WriteFile(filepath.Join(d.dir, name), []byte(text), 0o600))
+	assert.NoError(d.t, os.WriteFile(filepath.Join(d.dir, name), []byte(text), 0o600))
 }
 
 func (d *deployment) remove() {
@@ -190,6 +222,10 @@ func (d *deployment) remove() {
 			d.t.Errorf("%s has a data race", p.Name)
 		}
 	}
+	for _, k := range d.disks {
+		k.unmount(d.t.Failed())
+	}
+	assert.NoError(d.t, d.diary.Close())
 	if d.t.Failed() {
 		_ = os.Rename(d.evidenceFile(), d.evidenceFile()+".jsonl") // This ends any writer that was leaked.
 		d.t.Logf("the logs, stores, journals and evidence are kept in %s", d.dir)

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 )
@@ -15,6 +16,8 @@ type fault struct {
 	begin, end func()
 	// least is how long it must last to be of its kind.
 	least time.Duration
+	// A fault that needsServers comes with none that hindersServers.
+	needsServers, hindersServers bool
 }
 
 // deck returns one fault of each kind, in random order.
@@ -29,28 +32,44 @@ func (d *deployment) deck(r *rand.Rand) []fault {
 
 	deck := []fault{
 		kill("kill server", server()), freeze("freeze server", server()),
-		kill("kill node", node()), freeze("freeze node", node()), lost,
+		sever("cut route", d.routes(r), (*link).cut),
+		sever("black-hole route", d.routes(r), (*link).blackHole),
+		kill("restart cluster", d.of(pick(r, [][]string{{"server"}, everything})...)...),
+		d.fillDisks("fill disk of server", server()), d.fillDisks("fill disks of all servers", d.of("server")...),
+	}
+	for i := range deck {
+		deck[i].hindersServers = true
+	}
+	deck = append(deck,
+		d.loseTails(r, server()),
+		kill("kill node", node()), freeze("freeze node", node()), lost, d.drain(node()),
 		kill("kill dispatch", dispatch()), freeze("freeze dispatch", dispatch()),
 		kill("kill approval or projection", other()), freeze("freeze approval or projection", other()),
 		sever("cut service link", d.uplinks(service()), (*link).cut),
 		sever("black-hole service link", d.uplinks(service()), (*link).blackHole),
-		sever("cut route", d.routes(r), (*link).cut),
-		sever("black-hole route", d.routes(r), (*link).blackHole),
-		d.streamStepDown(r), d.consumerStepDown(r), d.metaStepDown(),
-		kill("restart cluster", d.of(pick(r, [][]string{{"server"}, everything})...)...),
-		d.fillStore(),
-	}
+		d.streamStepDown(r), d.consumerStepDown(r), d.metaStepDown(), d.fillStore(),
+		d.fillDisks("fill disk of node", node()), d.fillDisks("fill disk of projection", pick(r, d.of("projection"))),
+	)
 	r.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	return deck
+	return slices.DeleteFunc(deck, func(f fault) bool { return !wanted(f.kind) })
+}
+
+// deal takes the first faults from a deck that can strike together.
+func deal(deck []fault, size int) (group, rest []fault) {
+	for _, f := range deck {
+		clashes := func(g fault) bool { return f.needsServers && g.hindersServers || g.needsServers && f.hindersServers }
+		if len(group) < size && !slices.ContainsFunc(group, clashes) {
+			group = append(group, f)
+		} else {
+			rest = append(rest, f)
+		}
+	}
+	return group, rest
 }
 
 func pick[T any](r *rand.Rand, among []T) T { return among[r.IntN(len(among))] }
 
 func kill(kind string, targets ...*process) fault {
-	var names []string
-	for _, p := range targets {
-		names = append(names, p.Name)
-	}
 	each := func(do func(*process)) func() {
 		return func() {
 			for _, p := range targets {
@@ -58,7 +77,7 @@ func kill(kind string, targets ...*process) fault {
 			}
 		}
 	}
-	return fault{kind: kind, target: strings.Join(names, " "), begin: each((*process).Kill), end: each((*process).Start)}
+	return fault{kind: kind, target: names(targets), begin: each((*process).Kill), end: each((*process).Start)}
 }
 
 func freeze(kind string, p *process) fault {

@@ -23,7 +23,7 @@ func (f figures) count(topic string, kind any) {
 }
 
 func (f figures) countHistory(h *history) {
-	seen := map[string]bool{}
+	seen, kinds := map[string]bool{}, map[string]string{}
 	for _, d := range h.decisions {
 		if seen[d.receipt.ID] {
 			f.count("commands repeated later", d.receipt.Status)
@@ -42,7 +42,16 @@ func (f figures) countHistory(h *history) {
 		case *contracts.RequestSettled:
 			f.count("requests", data.Outcome)
 		case *contracts.ChildEnded:
-			f.count("tasks", data.Outcome)
+			f.count(kinds[e.Child], data.Outcome)
+		case *contracts.ChildCreated:
+			kinds[e.Child] = string(data.Kind) + " children"
+		case *contracts.ThreadCreated:
+			if data.Fork != nil {
+				f.count("what befell threads", "forked")
+			}
+		case *contracts.ThreadMoved, *contracts.ThreadRewound, *contracts.ThreadArchived, *contracts.ThreadDeleted, *contracts.ThreadRedacted,
+			*contracts.CheckpointTaken, *contracts.CheckpointFailed, *contracts.SaveEnded, *contracts.ScheduleFired:
+			f.count("what befell threads", e.Type)
 		case *contracts.ThreadRecovered:
 			f.count("quarantines lifted", data.Proof)
 		default:

@@ -23,7 +23,7 @@ func (d *deployment) streamStepDown(r *rand.Rand) fault {
 	})
 	return fault{kind: "stream leader steps down", target: stream, begin: func() {
 		d.eventually("the leader of "+stream+" steps down", func(ctx context.Context) error {
-			return stepDown(ctx, d.conn, "STREAM.LEADER.STEPDOWN."+stream)
+			return stepDown(ctx, d.conn, "STREAM.LEADER.STEPDOWN."+stream, "")
 		})
 	}}
 }
@@ -39,7 +39,7 @@ func (d *deployment) consumerStepDown(r *rand.Rand) fault {
 			}
 			err = errors.New("none did")
 			for consumer := range stream.ConsumerNames(ctx).Name() {
-				if stepDown(ctx, d.conn, "CONSUMER.LEADER.STEPDOWN."+name+"."+consumer) == nil {
+				if stepDown(ctx, d.conn, "CONSUMER.LEADER.STEPDOWN."+name+"."+consumer, "") == nil {
 					err = nil
 				}
 			}
@@ -50,12 +50,24 @@ func (d *deployment) consumerStepDown(r *rand.Rand) fault {
 
 func (d *deployment) metaStepDown() fault {
 	return fault{kind: "meta leader steps down", begin: func() {
-		d.eventually("the meta leader steps down", func(ctx context.Context) error { return stepDown(ctx, d.system, "META.LEADER.STEPDOWN") })
+		d.eventually("the meta leader steps down", func(ctx context.Context) error { return stepDown(ctx, d.system, "META.LEADER.STEPDOWN", "") })
 	}}
 }
 
-func stepDown(ctx context.Context, conn *nats.Conn, api string) error {
-	reply, err := conn.RequestWithContext(ctx, "$JS.API."+api, nil)
+// lead makes a server the leader of a stream.
+func (d *deployment) lead(server *process, name string) {
+	d.eventuallyEach(attempt/3, server.Name+" leads "+name, func(ctx context.Context) error {
+		stream, err := d.js.Stream(ctx, name)
+		if err != nil || stream.CachedInfo().Cluster.Leader == server.Name {
+			return err
+		}
+		err = stepDown(ctx, d.conn, "STREAM.LEADER.STEPDOWN."+name, fmt.Sprintf(`{"placement": {"preferred": %q}}`, server.Name))
+		return errors.Join(err, fmt.Errorf("%q did", stream.CachedInfo().Cluster.Leader))
+	})
+}
+
+func stepDown(ctx context.Context, conn *nats.Conn, api, body string) error {
+	reply, err := conn.RequestWithContext(ctx, "$JS.API."+api, []byte(body))
 	if err != nil {
 		return err
 	}
@@ -68,7 +80,7 @@ func stepDown(ctx context.Context, conn *nats.Conn, api string) error {
 
 // storeLimit is the account's, over all replicas. It is small, to be quick to fill,
 // and grows with the journals of a soak.
-func storeLimit() int { return 24<<20 + int(length.Minutes()*(4<<20)) }
+func storeLimit() int { return 32<<20 + int(length.Minutes()*(8<<20)) }
 
 const ballast = "BALLAST"
 

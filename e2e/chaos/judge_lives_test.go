@@ -83,3 +83,46 @@ func (t *trial) checkOverlap(spans []*span) {
 		latest[s.child] = s
 	}
 }
+
+// checkNatives holds each native child to a subagent that there was. It must end, no
+// later than its process, and as completed only if the subagent got to its end.
+func (t *trial) checkNatives() {
+	type native struct {
+		seq, epoch uint64
+		title      string
+	}
+	spawned, finished, working := map[string]int{}, map[string]bool{}, map[string]native{}
+	for _, fact := range t.facts {
+		if fact.Kind == evidence.Spawned {
+			spawned[fact.Text]++
+		}
+		finished[fact.Text] = finished[fact.Text] || fact.Kind == evidence.Finished
+	}
+	released := map[uint64]time.Time{}
+	for _, e := range t.events {
+		switch data := e.Data.(type) {
+		case *contracts.ChildCreated:
+			if data.Kind != contracts.ChildNative {
+				break
+			}
+			working[e.Child] = native{e.Seq, data.Epoch, data.Title}
+			if spawned[data.Title]--; spawned[data.Title] < 0 {
+				t.fail(e.Seq, "%s stands for no subagent", e.Child)
+			}
+		case *contracts.EnvironmentReleased:
+			released[data.Epoch] = e.Time
+		case *contracts.ChildEnded:
+			n, ok := working[e.Child]
+			if delete(working, e.Child); ok && data.Outcome == contracts.ChildCompleted && !finished[n.title] {
+				t.fail(e.Seq, "%s is completed, but its subagent never finished", e.Child)
+			}
+			if at, gone := released[n.epoch]; ok && gone && e.Time.After(at) {
+				t.fail(e.Seq, "%s outlived its process", e.Child)
+			}
+		default:
+		}
+	}
+	for child, n := range working {
+		t.fail(n.seq, "%s never ended", child)
+	}
+}

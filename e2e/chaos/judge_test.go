@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,13 +28,23 @@ type trial struct {
 
 func judge(h *history) []violation {
 	t := &trial{history: h}
+	if h.deleted() && !h.whole() {
+		return nil
+	}
+	t.checkStored()
 	t.checkReceipts()
+	t.checkAgents()
+	t.checkOverlap(t.lives())
+	return t.violations
+}
+
+func (t *trial) checkAgents() {
 	t.checkMessages()
 	t.checkTools()
-	lives := t.lives()
-	t.checkStops(lives)
-	t.checkOverlap(lives)
-	return t.violations
+	t.checkFiles()
+	t.checkSchedules()
+	t.checkNatives()
+	t.checkStops(t.lives())
 }
 
 func (t *trial) fail(near uint64, format string, args ...any) {
@@ -50,9 +61,64 @@ func (t *trial) at(moment time.Time) (seq uint64) {
 	return seq
 }
 
+// checkStored holds the journal as it is in the end against the commits as they were first read.
+func (t *trial) checkStored() {
+	if !t.whole() {
+		t.fail(0, "the journal had a gap when it was first read")
+	}
+	if i := slices.IndexFunc(t.events, contracts.Event.TellsOfLoss); i >= 0 {
+		t.fail(t.events[i].Seq, "the thread says that it lost events, though most servers had them all")
+	}
+	var redacting uint64
+	for _, e := range t.events {
+		if is[*contracts.RedactionRequested](e) {
+			redacting = e.Seq
+		} else if is[*contracts.ThreadRedacted](e) || is[*contracts.ThreadDeleted](e) {
+			redacting = 0
+		}
+	}
+	if redacting > 0 {
+		t.fail(redacting, "a redaction never ended")
+	}
+	for _, c := range t.commits {
+		switch stored, ok := t.stored[c.sequence]; {
+		case ok && !bytes.Equal(stored.body, c.body):
+			t.fail(c.Seq, "message %d of the stream has changed", c.sequence)
+		case !ok && !t.erases(c):
+			t.fail(c.Seq, "message %d of the stream is gone", c.sequence)
+		}
+	}
+}
+
+// erases reports whether the journal gives a reason for a commit to be gone.
+func (h *history) erases(c commit) bool {
+	covers := func(r contracts.EventRange) bool {
+		return len(c.Events) > 0 && r.First <= c.Seq && c.Events[0].Seq <= r.Last
+	}
+	for _, e := range h.events {
+		switch data := e.Data.(type) {
+		case *contracts.ThreadDeleted:
+			return c.Seq < e.Seq
+		case *contracts.RedactionRequested:
+			if c.Seq < e.Seq && (c.hasSnapshotKey() || slices.ContainsFunc(data.Events, covers)) {
+				return true
+			}
+		default:
+		}
+	}
+	return false
+}
+
 func (t *trial) checkReceipts() {
 	for _, d := range t.decisions {
-		if stored := t.receipts[d.command.Head().ID]; !slices.Equal(stored, []contracts.Receipt{d.receipt}) {
+		if d.receipt.Code == contracts.CodeDeleted && t.deleted() {
+			continue // Receipts go with their thread.
+		}
+		stored := t.receipts[d.command.Head().ID]
+		if len(stored) > 0 && d.receipt.Detail == contracts.Erased && slices.ContainsFunc(t.events, is[*contracts.RedactionRequested]) {
+			d.receipt.Detail = stored[0].Detail
+		}
+		if !slices.Equal(stored, []contracts.Receipt{d.receipt}) {
 			t.fail(d.receipt.Seq, "a user got the receipt %+v, but the journal has %+v", d.receipt, stored)
 		}
 	}

@@ -17,8 +17,7 @@ import (
 type link struct {
 	from, to string
 	listener net.Listener
-	// target is where the server listens now, or "" while it does not.
-	target func() string
+	target   string
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -27,7 +26,7 @@ type link struct {
 	conns       map[net.Conn]bool
 }
 
-func newLink(t *testing.T, from, to string, target func() string) *link {
+func newLink(t *testing.T, from, to, target string) *link {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -87,11 +86,7 @@ func (l *link) carry(near net.Conn) {
 	if !l.passable() {
 		return
 	}
-	target := l.target()
-	if target == "" {
-		return
-	}
-	far, err := new(net.Dialer).DialContext(context.Background(), "tcp", target)
+	far, err := new(net.Dialer).DialContext(context.Background(), "tcp", l.target)
 	if err != nil {
 		return
 	}
@@ -127,14 +122,15 @@ func (l *link) pump(from, to net.Conn) {
 	}
 }
 
-// deadEnd returns an address that is the test's own, and refuses every connection.
-// A server would redial for ever one that accepts and hangs up.
-func deadEnd(t *testing.T) string {
+// reserve returns an address that stays the test's own. It refuses every connection
+// while no server of the test listens there.
+func reserve(t *testing.T) string {
 	t.Helper()
 	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = syscall.Close(socket) })
 	require.NoError(t, syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	require.NoError(t, syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
 	bound, err := syscall.Getsockname(socket)
 	require.NoError(t, err)
 	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)

@@ -9,46 +9,109 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
-	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
 )
 
-// finish does what users would, and nothing that takes an operator: it answers the
-// requests until every thread is at rest, and then has each run one more message.
+// finish does what users would, and nothing that repairs. Every thread must come to
+// rest, and then complete one more run. A node is drained for that, so its threads
+// must leave it, and take their files along.
 func (u *users) finish() {
-	var threads sync.WaitGroup
-	for _, thread := range u.threads() {
-		threads.Go(func() {
-			if !u.awaitRest(thread) {
-				return
-			}
-			id := u.newID("m")
-			last := &contracts.Send{Header: contracts.Header{ID: id}, Text: id + " reply", Mode: contracts.ModeSteer}
-			if err := u.do(u.d.client, thread, last).Err(); err != nil {
-				u.d.t.Errorf("%s is at rest, but refuses a message: %v", thread, err)
-			}
-			u.awaitRest(thread)
-		})
-	}
-	threads.Wait()
+	u.settle()
+	u.runRemainingErrands()
+	drained := pick(random(*seed, 0), u.d.of("execution")).Name
+	u.d.eventually(drained+" is drained", func(ctx context.Context) error { return u.d.client.Drain(ctx, drained) })
+	u.eachThread(func(thread string) { u.runElsewhere(thread, drained) })
+	u.d.eventually(drained+" is undrained", func(ctx context.Context) error { return u.d.client.Undrain(ctx, drained) })
 }
 
-func (u *users) awaitRest(thread string) bool {
-	return u.d.eventually(thread+" is at rest", func(ctx context.Context) error {
-		state, err := u.d.client.Get(ctx, thread)
+func (u *users) settle() {
+	since := time.Now()
+	u.eachThread(func(thread string) { u.awaitRest(thread, since) })
+}
+
+func (u *users) eachThread(do func(thread string)) {
+	u.d.eventuallyEach(*patience, "the journals are recorded", u.d.record.catchUp)
+	var threads errgroup.Group
+	threads.SetLimit(2 * openThreads)
+	for _, thread := range u.d.record.living() {
+		threads.Go(func() error {
+			do(thread)
+			return nil
+		})
+	}
+	_ = threads.Wait() // None fails.
+}
+
+// runRemainingErrands sees to it that the judge has a case of each to look at.
+func (u *users) runRemainingErrands() {
+	s := &steward{users: u, client: u.d.client, r: random(*seed, 0)}
+	for i := range errands {
+		// A fork would keep the text that is to be erased.
+		threads := slices.DeleteFunc(u.d.record.living(), func(thread string) bool { return len(u.forks[thread]) > 0 })
+		for ; !u.succeeded[i] && len(threads) > 0; threads = threads[1:] {
+			s.run(i, threads[0])
+		}
+		if !u.succeeded[i] {
+			u.d.t.Errorf("no thread accepts errand %d", i)
+		}
+	}
+}
+
+// runElsewhere takes several runs if dispatch has yet to hear of the drain, or if
+// the folder had unsaved work.
+func (u *users) runElsewhere(thread, drained string) {
+	since := time.Now()
+	u.d.eventuallyEach(*patience, thread+" completes a run, and not on a drained node", func(context.Context) error {
+		if _, ok := u.awaitRest(thread, since); !ok {
+			return nil // That has been reported.
+		}
+		last := &contracts.Send{Header: contracts.Header{ID: u.newID("k")}, Text: u.text(thread, "reply"), Mode: contracts.ModeSteer}
+		if err := u.do(u.d.client, thread, last).Err(); err != nil {
+			u.d.t.Errorf("%s is at rest, but refuses a message: %v", thread, err)
+			return nil
+		}
+		if state, ok := u.awaitRest(thread, since); ok && (state.LastOutcome != contracts.RunCompleted || state.Node == drained) {
+			return fmt.Errorf("%s is %s on %s: %s %s", state.LastRun, state.LastOutcome, state.Node, state.Detail, state.Stays)
+		}
+		return nil
+	})
+}
+
+// awaitRest answers the requests, and removes each repeating schedule that has no firing left from before a time.
+func (u *users) awaitRest(thread string, since time.Time) (state contracts.Thread, ok bool) {
+	do := func(command contracts.Command) {
+		command.Head().ID = u.newID("k")
+		u.do(u.d.client, thread, command)
+	}
+	ok = u.d.eventually(thread+" is at rest", func(ctx context.Context) error {
+		list, err := u.d.client.Schedules(ctx, thread)
 		if err != nil {
 			return err
 		}
+		if state, err = u.d.client.Get(ctx, thread); err != nil {
+			return err
+		}
+		if state.Status == contracts.StatusArchived {
+			do(new(contracts.Unarchive))
+		}
 		for _, request := range state.Requests {
 			if request.State == contracts.StatePending {
-				u.do(u.d.client, thread, &contracts.Answer{Header: contracts.Header{ID: u.newID("k")}, Request: request.ID, Decision: contracts.Allow})
+				do(&contracts.Answer{Request: request.ID, Decision: contracts.Allow})
 			}
 		}
-		return unrest(state)
+		for _, s := range list.Schedules {
+			if err = fmt.Errorf("schedule %s is due at %s", s.ID, s.NextAt.Format(clock)); s.Cron != "" && s.NextAt.After(since) {
+				do(&contracts.Unschedule{Schedule: s.ID})
+			}
+		}
+		return errors.Join(err, unrest(state))
 	})
+	return state, ok
 }
 
 func unrest(state contracts.Thread) error {
@@ -58,6 +121,9 @@ func unrest(state contracts.Thread) error {
 	}
 	if len(state.Requests) > 0 || busy(state.Status, state.Queued, state.Held) {
 		return fmt.Errorf("it is %s, with %d messages and %d requests: %s", state.Status, state.Queued, len(state.Requests), state.Detail)
+	}
+	if state.Working > 0 || slices.ContainsFunc(state.Folders, func(f contracts.Folder) bool { return f.Saving }) {
+		return fmt.Errorf("%d children are at work, and its folders are %+v", state.Working, state.Folders)
 	}
 	for _, c := range state.Children {
 		if busy(c.Status, c.Queued, c.Held) {
@@ -98,45 +164,4 @@ func (d *deployment) agentProcesses() (commands []string) {
 		}
 	}
 	return commands
-}
-
-// compareLists asks each projection while the other is down.
-func (d *deployment) compareLists(threads []string) {
-	projections := d.of("projection")
-	for i, p := range projections {
-		other := projections[1-i]
-		other.Kill()
-		d.eventuallyEach(patience, p.Name+" lists what get says", func(ctx context.Context) error { return d.compareList(ctx, threads) })
-		other.Start()
-	}
-}
-
-func (d *deployment) compareList(ctx context.Context, threads []string) error {
-	var listed []contracts.Summary
-	for query := (contracts.ThreadsQuery{}); ; {
-		page, err := d.client.Threads(ctx, query)
-		if err != nil {
-			return err
-		}
-		if listed, query.Cursor = append(listed, page.Threads...), page.Next; page.Next == "" {
-			break
-		}
-	}
-	if len(listed) != len(threads) {
-		return fmt.Errorf("it lists %d threads of %d", len(listed), len(threads))
-	}
-	for _, thread := range threads {
-		state, err := d.client.Get(ctx, thread)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(listed, func(s contracts.Summary) bool { return reflect.DeepEqual(s, state.Summary) }) {
-			return fmt.Errorf("it lacks %+v", state.Summary)
-		}
-	}
-	page, err := d.client.Requests(ctx, contracts.ListQuery{})
-	if len(page.Requests) > 0 {
-		return errors.New("it lists a request that is settled")
-	}
-	return err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 const (
 	crowd       = 6
+	stewards    = 2
 	openThreads = 6
 	// threadLife is the number of commands after which the users turn to a new
 	// thread. It is enough for some to get a snapshot.
@@ -24,12 +26,27 @@ const (
 
 // users race each other on a few threads, and keep every receipt.
 type users struct {
-	d *deployment
+	d       *deployment
+	clients []*client.Client
+	// shifts counts the starts, so that each has other choices.
+	shifts uint64
 
-	mu       sync.Mutex
-	ids      int
-	commands [openThreads]int
-	decided  []decision
+	mu      sync.Mutex
+	ids     int
+	slots   [openThreads]slot
+	decided []decision
+	// forks are those that were asked for, by source.
+	forks map[string][]string
+	// redacted are the texts of messages, by thread.
+	redacted map[string][]string
+	// succeeded is by the index in errands.
+	succeeded map[int]bool
+}
+
+// slot is a thread that the users work on.
+type slot struct {
+	thread   string
+	commands int
 }
 
 // decision is a command, and one receipt that came for it.
@@ -39,15 +56,31 @@ type decision struct {
 	receipt contracts.Receipt
 }
 
-// start sets the users to work. After stop, each has the receipt for its last command.
-func (u *users) start(seed uint64) (stop func()) {
+func newUsers(d *deployment) *users {
+	u := &users{d: d, forks: map[string][]string{}, redacted: map[string][]string{}, succeeded: map[int]bool{}}
+	for i := range crowd + stewards {
+		c, _ := client.New(d.connect(fmt.Sprint("user", i)), contracts.DefaultProject) // The name is valid.
+		u.clients = append(u.clients, c)
+	}
+	for i := range u.slots {
+		u.turnTo(i, u.newThread(i))
+	}
+	return u
+}
+
+// start sets so many users to work: the crowd first, and then the stewards. After
+// stop, each has the receipt for its last command.
+func (u *users) start(count int) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var working sync.WaitGroup
-	for i := range uint64(crowd) {
-		c, _ := client.New(u.d.connect(fmt.Sprint("user", i)), contracts.DefaultProject) // The name is valid.
-		r := random(seed, 1+i)
+	for i, c := range u.clients[:count] {
+		u.shifts++
+		r := random(*seed, u.shifts)
 		working.Go(func() {
-			for pause(ctx, between(r, 100*time.Millisecond, 1200*time.Millisecond)) {
+			if i >= crowd {
+				(&steward{users: u, client: c, r: r}).work(ctx)
+			}
+			for pause(ctx, between(r, 100*time.Millisecond, 1200*time.Millisecond)) && ctx.Err() == nil {
 				u.act(ctx, c, r)
 			}
 		})
@@ -64,13 +97,14 @@ func (u *users) act(ctx context.Context, c *client.Client, r *rand.Rand) {
 		u.do(c, again.thread, again.command)
 		return
 	}
-	thread, agent := u.pickThread(r)
+	slot := r.IntN(openThreads)
+	thread := u.use(slot)
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	state, _ := c.Get(ctx, thread) // In an outage, a user acts blindly.
-	command := u.choose(r, state)
+	command := u.choose(r, thread, state)
 	if send, ok := command.(*contracts.Send); ok {
-		send.Agent = agent
+		send.Agent = agentOf(slot)
 	} else if !u.exists(thread) {
 		return
 	}
@@ -78,16 +112,43 @@ func (u *users) act(ctx context.Context, c *client.Client, r *rand.Rand) {
 	u.do(c, thread, command)
 }
 
-func (u *users) pickThread(r *rand.Rand) (thread, agent string) {
+func agentOf(slot int) string { return []string{"able", "able", "plain"}[slot%3] }
+
+// use returns the slot's thread for one more command.
+func (u *users) use(i int) string {
+	u.mu.Lock()
+	u.slots[i].commands++
+	s := u.slots[i]
+	u.mu.Unlock()
+	if s.commands == threadLife || u.d.record.deleted(s.thread) {
+		u.turnTo(i, u.newThread(i))
+	}
+	return s.thread
+}
+
+func (u *users) newThread(slot int) string { return u.newID(fmt.Sprintf("t%d-", slot)) }
+
+func (u *users) turnTo(i int, thread string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	slot := r.IntN(openThreads)
-	u.commands[slot]++
-	return fmt.Sprintf("t%d-%d", slot, u.commands[slot]/threadLife), []string{"able", "able", "plain"}[slot%3]
+	u.slots[i] = slot{thread: thread}
+}
+
+func (u *users) open(i int) string {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.slots[i].thread
+}
+
+// slotOf returns -1 for a thread that the users have left.
+func (u *users) slotOf(thread string) int {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.IndexFunc(u.slots[:], func(s slot) bool { return s.thread == thread })
 }
 
 // choose decides on a state that the other users are changing too.
-func (u *users) choose(r *rand.Rand, state contracts.Thread) contracts.Command {
+func (u *users) choose(r *rand.Rand, thread string, state contracts.Thread) contracts.Command {
 	queued := func() string { return pick(r, state.Queue).ID }
 	switch roll := r.IntN(100); {
 	case len(state.Requests) > 0 && r.IntN(3) > 0:
@@ -106,24 +167,31 @@ func (u *users) choose(r *rand.Rand, state contracts.Thread) contracts.Command {
 	case roll < 30 && len(state.Queue) > 0:
 		return &contracts.Promote{Message: queued()}
 	case roll < 35 && len(state.Queue) > 0:
-		return &contracts.Edit{Message: queued(), Text: u.prompt(r)}
+		return &contracts.Edit{Message: queued(), Text: u.prompt(r, thread)}
 	case roll < 40 && len(state.Queue) > 0:
 		return &contracts.Move{Message: queued(), Before: queued()}
 	}
 	return &contracts.Send{
 		Header: contracts.Header{Origin: pick(r, []contracts.Origin{contracts.OriginUser, contracts.OriginUser, contracts.OriginSystem})},
 		Mode:   pick(r, []contracts.Mode{contracts.ModeAuto, contracts.ModeAuto, contracts.ModeQueue, contracts.ModeSteer, contracts.ModeRestart}),
-		Text:   u.prompt(r),
+		Text:   u.prompt(r, thread),
 	}
 }
 
-// prompt is unlike any other, so the text alone says which message an agent got.
-func (u *users) prompt(r *rand.Rand) string {
-	return u.newID("m") + " " + pick(r, []string{
-		"reply", "reply", "stream", "stream", "ask", "ask", "ask", "litter", "resist", "crash",
-		"delegate stream", "delegate ask", "delegate resist",
-	})
+func (u *users) prompt(r *rand.Rand, thread string) string {
+	return u.text(thread, pick(r, []string{
+		"reply", "reply", "stream", "stream", "ask", "ask", "spill", "litter", "resist", "crash",
+		"delegate stream", "delegate ask", "delegate resist", "spawn stream", "spawn ask",
+	}))
 }
+
+// text is unlike any other, so it alone says which message an agent got.
+func (u *users) text(thread, act string) string {
+	return u.newID("m") + " " + act + " " + secretOf(thread)
+}
+
+// secretOf is one word, which is in no text but those of the thread and its forks.
+func secretOf(thread string) string { return "secret" + strings.ReplaceAll(thread, "-", "x") + "z" }
 
 func (u *users) newID(prefix string) string {
 	u.mu.Lock()
@@ -133,12 +201,16 @@ func (u *users) newID(prefix string) string {
 }
 
 // do repeats a command with its id until a receipt comes. A refusal without a seq,
-// as from a full store, is none.
+// as from a full store, is none, but a deleted thread and a fork that failed have no other.
 func (u *users) do(c *client.Client, thread string, command contracts.Command) (receipt contracts.Receipt) {
 	fact := fmt.Sprintf("%s %s on %s has a receipt", command.Verb(), command.Head().ID, thread)
 	// Do backs off while it waits. Short attempts would undo that, and flood the inbox.
 	u.d.eventuallyEach(5*attempt, fact, func(ctx context.Context) (err error) {
-		if receipt, err = c.Do(ctx, thread, command); receipt.Seq == 0 {
+		receipt, err = c.Do(ctx, thread, command)
+		if receipt.Seq == 0 && receipt.Status == contracts.Refused && command.Verb() == contracts.VerbFork && receipt.Code != contracts.CodeDeleted {
+			return nil
+		}
+		if receipt.Seq == 0 && receipt.Code != contracts.CodeDeleted {
 			return err
 		}
 		u.mu.Lock()
@@ -155,22 +227,12 @@ func (u *users) decisions() []decision {
 	return slices.Clip(u.decided)
 }
 
-func (u *users) exists(thread string) bool {
-	return slices.ContainsFunc(u.decisions(), func(d decision) bool { return d.thread == thread })
-}
-
-func (u *users) threads() (threads []string) {
-	for _, d := range u.decisions() {
-		threads = append(threads, d.thread)
-	}
-	slices.Sort(threads)
-	return slices.Compact(threads)
-}
+func (u *users) exists(thread string) bool { return len(u.d.record.commits(thread)) > 0 }
 
 // awaitProgress keeps the faults from piling up on a deployment that does nothing.
-func (u *users) awaitProgress(receipts int) {
+func (u *users) awaitProgress(receipts int) bool {
 	goal := len(u.decisions()) + receipts
-	u.d.eventually("commands are decided", func(context.Context) error {
+	return u.d.eventually("commands are decided", func(context.Context) error {
 		if short := goal - len(u.decisions()); short > 0 {
 			return fmt.Errorf("%d receipts of %d are missing", short, receipts)
 		}

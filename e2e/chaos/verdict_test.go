@@ -15,7 +15,7 @@ import (
 // audit returns the auditor's findings by thread.
 func (d *deployment) audit() map[string][]violation {
 	var report verify.Report
-	d.eventuallyEach(patience, "the deployment is audited", func(ctx context.Context) (err error) {
+	d.eventuallyEach(*patience, "the deployment is audited", func(ctx context.Context) (err error) {
 		report, err = verify.Deployment(ctx, d.conn, verify.Options{})
 		return err
 	})
@@ -28,7 +28,7 @@ func (d *deployment) audit() map[string][]violation {
 
 // convict adds the judge's findings to the auditor's, prints them with the events
 // around them, and counts them.
-func (d *deployment) convict(all histories, found map[string][]violation) (count int) {
+func (d *deployment) convict(all histories, found map[string][]violation, judge func(*history) []violation) (count int) {
 	const around, mostShown = 20, 5
 	for thread, h := range all {
 		found[thread] = append(found[thread], judge(h)...)

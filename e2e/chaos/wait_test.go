@@ -4,15 +4,15 @@ package chaos
 
 import (
 	"context"
+	"flag"
+	"fmt"
 	"time"
 )
 
-const (
-	// patience is how long anything may take to come right once nothing hinders it.
-	patience = 2 * time.Minute
-	// attempt bounds one request, whose reply may have been lost.
-	attempt = 3 * time.Second
-)
+// attempt bounds one request, whose reply may have been lost.
+const attempt = 3 * time.Second
+
+var patience = flag.Duration("chaos.patience", 2*time.Minute, "how long anything may take to come right once nothing hinders it")
 
 // pause reports whether the time passed before ctx ended.
 func pause(ctx context.Context, d time.Duration) bool {
@@ -38,8 +38,11 @@ func (d *deployment) eventuallyEach(each time.Duration, fact string, try func(co
 		if err == nil {
 			return true
 		}
-		if time.Since(began) > patience {
-			d.t.Errorf("waited in vain until %s: %v", fact, err)
+		if time.Since(began) > *patience {
+			d.t.Fail()
+			d.inVain.Add(1)
+			d.log(fmt.Sprintf("waited in vain until %s: %v", fact, err))
+			d.diagnose()
 			return false
 		}
 	}

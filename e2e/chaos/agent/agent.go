@@ -98,10 +98,6 @@ func (a *agent) begin(prompt message, text string) {
 		if a.cancel = nil; ctx.Err() != nil {
 			reason = "cancelled"
 		}
-		a.reply(prompt, object{"stopReason": reason})
+		a.reply(prompt, object{"stopReason": reason, "usage": object{"inputTokens": 7, "outputTokens": 3, "totalTokens": 10}})
 	}()
-}
-
-func (a *agent) update(u object) {
-	a.send(object{"method": "session/update", "params": object{"sessionId": a.session, "update": u}})
 }

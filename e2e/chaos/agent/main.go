@@ -1,4 +1,4 @@
-// Command agent is the chaos test's ACP agent. The last word of a prompt says how
+// Command agent is the chaos test's ACP agent. A word of each prompt says how
 // it behaves, and it writes down all that it receives and does.
 package main
 

@@ -18,6 +18,12 @@ const (
 	Received  Kind = "received"
 	Continued Kind = "continued"
 	Ran       Kind = "ran"
+	// Saw lists the workspace as a prompt finds it, and Wrote names the file that it adds.
+	Saw   Kind = "saw"
+	Wrote Kind = "wrote"
+	// Spawned and Finished are about a native subagent.
+	Spawned  Kind = "spawned"
+	Finished Kind = "finished"
 )
 
 // Witness is one environment: an agent's process and all its descendants.
@@ -33,9 +39,10 @@ type Fact struct {
 	Witness
 	Time time.Time
 	Kind Kind
-	// Text is the message that was received, or the command that ran as Call.
-	Text string `json:",omitempty"`
-	Call string `json:",omitempty"`
+	// Text is the message, the command that ran as Call, or the subagent's title.
+	Text  string   `json:",omitempty"`
+	Call  string   `json:",omitempty"`
+	Files []string `json:",omitempty"`
 }
 
 // Append adds a fact in one write, so that the lines of processes never mix.
