@@ -20,7 +20,7 @@ func TestADamagedReceiptIsFoundInTheJournal(t *testing.T) {
 	}
 	w.Wait()
 	w.snapshotNow()
-	e, _ := w.cache.Get(ref)
+	e := w.cache.get(ref)
 	require.NotContains(t, e.fresh, digest("m1"), "only the index knows of it")
 
 	for _, id := range []string{"m1", "unused"} {

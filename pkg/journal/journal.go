@@ -20,7 +20,6 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -29,8 +28,6 @@ import (
 	"github.com/belay-run/belay/pkg/thread"
 )
 
-const cachedFamilies = 4096
-
 // Journal reads and writes the journals of all families.
 type Journal struct {
 	// Sleeps returns those of the deployment up to a time. It may be set before the first use.
@@ -38,7 +35,7 @@ type Journal struct {
 
 	Reader
 	log       *slog.Logger
-	cache     *lru.Cache[contracts.Ref, *entry]
+	cache     *cache
 	snapshots bus.Bucket[snapshot]
 	receipts  bus.Bucket[answer]
 	// background counts the snapshots that are being written.
@@ -76,6 +73,8 @@ type known struct {
 	sinceSnapshot int
 	// tainted is set if the state may have texts that a redaction has removed since.
 	tainted bool
+	// measured is its size in bytes, or 0 if that is unknown, and grown that of the commits since.
+	measured, grown int
 }
 
 // forget has the journal read again from its snapshot or its start.
@@ -85,9 +84,8 @@ func (e *entry) forget(ref contracts.Ref) {
 
 // New returns a Journal with an empty cache.
 func New(b *bus.Bus, log *slog.Logger) *Journal {
-	cache, _ := lru.New[contracts.Ref, *entry](cachedFamilies) // It only fails for a size below 1.
 	return &Journal{
-		Reader: NewReader(b), log: log, cache: cache,
+		Reader: NewReader(b), log: log, cache: newCache(CachedFamilies, CachedBytes),
 		Sleeps:    func(time.Time) []thread.Sleep { return nil },
 		snapshots: bus.NewBucket[snapshot](b, bus.BucketSnapshots),
 		receipts:  bus.NewBucket[answer](b, bus.BucketReceipts),
@@ -101,7 +99,7 @@ func (j *Journal) Wait() { j.background.Wait() }
 // Load returns the current state of a family, which need not exist.
 func (j *Journal) Load(ctx context.Context, ref contracts.Ref) (State, error) {
 	e := j.lock(ref)
-	defer e.Unlock()
+	defer j.unlock(e)
 	err := j.catchUp(ctx, e)
 	return e.State, err
 }
@@ -125,7 +123,7 @@ type Result struct {
 // may or may not have been stored, and it is safe to submit the input again.
 func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input) (Result, error) {
 	e := j.lock(ref)
-	defer e.Unlock()
+	defer j.unlock(e)
 	for confirmed, conflict := !e.loaded, false; ; confirmed = true {
 		if confirmed {
 			if err := j.confirm(ctx, e, conflict); err != nil {
@@ -217,18 +215,12 @@ func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.F
 		return err
 	}
 	e.advance(r, State{next, revision})
+	e.grown += len(msg.Data)
 	return nil
 }
 
 func (j *Journal) lock(ref contracts.Ref) *entry {
-	e, cached := j.cache.Get(ref)
-	if !cached {
-		e = new(entry)
-		e.forget(ref)
-		if earlier, raced, _ := j.cache.PeekOrAdd(ref, e); raced {
-			e = earlier
-		}
-	}
+	e := j.cache.get(ref)
 	e.Lock()
 	// A server that has restarted may have lost commits, and given their revisions to others.
 	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects || e.tainted {
@@ -238,12 +230,17 @@ func (j *Journal) lock(ref contracts.Ref) *entry {
 	return e
 }
 
+func (j *Journal) unlock(e *entry) {
+	defer e.Unlock()
+	j.cache.charge(e)
+}
+
 func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 	if !e.loaded {
 		if err := j.restore(ctx, e); err != nil {
 			return err
 		}
-		e.loaded = true
+		e.loaded, e.measured = true, 0
 	}
 	ref := e.Family.Ref
 	for c, err := range j.Commits(ctx, ref, e.Family.Seq, e.Revision) {
@@ -258,6 +255,7 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 			c.Revision = e.Revision
 		}
 		e.advance(c.Record, State{next, c.Revision})
+		e.measured = 0
 	}
 	if e.tainted {
 		e.forget(ref)

@@ -138,7 +138,7 @@ func TestAnIDAlwaysGetsItsFirstReceipt(t *testing.T) {
 	retry("with a stale cache", stale)
 	cold := newWriter(t, url)
 	retry("from the snapshot", cold)
-	e, _ := cold.cache.Get(ref)
+	e := cold.cache.get(ref)
 	require.Equal(t, len(commands), e.sinceSnapshot, "only the commits after the snapshot are read")
 
 	for n := range freshIDs + snapshotEvery {
@@ -147,7 +147,7 @@ func TestAnIDAlwaysGetsItsFirstReceipt(t *testing.T) {
 	}
 	retry("when its id is no longer fresh", newWriter(t, url))
 
-	e, _ = w.cache.Get(ref)
+	e = w.cache.get(ref)
 	require.NoError(t, w.snapshots.Set(t.Context(), ref.String(), e.Revision, &snapshot{Version: thread.StateVersion + 1, Revision: e.Revision, Family: []byte{0x80}}))
 	retry("with a snapshot of another version", newWriter(t, url))
 }

@@ -25,7 +25,7 @@ func TestAStateLargerThanAMessageGetsASnapshot(t *testing.T) {
 		ask := contracts.Ask{Kind: contracts.KindApproval, Action: contracts.Action{Command: strings.Repeat(fmt.Sprint(n%10), contracts.MaxInline)}}
 		report(2+n, wire.Item{Asked: &contracts.RequestRaised{Ask: ask, Waiting: contracts.Waiting{Wait: 1 + n}}})
 	}
-	e, _ := w.cache.Get(ref)
+	e := w.cache.get(ref)
 	w.snapshotNow()
 	restored := func() State {
 		fresh := new(entry)

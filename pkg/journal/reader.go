@@ -25,7 +25,7 @@ type Reader struct {
 
 // NewReader returns a Reader.
 func NewReader(b *bus.Bus) Reader {
-	missing, _ := lru.New[string, struct{}](cachedFamilies) // It only fails for a size below 1.
+	missing, _ := lru.New[string, struct{}](CachedFamilies) // It only fails for a size below 1.
 	return Reader{b, missing}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/seats"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -65,6 +66,7 @@ func TestTheDocumentedLimitsAreTheRealOnes(t *testing.T) {
 		"An action or an output in the journal":                              {contracts.MaxInline},
 		"A string from an agent":                                             {rpc.MaxString},
 		"A message from an agent":                                            {rpc.MaxFrame, rpc.MaxFrameValues},
+		"The families that a replica of dispatch caches":                     {journal.CachedFamilies, journal.CachedBytes},
 		"`limits.depth`":                                                     {limits.Depth},
 		"`limits.tasks`":                                                     {limits.Tasks},
 		"`limits.wakeups`":                                                   {limits.Wakeups},
