@@ -74,7 +74,9 @@ func TestGaugesShowWhatIsStuck(t *testing.T) {
 	homeless.Send("wait")
 	thread.Send("work")
 	d.Approval.Stop()
-	d.Puppet.Turn().Ask("a", "make")
+	turn := d.Puppet.Turn()
+	turn.Update(puppet.Call("busy", "grep -r TODO")) // A run that only waits would pause.
+	turn.Ask("a", "make")
 	for _, replica := range []*harness.Service{d.Dispatch, second} {
 		awaitMetrics(t, replica, `belay_backlog{queue="runs"} 1`, `belay_backlog{queue="screening"} 1`, "belay_store_limit_bytes 1.073741824e+09")
 	}

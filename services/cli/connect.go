@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/pkg/retry"
@@ -157,7 +158,7 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 	if a.timeout <= 0 {
 		return contracts.Receipt{}, usage("--timeout is %s: give a time such as 10s", a.timeout)
 	}
-	timed, cancel := context.WithTimeout(ctx, a.timeout)
+	timed, cancel := awake.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	cmd.Head().Actor, cmd.Head().Origin = a.header.Actor, a.header.Origin
 	var receipt contracts.Receipt

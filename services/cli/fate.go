@@ -64,7 +64,8 @@ func fateOfUnfinished(before contracts.Thread) (f fate, found bool) {
 	case !before.ResumesAt.IsZero():
 		f.limited = limited
 	case before.Run != "":
-	case before.Status == contracts.StatusPaused:
+	case before.Status == contracts.StatusPaused,
+		f.quarantined && before.LastOutcome == contracts.RunPaused && (len(f.left) > 0 || !before.Held): // A Stop ends a pause, and holds.
 		f.paused = true
 	case continuation >= 0:
 		f.limited = limited

@@ -81,3 +81,13 @@ func TestFateOutlastsAContinuationThatLeavesSomethingOver(t *testing.T) {
 		})
 	}
 }
+
+func TestAPauseIsPickedUpInAQuarantineUnlessItWasStopped(t *testing.T) {
+	thread := contracts.Thread{Summary: contracts.Summary{Status: contracts.StatusQuarantined, LastRun: "r1", LastOutcome: contracts.RunPaused}}
+	f, found := fateOfUnfinished(thread)
+	require.True(t, found && f.paused)
+
+	thread.Held = true
+	_, found = fateOfUnfinished(thread)
+	require.False(t, found)
+}
