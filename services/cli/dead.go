@@ -113,7 +113,7 @@ func (a *app) replay(ctx context.Context, b *bus.Bus, number uint64, to string) 
 	case err != nil:
 		return explain(err).try("Letter %d is kept.", number)
 	}
-	if err := letters.DeleteMsg(ctx, number); err != nil {
+	if err := b.ShredMsg(ctx, contracts.StreamDead, number); err != nil {
 		return fmt.Errorf("command %s is accepted, but letter %d is not removed (%w): replay it again, which takes no second effect", receipt.ID, number, err)
 	}
 	return a.say(receipt, "thread %s accepted letter %d as command %s", ref, number, receipt.ID)
