@@ -92,6 +92,9 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		f.undecided = without(f.undecided, commit.ID)
 	}
 	for _, e := range commit.Events {
+		if e.TellsOfLoss() {
+			w.violate("%s is said to have lost commits, and the broker loses none", f.ref.Thread)
+		}
 		if w.trace != nil {
 			data, _ := contracts.JSON.Marshal(e.Data) // It has just been decoded.
 			w.note("%s %d %s %s %s %.300s", f.ref.Thread, e.Seq, e.Child, e.Run, e.Type, data)

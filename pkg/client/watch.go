@@ -32,13 +32,21 @@ func (c *Client) Watch(ctx context.Context, thread string, after uint64) iter.Se
 	}
 }
 
+// ErrLost ends a watch that has yielded events which the store has lost since. Their seqs
+// now belong to other events.
+var ErrLost = errors.New("the store has lost the thread's latest events: read the thread again")
+
 var errEnough = errors.New("the reader has had enough")
 
 type watcher struct {
 	client *Client
 	thread string
 	seen   uint64
-	yield  func(contracts.Event, error) bool
+	// seenAt is the time of that event, once one has been yielded.
+	seenAt time.Time
+	// reconnects is the connection's count when that event was last found in the journal.
+	reconnects uint64
+	yield      func(contracts.Event, error) bool
 }
 
 func (w *watcher) run(ctx context.Context) error {
@@ -108,6 +116,9 @@ func next(ctx context.Context, live *nats.Subscription) (*contracts.Commit, erro
 }
 
 func (w *watcher) catchUp(ctx context.Context) error {
+	if err := w.lookBack(ctx); err != nil {
+		return err
+	}
 	for {
 		page, err := w.client.Events(ctx, w.thread, contracts.EventsQuery{After: w.seen})
 		if err == nil {
@@ -119,12 +130,36 @@ func (w *watcher) catchUp(ctx context.Context) error {
 	}
 }
 
+// lookBack makes sure, after a reconnection, that the journal has not lost what was yielded.
+func (w *watcher) lookBack(ctx context.Context) error {
+	reconnects := w.client.conn.Stats().Reconnects
+	if reconnects == w.reconnects || w.seenAt.IsZero() {
+		return nil
+	}
+	page, err := w.client.Events(ctx, w.thread, contracts.EventsQuery{After: w.seen - 1, Limit: 1})
+	switch {
+	case err != nil:
+		return err
+	case len(page.Events) > 0:
+		w.reconnects = reconnects
+	default: // Either the server that answered is behind, or the journal's end tells of a loss.
+		const end = 16
+		if page, err = w.client.Events(ctx, w.thread, contracts.EventsQuery{After: page.Seq - min(page.Seq, end)}); err != nil {
+			return err
+		}
+	}
+	return w.pass(page.Events)
+}
+
 func (w *watcher) pass(events []contracts.Event) error {
 	for _, e := range events {
 		if e.Seq <= w.seen {
+			if !w.seenAt.IsZero() && e.Time.After(w.seenAt) && (e.Seq == w.seen || e.TellsOfLoss()) {
+				return ErrLost
+			}
 			continue
 		}
-		if w.seen = e.Seq; !w.yield(e, nil) {
+		if w.seen, w.seenAt = e.Seq, e.Time; !w.yield(e, nil) {
 			return errEnough
 		}
 	}

@@ -43,7 +43,7 @@ type trail struct {
 func newLossCheck(b *bus.Bus, log *slog.Logger, j *journal.Journal) *lossCheck {
 	const families = 4096
 	trails, _ := lru.New[contracts.Ref, *trail](families) // It only fails for a size below 1.
-	return &lossCheck{bus: b, log: log, journal: j, traces: newTraceReader(b), trails: trails}
+	return &lossCheck{bus: b, log: log, journal: j, traces: newTraceReader(b, j), trails: trails}
 }
 
 // stampOf names a state for all that is outside the journal.
@@ -110,7 +110,7 @@ func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, in thread.Inp
 		case !thorough:
 			return c.before(ctx, ref, in, true)
 		}
-		if found.erasure, err = c.record(ctx, *loss, found, report); err != nil {
+		if err := c.record(ctx, *loss, &found, report); err != nil {
 			return false, err
 		}
 	}
@@ -134,7 +134,7 @@ func (c *lossCheck) lacks(ctx context.Context, state journal.State, seen []wire.
 		return nil, nil
 	}
 	loss := thread.Loss{From: f, Epochs: found.epochs()}
-	lost := loss.Epochs > f.Epochs || found.erasure
+	lost := loss.Epochs > f.Epochs || found.erasure || found.snapshot > state.Revision
 	for _, s := range slices.Concat(seen, found.stamps()) {
 		has, err := c.has(ctx, state, s)
 		if err != nil {
@@ -171,9 +171,9 @@ func (c *lossCheck) has(ctx context.Context, state journal.State, s wire.Stamp) 
 	return false, errors.New("the server that answered is behind")
 }
 
-// record commits the loss, unless the journal proves to have more. It reports whether an
-// erasure is still in the store: one whose tombstone was lost is withdrawn.
-func (c *lossCheck) record(ctx context.Context, loss thread.Loss, found traces, report thread.Report) (erasure bool, err error) {
+// record commits the loss, unless the journal proves to have more. It then removes the traces
+// that have no era, and would show the same loss again.
+func (c *lossCheck) record(ctx context.Context, loss thread.Loss, found *traces, report thread.Report) (err error) {
 	if report.Epoch > 0 {
 		loss.Strays = append(loss.Strays, wire.Stray{Child: report.Child, Epoch: report.Epoch, Node: report.Node, Incarnation: report.Incarnation})
 	}
@@ -186,13 +186,14 @@ func (c *lossCheck) record(ctx context.Context, loss thread.Loss, found traces, 
 	for i, stray := range loss.Strays {
 		loss.Epochs = max(loss.Epochs, stray.Epoch)
 		if loss.Strays[i].Isolation, err = c.traces.isolation(ctx, stray.Node); err != nil {
-			return false, err
+			return err
 		}
 	}
 	result, err := c.journal.Submit(ctx, ref, loss)
 	if result.Committed.Mark == nil {
-		return found.erasure, err
+		return err
 	}
 	c.log.Error("the store has lost commits that it had acknowledged: set sync_interval to always, and check its disk", "thread", ref, "after", loss.From.Seq)
-	return false, c.bus.Withdraw(ctx, contracts.StreamRuns, wire.ErasureSubject(ref))
+	found.erasure, found.snapshot = false, 0
+	return errors.Join(c.bus.Withdraw(ctx, contracts.StreamRuns, wire.ErasureSubject(ref)), c.journal.DropLost(ctx, ref))
 }

@@ -18,7 +18,9 @@ type traces struct {
 	markers []bus.Entry[contracts.StopMarker]
 	leases  []bus.Entry[contracts.Lease]
 	work    []wire.Work
-	erasure bool
+	// erasure is set if one waits, and snapshot is the stream sequence of the latest.
+	erasure  bool
+	snapshot uint64
 }
 
 func (t traces) stamps() (stamps []wire.Stamp) {
@@ -41,7 +43,9 @@ func (t traces) epochs() (highest uint64) {
 	return highest
 }
 
+// traceReader reads traces, and removes those that a loss has outdated.
 type traceReader struct {
+	journal *journal.Journal
 	bus     *bus.Bus
 	watches bus.Bucket[thread.Watch]
 	stops   bus.Bucket[contracts.StopMarker]
@@ -49,9 +53,9 @@ type traceReader struct {
 	roster  bus.Bucket[contracts.Node]
 }
 
-func newTraceReader(b *bus.Bus) traceReader {
+func newTraceReader(b *bus.Bus, j *journal.Journal) traceReader {
 	return traceReader{
-		bus: b, watches: bus.NewBucket[thread.Watch](b, bus.BucketWatches), stops: bus.NewBucket[contracts.StopMarker](b, contracts.BucketStops),
+		journal: j, bus: b, watches: bus.NewBucket[thread.Watch](b, bus.BucketWatches), stops: bus.NewBucket[contracts.StopMarker](b, contracts.BucketStops),
 		leases: bus.NewBucket[contracts.Lease](b, contracts.BucketLeases), roster: bus.NewBucket[contracts.Node](b, contracts.BucketRoster),
 	}
 }
@@ -65,6 +69,9 @@ func (r traceReader) read(ctx context.Context, ref contracts.Ref) (t traces, err
 		return t, err
 	}
 	if t.leases, err = r.leases.Entries(ctx, root, children); err != nil {
+		return t, err
+	}
+	if t.snapshot, err = r.journal.SnapshotAt(ctx, ref); err != nil {
 		return t, err
 	}
 	err = r.bus.Each(ctx, contracts.StreamRuns, wire.FamilyWork(ref), func(item *bus.Stored) {

@@ -52,6 +52,7 @@ func (d *Deployment) finish() {
 	}
 	for _, s := range d.services {
 		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
+		assert.False(d.tb, !d.NATS.lossy && strings.Contains(s.Log(), "the store has lost commits"), "%s finds a loss where there was none", s.Name)
 	}
 	d.verify()
 	d.AwaitNoAgents()

@@ -46,6 +46,7 @@ func (i Image) Streams() []string {
 // RollBack gives streams of a stopped server the files that they had in an image.
 func (s *Server) RollBack(to Image, streams ...string) {
 	s.tb.Helper()
+	s.lossy = true
 	dir := s.streamsDir()
 	for _, stream := range streams {
 		require.NoError(s.tb, os.RemoveAll(filepath.Join(dir, stream)))
@@ -58,6 +59,7 @@ func (s *Server) RollBack(to Image, streams ...string) {
 // sequence, and does not give the lost ones out again.
 func (s *Server) CutJournals(keep int, index bool) {
 	s.tb.Helper()
+	s.lossy = true
 	dir := filepath.Join(s.streamsDir(), contracts.StreamEvents, "msgs")
 	block, err := os.ReadFile(filepath.Join(dir, "1.blk"))
 	require.NoError(s.tb, err)
@@ -71,12 +73,6 @@ func (s *Server) CutJournals(keep int, index bool) {
 	if !index {
 		require.NoError(s.tb, os.RemoveAll(filepath.Join(dir, "index.db")))
 	}
-}
-
-// Commits counts those of all journals.
-func (d *Deployment) Commits() int {
-	d.tb.Helper()
-	return int(d.stream(contracts.StreamEvents).CachedInfo().State.Msgs) //nolint:gosec // A test has few.
 }
 
 // RestartNATS stops the server under the running services, calls during, and starts it again.

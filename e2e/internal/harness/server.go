@@ -15,6 +15,8 @@ type Server struct {
 	tb      testing.TB
 	options server.Options
 	server  *server.Server
+	// lossy is set once a test has made it lose writes.
+	lossy bool
 }
 
 // StartServer starts a server for which there is no deployment.
