@@ -31,17 +31,17 @@ func (j *Journal) DropLost(ctx context.Context, ref contracts.Ref) error {
 	if err != nil {
 		return err
 	}
-	kept := map[string]uint64{}
-	for after := uint64(0); after < state.Revision; {
-		r, revision, err := j.next(ctx, ref, after)
-		switch after = revision; {
-		case err != nil:
+	kept, reached := map[string]uint64{}, uint64(0)
+	for c, err := range j.Commits(ctx, ref, 0, 0) {
+		if err != nil {
 			return err
-		case revision == 0:
-			return errBehind
-		case r.Receipt != nil:
-			kept[receiptKey(ref, r.ID)] = r.Receipt.Seq
 		}
+		if reached = c.Revision; c.Receipt != nil {
+			kept[receiptKey(ref, c.ID)] = c.Receipt.Seq
+		}
+	}
+	if reached < state.Revision {
+		return errBehind
 	}
 	for _, entry := range indexed {
 		if seq, found := kept[entry.Key]; entry.Value != nil && (!found || seq != entry.Value.Receipt.Seq) {

@@ -166,7 +166,10 @@ func (c *lossCheck) has(ctx context.Context, state journal.State, s wire.Stamp) 
 		return s.At == own.At, nil
 	}
 	for e, err := range c.journal.Events(ctx, state, s.Seq-1) {
-		return err == nil && e.Time.UnixMicro() == s.At, err
+		if errors.Is(err, journal.ErrBroken) || err == nil && e.Seq != s.Seq {
+			return true, nil // A hole is no lost end.
+		}
+		return e.Time.UnixMicro() == s.At, err
 	}
 	return false, errors.New("the server that answered is behind")
 }
