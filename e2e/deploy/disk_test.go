@@ -32,8 +32,10 @@ func (c *cluster) onSmallDisk(name string) (volume func() string) {
 	// A server must not outlive a test that kills the script.
 	server := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL %s \"$@\"\n", tool(t, "setpriv"), harness.ServerBinary(t))
 	require.NoError(t, os.Chmod(write(t, filepath.Join(bin, "nats-server"), server), everyone))
-	args := []string{tool(t, "unshare"), "--map-root-user", "--mount", "sh", "-c",
-		`mount -t tmpfs -o size=64m tmpfs "$0" && echo "pid $$" && exec "$@"`, dir}
+	args := []string{
+		tool(t, "unshare"), "--map-root-user", "--mount", "sh", "-c",
+		`mount -t tmpfs -o size=64m tmpfs "$0" && echo "pid $$" && exec "$@"`, dir,
+	}
 	for _, arg := range append(c.file.Services[name].Entrypoint, c.file.Services[name].Command...) {
 		args = append(args, c.localize(name, arg))
 	}

@@ -61,7 +61,7 @@ func (c *Ceiling) askServers(ctx context.Context) (least int64, err error) {
 	for {
 		answer, err := answers.NextMsgWithContext(ctx)
 		if err != nil && least > 0 {
-			return least, nil //nolint:nilerr // The time is up.
+			return least, nil // The time is up.
 		}
 		if err != nil {
 			return 0, err

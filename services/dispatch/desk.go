@@ -50,7 +50,7 @@ func (d *desk) serve(ctx context.Context) error {
 	for {
 		waiting, err := d.take(ctx)
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // Being told to end is no failure.
+			return nil
 		}
 		if err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 // allocate takes room for a part of a file without writing it.
 func allocate(file *os.File, offset, length int64) error {
 	for {
-		if err := unix.Fallocate(int(file.Fd()), 0, offset, length); err != unix.EINTR { //nolint:errorlint // It is a bare errno.
+		if err := unix.Fallocate(int(file.Fd()), 0, offset, length); err != unix.EINTR {
 			return err
 		}
 	}
