@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/blob"
 )
 
 func TestEveryVerbWorks(t *testing.T) {
@@ -126,4 +127,16 @@ func TestBadInputGetsAProblemThatNamesTheRemedy(t *testing.T) {
 	u.get(mainThread).problem(404, "not_found", "")
 	u.get(mainThread+"/events", "Accept", "text/event-stream").problem(404, "not_found", "")
 	u.get(mainThread+"/events", "Accept", "text/event-stream", "Last-Event-ID", "x").problem(400, "invalid", "Last-Event-ID")
+}
+
+func TestAnUploadToADeletedThreadIsRefused(t *testing.T) {
+	d, as := start(t)
+	u := as("admin")
+	u.command("send", `{"agent": "puppet", "text": "hello", "pool": "empty"}`)
+	u.command("stop", "")
+	u.command("delete", "")
+	u.post(mainThread+"/attachments?name=plan.txt", "the plan").problem(410, "deleted", "was deleted")
+	objects, err := blob.List(t.Context(), d.JS, contracts.DefaultProject)
+	require.NoError(t, err)
+	require.Empty(t, objects)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 )
 
 // Erase shreds every object whose name starts with the thread's and a slash, and what
@@ -37,33 +38,34 @@ func (b bucket) shred(ctx context.Context, tag string, objects ...string) error 
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil
 	}
+	tagged := func(id string) bool { return strings.HasPrefix(id, tag) }
 	for _, object := range objects {
+		var last *bus.Stored
 		if err == nil {
-			err = b.forget(ctx, object, tag)
+			last, err = b.Last(ctx, b.stream(), b.description(object))
+		}
+		if last != nil && err == nil {
+			err = b.forget(ctx, object, last.Sequence, tagged)
 		}
 	}
 	for _, subject := range uploads {
-		if err == nil && strings.HasPrefix(subject, prefix+tag) {
+		if err == nil && tagged(subject[len(prefix):]) {
 			err = b.Shred(ctx, b.stream(), subject)
 		}
 	}
 	return err
 }
 
-// forget shreds an object's descriptions. Chunks that lack the tag, as another program's
-// do, could not be found afterwards, and go first.
-func (b bucket) forget(ctx context.Context, object, tag string) error {
-	last, err := b.Last(ctx, b.stream(), b.description(object))
-	if last == nil || err != nil {
-		return err
-	}
-	for after := uint64(0); after < last.Sequence; {
+// forget shreds an object's descriptions up to the sequence last, each after its chunks,
+// which could not be found without it. It leaves the uploads that found, if not nil, picks.
+func (b bucket) forget(ctx context.Context, object string, last uint64, found func(id string) bool) error {
+	for after := uint64(0); after < last; {
 		stored, err := b.Next(ctx, b.stream(), b.description(object), after)
-		if stored == nil || stored.Sequence > last.Sequence || err != nil {
+		if stored == nil || stored.Sequence > last || err != nil {
 			return err
 		}
 		info := new(jetstream.ObjectInfo)
-		if json.Unmarshal(stored.Data, info) == nil && contracts.CheckName("object", info.NUID) == nil && !strings.HasPrefix(info.NUID, tag) {
+		if json.Unmarshal(stored.Data, info) == nil && contracts.CheckName("object", info.NUID) == nil && (found == nil || !found(info.NUID)) {
 			if err := b.Shred(ctx, b.stream(), b.chunks(info)); err != nil {
 				return err
 			}

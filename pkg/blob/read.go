@@ -38,27 +38,28 @@ func (b bucket) description(object string) string {
 
 func (b bucket) chunks(info *jetstream.ObjectInfo) string { return "$O." + b.name + ".C." + info.NUID }
 
-func (b bucket) info(ctx context.Context, object string) (*jetstream.ObjectInfo, error) {
+// current returns an object's description, and the message that has it.
+func (b bucket) current(ctx context.Context, object string) (*jetstream.ObjectInfo, *bus.Stored, error) {
 	var stored *bus.Stored
 	err := persist(ctx, func(ctx context.Context) (err error) {
 		stored, err = b.Last(ctx, b.stream(), b.description(object))
 		return err
 	})
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, err
+		return nil, nil, err
 	}
 	// A link could lead to another project's store.
 	info := new(jetstream.ObjectInfo)
 	if stored == nil || json.Unmarshal(stored.Data, info) != nil || info.Deleted || info.Opts != nil && info.Opts.Link != nil ||
 		contracts.CheckName("object", info.NUID) != nil {
-		return nil, ErrNotFound
+		return nil, nil, ErrNotFound
 	}
-	return info, nil
+	return info, stored, nil
 }
 
 // Size returns the size of an object.
 func Size(ctx context.Context, js jetstream.JetStream, project, object string) (uint64, error) {
-	info, err := bucketOf(js, project).info(ctx, object)
+	info, _, err := bucketOf(js, project).current(ctx, object)
 	if err != nil {
 		return 0, err
 	}
@@ -74,7 +75,7 @@ type Object struct {
 // Find looks an object up.
 func Find(ctx context.Context, js jetstream.JetStream, project, object string) (Object, error) {
 	b := bucketOf(js, project)
-	info, err := b.info(ctx, object)
+	info, _, err := b.current(ctx, object)
 	return Object{b, info}, err
 }
 

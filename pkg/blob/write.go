@@ -8,7 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,8 +22,7 @@ const chunkSize = 256 << 10
 // threadTag starts the ids of a thread's uploads. The chunks of one that was cut off
 // have no description, and only by this can Erase find them.
 func threadTag(object string) string {
-	thread, _, _ := strings.Cut(object, "/")
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(thread)))
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(threadOf(object))))
 }
 
 // objectTag starts the ids of the uploads under one name, as threadTag does for a thread.
@@ -33,6 +32,10 @@ func objectTag(object string) string {
 
 // Write stores an object under a name of the caller's choice.
 func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object string, content io.Reader) error {
+	return write(ctx, js, ref, jetstream.ObjectMeta{Name: object}, content)
+}
+
+func write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object jetstream.ObjectMeta, content io.Reader) error {
 	b := bucketOf(js, ref.Project)
 	err := persist(ctx, func(ctx context.Context) error {
 		_, err := js.Stream(ctx, b.stream())
@@ -44,17 +47,28 @@ func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	if err != nil {
 		return err
 	}
-	info := &jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: object}, Bucket: b.name, NUID: objectTag(object) + rand.Text()}
-	if err := b.writeChunks(ctx, info, content); err != nil {
+	info := &jetstream.ObjectInfo{ObjectMeta: object, Bucket: b.name, NUID: objectTag(object.Name) + rand.Text()}
+	began := time.Now().Round(0) // The monotonic clock stands still while a machine sleeps.
+	err = b.writeChunks(ctx, info, content)
+	if err == nil && time.Since(began) > Grace/2 {
+		err = errors.New("the upload stood still for so long that its first parts may have been swept: try again")
+	}
+	if err != nil {
 		b.takeBack(ctx, info)
 		return err
 	}
-	description, err := json.Marshal(info)
-	if err == nil {
-		// The library would roll up the earlier descriptions, which leaves them in their files for good.
-		err = b.store(ctx, &nats.Msg{Subject: b.description(object), Data: description})
-	}
+	_, err = b.describe(ctx, info)
 	return err
+}
+
+// describe stores a description, and returns its sequence. The library would roll up the
+// earlier ones, which leaves them in their files for good.
+func (b bucket) describe(ctx context.Context, info *jetstream.ObjectInfo, opts ...jetstream.PublishOpt) (uint64, error) {
+	description, err := json.Marshal(info)
+	if err != nil {
+		return 0, err
+	}
+	return b.store(ctx, &nats.Msg{Subject: b.description(info.Name), Data: description}, opts...)
 }
 
 // takeBack removes the chunks of an upload that failed. Those that it leaves are swept.
@@ -77,7 +91,7 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 		}
 		// By the id, the stream drops the repeat of a chunk whose answer was lost.
 		id := nats.Header{jetstream.MsgIDHeader: {fmt.Sprintf("%s.%d", info.NUID, info.Chunks)}}
-		if err := b.store(ctx, &nats.Msg{Subject: b.chunks(info), Header: id, Data: chunk}); err != nil {
+		if _, err := b.store(ctx, &nats.Msg{Subject: b.chunks(info), Header: id, Data: chunk}); err != nil {
 			return err
 		}
 		digest.Write(chunk)
@@ -85,11 +99,12 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 	}
 }
 
-func (b bucket) store(ctx context.Context, msg *nats.Msg) error {
-	return persist(ctx, func(ctx context.Context) error {
-		_, err := b.Publish(ctx, msg)
+func (b bucket) store(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (seq uint64, err error) {
+	err = persist(ctx, func(ctx context.Context) (err error) {
+		seq, err = b.Publish(ctx, msg, opts...)
 		return err
 	})
+	return seq, err
 }
 
 // order has dispatch create the store, which few others may.

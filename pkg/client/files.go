@@ -14,11 +14,17 @@ import (
 
 const readingObjects = jetstream.DefaultAPIPrefix + "STREAM.MSG.GET.OBJ_"
 
-// Attach uploads a file or an image, for a message to the thread.
+// Attach uploads a file or an image, for a message to the thread, which need not exist
+// yet. It is removed if no message names it within 24 hours.
 func (c *Client) Attach(ctx context.Context, thread, name string, content io.Reader) (_ contracts.Attachment, err error) {
 	ref, err := c.ref(thread)
 	if err != nil {
 		return contracts.Attachment{}, err
+	}
+	// If dispatch cannot say, the upload goes ahead, and is swept if it must be.
+	_, err = c.Get(ctx, thread)
+	if no, refused := errors.AsType[*contracts.Refusal](err); refused && no.Code == contracts.CodeDeleted {
+		return contracts.Attachment{}, no
 	}
 	data, err := io.ReadAll(io.LimitReader(content, contracts.MaxAttachment+1))
 	if err != nil {
@@ -30,7 +36,7 @@ func (c *Client) Attach(ctx context.Context, thread, name string, content io.Rea
 	}
 	ctx, explain := c.refusals.guard(ctx, "$O.", readingObjects, jetstream.DefaultAPIPrefix+"STREAM.INFO.", contracts.APISubject(ref, contracts.VerbStore))
 	defer explain(&err)
-	stored, err := blob.PutIf(ctx, c.js, ref, data, c.admission(ctx))
+	stored, err := blob.Offer(ctx, c.js, ref, data, c.admission(ctx))
 	return contracts.Attachment{Object: stored.Object, Name: name}, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/services/dispatch/internal/observe"
+	"github.com/belay-run/belay/services/dispatch/internal/orphans"
 )
 
 type dispatcher struct {
@@ -89,6 +90,7 @@ func Run(ctx context.Context, env service.Env) error {
 	}
 	g.Go(func() error { return d.takeStrays(ctx) })
 	g.Go(func() error { return eraser{d.bus, d.log, d.journal, d.grants}.run(ctx) })
+	g.Go(func() error { return orphans.Sweeper{Bus: d.bus, Journal: d.journal, Log: d.log}.Run(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
 	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss}.run(ctx) })
 	g.Go(func() error { return mender{d.bus, d.log, d.journal}.run(ctx) })

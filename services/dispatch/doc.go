@@ -28,5 +28,5 @@
 // absence.go), makes the consumers that nodes take their work from (queues.go), carries
 // out deletes and redactions (erase.go), and gives metrics and traces (gauges.go, package observe).
 // It also removes the keys that a crash of NATS has brought back (mend.go).
-// Run, in dispatch.go, starts all of these.
+// Package orphans sweeps the object stores. Run, in dispatch.go, starts all of these.
 package dispatch

@@ -46,12 +46,13 @@ func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *cont
 	if no != nil {
 		return nil, no
 	}
+	to := blob.Copies{Checkpoints: blob.Checkpoints{JS: d.bus.JS, Ref: ref}}
 	if err == nil {
 		created.Fork.Transcript = fmt.Sprintf("%s/transcripts/%s.%d", ref.Thread, c.From, at.Through)
-		err = d.copyTranscript(ctx, source, at, created.Fork.Transcript)
+		err = d.copyTranscript(ctx, source, at, to, created.Fork.Transcript)
 	}
 	if err == nil {
-		from, to := blob.Checkpoints{JS: d.bus.JS, Ref: source.Family.Ref}, blob.Checkpoints{JS: d.bus.JS, Ref: ref}
+		from := blob.Checkpoints{JS: d.bus.JS, Ref: source.Family.Ref}
 		err = checkpoint.Copy(ctx, from.Open, to, created.Fork.Checkpoint)
 	}
 	return created, err
@@ -70,9 +71,9 @@ func (d *dispatcher) forkPoint(ctx context.Context, source journal.State, run st
 	return thread.PointOf(end), nil
 }
 
-func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, at thread.Point, object string) error {
+func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, at thread.Point, to blob.Copies, object string) error {
 	project := source.Family.Ref.Project
-	if _, err := blob.Size(ctx, d.bus.JS, project, object); !errors.Is(err, blob.ErrNotFound) {
+	if held, err := to.Holds(ctx, object); held || err != nil {
 		return err
 	}
 	replay := func(ctx context.Context, span wire.Span, see func(contracts.Event)) error {

@@ -53,7 +53,7 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 			in.Objection, err = d.checkAgent(ctx, body.Setup)
 		case *contracts.Send:
 			if in.Objection, err = d.checkAgent(ctx, body.Setup); in.Objection == nil && err == nil {
-				in.Objection, err = d.checkAttachments(ctx, ref.Project, body.Attachments)
+				in.Objection, err = d.checkAttachments(ctx, ref, body.Attachments)
 			}
 		}
 		return in, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/config"
 )
 
@@ -41,12 +42,14 @@ func (d *dispatcher) checkAgent(ctx context.Context, setup contracts.Setup) (*co
 		setup.Agent, cmp.Or(setup.Pool, contracts.DefaultPool), strings.Join(known, ", ")), nil
 }
 
-func (d *dispatcher) checkAttachments(ctx context.Context, project string, attachments []contracts.Attachment) (*contracts.Refusal, error) {
+func (d *dispatcher) checkAttachments(ctx context.Context, ref contracts.Ref, attachments []contracts.Attachment) (*contracts.Refusal, error) {
 	for _, a := range attachments {
-		switch size, err := blob.Size(ctx, d.bus.JS, project, a.Object); {
+		switch size, err := blob.Claim(ctx, d.bus.JS, ref, a.Object); {
 		case errors.Is(err, blob.ErrNotFound):
 			return contracts.Refuse(contracts.CodeNotFound, "there is no object %q: put it in the object store %s first",
-				a.Object, contracts.BlobBucket(project)), nil
+				a.Object, contracts.BlobBucket(ref.Project)), nil
+		case bus.IsStoreFull(err):
+			return bus.StoreFull(), nil
 		case err != nil:
 			return nil, err
 		case size > contracts.MaxAttachment:
