@@ -114,6 +114,8 @@ type ThreadDeleted struct {
 	Nodes       []string `json:"nodes,omitempty"`
 	Children    int      `json:"children,omitempty"`
 	Generations uint64   `json:"generations,omitempty"`
+	// Sessions are the agents' sessions that nodes of an earlier release kept no list of.
+	Sessions []string `json:"sessions,omitempty"`
 }
 
 // Drain asks for a node's threads to go on elsewhere. It is kept in BucketDrains.

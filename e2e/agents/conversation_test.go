@@ -26,6 +26,8 @@ type conversation struct {
 	dir      string
 	is       preset
 	scripted *model.Model
+	// folders are the agent's HOME and TMPDIR, unless it has the node's.
+	folders []string
 	// memories are patterns for what a restored session must recall, in order.
 	memories []string
 }
@@ -42,6 +44,11 @@ func converseWith(tb testing.TB, agent realagents.Agent, config string) *convers
 	d := harness.Start(tb, harness.Options{Config: fmt.Sprintf("execution: {workspace_roots: [%q]}\n%s", dir, config), NodeEnv: agent.Env})
 	c := &conversation{Thread: d.Thread("t", agent.Name), t: tb, belay: d, dir: dir, is: presetNamed(agent.Name), scripted: agent.Scripted}
 	c.Setup.Workspace.Dir, c.Setup.Model = dir, agent.Model
+	for _, pair := range agent.Env {
+		if name, value, _ := strings.Cut(pair, "="); name == "HOME" || name == "TMPDIR" {
+			c.folders = append(c.folders, value)
+		}
+	}
 	return c
 }
 

@@ -27,6 +27,7 @@ func all(preset) bool { return true }
 
 var (
 	withModel = preset.hasModel
+	slowly    = func(p preset) bool { return p.hasModel() && *withExtras }
 	proposing = func(p preset) bool { return p.proposes }
 )
 
@@ -65,7 +66,12 @@ var suite = []scene{
 		{changeOfSettings, all, (*conversation).changeSettings},
 		{"back to the defaults", withModel, (*conversation).takeChoicesBack},
 		{"long result", withModel, (*conversation).readLongResult},
-		{"masked secret", all, (*conversation).maskSecret}, // It ends the projection, so it comes last.
+		{"masked secret", all, (*conversation).maskSecret}, // It ends the projection, so it comes late.
+		{"delete", all, (*conversation).eraseAll},
+	}},
+	{atWork, []check{
+		{"redact", slowly, (*conversation).forgetRedacted},
+		{"delete beside another session", slowly, (*conversation).spareNeighbour},
 	}},
 	{pausing, []check{
 		{"pause for a command", all, (*conversation).allowCommandLate},

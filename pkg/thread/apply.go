@@ -80,6 +80,7 @@ func (f *Family) apply(e contracts.Event) {
 		f.applyCause(t, e)
 	}
 	f.applyRedactions(e)
+	f.applyTraces(e)
 	f.applyLifecycle(e)
 
 	switch data := e.Data.(type) {

@@ -36,7 +36,7 @@
 //	requests    request.go, pause.go
 //	children    children.go, natives.go, tasks.go, task_ends.go, results.go
 //	workspaces  files.go, gate.go, chores.go, moving.go, rewind.go, fork.go
-//	retirement  lifecycle.go, redact.go
+//	retirement  lifecycle.go, redact.go, traces.go
 //	mishaps     restore.go, loss.go, sleep.go
 //	bounds      usage.go, limits.go, output_size.go, commit_size.go
 //	tracing     spans.go

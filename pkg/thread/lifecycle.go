@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 // Retention says how long a family may go unused. 0 is for ever.
@@ -139,7 +138,7 @@ func (d *draft) putAway() {
 }
 
 func (d *draft) delete(reason string) *contracts.Refusal {
-	tombstone := &contracts.ThreadDeleted{Reason: reason, Nodes: d.Nodes(), Children: len(d.Threads) - 1}
+	tombstone := &contracts.ThreadDeleted{Reason: reason, Nodes: d.Nodes(), Children: len(d.Threads) - 1, Sessions: d.Traces.Sessions}
 	for _, t := range d.Threads {
 		switch {
 		case t.quarantined():
@@ -152,6 +151,11 @@ func (d *draft) delete(reason string) *contracts.Refusal {
 			if !slices.Contains(tombstone.Nodes, left.Node) {
 				tombstone.Nodes = append(tombstone.Nodes, left.Node)
 			}
+		}
+	}
+	for _, node := range d.Traces.Nodes {
+		if !slices.Contains(tombstone.Nodes, node) {
+			tombstone.Nodes = append(tombstone.Nodes, node)
 		}
 	}
 	d.cancelWhere("the thread was deleted", func(Request) bool { return true })
@@ -195,13 +199,4 @@ func (f *Family) applyLifecycle(e contracts.Event) {
 			f.ActiveAt = e.Time
 		}
 	}
-}
-
-// remains asks the nodes to remove a deleted family's folders.
-func (f *Family) remains() (work []wire.Work) {
-	discard := wire.Discard{Deleted: true, Before: f.Tombstone.Generations, Children: f.Tombstone.Children}
-	for _, node := range f.Tombstone.Nodes {
-		work = append(work, wire.Work{Seat: wire.Seat{Ref: f.Ref}, Node: node, Discard: discard})
-	}
-	return work
 }

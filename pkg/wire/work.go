@@ -11,12 +11,14 @@ import (
 const WorkAckWait = 6 * time.Second
 
 // Work is an item in BELAY_RUNS: a run to carry out, an environment to tear down,
-// a Chore, or folders to remove. It stays unacked until that is done.
+// a Chore, or folders or sessions to remove. It stays unacked until that is done.
 type Work struct {
 	Seat
 	Run     string  `json:"run,omitempty"`
 	Epoch   uint64  `json:"epoch,omitempty"`
 	Discard Discard `json:"discard,omitempty,omitzero"`
+	// Forget follows a redaction. With Discard.Deleted, it has only Sessions.
+	Forget Forget `json:"forget,omitempty,omitzero"`
 	// Chore is the ID of one, which the Orders describe.
 	Chore uint64 `json:"chore,omitempty"`
 	// Node is the only node that can do it. If it is empty, any node of Pool can.
@@ -41,6 +43,8 @@ func (w Work) Subject() string {
 	switch {
 	case w.Discard.Deleted:
 		name = "deleted"
+	case w.Forget.Redaction != "":
+		name = w.Forget.Redaction
 	case w.Chore > 0:
 		name = "chore" + strconv.FormatUint(w.Chore, 10)
 	case w.Discard.Force:

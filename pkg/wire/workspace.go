@@ -34,6 +34,25 @@ type Discard struct {
 	Children int  `json:"children,omitempty"`
 }
 
+// Forget asks a node to remove the agents' sessions that a family has had there, and copies
+// of attachments. Its lists are separated by spaces, so that items can be compared.
+type Forget struct {
+	Redaction string `json:"redaction,omitempty"`
+	// Through is the last epoch that it covers. What later environments make stays.
+	Through  uint64 `json:"through,omitempty"`
+	Children int    `json:"children,omitempty"`
+	// Sessions are the ids of those that the node may have and not know of.
+	Sessions string `json:"sessions,omitempty"`
+	// Attachments is AllAttachments, or the first DigestLength hex digits of each one's SHA-256.
+	Attachments string `json:"attachments,omitempty"`
+}
+
+// These describe [Forget.Attachments].
+const (
+	AllAttachments = "*"
+	DigestLength   = 12
+)
+
 // Chore is work on a folder that needs no agent. The node saves the folder, and reads
 // the checkpoint back. For a rewind, it then gives the folder the target's content.
 type Chore struct {

@@ -23,8 +23,6 @@ import (
 	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/wire"
-	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
 // Larger attachments reach the agent as a link to a file.
@@ -91,7 +89,7 @@ func (e *environment) attach(ctx context.Context, a contracts.Attachment) (acp.C
 
 // keep writes a file for the agent to read.
 func (e *environment) keep(name string, data []byte) (path string, err error) {
-	path = filepath.Join(e.node.attachmentsOf(e.seat), fmt.Sprintf("%.6x", sha256.Sum256(data)), name)
+	path = filepath.Join(e.traces().attachments(e.seat.Child), copyName(sha256.Sum256(data), e.epoch), name)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
 		_ = os.Remove(path) // The part that was written would keep a full disk full.
 		return path, err
@@ -118,9 +116,4 @@ func (e *environment) fetch(ctx context.Context, object string) (data []byte, er
 		return err
 	})
 	return data, err
-}
-
-// attachmentsOf is outside the workspace, which may be the user's own checkout.
-func (n *node) attachmentsOf(seat wire.Seat) string {
-	return filepath.Join(n.data, attachmentsDir, workspace.FileName(seat))
 }

@@ -94,7 +94,7 @@ func (n *node) confined(spec Spec) Spec {
 func (e *environment) confined(spec Spec) (Spec, error) {
 	n := e.node
 	// Attachments that come later can only appear in a folder that is in sight now.
-	attachments := n.attachmentsOf(e.seat)
+	attachments := e.traces().attachments(e.seat.Child)
 	spec = n.confined(spec)
 	spec.View.Show = []string{attachments, filepath.Join(n.data, presetsDir), n.program}
 	return spec, errors.Join(os.MkdirAll(attachments, 0o700), n.user.Show(attachments))

@@ -3,9 +3,7 @@ package execution
 import (
 	"errors"
 	"os"
-	"strconv"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
@@ -13,7 +11,7 @@ import (
 )
 
 // discard does a work item that asks for the end of folders, and reports whether that is done.
-func (w *worker) discard(d wire.Discard) bool {
+func (w *worker) discard(d wire.Discard, f wire.Forget) bool {
 	n := w.node
 	ctx, cancel := awake.WithTimeout(n.serving, n.config.CheckoutTimeout)
 	defer cancel()
@@ -24,18 +22,17 @@ func (w *worker) discard(d wire.Discard) bool {
 		w.log.Warn("a folder has work that is not saved, and stays until its thread is deleted", "error", err)
 		err = nil
 	}
-	// A thread that has moved back here may be using its attachments.
-	if w.env == nil {
-		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(w.seat)))
-	}
-	for child := 1; child <= min(d.Children, contracts.MaxChildren); child++ {
-		err = errors.Join(err, os.RemoveAll(n.attachmentsOf(wire.Seat{Ref: w.seat.Ref, Child: "c" + strconv.Itoa(child)})))
+	switch traces := n.tracesOf(w.seat.Ref); {
+	case d.Deleted:
+		err = errors.Join(err, traces.erase(ctx, f, d.Children))
+	case w.env == nil: // A thread that has moved back here may be using its attachments.
+		err = errors.Join(err, os.RemoveAll(traces.attachments(w.seat.Child)))
 	}
 	if d.Deleted {
 		err = errors.Join(err, n.witness.forget(w.seat.Ref, d.Children))
 	}
 	if err != nil {
-		w.log.Warn("a folder could not be removed", "error", err)
+		w.log.Warn("a folder or a session could not be removed", "error", err)
 	}
 	return err == nil
 }

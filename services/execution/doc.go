@@ -31,11 +31,12 @@
 //	tasks                 standby.go, reply.go
 //	where agents live     machine.go, confine.go, secrets.go
 //	folders between runs  chore.go, discard.go, parts.go
+//	delete and redact     forget.go
 //	checks of a setup     exposure.go, rehearse.go
 //
 // Under internal, agents knows how to launch each agent, driver speaks ACP to it over
 // rpc, shim holds its processes, runas its user and workspace its files, with
 // origin for clones and worktree for checkpoints. Preview works out what its edits will do,
 // and mask takes secrets out of its reports. Toolserver offers it Belay's tools, and
-// shellagent is the agent that needs no model.
+// shellagent is the agent that needs no model. Sessions removes what it has kept.
 package execution

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 // Why an environment ends. Any other cause is a failure, in words for the user.
@@ -52,6 +53,8 @@ type environment struct {
 	tree       Tree
 	outputRead <-chan struct{}
 	agent      *driver.Agent
+	// layout says where the agent keeps its sessions. It is set before the agent can name one.
+	layout sessions.Layout
 	// transcript goes before the first prompt of an agent that has no memory.
 	transcript string
 
@@ -116,7 +119,7 @@ func (e *environment) start(alive context.Context, order wire.Launch) error {
 		return failed(err)
 	}
 	e.outbox.hide(launch.Secrets)
-	launch.Reverts = order.Reverts
+	launch.Reverts, e.layout = order.Reverts, launch.Sessions
 	if err := e.prepare(&order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
@@ -140,6 +143,9 @@ func (e *environment) startAgent(order wire.Launch, launch agents.Launch, spawne
 	}
 	close(spawned)
 	ready, err := e.agent.Open(ctx, e.files.Path(), order.Session)
+	if err == nil {
+		err = e.note(ready.Session)
+	}
 	if err != nil {
 		return err
 	}

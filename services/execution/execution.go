@@ -8,14 +8,16 @@ import (
 
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
 	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
-// Reexec runs the shim, the shell agent, the MCP bridge or git's worker if this process was
-// started as one. A program that calls Run must call Reexec first, and exit with code if ok.
+// Reexec runs the shim, the shell agent, the MCP bridge, git's worker or the remover of sessions
+// if this process was started as one. A program that calls Run must call Reexec first, and
+// exit with code if ok.
 func Reexec() (code int, ok bool) {
 	switch {
 	case shim.Invoked():
@@ -26,6 +28,8 @@ func Reexec() (code int, ok bool) {
 		return toolserver.Main(), true
 	case worktree.Invoked():
 		return worktree.Main(), true
+	case sessions.Invoked():
+		return sessions.Main(), true
 	}
 	return 0, false
 }

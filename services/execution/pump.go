@@ -35,6 +35,12 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		}
 		for _, item := range items {
 			e.setAside(ctx, item)
+			if item.Session == nil {
+				continue
+			}
+			if err := e.note(item.Session.Session); err != nil {
+				e.log.Warn("a session could not be noted, and will outlast its thread", "error", err)
+			}
 		}
 		_, err := e.link.exchange(hearing, report)
 		if leave(); err != nil && e.link.leave(ctx, report) != nil {

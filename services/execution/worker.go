@@ -41,7 +41,9 @@ func (w *worker) run() {
 		case j != nil && j.Chore > 0:
 			j.finish(w.doChore(j.Chore))
 		case j != nil && j.Discard != wire.Discard{}:
-			j.finish(w.discard(j.Discard))
+			j.finish(w.discard(j.Discard, j.Forget))
+		case j != nil && j.Forget != wire.Forget{}:
+			j.finish(w.forget(j.Forget))
 		case j != nil:
 			j.finish(w.endEnvironment(j.Epoch))
 		case w.env == nil:

@@ -19,6 +19,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 // Catalog knows the agents that a node can start. It is safe for concurrent use.
@@ -78,6 +79,8 @@ type Launch struct {
 	ToolTimeout time.Duration
 	// Secrets are the values in Env that no event may show.
 	Secrets []string
+	// Sessions says where the agent keeps them.
+	Sessions sessions.Layout
 	// Notices are for the thread, once the agent has started.
 	Notices []string
 	// enter adds what depends on the workspace. It may be nil.
@@ -169,7 +172,7 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	d.Env, d.Secrets = d.env.list(), d.secrets(entry, tools)
+	d.Env, d.Secrets, d.Sessions = d.env.list(), d.secrets(entry, tools), d.preset.layout(d.env)
 	return d.Launch, nil
 }
 

@@ -36,7 +36,8 @@ var claude = preset{
 		Dialect: preview.Claude, PlanTool: "ExitPlanMode",
 		Kinds: map[string]string{"Monitor": "execute", "NotebookEdit": "edit"},
 	},
-	finish: finishClaude,
+	sessions: claudeSessions,
+	finish:   finishClaude,
 }
 
 // claudeGatedTools run commands, change files or reach the network, as any MCP tool may.

@@ -26,8 +26,9 @@ var codex = preset{
 		Tokens: contracts.CoverageNone, Cost: contracts.CoverageNone,
 		RetryLog: regexp.MustCompile(`Handled error during turn: Reconnecting.* Some\("(.*)"\)`),
 	},
-	showing: Showing{Dialect: preview.Codex},
-	finish:  finishCodex,
+	showing:  Showing{Dialect: preview.Codex},
+	sessions: codexSessions,
+	finish:   finishCodex,
 }
 
 func finishCodex(d *draft) error {

@@ -34,9 +34,10 @@ var gemini = preset{
 		RetryThought:       regexp.MustCompile(`(?s)^\[Retry \d+/\d+\] (.*)\. Retrying in \d+s\.\.\.$`),
 		MaxTokensIsContext: true, ForgetsFailedPrompt: true,
 	},
-	turns:   Turns{Denials: TellByCancel},
-	showing: Showing{Dialect: preview.Gemini, PlanTitle: "Requesting plan approval for: "},
-	finish:  finishGemini,
+	turns:    Turns{Denials: TellByCancel},
+	showing:  Showing{Dialect: preview.Gemini, PlanTitle: "Requesting plan approval for: "},
+	sessions: geminiSessions,
+	finish:   finishGemini,
 }
 
 // geminiPolicy is given as an administrator's, which outranks the user's own

@@ -1,6 +1,7 @@
 package agents
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -26,6 +27,7 @@ var opencode = preset{
 	// It leaves out titles.
 	reporting: Reporting{Tokens: contracts.CoverageSome, Cost: contracts.CoverageSome, CountsEachCall: true},
 	showing:   Showing{Dialect: preview.Opencode, DirArgument: "workdir"},
+	sessions:  opencodeSessions,
 	finish:    finishOpencode,
 }
 
@@ -64,6 +66,8 @@ func finishOpencode(d *draft) error {
 	d.env[opencodeConfigVariable] = merged
 	// It talks to itself over HTTP.
 	d.env.bypassProxy("127.0.0.1", "localhost", "::1")
+	// Its log is one for all sessions, and by default has each command.
+	d.env["OPENCODE_LOG_LEVEL"] = cmp.Or(d.env["OPENCODE_LOG_LEVEL"], "WARN")
 	d.Args = append(d.Args, "acp")
 	d.ProgressMeansDescribed = true
 	return nil
@@ -96,6 +100,8 @@ func opencodeConfig(d *draft, plugin string, borrowed []string) (string, error) 
 			return "", err
 		}
 	}
+	// Its copies of the workspace's files belong to no session, and so would outlast the thread.
+	config["snapshot"] = json.RawMessage("false")
 	var plugins []any
 	if config["plugin"] != nil {
 		if err := json.Unmarshal(config["plugin"], &plugins); err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 // A preset is what Belay knows about one kind of agent.
@@ -31,6 +32,8 @@ type preset struct {
 	reporting Reporting
 	turns     Turns
 	showing   Showing
+	// sessions says where the agent keeps those. It is nil if that is nowhere, or not known.
+	sessions func(environment) sessions.Layout
 	// finish makes the agent ask, but not for Belay's tools, and chooses the model.
 	finish func(*draft) error
 }

@@ -85,7 +85,8 @@ func TestOpencodeMergesIntoTheUsersConfiguration(t *testing.T) {
 		"plugin": ["mine", ["PLUGIN", {"mode": "belay", "tools": [], "ownModel": false, "borrowed": ["npm_config_fetch_timeout"]}]],
 		"permission": `+permission+`,
 		"agent": {"belay": {"disable": true}, "review": {"model": "x"}},
-		"mode": {"belay": {"disable": true}}
+		"mode": {"belay": {"disable": true}},
+		"snapshot": false
 	}`, regexp.MustCompile(`file:///[^"]*`).ReplaceAllString(merged, "PLUGIN"))
 	assert.Contains(t, merged, permission, "the order of rules decides which one wins")
 	assert.Contains(t, launch.Env, "npm_config_fetch_retries=5")

@@ -47,7 +47,8 @@ var qwen = preset{
 		// Its first option goes back to the mode before the plan, which may be one that never asks.
 		PlanTool: "exit_plan_mode", PlanOption: "proceed_once",
 	},
-	finish: finishQwen,
+	sessions: qwenSessions,
+	finish:   finishQwen,
 }
 
 const qwenSystemVariable = "QWEN_CODE_SYSTEM_SETTINGS_PATH"

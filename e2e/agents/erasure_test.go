@@ -1,0 +1,89 @@
+//go:build linux
+
+package agents
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/residue"
+)
+
+const marker = "ochre-heron-4417"
+
+// leaveMarker puts it in a prompt, an attachment, a command and an output that is too long
+// for the model.
+func (c *conversation) leaveMarker() {
+	note, err := c.belay.Client.Attach(c.t.Context(), c.Thread.Thread, "note.txt", strings.NewReader(marker))
+	require.NoError(c.t, err)
+	said := c.Do(&contracts.Send{Text: c.saying(marker) + "\n", Attachments: []contracts.Attachment{note}})
+	c.requireSaid(said.Run, marker)
+	_, request := c.propose("touch marked; seq -f '" + marker + " %g' 9000")
+	c.Answer(request.ID, contracts.Allow)
+	c.AwaitResult(request.Call)
+	c.AwaitStop(c.Stop()) // Some would go on about it.
+	require.NotEmpty(c.t, c.filesWith(marker))
+}
+
+// filesWith searches the node's data folder, and the agent's HOME and TMPDIR.
+func (c *conversation) filesWith(text string) []string {
+	return residue.Of(c.t, text, append([]string{c.belay.Node.Data}, c.folders...)...)
+}
+
+// noted are the files and folders that the node has under the thread's name.
+func (c *conversation) noted() []string {
+	files, err := filepath.Glob(filepath.Join(c.belay.Node.Data, "execution", "*", c.Thread.Thread+"-*", "*"))
+	require.NoError(c.t, err)
+	return files
+}
+
+// eraseAll also looks for what the scene's earlier checks have said.
+func (c *conversation) eraseAll() {
+	c.leaveMarker()
+	c.Do(new(contracts.Delete))
+	c.belay.Until("the node has erased the thread", func() bool { return len(c.noted()) == 0 })
+	for _, text := range []string{marker, "SAY: ", "RUN: ", "made-42", "third stone"} {
+		assert.Empty(c.t, c.filesWith(text), text)
+	}
+}
+
+// spareNeighbour has another thread's agent alive meanwhile, in the same folder and HOME.
+func (c *conversation) spareNeighbour() {
+	neighbour := *c
+	neighbour.Thread = c.belay.Thread("neighbour", c.is.name)
+	neighbour.Setup = c.Setup
+	neighbour.ask("SAY: next door")
+	c.leaveMarker()
+	c.Do(new(contracts.Delete))
+	c.belay.Until("the node has erased the thread", func() bool { return len(c.noted()) == 0 })
+	assert.Empty(c.t, c.filesWith(marker))
+
+	neighbour.ask("SAY: still here")
+	neighbour.AwaitStop(neighbour.Stop())
+	assert.Regexp(c.t, "(?s)next door.*still here", neighbour.Reply(neighbour.ask("RECALL:")))
+	assert.Equal(c.t, c.is.restoredBy, neighbour.restored())
+}
+
+// forgetRedacted has a run wait for the redaction, whose session must outlast the removal.
+func (c *conversation) forgetRedacted() {
+	c.leaveMarker()
+	redact := new(contracts.Redact)
+	for _, e := range c.Events() {
+		if data, _ := contracts.JSON.Marshal(e); strings.Contains(string(data), marker) && len(redact.Events) < contracts.MaxPage {
+			redact.Events = append(redact.Events, e.Seq)
+		}
+	}
+	c.Do(redact)
+	c.ask("SAY: afterwards")
+	assert.Equal(c.t, "transcript", c.restored())
+	c.belay.Until("the node has forgotten the marker", func() bool { return len(c.filesWith(marker)) == 0 })
+	assert.FileExists(c.t, c.file("marked"))
+
+	c.AwaitStop(c.Stop())
+	assert.Contains(c.t, c.Reply(c.ask("RECALL:")), "afterwards")
+	assert.Equal(c.t, c.is.restoredBy, c.restored())
+}

@@ -1,0 +1,162 @@
+// Package sessions removes what agents keep of a thread's conversation outside its workspace.
+//
+// A preset says in a [Layout] where its agent keeps a session. The node notes each session
+// that it opens in a [Ledger]. When a thread is deleted or redacted, a process with the
+// agents' rights removes those sessions, and nothing that lacks one's id.
+package sessions
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// In a pattern, these stand for the session's id and for its first eight characters.
+const (
+	ID    = "{id}"
+	Short = "{short}"
+)
+
+// UUID is the form of most agents' ids.
+const UUID = `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`
+
+// Layout says where an agent keeps its sessions. The zero value is for one that keeps none,
+// or of which Belay does not know that.
+type Layout struct {
+	// Form is a regular expression for an id. An agent chooses those, and they go into paths.
+	Form    string   `json:"form"`
+	Folders []Folder `json:"folders"`
+}
+
+// Folder has patterns, as for [fs.Glob], of what lies under Path.
+type Folder struct {
+	Path string `json:"path"`
+	// Files are files and folders that belong to one session. Each has ID, or else Short,
+	// and must then have the id near its start.
+	Files []string `json:"files,omitempty"`
+	// Databases are SQLite's, with rows of all sessions.
+	Databases []string `json:"databases,omitempty"`
+	// Aside are files that only the session's records tie to it, such as long outputs. A
+	// key is that of a JSON member in those, whose value's last element replaces ID.
+	Aside map[string]string `json:"aside,omitempty"`
+}
+
+// Session is one that an agent has had.
+type Session struct {
+	ID     string `json:"id"`
+	Layout Layout `json:"layout"`
+}
+
+// known reports whether the layout has anything to say about the session.
+func (s Session) known() bool {
+	matches, _ := regexp.MatchString("^(?:"+s.Layout.Form+")$", s.ID) // A damaged form matches nothing.
+	return matches && len(s.ID) >= 8
+}
+
+// remove can be repeated after a failure, as what names other files goes after them.
+func (s Session) remove() error {
+	for _, folder := range s.Layout.Folders {
+		if !s.known() || !filepath.IsAbs(folder.Path) {
+			continue
+		}
+		for _, path := range folder.glob(folder.Databases...) {
+			if err := deleteRows(path, s.ID, folder.removeAside); err != nil {
+				return err
+			}
+		}
+		for _, pattern := range folder.Files {
+			for _, path := range folder.glob(strings.NewReplacer(ID, s.ID, Short, s.ID[:8]).Replace(pattern)) {
+				if !strings.Contains(pattern, ID) && !startsWith(path, s.ID) {
+					continue
+				}
+				if err := folder.removeFile(path); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (f Folder) glob(patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(os.DirFS(f.Path), pattern) // Only a bad pattern fails.
+		for _, name := range names {
+			paths = append(paths, filepath.Join(f.Path, name))
+		}
+	}
+	return paths
+}
+
+func startsWith(path, id string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head, _ := io.ReadAll(io.LimitReader(file, 256)) // What cannot be read proves nothing.
+	return bytes.Contains(head, []byte(id))
+}
+
+func (f Folder) removeFile(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && len(f.Aside) > 0 {
+		records, err := os.ReadFile(path)
+		if err == nil {
+			err = f.removeAside(records)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(path)
+}
+
+// member matches a JSON member whose value is a path or a name, or a list that starts with
+// one. Text within a string does not match, as its quotes are escaped: an agent may well
+// have listed other sessions' files.
+var member = regexp.MustCompile(`[{,]"(\w+)":\[?"(?:[^"\\]*/)?([\w-][\w.-]*)"`)
+
+func (f Folder) removeAside(records []byte) (err error) {
+	for _, found := range member.FindAllSubmatch(records, -1) {
+		if pattern, ok := f.Aside[string(found[1])]; ok {
+			for _, path := range f.glob(strings.ReplaceAll(pattern, ID, string(found[2]))) {
+				err = errors.Join(err, removeWithTwins(path))
+			}
+		}
+	}
+	return err
+}
+
+// removeWithTwins also removes the files beside path that were given the same content at the
+// same moment. opencode can write a long output twice, and name only one of the files.
+func removeWithTwins(path string) error {
+	original, err := os.Lstat(path)
+	if err != nil || !original.Mode().IsRegular() {
+		return err
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(filepath.Dir(path))
+	for _, entry := range entries {
+		twin := filepath.Join(filepath.Dir(path), entry.Name())
+		info, gone := entry.Info()
+		if gone != nil || twin == path || info.Size() != original.Size() || info.ModTime().Sub(original.ModTime()).Abs() > time.Second {
+			continue
+		}
+		if other, _ := os.ReadFile(twin); len(other) > 0 && bytes.Equal(other, content) {
+			err = errors.Join(err, os.Remove(twin))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Remove(path)
+}

@@ -1,0 +1,80 @@
+package sessions
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Ledger is a folder of the node's, with a file for each session that a family has had here.
+// The journal could not say where they are, as an agent's configuration may have changed since.
+type Ledger string
+
+type entry struct {
+	Session
+	// Epoch is that of an environment that had the session.
+	Epoch uint64 `json:"epoch"`
+}
+
+// Note lasts through a power cut. Call it before the session gets a prompt.
+func (l Ledger) Note(s Session, epoch uint64) error {
+	if !s.known() {
+		return nil
+	}
+	session, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(string(l), fmt.Sprintf("%.8x", sha256.Sum256(session)))
+	if _, err := read(path); err == nil {
+		return nil
+	}
+	if err := os.MkdirAll(string(l), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(entry{s, epoch}), file.Sync(), file.Close())
+}
+
+func read(path string) (e entry, err error) {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(content, &e)
+	}
+	return e, err
+}
+
+// Forget removes the sessions that began in the environments up to an epoch.
+func (l Ledger) Forget(ctx context.Context, r Remover, through uint64) error {
+	files, err := os.ReadDir(string(l))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var sessions []Session
+	var paths []string
+	for _, file := range files {
+		path := filepath.Join(string(l), file.Name())
+		e, failed := read(path)
+		// One that is not whole is being written, or its session never had a prompt.
+		if _, unreadable := errors.AsType[*fs.PathError](failed); unreadable {
+			err = errors.Join(err, failed)
+		} else if failed == nil && e.Epoch <= through {
+			sessions, paths = append(sessions, e.Session), append(paths, path)
+		}
+	}
+	if err := errors.Join(err, r.Remove(ctx, sessions)); err != nil {
+		return err
+	}
+	for _, path := range paths {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return err
+}
