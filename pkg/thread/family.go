@@ -47,7 +47,7 @@ type Family struct {
 
 	// Redacting is a redaction that is pending.
 	Redacting *contracts.Redaction
-	Traces Traces
+	Traces    Traces
 
 	Limits contracts.Limits
 	Spent  Spent
