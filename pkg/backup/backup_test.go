@@ -145,6 +145,30 @@ func TestIdsKeepTheirReceiptsFromBeforeASnapshot(t *testing.T) {
 	require.Len(t, c.family("a").Threads[0].Queue, 1)
 }
 
+func TestARedactedThreadIsRestoredWithoutItsTextAndADeletedOneWithItsSpend(t *testing.T) {
+	old, ctx := newCluster(t), t.Context()
+	for _, name := range []string{"redacted", "deleted"} {
+		old.send(name, "m1")
+		old.do(name, "s1", contracts.VerbStop, `{}`)
+	}
+	old.do("deleted", "d1", contracts.VerbDelete, `{}`)
+	require.NoError(t, old.journal.Erase(ctx, named("deleted")))
+	redact := thread.Command{ID: "x", Verb: contracts.VerbRedact, Body: &contracts.Redact{Message: "m1"}, Selection: thread.Selection{
+		Redaction: contracts.Redaction{Events: []contracts.EventRange{{First: 1, Last: 2}}}, Messages: []string{"m1"}, Through: old.family("redacted").Seq,
+	}}
+	pending, err := old.journal.Submit(ctx, named("redacted"), redact)
+	require.NoError(t, err)
+	require.NoError(t, old.journal.Redact(ctx, pending.State))
+
+	c := restored(t, old.take())
+	require.Equal(t, contracts.Erased, c.family("redacted").View().Title)
+	last, err := c.Last(ctx, contracts.StreamEvents, contracts.EventsSubject(named("deleted")))
+	require.NoError(t, err)
+	remains, err := journal.Decode(last.Data)
+	require.NoError(t, err)
+	require.Len(t, remains.Remains.Runs, 1)
+}
+
 // meddler runs a function once so many bytes of a backup have been written.
 type meddler struct {
 	bytes.Buffer
@@ -180,7 +204,7 @@ func TestWhatChangesDuringABackup(t *testing.T) {
 	}}
 	summary, err := Take(ctx, old.Bus, file)
 	require.NoError(t, err)
-	require.Equal(t, Summary{TakenAt: summary.TakenAt, Threads: 1, Commits: 4, Objects: 1}, summary)
+	require.Equal(t, Summary{TakenAt: summary.TakenAt, Threads: 1, Commits: 5, Objects: 1}, summary)
 
 	c := restored(t, file.Bytes())
 	require.Equal(t, contracts.CodeDeleted, c.send("doomed", "m9").Code)

@@ -117,6 +117,9 @@ var words = map[string]contracts.Payload{
 	"stuck":     &contracts.RewindFailed{Rewind: "w1"},
 	"undo":      &contracts.RewindRequested{RewindPoint: contracts.RewindPoint{Rewind: "w2", Undoes: "w1", Through: 10, Checkpoint: checkpoint(2)}},
 
+	"redact":   &contracts.RedactionRequested{Redaction: contracts.Redaction{ID: "x1"}},
+	"redacted": &contracts.ThreadRedacted{Redaction: contracts.Redaction{ID: "x1"}},
+
 	"archive":   &contracts.ThreadArchived{},
 	"unarchive": &contracts.ThreadUnarchived{},
 	"delete":    &contracts.ThreadDeleted{},
