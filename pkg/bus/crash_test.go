@@ -69,8 +69,8 @@ func newServers(t *testing.T, count int) *servers {
 	s, dir, routes := &servers{t: t}, t.TempDir(), addresses[count:]
 	for i := range count {
 		name := filepath.Join(dir, fmt.Sprint("s", i))
-		config := fmt.Sprintf("server_name: s%d\nlisten: %q\njetstream {store_dir: %q, sync_interval: always}\n", i, addresses[i], name)
-		if count > 1 {
+		config := fmt.Sprintf("server_name: s%d\nlisten: %q\njetstream {store_dir: %q}\n", i, addresses[i], name)
+		if count > 1 { // With sync_interval: always, a cluster replays its log after a crash, and no key returns.
 			config += fmt.Sprintf("cluster {name: c, listen: %q, routes: [\"nats://%s\"]}\n", routes[i], strings.Join(routes, `", "nats://`))
 		}
 		require.NoError(t, os.WriteFile(name+".conf", []byte(config), 0o600))
@@ -135,7 +135,7 @@ func eventually(t *testing.T, step func(context.Context, *assert.CollectT)) {
 
 func TestARemovedKeyStaysRemovedThroughAKill(t *testing.T) {
 	t.Parallel()
-	for _, count := range []int{1} {
+	for _, count := range []int{1, 3} {
 		t.Run(fmt.Sprint(count, " servers"), func(t *testing.T) {
 			t.Parallel()
 			killAfterRemovals(t, newServers(t, count))
@@ -166,6 +166,12 @@ func killAfterRemovals(t *testing.T, s *servers) {
 			eventually(t, func(ctx context.Context, c *assert.CollectT) { require.NoError(c, k.Set(ctx, key, 0, &value)) })
 		}
 	}
+	// A cluster's snapshot, which a shutdown takes, says which messages were gone by then.
+	clustered := len(s.files) > 1
+	if clustered {
+		s.shutDown()
+		s.start()
+	}
 	eventually(t, func(ctx context.Context, c *assert.CollectT) {
 		require.NoError(c, k.Set(ctx, "removed", 0, nil))
 		require.NoError(c, k.Purge(ctx, "purged"))
@@ -187,31 +193,34 @@ func killAfterRemovals(t *testing.T, s *servers) {
 
 	// A server writes its index and its times to live every two minutes, and as it shuts
 	// down. One more write outdates the index, so that it is rebuilt after the kill.
-	s.shutDown()
-	s.start()
+	if !clustered {
+		s.shutDown()
+		s.start()
+	}
 	eventually(t, func(ctx context.Context, c *assert.CollectT) { require.NoError(c, k.Set(ctx, "kept", 0, new(2))) })
 	s.kill()
 	s.start()
 
 	eventually(t, func(ctx context.Context, c *assert.CollectT) {
-		var present []string
-		for _, key := range []string{"kept", "removed", "purged", "reaped", "unmarked", "unreaped"} {
-			last := stored(ctx, c, key)
-			if last != nil && len(last.Data) > 0 {
-				present = append(present, key)
-			} else if assert.NotNil(c, last, "%s has a marker", key) {
-				assert.Empty(c, last.Header.Get(jetstream.MsgTTLHeader), "the marker of %s stays", key)
-			}
+		for _, key := range []string{"removed", "purged", "reaped"} {
+			marker := stored(ctx, c, key)
+			require.NotNil(c, marker, key)
+			require.Empty(c, marker.Data, key)
+			require.Empty(c, marker.Header.Get(jetstream.MsgTTLHeader), "the marker of %s stays", key)
 		}
-		require.Equal(c, []string{"kept", "unmarked", "unreaped"}, present, "the server brings back the keys that have no marker")
-		value, err := k.Get(ctx, "unreaped")
+		require.NotNil(c, stored(ctx, c, "unmarked"), "the server brings back a key that has no marker")
+		values, err := k.List(ctx, "*")
 		require.NoError(c, err)
-		require.Nil(c, value, "its time to live is over, though the server has forgotten that")
+		require.ElementsMatch(c, []int{1, 2}, values, "only that one and the one that was kept")
 	})
+	if clustered {
+		return
+	}
 	eventually(t, func(ctx context.Context, c *assert.CollectT) {
-		values, err := k.Reaping().List(ctx, "*")
-		require.NoError(c, err)
-		require.ElementsMatch(c, []int{1, 2}, values)
-		require.Empty(c, stored(ctx, c, "unreaped").Data)
+		heartbeat := stored(ctx, c, "unreaped")
+		require.NotNil(c, heartbeat)
+		require.NotEmpty(c, heartbeat.Data, "the server has brought it back, and has forgotten its time to live")
 	})
+	require.Nil(t, get(t, k.Reaping(), "unreaped"))
+	eventually(t, func(ctx context.Context, c *assert.CollectT) { require.Empty(c, stored(ctx, c, "unreaped").Data) })
 }

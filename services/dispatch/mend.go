@@ -49,10 +49,10 @@ func (m mender) mend(ctx context.Context) error {
 			return lease.Epoch, later || seatOf(s.Family, key).Orders.Epoch == lease.Epoch
 		}),
 		removeUnwanted(ctx, m, contracts.BucketStops, func(s journal.State, key string, _ *contracts.StopMarker) (uint64, bool) {
-			return s.Revision, seatOf(s.Family, key).Marker != nil
+			return stampOf(s).Revision, seatOf(s.Family, key).Marker != nil
 		}),
 		removeUnwanted(ctx, m, bus.BucketWatches, func(s journal.State, _ string, _ *thread.Watch) (uint64, bool) {
-			return s.Revision, !s.Family.Effects().Watch.Equal(thread.Watch{})
+			return stampOf(s).Revision, !s.Family.Effects().Watch.Equal(thread.Watch{})
 		}),
 	)
 }
