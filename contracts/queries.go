@@ -69,6 +69,9 @@ type Thread struct {
 	// WaitsFor is set while no live node can take a rewind or a run of the thread,
 	// or a run of one under it.
 	WaitsFor *Absence `json:"waits_for,omitempty"`
+	// LiftsWithinMS is set while the thread is quarantined and its node is in a position to
+	// prove the agent dead. It is how long that may take.
+	LiftsWithinMS int64 `json:"lifts_within_ms,omitempty"`
 }
 
 // Absence names either a node that is gone, or a pool that has no live node.

@@ -228,7 +228,11 @@ func (a *app) verdict(thread string, f *fate) error {
 	case f.removed:
 		return fail(exitStopped, "removed", "message %s was removed from the queue", f.message)
 	case f.end == nil && f.quarantined:
-		return fail(exitHeld, "quarantined", "message %s is queued, but the thread is quarantined", f.message).
+		waits := "message " + f.message + " is queued"
+		if f.paused {
+			waits = "run " + f.run + " has its answers"
+		}
+		return fail(exitHeld, "quarantined", "%s, but the thread is quarantined", waits).
 			try("%s says why. If its agent is surely dead, %s lifts that.", a.belay("show %s", thread), a.belay("recover %s", thread))
 	case f.end == nil:
 		verdict = fail(exitHeld, "held", "the queue is held, so message %s has not run%s", f.message, because(f.reason))

@@ -20,6 +20,9 @@ type follower struct {
 	answers *answers
 	// staysFor is the last reason to stay that the user was given.
 	staysFor string
+	// blocked is set while only a quarantine stands between the command and its end.
+	blocked  bool
+	reprieve reprieve
 
 	// pending are the requests that wait for a person, and asking is the one of
 	// them that the user is being asked about.
@@ -39,6 +42,15 @@ func (a *app) newFollower(sent posted, answers *answers, aftermath *aftermath) *
 	f := &follower{
 		app: a, progress: progressOf(before, sent.receipt, aftermath), sent: sent, thread: sent.thread,
 		scope: subtreeOf(before), answers: answers, teller: story.Conversation(a.out, a.err, before.Child),
+	}
+	f.reprieve = reprieve{
+		get: func(ctx context.Context) (contracts.Thread, error) {
+			return a.client.GetChild(ctx, f.thread, before.Child)
+		},
+		begin: func(node string) {
+			f.teller.Pause()
+			f.note("The thread is quarantined. Waiting for node %s, which is to show that its earlier agent is dead.", node)
+		},
 	}
 	if a.json && aftermath != nil {
 		f.account = accountFrom(before, !sent.isMessage())
@@ -108,7 +120,7 @@ func (f *follower) loop(ctx context.Context, present uint64) error {
 		}
 		select {
 		case e := <-events:
-			if over := f.see(e); over {
+			if over := f.see(e); f.ends(ctx, over) {
 				f.closePrompt()
 				return f.exit()
 			}
@@ -124,6 +136,10 @@ func (f *follower) loop(ctx context.Context, present uint64) error {
 		case <-health.C:
 			if len(f.postponed) > 0 && !f.answers.away() {
 				f.pending, f.postponed = append(f.postponed, f.pending...), nil
+			}
+			if f.blocked && f.ends(ctx, true) {
+				f.closePrompt()
+				return f.exit()
 			}
 			if f.visit != nil && f.visit.Gone() {
 				f.closePrompt()
@@ -146,6 +162,17 @@ func (f *follower) see(e contracts.Event) (over bool) {
 		}
 	}
 	return f.advance(e)
+}
+
+// ends reports whether the command is to exit, given whether the events leave nothing to wait for.
+func (f *follower) ends(ctx context.Context, over bool) bool {
+	// A run that has paused has all its answers, and cannot go on.
+	answered := f.fate.paused && f.asking == nil && len(f.pending)+len(f.postponed) == 0
+	if f.blocked = (over || answered) && f.quarantined(); f.blocked {
+		return !f.reprieve.lasts(ctx, f.seq) && ctx.Err() == nil
+	}
+	f.reprieve.until = time.Time{}
+	return over
 }
 
 // catchUp takes the events since the follower ended, and shows none.

@@ -1,6 +1,10 @@
 package cli
 
-import "github.com/belay-run/belay/contracts"
+import (
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+)
 
 // progress is how far a message and all that follows from it have got. It only reads events.
 type progress struct {
@@ -44,6 +48,14 @@ func (p *progress) advance(e contracts.Event) (over bool) {
 // and after a restart it is another's.
 func (p *progress) lingers() bool {
 	return p.aftermath != nil && p.fate.end != nil && p.fate.end.Outcome != contracts.RunRestarted
+}
+
+// quarantined reports whether the message, or a wake-up of its aftermath, is kept back by a quarantine.
+func (p *progress) quarantined() bool {
+	if !p.lingers() {
+		return p.fate.quarantined && p.fate.end == nil && !p.fate.removed
+	}
+	return p.aftermath.stop == nil && slices.ContainsFunc(p.aftermath.wakeups, func(w *wakeup) bool { return w.ours && w.quarantined })
 }
 
 // owns reports whether a run is the message's, or one in which the agent wakes to what that began.

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // absence returns the node or pool that a rewind or a run of the thread, or a run of one
@@ -44,6 +46,22 @@ func (d *dispatcher) absence(ctx context.Context, f *thread.Family, child string
 	}
 	absence.Detail = fmt.Sprintf("node %s has the workspace, and %s: %s", node, state, strings.Join(ways, ", "))
 	return absence, nil
+}
+
+// liftsWithin returns how long a thread's quarantine may take to lift by itself, or zero if
+// it has none, or only a person can lift it. The proof is in the node's data folder.
+func (d *dispatcher) liftsWithin(ctx context.Context, f *thread.Family, child string) (time.Duration, error) {
+	i := slices.IndexFunc(f.Threads, func(t *thread.Thread) bool { return t.Child == child })
+	if i < 0 || f.Threads[i].Env == nil || f.Threads[i].Env.Lost == "" {
+		return 0, nil
+	}
+	env := f.Threads[i].Env
+	incarnation, err := d.incarnation(ctx, env.Node)
+	if back := incarnation != "" && wire.SameFolder(incarnation, env.Incarnation); err != nil || !back && !d.mayReturn(incarnation) {
+		return 0, err
+	}
+	// The item that asks for the proof may have gone to the node's earlier process.
+	return wire.WorkAckWait + env.StopTimeout, nil
 }
 
 // markAway marks the folders that wait for a node in vain. With leaving, all of them wait

@@ -38,6 +38,11 @@ func (d *dispatcher) get(ctx context.Context, c api.Call) (any, error) {
 	if view.WaitsFor, err = d.absence(ctx, state.Family, query.Child); err != nil {
 		return nil, err
 	}
+	lifts, err := d.liftsWithin(ctx, state.Family, query.Child)
+	if err != nil {
+		return nil, err
+	}
+	view.LiftsWithinMS = lifts.Milliseconds()
 	if err := d.markAway(ctx, view.Folders, state.Family.Archived && view.Workspace.Dir == ""); err != nil {
 		return nil, err
 	}
