@@ -30,9 +30,10 @@ const (
 	MaxTools = 64
 	// MaxToolBytes is the size of their descriptions and schemas together.
 	MaxToolBytes = 128 << 10
-	// MaxSubschemas is the number of objects and booleans in one JSON Schema, and
-	// MaxToolSubschemas in all those of a thread's tools.
-	MaxSubschemas, MaxToolSubschemas = 2000, 6000
+	// MaxSubschemas is the number of objects and booleans in one JSON Schema.
+	MaxSubschemas = 2000
+	// MaxToolSubschemas is their number in all the schemas of a thread's tools.
+	MaxToolSubschemas = 6000
 	// MaxPatterns is the length of their patterns together, with repeats written out.
 	MaxPatterns = 100_000
 	// MaxCheckSteps bounds the check of a value against a schema. A step is one part of

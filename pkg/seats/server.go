@@ -117,6 +117,6 @@ func (g *guest) addSeats(n int) {
 	if l.standing.Len() > l.size {
 		oldest := l.standing.Front().Value.(net.Conn)
 		l.forget(oldest)
-		go transportOf(oldest).Close() //nolint:errcheck // It waits for the connection's reader, and can only fail if it is closed.
+		go transportOf(oldest).Close() // It waits for the connection's reader.
 	}
 }

@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	// Piece is the number of bytes that a client must take or send within PieceWithin.
-	// One that needs more than StalledAfter has stalled, and keeps its seat only while
-	// no one else wants it.
-	Piece        = 32 << 10
-	PieceWithin  = 10 * time.Second
+	// Piece is the number of bytes for which a client is timed.
+	Piece = 32 << 10
+	// PieceWithin is how long it has to take or to send them.
+	PieceWithin = 10 * time.Second
+	// StalledAfter is the time from which it keeps its seat only while no one else wants that.
 	StalledAfter = time.Second
 	// Backlog is the size in bytes of all the answers that wait for their clients.
 	Backlog = 64 << 20
