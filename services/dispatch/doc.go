@@ -29,4 +29,5 @@
 // out deletes and redactions (erase.go), and gives metrics and traces (gauges.go, package observe).
 // It also removes the keys that a crash of NATS has brought back (mend.go).
 // Package orphans sweeps the object stores. Run, in dispatch.go, starts all of these.
+// Damaged values and items are replaced from the journal (damage.go).
 package dispatch
