@@ -22,6 +22,8 @@ type agent struct {
 	tools execution.ToolBackend
 	// deaf agents ignore a cancel.
 	steers, deaf, batches bool
+	// heard has the prompts of its session.
+	heard *[]string
 	// blank is set from a new session until its first prompt.
 	blank bool
 	// working counts the allowed calls in progress, and cutShort is set once a batch was cancelled.
@@ -43,6 +45,8 @@ type mind struct {
 	// wanted are the commands that it asked about and got no decision on.
 	wanted []string
 	tasks  []string
+	// session is what the latest session has heard.
+	session *[]string
 }
 
 type frame struct {
@@ -97,6 +101,10 @@ func (a *agent) handle(f frame) {
 		if !a.blank && f.Params.SessionID != a.seat {
 			a.violate("the agent of %s was given the session %s", a.record, f.Params.SessionID)
 		}
+		if a.blank {
+			a.session = new([]string)
+		}
+		a.heard = a.session
 		a.tools = a.backends[f.Params.McpServers[0].Env[0].Value]
 		a.reply(f, object{"sessionId": a.seat, "configOptions": a.options()})
 	case "session/set_config_option":
@@ -133,7 +141,8 @@ func (a *agent) prompted(f frame) {
 	} else if a.blank {
 		a.retold(a.tree, "")
 	}
-	a.blank = false
+	a.remembers(a.tree, *a.heard)
+	a.blank, *a.heard = false, append(*a.heard, f.text())
 	a.read(a.tree, f.text())
 	a.takeNote(f.text())
 	turn, end := context.WithCancel(a.work)

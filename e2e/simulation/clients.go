@@ -2,6 +2,8 @@ package simulation
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +20,7 @@ type clients struct {
 	*world
 	*client.Client
 	threads []string
-	// tidiness is how ready they are to archive, unarchive and delete, and regret to save and rewind.
+	// tidiness is how ready they are to archive, unarchive and delete, and regret to save, redact and rewind.
 	tidiness, regret float64
 	// forking is the share of the threads that are to begin as forks.
 	forking float64
@@ -121,7 +123,9 @@ func (c *clients) do(thread string, command contracts.Command) {
 
 // fireAndForget has no retry to hide a command that dispatch drops.
 func (c *clients) fireAndForget(thread string, command contracts.Command) {
-	command.Head().ID = c.unique("id")
+	if head := command.Head(); head.ID == "" {
+		head.ID = c.unique("id")
+	}
 	if msg, err := bus.Message(contracts.CommandSubject(c.family(thread).ref, command.Verb()), command); err == nil {
 		_ = c.Conn().PublishMsg(msg) // One that is not stored is owed nothing.
 	}
@@ -142,7 +146,7 @@ func (c *clients) invent(f *family) contracts.Command {
 	case len(f.open) > 0 && c.chance(0.35):
 		return c.answer(pick(c.world, f.open...))
 	case f.archived && c.chance(0.5):
-		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{}, c.save())
+		return pick[contracts.Command](c.world, &contracts.Unarchive{}, &contracts.Unarchive{}, &contracts.Delete{}, c.save(), c.redact(f))
 	// At work a family only refuses these, so they are aimed mostly at one that has just come to rest.
 	case atRest && c.chance(c.regret):
 		return c.takeBack(f)
@@ -184,13 +188,26 @@ func (c *clients) invent(f *family) contracts.Command {
 
 func (c *clients) takeBack(f *family) contracts.Command {
 	switch roll := c.dice.IntN(100); {
-	case roll < 30:
+	case roll < 20:
 		return c.save()
-	case len(f.rewinds) > 0 && roll < 50:
+	case roll < 50:
+		return c.redact(f)
+	case len(f.rewinds) > 0 && roll < 65:
 		return &contracts.Rewind{Undo: true, Rewind: pick(c.world, "", pick(c.world, f.rewinds...))}
 	default:
 		return &contracts.Rewind{Run: pick(c.world, "r1", c.latest(f.runs, "r1"))}
 	}
+}
+
+// redact names a message by its id, or by one of its events.
+func (c *clients) redact(f *family) contracts.Command {
+	seq := pick(c.world, append(slices.Sorted(maps.Keys(f.erasures.messages)), f.seq+1000)...)
+	command := &contracts.Redact{Header: contracts.Header{ID: c.unique("id")}, Events: []uint64{seq}}
+	message := f.erasures.messages[seq]
+	if f.erasures.aims[command.ID] = message; message != "" && c.chance(0.5) {
+		command.Message, command.Events = message, nil
+	}
+	return command
 }
 
 func (c *clients) save() contracts.Command {

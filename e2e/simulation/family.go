@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
@@ -21,7 +22,8 @@ type family struct {
 
 	// undecided are the stored commands that have no commit, in their order.
 	undecided []string
-	stored    map[string]bool
+	// stored has when each command was, for the first time.
+	stored map[string]time.Time
 	// garbled are the ids that a damaged command has had too.
 	garbled map[string]bool
 	// misread is set once a read of the journal has been stale.
@@ -45,6 +47,7 @@ type family struct {
 	talk              talk
 	losses            losses
 	accounts          *accounts
+	erasures          *erasures
 	// fork is nil unless the thread is one.
 	fork *contracts.ForkPoint
 	// files has the checkpoint that each run ended with, and under no run those that rewinds led to.
@@ -63,12 +66,12 @@ func (w *witness) family(thread string) *family {
 	if w.families[thread] == nil {
 		ref := contracts.Ref{Project: contracts.DefaultProject, Thread: thread}
 		w.families[thread] = &family{
-			ref: ref, audit: verify.NewJournal(ref), stored: map[string]bool{}, receipts: map[string]contracts.Receipt{},
+			ref: ref, audit: verify.NewJournal(ref), stored: map[string]time.Time{}, receipts: map[string]contracts.Receipt{},
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
 			garbled: map[string]bool{}, files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
-			accounts: newAccounts(), losses: losses{hosts: map[uint64]string{}},
+			accounts: newAccounts(), erasures: newErasures(), losses: losses{hosts: map[uint64]string{}},
 		}
 	}
 	return w.families[thread]
@@ -76,10 +79,13 @@ func (w *witness) family(thread string) *family {
 
 // expect notes a stored command. One that finds no thread, or a tombstone, leaves no commit.
 func (f *family) expect(id string) {
-	if !f.stored[id] && !f.garbled[id] && f.seq > 0 && !f.deleted {
+	if !f.stored[id].IsZero() {
+		return
+	}
+	if !f.garbled[id] && f.seq > 0 && !f.deleted {
 		f.undecided = append(f.undecided, id)
 	}
-	f.stored[id] = true
+	f.stored[id] = time.Now()
 }
 
 func (w *witness) committed(f *family, commit contracts.Commit) {
@@ -103,8 +109,12 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
 		f.remember(e)
 		f.talk.follow(e)
+		f.erasures.follow(e, commit.ID)
 		f.losses.follow(w, f, e)
 		f.accounts.follow(w, e, slices.DeleteFunc(slices.Clone(f.prompts[e.Run]), func(text string) bool { return !f.delivered[text] }))
+		if created, ok := e.Data.(*contracts.ThreadCreated); ok && created.Fork != nil {
+			w.forked(f, created, f.stored[commit.ID])
+		}
 		w.check(f, e)
 	}
 	for _, v := range f.audit.Add(commit) {
@@ -122,15 +132,11 @@ func (w *witness) check(f *family, e contracts.Event) {
 		}
 	}
 	switch data := e.Data.(type) {
-	case *contracts.ThreadCreated:
-		if data.Fork != nil {
-			w.forked(f, data.Fork)
-		}
 	case *contracts.EnvironmentReleased:
 		requireDead(data.Epoch)
 	case *contracts.ThreadRecovered:
 		requireDead(data.Epoch)
-	case *contracts.ThreadDeleted:
+	case *contracts.ThreadDeleted, *contracts.ThreadRedacted:
 		requireDead(slices.Collect(maps.Keys(f.released))...)
 	case *contracts.ThreadRewound:
 		for epoch, child := range f.talk.speakers {

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
@@ -18,9 +19,10 @@ type save struct {
 
 var objects = "OBJ_" + contracts.BlobBucket(contracts.DefaultProject)
 
-// forked holds a fork's first event against its source.
-func (w *witness) forked(f *family, at *contracts.ForkPoint) {
+// forked holds a fork's first event against its source, as that was at any time since the fork was asked for.
+func (w *witness) forked(f *family, created *contracts.ThreadCreated, asked time.Time) {
 	w.count("thread.created by a fork")
+	at := created.Fork
 	source := w.family(at.Thread)
 	conversation, ended := source.talk.at[at.Run]
 	if !ended {
@@ -29,7 +31,10 @@ func (w *witness) forked(f *family, at *contracts.ForkPoint) {
 	if !slices.Contains(source.files[at.Run], at.Commit) && !slices.Contains(source.files[""], at.Commit) {
 		w.violate("%s begins with checkpoint %q, which is not that of run %s of %s", f.ref.Thread, at.Commit, at.Run, at.Thread)
 	}
-	f.fork, f.talk.now[""] = at, slices.Clone(conversation)
+	if gone := source.erasures.gone[created.Title]; !gone.IsZero() && asked.After(gone.Add(staleness)) {
+		w.violate("%s has the title %s, which was redacted from %s", f.ref.Thread, created.Title, at.Thread)
+	}
+	f.fork, f.talk.now[""] = at, f.erasures.inherit(source.erasures, conversation, asked)
 }
 
 // opened is called with the notes that a root's agent finds in its folder. They are those

@@ -37,6 +37,9 @@ func (w *world) heal(c *clients) {
 		if len(f.accounts.resting) > 0 {
 			left = append(left, "a usage limit")
 		}
+		if f.erasures.pending {
+			left = append(left, "a redaction")
+		}
 		if f.quarantines > 0 {
 			left = append(left, "a quarantine")
 		}
@@ -79,7 +82,9 @@ func (w *world) heal(c *clients) {
 				c.do(thread, &contracts.Stop{Header: contracts.Header{Child: child}})
 			}
 		}
-	}, func(f *family) []string { return slices.Concat(f.audit.Outstanding(), w.leftovers(f)) })
+	}, func(f *family) []string {
+		return slices.Concat(f.audit.Outstanding(), w.leftovers(f), w.unerased(f), w.unaccounted(f))
+	})
 }
 
 // until lets time pass, and calls meanwhile whenever the clients are free, until
@@ -128,7 +133,7 @@ func (w *world) leftovers(f *family) (left []string) {
 		"KV_" + contracts.BucketLeases, "KV_" + contracts.BucketStops, "KV_" + bus.BucketWatches,
 	}
 	if f.deleted {
-		streams = append(streams, contracts.StreamEvents, contracts.StreamDead,
+		streams = append(streams, contracts.StreamEvents, contracts.StreamRedacted, contracts.StreamDead,
 			"KV_"+bus.BucketSnapshots, "KV_"+bus.BucketReceipts, "KV_"+bus.BucketGrants)
 	}
 	for _, stream := range streams {

@@ -71,9 +71,12 @@ func (w *witness) retold(t *tree, transcript string) {
 	}
 	var told []string
 	for _, found := range quoted.FindAllStringSubmatch(transcript, -1) {
-		told = append(told, found[1])
+		if !slices.Contains(f.erasures.doubtful, found[1]) {
+			told = append(told, found[1])
+		}
 	}
-	if want := f.talk.past(f.talk.speakers[t.epoch]); !slices.Equal(told, want) {
+	want := slices.DeleteFunc(f.talk.past(f.talk.speakers[t.epoch]), func(text string) bool { return !f.erasures.gone[text].IsZero() })
+	if !slices.Equal(told, want) {
 		w.violate("the agent of %s was told of %q, and the conversation is %q", t.record, told, want)
 	}
 }

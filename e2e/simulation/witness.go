@@ -177,6 +177,9 @@ func (w *witness) answered(thread string, got contracts.Receipt) {
 	if got.Code == contracts.CodeDeleted && f.deleted {
 		return // The receipts go with the thread.
 	}
+	if got.Detail == contracts.Erased && len(f.erasures.doomed) > 0 {
+		got.Detail = f.receipts[got.ID].Detail
+	}
 	if got.Code == contracts.CodeIDConflict && f.garbled[got.ID] {
 		return
 	}
