@@ -30,3 +30,17 @@ func TestADamagedReceiptIsFoundInTheJournal(t *testing.T) {
 	require.Equal(t, first, w.submit(send("m1", "hi")).Receipt)
 	require.Equal(t, contracts.Accepted, w.submit(send("unused", "hi")).Receipt.Status)
 }
+
+func TestEventsThatEndTooSoonEndWithAnError(t *testing.T) {
+	t.Parallel()
+	w := newWriter(t, natstest.Server(t))
+	w.submit(send("m1", "hi"))
+	at := w.submit(send("m2", "hi")).State
+	// So it seems to a server that has just lost the lead.
+	require.NoError(t, w.bus.ShredMsg(t.Context(), contracts.StreamEvents, at.Revision))
+	var last error
+	for _, err := range w.Events(t.Context(), at, 0) {
+		last = err
+	}
+	require.ErrorIs(t, last, ErrBehind)
+}

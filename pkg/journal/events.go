@@ -7,7 +7,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// Events yields a family's events after a seq, up to the state at.
+// Events yields a family's events after a seq, up to the state at, or else an error.
 func (j *Journal) Events(ctx context.Context, at State, after uint64) iter.Seq2[contracts.Event, error] {
 	return func(yield func(contracts.Event, error) bool) {
 		if after >= at.Family.Seq {
@@ -32,6 +32,7 @@ func (j *Journal) Events(ctx context.Context, at State, after uint64) iter.Seq2[
 				return
 			}
 		}
+		yield(contracts.Event{}, ErrBehind)
 	}
 }
 
@@ -81,5 +82,5 @@ func (j *Journal) RunEnd(ctx context.Context, at State, run string, number uint6
 			}
 		}
 	}
-	return contracts.Event{}, errBehind
+	return contracts.Event{}, ErrBehind
 }

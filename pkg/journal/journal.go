@@ -133,7 +133,7 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		before := e.Family
 		record, next, err := j.decide(ctx, e, in)
 		switch {
-		case errors.Is(err, errBehind) && !confirmed:
+		case errors.Is(err, ErrBehind) && !confirmed:
 			continue // It may be the cache that is behind: the journal may have been erased since.
 		case err != nil:
 			return Result{}, err

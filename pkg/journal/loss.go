@@ -41,7 +41,7 @@ func (j *Journal) DropLost(ctx context.Context, ref contracts.Ref) error {
 		}
 	}
 	if reached < state.Revision {
-		return errBehind
+		return ErrBehind
 	}
 	for _, entry := range indexed {
 		if seq, found := kept[entry.Key]; entry.Value != nil && (!found || seq != entry.Value.Receipt.Seq) {

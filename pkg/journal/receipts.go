@@ -15,7 +15,8 @@ import (
 // that does not yet know that it has lost the lead answers reads without them.
 const freshIDs = 512
 
-var errBehind = errors.New("the server that answered is behind")
+// ErrBehind means that a read has ended before a commit that is known to exist.
+var ErrBehind = errors.New("the server that answered is behind")
 
 // answer is what a command id was told, and what it had asked.
 type answer struct {
@@ -57,7 +58,7 @@ func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, e
 		return answer{}
 	}).Get(ctx, receiptKey(e.Family.Ref, id))
 	if damaged {
-		if first, err = j.search(ctx, e.Family.Ref, id); errors.Is(err, errBehind) && !fresh {
+		if first, err = j.search(ctx, e.Family.Ref, id); errors.Is(err, ErrBehind) && !fresh {
 			return nil, nil // Even a server that is behind would have an id that old.
 		}
 		return first, err
@@ -88,7 +89,7 @@ func (j *Journal) search(ctx context.Context, ref contracts.Ref, id string) (*an
 			return &answer{Fingerprint: c.Fingerprint, Receipt: *c.Receipt}, nil
 		}
 	}
-	return nil, errBehind
+	return nil, ErrBehind
 }
 
 // index moves receipts out of an entry, and returns its fresh ids.

@@ -37,7 +37,7 @@ func (j *Journal) Redact(ctx context.Context, at State) error {
 		}
 	}
 	if seq < at.Family.Seq {
-		return errBehind
+		return ErrBehind
 	}
 	return nil
 }

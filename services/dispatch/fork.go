@@ -89,10 +89,10 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, a
 				see(event)
 			}
 			if event.Seq == span.Through {
-				break
+				return nil
 			}
 		}
-		return nil
+		return errors.New("it was deleted meanwhile") // The reading has gone on at its tombstone.
 	}
 	t, err := transcript.Read(ctx, d.bus.JS, transcript.Source{
 		Project: project, Inherited: source.Family.Inherited(at.Child), Spans: source.Family.Conversation(at.Child, at.Through),

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -89,6 +90,9 @@ func (d *dispatcher) events(ctx context.Context, c api.Call) (any, error) {
 	// Each commit is a read of its own, and a slow page would keep other queries waiting.
 	var enough time.Time
 	for event, err := range d.journal.Events(ctx, state, query.After) {
+		if errors.Is(err, journal.ErrBehind) {
+			break // The page's seq tells the reader to ask for the rest.
+		}
 		if err != nil {
 			return nil, err
 		}
