@@ -22,6 +22,9 @@ func (d *draft) fork(in Command, c *contracts.Fork) *contracts.Refusal {
 // Forking returns how a fork begins, at a point. The transcript is for the caller to add.
 func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated, *contracts.Refusal) {
 	t := f.thread(at.Child)
+	if f.Redacting != nil {
+		return nil, contracts.Refuse(contracts.CodeBusy, "redaction %s of thread %s is under way: fork it when that has ended", f.Redacting.ID, f.Ref.Thread)
+	}
 	if dir := t.Setup.Workspace.Dir; dir != "" {
 		return nil, contracts.Refuse(contracts.CodeUnsupported,
 			"thread %s works in the folder %s, whose files stay on its node: only a thread with a repository or the default workspace can be forked", f.Ref.Thread, dir)

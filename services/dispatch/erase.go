@@ -107,6 +107,10 @@ func (e eraser) redact(ctx context.Context, ref contracts.Ref, id string) error 
 	if err := e.journal.Redact(ctx, state); err != nil {
 		return err
 	}
+	// A command that was turned down once, and accepted when it was repeated, is among them.
+	if err := e.bus.Shred(ctx, contracts.StreamDead, deadSubject(ref)); err != nil {
+		return err
+	}
 	for _, object := range pending.Objects {
 		// A message can name another thread's object, which is for that thread to keep.
 		if strings.HasPrefix(object, ref.Thread+"/") {

@@ -49,6 +49,9 @@ func (d *dispatcher) prepareFork(ctx context.Context, ref contracts.Ref, c *cont
 	to := blob.Copies{Checkpoints: blob.Checkpoints{JS: d.bus.JS, Ref: ref}}
 	if err == nil {
 		created.Fork.Transcript = fmt.Sprintf("%s/transcripts/%s.%d", ref.Thread, c.From, at.Through)
+		if n := source.Family.Redactions; n > 0 { // An earlier attempt's copy may have the texts.
+			created.Fork.Transcript += fmt.Sprint(".x", n)
+		}
 		err = d.copyTranscript(ctx, source, at, to, created.Fork.Transcript)
 	}
 	if err == nil {
