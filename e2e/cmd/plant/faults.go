@@ -86,4 +86,12 @@ var faults = []fault{
 		`if wanted {`, `if wanted || true {`),
 	plant("cancel a request with its lost node", "pkg/thread/environment.go",
 		`pauses := d.pausesIfLost(t)`, `pauses := false`),
+	plant("remove without overwriting", "pkg/bus/shred.go",
+		`{"seq":%d}`, `{"seq":%d,"no_erase":true}`),
+	plant("keep no audit of a deleted thread", "pkg/journal/erase.go",
+		`len(found.doomed) == 0 ||`, `true ||`),
+	plant("keep the session through a redaction", "pkg/thread/redact.go",
+		`t.retell(t.History)`, `_ = t`),
+	plant("keep the commit beside its redacted copy", "pkg/journal/redact.go",
+		`if c.IsCopy() {`, `if true {`),
 }
