@@ -171,6 +171,10 @@ func (a *app) issue(ctx context.Context, thread string, cmd contracts.Command) (
 			try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)
 	}
 	if err != nil && !isRefusal(err) && errors.Is(timed.Err(), context.DeadlineExceeded) {
+		if errors.Is(err, context.Canceled) { // That is how the contexts made from this one end.
+			err = fail(exitUnreachable, "unreachable", "NATS did not answer in %s, so command %s may not have been stored", a.timeout, cmd.Head().ID).
+				try("Repeat it with --id %s.", cmd.Head().ID)
+		}
 		err = a.whyNotStored(ctx, err)
 	}
 	return receipt, err
