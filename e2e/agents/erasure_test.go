@@ -77,8 +77,9 @@ func (c *conversation) forgetRedacted() {
 			redact.Events = append(redact.Events, e.Seq)
 		}
 	}
-	c.Do(redact)
-	c.ask("SAY: afterwards")
+	requested := c.Do(redact).Seq
+	c.Send("SAY: afterwards")
+	c.RequireEnd(c.Await("run.started", after(requested)).Run, contracts.RunCompleted)
 	assert.Equal(c.t, "transcript", c.restored())
 	c.belay.Until("the node has forgotten the marker", func() bool { return len(c.filesWith(marker)) == 0 })
 	assert.FileExists(c.t, c.file("marked"))

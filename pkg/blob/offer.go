@@ -32,7 +32,7 @@ const (
 // The names that Belay gives. An object with another is its owner's to remove.
 var (
 	namedByContent = regexp.MustCompile(`^[\w-]+/[0-9a-f]{64}$`)
-	copiedByFork   = regexp.MustCompile(`^[\w-]+/(checkpoints/[0-9a-f]{40,64}|transcripts/[\w-]+\.\d+)$`)
+	copiedByFork   = regexp.MustCompile(`^[\w-]+/(checkpoints/[0-9a-f]{40,64}|transcripts/[\w-]+\.\d+(\.x\d+)?)$`)
 )
 
 func threadOf(object string) string {

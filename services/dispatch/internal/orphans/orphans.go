@@ -204,7 +204,7 @@ func (s Sweeper) unnamedInProject(ctx context.Context, project string, objects [
 // unlessDamaged passes on an error that another try may not meet. A journal that cannot be
 // read keeps its objects, and must not hold up the sweep of all that were stored after them.
 func (s Sweeper) unlessDamaged(ctx context.Context, ref contracts.Ref, err error) error {
-	if err == nil || ctx.Err() != nil || bus.IsUnanswered(err) {
+	if err == nil || ctx.Err() != nil || bus.IsUnanswered(err) || errors.Is(err, journal.ErrBehind) {
 		return err
 	}
 	s.Log.Warn("objects are kept, as a journal that may name them cannot be read", "thread", ref.String(), "error", err)

@@ -130,6 +130,7 @@ func TestASweepRemovesOrphansAndNothingElse(t *testing.T) {
 	s.put("never", "orphan: from a backup")
 	s.write(contracts.CheckpointObject("never", commit), "orphan: of a fork")
 	s.write("never/transcripts/a.3", "orphan: of a fork")
+	s.write("never/transcripts/a.3.x1", "orphan: of a fork after a redaction")
 	lost := natstest.Bus(t, s.url)
 	require.Error(t, blob.Write(ctx, lost.JS, named("a"), "a/x", io.MultiReader(chunk("orphan: cut off"), hook(lost.Conn.Close))))
 	s.send("deleted")
