@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -54,6 +55,7 @@ func TestTheGuaranteesSurviveChaos(t *testing.T) {
 	u.finish()
 	d.log("the users have finished")
 	d.awaitNothingLeft()
+	d.eventuallyEach(*patience, "every server is healthy", d.checkHealth)
 	d.compareCopies()
 	erased := u.erased()
 	d.awaitErased(erased)
@@ -112,6 +114,10 @@ func (u *users) torment(r *rand.Rand, tally figures) {
 }
 
 func (d *deployment) strike(r *rand.Rand, group []fault) {
+	if slices.ContainsFunc(group, func(f fault) bool { return f.hindersServers || f.needsServers }) {
+		d.serversSpared.Lock()
+		defer d.serversSpared.Unlock()
+	}
 	var faults sync.WaitGroup
 	for i, f := range group {
 		delay := time.Duration(i) * between(r, 0, time.Second)

@@ -73,6 +73,8 @@ type deployment struct {
 	addresses map[port]string
 	// disks are by the name of their process.
 	disks map[string]*disk
+	// serversSpared is read-locked by an erasure, and locked by faults that take a server away.
+	serversSpared sync.RWMutex
 	// diary has the faults and the failed waits, which inVain counts.
 	diary  *os.File
 	inVain atomic.Int64

@@ -69,16 +69,8 @@ func (t *trial) checkStored() {
 	if i := slices.IndexFunc(t.events, contracts.Event.TellsOfLoss); i >= 0 {
 		t.fail(t.events[i].Seq, "the thread says that it lost events, though most servers had them all")
 	}
-	var redacting uint64
-	for _, e := range t.events {
-		if is[*contracts.RedactionRequested](e) {
-			redacting = e.Seq
-		} else if is[*contracts.ThreadRedacted](e) || is[*contracts.ThreadDeleted](e) {
-			redacting = 0
-		}
-	}
-	if redacting > 0 {
-		t.fail(redacting, "a redaction never ended")
+	if seq := openRedaction(t.events); seq > 0 {
+		t.fail(seq, "a redaction never ended")
 	}
 	for _, c := range t.commits {
 		switch stored, ok := t.stored[c.sequence]; {
@@ -88,6 +80,18 @@ func (t *trial) checkStored() {
 			t.fail(c.Seq, "message %d of the stream is gone", c.sequence)
 		}
 	}
+}
+
+// openRedaction returns the seq of a request that has no end, or 0.
+func openRedaction(events []contracts.Event) (seq uint64) {
+	for _, e := range events {
+		if is[*contracts.RedactionRequested](e) {
+			seq = e.Seq
+		} else if is[*contracts.ThreadRedacted](e) || is[*contracts.ThreadDeleted](e) {
+			seq = 0
+		}
+	}
+	return seq
 }
 
 // erases reports whether the journal gives a reason for a commit to be gone.

@@ -54,6 +54,7 @@ func (u *users) runRemainingErrands() {
 		// A fork would keep the text that is to be erased.
 		threads := slices.DeleteFunc(u.d.record.living(), func(thread string) bool { return len(u.forks[thread]) > 0 })
 		for ; !u.succeeded[i] && len(threads) > 0; threads = threads[1:] {
+			u.d.eventuallyEach(*patience, "every server is healthy", u.d.checkHealth)
 			s.run(i, threads[0])
 		}
 		if !u.succeeded[i] {

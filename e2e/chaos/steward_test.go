@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // period is that of the schedules that repeat.
@@ -131,7 +133,31 @@ func (s *steward) archive(thread string) bool {
 }
 
 func (s *steward) delete(thread string) bool {
-	return s.whenStopped(thread, func() contracts.Command { return new(contracts.Delete) })
+	return s.erase(thread, func() contracts.Command { return new(contracts.Delete) })
+}
+
+// erase keeps faults away from the servers until the erasure is done. A nats-server that
+// misses one, and then catches up from a snapshot, removes the message and leaves its bytes.
+func (s *steward) erase(thread string, command func() contracts.Command) bool {
+	if !s.d.serversSpared.TryRLock() {
+		return false
+	}
+	defer s.d.serversSpared.RUnlock()
+	if s.d.checkHealth(s.d.t.Context()) != nil || !s.whenStopped(thread, command) {
+		return false
+	}
+	s.d.eventually("the erasure in "+thread+" is done", func(ctx context.Context) error {
+		if err := s.d.record.catchUp(ctx); err != nil {
+			return err
+		}
+		work := wire.ErasureSubject(contracts.Ref{Project: contracts.DefaultProject, Thread: thread})
+		item, err := s.d.record.bus.Last(ctx, contracts.StreamRuns, work)
+		if item != nil || openRedaction(s.d.record.events(thread)) > 0 {
+			return errors.New("it is under way")
+		}
+		return err
+	})
+	return true
 }
 
 func (s *steward) redact(thread string) bool {
@@ -140,7 +166,7 @@ func (s *steward) redact(thread string) bool {
 		return false
 	}
 	message := e.Data.(*contracts.MessageDelivered).Message
-	if !s.whenStopped(thread, func() contracts.Command { return &contracts.Redact{Message: message.ID} }) {
+	if !s.erase(thread, func() contracts.Command { return &contracts.Redact{Message: message.ID} }) {
 		return false
 	}
 	s.mu.Lock()

@@ -3,7 +3,9 @@
 package chaos
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -34,6 +36,16 @@ func (d *deployment) monitor(ctx context.Context, server *process, path string) 
 	}
 	defer response.Body.Close()
 	return io.ReadAll(response.Body)
+}
+
+// checkHealth fails unless every server has caught up, and takes writes.
+func (d *deployment) checkHealth(ctx context.Context) error {
+	for _, p := range d.of("server") {
+		if body, err := d.monitor(ctx, p, "/healthz"); !bytes.Contains(body, []byte(`"status":"ok"`)) {
+			return errors.Join(err, fmt.Errorf("%s says %q", p.Name, body))
+		}
+	}
+	return nil
 }
 
 // diagnose writes down how the servers see themselves, which their logs do not say.
