@@ -89,8 +89,14 @@ func (d *deployment) awaitCurrent(name, but string) (group string, ok bool) {
 	return group, ok
 }
 
-// cutTail shortens the last block, mostly in the middle of a message.
+// cutTail shortens the last block, mostly in the middle of a message. The index goes
+// too, as it may be a later write. A nats-server whose index is ahead of its blocks takes
+// the missing messages for deleted, and never fetches them from the others.
 func (d *deployment) cutTail(folder string, by int64) {
+	if by == 0 {
+		return
+	}
+	assert.NoError(d.t, os.RemoveAll(filepath.Join(folder, "msgs", "index.db")))
 	blocks, _ := filepath.Glob(filepath.Join(folder, "msgs", "*.blk")) // Only a bad pattern is an error.
 	if assert.NotEmpty(d.t, blocks, folder) {
 		last := slices.MaxFunc(blocks, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
