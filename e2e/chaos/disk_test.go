@@ -92,16 +92,12 @@ func copyFolder(t *testing.T, from, to string) {
 }
 
 func (d *deployment) fillDisks(kind string, owners ...*process) fault {
-	var (
-		hogs sync.WaitGroup
-		stop context.CancelFunc
-	)
+	var hogs sync.WaitGroup
+	ctx, stop := context.WithCancel(d.t.Context())
 	return fault{
 		kind: kind, target: names(owners), least: 3 * time.Second,
 		begin: func() {
 			var full sync.WaitGroup
-			var ctx context.Context
-			ctx, stop = context.WithCancel(d.t.Context())
 			for _, p := range owners {
 				full.Add(1)
 				hogs.Go(func() { d.disks[p.Name].hog(ctx, sync.OnceFunc(full.Done)) })

@@ -135,8 +135,8 @@ func unrest(state contracts.Thread) error {
 }
 
 // awaitNothingLeft waits until the idle agents are evicted, and no work remains.
-func (d *deployment) awaitNothingLeft() bool {
-	return d.eventually("nothing is left", func(ctx context.Context) error {
+func (d *deployment) awaitNothingLeft() {
+	d.eventually("nothing is left", func(ctx context.Context) error {
 		if left := d.agentProcesses(); len(left) > 0 {
 			return fmt.Errorf("these processes live: %q", left)
 		}
