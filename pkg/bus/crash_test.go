@@ -30,7 +30,8 @@ const serverVariable = "BELAY_TEST_NATS_SERVER"
 func TestMain(m *testing.M) {
 	file := os.Getenv(serverVariable)
 	if file == "" {
-		os.Exit(m.Run())
+		m.Run()
+		return
 	}
 	options, err := server.ProcessConfigFile(file)
 	if err != nil {
