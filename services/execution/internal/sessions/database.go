@@ -48,7 +48,7 @@ func deleteRows(path, id string, see func([]byte) error) (err error) {
 	}
 	for _, selection := range selections {
 		if err == nil {
-			_, err = db.ExecContext(ctx, "DELETE "+selection, id)
+			_, err = db.ExecContext(ctx, "DELETE "+selection, id) //nolint:gosec // The names are quoted.
 		}
 	}
 	// Deleted rows, and all that they were before, stay in free pages and in the log.

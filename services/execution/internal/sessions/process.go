@@ -36,7 +36,7 @@ func (r Remover) Remove(ctx context.Context, all []Session) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, r.Program) //nolint:gosec // It is this program.
+	cmd := exec.CommandContext(ctx, r.Program)
 	cmd.Args, cmd.Env, cmd.Dir, cmd.Stdin = []string{processName}, []string{}, "/", bytes.NewReader(list)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.User}
 	if words, err := cmd.CombinedOutput(); err != nil {
