@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/awake"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/cli/internal/local"
@@ -30,16 +31,18 @@ func (a *app) consent(ctx context.Context, yes bool, question, instead string) e
 // awaitErasure waits for what follows an accepted delete or redact: first for inStore, if
 // any, and then for dispatch, the nodes that are alive and projection.
 func (a *app) awaitErasure(ctx context.Context, thread string, inStore func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, erasureTime)
+	ctx, cancel := awake.WithTimeout(ctx, erasureTime)
 	defer cancel()
-	defer time.AfterFunc(3*time.Second, func() { a.note("The servers are overwriting its texts. That goes on without this command.") }).Stop()
-	js, err := jetstream.New(a.client.Conn())
-	if err == nil && inStore != nil {
-		err = inStore(ctx)
-	}
-	if err == nil {
-		err = a.awaitTraces(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread})
-	}
+	_, err := awaited(ctx, a, thread, "its texts to be overwritten", func(ctx context.Context) (none struct{}, err error) {
+		js, err := jetstream.New(a.client.Conn())
+		if err == nil && inStore != nil {
+			err = inStore(ctx)
+		}
+		if err != nil {
+			return none, err
+		}
+		return none, a.awaitTraces(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread})
+	})
 	if err != nil {
 		return explain(err).try("The command stands, but its erasure is not known to be complete. That goes on while Belay runs: dispatch's log says what holds it up.")
 	}
