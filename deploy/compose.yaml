@@ -32,7 +32,7 @@ x-nats-environment: &nats-environment
   ROUTE_LISTEN: 0.0.0.0:6222
   MONITOR_LISTEN: 127.0.0.1:8222
   ROUTES: '["nats://nats-1:6222", "nats://nats-2:6222", "nats://nats-3:6222"]'
-  STORE_DIR: /var/lib/nats/encrypted
+  STORE_DIR: /var/lib/nats
   MAX_STORE: 20GB
 
 x-environment: &environment

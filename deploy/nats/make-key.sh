@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes the key with which the NATS servers encrypt their stores, as a file that
-# nats.conf includes.
+# Makes the key with which the NATS servers encrypt their stores, as the file that
+# serve.sh reads.
 set -eu
 
 die() {
@@ -14,5 +14,5 @@ command -v openssl >/dev/null || die "openssl is missing: install it and run thi
 
 key=$(openssl rand -hex 32)
 umask 077
-printf 'STORE_KEY: "%s"\n' "$key" >"$1"
+echo "$key" >"$1"
 echo "$1 has a new key: keep a copy, away from the servers' disks"

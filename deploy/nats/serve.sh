@@ -3,9 +3,23 @@
 # soon as one works again. Until a restart, a stream keeps its first write error, and a
 # clustered server that ran out of room keeps JetStream off.
 #
+# It also gives the server the key in store.key, in the working folder.
+#
 # The server tells of some such errors only in its log, so leave that on stderr, with its times.
 set -u
-: "${STORE_DIR:?set it to the store_dir of the server}"
+: "${STORE_DIR:?set it to the folder for the store}"
+
+# nats-server damages a plain store that it is given a key for. So an encrypted one has a
+# folder of its own, and a server keeps to its plain store until that folder is made.
+if [ -d "$STORE_DIR/jetstream" ] && [ ! -d "$STORE_DIR/encrypted" ]; then
+	echo "serve.sh: this store is not encrypted: make the folder $STORE_DIR/encrypted and restart, on one server at a time" >&2
+	export STORE_KEY='""'
+elif [ -s store.key ]; then
+	key=$(tr -d '[:space:]' <store.key) || exit
+	export STORE_DIR="$STORE_DIR/encrypted" STORE_KEY="\"${key:?store.key has no key}\""
+else
+	echo "serve.sh: there is no key in $PWD/store.key, which nats.conf needs: make one with make-key.sh" >&2
+fi
 
 server='' ending=''
 pass() {

@@ -79,7 +79,10 @@ func (c *cluster) container(name string, service composeService) container {
 	}
 	p := &daemon.Process{T: t, Name: name, Dir: filepath.Join(root, service.WorkingDir), Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root}}
 	if service.Image != "" {
-		p.Args = []string{harness.ServerBinary(t)}
+		p.Env[0] = pathWithServer(t, root)
+		for _, arg := range service.Entrypoint {
+			p.Args = append(p.Args, c.localize(name, arg))
+		}
 	} else {
 		p.Args = []string{harness.Binary(t, program(t, filepath.Join(shipped, "..", service.Build.Dockerfile)))}
 	}
@@ -102,6 +105,14 @@ func (c *cluster) container(name string, service composeService) container {
 		health = c.localize(name, check[len(check)-1])
 	}
 	return container{p, health, service.Grace}
+}
+
+// pathWithServer is a PATH with a nats-server that does not outlive the script that starts it.
+func pathWithServer(t *testing.T, dir string) string {
+	t.Helper()
+	server := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL %s \"$@\"\n", tool(t, "setpriv"), harness.ServerBinary(t))
+	require.NoError(t, os.Chmod(write(t, filepath.Join(dir, "bin/nats-server"), server), everyone))
+	return "PATH=" + filepath.Join(dir, "bin") + ":" + os.Getenv("PATH")
 }
 
 // agentUser replaces the image's user with one that every machine has.

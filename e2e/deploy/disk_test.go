@@ -4,7 +4,6 @@ package deploy
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -20,26 +19,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/pkg/auth"
 )
 
-// onSmallDisk has a server start by its entrypoint, with a volume of 64 MiB that only its
+// onSmallDisk gives a server a volume of 64 MiB that only its
 // own processes see. It returns a function that gives the volume's path for this process.
 func (c *cluster) onSmallDisk(name string) (volume func() string) {
 	t, p := c.t, c.containers[name]
-	bin, dir := filepath.Join(c.dir, name, "bin"), c.localize(name, "/var/lib/nats")
-	// A server must not outlive a test that kills the script.
-	server := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL %s \"$@\"\n", tool(t, "setpriv"), harness.ServerBinary(t))
-	require.NoError(t, os.Chmod(write(t, filepath.Join(bin, "nats-server"), server), everyone))
-	args := []string{
+	dir := c.localize(name, "/var/lib/nats")
+	p.Args = append([]string{
 		tool(t, "unshare"), "--map-root-user", "--mount", "sh", "-c",
 		`mount -t tmpfs -o size=64m tmpfs "$0" && echo "pid $$" && exec "$@"`, dir,
-	}
-	for _, arg := range append(c.file.Services[name].Entrypoint, c.file.Services[name].Command...) {
-		args = append(args, c.localize(name, arg))
-	}
-	p.Args, p.Env = args, append(p.Env, "PATH="+bin+":"+os.Getenv("PATH"))
+	}, p.Args...)
 	return func() string { return filepath.Join("/proc", p.Said(regexp.MustCompile(`^pid (\d+)`)), "root", dir) }
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/internal/residue"
 	"github.com/belay-run/belay/pkg/auth"
 )
@@ -36,9 +35,12 @@ func TestAPlainStoreIsEncryptedAndItsKeyChanged(t *testing.T) {
 		}
 	}
 	config := read(t, shipped, "nats/nats.conf")
-	// An earlier release had no key, and kept its store at the root of the volume.
-	earlier := regexp.MustCompile(`(?m)^  (include store.key|key: .*)$`).ReplaceAllString(config, "")
-	handOut("nats.conf", strings.Replace(earlier, "$STORE_DIR", `"../../var/lib/nats"`, 1))
+	// An earlier release had no key.
+	earlier := regexp.MustCompile(`(?m)^  key: .*$`).ReplaceAllString(config, "")
+	handOut("nats.conf", earlier)
+	for _, store := range stores {
+		require.NoError(t, os.Mkdir(filepath.Join(store, "jetstream"), 0o700))
+	}
 	c.up(servers...)
 	c.admin()
 
@@ -68,7 +70,14 @@ func TestAPlainStoreIsEncryptedAndItsKeyChanged(t *testing.T) {
 	require.True(t, slices.ContainsFunc(plain, func(path string) bool { return strings.Contains(path, "/_js_/") }), "Raft's logs have it: %v", plain)
 
 	handOut("nats.conf", config)
+	for _, name := range servers { // An upgrade may restart them all at once.
+		require.True(t, c.containers[name].Terminate(c.containers[name].grace))
+	}
+	c.up(servers...)
+	useStore()
+
 	for i, name := range servers {
+		require.NoError(t, os.Mkdir(filepath.Join(stores[i], "encrypted"), 0o700))
 		c.restart(name)
 		require.NoError(t, os.RemoveAll(filepath.Join(stores[i], "jetstream")))
 	}
@@ -86,7 +95,7 @@ func TestAPlainStoreIsEncryptedAndItsKeyChanged(t *testing.T) {
 	}
 	useStore()
 	require.Empty(t, residue.Of(t, secret, stores...))
-	require.Empty(t, residue.Of(t, strings.Split(current, `"`)[1], stores...))
+	require.Empty(t, residue.Of(t, strings.TrimSpace(current), stores...))
 	require.NotContains(t, c.admin(), "created")
 }
 
@@ -95,12 +104,14 @@ func TestAServerDoesNotStartWithoutItsKey(t *testing.T) {
 	c := newCluster(t)
 	first := c.containers["nats-1"]
 	check := func() (string, error) {
-		return try(t, first.Env, "env", "--chdir", first.Dir, harness.ServerBinary(t), "-t", "--config", "nats.conf")
+		return try(t, first.Env, "env", "--chdir", first.Dir, "sh", "serve.sh", "-t", "--config", "nats.conf")
 	}
-	key := write(t, filepath.Join(first.Dir, "store.key"), "")
 	out, err := check()
+	require.NoError(t, err, out)
+	key := write(t, filepath.Join(first.Dir, "store.key"), "\n")
+	out, err = check()
 	require.Error(t, err)
-	require.Contains(t, out, "STORE_KEY")
+	require.Contains(t, out, "store.key has no key")
 	require.NoError(t, os.Remove(key))
 	out, err = check()
 	require.Error(t, err)
@@ -113,7 +124,7 @@ func TestMakeKeyLosesNoKey(t *testing.T) {
 	key := filepath.Join(t.TempDir(), "a key")
 	run(t, nil, makeKey, key)
 	first := read(t, key)
-	require.Regexp(t, `^STORE_KEY: "[0-9a-f]{64}"\n$`, first)
+	require.Regexp(t, `^[0-9a-f]{64}\n$`, first)
 	info, err := os.Stat(key)
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, info.Mode().Perm())

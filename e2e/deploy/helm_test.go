@@ -5,6 +5,7 @@ package deploy
 import (
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -14,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
 const chart = shipped + "/helm/belay"
@@ -138,12 +138,14 @@ func requireServerTakes(t *testing.T, variables map[string]string) {
 	dir := t.TempDir()
 	prepare(t, dir, "*.belay-nats.default.svc")
 	write(t, filepath.Join(dir, "nats/auth.conf"), read(t, dir, "creds/auth.conf"))
+	require.NoError(t, os.Rename(filepath.Join(dir, "tls"), filepath.Join(dir, "nats/tls")))
 	write(t, filepath.Join(dir, "nats/store.key"), read(t, dir, "store.key"))
-	var env []string
+	variables["STORE_DIR"] = filepath.Join(dir, "store")
+	env := []string{pathWithServer(t, dir)}
 	for name, value := range variables {
 		env = append(env, name+"="+value)
 	}
-	run(t, env, "env", "--chdir", dir, harness.ServerBinary(t), "-t", "--config", "nats/nats.conf")
+	run(t, env, "env", "--chdir", filepath.Join(dir, "nats"), "sh", "serve.sh", "-t", "--config", "nats.conf")
 }
 
 func TestTheChartNamesWhatIsWrongWithItsValues(t *testing.T) {

@@ -1,9 +1,6 @@
 package bus
 
-import (
-	"context"
-	"strconv"
-)
+import "context"
 
 // Entry is what a bucket has for a key. One that was removed has a Version, and no Value.
 type Entry[T any] struct {
@@ -17,8 +14,7 @@ func (k Bucket[T]) Entries(ctx context.Context, filters ...string) (entries []En
 	for _, filter := range filters {
 		err := k.bus.Each(ctx, bucketStream(k.name), k.subject(filter), func(stored *Stored) {
 			key, value := k.entry(stored)
-			version, _ := strconv.ParseUint(stored.Header.Get(headerVersion), 10, 64) // One that was put by hand has none.
-			entries = append(entries, Entry[T]{key, version, value})
+			entries = append(entries, Entry[T]{key, stored.version(), value})
 		})
 		if err != nil {
 			return nil, err

@@ -31,7 +31,7 @@ func (k Bucket[T]) Watch(ctx context.Context, filter string, see func(key string
 
 // End returns the stream sequence of the bucket's latest change.
 func (k Bucket[T]) End(ctx context.Context) (uint64, error) {
-	stored, err := k.bus.Last(ctx, bucketStream(k.name), k.subject(">"))
+	stored, err := k.bus.Last(ctx, bucketStream(k.name), ">") // A narrower filter has the server match each key.
 	if stored == nil {
 		return 0, err
 	}

@@ -92,6 +92,7 @@ func TestARedactionThatIsRepeatedLateBringsNothingBack(t *testing.T) {
 
 func TestTheSnapshotsOfAnEarlierReleaseAreDropped(t *testing.T) {
 	w := newWriter(t, natstest.Server(t))
+	require.NoError(t, w.snapshots.Set(t.Context(), "p.deleted", 1, nil))
 	w.submit(send("m1", "hi"))
 	w.snapshotNow()
 	left := func() int {

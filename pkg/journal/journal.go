@@ -270,7 +270,7 @@ func (e *entry) advance(r Record, to State) {
 	if r.Redacts() && to.Family.Redactions > e.redacted {
 		e.redacted, e.tainted = to.Family.Redactions, true
 	}
-	if to.Family.Deleted { // The receipts go with the thread.
+	if r.Change().Deletes() { // The receipts go with the thread.
 		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0
 	}
 	if r.Receipt != nil {

@@ -110,13 +110,17 @@ func unseal(sealed, commit []byte) (*thread.Family, error) {
 // DropUnsealed empties the snapshots' bucket, and so removes its files, if its oldest
 // value is not sealed. It must come before this release writes any snapshot.
 func (j *Journal) DropUnsealed(ctx context.Context) error {
-	const stream = "KV_" + bus.BucketSnapshots
-	var s snapshot
-	oldest, err := j.bus.Next(ctx, stream, ">", 0)
-	if oldest == nil || contracts.Unmarshal(oldest.Data, &s) == nil && s.Version >= sealedSince {
-		return err
+	sealed := errors.New("the oldest is sealed")
+	err := j.snapshots.Each(ctx, ">", func(_ string, oldest *snapshot) error {
+		if oldest.Version >= sealedSince {
+			return sealed
+		}
+		return j.bus.Purge(ctx, "KV_"+bus.BucketSnapshots, "")
+	})
+	if errors.Is(err, sealed) {
+		return nil
 	}
-	return j.bus.Purge(ctx, stream, "")
+	return err
 }
 
 // snapshotIfDue writes a snapshot beside the decisions that follow. One that

@@ -76,7 +76,7 @@ Action.Tool AgentCommand.Description AgentCommand.Name AgentUsage.Currency Ask.C
 Changes.From Changes.Node Changes.Unsaved Checkpoint.Base Checkpoint.Began Checkpoint.Commit CheckpointFailed.Error
 CheckpointTaken.Omitted ChildCreated.Cohort ChildCreated.Key ChildCreated.Parent ChildResumed.Cohort Choice.Agent Choice.Effort
 Choice.Model CommandRefused.ID EnvironmentReady.Restored EnvironmentReady.Session EnvironmentReady.Workspace ForkPoint.Run
-ForkPoint.Thread ForkPoint.Transcript ForkPoint.Unsaved Grant.Agent Grant.By Grant.Fingerprint Grant.ID Grant.Request
+ForkPoint.Thread ForkPoint.Unsaved Grant.Agent Grant.By Grant.Fingerprint Grant.ID Grant.Request
 Grant.RevokedBy Grant.ToolKind Message.Continues Message.ID Message.Results Message.Traceparent MessageMoved.Before Offer.Barred
 Offer.Effort Offer.Efforts Offer.Mode Offer.Model Offer.Models Offer.Modes Patch.File PlanEntry.Status QueueHeld.Reason
 Redaction.Grants Redaction.ID Redaction.Objects Ref.Project Ref.Thread RequestDropped.Reason RequestDropped.Request
@@ -87,7 +87,7 @@ RunStarted.Node SaveEnded.Unsaved SaveRequested.Node ScheduleFired.Message Sched
 ScheduleRemoved.Schedule Scheduled.ID SessionChanged.Session Settings.Agent Settings.Effort Settings.Model Setup.Agent
 Setup.Effort Setup.Model Setup.Pool SetupOutput.Command StopRequested.Children StopRequested.Named StopRequested.Reason
 StopRequested.Spared StopRequested.Stop StopSettled.Detail StopSettled.Stop Task.Status Task.Task TaskAwaited.Children
-ThreadArchived.Reason ThreadConfigured.Reason ThreadDeleted.Nodes ThreadDeleted.Reason ThreadMoved.LeftNode ThreadMoved.Lost
+ThreadArchived.Reason ThreadConfigured.Reason ThreadDeleted.Nodes ThreadDeleted.Reason ThreadDeleted.Sessions ThreadMoved.LeftNode ThreadMoved.Lost
 ThreadMoved.Reason ThreadQuarantined.Detail ThreadQuarantined.Node ThreadRecovered.LeftNode ThreadRecovered.Lost Timing.At
 Timing.Cron Timing.Zone Tool.Description Tool.InputSchema Tool.Name Tool.OutputSchema ToolCall.Call ToolCall.Kind ToolEnded.Call
 WorkDiscarded.Unsaved Workspace.Dir Workspace.Ref Workspace.Repo WorkspaceLost.Lost WorkspaceLost.Node WorkspacePrepared.Inexact`
@@ -95,7 +95,7 @@ WorkDiscarded.Unsaved Workspace.Dir Workspace.Ref Workspace.Repo WorkspaceLost.L
 func journal(data ...contracts.Payload) iter.Seq2[contracts.Event, error] {
 	return func(yield func(contracts.Event, error) bool) {
 		for i, p := range data {
-			if !yield(contracts.Event{Seq: uint64(i + 1), Run: "r1", Type: contracts.TypeOf(p), Data: p}, nil) { //nolint:gosec // It is an index.
+			if !yield(contracts.Event{Seq: uint64(i + 1), Run: "r1", Type: contracts.TypeOf(p), Data: p}, nil) {
 				return
 			}
 		}
@@ -152,6 +152,32 @@ func TestATitleThatAPersonGaveIsNoPartOfTheFirstMessage(t *testing.T) {
 	s, err := Select(events, &contracts.Redact{Message: "m1"})
 	require.NoError(t, err)
 	assert.Equal(t, []contracts.EventRange{{First: 2, Last: 2}}, s.Events)
+}
+
+func TestAnObjectStaysWhileAnotherMessageHasIt(t *testing.T) {
+	with := func(id string) *contracts.MessageQueued {
+		return &contracts.MessageQueued{Message: contracts.Message{ID: id, Attachments: []contracts.Attachment{{Object: "t/picture"}}}}
+	}
+	for want, named := range [][]uint64{{1}, {1, 2}} {
+		s, err := Select(journal(with("m1"), with("m2")), &contracts.Redact{Events: named})
+		require.NoError(t, err)
+		assert.Len(t, s.Objects, want)
+	}
+}
+
+func TestTheConversationThatAForkBeganWithIsOneThing(t *testing.T) {
+	events := journal(
+		&contracts.ThreadCreated{Setup: contracts.Setup{Title: "go"}, Fork: &contracts.ForkPoint{Transcript: "t/transcript"}},
+		&contracts.MessageQueued{Message: contracts.Message{ID: "m1", Text: "go on"}},
+	)
+	found, err := Find(events, secret, func(string) ([]byte, error) { return []byte(secret), nil })
+	require.NoError(t, err)
+	require.Len(t, found, 1)
+	for seq, want := range map[uint64][]string{found[0].Seq: {"t/transcript"}, 2: nil} {
+		s, err := Select(events, &contracts.Redact{Events: []uint64{seq}})
+		require.NoError(t, err)
+		assert.ElementsMatch(t, want, s.Objects)
+	}
 }
 
 func TestFindSeesAcrossPiecesAndIntoObjectsAndInputs(t *testing.T) {

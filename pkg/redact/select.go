@@ -32,12 +32,16 @@ type grouping struct {
 	streams map[string]map[contracts.EventType]*item
 	// titles wait for their threads' first messages.
 	titles map[string]contracts.Event
+	// holders are the items that refer to each object.
+	holders map[string][]*item
 	// latest has the last event with a text.
 	latest *item
 }
 
 func newGrouping() *grouping {
-	return &grouping{items: map[key]*item{}, streams: map[string]map[contracts.EventType]*item{}, titles: map[string]contracts.Event{}}
+	return &grouping{
+		items: map[key]*item{}, streams: map[string]map[contracts.EventType]*item{}, titles: map[string]contracts.Event{}, holders: map[string][]*item{},
+	}
 }
 
 func (g *grouping) item(k key) *item {
@@ -58,7 +62,10 @@ func (g *grouping) add(e contracts.Event) *item {
 	} else {
 		it.ranges = append(it.ranges, contracts.EventRange{First: e.Seq, Last: e.Seq})
 	}
-	g.latest, it.objects = it, append(it.objects, t.objects()...)
+	for _, object := range t.objects() {
+		it.objects, g.holders[object] = append(it.objects, object), append(g.holders[object], it)
+	}
+	g.latest = it
 	return it
 }
 
@@ -77,7 +84,11 @@ func (g *grouping) place(e contracts.Event) *item {
 	call := func(id string) *item { return g.item(key{"call", e.Child, e.Run, id}) }
 	request := func(id string) key { return key{kind: "request", id: id} }
 	switch data := e.Data.(type) {
-	case *contracts.ThreadCreated, *contracts.ChildCreated:
+	case *contracts.ThreadCreated:
+		if data.Fork == nil { // A fork's event also has the conversation that it began with.
+			g.titles[e.Child] = e
+		}
+	case *contracts.ChildCreated:
 		g.titles[e.Child] = e
 	case *contracts.ThreadTitled:
 		return g.item(key{kind: "first", child: e.Child})
@@ -114,7 +125,7 @@ func (g *grouping) place(e contracts.Event) *item {
 func (g *grouping) merge(into *item, k key) {
 	if from := g.items[k]; from != nil && from != into && k.id != "" {
 		into.ranges, into.objects = append(into.ranges, from.ranges...), append(into.objects, from.objects...)
-		into.named, from.named = into.named || from.named, false
+		into.named, *from = into.named || from.named, item{}
 		g.items[k], g.latest = into, nil
 	}
 }
@@ -172,10 +183,15 @@ func Select(events iter.Seq2[contracts.Event, error], c *contracts.Redact) (s th
 		}
 	}
 	s, err = gather(named)
+	// An object is named by its content, so a message that stays can have the same one.
+	s.Objects = slices.DeleteFunc(s.Objects, func(object string) bool {
+		return slices.ContainsFunc(g.holders[object], func(it *item) bool { return len(it.objects) > 0 })
+	})
 	s.Through = last
 	return s, err
 }
 
+// gather empties the items.
 func gather(items []*item) (s thread.Selection, err error) {
 	for _, it := range items {
 		s.Events, s.Objects, s.Grants = append(s.Events, it.ranges...), append(s.Objects, it.objects...), append(s.Grants, it.grants...)

@@ -16,6 +16,8 @@ type texts struct {
 	// wholes and attachments refer to objects with more.
 	wholes      []**contracts.Blob
 	attachments []*[]contracts.Attachment
+	// inherited names the object with the conversation that a fork began with.
+	inherited *string
 }
 
 func (t *texts) add(words ...*string) { t.words = append(t.words, words...) }
@@ -31,7 +33,9 @@ func textsOf(p contracts.Payload) (t texts) {
 	}
 	switch data := p.(type) {
 	case *contracts.ThreadCreated:
-		t.add(&data.Title)
+		if t.add(&data.Title); data.Fork != nil && data.Fork.Transcript != "" {
+			t.inherited = &data.Fork.Transcript
+		}
 	case *contracts.ChildCreated:
 		t.add(&data.Title)
 	case *contracts.ThreadTitled:
@@ -164,6 +168,9 @@ func (t texts) all() (all []string) {
 }
 
 func (t texts) objects() (objects []string) {
+	if t.inherited != nil {
+		objects = append(objects, *t.inherited)
+	}
 	for _, whole := range t.wholes {
 		if *whole != nil {
 			objects = append(objects, (*whole).Object)
@@ -199,6 +206,9 @@ func Blank(events []contracts.Event, ranges []contracts.EventRange) (changed boo
 }
 
 func (t texts) blank() {
+	if t.inherited != nil {
+		*t.inherited = ""
+	}
 	for _, word := range t.words {
 		if *word != "" {
 			*word = contracts.Erased

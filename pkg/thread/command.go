@@ -31,6 +31,9 @@ func (d *draft) command(in Command) *contracts.Refusal {
 
 	switch c := in.Body.(type) {
 	case *contracts.Send:
+		if no := d.erases(c.Attachments); no != nil {
+			return no
+		}
 		return d.send(t, in, c)
 	case *contracts.Promote:
 		return d.promote(t, c)

@@ -168,6 +168,9 @@ func (d *driver) input(line string) thread.Input {
 			d.drained = thread.Drained{Nodes: append(p.words, gone), Gone: []string{gone}}
 		}
 		return thread.Tick{Drained: d.drained}
+	case "loss": // loss 2h, found that long after the last commit that is left
+		d.now = d.now.Add(d.duration(p.word(0), "0s"))
+		return thread.Loss{From: d.family}
 	case "redacted":
 		return thread.Redacted{Redaction: p.word(0), Drained: d.drained}
 	case "restore": // restore 2h, that long after the backup
@@ -219,6 +222,8 @@ func (d *driver) command(p phrase) thread.Command {
 			fields[key] = value == "yes"
 		case "undo": // undo= is that of the latest rewind.
 			fields["undo"], fields["rewind"] = true, value
+		case "attach":
+			fields["attachments"] = []contracts.Attachment{{Object: value}}
 		case "dir":
 			fields["workspace"] = contracts.Workspace{Dir: value}
 		case "after": // Time passes without a tick.
@@ -236,8 +241,9 @@ func (d *driver) command(p phrase) thread.Command {
 		target, in.Objection = d.target(rewind)
 		in.Target = &target
 	}
-	if redact, ok := cmd.(*contracts.Redact); ok { // The word stands for a message or a schedule.
+	if redact, ok := cmd.(*contracts.Redact); ok { // The word stands for a message with its file, or a schedule.
 		in.Selection = thread.Selection{Messages: []string{redact.Message}, Schedules: []string{redact.Message}, Through: d.family.Seq}
+		in.Selection.Objects = []string{"t/" + redact.Message}
 	}
 	return in
 }

@@ -98,7 +98,8 @@ func (d *draft) distrust(t *Thread, at time.Time) {
 		d.endRun(t, t.failure(contracts.RunAbandoned, lostCommits, ""), contracts.ToolUnknown)
 	}
 	d.dropWhere(t, lostCommits, func(Carried) bool { return true })
-	if t.resting() || slices.ContainsFunc(t.Queue, inDoubt) {
+	fires := t.Child == "" && slices.ContainsFunc(d.Schedules, func(s Schedule) bool { return !s.NextAt.After(d.now) })
+	if t.resting() || fires || d.awaitsChildren(t) || slices.ContainsFunc(t.Queue, inDoubt) {
 		d.hold(t)
 	}
 }

@@ -56,6 +56,16 @@ func (d *draft) redact(s Selection) *contracts.Refusal {
 	return nil
 }
 
+// erases refuses a message with an attachment that the pending redaction is about to remove.
+func (f *Family) erases(attachments []contracts.Attachment) *contracts.Refusal {
+	for _, a := range attachments {
+		if f.Redacting != nil && slices.Contains(f.Redacting.Objects, a.Object) {
+			return contracts.Refuse(contracts.CodeBusy, "redaction %s is erasing the file %s: attach it again when that has ended", f.Redacting.ID, a.Object)
+		}
+	}
+	return nil
+}
+
 // advanceRedaction ends the agents, which know the texts and could repeat them.
 func (d *draft) advanceRedaction() {
 	for _, t := range d.Threads {

@@ -61,8 +61,12 @@ func (d *draft) cutOff(t *Thread) {
 	}
 	d.dropWhere(t, restored, func(Carried) bool { return true })
 	// A child that is done stays open to its parent, as after a Stop.
-	awaits := slices.ContainsFunc(d.children(t), func(c *Thread) bool { return c.Live || c.Due })
-	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || t.resting() || awaits {
+	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || t.resting() || d.awaitsChildren(t) {
 		d.hold(t)
 	}
+}
+
+// awaitsChildren reports whether a child's result can yet wake t.
+func (f *Family) awaitsChildren(t *Thread) bool {
+	return slices.ContainsFunc(f.children(t), func(c *Thread) bool { return c.Live || c.Due })
 }

@@ -102,15 +102,19 @@ const ErasureWork = "belay.work.erase"
 // ErasureSubject is unique to the family. The item is its contracts.Ref.
 func ErasureSubject(r contracts.Ref) string { return join(ErasureWork, r.String()) }
 
+// RedactionWork prefixes the redactions that dispatch has yet to carry out. A thread waits
+// for its own, so they do not queue behind ErasureWork.
+const RedactionWork = "belay.work.redact"
+
 // RedactionSubject is unique to one redaction of a family. The item is as for ErasureSubject.
 func RedactionSubject(r contracts.Ref, redaction string) string {
-	return join(ErasureSubject(r), redaction)
+	return join(RedactionWork, r.String(), redaction)
 }
 
 // ErasureOf returns what an ErasureSubject or a RedactionSubject was made of.
 func ErasureOf(subject string) (r contracts.Ref, redaction string) {
-	tokens := append(strings.SplitN(strings.TrimPrefix(subject, ErasureWork+"."), ".", 3), "", "")
-	return contracts.Ref{Project: tokens[0], Thread: tokens[1]}, tokens[2]
+	tokens := append(strings.SplitN(subject, ".", 6), "", "", "", "", "")
+	return contracts.Ref{Project: tokens[3], Thread: tokens[4]}, tokens[5]
 }
 
 // Redacted starts the last token of a tick's subject which says that a redaction is carried

@@ -85,7 +85,7 @@ func (a *app) tidy(ctx context.Context, thread string) {
 	}
 	for _, node := range nodes {
 		if node.Alive && err == nil {
-			err = local.AwaitTidy(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread}, node.Name)
+			err = local.AwaitTidy(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread}, node.Name, "*")
 		}
 	}
 	if err != nil {

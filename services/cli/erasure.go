@@ -28,20 +28,21 @@ func (a *app) consent(ctx context.Context, yes bool, question, instead string) e
 	return a.confirm(ctx, person, question, "nothing was erased")
 }
 
-// awaitErasure waits for what follows an accepted delete or redact: first for inStore, if
-// any, and then for dispatch, the nodes that are alive and projection.
-func (a *app) awaitErasure(ctx context.Context, thread string, inStore func(context.Context) error) error {
+// awaitErasure waits for what follows an accepted delete or redact: for dispatch, the nodes that
+// are alive and projection. For a redact, inStore waits for dispatch and returns the redaction's id.
+func (a *app) awaitErasure(ctx context.Context, thread string, inStore func(context.Context) (string, error)) error {
 	ctx, cancel := awake.WithTimeout(ctx, erasureTime)
 	defer cancel()
 	_, err := awaited(ctx, a, thread, "its texts to be overwritten", func(ctx context.Context) (none struct{}, err error) {
 		js, err := jetstream.New(a.client.Conn())
+		item := "*"
 		if err == nil && inStore != nil {
-			err = inStore(ctx)
+			item, err = inStore(ctx)
 		}
 		if err != nil {
 			return none, err
 		}
-		return none, a.awaitTraces(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread})
+		return none, a.awaitTraces(ctx, bus.Over(js), contracts.Ref{Project: a.project, Thread: thread}, item)
 	})
 	if err != nil {
 		return explain(err).try("The command stands, but its erasure is not known to be complete. That goes on while Belay runs: dispatch's log says what holds it up.")
@@ -51,17 +52,17 @@ func (a *app) awaitErasure(ctx context.Context, thread string, inStore func(cont
 	return nil
 }
 
-func (a *app) awaitTraces(ctx context.Context, b *bus.Bus, ref contracts.Ref) error {
+func (a *app) awaitTraces(ctx context.Context, b *bus.Bus, ref contracts.Ref, item string) error {
 	if err := b.AwaitNone(ctx, contracts.StreamRuns, wire.ErasureSubject(ref)); err != nil {
 		return err
 	}
 	nodes, err := a.client.Nodes(ctx)
 	for _, node := range nodes {
 		if node.Alive {
-			if err := local.AwaitTidy(ctx, b, ref, node.Name); err != nil {
+			if err := local.AwaitTidy(ctx, b, ref, node.Name, item); err != nil {
 				return err
 			}
-		} else if left, _ := b.Next(ctx, contracts.StreamRuns, wire.NodeWork(node.Name)+"."+ref.String()+".*", 0); left != nil {
+		} else if left, _ := b.Next(ctx, contracts.StreamRuns, wire.NodeWork(node.Name)+"."+ref.String()+"."+item, 0); left != nil {
 			a.note("Node %s is gone, and keeps its files of the thread until it is back.", node.Name)
 		}
 	}

@@ -40,7 +40,7 @@ An agent often repeats a secret. --text reads one from stdin, and erases everyth
 thread that has it. The secret is not sent anywhere.
 
 The thread must have no work. Its agent starts anew, with what is left of the conversation.
-The workspace, its checkpoints, forks and backups are left as they are.`,
+Its dead letters go too. The workspace, its checkpoints, forks and backups stay as they are.`,
 		Example:           "  belay redact fix --event 14\n  printenv API_KEY | belay redact fix --text --yes",
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: a.complete(a.anyThreadNames),
@@ -80,9 +80,11 @@ func (r *redaction) run(ctx context.Context, args []string) error {
 		contracts.Receipt
 		Redacted *contracts.ThreadRedacted `json:"redacted"`
 	}{Receipt: receipt}
-	err = r.awaitErasure(ctx, thread, func(ctx context.Context) (err error) {
-		result.Redacted, err = r.client.AwaitRedaction(ctx, thread, receipt)
-		return err
+	err = r.awaitErasure(ctx, thread, func(ctx context.Context) (id string, err error) {
+		if result.Redacted, err = r.client.AwaitRedaction(ctx, thread, receipt); err != nil {
+			return "", err
+		}
+		return result.Redacted.ID, nil
 	})
 	if err != nil {
 		return err
@@ -126,7 +128,7 @@ func (r *redaction) find(ctx context.Context, thread string) (seqs []uint64, err
 }
 
 func (r *redaction) readText(ctx context.Context) (string, error) {
-	stdin := int(os.Stdin.Fd()) //nolint:gosec // A descriptor is small.
+	stdin := int(os.Stdin.Fd())
 	if !term.IsTerminal(stdin) {
 		return r.textOf(ctx, []string{"-"})
 	}

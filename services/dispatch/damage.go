@@ -33,14 +33,14 @@ func perhapsAlive(ttl time.Duration) func(written time.Time) contracts.Node {
 	}
 }
 
-// mend takes a letter that has no input: a complaint of an item, or a verdict that cannot be
+// replaceDamaged takes a letter that has no input: a complaint of an item, or a verdict that cannot be
 // read. Clients and nodes repeat what gets no answer, but approval does not.
-func mend(ctx context.Context, b *bus.Bus, l letter) error {
+func replaceDamaged(ctx context.Context, b *bus.Bus, l letter) error {
 	source, last := l.sender()
 	var err error
 	switch {
 	case l.ref.Check() != nil:
-		return nil
+		return nil //nolint:nilerr // It names no thread, so there is nothing to mend.
 	case source == wire.FromNode && l.damaged != "":
 		err = dropDamagedWork(ctx, b, l.ref)
 	case source == wire.FromApproval && contracts.CheckName("request", last) == nil:
@@ -58,7 +58,7 @@ func mend(ctx context.Context, b *bus.Bus, l letter) error {
 // dropDamagedWork looks for itself, so that no node can have a sound item removed.
 func dropDamagedWork(ctx context.Context, b *bus.Bus, ref contracts.Ref) error {
 	for after := uint64(0); ; {
-		item, err := b.Next(ctx, contracts.StreamRuns, "belay.work.*.*."+ref.String()+".*", after)
+		item, err := b.Next(ctx, contracts.StreamRuns, wire.FamilyWork(ref), after)
 		if item == nil || err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ func (d *dispatcher) bury(ctx context.Context, l letter, reason string) error {
 // deleted reports whether a family is known to be. Nothing would erase a later dead letter of it.
 func (d *dispatcher) deleted(ctx context.Context, ref contracts.Ref) (bool, error) {
 	if no := ref.Check(); no != nil {
-		return false, nil
+		return false, nil //nolint:nilerr // It names no thread.
 	}
 	state, err := d.journal.Load(ctx, ref)
 	if errors.Is(err, journal.ErrBroken) {

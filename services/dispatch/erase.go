@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
@@ -30,9 +31,16 @@ type eraser struct {
 var errNotPending = errors.New("the journal does not show the redaction as pending")
 
 func (e eraser) run(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return e.take(ctx, "erase", wire.ErasureWork) })
+	g.Go(func() error { return e.take(ctx, "redact", wire.RedactionWork) })
+	return g.Wait()
+}
+
+func (e eraser) take(ctx context.Context, name, prefix string) error {
 	const again = 5 * time.Second
 	consumer, err := e.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
-		Durable: "erase", FilterSubject: wire.ErasureWork + ".>", AckWait: again,
+		Durable: name, FilterSubject: prefix + ".>", AckWait: again,
 	})
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 func (d *dispatcher) handle(ctx context.Context, l letter) error {
 	in, unreadable := l.decode()
 	if in == nil {
-		if err := mend(ctx, d.bus, l); err != nil {
+		if err := replaceDamaged(ctx, d.bus, l); err != nil {
 			return err
 		}
 		return d.reject(ctx, l, unreadable)
@@ -34,17 +34,16 @@ func (d *dispatcher) handle(ctx context.Context, l letter) error {
 		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
 	}
 	d.observer.Commit(result)
-	// There was no room to record the refusal, so the id may yet get another
-	// receipt. The sender must not be given a reason that sounds final.
-	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
-		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
-	}
-
-	// Such a refusal must write nothing, or an inbox that has filled the store could not be emptied.
-	if !result.Unrecorded {
+	// A refusal that there was no room to record must write nothing, or an inbox that has
+	// filled the store could not be emptied.
+	if !result.Unrecorded || reissue {
 		if err := d.issueAfter(ctx, in, result, l.again || reissue); err != nil {
 			return err
 		}
+	}
+	// Its id may yet get another receipt, so the sender must not be given a reason that sounds final.
+	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
+		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
 	}
 	if report, ok := in.(thread.Report); ok {
 		if err := d.eraseAfter(ctx, result.Family, report); err != nil {

@@ -155,8 +155,10 @@ func (c *lossCheck) lacks(ctx context.Context, state journal.State, seen []wire.
 
 // has is also true for a state whose loss is recorded already.
 func (c *lossCheck) has(ctx context.Context, state journal.State, s wire.Stamp) (bool, error) {
-	switch own := stampOf(state); {
-	case wire.EraOf(s.Revision) < state.Family.Era:
+	// No store loses the record of this many losses. A damaged stamp could use up the eras.
+	const mostLost = 16
+	switch own, era := stampOf(state), wire.EraOf(s.Revision); {
+	case era < state.Family.Era, era > state.Family.Era+mostLost:
 		return true, nil
 	case s.Revision > own.Revision, s.Seq > own.Seq:
 		return false, nil

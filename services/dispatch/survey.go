@@ -74,7 +74,7 @@ func (s survey) once(ctx context.Context, connected time.Time) error {
 func (s survey) tick(ctx context.Context, ref contracts.Ref) error {
 	const pace = 2 * time.Millisecond
 	if ref.Check() != nil {
-		return nil
+		return nil //nolint:nilerr // No service reads such a key.
 	}
 	select {
 	case <-time.After(pace):

@@ -52,7 +52,7 @@ spec:
             - {name: MONITOR_LISTEN, value: "0.0.0.0:8222"}
             - name: ROUTES
               value: '[{{ include "belay.servers" (list . `"nats://%s:6222"`) }}]'
-            - {name: STORE_DIR, value: /var/lib/nats/encrypted}
+            - {name: STORE_DIR, value: /var/lib/nats}
             - {name: MAX_STORE, value: {{ quote .Values.nats.maxStore }}}
           ports:
             - {name: client, containerPort: 4222}

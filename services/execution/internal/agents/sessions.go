@@ -36,7 +36,7 @@ func claudeSessions(env environment) sessions.Layout {
 				"projects/*/{id}", "projects/*/{id}.*", "debug/{id}.txt", "file-history/{id}", "image-cache/{id}",
 				"session-env/{id}", "tasks/{id}", "todos/{id}-*",
 			},
-			Aside: map[string]string{"slug": "plans/{id}.md"},
+			Named: map[string]string{"slug": "plans/{id}.md"},
 		},
 		// Images, and the output of background commands.
 		{Path: cmp.Or(env["CLAUDE_CODE_TMPDIR"], env["TMPDIR"], "/tmp"), Files: []string{"claude-*/*/{id}"}},

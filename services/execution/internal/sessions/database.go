@@ -16,21 +16,21 @@ import (
 const keyed = `SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
 	WHERE t.type = 'table' AND c.name IN ('id', 'session_id', 'thread_id', 'aggregate_id')`
 
-// deleteRows removes a session from a database that other sessions' agents may be using.
-// First it shows see each value that is to go.
-func deleteRows(path, id string, see func([]byte) error) (err error) {
+// inDatabase works on one that other sessions' agents may be using.
+func inDatabase(path string, work func(context.Context, *sql.DB) error) error {
 	address := url.URL{Scheme: "file", Path: path, RawQuery: "mode=rw&_pragma=busy_timeout(5000)&_pragma=foreign_keys(1)"}
 	db, err := sql.Open("sqlite", address.String())
-	if err != nil {
-		return err
+	if err == nil {
+		err = errors.Join(work(context.Background(), db), db.Close()) // The process is killed if it takes too long.
 	}
-	defer func() {
-		if err = errors.Join(err, db.Close()); err != nil {
-			err = fmt.Errorf("%s: %w", path, err)
-		}
-	}()
-	ctx := context.Background() // The process is killed if it takes too long.
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
 
+// deleteRows removes a session. First it shows see each value that is to go.
+func deleteRows(ctx context.Context, db *sql.DB, id string, see func([]byte) error) (err error) {
 	var selections []string
 	err = eachRow(ctx, db, keyed, nil, func(names [][]byte) error {
 		selections = append(selections, fmt.Sprintf(`FROM "%s" WHERE "%s" = ?`, strings.ReplaceAll(string(names[0]), `"`, `""`), names[1]))
@@ -51,10 +51,12 @@ func deleteRows(path, id string, see func([]byte) error) (err error) {
 			_, err = db.ExecContext(ctx, "DELETE "+selection, id) //nolint:gosec // The names are quoted.
 		}
 	}
-	// Deleted rows, and all that they were before, stay in free pages and in the log.
-	if err == nil {
-		_, err = db.ExecContext(ctx, "VACUUM")
-	}
+	return err
+}
+
+// rewrite gets deleted rows, and all that they were before, out of the free pages and the log.
+func rewrite(ctx context.Context, db *sql.DB) error {
+	_, err := db.ExecContext(ctx, "VACUUM")
 	var busy, pages, moved int
 	if err == nil {
 		err = db.QueryRowContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&busy, &pages, &moved)

@@ -7,6 +7,9 @@ package sessions
 
 import (
 	"bytes"
+	"context"
+	"database/sql"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -45,6 +48,9 @@ type Folder struct {
 	// Aside are files that only the session's records tie to it, such as long outputs. A
 	// key is that of a JSON member in those, whose value's last element replaces ID.
 	Aside map[string]string `json:"aside,omitempty"`
+	// Named is Aside for a common word, which counts only at the top level of a record. Further
+	// down, it may be a tool's input.
+	Named map[string]string `json:"named,omitempty"`
 }
 
 // Session is one that an agent has had.
@@ -59,14 +65,29 @@ func (s Session) known() bool {
 	return matches && len(s.ID) >= 8
 }
 
-// remove can be repeated after a failure, as what names other files goes after them.
-func (s Session) remove() error {
+// removeAll rewrites each database only once, as that takes long and keeps its agents waiting.
+func removeAll(all []Session) (err error) {
+	databases := map[string]bool{}
+	for _, s := range all {
+		err = errors.Join(err, s.remove(databases))
+	}
+	for path := range databases {
+		err = errors.Join(err, inDatabase(path, rewrite))
+	}
+	return err
+}
+
+// remove notes the databases that the session may have been in. It can be repeated after a
+// failure, as what names other files goes after them.
+func (s Session) remove(databases map[string]bool) error {
 	for _, folder := range s.Layout.Folders {
 		if !s.known() || !filepath.IsAbs(folder.Path) {
 			continue
 		}
 		for _, path := range folder.glob(folder.Databases...) {
-			if err := deleteRows(path, s.ID, folder.removeAside); err != nil {
+			databases[path] = true
+			err := inDatabase(path, func(ctx context.Context, db *sql.DB) error { return deleteRows(ctx, db, s.ID, folder.removeAside) })
+			if err != nil {
 				return err
 			}
 		}
@@ -105,7 +126,7 @@ func startsWith(path, id string) bool {
 }
 
 func (f Folder) removeFile(path string) error {
-	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && len(f.Aside) > 0 {
+	if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && len(f.Aside)+len(f.Named) > 0 {
 		records, err := os.ReadFile(path)
 		if err == nil {
 			err = f.removeAside(records)
@@ -123,9 +144,18 @@ func (f Folder) removeFile(path string) error {
 var member = regexp.MustCompile(`[{,]"(\w+)":\[?"(?:[^"\\]*/)?([\w-][\w.-]*)"`)
 
 func (f Folder) removeAside(records []byte) (err error) {
-	for _, found := range member.FindAllSubmatch(records, -1) {
-		if pattern, ok := f.Aside[string(found[1])]; ok {
-			for _, path := range f.glob(strings.ReplaceAll(pattern, ID, string(found[2]))) {
+	for record := range bytes.Lines(records) {
+		for _, found := range member.FindAllSubmatch(record, -1) {
+			key, name := string(found[1]), string(found[2])
+			pattern, ok := f.Aside[key]
+			if named, common := f.Named[key]; common {
+				var top map[string]any
+				pattern, ok = named, json.Unmarshal(record, &top) == nil && top[key] == name
+			}
+			if !ok {
+				continue
+			}
+			for _, path := range f.glob(strings.ReplaceAll(pattern, ID, name)) {
 				err = errors.Join(err, removeWithTwins(path))
 			}
 		}

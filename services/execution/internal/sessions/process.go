@@ -49,10 +49,7 @@ func (r Remover) Remove(ctx context.Context, all []Session) error {
 func Main() int {
 	var all []Session
 	err := json.NewDecoder(os.Stdin).Decode(&all)
-	for _, s := range all {
-		err = errors.Join(err, s.remove())
-	}
-	if err != nil {
+	if err = errors.Join(err, removeAll(all)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}

@@ -31,7 +31,7 @@ const (
 func layoutIn(home string) sessions.Layout {
 	return sessions.Layout{Form: sessions.UUID, Folders: []sessions.Folder{{
 		Path: home, Files: []string{"projects/*/{id}*", "chats/*-{short}"}, Databases: []string{"*.db"},
-		Aside: map[string]string{"outputPath": "outputs/{id}"},
+		Aside: map[string]string{"outputPath": "outputs/{id}"}, Named: map[string]string{"slug": "plans/{id}"},
 	}}}
 }
 
@@ -56,6 +56,7 @@ func TestOnlyWhatBelongsToTheSessionGoes(t *testing.T) {
 	write(t, home, map[string]string{
 		"projects/p/" + ours + ".jsonl": `{"text":"secret","outputPath":"/x/long"}` + "\n" + `{"text":"{\"outputPath\":\"/x/listed\"}","outputPath":"/x/.."}`,
 		"projects/p/" + ours + "/sub":   "secret", "chats/1-aaaaaaaa": ours + " secret", "outputs/long": "secret", "outputs/twin": "secret",
+		"projects/q/" + ours: `{"input":{"slug":"roadmap"},"slug":"plan"}`, "plans/plan": "secret", "plans/roadmap": "kept",
 		"projects/p/" + theirs + ".jsonl": "kept", "chats/2-aaaaaaaa": theirs + " kept", "outputs/listed": "kept..",
 	})
 	// An id is the agent's word, and must not widen a pattern.
@@ -65,7 +66,7 @@ func TestOnlyWhatBelongsToTheSessionGoes(t *testing.T) {
 	}
 	require.NoError(t, remover(t).Remove(t.Context(), all))
 	require.Empty(t, residue.Of(t, "secret", home))
-	require.Len(t, residue.Of(t, "kept", home), 3)
+	require.Len(t, residue.Of(t, "kept", home), 4)
 }
 
 func TestASessionLeavesADatabaseThatIsInUse(t *testing.T) {

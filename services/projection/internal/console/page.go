@@ -47,7 +47,7 @@ func (p *page) render(id, name string, data any) part {
 		p.err = err
 	}
 	sum := fnv.New64a()
-	_, _ = sum.Write(out.Bytes()) // A hash takes anything.
+	_, _ = sum.Write(out.Bytes())                                                // A hash takes anything.
 	return part{id, fmt.Sprintf("%x", sum.Sum64()), template.HTML(out.String())} //nolint:gosec // A template made it.
 }
 
