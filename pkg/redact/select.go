@@ -116,7 +116,15 @@ func (g *grouping) place(e contracts.Event) *item {
 			return it
 		}
 	case *contracts.ScheduleAdded:
-		return &item{schedule: data.ID}
+		it := &item{schedule: data.ID}
+		g.items[key{kind: "schedule", id: data.ID}] = it
+		return it
+	case *contracts.ScheduleFired:
+		// The message has the schedule's text, so that goes with it.
+		if from := g.items[key{kind: "schedule", id: data.Schedule}]; from != nil && data.Message != "" {
+			it := g.item(key{kind: "message", id: data.Message})
+			it.ranges, it.schedule = slices.Concat(from.ranges, it.ranges), from.schedule
+		}
 	default:
 	}
 	return new(item)
