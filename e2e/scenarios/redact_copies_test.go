@@ -30,9 +30,7 @@ func TestARedactedTextDoesNotLiveOnInEarlierAttempts(t *testing.T) {
 	require.Equal(t, contracts.CodeBusy, d.Thread("early", "puppet").Try(&contracts.Fork{From: "main"}).Code)
 	d.Node.Thaw()
 	thread.Await("thread.redacted")
-	for _, letter := range d.DeadLetters() {
-		require.NotContains(t, string(letter.Data), leaked)
-	}
+	require.Zero(t, d.Streams()[contracts.StreamDead].Msgs)
 
 	fork.Do(&contracts.Fork{From: "main", Text: "go on"})
 	require.Contains(t, complete(t, d, fork, "r1", "go on").Content[0].Text, "> "+contracts.Erased)

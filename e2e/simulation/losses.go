@@ -51,8 +51,9 @@ func (p *process) awaitNotice() {
 		return false
 	}
 	for began := time.Now(); hosted() && rest(p.life, 200*time.Millisecond); {
-		if time.Since(began) > time.Minute {
-			p.violate("%s has been dead for a minute, and dispatch has not noticed", p.name)
+		// This is less than the longer stop_timeout, which would also end them.
+		if time.Since(began) > 45*time.Second {
+			p.violate("%s has long been dead, and dispatch has not noticed", p.name)
 			return
 		}
 	}
