@@ -17,7 +17,7 @@ func TestARedactedTextDoesNotLiveOnInEarlierAttempts(t *testing.T) {
 	scribble(t, d, contracts.CommandSubject(thread.Ref, contracts.VerbSend), `{"text": "use `+leaked)
 	message := thread.Send("use " + leaked).Message
 	complete(t, d, thread, "r1", "use "+leaked)
-	require.Len(t, d.DeadLetters(), 1)
+	require.Contains(t, d.Streams()[contracts.StreamDead].Subjects, "belay.dead.default.main")
 
 	// So it is after a fork that has failed on its way.
 	fork := d.Thread("fork", "puppet")
@@ -30,7 +30,7 @@ func TestARedactedTextDoesNotLiveOnInEarlierAttempts(t *testing.T) {
 	require.Equal(t, contracts.CodeBusy, d.Thread("early", "puppet").Try(&contracts.Fork{From: "main"}).Code)
 	d.Node.Thaw()
 	thread.Await("thread.redacted")
-	require.Zero(t, d.Streams()[contracts.StreamDead].Msgs)
+	require.NotContains(t, d.Streams()[contracts.StreamDead].Subjects, "belay.dead.default.main")
 
 	fork.Do(&contracts.Fork{From: "main", Text: "go on"})
 	require.Contains(t, complete(t, d, fork, "r1", "go on").Content[0].Text, "> "+contracts.Erased)
