@@ -116,6 +116,6 @@ func (r Record) withoutText() (Record, error) {
 		return r, err
 	}
 	blank, err := Decode(body)
-	blank.blank([]contracts.EventRange{{First: 1, Last: r.Seq}})
+	blank.blank(contracts.Redaction{Events: []contracts.EventRange{{First: 1, Last: r.Seq}}})
 	return blank, err
 }

@@ -77,7 +77,7 @@ func TestARedactionThatIsRepeatedLateBringsNothingBack(t *testing.T) {
 	w.submit(thread.Redacted{Redaction: "x1"})
 	require.NoError(t, w.Redact(t.Context(), w.redaction(1, 1)))
 	w.submit(thread.Redacted{Redaction: "x2"})
-	require.NoError(t, w.replace(t.Context(), ref, original, first.Family.Redacting.Events))
+	require.NoError(t, w.replace(t.Context(), ref, original, *first.Family.Redacting))
 
 	for _, w := range []writer{w, stale, newWriter(t, url)} {
 		state, err := contracts.JSON.Marshal(w.load().Family)

@@ -15,7 +15,7 @@ import (
 // that has one of the texts by a copy without them, and overwrites the keys of the
 // snapshots. It is safe to repeat, also late.
 func (j *Journal) Redact(ctx context.Context, at State) error {
-	ref, ranges := at.Family.Ref, at.Family.Redacting.Events
+	ref, redaction := at.Family.Ref, *at.Family.Redacting
 	var seq uint64
 	for c, err := range j.Commits(ctx, ref, 0, 0) {
 		if err != nil {
@@ -25,12 +25,12 @@ func (j *Journal) Redact(ctx context.Context, at State) error {
 		if seq = c.Seq; seq >= at.Family.Seq {
 			break
 		}
-		covered := slices.ContainsFunc(ranges, func(r contracts.EventRange) bool { return r.First <= c.Seq && r.Last > c.follows() })
+		covered := slices.ContainsFunc(redaction.Events, func(r contracts.EventRange) bool { return r.First <= c.Seq && r.Last > c.follows() })
 		switch {
 		case c.Key != nil:
 			err = j.bus.ShredMsg(ctx, contracts.StreamEvents, c.Revision)
 		case covered && len(c.Events) > 0:
-			err = j.replace(ctx, ref, c, ranges)
+			err = j.replace(ctx, ref, c, redaction)
 		}
 		if err != nil {
 			return err
@@ -42,7 +42,7 @@ func (j *Journal) Redact(ctx context.Context, at State) error {
 	return nil
 }
 
-func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, ranges []contracts.EventRange) error {
+func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, redaction contracts.Redaction) error {
 	subject := wire.CopySubject(ref, c.follows()+1)
 	// The latest copy may lack more than c does. The expected sequence keeps an eraser that
 	// was frozen from bringing back what a later redaction has removed.
@@ -58,7 +58,7 @@ func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, rang
 			copied, stored = r, true
 		}
 	}
-	if changed := copied.blank(ranges); !changed && !stored {
+	if changed := copied.blank(redaction); !changed && !stored {
 		return nil
 	} else if changed {
 		msg, err := copied.message(subject)
@@ -88,8 +88,8 @@ func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, rang
 }
 
 // blank changes the events in place, and reports whether they had any text.
-func (r *Record) blank(ranges []contracts.EventRange) bool {
-	if !redact.Blank(r.Events, ranges) {
+func (r *Record) blank(redaction contracts.Redaction) bool {
+	if !redact.Blank(r.Events, redaction) {
 		return false
 	}
 	if r.Receipt != nil && r.Receipt.Detail != "" {

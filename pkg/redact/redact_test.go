@@ -64,7 +64,7 @@ func TestBlankLeavesOnlyIDsSettingsAndBelaysOwnWords(t *testing.T) {
 		var e contracts.Event
 		require.NoError(t, e.UnmarshalJSON(fmt.Appendf(nil, `{"seq": 1, "type": %q}`, kind)))
 		fill(reflect.ValueOf(e.Data).Elem())
-		Blank([]contracts.Event{e}, []contracts.EventRange{{First: 1, Last: 1}})
+		Blank([]contracts.Event{e}, contracts.Redaction{Events: []contracts.EventRange{{First: 1, Last: 1}}, Objects: []string{secret}})
 		left = append(left, holding(reflect.ValueOf(e.Data), "")...)
 	}
 	slices.Sort(left)
@@ -165,18 +165,18 @@ func TestAnObjectStaysWhileAnotherMessageHasIt(t *testing.T) {
 	}
 }
 
-func TestTheConversationThatAForkBeganWithIsOneThing(t *testing.T) {
-	events := journal(
-		&contracts.ThreadCreated{Setup: contracts.Setup{Title: "go"}, Fork: &contracts.ForkPoint{Transcript: "t/transcript"}},
-		&contracts.MessageQueued{Message: contracts.Message{ID: "m1", Text: "go on"}},
-	)
-	found, err := Find(events, secret, func(string) ([]byte, error) { return []byte(secret), nil })
-	require.NoError(t, err)
-	require.Len(t, found, 1)
-	for seq, want := range map[uint64][]string{found[0].Seq: {"t/transcript"}, 2: nil} {
+func TestAForkLosesItsEarlierConversationOnlyIfThatIsNamed(t *testing.T) {
+	for seq, want := range map[uint64]string{1: "", 2: "t/transcript"} {
+		created := &contracts.ThreadCreated{Setup: contracts.Setup{Title: "go on"}, Fork: &contracts.ForkPoint{Transcript: "t/transcript"}}
+		events := journal(created, &contracts.MessageQueued{Message: contracts.Message{ID: "m1", Text: "go on"}})
+		found, err := Find(events, secret, func(string) ([]byte, error) { return []byte(secret), nil })
+		require.NoError(t, err)
+		require.EqualValues(t, 1, found[0].Seq)
+
 		s, err := Select(events, &contracts.Redact{Events: []uint64{seq}})
 		require.NoError(t, err)
-		assert.ElementsMatch(t, want, s.Objects)
+		Blank(found, s.Redaction)
+		assert.Equal(t, []string{contracts.Erased, want}, []string{created.Title, created.Fork.Transcript})
 	}
 }
 

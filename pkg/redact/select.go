@@ -84,11 +84,7 @@ func (g *grouping) place(e contracts.Event) *item {
 	call := func(id string) *item { return g.item(key{"call", e.Child, e.Run, id}) }
 	request := func(id string) key { return key{kind: "request", id: id} }
 	switch data := e.Data.(type) {
-	case *contracts.ThreadCreated:
-		if data.Fork == nil { // A fork's event also has the conversation that it began with.
-			g.titles[e.Child] = e
-		}
-	case *contracts.ChildCreated:
+	case *contracts.ThreadCreated, *contracts.ChildCreated:
 		g.titles[e.Child] = e
 	case *contracts.ThreadTitled:
 		return g.item(key{kind: "first", child: e.Child})

@@ -186,12 +186,17 @@ func (t texts) objects() (objects []string) {
 
 func (t texts) none() bool { return len(t.all())+len(t.objects()) == 0 }
 
-// Blank removes the texts of the events that the ranges cover, and reports whether there
+// Blank removes the texts of the events that a redaction covers, and reports whether there
 // were any. It changes the events' data in place, so nothing else may share that.
-func Blank(events []contracts.Event, ranges []contracts.EventRange) (changed bool) {
+func Blank(events []contracts.Event, r contracts.Redaction) (changed bool) {
+	ranges := r.Events
 	for _, e := range events {
 		i := slices.IndexFunc(ranges, func(r contracts.EventRange) bool { return r.First <= e.Seq && e.Seq <= r.Last })
 		t := textsOf(e.Data)
+		// A fork's title can go with its first message, and leave it its earlier conversation.
+		if t.inherited != nil && !slices.Contains(r.Objects, *t.inherited) {
+			t.inherited = nil
+		}
 		if i < 0 || t.none() {
 			continue
 		}
