@@ -39,7 +39,7 @@ func TestEachRoleHasItsLimits(t *testing.T) {
 			needs = "viewer"
 		case verb == "answer", verb == "revoke":
 			needs = "approver"
-		case verb == "recover", verb == "delete":
+		case verb == "recover", verb == "redact", verb == "delete":
 			needs = "admin"
 		}
 		for rank, role := range roles {

@@ -131,7 +131,7 @@ func TestArchivingHidesAThreadAndDeletingEndsIt(t *testing.T) {
 		for _, list := range []string{"threads", "threads?status=archived", "search?text=hello"} {
 			require.NotContains(t, replica.get(project+"/"+list).body, "main")
 		}
-		require.Zero(t, ok[contracts.ProjectUsage](replica.get(project+"/usage")).Runs)
+		d.Until("its runs still count", func() bool { return ok[contracts.ProjectUsage](replica.get(project+"/usage")).Runs == 2 })
 	}
 }
 

@@ -135,11 +135,11 @@ func TestADeletedThreadsTextIsInNoFileAndItsAuditAndSpendRemain(t *testing.T) {
 	t.Parallel()
 	d := harness.Start(t, harness.Options{Secured: true})
 	thread, _ := leak(t, d)
-	require.NoError(t, d.Conn.Publish(contracts.CommandSubject(thread.Ref, contracts.VerbSend), []byte("{"+leaked)))
-	d.Until("there is a dead letter", func() bool { return len(d.DeadLetters()) == 1 })
 	// Its copies must go too.
 	thread.Do(&contracts.Redact{Events: []uint64{thread.Await("agent.text", harness.Where(func(e *contracts.AgentText) bool { return e.Text == "That is done." })).Seq}})
 	thread.Await("thread.redacted")
+	require.NoError(t, d.Conn.Publish(contracts.CommandSubject(thread.Ref, contracts.VerbSend), []byte("{"+leaked)))
+	d.Until("there is a dead letter", func() bool { return len(d.DeadLetters()) == 1 })
 	books(t, d)
 	require.GreaterOrEqual(t, len(holders(t, d, leaked)), 6, "the journal, dead letters, grants, objects, the node and projection have it")
 

@@ -64,7 +64,11 @@ func TestArchiveFreesTheDiskAndUnarchiveRestoresTheFiles(t *testing.T) {
 	require.NotEmpty(t, onDisk(d.Node, thread))
 
 	thread.Do(new(contracts.Archive))
-	d.Until("the disk is free", func() bool { return len(onDisk(d.Node, thread)) == 0 })
+	d.Until("the disk is free, but for two notes", func() bool {
+		return !slices.ContainsFunc(onDisk(d.Node, thread), func(path string) bool {
+			return !strings.Contains(path, "/seen/") && !strings.Contains(path, "/sessions/")
+		})
+	})
 	require.False(t, old.Alive())
 	require.Equal(t, contracts.StatusArchived, thread.Get().Status)
 	require.Equal(t, contracts.CodeArchived, thread.Try(&contracts.Send{Text: "hello"}).Code)
@@ -157,7 +161,7 @@ func TestDeleteLeavesOnlyATombstone(t *testing.T) {
 	left := traces(d, thread)
 	// A key's marker of removal keeps a crash or a late write from bringing it back.
 	maps.DeleteFunc(left, func(subject string, _ uint64) bool { return isMarker(t, d, subject) })
-	require.Equal(t, map[string]uint64{"belay.events.default.doomed": 1}, left)
+	require.Equal(t, map[string]uint64{"belay.events.default.doomed": 3}, left, "the tombstone, the audit and the spend")
 	require.Empty(t, streamsWith(t, d, secret))
 	require.Equal(t, harness.Files(t, kept.Dir), exported(t, neighbour))
 }

@@ -35,7 +35,7 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		d.verdict(in)
 	case Tick:
 		d.cramped, d.drained = in.Cramped, in.Drained
-		d.abandonLost(in.Nodes)
+		d.abandonLost(in)
 		d.retain(in.Retention)
 	case Redacted:
 		d.drained = in.Drained

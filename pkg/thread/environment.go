@@ -144,9 +144,9 @@ func (t *Thread) failure(outcome contracts.RunOutcome, cause, stderr string) con
 	return contracts.RunEnded{Outcome: outcome, Error: text}
 }
 
-func (d *draft) abandonLost(nodes Liveness) {
+func (d *draft) abandonLost(in Tick) {
 	for _, t := range d.Threads {
-		if why := t.lost(nodes, d.now); why != "" && !d.full() {
+		if why := t.lost(in, d.now); why != "" && !d.full() {
 			d.abandon(t, why)
 		}
 	}
@@ -168,13 +168,13 @@ func (d *draft) pauseLost(nodes Liveness) {
 func (f *Family) pausesIfLost(t *Thread) bool { return f.onlyWaits(t) && len(t.Env.Pending) == 0 }
 
 // lost says why t's environment must be given up, if it must.
-func (t *Thread) lost(nodes Liveness, now time.Time) string {
+func (t *Thread) lost(in Tick, now time.Time) string {
 	env := t.Env
 	if env == nil {
 		return ""
 	}
-	why := env.nodeGone(nodes)
-	if why == "" && t.closing() && !now.Before(env.deadline()) {
+	why := env.nodeGone(in.Nodes)
+	if why == "" && !in.OutOfTouch && t.closing() && !now.Before(env.deadline()) {
 		why = fmt.Sprintf("node %s did not finish the teardown in %s", env.Node, env.StopTimeout)
 	}
 	return why

@@ -51,6 +51,9 @@ type Verdict wire.Verdict
 type Tick struct {
 	Nodes     Liveness
 	Retention Retention
+	// OutOfTouch is set while nodes may not have got through since an outage. A teardown
+	// that is past its deadline may then be over, with its report on the way.
+	OutOfTouch bool
 	// Cramped is set while the store has no room for new work.
 	Cramped bool
 	Drained Drained

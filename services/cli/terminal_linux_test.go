@@ -36,7 +36,7 @@ func TestADeleteAsksFirstAndEndsThoseWhoFollow(t *testing.T) {
 	declined := d.start("y\n", "delete", "t")
 	declined.expect("for good? [y/N] ")
 	declined.press("\n")
-	declined.expect("nothing was deleted")
+	declined.expect("nothing was erased")
 	require.Contains(t, d.belay("requests"), "q1")
 
 	agreed := d.start("", "delete", "t", "--actor=ada")

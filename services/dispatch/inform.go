@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -21,7 +22,7 @@ func (d *dispatcher) inform(ctx context.Context, ref contracts.Ref, in thread.In
 		in.Drained = d.fleet.drained()
 		return in, nil
 	case thread.Tick:
-		in.Drained, in.Retention = d.fleet.drained(), d.retention
+		in.Drained, in.Retention, in.OutOfTouch = d.fleet.drained(), d.retention, !d.inTouch.steady(time.Now())
 		in.Nodes, err = d.liveness(ctx, ref)
 		maps.DeleteFunc(in.Nodes, func(_, incarnation string) bool { return d.mayReturn(incarnation) })
 		return in, err
