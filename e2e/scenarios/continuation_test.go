@@ -138,9 +138,11 @@ func TestAPausedRequestSurvivesARestartOfEverything(t *testing.T) {
 	requireIdle(t, thread)
 }
 
-func TestAnAnswerIsRefusedWithTheReasonIfARestartTookTheWaitingAgent(t *testing.T) {
+func TestAnAnswerIsRefusedWithTheReasonIfARestartTookAnAgentAtWork(t *testing.T) {
 	d, thread := start(t, harness.Options{SyncAlways: true})
-	begin(d, thread, "work").Ask("c1", "make")
+	turn := begin(d, thread, "work")
+	turn.Update(puppet.Call("c0", "sleep 600"))
+	turn.Ask("c1", "make")
 	thread.AwaitPending("q1")
 	d.Outage(func() {})
 
