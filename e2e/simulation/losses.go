@@ -11,12 +11,15 @@ import (
 type losses struct {
 	// hosts has the node of each environment that dispatch takes to be alive.
 	hosts map[uint64]string
-	// trail has the types of the events since the last run began.
+	// trail has the types of the events since the last run began, but for those aside.
 	trail string
 }
 
 // onlyAsked is the plainest run that does nothing but wait for a person.
-var onlyAsked = regexp.MustCompile(`message.delivered (agent.text )*tool.started request.raised request.pending thread.quarantined (\S+ )*$`)
+var onlyAsked = regexp.MustCompile(`message.delivered tool.started request.raised request.pending thread.quarantined (\S+ )*$`)
+
+// aside are the events that give the agent nothing to do, and begin none of its work.
+var aside = regexp.MustCompile(`^(command\.refused|agent\.(text|usage)|message\.(queued|edited|moved|removed)|schedule\..*)$`)
 
 func (l *losses) follow(w *witness, f *family, e contracts.Event) {
 	switch data := e.Data.(type) {
@@ -34,7 +37,9 @@ func (l *losses) follow(w *witness, f *family, e contracts.Event) {
 			w.violate("run %s of %s only waited for a person, and lost its request with its node", e.Run, f.ref.Thread)
 		}
 	}
-	l.trail += string(e.Type) + " "
+	if !aside.MatchString(string(e.Type)) {
+		l.trail += string(e.Type) + " "
+	}
 }
 
 // awaitNotice keeps a dead node away until dispatch has given up its environments, which
