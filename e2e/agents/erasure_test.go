@@ -4,6 +4,7 @@ package agents
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/assert"
@@ -20,7 +21,7 @@ const marker = "ochre-heron-4417"
 func (c *conversation) leaveMarker() {
 	note, err := c.belay.Client.Attach(c.t.Context(), c.Thread.Thread, "note.txt", strings.NewReader(marker))
 	require.NoError(c.t, err)
-	said := c.Do(&contracts.Send{Text: c.saying(marker) + "\n", Attachments: []contracts.Attachment{note}})
+	said := c.Do(&contracts.Send{Text: c.saying(marker) + "\n", Attachments: []contracts.Attachment{note}, Plan: new(false)})
 	c.requireSaid(said.Run, marker)
 	_, request := c.propose("touch marked; seq -f '" + marker + " %g' 9000")
 	c.Answer(request.ID, contracts.Allow)
@@ -29,9 +30,11 @@ func (c *conversation) leaveMarker() {
 	require.NotEmpty(c.t, c.filesWith(marker))
 }
 
-// filesWith searches the node's data folder, and the agent's HOME and TMPDIR.
+// filesWith searches the node's data folder, and the agent's HOME and TMPDIR. It passes
+// over Gemini's reports of model errors, which name no session, and which the docs say stay.
 func (c *conversation) filesWith(text string) []string {
-	return residue.Of(c.t, text, append([]string{c.belay.Node.Data}, c.folders...)...)
+	files := residue.Of(c.t, text, append([]string{c.belay.Node.Data}, c.folders...)...)
+	return slices.DeleteFunc(files, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "gemini-client-error-") })
 }
 
 // noted are the files and folders that the node has under the thread's name.
