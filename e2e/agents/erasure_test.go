@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/internal/residue"
 )
 
@@ -22,7 +23,9 @@ func (c *conversation) leaveMarker() {
 	note, err := c.belay.Client.Attach(c.t.Context(), c.Thread.Thread, "note.txt", strings.NewReader(marker))
 	require.NoError(c.t, err)
 	said := c.Do(&contracts.Send{Text: c.saying(marker) + "\n", Attachments: []contracts.Attachment{note}, Plan: new(false)})
-	c.requireSaid(said.Run, marker)
+	// An earlier check may have left plan mode on. The agent then restarts, and the receipt names no run.
+	delivered := c.Await("message.delivered", harness.Where(func(m *contracts.MessageDelivered) bool { return m.ID == said.Message }))
+	c.requireSaid(delivered.Run, marker)
 	_, request := c.propose("touch marked; seq -f '" + marker + " %g' 9000")
 	c.Answer(request.ID, contracts.Allow)
 	c.AwaitResult(request.Call)
