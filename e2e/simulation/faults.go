@@ -73,7 +73,9 @@ func (w *world) scribble() {
 		stream := pick(w, w.broker.Fragile()...)
 		if all := w.broker.Disk(stream); len(all) > 0 {
 			m := all[len(all)-1-w.dice.IntN(min(len(all), pick(w, 4, 1000)))]
-			w.broker.Scribble(stream, m.Subject, m.Data)
+			if !m.Damaged { // Twice mistyped, a field can have its own type again, and a false value.
+				w.broker.Scribble(stream, m.Subject, m.Data)
+			}
 		}
 	}
 }

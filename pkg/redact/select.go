@@ -176,8 +176,8 @@ func Select(events iter.Seq2[contracts.Event, error], c *contracts.Redact) (s th
 	}
 	if c.Message != "" {
 		it := g.items[key{kind: "message", id: c.Message}]
-		if it == nil || len(it.ranges) == 0 {
-			return s, contracts.Refuse(contracts.CodeNotFound, "the thread has no message %q, or that is erased already: its events have the ids", c.Message)
+		if it == nil || len(it.ranges) == 0 { // The id is not quoted, as it may be the secret itself.
+			return s, contracts.Refuse(contracts.CodeNotFound, "the thread has no message with that id, or it is erased already: its events have the ids")
 		}
 		name(it)
 	}

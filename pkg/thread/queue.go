@@ -124,7 +124,7 @@ func (d *draft) giveBack(t *Thread, m contracts.Message) {
 	d.emit(t, t.Run.ID, &contracts.MessageReturned{Message: m})
 	d.discardResults(m.Results, parentStopped)
 	if t.Child != "" {
-		d.dropInstructions(t)
+		d.dropInstructions(t, false)
 		d.holdQueued(t)
 	}
 }

@@ -92,7 +92,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 	}
 	d.emit(top, run, request)
 
-	d.dropInstructions(top)
+	d.dropInstructions(top, slices.Contains(spared, top))
 	if !slices.Contains(spared, top) {
 		d.hold(top)
 		d.halt(top)
@@ -101,7 +101,7 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 	d.actor = "" // On each event of a large family, the name would outgrow the commit.
 	for _, t := range reached[1:] {
 		d.discardResults([]string{t.Child}, parentStopped)
-		d.dropInstructions(t)
+		d.dropInstructions(t, slices.Contains(spared, t))
 		if !slices.Contains(spared, t) {
 			d.holdQueued(t)
 			d.halt(t)
@@ -111,10 +111,10 @@ func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.Sto
 }
 
 // dropInstructions removes what its parent has queued for a task, and Belay's word to go
-// on after a usage limit.
-func (d *draft) dropInstructions(t *Thread) {
+// on after a usage limit, unless that continues a person's run which is spared.
+func (d *draft) dropInstructions(t *Thread, spared bool) {
 	for _, q := range slices.Clone(t.Queue) {
-		if q.instructs() || q.Continues != "" {
+		if q.instructs() || q.Continues != "" && !spared {
 			d.retract(t, q.Message)
 		}
 	}
