@@ -160,6 +160,10 @@ func TestARedactedTextIsInNoFileAndTheThreadGoesOn(t *testing.T) {
 	_, said := d.Belay(t, leaked+"\n", "redact", "t", "--text").RequireExit(2)
 	require.Contains(t, said, "Give --yes")
 	require.NotEmpty(t, holders(t, d, leaked))
+	seq := thread.Get().Seq
+	d.Belay(t, leaked, "redact", "t", "--text", leaked, "--yes").RequireExit(2)
+	d.Belay(t, "", "redact", "t", leaked, "--yes").RequireExit(7)
+	require.Equal(t, seq, thread.Get().Seq, "a secret that is given as an id is not sent")
 
 	d.Belay(t, leaked+"\n", "redact", "t", "--text", "--yes").RequireExit(0)
 	awaitNoHolders(t, d)

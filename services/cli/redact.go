@@ -45,13 +45,19 @@ Its dead letters go too. The workspace, its checkpoints, forks and backups stay 
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: a.complete(a.anyThreadNames),
 		PreRunE: func(_ *cobra.Command, args []string) error {
-			if len(args) == 1 && len(r.events) == 0 && !r.text {
+			switch {
+			case len(args) == 1 && len(r.events) == 0 && !r.text:
 				return usage("nothing to erase is given").try("Give a message's id, --event or --text.")
+			case len(args) > 1 && r.text:
+				return usage("--text takes no argument, which other users of this machine could see").try("Pipe the text in, or type it when you are asked.")
+			case len(args) > 1 && len(r.events) > 0:
+				return usage("both a message and --event are given").try("Give one of them. Several seqs go as --event 31,36.")
 			}
 			return nil
 		},
 	}, r.run)
 	cmd.Flags().UintSliceVar(&r.events, "event", nil, "erase what the event with this `seq` is a part of")
+	cmd.Flags().Lookup("event").DefValue = "0" // So that the help shows no default.
 	cmd.Flags().BoolVar(&r.text, "text", false, "erase all that has the text on stdin")
 	cmd.Flags().BoolVarP(&r.yes, "yes", "y", false, "do not ask first")
 	return cmd
@@ -61,6 +67,11 @@ func (r *redaction) run(ctx context.Context, args []string) error {
 	thread, command := args[0], &contracts.Redact{Message: strings.Join(args[1:], "")}
 	for _, seq := range r.events {
 		command.Events = append(command.Events, uint64(seq))
+	}
+	if len(args) > 1 {
+		if err := r.requireMessage(ctx, thread, command.Message); err != nil {
+			return err
+		}
 	}
 	if r.text {
 		found, err := r.find(ctx, thread)
@@ -96,6 +107,16 @@ func (r *redaction) run(ctx context.Context, args []string) error {
 		}
 		return nil
 	})
+}
+
+// requireMessage looks for the id here, as it may be the secret itself, which a refusal would store.
+func (r *redaction) requireMessage(ctx context.Context, thread, id string) error {
+	for e, err := range r.history(ctx, thread, 0) {
+		if queued, ok := e.Data.(*contracts.MessageQueued); err != nil || ok && queued.ID == id {
+			return err
+		}
+	}
+	return contracts.Refuse(contracts.CodeNotFound, "thread %s has no message with that id: `belay events` has the ids, and --text finds a text", thread)
 }
 
 // find returns a seq of each thing that has the text.

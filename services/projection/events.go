@@ -82,6 +82,9 @@ func (r reader) Before(ctx context.Context, ref contracts.Ref, child string, seq
 
 // events uses up the room of r, which is its caller's own copy.
 func (r *reader) events(ctx context.Context, query string, args ...any) ([]contracts.Event, error) {
+	if err := r.hasTexts(); err != nil {
+		return nil, err
+	}
 	events := []contracts.Event{}
 	err := r.each(ctx, query, args, func(rows *sql.Rows) (bool, error) {
 		var (

@@ -147,6 +147,9 @@ func (f *family) apply(ctx context.Context, w *writer, log *slog.Logger, c journ
 func (f *family) foldEvents(ctx context.Context, w *writer, sequence uint64, before *thread.Family, change thread.Change) error {
 	events := change.Events
 	for i, e := range events {
+		if w.textless {
+			break
+		}
 		id, err := f.saveEvent(ctx, w, e)
 		if err != nil {
 			return err

@@ -49,12 +49,16 @@ func Run(ctx context.Context, env service.Env) error {
 
 // maintain gives models one database after another.
 func maintain(ctx context.Context, env service.Env, path string, models reader, listening func()) error {
+	thrift := &thrift{disk: env.Disk, bus: env.Bus, path: path}
 	for {
-		err := serve(ctx, env, path, models, listening)
+		err := serve(ctx, env, thrift, models, listening)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Being told to end is no failure.
 		}
-		if lacksRoom(err) {
+		switch {
+		case thrift.givesUp(err):
+			env.Log.Warn("rebuilding the lists without the conversations, to leave the store its room", "database", path, "reason", err)
+		case lacksRoom(err):
 			env.Log.Warn("the lists wait for room on their disk", "database", path, "error", err)
 			listening() // Commands over HTTP need no lists, and a delete is one.
 			select {
@@ -62,11 +66,12 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 			case <-ctx.Done():
 			}
 			continue
-		}
-		if !needsRebuild(err) {
+		case needsRebuild(err):
+			thrift.textless = thrift.textless && !errors.Is(err, errRoomAgain)
+			env.Log.Warn("rebuilding the lists from the journals", "database", path, "reason", err)
+		default:
 			return err
 		}
-		env.Log.Warn("rebuilding the lists from the journals", "database", path, "reason", err)
 		if err := removeDatabase(path); err != nil {
 			return err
 		}
@@ -74,21 +79,27 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 }
 
 // serve works with one database until ctx ends or the database proves unusable.
-func serve(ctx context.Context, env service.Env, path string, models reader, listening func()) error {
+func serve(ctx context.Context, env service.Env, thrift *thrift, models reader, listening func()) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r, err := openReplica(ctx, env, path, fail)
+	r, err := openReplica(ctx, env, thrift.path, fail)
 	if err != nil {
 		return err
 	}
 	defer r.store.close()
+	if err := thrift.adopt(ctx, r.store, r.applied.Load().sequence == 0); err != nil {
+		return err
+	}
 	models.attach(r)
 	defer models.detach()
 
 	g, running := errgroup.WithContext(ctx)
 	commits := make(chan commit, batchSize)
 	g.Go(func() error { return r.read(running, commits) })
-	g.Go(func() error { return r.write(running, commits, models.announce) })
+	g.Go(func() error { return r.write(running, commits, thrift.admit, models.announce) })
+	if r.store.textless {
+		g.Go(func() error { return thrift.awaitRoom(running) })
+	}
 	g.Go(func() error {
 		return api.Serve(running, env.Bus.Conn, env.Log, "belay-projection", listening,
 			api.ProjectionEndpoint(env.Bus.Conn, models.call))

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// batchSize bounds the commits in one transaction.
-	batchSize = 512
+	// batchSize and foldBytes bound the commits in one transaction, and so its log.
+	batchSize, foldBytes = 512, 1 << 20
 	// A batch gathers for between these times, which a watcher over HTTP waits longer.
 	gatherLeast, gatherMost = 20 * time.Millisecond, 200 * time.Millisecond
 	// patience is how long a query waits for the replica to catch up.
@@ -138,12 +138,15 @@ func (r *replica) read(ctx context.Context, commits chan<- commit) error {
 
 // write folds the commits in batches. One that has several commits of a family reads
 // and writes its state once, so the more there is to do, the longer a batch gathers.
-func (r *replica) write(ctx context.Context, commits <-chan commit, changed func(news)) error {
+func (r *replica) write(ctx context.Context, commits <-chan commit, admit func() error, changed func(news)) error {
 	journals := journal.NewReader(r.bus)
 	for took := time.Duration(0); ; {
 		batch := r.gather(ctx, commits, min(max(8*took, gatherLeast), gatherMost))
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Being told to end is no failure.
+		}
+		if err := admit(); err != nil {
+			return err
 		}
 		start := time.Now()
 		added, err := r.store.fold(ctx, r.log, journals, batch)
@@ -168,15 +171,16 @@ func (r *replica) gather(ctx context.Context, commits <-chan commit, within time
 	case <-ctx.Done():
 		return nil
 	}
-	if len(commits) < batchSize/2 {
+	if (len(commits)+1)*len(batch[0].body) < foldBytes && len(commits) < batchSize/2 {
 		select {
 		case <-time.After(within):
 		case <-r.wanted:
 		case <-ctx.Done():
 		}
 	}
-	for len(commits) > 0 && len(batch) < batchSize {
+	for size := len(batch[0].body); len(commits) > 0 && len(batch) < batchSize && size < foldBytes; {
 		batch = append(batch, <-commits)
+		size += len(batch[len(batch)-1].body)
 	}
 	return batch
 }

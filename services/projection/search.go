@@ -42,6 +42,9 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 	case len(query.Text) > contracts.MaxSearch:
 		return none, contracts.Refuse(contracts.CodeTooLarge, "text has %d bytes: search for at most %d", len(query.Text), contracts.MaxSearch)
 	}
+	if err := r.hasTexts(); err != nil {
+		return none, err
+	}
 	before, err := r.searchFrom(ctx, project, query.Cursor)
 	want := wantedIn(query.Text)
 	if err != nil || len(want) == 0 {

@@ -13,6 +13,8 @@ type writer struct {
 	statements map[string]*sql.Stmt
 	// logHasErased is set while the write-ahead log may have rows of a deleted family.
 	logHasErased bool
+	// textless is set if the database is to have no events and no passages.
+	textless bool
 }
 
 // transact does not let ctx end the transaction. It is short, and the driver
