@@ -14,10 +14,12 @@ import (
 )
 
 // scale shrinks two figures, so that a short history meets what they govern:
-// threads that share a partition, and snapshots.
+// threads that share a partition, and snapshots. It also leaves out the presets, which
+// no history runs, and each heartbeat would look for on the disk.
 var scale = []overlay.Edit{
 	{File: "pkg/bus/topology.go", Old: "const Partitions = 32", New: "const Partitions = 2"},
 	{File: "pkg/journal/snapshot.go", Old: "const snapshotEvery = 256", New: "const snapshotEvery = 24"},
+	{File: "services/execution/internal/agents/catalog.go", Old: "for name := range presets {", New: "for name := range map[string]preset{} {"},
 }
 
 // Build compiles the simulation into dir, with the given edits to Belay's source,
