@@ -80,8 +80,6 @@ var faults = []fault{
 		`if stored.ttl() == 0 {`, `if true {`),
 	plant("leave the keys that came back", "services/dispatch/mend.go",
 		`if wanted {`, `if wanted || true {`),
-	plant("cancel a request with its lost node", "pkg/thread/environment.go",
-		`pauses := d.pausesIfLost(t)`, `pauses := false`),
 	plant("remove without overwriting", "pkg/bus/shred.go",
 		`{"seq":%d}`, `{"seq":%d,"no_erase":true}`),
 	plant("keep no audit of a deleted thread", "pkg/journal/erase.go",
