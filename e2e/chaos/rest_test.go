@@ -136,10 +136,16 @@ func unrest(state contracts.Thread) error {
 
 // awaitNothingLeft waits until the idle agents are evicted, and no work remains.
 func (d *deployment) awaitNothingLeft() {
-	d.eventually("nothing is left", func(ctx context.Context) error {
+	d.eventually("no agent is left", func(context.Context) error {
 		if left := d.agentProcesses(); len(left) > 0 {
 			return fmt.Errorf("these processes live: %q", left)
 		}
+		return nil
+	})
+	// A stream's leader that dies between an ack and the removal leaves the message to a
+	// sweep, which nats-server makes up to this long after its start.
+	const serversSweep = 150 * time.Second
+	d.within(serversSweep+*patience, attempt, "no work is left", func(ctx context.Context) error {
 		for _, name := range []string{contracts.StreamInbox, contracts.StreamRuns, contracts.StreamRequests} {
 			stream, err := d.js.Stream(ctx, name)
 			if err != nil {

@@ -31,6 +31,11 @@ func (d *deployment) eventually(fact string, try func(context.Context) error) bo
 
 // eventuallyEach is eventually for tries that may take as long as each.
 func (d *deployment) eventuallyEach(each time.Duration, fact string, try func(context.Context) error) bool {
+	return d.within(*patience, each, fact, try)
+}
+
+// within is eventuallyEach with a patience of its own.
+func (d *deployment) within(limit, each time.Duration, fact string, try func(context.Context) error) bool {
 	for began := time.Now(); ; pause(context.Background(), 200*time.Millisecond) {
 		ctx, cancel := context.WithTimeout(context.Background(), each)
 		err := try(ctx)
@@ -38,7 +43,7 @@ func (d *deployment) eventuallyEach(each time.Duration, fact string, try func(co
 		if err == nil {
 			return true
 		}
-		if time.Since(began) > *patience {
+		if time.Since(began) > limit {
 			d.t.Fail()
 			d.inVain.Add(1)
 			d.log(fmt.Sprintf("waited in vain until %s: %v", fact, err))
