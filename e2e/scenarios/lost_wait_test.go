@@ -48,7 +48,9 @@ func (w waiting) requireContinued(t *testing.T) {
 func TestRequestsOutliveALostNodeAndAreAnsweredDuringTheQuarantine(t *testing.T) {
 	t.Parallel()
 	for name, prepare := range map[string]func(*harness.Deployment, *harness.Thread) (lose, regain func()){
-		"frozen": func(d *harness.Deployment, _ *harness.Thread) (lose, regain func()) { return d.Node.Freeze, d.Node.Thaw },
+		"frozen": func(d *harness.Deployment, _ *harness.Thread) (lose, regain func()) {
+			return d.Node.Freeze, d.Node.Thaw
+		},
 		"killed, and gone for good": func(d *harness.Deployment, thread *harness.Thread) (lose, regain func()) {
 			return d.Node.Kill, func() {
 				d.Add("execution")
