@@ -109,7 +109,17 @@ func (a *agent) inBatchAwait(count *int) {
 
 func (a *agent) run(session string, call object) {
 	a.progress(session, call, object{"status": "in_progress"})
-	if !rest(a.alive, a.upTo(2*time.Second)) || a.misbehaves(0.1) {
+	if !rest(a.alive, a.upTo(2*time.Second)) {
+		return
+	}
+	if a.misbehaves(0.1) {
+		// A turn's end closes its calls. A subagent is at work for as long as it says that one runs.
+		if session != a.seat {
+			a.running.Go(func() {
+				<-a.untilEither(a.alive, a.storm)
+				a.progress(session, call, object{"status": "failed"})
+			})
+		}
 		return
 	}
 	if session == a.seat && !a.stdout.closed {

@@ -61,7 +61,7 @@ func (t *thrift) admit() error {
 
 // givesUp reports whether err calls for a database without texts, which the next one then is.
 func (t *thrift) givesUp(err error) bool {
-	if !errors.Is(err, errCrowds) && !(lacksRoom(err) && t.canGiveUp()) {
+	if helps := errors.Is(err, errCrowds) || lacksRoom(err) && t.canGiveUp(); !helps {
 		return false
 	}
 	t.textless = true
