@@ -33,7 +33,7 @@ func holders(t *testing.T, d *harness.Deployment, text string) (files []string) 
 			if err != nil || !entry.Type().IsRegular() {
 				return nil //nolint:nilerr // It has been removed meanwhile.
 			}
-			content, _ := os.ReadFile(path)
+			content, _ := os.ReadFile(path) //nolint:gosec // The folders are the test's own.
 			for _, spelled := range spellings {
 				if bytes.Contains(content, []byte(spelled)) {
 					files = append(files, strings.TrimPrefix(path, dir))

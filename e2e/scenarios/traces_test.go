@@ -22,7 +22,7 @@ func sendAttached(t *testing.T, d *harness.Deployment, thread *harness.Thread, s
 }
 
 func TestADeletedThreadIsInNoFileOfAnyNodeThatItWasOn(t *testing.T) {
-	const secret = "ochre-heron-4417"
+	const secret = "ochre-heron-4417" //nolint:gosec // It is made up.
 	d, _ := start(t, harness.Options{Secured: true, Config: "approval: {default: allow}"})
 	thread := d.Thread("doomed", "shell")
 	sendAttached(t, d, thread, "echo "+secret+" | tee notes", secret)
@@ -49,7 +49,7 @@ func TestADeletedThreadIsInNoFileOfAnyNodeThatItWasOn(t *testing.T) {
 }
 
 func TestARedactedAttachmentLeavesTheNodeAndTheWorkspaceStays(t *testing.T) {
-	const secret = "ochre-heron-4417"
+	const secret = "ochre-heron-4417" //nolint:gosec // It is made up.
 	d, _ := start(t, harness.Options{Secured: true, Config: "approval: {default: allow}"})
 	thread := d.Thread("main", "shell")
 	sendAttached(t, d, thread, "echo work >notes", "a harmless attachment")

@@ -123,8 +123,8 @@ func (w *world) unerased(f *family) (left []string) {
 		for _, text := range said.FindAll(m.Data, -1) {
 			// No one can know what a command is that comes later, and is damaged.
 			gone := f.erasures.gone[string(text)]
-			redacted := !gone.IsZero() && !bytes.HasPrefix(m.Data, []byte("# belay checkpoint")) &&
-				!(strings.HasPrefix(m.Subject, "belay.dead.") && m.Time.After(f.erasures.doomed[string(text)]))
+			later := strings.HasPrefix(m.Subject, "belay.dead.") && m.Time.After(f.erasures.doomed[string(text)])
+			redacted := !gone.IsZero() && !bytes.HasPrefix(m.Data, []byte("# belay checkpoint")) && !later
 			if f.deleted || redacted {
 				left = append(left, fmt.Sprintf("%s in message %d, on %s", text, m.Seq, m.Subject))
 			}
