@@ -47,6 +47,21 @@ func BenchmarkQueries(b *testing.B) {
 	}
 }
 
+// BenchmarkScrub has the bytes of the database that are looked through after an erasure.
+func BenchmarkScrub(b *testing.B) {
+	h := newHistory(b)
+	for n := range 5000 {
+		h.begin(ref(fmt.Sprint("t", n)), "shell", "", strings.Repeat("mend the parser ", 50))
+	}
+	h.fold(batchSize)
+	w := h.replica.Load().store.writer
+	require.NoError(b, clearGaps(b.Context(), w))
+	b.SetBytes(int64(len(h.bytesOnDisk())))
+	for b.Loop() {
+		require.NoError(b, clearGaps(b.Context(), w))
+	}
+}
+
 func BenchmarkSearchForTheMostWords(b *testing.B) {
 	h := newHistory(b)
 	for n := range 200 {

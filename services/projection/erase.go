@@ -123,8 +123,10 @@ func (f *family) clear(ctx context.Context, w *writer) error {
 			return err
 		}
 	}
+	// A rebuild meets tombstones whose families it never had, and need not read every page for each.
+	w.erased.inPages = w.erased.inPages || f.state.Seq > 0
 	*f = *newFamily(ref)
-	f.cleared, w.logHasErased = true, true
+	f.cleared = true
 	return nil
 }
 
@@ -139,17 +141,6 @@ func (f *family) drop(ctx context.Context, w *writer, p passage) error {
 		}
 	}
 	return w.exec(ctx, `DELETE FROM passages WHERE id = ?`, p.id)
-}
-
-// scrubLog empties the write-ahead log, if it may have pages from before an
-// erasure. If a long query is in the way, that is left to the next call.
-func (w *writer) scrubLog(ctx context.Context) error {
-	if !w.logHasErased {
-		return nil
-	}
-	var pages, copied int
-	_, err := w.lookUp(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`, nil, &w.logHasErased, &pages, &copied)
-	return err
 }
 
 // deleted returns the refusal for a family that was deleted, and otherwise nil.

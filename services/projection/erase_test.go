@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"iter"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -120,6 +121,30 @@ func TestADeletedFamilyLeavesNoText(t *testing.T) {
 			_, err = h.Thread(t.Context(), contracts.Ref{Project: "else", Thread: "doomed"}, "")
 			assert.ErrorContains(t, err, "not_found")
 		})
+	}
+}
+
+// Rows that grow and go make SQLite move their neighbours from page to page.
+func TestNoCopyOfARowOutlastsItInAPagesFreeSpace(t *testing.T) {
+	const families = 12
+	h, dice := newHistory(t), rand.New(rand.NewPCG(1, 2)) //nolint:gosec // It is seeded to repeat.
+	name := func(n int) string { return fmt.Sprintf("zebra%02d", n) }
+	for n := range families {
+		h.begin(ref(fmt.Sprint("t", n)), "shell", "title", "prompt")
+	}
+	for range 3000 {
+		n := dice.IntN(families)
+		h.add(ref(fmt.Sprint("t", n)), &contracts.AgentThought{Text: strings.Repeat(name(n)+" ", 1+dice.IntN(40))})
+	}
+	h.fold(batchSize)
+	for n := range families {
+		require.True(t, bytes.Contains(h.bytesOnDisk(), []byte(name(n))))
+		h.add(ref(fmt.Sprint("t", n)), &contracts.ThreadDeleted{})
+		h.fold(1)
+		require.False(t, bytes.Contains(h.bytesOnDisk(), []byte(name(n))), "%s is still in the files", name(n))
+		var health string
+		h.scan(`PRAGMA integrity_check`, &health)
+		require.Equal(t, "ok", health)
 	}
 }
 

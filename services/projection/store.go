@@ -67,8 +67,8 @@ func openStore(ctx context.Context, path string, stream int64) (store, position,
 	if err != nil {
 		return store{}, position{}, errors.Join(fmt.Errorf("open %s: %w", path, err), db.Close())
 	}
-	// A crash may have come between an erasure and the scrubbing of the log.
-	s := store{db, &writer{conn: conn, statements: map[string]*sql.Stmt{}, logHasErased: true}}
+	// A crash may have come between an erasure and the scrubbing.
+	s := store{db, &writer{conn: conn, statements: map[string]*sql.Stmt{}, erased: scrubber{inPages: true}}}
 	if err := s.createIfEmpty(ctx, stream); err != nil {
 		s.close()
 		return store{}, position{}, fmt.Errorf("open %s: %w", path, err)

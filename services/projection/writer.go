@@ -11,8 +11,7 @@ import (
 type writer struct {
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
-	// logHasErased is set while the write-ahead log may have rows of a deleted family.
-	logHasErased bool
+	erased     scrubber
 	// textless is set if the database is to have no events and no passages.
 	textless bool
 }
@@ -21,16 +20,20 @@ type writer struct {
 // would start a goroutine for each statement to watch the context.
 func (w *writer) transact(ctx context.Context, work func(context.Context) error) error {
 	ctx = context.WithoutCancel(ctx)
+	if err := w.commit(ctx, work); err != nil {
+		return err
+	}
+	return w.erased.scrub(ctx, w)
+}
+
+func (w *writer) commit(ctx context.Context, work func(context.Context) error) error {
 	if err := w.exec(ctx, `BEGIN IMMEDIATE`); err != nil {
 		return err
 	}
 	if err := work(ctx); err != nil {
 		return errors.Join(err, w.exec(ctx, `ROLLBACK`))
 	}
-	if err := w.exec(ctx, `COMMIT`); err != nil {
-		return err
-	}
-	return w.scrubLog(ctx)
+	return w.exec(ctx, `COMMIT`)
 }
 
 func (w *writer) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
