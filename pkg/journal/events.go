@@ -23,6 +23,10 @@ func (j *Journal) Events(ctx context.Context, at State, after uint64) iter.Seq2[
 				yield(contracts.Event{}, err)
 				return
 			}
+			// A server that lags may still answer with an original.
+			for _, redaction := range at.Family.Redacted {
+				c.blank(redaction)
+			}
 			for _, e := range c.Events {
 				if e.Seq > after && !yield(e, nil) {
 					return

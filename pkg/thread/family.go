@@ -47,6 +47,8 @@ type Family struct {
 
 	// Redacting is a redaction that is pending.
 	Redacting *contracts.Redaction
+	// Redacted are those that have ended.
+	Redacted []contracts.Redaction
 	Traces    Traces
 
 	Limits contracts.Limits

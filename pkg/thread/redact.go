@@ -96,6 +96,7 @@ func (f *Family) applyRedactions(e contracts.Event) {
 		f.Redactions++
 		f.Redacting = &data.Redaction
 	case *contracts.ThreadRedacted:
+		f.Redacted = append(slices.Clip(f.Redacted), data.Redaction)
 		f.Redacting = nil
 		for _, t := range f.Threads {
 			t.retell(t.History)
