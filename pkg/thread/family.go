@@ -49,7 +49,7 @@ type Family struct {
 	Redacting *contracts.Redaction
 	// Redacted are those that have ended.
 	Redacted []contracts.Redaction
-	Traces    Traces
+	Traces   Traces
 
 	Limits contracts.Limits
 	Spent  Spent
