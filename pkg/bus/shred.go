@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/pkg/retry"
 )
 
 // Shred removes a stream's messages on the subjects that match filter, as ShredMsg does.
@@ -37,12 +39,7 @@ func (b *Bus) ShredMsg(ctx context.Context, stream string, seq uint64) error {
 			return fmt.Errorf("overwrite message %d of %s: %w", seq, stream, failed)
 		}
 	}
-	select {
-	case <-time.After(min(time.Since(began), time.Second)):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return retry.Pause(ctx, min(time.Since(began), time.Second))
 }
 
 // overwrite is the library's SecureDeleteMsg, which would first ask for the stream's

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -102,10 +103,8 @@ func (r Reader) awaitCopy(ctx context.Context, subject string) (Record, error) {
 			r.missing.Add(subject, struct{}{})
 			return Record{}, nil
 		}
-		select {
-		case <-time.After(staleFor / 40):
-		case <-ctx.Done():
-			return Record{}, ctx.Err()
+		if err := retry.Pause(ctx, staleFor/40); err != nil {
+			return Record{}, err
 		}
 	}
 }

@@ -40,3 +40,13 @@ func Do(ctx context.Context, log *slog.Logger, what string, try func() error) er
 		}
 	}
 }
+
+// Pause returns after a time, or with the error of ctx if that ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

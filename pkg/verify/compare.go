@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/retry"
 )
 
 // The pause between two looks at a family doubles, as most doubts clear at once.
@@ -30,7 +31,7 @@ func (f *family) compare(ctx context.Context, grace time.Duration) error {
 	var owed bool
 	deadline := time.Now().Add(grace)
 	for wait, last := firstPause, false; len(doubts) > 0 && !last; wait = min(2*wait, longestPause) {
-		if err := pause(ctx, min(wait, time.Until(deadline))); err != nil {
+		if err := retry.Pause(ctx, min(wait, time.Until(deadline))); err != nil {
 			return err
 		}
 		last = time.Now().After(deadline)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/retry"
 )
 
 // ErrNoDeployment means that the server lacks one of Belay's streams.
@@ -160,17 +161,8 @@ func patiently[T any](ctx context.Context, read func() (T, error)) (T, error) {
 		case err == nil, errors.Is(err, nats.ErrConnectionClosed), time.Now().After(deadline):
 			return value, err
 		}
-		if err := pause(ctx, readPause); err != nil {
+		if err := retry.Pause(ctx, readPause); err != nil {
 			return value, err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/belay-run/belay/pkg/blob"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -89,7 +90,7 @@ func (s Sweeper) sweepProject(ctx context.Context, project string, before time.T
 			return err
 		}
 		// The first sweep of a large store leaves others half of the time.
-		if err := rest(ctx, time.Since(began)); err != nil {
+		if err := retry.Pause(ctx, time.Since(began)); err != nil {
 			return err
 		}
 	}
@@ -103,18 +104,9 @@ func (s Sweeper) awaitInbox(ctx context.Context) error {
 		if first, err = s.Bus.Next(ctx, contracts.StreamInbox, ">", 0); first == nil || first.Sequence > last.Sequence {
 			break
 		}
-		err = rest(ctx, pause)
+		err = retry.Pause(ctx, pause)
 	}
 	return err
-}
-
-func rest(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // judge returns the objects that nothing needs. Those of a deleted thread are left to its erasure.
