@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -24,17 +23,12 @@ import (
 // requireUnder checks the most memory that a service has had.
 func requireUnder(t *testing.T, s *harness.Service, mebibytes int) {
 	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
-	require.NoError(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes int
-	_, err = fmt.Sscan(rest, &kibibytes)
-	require.NoError(t, err)
+	peak := s.PeakMebibytes(t)
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		mebibytes *= 6
 	}
-	t.Logf("%s took %d MiB at most", s.Name, kibibytes>>10)
-	require.Less(t, kibibytes>>10, mebibytes)
+	t.Logf("%s took %d MiB at most", s.Name, peak)
+	require.Less(t, peak, mebibytes)
 }
 
 // stall sends the head of n requests, and then neither sends nor reads.

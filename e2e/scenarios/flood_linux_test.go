@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"fmt"
-	"os"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -14,17 +13,6 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/pkg/api"
 )
-
-func peakMebibytes(t *testing.T, s *harness.Service) int {
-	t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.PID()))
-	require.NoError(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes int
-	_, err = fmt.Sscan(rest, &kibibytes)
-	require.NoError(t, err)
-	return kibibytes >> 10
-}
 
 // memoryCap is in MiB. The race detector multiplies what a program takes.
 func memoryCap() int {
@@ -76,8 +64,8 @@ func TestHostileBodiesAreRefusedUnderAMemoryCap(t *testing.T) {
 	}
 
 	for _, s := range []*harness.Service{d.Dispatch, d.Node, d.Approval, d.Projection} {
-		t.Logf("%s took %d MiB at most", s.Name, peakMebibytes(t, s))
-		require.Less(t, peakMebibytes(t, s), memoryCap(), s.Name)
+		t.Logf("%s took %d MiB at most", s.Name, s.PeakMebibytes(t))
+		require.Less(t, s.PeakMebibytes(t), memoryCap(), s.Name)
 	}
 	turn.End()
 	thread.RequireEnd("r1", contracts.RunCompleted)
