@@ -70,11 +70,11 @@ func serviceRights(u User) rights {
 	switch u {
 	case Dispatch:
 		r.publish = slices.Concat(answers, []string{api + ">", acks + ">", "$KV.>", "$O.>", bus.HealthSubject, bus.ServersSubject},
-			each("belay.", "events.>", "redacted.>", "work.>", "screen.>", "dead.>", "tick.>", "cmd.>", "orders.*", "node.>", "api.*.*."+string(contracts.VerbStore)))
+			each("belay.", "events.>", "redacted.>", "work.>", "screen.>", "dead.>", "tick.>", "cmd.>", "direct.cmd.>", "direct.tick.>", "replicas", "orders.*", "node.>", "api.*.*."+string(contracts.VerbStore)))
 		r.except = []string{api + "STREAM.DELETE.*", api + "STREAM.UPDATE.*"}
-		r.hear = append(r.hear, "belay.api.>")
+		r.hear = append(r.hear, "belay.api.>", wire.DirectPrefix+".>", wire.ReplicasSubject)
 	case Approval:
-		r.publish = slices.Concat(answers, everyService, []string{"belay.verdict.>", "$KV." + bus.BucketGrants + ".>"},
+		r.publish = slices.Concat(answers, everyService, []string{"belay.verdict.>", "belay.direct.verdict.>", "$KV." + bus.BucketGrants + ".>"},
 			reading(contracts.StreamEvents, "KV_"+bus.BucketGrants), managing(contracts.StreamRequests), managing(contracts.StreamEvents))
 		r.hear = append(r.hear, "belay.project.>")
 	case Projection:
@@ -96,7 +96,7 @@ func nodeRights(name, pool string) rights {
 			consuming(contracts.StreamRuns, wire.NodeConsumer(name)), consuming(contracts.StreamRuns, wire.PoolConsumer(pool)),
 			each("belay.api.*.*.", string(contracts.VerbEvents), string(contracts.VerbStore)), []string{bus.RoomSubject},
 			// An upload that fails takes its chunks back.
-			[]string{"belay.report.*.*." + name, "$O.>", api + "STREAM.MSG.DELETE.*"}),
+			[]string{"belay.report.*.*." + name, "belay.direct.report.*.*." + name, "$O.>", api + "STREAM.MSG.DELETE.*"}),
 		except: append(allBut("STREAM.MSG.DELETE"), allBut("STREAM.MSG.GET",
 			kv(contracts.BucketNodes, contracts.BucketRoster, contracts.BucketDrains, contracts.BucketLeases, contracts.BucketStops)...)...),
 		hear:  []string{wire.OrdersSubject(name), "belay.live.>"},

@@ -30,6 +30,18 @@ func InboxSubject(from Source, r contracts.Ref, last string) string {
 	return join("belay", string(from), r.String(), last)
 }
 
+// DirectSubject is InboxSubject for a sender that repeats its input until it is answered,
+// so that nothing need be stored. Every replica of dispatch hears it, and one answers.
+func DirectSubject(from Source, r contracts.Ref, last string) string {
+	return join(DirectPrefix, string(from), r.String(), last)
+}
+
+// DirectPrefix starts every DirectSubject.
+const DirectPrefix = "belay.direct"
+
+// ReplicasSubject carries the heartbeats by which the replicas of dispatch share out the families.
+const ReplicasSubject = "belay.replicas"
+
 // Reissue ends the subject of a tick for a family none of whose effects can be trusted to exist.
 const Reissue = "reissue"
 

@@ -1,0 +1,62 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// RepeatEvery is how long a request to dispatch waits for its answer before it is sent again.
+const RepeatEvery = 500 * time.Millisecond
+
+// Submit gives dispatch an input that does no harm if it comes twice, and returns the
+// answer. If no replica of dispatch is connected, it stores the input in the inbox
+// instead, and the answer is nil. It gives up after Timeout.
+func (b *Bus) Submit(ctx context.Context, from wire.Source, ref contracts.Ref, last string, input any) (*nats.Msg, error) {
+	msg, err := Message(wire.DirectSubject(from, ref, last), input)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := b.Insist(ctx, msg)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil, b.Store(ctx, wire.InboxSubject(from, ref, last), input)
+	}
+	return answer, err
+}
+
+// Insist repeats a request until it is answered, for Timeout at most. An answer to any
+// of the copies counts, so a responder that is slow gets through too.
+func (b *Bus) Insist(ctx context.Context, request *nats.Msg) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	type outcome struct {
+		answer *nats.Msg
+		err    error
+	}
+	first := make(chan outcome, 1)
+	ask := func() {
+		answer, err := b.Conn.RequestMsgWithContext(ctx, request)
+		select {
+		case first <- outcome{answer, err}:
+		default:
+		}
+	}
+	go ask()
+	repeat := time.NewTicker(RepeatEvery)
+	defer repeat.Stop()
+	for {
+		select {
+		case o := <-first:
+			return o.answer, o.err
+		case <-repeat.C:
+			if b.Conn.IsConnected() { // Otherwise the copies would only fill the library's buffer.
+				go ask()
+			}
+		}
+	}
+}
