@@ -54,6 +54,7 @@ func (f *Family) Decide(in Input, now time.Time) Decision {
 		// beats that Tick spares the agent its pause.
 		d.endTasks()
 		d.advance()
+		// Nothing may follow this: clients look for the outcome from the receipt's event on.
 		d.settleStop(func(s *Stop) bool { return s.ID == command.ID })
 		return d.decision()
 	}
@@ -93,6 +94,8 @@ type draft struct {
 	drained Drained
 	// justSaved is the owner of a workspace whose save this decision has ended, well or not.
 	justSaved *Thread
+	// staleRun is the run that the command's Stop has named too late, if it has.
+	staleRun string
 	// weight is the size of the first weighed events.
 	weighed, weight int
 }

@@ -167,6 +167,9 @@ func (d *driver) input(line string) thread.Input {
 		if gone := p.options["gone"]; gone != "" {
 			d.drained = thread.Drained{Nodes: append(p.words, gone), Gone: []string{gone}}
 		}
+		if p.options["tick"] == "late" { // The next input is the first to know.
+			return thread.Tick{}
+		}
 		return thread.Tick{Drained: d.drained}
 	case "loss": // loss 2h, found that long after the last commit that is left
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))

@@ -56,7 +56,7 @@ var mishaps = []string{"stop s{new}", "send m{new} {steer|restart}", "report rel
 var familySteps = []string{
 	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
 	"{busy}report start_task {|read=no}, {|start_task|finished}", "{busy}report start_task {|checkout=yes}",
-	"{{busy}report {saved {new}|saved {old}|unsaved|unsaved, remade}|drain {|n1}}",
+	"{{busy}report {saved {new}|saved {old}|unsaved|unsaved, remade}|drain {|n1|n1 tick=late}}",
 	"{busy}report {check_task|wait_task|wait_task|message_task|stop_task} {{child}|{child}|} {|read=no}, {||withdraw}",
 	"{busy}report text {||read=no}, finished {||||error=x}", "{busy}report text, finished",
 	"{busy}report subagent sub={a|b|c} parent={|a} {|read=no}, {text|usage tokens=40|subagent completed} sub={a|b}",

@@ -44,7 +44,7 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 	switch latest := cmp.Or(t.activeRun(), t.LastRun); {
 	case c.Run != "" && c.Run != latest:
 		d.emit(t, "", &contracts.StopRequested{Stop: id, Named: c.Run, Stale: true})
-		d.emit(t, "", &contracts.StopSettled{Stop: id, Outcome: contracts.StopNotRunning, Detail: "run " + c.Run + " is not the thread's latest"})
+		d.staleRun = c.Run
 		return nil
 	case len(d.Stops) >= contracts.MaxOpenStops:
 		return contracts.Refuse(contracts.CodeBusy, "%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)

@@ -49,6 +49,8 @@ func (d *draft) settleStop(match func(*Stop) bool) bool {
 	}
 	settled := &contracts.StopSettled{Stop: s.ID, Outcome: contracts.StopNotRunning}
 	switch {
+	case d.staleRun != "":
+		settled.Detail = "run " + d.staleRun + " is not the thread's latest"
 	case s.Failure != "":
 		settled.Outcome, settled.Detail = contracts.StopFailed, s.Failure
 	case s.Busy:
