@@ -4,10 +4,10 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -18,7 +18,7 @@ import (
 const (
 	// ackWait is how long a request waits for a replica that took it and died.
 	ackWait = 3 * time.Second
-	// concurrency bounds the requests that one replica screens at a time.
+	// concurrency bounds the requests that one replica judges at a time.
 	concurrency = 64
 	// A request whose grants cannot be read is screened grantTries times,
 	// grantPause apart, before it gets a verdict without them.
@@ -34,21 +34,24 @@ type screener struct {
 }
 
 func (s screener) run(ctx context.Context, requests jetstream.Consumer) error {
-	var working errgroup.Group
-	working.SetLimit(concurrency)
-	defer func() { _ = working.Wait() }() // None of them returns an error.
+	var working sync.WaitGroup
+	defer working.Wait()
+	places := make(chan struct{}, concurrency)
 	return s.bus.Own(ctx, requests, func(msg jetstream.Msg) error {
-		working.Go(func() error {
-			s.screen(ctx, msg)
-			return nil
+		places <- struct{}{}
+		working.Go(func() {
+			leave := sync.OnceFunc(func() { <-places })
+			defer leave()
+			s.screen(ctx, msg, leave)
 		})
 		return nil
 	}, jetstream.PullMaxMessages(concurrency))
 }
 
-// screen ignores a failed ack: the request comes again, and dispatch ignores a
-// second verdict.
-func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
+// screen calls judged before it waits for dispatch, so that a family which is slow to take
+// its verdicts holds up no other's. It ignores a failed ack: the request comes again, and
+// dispatch ignores a second verdict.
+func (s screener) screen(ctx context.Context, msg jetstream.Msg, judged func()) {
 	defer bus.KeepInProgress(msg, ackWait)()
 	item, err := wire.ReadItem[wire.Screening](msg.Subject(), msg.Data())
 	if err != nil {
@@ -67,12 +70,13 @@ func (s screener) screen(ctx context.Context, msg jetstream.Msg) {
 		s.log.Error("the grants for a request cannot be read", "subject", msg.Subject(), "error", err)
 	}
 
-	err = s.bus.Store(ctx, wire.InboxSubject(wire.FromApproval, item.Ref(), item.Request.ID), settings.stamp(item.Request.ID, verdict))
+	judged()
+	_, err = s.bus.Submit(ctx, wire.FromApproval, item.Ref(), item.Request.ID, settings.stamp(item.Request.ID, verdict))
 	switch {
 	case err == nil:
 		_ = msg.Ack()
 	case ctx.Err() == nil:
-		s.log.Warn("a verdict was not stored, and will be made again", "subject", msg.Subject(), "error", err)
+		s.log.Warn("a verdict has not reached dispatch, and will be made again", "subject", msg.Subject(), "error", err)
 	}
 }
 
