@@ -3,6 +3,7 @@ package execution
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -27,9 +28,16 @@ type link struct {
 	revision uint64
 	// seen are the states of the last answer and of the orders since, for dispatch to check.
 	seen    []wire.Stamp
-	waiting map[string]chan struct{}
+	waiting map[string]awaited
 	// env is ended when the orders say so.
 	env *environment
+}
+
+// awaited is a report that has no answer yet.
+type awaited struct {
+	// since is the link's revision when the report was made.
+	since    uint64
+	answered chan struct{}
 }
 
 // retiredFor outlasts the time for which a deposed leader of the journal still answers reads.
@@ -39,7 +47,7 @@ const retiredFor = time.Minute
 // that is behind could grant a run again which this node has carried out. The caller
 // holds n.mu.
 func newLink(n *node, seat wire.Seat) *link {
-	l := &link{node: n, seat: seat, changed: make(chan struct{}, 1), waiting: map[string]chan struct{}{}}
+	l := &link{node: n, seat: seat, changed: make(chan struct{}, 1), waiting: map[string]awaited{}}
 	if last := n.retired[seat.Key()]; last != nil {
 		last.mu.Lock()
 		defer last.mu.Unlock()
@@ -63,29 +71,34 @@ func (l *link) retire() {
 	})
 }
 
-var errNoAnswer = errors.New("dispatch has not answered")
+var (
+	errNoAnswer  = errors.New("dispatch has not answered")
+	errOldAnswer = errors.New("the replica of dispatch that answered is behind")
+)
 
 // exchange sends a report until dispatch has answered it, or ctx ends. It returns
 // orders that take the report into account.
 func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, error) {
 	n := l.node
+	// At a shutdown, the report before this one may be waiting in the inbox. This one
+	// would overtake it, and dispatch would then drop that as a repeat.
+	if err := ctx.Err(); err != nil {
+		return l.latest(), err
+	}
 	report.Token, report.Child, report.Incarnation = randomWord(), l.seat.Child, n.incarnation
-	answered := make(chan struct{}, 1)
-	l.mu.Lock()
-	l.waiting[report.Token], report.Seen = answered, l.stamps()
-	l.mu.Unlock()
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		delete(l.waiting, report.Token)
-	}()
+	answered, forget := l.await(&report)
+	defer forget()
 
-	// A stored report is not lost, but its answer can be.
 	patience := time.Second
 	err := retry.Do(ctx, n.log, "report on "+l.seat.Key(), func() error {
-		if err := n.bus.Store(ctx, wire.InboxSubject(wire.FromNode, l.seat.Ref, n.name), report); err != nil {
+		answer, err := n.bus.Submit(ctx, wire.FromNode, l.seat.Ref, n.name, report)
+		switch {
+		case err != nil:
 			return err
+		case answer != nil:
+			return l.takeAnswer(answer, answered)
 		}
+		// A stored report is not lost, but its answer can be.
 		select {
 		case <-answered:
 			return nil
@@ -97,6 +110,34 @@ func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, e
 		}
 	})
 	return l.latest(), err
+}
+
+// await adds what the node has seen to a report. The channel is signalled at its answer.
+func (l *link) await(report *wire.Report) (answered <-chan struct{}, forget func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	token, entry := report.Token, awaited{since: l.revision, answered: make(chan struct{}, 1)}
+	l.waiting[token], report.Seen = entry, l.stamps()
+	return entry.answered, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.waiting, token)
+	}
+}
+
+// takeAnswer receives the reply to a report, and fails unless that has answered it.
+func (l *link) takeAnswer(reply *nats.Msg, answered <-chan struct{}) error {
+	var orders wire.Orders
+	if err := contracts.Unmarshal(reply.Data, &orders); err != nil {
+		return fmt.Errorf("the answer cannot be decoded: %w", err)
+	}
+	l.receive(orders)
+	select {
+	case <-answered:
+		return nil
+	default:
+		return errOldAnswer
+	}
 }
 
 // stamps names all that the node knows of the journal. The caller holds l.mu.
@@ -125,8 +166,11 @@ func (l *link) latest() wire.Orders {
 	return l.orders
 }
 
-// receive takes old orders for no answer at all. The replica that sent them was
-// behind, and may have dropped the report as one about an unknown environment.
+// receive is where all orders arrive. It ignores those that are older than the link's.
+//
+// An answer that is older than its report counts as none: the replica that sent it was
+// behind, and may have dropped the report as one about an unknown environment. One that
+// later orders have merely overtaken on its way still counts.
 func (l *link) receive(orders wire.Orders) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -135,7 +179,10 @@ func (l *link) receive(orders wire.Orders) {
 		l.see(orders)
 		l.enforce()
 		signal(l.changed)
-		signal(l.waiting[orders.Token])
+	}
+	current := l.orders.Revision == l.revision
+	if report, ok := l.waiting[orders.Token]; ok && current && orders.Revision >= report.since {
+		signal(report.answered)
 	}
 }
 
@@ -143,7 +190,7 @@ func (l *link) receive(orders wire.Orders) {
 // that has lost those, and has not been told. The caller holds l.mu.
 func (l *link) see(orders wire.Orders) {
 	const most = 8
-	if l.waiting[orders.Token] != nil {
+	if _, answers := l.waiting[orders.Token]; answers {
 		l.seen = nil
 	}
 	if stamp := orders.Stamp(); !slices.Contains(l.seen, stamp) {
@@ -200,8 +247,8 @@ func (n *node) listen() (*nats.Subscription, error) {
 	})
 }
 
-// watchStops follows the Stop markers. Orders can be lost, and dispatch may not
-// be there to repeat them. A marker cannot.
+// watchStops follows the Stop markers. Orders can be lost, and an environment that asks
+// for them again gets none while dispatch is down. A marker cannot be lost.
 func (n *node) watchStops(ctx context.Context, after uint64) {
 	n.stops.Poll(ctx, ">", after, func(key string, marker *contracts.StopMarker) {
 		if l := n.linkOf(key); l != nil && marker != nil {

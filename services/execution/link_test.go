@@ -31,3 +31,18 @@ func TestASeatsNextWorkerTakesNoOrdersThatTheLastHadOutlived(t *testing.T) {
 		require.Empty(t, n.retired)
 	})
 }
+
+func TestAnAnswerCountsUnlessItIsOlderThanItsReport(t *testing.T) {
+	l := &link{waiting: map[string]awaited{}}
+	l.receive(wire.Orders{Revision: 5})
+	answered, forget := l.await(&wire.Report{Token: "mine"})
+	defer forget()
+
+	l.receive(wire.Orders{Revision: 4, Token: "mine"})
+	require.Empty(t, answered, "a replica that is behind has answered")
+	l.receive(wire.Orders{Revision: 7, Run: "r2"})
+	require.Empty(t, answered, "these orders answer nothing")
+	l.receive(wire.Orders{Revision: 6, Token: "mine"})
+	require.Len(t, answered, 1, "it was only overtaken")
+	require.Equal(t, "r2", l.latest().Run)
+}

@@ -37,8 +37,6 @@ type node struct {
 	store *bus.Gauge
 	heart *heart
 	slots *slots
-	// Reports of mere words have a lane, and all others but a teardown's have another.
-	words, steps lane
 
 	// taking ends when the node is told to shut down, and serving when the runs in
 	// progress have had their time. Reports and heartbeats go on after that, for as
@@ -82,7 +80,6 @@ func newNode(env service.Env, machine Machine) (*node, error) {
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		store:   bus.NewGauge(env.Bus, env.StoreLimits(env.Bus.AskCeiling)),
 		slots:   newSlots(cfg.MaxEnvironments),
-		words:   newLane(), steps: newLane(),
 		workers: map[string]*worker{}, retired: map[string]*link{},
 	}
 	n.keeper.Confine(n.user, n.secrets.paths)

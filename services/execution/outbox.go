@@ -150,22 +150,19 @@ func (o *outbox) passed(seq uint64) {
 }
 
 // linger gives words a moment to be joined by what follows them, which is often the
-// end of the turn or a call. Each report that is saved is a commit less. It reports
-// whether there are still only words.
-func (o *outbox) linger() bool {
+// end of the turn or a call. Without it, a short reply would cost a commit of its own.
+func (o *outbox) linger() {
 	const moment = 2 * time.Millisecond
 	o.mu.Lock()
 	onlyWords := len(o.items) > 0 && !slices.ContainsFunc(o.items, func(item wire.Item) bool { return textIn(item) == nil })
 	full := o.bytes >= reportBytes
 	o.mu.Unlock()
 	if !onlyWords || full {
-		return onlyWords
+		return
 	}
 	select {
 	case <-o.pressing:
-		return false
 	case <-time.After(moment):
-		return true
 	}
 }
 

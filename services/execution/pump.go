@@ -3,6 +3,9 @@ package execution
 import (
 	"context"
 	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/blob"
@@ -10,18 +13,33 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
+// askEvery bounds the delay from orders that were lost on their way. It leaves a
+// teardown most of its time.
+func askEvery(stopTimeout time.Duration) time.Duration { return min(10*time.Second, stopTimeout/3) }
+
 // pump sends the outbox to dispatch, one report at a time, until ctx ends.
+//
+// Orders are not stored, and nothing else tells a warm environment of a run or of a
+// teardown. So the pump also asks for them, whatever the environment is doing: after a
+// reconnection, and whenever it has had no answer for a while.
 func (e *environment) pump(ctx context.Context, number uint64) {
-	hearing, cancel := e.node.whileHearing(ctx)
+	n := e.node
+	hearing, cancel := n.whileHearing(ctx)
 	defer cancel()
+	reconnected := n.bus.Conn.StatusChanged(nats.CONNECTED)
+	defer n.bus.Conn.RemoveStatusListener(reconnected)
+	quiet := time.NewTimer(askEvery(n.config.StopTimeout))
+	defer quiet.Stop()
 	var reported uint64
 	for {
 		select {
 		case <-e.outbox.due:
+		case <-reconnected:
+		case <-quiet.C:
 		case <-ctx.Done():
 			return
 		}
-		leave := e.awaitLane()
+		e.outbox.linger()
 		items, done, flushes := e.outbox.take()
 		report := wire.Report{Epoch: e.epoch, Done: done, Items: items}
 		// A report without a number only asks for orders.
@@ -31,7 +49,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		}
 		// The outbox then fills, and the agent waits too. A teardown may use the reserve.
 		if len(items) > 0 {
-			e.node.store.AwaitBelow(e.ctx, bus.ReserveMark)
+			n.store.AwaitBelow(e.ctx, bus.ReserveMark)
 		}
 		for _, item := range items {
 			e.setAside(ctx, item)
@@ -43,24 +61,14 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 			}
 		}
 		_, err := e.link.exchange(hearing, report)
-		if leave(); err != nil && e.link.leave(ctx, report) != nil {
+		if err != nil && report.Number > 0 && e.link.leave(ctx, report) != nil {
 			return
 		}
+		quiet.Reset(askEvery(n.config.StopTimeout))
 		for _, flushed := range flushes {
 			close(flushed)
 		}
 	}
-}
-
-// awaitLane returns when it is the next report's turn. In a teardown, it always is.
-func (e *environment) awaitLane() (leave func()) {
-	if e.outbox.linger() {
-		if leave, entered := e.node.words.enter(e.ctx, e.outbox.pressing); entered {
-			return leave
-		}
-	}
-	leave, _ = e.node.steps.enter(e.ctx, nil)
-	return leave
 }
 
 // setAside moves what is too large for the journal into the object store.

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/coder/acp-go-sdk"
-	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/awake"
@@ -15,9 +13,6 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
-
-// askEvery bounds the delay from orders that were lost on their way.
-const askEvery = 10 * time.Second
 
 // runTurn passes orders to the agent until its turn is over and dispatch knows it,
 // or until the environment ends.
@@ -35,20 +30,12 @@ func (e *environment) runTurn() {
 // obey passes orders to the agent until the channel that until returns is closed or
 // signalled, or also is. It returns false if the environment ends first.
 func (e *environment) obey(until func() <-chan struct{}, also <-chan struct{}) bool {
-	ask := time.NewTicker(askEvery)
-	defer ask.Stop()
-	reconnected := e.node.bus.Conn.StatusChanged(nats.CONNECTED)
-	defer e.node.bus.Conn.RemoveStatusListener(reconnected)
 	for !e.ended() {
 		if err := e.pass(e.ctx, e.link.latest()); err != nil {
 			e.end(err)
 		}
 		select {
 		case <-e.link.changed:
-		case <-ask.C:
-			signal(e.outbox.due)
-		case <-reconnected:
-			signal(e.outbox.due)
 		case <-until():
 			return true
 		case <-also:

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
@@ -22,7 +24,10 @@ import (
 // agent has had the message. The files are not synced, which would delay every prompt.
 type witness string
 
-const witnessDir = "seen"
+const (
+	witnessDir        = "seen"
+	testimoniesAtOnce = 32
+)
 
 type testimony struct {
 	Seat  wire.Seat  `json:"seat"`
@@ -92,10 +97,16 @@ func (n *node) testify(ctx context.Context) {
 		n.mu.Lock()
 		workers := maps.Clone(n.workers)
 		n.mu.Unlock()
+		// Several go at once, so that a family which is slow to answer keeps no other waiting.
+		var telling errgroup.Group
+		telling.SetLimit(testimoniesAtOnce)
 		tell := func(seat wire.Seat, report wire.Report) {
 			report.Child, report.Incarnation = seat.Child, n.incarnation
-			_ = retry.Do(connection, n.log, "report on "+seat.Key(), func() error { // It fails only with the context.
-				return n.bus.Store(connection, wire.InboxSubject(wire.FromNode, seat.Ref, n.name), report)
+			telling.Go(func() error {
+				return retry.Do(connection, n.log, "report on "+seat.Key(), func() error {
+					_, err := n.bus.Submit(connection, wire.FromNode, seat.Ref, n.name, report)
+					return err
+				})
 			})
 		}
 		for _, key := range slices.Sorted(maps.Keys(workers)) {
@@ -106,6 +117,7 @@ func (n *node) testify(ctx context.Context) {
 				tell(t.Seat, wire.Report{Seen: []wire.Stamp{t.Stamp}})
 			}
 		}
+		_ = telling.Wait() // They fail only with the context.
 		<-connection.Done()
 		cancel()
 	}

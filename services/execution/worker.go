@@ -170,9 +170,7 @@ func (w *worker) claim(run wire.Work, placed func()) (granted bool, err error) {
 		// all, the release that follows it gives the message back.
 		report.Epoch, ctx = w.env.epoch, w.env.ctx
 	}
-	leave, _ := n.steps.enter(ctx, nil)
 	orders, err := w.link.exchange(ctx, report)
-	leave()
 	granted = err == nil && orders.Run == run.Run && orders.Claimed && orders.Incarnation == n.incarnation
 	switch {
 	// Orders that ask for neither take the agent to be running, so they are out of date.
