@@ -24,6 +24,8 @@ type clients struct {
 	tidiness, regret float64
 	// forking is the share of the threads that are to begin as forks.
 	forking float64
+	// haste is how often they send several commands at once.
+	haste float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
 	sent    []sent
@@ -38,7 +40,10 @@ func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
 	threads := strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")
-	return &clients{world: w, Client: c, threads: threads, tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7), forking: pick(w, 0, 0.2, 0.5)}
+	return &clients{
+		world: w, Client: c, threads: threads,
+		tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7), forking: pick(w, 0, 0.2, 0.5), haste: pick(w, 0, 0.1, 0.3),
+	}
 }
 
 // race sends commands to each thread, without waiting for the ones before.
@@ -51,8 +56,11 @@ func (c *clients) race() {
 			if c.chance(c.forking) {
 				c.beginAsFork(thread)
 			}
-			for range 3 + c.dice.IntN(min(30, 100/len(c.threads))) {
+			for left := 3 + c.dice.IntN(min(30, 100/len(c.threads))); left > 0; left-- {
 				switch command := c.invent(c.family(thread)); {
+				case c.chance(c.haste):
+					c.pipeline(thread, command)
+					left--
 				case len(c.sent) > 0 && c.chance(0.05):
 					again := pick(c.world, c.sent...)
 					c.do(again.thread, again.command)
@@ -121,9 +129,22 @@ func (c *clients) do(thread string, command contracts.Command) {
 	})
 }
 
-// fireAndForget has no retry to hide a command that dispatch drops.
+// pipeline sends a command among Stops and others, with no time for a receipt between them.
+// For a new thread, some come before the one that creates it.
+func (c *clients) pipeline(thread string, command contracts.Command) {
+	commands := []contracts.Command{command}
+	for range 1 + c.dice.IntN(4) {
+		commands = append(commands, pick[contracts.Command](c.world, &contracts.Stop{}, c.invent(c.family(thread)), c.invent(c.family(thread))))
+	}
+	c.dice.Shuffle(len(commands), func(i, j int) { commands[i], commands[j] = commands[j], commands[i] })
+	for _, command := range commands {
+		c.fireAndForget(thread, command)
+	}
+}
+
+// fireAndForget has no retry to hide a command that dispatch drops, and often no id.
 func (c *clients) fireAndForget(thread string, command contracts.Command) {
-	if head := command.Head(); head.ID == "" {
+	if head := command.Head(); head.ID == "" && c.chance(0.5) {
 		head.ID = c.unique("id")
 	}
 	if msg, err := bus.Message(contracts.CommandSubject(c.family(thread).ref, command.Verb()), command); err == nil {

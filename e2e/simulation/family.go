@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
@@ -20,14 +19,7 @@ type family struct {
 	seq   uint64
 	last  *broker.Message
 
-	// undecided are the stored commands that have no commit, in their order.
-	undecided []string
-	// stored has when each command was, for the first time.
-	stored map[string]time.Time
-	// garbled are the ids that a damaged command has had too.
-	garbled map[string]bool
-	// misread is set once a read of the journal has been stale.
-	misread  bool
+	order    *order
 	receipts map[string]contracts.Receipt
 	// These are by a message's text, and by a command line.
 	delivered      map[string]bool
@@ -66,36 +58,22 @@ func (w *witness) family(thread string) *family {
 	if w.families[thread] == nil {
 		ref := contracts.Ref{Project: contracts.DefaultProject, Thread: thread}
 		w.families[thread] = &family{
-			ref: ref, audit: verify.NewJournal(ref), stored: map[string]time.Time{}, receipts: map[string]contracts.Receipt{},
+			ref: ref, audit: verify.NewJournal(ref), order: newOrder(), receipts: map[string]contracts.Receipt{},
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
-			garbled: map[string]bool{}, files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
+			files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
 			accounts: newAccounts(), erasures: newErasures(), losses: losses{hosts: map[uint64]string{}},
 		}
 	}
 	return w.families[thread]
 }
 
-// expect notes a stored command. One that finds no thread, or a tombstone, leaves no commit.
-func (f *family) expect(id string) {
-	if !f.stored[id].IsZero() {
-		return
-	}
-	if !f.garbled[id] && f.seq > 0 && !f.deleted {
-		f.undecided = append(f.undecided, id)
-	}
-	f.stored[id] = time.Now()
-}
-
 func (w *witness) committed(f *family, commit contracts.Commit) {
 	w.count("commits")
 	if commit.Receipt != nil {
 		f.receipts[commit.ID] = *commit.Receipt
-		if i := slices.Index(f.undecided, commit.ID); i > 0 {
-			w.violate("command %s was decided before %s, which was stored first", commit.ID, f.undecided[0])
-		}
-		f.undecided = without(f.undecided, commit.ID)
+		f.order.decided(w, commit.ID)
 	}
 	for _, e := range commit.Events {
 		if e.TellsOfLoss() {
@@ -113,7 +91,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		f.losses.follow(w, f, e)
 		f.accounts.follow(w, e, slices.DeleteFunc(slices.Clone(f.prompts[e.Run]), func(text string) bool { return !f.delivered[text] }))
 		if created, ok := e.Data.(*contracts.ThreadCreated); ok && created.Fork != nil {
-			w.forked(f, created, f.stored[commit.ID])
+			w.forked(f, created, f.order.asked[commit.ID])
 		}
 		w.check(f, e)
 	}
@@ -206,7 +184,7 @@ func (f *family) remember(e contracts.Event) {
 	case *contracts.ThreadUnarchived:
 		f.archived = false
 	case *contracts.ThreadDeleted:
-		f.deleted, f.undecided, f.queued, f.schedules, f.held = true, nil, nil, nil, nil
+		f.deleted, f.order.undecided, f.queued, f.schedules, f.held = true, nil, nil, nil, nil
 	case *contracts.RewindRequested:
 		f.rewinds = append(f.rewinds, data.Rewind)
 	case *contracts.StopRequested:

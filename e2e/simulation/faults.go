@@ -41,7 +41,8 @@ func (w *world) strike() {
 
 	for rest(w.storm, w.upTo(calm)) {
 		// Approval does least, so it is hit least.
-		p, fault := w.processes[min(w.dice.IntN(6), w.dice.IntN(8))], pick(w, faults...)
+		n := len(w.processes)
+		p, fault := w.processes[min(w.dice.IntN(n), w.dice.IntN(n+2))], pick(w, faults...)
 		if p.current == nil {
 			continue
 		}

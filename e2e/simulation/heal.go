@@ -101,7 +101,7 @@ func (w *world) until(c *clients, goal string, meanwhile func(), left func(*fami
 		}
 		for _, thread := range c.threads {
 			f := w.family(thread)
-			all = slices.Concat(all, each(thread+": %v", left(f)), each(thread+": command %v", f.undecided))
+			all = slices.Concat(all, each(thread+": %v", left(f)), each(thread+": command %v", f.order.undecided))
 		}
 		if len(all) == 0 {
 			return true

@@ -70,7 +70,7 @@ func (w *witness) Unsupported(what string) {
 
 func (w *witness) Mishap(kind, subject string) {
 	if thread, ok := strings.CutPrefix(subject, "belay.events.default."); ok && kind == "stale" {
-		w.family(thread).misread = true
+		w.family(thread).order.misread = true
 	}
 	if w.count(kind); subject != "" && !strings.HasPrefix(subject, "_INBOX") {
 		w.note("%s: %.70s", kind, subject)
@@ -80,6 +80,10 @@ func (w *witness) Mishap(kind, subject string) {
 func (w *witness) Stored(stream string, m *broker.Message) {
 	fmt.Fprint(w.digest, m.Time.UnixNano(), m.Subject)
 	tokens := strings.Split(m.Subject, ".")
+	if stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient) {
+		f := w.family(tokens[5])
+		f.order.stored(f, m)
+	}
 	switch {
 	case len(tokens) < 4 && stream == contracts.StreamDead:
 		w.violate("a letter for no thread was dead: %s", m.Header)
@@ -93,21 +97,15 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 			f.last = m
 		}
 		w.committed(f, commit)
-	// A stale read can hide a thread that is seconds old. The refusal changes nothing.
-	case stream == contracts.StreamDead && w.family(tokens[3]).misread:
-		f := w.family(tokens[3])
-		f.undecided = without(f.undecided, contracts.PeekID(m.Data))
+	case stream == contracts.StreamDead:
+		w.note("  %s: %s", m.Subject, m.Header)
+		w.family(tokens[3]).order.buried(w, m)
 	case m.Damaged:
-		if w.note("  %s is %.200q", m.Subject, m.Data); stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient) {
-			w.family(tokens[5]).garbled[contracts.PeekID(m.Data)] = true
-		}
-	case stream == contracts.StreamInbox && tokens[3] == string(wire.FromClient):
-		w.family(tokens[5]).expect(contracts.PeekID(m.Data))
-		fallthrough
+		w.note("  %s is %.200q", m.Subject, m.Data)
 	case w.trace != nil && !strings.HasSuffix(stream, contracts.BucketNodes) && !strings.HasSuffix(stream, contracts.BucketRoster):
 		var body contracts.Value
 		_ = contracts.Unmarshal(m.Data, &body) // A removal has none.
-		w.note("  %s %.400s", m.Subject, body)
+		w.note("  %s (%d) %.400s", m.Subject, m.Seq, body)
 	}
 }
 
@@ -180,7 +178,7 @@ func (w *witness) answered(thread string, got contracts.Receipt) {
 	if got.Detail == contracts.Erased && len(f.erasures.doomed) > 0 {
 		got.Detail = f.receipts[got.ID].Detail
 	}
-	if got.Code == contracts.CodeIDConflict && f.garbled[got.ID] {
+	if got.Code == contracts.CodeIDConflict && f.order.garbled[got.ID] {
 		return
 	}
 	// Before a thread exists, there is no journal to keep a refusal.

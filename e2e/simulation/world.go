@@ -54,8 +54,9 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	network, unplug := context.WithCancel(context.Background())
 	go w.broker.Run(network)
 
+	replicas := map[string]int{"dispatch": pick(w, 1, 2, 2, 2, 3, 3), "execution": 2, "approval": 2}
 	for _, name := range []string{"dispatch", "execution", "approval"} {
-		for n := range 2 {
+		for n := range replicas[name] {
 			p := &process{world: w, service: name, name: fmt.Sprint(name, n+1)}
 			w.processes = append(w.processes, p)
 			p.start()

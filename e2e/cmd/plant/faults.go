@@ -22,6 +22,8 @@ var faults = []fault{
 		if no != nil && no.Code == contracts.CodeRunStopping { lane, no = contracts.LaneSteer, nil }`),
 	plant("ack a command early", "services/dispatch/inbox.go",
 		`defer bus.KeepInProgress(msg, failover)()`, `_ = msg.Ack()`),
+	plant("decide several of a thread's commands at once", "services/dispatch/inbox.go",
+		`FilterSubject: prefix + ">", MaxAckPending: 1,`, `FilterSubject: prefix + ">", MaxAckPending: 100,`),
 	plant("ack a run early", "services/execution/worker.go",
 		`j.finish(w.carryOut(j.Work, j.placed))`, `_ = j.msg.Ack(); j.finish(w.carryOut(j.Work, j.placed))`),
 	plant("accept a stale epoch", "pkg/thread/report.go",

@@ -18,8 +18,9 @@ type failure struct {
 type object = map[string]any
 
 var (
-	noStream  = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeStreamNotFound, Description: "stream not found"}}
-	noMessage = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+	noStream   = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeStreamNotFound, Description: "stream not found"}}
+	noMessage  = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeMessageNotFound, Description: "no message found"}}
+	noConsumer = failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeConsumerNotFound, Description: "consumer not found"}}
 )
 
 func (b *Broker) answer(request *Message, answer any) {
@@ -59,13 +60,15 @@ func (b *Broker) serve(request string, m *Message) {
 		b.answer(m, b.get(s, m))
 	} else if s, _, ok := is("STREAM.MSG.DELETE"); ok {
 		b.confirm(m, s.delete(m))
+		b.feedAll(s)
 	} else if s, name, ok := is("CONSUMER.CREATE"); ok {
 		b.answer(m, s.createConsumer(name, m))
 	} else if s, name, ok := is("CONSUMER.INFO"); ok {
 		b.answer(m, s.describeConsumer(name))
 	} else if s, name, ok := is("CONSUMER.DELETE"); ok {
-		s.consumers = slices.DeleteFunc(s.consumers, func(c *consumer) bool { return c.name == name })
-		b.answer(m, object{"success": true})
+		b.confirm(m, b.deleteConsumer(s, name))
+	} else if s, _, ok := is("CONSUMER.NAMES"); ok {
+		b.answer(m, s.consumerNames())
 	} else if _, _, ok := is("CONSUMER.UNPIN"); ok {
 		b.answer(m, object{})
 	} else if s, _, ok := is("STREAM.PURGE"); ok {
@@ -155,15 +158,45 @@ func (s *stream) createConsumer(name string, request *Message) any {
 		if c.filters == nil {
 			c.filters = []string{cmp.Or(config.FilterSubject, ">")}
 		}
+		if s.config.Retention == jetstream.WorkQueuePolicy && slices.ContainsFunc(s.consumers, c.overlaps) {
+			if c.filters[0] == ">" {
+				return failure{&jetstream.APIError{Code: 400, ErrorCode: 10099, Description: "multiple non-filtered consumers not allowed on workqueue stream"}}
+			}
+			return failure{&jetstream.APIError{Code: 400, ErrorCode: 10100, Description: "filtered consumer not unique on workqueue stream"}}
+		}
 		s.consumers = append(s.consumers, c)
 	}
 	return s.describeConsumer(name)
 }
 
+func (b *Broker) deleteConsumer(s *stream, name string) any {
+	c := s.consumer(name)
+	if c == nil {
+		return noConsumer
+	}
+	for _, p := range c.pulls {
+		b.status(p.inbox, "409 Consumer Deleted", nil)
+	}
+	c.pulls = nil
+	s.consumers = slices.DeleteFunc(s.consumers, func(other *consumer) bool { return other == c })
+	return object{"success": true}
+}
+
+func (s *stream) consumerNames() any {
+	if s == nil {
+		return noStream
+	}
+	names := []string{}
+	for _, c := range s.consumers {
+		names = append(names, c.name)
+	}
+	return object{"consumers": names, "total": len(names)}
+}
+
 func (s *stream) describeConsumer(name string) any {
 	c := s.consumer(name)
 	if c == nil {
-		return failure{&jetstream.APIError{Code: 404, ErrorCode: jetstream.JSErrCodeConsumerNotFound, Description: "consumer not found"}}
+		return noConsumer
 	}
 	return object{"stream_name": s.config.Name, "name": name, "config": c.config}
 }

@@ -209,6 +209,20 @@ func matches(filter, subject string) bool {
 	}
 }
 
+// collide reports whether any subject fits both filters.
+func collide(one, other string) bool {
+	a, b := strings.Split(one, "."), strings.Split(other, ".")
+	for i := range min(len(a), len(b)) {
+		switch {
+		case a[i] == ">" || b[i] == ">":
+			return true
+		case a[i] != "*" && b[i] != "*" && a[i] != b[i]:
+			return false
+		}
+	}
+	return len(a) == len(b)
+}
+
 func matchesAny(filters []string, subject string) bool {
 	return slices.ContainsFunc(filters, func(filter string) bool { return matches(filter, subject) })
 }

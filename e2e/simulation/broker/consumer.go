@@ -46,6 +46,13 @@ func (s *stream) consumer(name string) *consumer {
 	return nil
 }
 
+// overlaps reports whether a subject could be both consumers'.
+func (c *consumer) overlaps(other *consumer) bool {
+	return slices.ContainsFunc(c.filters, func(ours string) bool {
+		return slices.ContainsFunc(other.filters, func(theirs string) bool { return collide(ours, theirs) })
+	})
+}
+
 func (c *consumer) forget(m *Message) {
 	c.unacked = slices.DeleteFunc(c.unacked, func(d *delivery) bool { return d.Message == m })
 }
@@ -77,6 +84,15 @@ func (b *Broker) pull(c *consumer, request *Message) {
 		}
 	})
 	b.feed(c)
+}
+
+func (b *Broker) feedAll(s *stream) {
+	if s == nil {
+		return
+	}
+	for _, c := range s.consumers {
+		b.feed(c)
+	}
 }
 
 // feed gives the waiting pulls all that they may have.
@@ -140,7 +156,13 @@ func (b *Broker) acknowledge(address string, ack *Message) {
 		return
 	}
 	i := slices.IndexFunc(c.unacked, func(d *delivery) bool { return strconv.FormatUint(d.Seq, 10) == tokens[3] })
-	if i < 0 || b.lost(ack.Subject) {
+	if b.lost(ack.Subject) {
+		return
+	}
+	if ack.Reply != "" {
+		defer b.confirm(ack, nil)
+	}
+	if i < 0 {
 		return
 	}
 	d := c.unacked[i]

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 const (
@@ -48,8 +50,14 @@ func parse(data []byte) (op operation, rest []byte, complete bool) {
 
 // matters reports whether op changes anything for anyone else, heartbeats aside.
 func (op operation) matters() bool {
-	m := op.message
-	return m != nil && !strings.HasPrefix(m.Subject, apiPrefix) && !strings.HasPrefix(m.Subject, "$KV.belay_nodes.") && string(m.Data) != "+WPI"
+	switch m := op.message; {
+	case m == nil:
+		return false
+	case strings.HasPrefix(m.Subject, apiPrefix):
+		return strings.HasPrefix(m.Subject, apiPrefix+"STREAM.MSG.DELETE.")
+	default:
+		return !strings.HasPrefix(m.Subject, "$KV.belay_nodes.") && m.Subject != wire.ReplicasSubject && string(m.Data) != "+WPI"
+	}
 }
 
 type subscription struct {

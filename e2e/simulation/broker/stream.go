@@ -144,9 +144,7 @@ func (b *Broker) store(s *stream, m *Message) {
 		rest := strings.TrimPrefix(m.Subject, strings.TrimSuffix(to.Source, ">"))
 		b.relay(&Message{Subject: strings.TrimSuffix(to.Destination, ">") + rest, Header: m.Header, Data: m.Data})
 	}
-	for _, c := range s.consumers {
-		b.feed(c)
-	}
+	b.feedAll(s)
 }
 
 func (b *Broker) expire(s *stream, m *Message) {
@@ -163,7 +161,9 @@ func (b *Broker) expire(s *stream, m *Message) {
 }
 
 func (s *stream) remove(m *Message) {
-	m.removed = time.Now()
+	if m.removed.IsZero() {
+		m.removed = time.Now()
+	}
 	for _, c := range s.consumers {
 		c.forget(m)
 	}

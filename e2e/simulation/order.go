@@ -1,0 +1,66 @@
+package simulation
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/e2e/simulation/broker"
+)
+
+// order follows a family's stored commands, which must first be decided in the order of the
+// inbox. That is each publisher's order too, as a connection keeps its own.
+type order struct {
+	// undecided has the ids of those that have neither a commit nor a dead letter.
+	undecided []string
+	// asked has when each command was sent to dispatch, for the first time.
+	asked map[string]time.Time
+	// early are the commands that were stored before their thread existed.
+	early map[string]bool
+	// garbled are the ids that a damaged command has had too.
+	garbled map[string]bool
+	// misread is set once a read of the journal has been stale.
+	misread bool
+}
+
+func newOrder() *order {
+	return &order{asked: map[string]time.Time{}, early: map[string]bool{}, garbled: map[string]bool{}}
+}
+
+// stored notes a command in the inbox. One that finds a tombstone leaves no trace.
+func (o *order) stored(f *family, m *broker.Message) {
+	// Dispatch names a command that has no id after its place in the inbox.
+	id := cmp.Or(contracts.PeekID(m.Data), fmt.Sprintf("in%d-%s", m.Seq, strconv.FormatInt(m.Time.UnixMilli(), 36)))
+	switch {
+	case m.Damaged:
+		o.garbled[id] = true
+	case o.asked[id].IsZero():
+		o.asked[id], o.early[id] = time.Now(), f.seq == 0
+		if !o.garbled[id] && !f.deleted {
+			o.undecided = append(o.undecided, id)
+		}
+	}
+}
+
+func (o *order) decided(w *witness, id string) {
+	if i := slices.Index(o.undecided, id); i > 0 {
+		w.violate("command %s was decided before %s, which was stored first", id, o.undecided[0])
+	} else if i == 0 && len(o.undecided) > 1 {
+		w.count("commands decided with others in line")
+	}
+	o.undecided = without(o.undecided, id)
+}
+
+// buried takes a dead letter, which is the only record of a refusal where there is no journal.
+// A stale read can hide one that is seconds old.
+func (o *order) buried(w *witness, m *broker.Message) {
+	id := cmp.Or(contracts.PeekID(m.Data), m.Header.Get(jetstream.MsgIDHeader))
+	if o.early[id] || o.misread {
+		o.decided(w, id)
+	}
+}
