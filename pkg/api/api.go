@@ -16,8 +16,14 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 )
 
-// concurrency bounds the queries that one replica works on at a time.
-const concurrency = 64
+const (
+	// concurrency bounds the queries that one replica works on at a time.
+	concurrency = 64
+	// WaitingBytes is the memory for the queries that wait for their turn, and again for the commands.
+	WaitingBytes = 32 << 20
+	// VerbBytes is the part that one verb of one thread may take.
+	VerbBytes = 8 << 20
+)
 
 // Call is one request.
 type Call struct {
@@ -47,15 +53,15 @@ type Endpoint struct {
 	Name    string
 	Subject string
 	Handle  Handler
-	// InOrder picks the calls that are handled one at a time for each thread, as they arrived.
-	InOrder func(Call) bool
+	// AtOnce picks the calls for which Handle never waits. They are handled as they arrive, in order.
+	AtOnce func(Call) bool
 
 	queue string
 }
 
 // Serve answers on the endpoints until ctx ends. It calls ready once they listen.
 func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint) error {
-	s := server{conn: conn, log: log, queries: newQueries(), lanes: newLanes()}
+	s := server{conn: conn, log: log, queries: newQueries()}
 	ready = sync.OnceFunc(ready)
 	// A micro service stops itself when a flood overruns a subscription.
 	for ctx.Err() == nil {
@@ -64,7 +70,6 @@ func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, 
 		}
 	}
 	s.queries.wait()
-	s.lanes.wait()
 	return nil
 }
 
@@ -72,7 +77,6 @@ type server struct {
 	conn    *nats.Conn
 	log     *slog.Logger
 	queries *queries
-	lanes   *lanes
 }
 
 func (s server) serve(ctx context.Context, name string, ready func(), endpoints []Endpoint) error {
@@ -103,10 +107,8 @@ func (s server) take(ctx context.Context, e Endpoint, r micro.Request) {
 		s.log.Warn("a request was dropped: its reply subject is no inbox", "subject", r.Subject())
 	case no != nil:
 		s.refuse(call, no)
-	case e.InOrder != nil && e.InOrder(call):
-		if no := s.lanes.add(ctx, call, func() { s.answer(ctx, e, call) }); no != nil {
-			s.refuse(call, no)
-		}
+	case e.AtOnce != nil && e.AtOnce(call):
+		s.answer(ctx, e, call)
 	default:
 		repeat := r.Headers().Get(contracts.HeaderRepeat) != ""
 		s.queries.add(ctx, call, repeat, func() { s.answer(ctx, e, call) }, func(no *contracts.Refusal) { s.refuse(call, no) })
@@ -134,11 +136,14 @@ func (s server) answer(ctx context.Context, e Endpoint, call Call) {
 	}
 }
 
-func (s server) refuse(call Call, no *contracts.Refusal) {
-	body, _ := contracts.EncodingOf(call.Body).Marshal(no.Receipt(contracts.PeekID(call.Body))) // A receipt always encodes.
+func (s server) refuse(call Call, no *contracts.Refusal) { Refuse(s.conn, call.Reply, call.Body, no) }
+
+// Refuse answers a request with a refusal that no journal has, and marks it as a service's error.
+func Refuse(conn *nats.Conn, reply string, request []byte, no *contracts.Refusal) {
+	body, _ := contracts.EncodingOf(request).Marshal(no.Receipt(contracts.PeekID(request))) // A receipt always encodes.
 	// The detail quotes the caller's text, so it stays out of the headers.
 	header := nats.Header{micro.ErrorCodeHeader: {string(no.Code)}, micro.ErrorHeader: {string(contracts.Refused)}}
-	_ = s.conn.PublishMsg(&nats.Msg{Subject: call.Reply, Header: header, Data: body}) // The caller times out.
+	_ = conn.PublishMsg(&nats.Msg{Subject: reply, Header: header, Data: body}) // The caller times out.
 }
 
 func parse(r micro.Request, maxPayload int64) (Call, *contracts.Refusal) {

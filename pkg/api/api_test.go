@@ -56,7 +56,7 @@ func TestQueriesThatFindEverySlotTakenAreRefusedAndHoldUpNoCommand(t *testing.T)
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	endpoint := api.Endpoint{
-		Name: "thread", Subject: "belay.api.*.>", InOrder: func(c api.Call) bool { return c.Verb == contracts.VerbStop },
+		Name: "thread", Subject: "belay.api.*.>", AtOnce: func(c api.Call) bool { return c.Verb == contracts.VerbStop },
 		Handle: func(ctx context.Context, c api.Call) (any, error) {
 			if c.Verb == contracts.VerbGet {
 				<-ctx.Done()

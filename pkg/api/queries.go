@@ -10,8 +10,12 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// queryPatience is how long a query waits for its turn.
-const queryPatience = 2 * time.Second
+const (
+	// queryPatience is how long a query waits for its turn.
+	queryPatience = 2 * time.Second
+	// callBytes is what a query takes besides its body.
+	callBytes = 4 << 10
+)
 
 // queries works on some at a time, and turns away what it cannot get to soon. A
 // line would fill with queries whose callers have given up and asked again, and

@@ -101,15 +101,8 @@ func (b *Bus) Withdraw(ctx context.Context, queue, filter string) error {
 		if item == nil || err != nil {
 			return err
 		}
-		s, err := b.JS.Stream(ctx, queue)
-		if err != nil {
+		if err := b.Remove(ctx, queue, item.Sequence); err != nil {
 			return err
-		}
-		if failed := s.DeleteMsg(ctx, item.Sequence); failed != nil {
-			// It may have been acked meanwhile.
-			if still, err := b.Next(ctx, queue, filter, after); err != nil || still != nil && still.Sequence == item.Sequence {
-				return failed
-			}
 		}
 		after = item.Sequence
 	}

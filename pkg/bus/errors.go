@@ -33,6 +33,15 @@ func IsUnanswered(err error) bool {
 	}, func(silence error) bool { return errors.Is(err, silence) })
 }
 
+// IsOutage reports whether err is about NATS as a whole, and not about what was asked of it:
+// it did not answer, cannot store anything, or lacks one of Belay's streams.
+func IsOutage(err error) bool {
+	const serverError = 500
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return IsUnanswered(err) || IsStoreFull(err) || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionReconnecting) ||
+		ok && (refused.Code >= serverError || refused.ErrorCode == jetstream.JSErrCodeStreamNotFound)
+}
+
 // IsConflict reports whether a write lost to another on its expected sequence.
 // A replicated stream has three ways to say so.
 func IsConflict(err error) bool {

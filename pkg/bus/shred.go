@@ -33,21 +33,33 @@ func (b *Bus) Shred(ctx context.Context, stream, filter string) error {
 // meanwhile. ShredMsg then rests for as long again, which leaves others half of the time.
 func (b *Bus) ShredMsg(ctx context.Context, stream string, seq uint64) error {
 	began := time.Now()
-	if failed := b.overwrite(ctx, stream, seq); failed != nil {
-		// The server has several ways to say that it lacks the message.
-		if still, err := b.read(ctx, stream, map[string]any{"seq": seq}); still != nil || err != nil {
-			return fmt.Errorf("overwrite message %d of %s: %w", seq, stream, failed)
-		}
+	if err := b.remove(ctx, stream, seq, fmt.Appendf(nil, `{"seq":%d}`, seq)); err != nil {
+		return err
 	}
 	return retry.Pause(ctx, min(time.Since(began), time.Second))
 }
 
-// overwrite is the library's SecureDeleteMsg, which would first ask for the stream's
+// Remove takes a message out of a work queue, if it is there, as an ack would.
+func (b *Bus) Remove(ctx context.Context, queue string, seq uint64) error {
+	return b.remove(ctx, queue, seq, fmt.Appendf(nil, `{"seq":%d,"no_erase":true}`, seq))
+}
+
+func (b *Bus) remove(ctx context.Context, stream string, seq uint64, request []byte) error {
+	if failed := b.askToDelete(ctx, stream, request); failed != nil {
+		// The server has several ways to say that it lacks the message.
+		if still, err := b.read(ctx, stream, map[string]any{"seq": seq}); still != nil || err != nil {
+			return fmt.Errorf("remove message %d of %s: %w", seq, stream, failed)
+		}
+	}
+	return nil
+}
+
+// askToDelete is the library's DeleteMsg, which would first ask for the stream's
 // state, and would not keep the code of an error.
-func (b *Bus) overwrite(ctx context.Context, stream string, seq uint64) error {
+func (b *Bus) askToDelete(ctx context.Context, stream string, request []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.DELETE."+stream, fmt.Appendf(nil, `{"seq":%d}`, seq))
+	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.DELETE."+stream, request)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -12,7 +13,8 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// Partitions is the number of inbox partitions. It is part of the stored format.
+// Partitions is how many numbers the inbox spreads its subjects over. That is part of the
+// stored format, and has no other meaning.
 const Partitions = 32
 
 // Backlog is how many undecided inputs one inbox subject holds. Each verb of a
@@ -37,6 +39,17 @@ var ErrRestoring = errors.New("a restore is under way, or was interrupted: wait 
 // PartitionPrefix starts the subjects under which the inbox stores a partition.
 // The source, project, thread and last token of the original subject follow.
 func PartitionPrefix(n int) string { return fmt.Sprintf("belay.inbox.%d.", n) }
+
+// FamilyInbox matches all that the inbox has stored for a family.
+func FamilyInbox(ref contracts.Ref) string { return "belay.inbox.*.*." + ref.String() + ".*" }
+
+// SentAs returns the subject to which a message of the inbox was published.
+func SentAs(stored string) string {
+	if tokens := strings.SplitN(stored, ".", 4); len(tokens) == 4 && tokens[1] == "inbox" {
+		return "belay." + tokens[3]
+	}
+	return stored
+}
 
 // InboxSubjects are those that the inbox listens on. A message with the wrong
 // number of tokens escapes the transform, and is stored under one of these.

@@ -11,7 +11,7 @@ import (
 // The limits of the cache. Most families take a few KiB, but one with its requests,
 // its queues and its tools all full takes many MiB.
 const (
-	CachedFamilies = 4096
+	CachedFamilies = 16384
 	CachedBytes    = 256 << 20
 )
 

@@ -109,6 +109,8 @@ type Result struct {
 	// Before is the family that the input met, and State the one that it left.
 	Before *thread.Family
 	State
+	// Since is the revision of Before.
+	Since uint64
 	// Receipt is set for a command.
 	Receipt *contracts.Receipt
 	// Unrecorded is set if no commit has the receipt.
@@ -130,7 +132,7 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 				return Result{}, err
 			}
 		}
-		before := e.Family
+		before := e.State
 		record, next, err := j.decide(ctx, e, in)
 		switch {
 		case errors.Is(err, ErrBehind) && !confirmed:
@@ -146,7 +148,7 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		}
 		if conflict = bus.IsConflict(err); !conflict {
 			// Only a receipt that was decided just now has its id in the record.
-			result := Result{Before: before, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
+			result := Result{Before: before.Family, Since: before.Revision, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
 			if next != nil && err == nil {
 				result.Committed, result.Decided = record.Change(), record.ID != ""
 			}
@@ -163,8 +165,11 @@ func (j *Journal) confirm(ctx context.Context, e *entry, conflict bool) error {
 		return err
 	}
 	last, err := j.bus.Last(ctx, contracts.StreamEvents, contracts.EventsSubject(ref))
-	if err != nil || last != nil && last.Sequence >= had || had == 0 {
+	if err != nil {
 		return err
+	}
+	if last != nil && last.Sequence >= had || had == 0 {
+		return ErrBehind // The commit that won cannot be read yet.
 	}
 	e.forget(ref)
 	return j.catchUp(ctx, e)

@@ -125,7 +125,8 @@ func (o Outcome) Size() int {
 
 // AddsTo reports whether o asks for something that earlier orders did not.
 func (o Orders) AddsTo(earlier Orders) bool {
-	return o.Teardown && !earlier.Teardown || o.More && !earlier.More || o.last() > earlier.last()
+	newRun := o.Run != "" && !o.Claimed && o.Run != earlier.Run
+	return newRun || o.Teardown && !earlier.Teardown || o.More && !earlier.More || o.last() > earlier.last()
 }
 
 func (o Orders) last() uint64 {

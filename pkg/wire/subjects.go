@@ -42,6 +42,9 @@ const DirectPrefix = "belay.direct"
 // ReplicasSubject carries the heartbeats by which the replicas of dispatch share out the families.
 const ReplicasSubject = "belay.replicas"
 
+// Sweep ends the subject of a tick that only lets time pass.
+const Sweep = "sweep"
+
 // Reissue ends the subject of a tick for a family none of whose effects can be trusted to exist.
 const Reissue = "reissue"
 

@@ -5,15 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
 
 var commandVerbs = contracts.CommandVerbs()
@@ -21,27 +21,21 @@ var commandVerbs = contracts.CommandVerbs()
 func isCommand(c api.Call) bool { return slices.Contains(commandVerbs, c.Verb) }
 
 func (d *dispatcher) serveAPI(ctx context.Context, ready func()) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	err := api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
+	return api.Serve(ctx, d.bus.Conn, d.log, "belay", ready, api.Endpoint{
 		Name: "thread", Subject: "belay.api.*.>",
 		Handle: func(ctx context.Context, c api.Call) (any, error) {
 			answer, err := d.route(ctx, c)
 			// A replica that stayed would go on taking queries from those that can answer.
 			if errors.Is(err, journal.ErrNewerFormat) {
-				fail(fmt.Errorf("thread %s: %w", c.Ref, err))
+				d.fail(fmt.Errorf("thread %s: %w", c.Ref, err))
 			}
 			return answer, err
 		},
-		InOrder: isCommand,
+		AtOnce: isCommand,
 	})
-	if cause := context.Cause(ctx); errors.Is(cause, journal.ErrNewerFormat) {
-		return cause
-	}
-	return err
 }
 
-// route answers a query itself, and leaves a command to the inbox.
+// route answers a query itself, and leaves a command to its family's queue.
 func (d *dispatcher) route(ctx context.Context, c api.Call) (any, error) {
 	switch c.Verb {
 	case contracts.VerbGet:
@@ -57,14 +51,13 @@ func (d *dispatcher) route(ctx context.Context, c api.Call) (any, error) {
 	case contracts.VerbSchedules:
 		return d.schedules(ctx, c)
 	default:
-		return nil, d.forward(ctx, c)
+		return nil, d.accept(ctx, c)
 	}
 }
 
-// forward gives a command the same path as one that was published. The replica
-// that decides it sends the receipt.
-func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
-	// In the inbox, each made-up verb would have a backlog of its own.
+// accept gives a command to the replica that has its family. It never waits.
+func (d *dispatcher) accept(ctx context.Context, c api.Call) error {
+	// Each made-up verb would have a backlog of its own.
 	if !isCommand(c) {
 		_, no := contracts.ParseCommand(c.Verb, c.Body)
 		return no
@@ -72,32 +65,41 @@ func (d *dispatcher) forward(ctx context.Context, c api.Call) error {
 	if no := contracts.CheckSize(c.Body); no != nil {
 		return no
 	}
-	// Its sender has moved on, and a Stop that came this late could hit a later run.
-	// If NATS is in this process, it was frozen too, and nothing has overtaken anything.
-	if d.resident == nil && !d.awake.steady(time.Now()) {
-		return contracts.Refuse(contracts.CodeBusy, "this replica of dispatch was frozen, and later commands may have overtaken this one: send it again")
-	}
-	// Even a short stay in the inbox would take from the reserve.
-	if store := d.store.Usage(); store.Past(bus.ReserveMark) && !hasRoom(c.Verb, store) {
-		return store.Refusal()
-	}
-	// Copying here holds up this thread alone. What is left undone, or goes wrong,
-	// the partition meets again.
-	if c.Verb == contracts.VerbFork {
-		if fork, no := contracts.ParseCommand(c.Verb, c.Body); no == nil {
-			_, _ = d.prepareFork(ctx, c.Ref, fork.(*contracts.Fork))
-		}
-	}
-	header := nats.Header{contracts.HeaderReplyTo: {c.Reply}}
-	if c.Traceparent != "" {
-		header.Set(contracts.HeaderTraceparent, c.Traceparent)
-	}
-	_, err := d.bus.Publish(ctx, &nats.Msg{Subject: contracts.CommandSubject(c.Ref, c.Verb), Header: header, Data: c.Body})
+	l := newLetter(contracts.CommandSubject(c.Ref, c.Verb), nil, c.Body)
+	l.id, l.replyTo, l.traceparent = newID(), c.Reply, c.Traceparent
+	l.refuse = func(no *contracts.Refusal) { api.Refuse(d.bus.Conn, c.Reply, c.Body, no) }
 	switch {
-	case bus.IsSubjectFull(err):
-		return bus.BacklogFull()
-	case bus.IsStoreFull(err):
-		return bus.StoreFull()
+	case d.overtaken(l, new(memo)):
+		return errOvertaken
+	case !d.group.Has(c.Ref):
+		return d.passOn(ctx, c, l)
+	case !d.enqueue(ctx, l):
+		return errNoRoom
 	}
-	return err
+	return nil
+}
+
+// passOn repeats a command until the replica that has its family answers, which after a
+// failover may be this one. So it waits in a queue that is not the family's own.
+func (d *dispatcher) passOn(ctx context.Context, c api.Call, l letter) error {
+	request := &nats.Msg{Subject: wire.DirectSubject(wire.FromClient, c.Ref, string(c.Verb)), Header: nats.Header{headerID: {l.id}}, Data: c.Body}
+	if c.Traceparent != "" {
+		request.Header.Set(contracts.HeaderTraceparent, c.Traceparent)
+	}
+	relay := func() {
+		if d.overtaken(l, new(memo)) {
+			l.refuse(errOvertaken)
+			return
+		}
+		answer, err := d.bus.Insist(ctx, request)
+		if err != nil {
+			l.refuse(contracts.Refuse(contracts.CodeBusy, "the replica of dispatch that has the thread did not answer (%v): send the command again with the same id", err))
+			return
+		}
+		_ = d.bus.Conn.PublishMsg(&nats.Msg{Subject: c.Reply, Header: answer.Header, Data: answer.Data}) // The caller has a deadline.
+	}
+	if !d.passing.Add(c.Ref, queue.Job{Kind: l.subject, Bytes: len(c.Body), Run: relay}) {
+		return errNoRoom
+	}
+	return nil
 }

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"errors"
 	"strconv"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
 )
 
 // bury keeps a letter among the dead letters, with the reason, if there is room.
@@ -39,10 +37,10 @@ func (d *dispatcher) deleted(ctx context.Context, ref contracts.Ref) (bool, erro
 		return false, nil //nolint:nilerr // It names no thread.
 	}
 	state, err := d.journal.Load(ctx, ref)
-	if errors.Is(err, journal.ErrBroken) {
-		return false, nil
+	if bus.IsOutage(err) {
+		return false, err
 	}
-	return err == nil && state.Family.Deleted, err
+	return err == nil && state.Family.Deleted, nil
 }
 
 func deadSubject(ref contracts.Ref) string { return "belay.dead." + ref.String() }

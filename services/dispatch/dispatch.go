@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
@@ -14,17 +15,30 @@ import (
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/service"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/observe"
 	"github.com/belay-run/belay/services/dispatch/internal/orphans"
+	"github.com/belay-run/belay/services/dispatch/internal/queue"
+	"github.com/belay-run/belay/services/dispatch/internal/replicas"
 )
+
+// These give the nodes time to reconnect, renew their keys and repeat their reports.
+const hearAfterStart, hearAfterOutage = 4 * time.Second, 8 * time.Second
 
 type dispatcher struct {
 	bus     *bus.Bus
 	log     *slog.Logger
 	agents  map[string]config.Agent
 	journal *journal.Journal
-	issued  issued
-	loss    *lossCheck
+	group   *replicas.Group
+	// queues has the input of this replica's families, and passing the commands for those of its peers.
+	queues, passing queue.Set
+	inbox           *inbox
+	memos           memos
+	slots           slots
+	// fail ends this replica.
+	fail func(error)
+	loss *lossCheck
 	// store says how full NATS is.
 	store     *bus.Gauge
 	fleet     *fleet
@@ -57,10 +71,10 @@ func Run(ctx context.Context, env service.Env) error {
 	defer observer.Close()
 	d := &dispatcher{
 		bus: env.Bus, log: env.Log, agents: env.Config.Agents, journal: journal.New(env.Bus, env.Log),
-		issued: newIssued(), observer: observer,
+		memos: newMemos(), slots: newSlots(), observer: observer,
 		fleet: newFleet(), retention: thread.Retention(env.Config.Retention),
 		awake:   newVigil(time.Now(), time.Second),
-		inTouch: newVigil(time.Now().Add(failover+time.Second), bus.Timeout+failover),
+		inTouch: newVigil(time.Now().Add(hearAfterStart), hearAfterOutage),
 		store:   bus.NewGauge(env.Bus, env.StoreLimits(bus.NewCeiling(env.Bus).Find)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),
@@ -84,15 +98,41 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 
-	g, ctx := errgroup.WithContext(ctx)
-	for n := range bus.Partitions {
-		g.Go(func() error { return d.takePartition(ctx, n) })
+	if d.group, err = replicas.Join(d.bus.Conn); err != nil {
+		return err
 	}
-	g.Go(func() error { return d.takeStrays(ctx) })
+	defer d.group.Leave()
+	d.inbox = &inbox{bus: d.bus, log: d.log, group: d.group, queues: &d.queues, memos: d.memos, take: d.take, latest: map[contracts.Ref]uint64{}}
+	defer d.queues.Close()
+	defer d.passing.Close()
+
+	g, ctx := errgroup.WithContext(ctx)
+	failures := make(chan error, 1)
+	d.fail = func(err error) {
+		select {
+		case failures <- err:
+		default:
+		}
+	}
+	direct, err := d.bus.Conn.Subscribe(wire.DirectPrefix+".>", func(msg *nats.Msg) { d.hearDirect(ctx, msg) })
+	if err != nil {
+		return err
+	}
+	g.Go(func() (err error) {
+		select {
+		case err = <-failures:
+		case <-ctx.Done():
+		}
+		_ = direct.Unsubscribe() // It only fails if the connection is gone.
+		return err
+	})
+	g.Go(func() error { return d.group.Run(ctx) })
+	g.Go(func() error { return d.inbox.run(ctx) })
 	g.Go(func() error { return eraser{d.bus, d.log, d.journal, d.grants}.run(ctx) })
 	g.Go(func() error { return orphans.Sweeper{Bus: d.bus, Journal: d.journal, Log: d.log}.Run(ctx) })
 	g.Go(func() error { return d.retain(ctx) })
-	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss}.run(ctx) })
+	reissue := func(ref contracts.Ref) { d.tick(ctx, ref, wire.Reissue) }
+	g.Go(func() error { return survey{d.bus, d.log, d.journal, d.loss, d.group, reissue}.run(ctx) })
 	g.Go(func() error { return mender{d.bus, d.log, d.journal}.run(ctx) })
 	g.Go(func() error { return d.fleet.follow(ctx, d.bus, env.Config.Execution.NodeTTL) })
 	g.Go(func() error { return d.store.Run(ctx) })

@@ -33,9 +33,7 @@ func (d *dispatcher) tickWaiting(ctx context.Context, node string) error {
 		}
 		after = stored.Sequence
 		if work := new(wire.Work); contracts.Unmarshal(stored.Data, work) == nil && work.Run != "" {
-			if err := d.sendTick(ctx, work.Ref); err != nil {
-				return err
-			}
+			d.tick(ctx, work.Ref, wire.Sweep)
 		}
 	}
 }

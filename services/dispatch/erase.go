@@ -20,7 +20,7 @@ import (
 )
 
 // eraser overwrites what deletes and redactions have given up. That can take long, so
-// each is a work item of its own and holds up no partition.
+// each is a work item of its own and holds up no input.
 type eraser struct {
 	bus     *bus.Bus
 	log     *slog.Logger

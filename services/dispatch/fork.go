@@ -17,7 +17,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// forkPatience is short because the other threads of the partition wait meanwhile.
+// forkPatience is how long a fork waits for an object of its source that cannot be read.
 const forkPatience = 4 * time.Second
 
 // prepareFork copies what a fork begins with, so that it outlives its source, and
@@ -111,8 +111,8 @@ func (d *dispatcher) copyTranscript(ctx context.Context, source journal.State, a
 	return blob.Write(ctx, d.bus.JS, source.Family.Ref, object, bytes.NewReader(body))
 }
 
-// forkObjection refuses a fork that could not be prepared, though NATS answered. To
-// try for ever, as for other trouble, would let one damaged object block a partition.
+// forkObjection refuses a fork that could not be prepared, though NATS answered. No
+// retry mends a damaged object.
 func forkObjection(c *contracts.Fork, err error) *contracts.Refusal {
 	if no, ok := errors.AsType[*contracts.Refusal](err); ok || err == nil {
 		return no

@@ -4,65 +4,79 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
-// handle takes a letter from its body to its answer. It is safe to repeat after any step.
-func (d *dispatcher) handle(ctx context.Context, l letter) error {
-	in, unreadable := l.decode()
+// handle takes an input from its decision to its answer, and reports whether a journal has
+// its outcome. It is safe to repeat after any step.
+func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.Input, unreadable *contracts.Refusal) (recorded bool, err error) {
 	if in == nil {
 		if err := replaceDamaged(ctx, d.bus, l); err != nil {
-			return err
+			return false, err
 		}
-		return d.reject(ctx, l, unreadable)
+		return false, d.reject(ctx, l, unreadable)
 	}
-	reissue, err := d.loss.before(ctx, l.ref, in, l.again)
+	lost, err := d.loss.before(ctx, l.ref, m, in, l.distrusts())
 	if err != nil {
-		return err
+		return false, err
 	}
 	if in, err = d.inform(ctx, l.ref, in); err != nil {
-		return err
+		return false, err
 	}
 	store := d.store.Usage()
 	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
 	if err != nil {
-		return err
+		return false, err
 	}
-	d.loss.note(result)
+	m.trail.note(result)
 	// A repeat of a command only finds its receipt, unless none was recorded.
 	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {
-		d.observer.Command(l.ref, command, l.storedAt, *result.Receipt)
+		d.observer.Command(l.ref, command, l.since, *result.Receipt)
 	}
 	d.observer.Commit(result)
 	// A refusal that there was no room to record must write nothing, or an inbox that has
 	// filled the store could not be emptied.
-	if !result.Unrecorded || reissue {
-		if err := d.issueAfter(ctx, in, result, l.again || reissue); err != nil {
-			return err
+	if !result.Unrecorded || lost {
+		if err := d.issueAfter(ctx, m, in, result, l.distrusts() || lost); err != nil {
+			return false, err
 		}
 	}
 	// Its id may yet get another receipt, so the sender must not be given a reason that sounds final.
 	if result.Unrecorded && result.Family.Exists() && unreadable == nil {
-		return d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
+		return false, d.reply(l, store.Refusal().Receipt(result.Receipt.ID))
 	}
-	if report, ok := in.(thread.Report); ok {
-		if err := d.eraseAfter(ctx, result.Family, report); err != nil {
+	return !result.Unrecorded, d.answer(ctx, l, in, result, unreadable != nil)
+}
+
+// answer gives a command its receipt, a report its orders, and a verdict an empty reply.
+func (d *dispatcher) answer(ctx context.Context, l letter, in thread.Input, r journal.Result, unreadable bool) error {
+	switch in := in.(type) {
+	case thread.Report:
+		if err := d.eraseAfter(ctx, r.Family, in); err != nil {
 			return err
 		}
-		orders := result.Family.Orders(report.Child)
-		orders.Token = report.Token
-		return d.sendOrders(report.Node, orders, result.State)
-	}
-	if result.Receipt == nil {
-		return nil
-	}
-	// No journal has the refusal, or not the body that caused it.
-	if !result.Family.Deleted && (!result.Family.Exists() || unreadable != nil) {
-		if err := d.bury(ctx, l, result.Receipt.Detail); err != nil {
-			return err
+		orders, to := r.Family.Orders(in.Child), wire.OrdersSubject(in.Node)
+		orders.Token = in.Token
+		if l.awaitsReply() {
+			to = l.replyTo
 		}
+		return d.sendOrders(to, orders, r.State)
+	case thread.Command:
+		// No journal has the refusal, or not the body that caused it.
+		if !r.Family.Deleted && (!r.Family.Exists() || unreadable) {
+			if err := d.bury(ctx, l, r.Receipt.Detail); err != nil {
+				return err
+			}
+		}
+		return d.reply(l, *r.Receipt)
+	default:
+		if !l.awaitsReply() {
+			return nil
+		}
+		return d.bus.Conn.Publish(l.replyTo, nil)
 	}
-	return d.reply(l, *result.Receipt)
 }
 
 func (d *dispatcher) reply(l letter, receipt contracts.Receipt) error {
@@ -78,12 +92,19 @@ func (d *dispatcher) reply(l letter, receipt contracts.Receipt) error {
 
 // reject turns a letter down without a journal.
 func (d *dispatcher) reject(ctx context.Context, l letter, no *contracts.Refusal) error {
+	if l.id == "" { // It is this replica's own tick.
+		return nil
+	}
 	deleted, err := d.deleted(ctx, l.ref)
 	if err == nil && !deleted {
 		err = d.bury(ctx, l, no.Detail)
 	}
 	if err != nil {
 		return err
+	}
+	// An empty reply ends the repeats of a service, and tells a node nothing.
+	if source, _ := l.sender(); source != wire.FromClient && l.awaitsReply() {
+		return d.bus.Conn.Publish(l.replyTo, nil)
 	}
 	id := contracts.PeekID(l.body)
 	if id == "" {

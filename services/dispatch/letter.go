@@ -1,12 +1,15 @@
 package dispatch
 
 import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -14,38 +17,85 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// letter is a message from the inbox, as its sender addressed it.
+// letter is an input as its sender addressed it, whichever way it came.
 type letter struct {
+	// subject is the one that would store it in the inbox.
 	subject     string
 	ref         contracts.Ref
 	body        []byte
 	replyTo     string
 	traceparent string
-	storedAt    time.Time
+	stored      bool
+	// since is when it was stored, or else when it reached this replica.
+	since time.Time
 	// damaged is the item that a complaint is about.
 	damaged string
-	// id stands in for a command's own, and is the same on every delivery.
+	// id stands in for a command's own, and is the same for every copy. A local tick has none.
 	id string
-	// again is set if an earlier attempt may have committed it, or a restore has written the journal.
+	// again is set if an earlier attempt may have committed it.
 	again bool
+	// refuse is set for a command whose sender waits, and can be told to try again.
+	refuse func(*contracts.Refusal)
 }
 
-func letterOf(msg jetstream.Msg, subject string) letter {
+// headerID carries a letter's id when a replica passes a command on.
+const headerID = "Belay-Id"
+
+func newLetter(subject string, header nats.Header, body []byte) letter {
 	l := letter{
-		subject: subject, body: msg.Data(), replyTo: bus.Header(msg.Headers(), contracts.HeaderReplyTo),
-		traceparent: contracts.Traceparent(bus.Header(msg.Headers(), contracts.HeaderTraceparent)),
-		damaged:     bus.Header(msg.Headers(), wire.HeaderDamaged),
+		subject: subject, body: body, since: time.Now(),
+		traceparent: contracts.Traceparent(bus.Header(header, contracts.HeaderTraceparent)),
 	}
 	if tokens := strings.Split(subject, "."); len(tokens) >= 4 {
 		l.ref = contracts.Ref{Project: tokens[2], Thread: tokens[3]}
 	}
-	if meta, err := msg.Metadata(); err == nil {
-		// The time keeps ids apart when an inbox is made anew and counts from 1.
-		l.id = fmt.Sprintf("in%d-%s", meta.Sequence.Stream, strconv.FormatInt(meta.Timestamp.UnixMilli(), 36))
-		l.storedAt, l.again = meta.Timestamp, meta.NumDelivered > 1
-	}
-	l.again = l.again || subject == wire.InboxSubject(wire.FromSweep, l.ref, wire.Reissue)
 	return l
+}
+
+func storedLetter(msg *bus.Stored) letter {
+	l := newLetter(bus.SentAs(msg.Subject), msg.Header, msg.Data)
+	l.stored, l.since = true, msg.Time
+	l.replyTo = bus.Header(msg.Header, contracts.HeaderReplyTo)
+	l.damaged = bus.Header(msg.Header, wire.HeaderDamaged)
+	// The time keeps ids apart when an inbox is made anew and counts from 1.
+	l.id = fmt.Sprintf("in%d-%s", msg.Sequence, strconv.FormatInt(msg.Time.UnixMilli(), 36))
+	return l
+}
+
+func directLetter(subject string, msg *nats.Msg) letter {
+	l := newLetter(subject, msg.Header, msg.Data)
+	l.replyTo = msg.Reply
+	if source, _ := l.sender(); source == wire.FromClient {
+		l.id = cmp.Or(bus.Header(msg.Header, headerID), newID())
+	} else {
+		l.id = fmt.Sprintf("%s %.12x", subject, sha256.Sum256(msg.Data))
+	}
+	return l
+}
+
+// newID is for a command that is not stored.
+func newID() string { return "api-" + strings.ToLower(rand.Text()[:16]) }
+
+func tickLetter(ref contracts.Ref, why string) letter {
+	return newLetter(wire.InboxSubject(wire.FromSweep, ref, why), nil, nil)
+}
+
+// distrusts reports whether the store may have changed behind this replica's back.
+func (l letter) distrusts() bool {
+	source, last := l.sender()
+	return l.again || source == wire.FromSweep && last == wire.Reissue
+}
+
+// awaitsReply reports whether it came as a request that may be answered.
+func (l letter) awaitsReply() bool { return !l.stored && contracts.MayReply(l.ref.Project, l.replyTo) }
+
+// misaddressed returns why the subject names no family, if it does not.
+func (l letter) misaddressed() *contracts.Refusal {
+	if tokens := strings.Split(l.subject, "."); len(tokens) != 5 {
+		return contracts.Refuse(contracts.CodeInvalid,
+			"the subject is not belay.%s.<project>.<thread>.<verb>: names cannot contain dots", tokens[1])
+	}
+	return l.ref.Check()
 }
 
 // sender returns the source and the last token of a well-formed subject.
@@ -59,12 +109,7 @@ func (l letter) sender() (source wire.Source, last string) {
 // decode returns the letter's input, or why it has none. An unreadable command
 // whose id is legible has both, so that the id keeps its receipt.
 func (l letter) decode() (thread.Input, *contracts.Refusal) {
-	tokens := strings.Split(l.subject, ".")
-	if len(tokens) != 5 {
-		return nil, contracts.Refuse(contracts.CodeInvalid,
-			"the subject is not belay.%s.<project>.<thread>.<verb>: names cannot contain dots", tokens[1])
-	}
-	if no := l.ref.Check(); no != nil {
+	if no := l.misaddressed(); no != nil {
 		return nil, no
 	}
 	source, last := l.sender()

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
@@ -27,10 +25,9 @@ type lossCheck struct {
 	log     *slog.Logger
 	journal *journal.Journal
 	traces  traceReader
-	trails  *lru.Cache[contracts.Ref, *trail]
 }
 
-// trail is what this replica has seen of a family. Only its partition uses it.
+// trail is what this replica has seen of a family.
 type trail struct {
 	// reconnects is the connection's count since before the last check.
 	reconnects uint64
@@ -41,21 +38,15 @@ type trail struct {
 }
 
 func newLossCheck(b *bus.Bus, log *slog.Logger, j *journal.Journal) *lossCheck {
-	const families = 4096
-	trails, _ := lru.New[contracts.Ref, *trail](families) // It only fails for a size below 1.
-	return &lossCheck{bus: b, log: log, journal: j, traces: newTraceReader(b, j), trails: trails}
+	return &lossCheck{bus: b, log: log, journal: j, traces: newTraceReader(b, j)}
 }
 
 // stampOf names a state for all that is outside the journal.
 func stampOf(s journal.State) wire.Stamp { return s.Family.Stamp(s.Revision) }
 
 // note follows every decision.
-func (c *lossCheck) note(r journal.Result) {
+func (t *trail) note(r journal.Result) {
 	const length = 16
-	t, ok := c.trails.Get(r.Family.Ref)
-	if !ok {
-		return
-	}
 	if last, before := t.last(), r.Before.Stamp(0); last.Seq != before.Seq || last.At != before.At {
 		t.stamps, t.broken = nil, append(t.broken, last)
 	}
@@ -74,11 +65,11 @@ func (t *trail) vouchesFor(stamps []wire.Stamp) bool {
 
 // before records a loss, if one shows, ahead of an input. Unless thorough is set, it reads the
 // effects only once for each connection. It reports whether all of them must be issued again.
-func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, in thread.Input, thorough bool) (reissue bool, err error) {
+func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, m *memo, in thread.Input, thorough bool) (reissue bool, err error) {
 	reconnects := c.bus.Conn.Stats().Reconnects
 	report, _ := in.(thread.Report)
 	seen := slices.Clone(report.Seen)
-	t, known := c.trails.Get(ref)
+	t, known := m.trail, m.trail != nil
 	thorough = thorough || !known || t.reconnects != reconnects
 	if known {
 		if !thorough && len(t.broken) == 0 && t.vouchesFor(seen) {
@@ -104,11 +95,11 @@ func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, in thread.Inp
 			return false, err
 		case loss == nil:
 			if reissue, err = c.traces.clear(ctx, state, found); err == nil {
-				c.restart(t, state, reconnects, seen)
+				m.trail = restartTrail(t, state, reconnects, seen)
 			}
 			return reissue || recorded, err
 		case !thorough:
-			return c.before(ctx, ref, in, true)
+			return c.before(ctx, ref, m, in, true)
 		}
 		if err := c.record(ctx, *loss, &found, report); err != nil {
 			return false, err
@@ -116,15 +107,15 @@ func (c *lossCheck) before(ctx context.Context, ref contracts.Ref, in thread.Inp
 	}
 }
 
-// restart begins a trail at a state that has been checked. It keeps the stamps that were
+// restartTrail begins a trail at a state that has been checked. It keeps the stamps that were
 // found in the journal, as a node names them until its report is answered.
-func (c *lossCheck) restart(old *trail, state journal.State, reconnects uint64, found []wire.Stamp) {
+func restartTrail(old *trail, state journal.State, reconnects uint64, found []wire.Stamp) *trail {
 	t := &trail{reconnects: reconnects}
 	if old != nil && wire.EraOf(old.last().Revision) == state.Family.Era {
 		t.stamps = old.stamps
 	}
 	t.stamps = slices.Concat(t.stamps, found, []wire.Stamp{stampOf(state)})
-	c.trails.Add(state.Family.Ref, t)
+	return t
 }
 
 // lacks returns nil unless a witness knows more than the journal.

@@ -8,6 +8,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 // retain looks for families that have gone unused, and sends each a tick. Like the
@@ -40,10 +41,14 @@ func (d *dispatcher) tickUnused(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A Stop must not find thousands of these ticks ahead of it.
+	// Thousands of ticks at once would take the disk from the threads that are in use.
 	pace := time.NewTicker(20 * time.Millisecond)
 	defer pace.Stop()
 	for _, subject := range subjects {
+		ref := contracts.RefOf(strings.TrimPrefix(subject, prefix))
+		if !d.group.Has(ref) {
+			continue
+		}
 		last, err := d.bus.Last(ctx, contracts.StreamEvents, subject)
 		if err != nil {
 			return err
@@ -51,11 +56,8 @@ func (d *dispatcher) tickUnused(ctx context.Context) error {
 		if last == nil || !d.overdue(last.Data, last.Time) {
 			continue
 		}
-		ref := contracts.RefOf(strings.TrimPrefix(subject, prefix))
 		<-pace.C
-		if err := d.sendTick(ctx, ref); err != nil {
-			return err
-		}
+		d.tick(ctx, ref, wire.Sweep)
 	}
 	return nil
 }

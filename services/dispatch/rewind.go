@@ -14,7 +14,7 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// readBackTime bounds the reading of a rewind's target, for which its partition waits.
+// readBackTime bounds the reading of a rewind's target, for which the family's other input waits.
 const readBackTime = 15 * time.Second
 
 // prepareRewind finds where a rewind leads, and reads that checkpoint back. Its error
@@ -58,7 +58,7 @@ func (d *dispatcher) rewindTarget(ctx context.Context, state journal.State, c *c
 }
 
 // readBack refuses a target that cannot be read in full. It never tries again, as one
-// damaged object or silent node would then block a partition.
+// damaged object or silent node would then keep a Stop from the thread.
 func (d *dispatcher) readBack(ctx context.Context, f *thread.Family, target contracts.RewindPoint) *contracts.Refusal {
 	ctx, cancel := context.WithTimeout(ctx, readBackTime)
 	defer cancel()

@@ -15,25 +15,33 @@ import (
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/services/dispatch/internal/replicas"
 )
 
-// survey has the families that were at work looked at again whenever this replica connects.
-// The server may have restarted without its last writes, each stream to another point. A
-// family whose work item or commit is gone would otherwise wait for an input that never comes.
+// survey has this replica's families that were at work looked at again, whenever it connects
+// or loses a peer. The server may have restarted without its last writes, each stream to
+// another point. A replica may have died between a commit and its effects, for a sender who
+// does not ask again. Such a family would otherwise wait for an input that never comes.
 type survey struct {
 	bus     *bus.Bus
 	log     *slog.Logger
 	journal *journal.Journal
 	loss    *lossCheck
+	group   *replicas.Group
+	// reissue has a family's effects issued again, in its queue.
+	reissue func(contracts.Ref)
 }
 
 func (s survey) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		link, cancel := s.bus.UntilReconnect(ctx)
-		// Other partitions and replicas may have committed by now.
+		// Other replicas may have committed by now.
 		connected := time.Now().Add(-bus.Timeout)
 		_ = retry.Do(link, s.log, "look for lost writes", func() error { return s.once(link, connected) }) // It fails only with the context.
-		<-link.Done()
+		select {
+		case <-link.Done():
+		case <-s.group.Lost():
+		}
 		cancel()
 	}
 	return nil
@@ -45,9 +53,7 @@ func (s survey) once(ctx context.Context, connected time.Time) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(engaged)) {
-		if err := s.tick(ctx, contracts.RefOf(name)); err != nil {
-			return err
-		}
+		s.tick(ctx, contracts.RefOf(name))
 	}
 	recent, err := s.recent(ctx, connected)
 	if err != nil {
@@ -58,29 +64,22 @@ func (s survey) once(ctx context.Context, connected time.Time) error {
 			continue
 		}
 		switch unsettled, err := s.unsettled(ctx, ref); {
-		case errors.Is(err, journal.ErrBroken), errors.Is(err, journal.ErrNewerFormat): // Its next input says so.
-		case err != nil:
+		case bus.IsOutage(err) || ctx.Err() != nil:
 			return err
-		case unsettled:
-			if err := s.tick(ctx, ref); err != nil {
-				return err
-			}
+		// A tick tries again, in the family's own time.
+		case unsettled, errors.Is(err, journal.ErrBehind):
+			s.tick(ctx, ref)
 		}
 	}
 	return nil
 }
 
-// tick is slow enough that a Stop does not find thousands ahead of it.
-func (s survey) tick(ctx context.Context, ref contracts.Ref) error {
+// tick is slow enough to leave the disk to the threads that are in use.
+func (s survey) tick(ctx context.Context, ref contracts.Ref) {
 	const pace = 2 * time.Millisecond
-	if ref.Check() != nil {
-		return nil //nolint:nilerr // No service reads such a key.
+	if s.group.Has(ref) && retry.Pause(ctx, pace) == nil {
+		s.reissue(ref)
 	}
-	select {
-	case <-time.After(pace):
-	case <-ctx.Done():
-	}
-	return s.bus.Store(ctx, wire.InboxSubject(wire.FromSweep, ref, wire.Reissue), struct{}{})
 }
 
 // engaged returns the families with a lease, a Stop marker or a work item.
@@ -113,13 +112,15 @@ func (s survey) engaged(ctx context.Context) (map[string]bool, error) {
 	})
 }
 
-// recent returns the families whose last commit is near the end of what the server had.
+// recent returns those of this replica's families whose last commit is near the end of what the server had.
 func (s survey) recent(ctx context.Context, connected time.Time) (refs []contracts.Ref, err error) {
 	prefix := strings.TrimSuffix(contracts.EventsSubject(contracts.Ref{}), ".")
 	subjects, err := s.bus.Subjects(ctx, contracts.StreamEvents, prefix+">")
 	if err != nil {
 		return nil, err
 	}
+	refOf := func(subject string) contracts.Ref { return contracts.RefOf(strings.TrimPrefix(subject, prefix)) }
+	subjects = slices.DeleteFunc(subjects, func(subject string) bool { return !s.group.Has(refOf(subject)) })
 	var end time.Time
 	times := make([]time.Time, len(subjects))
 	for i, subject := range subjects {
@@ -136,7 +137,7 @@ func (s survey) recent(ctx context.Context, connected time.Time) (refs []contrac
 	}
 	for i, subject := range subjects {
 		if times[i].After(end.Add(-wire.LossReach)) {
-			refs = append(refs, contracts.RefOf(strings.TrimPrefix(subject, prefix)))
+			refs = append(refs, refOf(subject))
 		}
 	}
 	return refs, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/pkg/wire"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // sweeper sends a tick to each family whose deadline has come or whose node is
 // gone or drained. It decides nothing, so every replica can sweep, on a view that lags.
 //
-// It works from the watches, which dispatch writes before it acks a claim. The
+// It works from the watches, which dispatch writes before it answers a claim. The
 // leases would not do: a node can die between its claim and its lease.
 type sweeper struct {
 	*dispatcher
@@ -106,9 +107,7 @@ func (s *sweeper) once(ctx context.Context) {
 			slices.ContainsFunc(w.Chores, func(node string) bool { return slices.Contains(drained.Gone, node) })
 	}
 	for _, ref := range s.pick(now, toLeave) {
-		if err := s.sendTick(ctx, ref); err != nil && ctx.Err() == nil {
-			s.log.Warn("a tick was not stored", "thread", ref, "error", err)
-		}
+		s.tick(ctx, ref, wire.Sweep)
 	}
 	s.evacuated = slices.DeleteFunc(slices.Clone(drained.Nodes), func(node string) bool {
 		return !slices.Contains(s.evacuated, node) && s.tickWaiting(ctx, node) != nil

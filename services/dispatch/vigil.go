@@ -35,10 +35,13 @@ func (v *vigil) mark(now time.Time) {
 }
 
 // steady is false during a break, before any mark has ended it, and for the grace after it.
-func (v *vigil) steady(now time.Time) bool {
+func (v *vigil) steady(now time.Time) bool { return v.steadySince(now, now) }
+
+// steadySince is also false if a break or its grace has ended since a time.
+func (v *vigil) steadySince(since, now time.Time) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return awake.Between(v.last, now) <= lapse && !now.Before(v.steadyAt)
+	return awake.Between(v.last, now) <= lapse && !since.Before(v.steadyAt)
 }
 
 // keepWatch marks both for as long as the process runs, so that a break is a freeze.

@@ -1,0 +1,42 @@
+package dispatch
+
+import (
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/pkg/wire"
+)
+
+// memo is what this replica remembers of a family between two inputs, besides its state.
+// Only the family's queue uses it. One that is forgotten costs reads and repeated effects.
+type memo struct {
+	// trail is nil until the journal has been checked for lost commits.
+	trail *trail
+	// issued is the state whose effects this replica has seen through, all of them.
+	issued wire.Stamp
+	// taken is the last stored input that it has decided.
+	taken position
+	// failedAt is when an attempt to decide last failed.
+	failedAt time.Time
+}
+
+type memos struct {
+	cache *lru.Cache[contracts.Ref, *memo]
+}
+
+func newMemos() memos {
+	cache, _ := lru.New[contracts.Ref, *memo](journal.CachedFamilies) // It only fails for a size below 1.
+	return memos{cache}
+}
+
+func (m memos) of(ref contracts.Ref) *memo {
+	found, ok := m.cache.Get(ref)
+	if !ok {
+		found = new(memo)
+		m.cache.Add(ref, found)
+	}
+	return found
+}
