@@ -2,6 +2,7 @@ package journal
 
 import (
 	"fmt"
+	"iter"
 	"log/slog"
 	"strings"
 	"testing"
@@ -88,6 +89,31 @@ func TestARedactionThatIsRepeatedLateBringsNothingBack(t *testing.T) {
 	oldest, err := w.bus.Next(t.Context(), contracts.StreamRedacted, ">", 0)
 	require.NoError(t, err)
 	require.NotContains(t, string(oldest.Data), "secret")
+}
+
+func TestAServerThatStillHasAnOriginalBringsNothingBack(t *testing.T) {
+	url := natstest.Server(t)
+	w := newWriter(t, url)
+	w.submit(send("m1", "secret"))
+	w.submit(command(contracts.VerbStop, `{"id": "stop"}`))
+	w.snapshotNow()
+	w.redaction(1, 2)
+	w.submit(thread.Redacted{Redaction: "x1"}) // Nothing was removed, which is what a lagging server shows.
+
+	for _, w := range []writer{w, newWriter(t, url)} {
+		state := w.load()
+		read := []any{state.Family}
+		for _, events := range []iter.Seq2[contracts.Event, error]{w.Events(t.Context(), state, 0), w.Scan(t.Context(), state, 0)} {
+			for event, err := range events {
+				require.NoError(t, err)
+				read = append(read, event)
+			}
+		}
+		require.Len(t, read, int(1+2*state.Family.Seq))
+		text, err := contracts.JSON.Marshal(read)
+		require.NoError(t, err)
+		require.NotContains(t, string(text), "secret")
+	}
 }
 
 func TestTheSnapshotsOfAnEarlierReleaseAreDropped(t *testing.T) {

@@ -23,10 +23,7 @@ func (j *Journal) Events(ctx context.Context, at State, after uint64) iter.Seq2[
 				yield(contracts.Event{}, err)
 				return
 			}
-			// A server that lags may still answer with an original.
-			for _, redaction := range at.Family.Redacted {
-				c.blank(redaction)
-			}
+			c.without(at.Family.Redacted)
 			for _, e := range c.Events {
 				if e.Seq > after && !yield(e, nil) {
 					return

@@ -54,8 +54,8 @@ type entry struct {
 	sync.Mutex
 	known
 	snapshotting bool
-	// redacted counts the redactions that are known to have ended.
-	redacted uint64
+	// redacted are the redactions that are known to have ended.
+	redacted []contracts.Redaction
 	// reconnects is the connection's count since before the load.
 	reconnects uint64
 }
@@ -172,6 +172,7 @@ func (j *Journal) confirm(ctx context.Context, e *entry, conflict bool) error {
 		return ErrBehind // The commit that won cannot be read yet.
 	}
 	e.forget(ref)
+	e.redacted = nil
 	return j.catchUp(ctx, e)
 }
 
@@ -228,9 +229,12 @@ func (j *Journal) lock(ref contracts.Ref) *entry {
 	e := j.cache.get(ref)
 	e.Lock()
 	// A server that has restarted may have lost commits, and given their revisions to others.
-	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects || e.tainted {
+	if reconnects := j.bus.Conn.Stats().Reconnects; e.reconnects != reconnects {
 		e.forget(ref)
-		e.reconnects = reconnects
+		e.reconnects, e.redacted = reconnects, nil
+	}
+	if e.tainted {
+		e.forget(ref)
 	}
 	return e
 }
@@ -252,6 +256,7 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 		if err != nil {
 			return err
 		}
+		c.without(e.redacted)
 		next, err := c.ApplyTo(e.Family)
 		if err != nil {
 			return err
@@ -272,8 +277,8 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 func (e *entry) advance(r Record, to State) {
 	e.State = to
 	e.sinceSnapshot++
-	if r.Redacts() && to.Family.Redactions > e.redacted {
-		e.redacted, e.tainted = to.Family.Redactions, true
+	if r.Redacts() && len(to.Family.Redacted) > len(e.redacted) {
+		e.redacted, e.tainted = to.Family.Redacted, true
 	}
 	if r.Change().Deletes() { // The receipts go with the thread.
 		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0

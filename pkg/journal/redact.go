@@ -87,6 +87,13 @@ func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, reda
 	return j.bus.ShredMsg(ctx, contracts.StreamEvents, c.Revision)
 }
 
+// without is for every reader, as a server that lags may still answer with an original.
+func (r *Record) without(redactions []contracts.Redaction) {
+	for _, redaction := range redactions {
+		r.blank(redaction)
+	}
+}
+
 // blank changes the events in place, and reports whether they had any text.
 func (r *Record) blank(redaction contracts.Redaction) bool {
 	if !redact.Blank(r.Events, redaction) {

@@ -19,6 +19,7 @@ func (j *Journal) Scan(ctx context.Context, at State, after uint64) iter.Seq2[co
 			if r.follows() > after {
 				break
 			}
+			r.without(at.Family.Redacted)
 			for _, e := range r.Events {
 				if e.Seq > after && !yield(e, nil) {
 					return

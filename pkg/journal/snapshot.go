@@ -64,7 +64,7 @@ func (j *Journal) restore(ctx context.Context, e *entry) error {
 	if stored == nil || stored.Sequence != s.Revision {
 		return err
 	}
-	if family, err := unseal(s.Family, stored.Data); err == nil {
+	if family, err := unseal(s.Family, stored.Data); err == nil && len(family.Redacted) >= len(e.redacted) {
 		e.State, e.indexed, e.fresh = State{family, s.Revision}, true, s.Fresh
 	}
 	return nil
