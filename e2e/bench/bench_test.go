@@ -54,6 +54,16 @@ func measure(b *testing.B, sample func(rig) time.Duration) {
 	})
 }
 
+// sample reports the percentiles of as many samples as -benchtime asks for.
+func sample(b *testing.B, one func() time.Duration) {
+	b.Helper()
+	var samples []time.Duration
+	for b.Loop() {
+		samples = append(samples, one())
+	}
+	reportPercentiles(b, samples)
+}
+
 func withEachSync(b *testing.B, run func(b *testing.B, syncAlways bool)) {
 	b.Helper()
 	for _, sync := range []string{"always", "default"} {

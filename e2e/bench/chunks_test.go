@@ -26,7 +26,7 @@ func BenchmarkChunks(b *testing.B) {
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
 		b.Helper()
 		once(b)
-		u := user{Client: startTrivial(b, syncAlways).Client}
+		u := user{Client: startTrivial(b, harness.Options{SyncAlways: syncAlways}).Client}
 		each := func(atOnce int, do func(ctx context.Context, n int, thread string) error) {
 			inParallel(b, *streams, atOnce, func(ctx context.Context, n int) error { return do(ctx, n, fmt.Sprint("t", n)) })
 		}

@@ -19,7 +19,7 @@ var environments = flag.Int("environments", 100, "how many agents BenchmarkEnvir
 // again for every shim. PSS counts them once, as the machine does.
 func BenchmarkEnvironment(b *testing.B) {
 	once(b)
-	d := startTrivial(b, false)
+	d := startTrivial(b, harness.Options{})
 	u := user{Client: d.Client}
 	require.NoError(b, u.converse(b.Context(), "first"))
 	before := footprint(b, d, 1)

@@ -25,7 +25,7 @@ var scale = flag.Int("scale", 100_000, "how many threads BenchmarkManyThreads en
 // Each is a copy of a real thread's turn and Stop, stored as one commit, and
 // dispatch has loaded each once.
 func BenchmarkManyThreads(b *testing.B) {
-	d := startTrivial(b, false)
+	d := startTrivial(b, harness.Options{})
 	original := d.Thread("original", "trivial")
 	takeTurnsUntil(b, d, original.Thread, 1)
 	events := original.Events()
@@ -66,7 +66,7 @@ func BenchmarkManyThreads(b *testing.B) {
 // BenchmarkLongHistory compares a thread with itself at ten times the events, all
 // of them from real turns.
 func BenchmarkLongHistory(b *testing.B) {
-	d := startTrivial(b, false)
+	d := startTrivial(b, harness.Options{})
 	compareTenfold(b, d, d.Client, func(size int) func(int) string {
 		takeTurnsUntil(b, d, "long", size)
 		return func(int) string { return "long" }

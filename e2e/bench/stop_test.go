@@ -25,10 +25,10 @@ func BenchmarkStop(b *testing.B) {
 	}
 	withEachSync(b, func(b *testing.B, syncAlways bool) {
 		b.Helper()
-		b.Run("idle", func(b *testing.B) { measureStops(b, startTrivial(b, syncAlways)) })
+		b.Run("idle", func(b *testing.B) { measureStops(b, startTrivial(b, harness.Options{SyncAlways: syncAlways})) })
 		b.Run("loaded", func(b *testing.B) {
-			d := startTrivial(b, syncAlways)
-			stop := load(b, belayTurns(b, d))
+			d := startTrivial(b, harness.Options{SyncAlways: syncAlways})
+			stop := load(b, belayTurns(b, d, byAPI))
 			measureStops(b, d)
 			b.ReportMetric(stop(), "turns/s")
 		})

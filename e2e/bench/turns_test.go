@@ -23,37 +23,39 @@ var threadNames = func() (names []string) {
 	return names
 }()
 
+type starter func(*testing.B) contender
+
 type entrant struct {
 	name  string
-	start func(b *testing.B, syncAlways bool) contender
+	start starter
 }
 
-// contenders has Temporal too with the build tag temporal. Its SDK takes minutes to compile.
-var contenders = []entrant{{"belay", startBelay}, {"floor", startFloor}, {"direct", startDirect}}
+// contenders has Restate and Temporal too, each with the build tag of its name.
+var contenders = []entrant{
+	{"belay", belay(oneServer, byAPI)},
+	{"belay-cmd", belay(oneServer, byInbox)},
+	{"floor", floor(oneServer)},
+	{"belay-cluster", belay(threeServers, byAPI)},
+	{"floor-cluster", floor(threeServers)},
+	{"direct", startDirect},
+}
 
-// BenchmarkTurn gives each contender the same job. The delay runs from before a
-// send until a warm agent has read the prompt, with one thread at work. Then all 64
-// take turns as fast as they can.
+// BenchmarkTurn gives each contender the same job, with every write synced. The delay
+// runs from before a send until a warm agent has read the prompt, with one thread at
+// work. Then all 64 take turns as fast as they can.
 func BenchmarkTurn(b *testing.B) {
-	withEachSync(b, func(b *testing.B, syncAlways bool) {
-		b.Helper()
-		for _, c := range contenders {
-			b.Run(c.name, func(b *testing.B) {
-				turn := c.start(b, syncAlways)
-				for range 50 {
-					delay(b, turn)
-				}
-				var samples []time.Duration
-				for b.Loop() {
-					samples = append(samples, delay(b, turn))
-				}
-				reportPercentiles(b, samples)
+	for _, c := range contenders {
+		b.Run(c.name, func(b *testing.B) {
+			turn := c.start(b)
+			for range 50 {
+				delay(b, turn)
+			}
+			sample(b, func() time.Duration { return delay(b, turn) })
 
-				rate(b, turn, time.Second) // It starts the other agents.
-				b.ReportMetric(rate(b, turn, 8*time.Second), "turns/s")
-			})
-		}
-	})
+			rate(b, turn, time.Second) // It starts the other agents.
+			b.ReportMetric(rate(b, turn, *lasting/2), "turns/s")
+		})
+	}
 }
 
 func delay(b *testing.B, turn contender) time.Duration {

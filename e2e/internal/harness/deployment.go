@@ -39,6 +39,8 @@ type Options struct {
 	NodeEnv []string
 	// SyncAlways makes the server sync every write.
 	SyncAlways bool
+	// Cluster starts three servers, each with a replica of every stream. All connect to the first.
+	Cluster bool
 	// InMemory keeps the server's files off the disk, if the host has the room. A write
 	// to a disk that others are using can take longer than a short node_ttl allows.
 	InMemory bool
@@ -166,6 +168,9 @@ func (d *Deployment) writeConfig(file, listen string) {
 	require.NoError(d.tb, yaml.Unmarshal([]byte(d.options.Config), &config))
 	if listen != "" {
 		d.addHTTP(config, listen)
+	}
+	if d.options.Cluster {
+		section(config, "nats")["replicas"] = ClusterSize
 	}
 	if execution := section(config, "execution"); execution["drain_timeout"] == nil {
 		execution["drain_timeout"] = "0s" // A puppet finishes nothing by itself.

@@ -1,14 +1,22 @@
 package harness
 
 import (
+	"fmt"
 	"net"
+	"net/url"
 	"os"
+	"slices"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+// ClusterSize is the number of servers, and of replicas, with [Options.Cluster].
+const ClusterSize = 3
 
 // Server is a NATS server with JetStream, on loopback, in the test's own process.
 type Server struct {
@@ -20,13 +28,38 @@ type Server struct {
 }
 
 // StartServer starts a server for which there is no deployment.
-func StartServer(tb testing.TB, syncAlways bool) *Server {
+func StartServer(tb testing.TB, options Options) *Server {
 	tb.Helper()
-	return startServer(tb, Options{SyncAlways: syncAlways}, "")
+	return startServer(tb, options, "")
 }
 
-// startServer takes the path of an auth.conf, or none.
+// startServer takes the path of an auth.conf, or none. Of a cluster, it returns the first server.
 func startServer(tb testing.TB, options Options, accounts string) *Server {
+	tb.Helper()
+	if !options.Cluster {
+		return configureServer(tb, options, accounts).launch()
+	}
+	var servers []*Server
+	var routes []*url.URL
+	for range ClusterSize {
+		routes = append(routes, &url.URL{Scheme: "nats", Host: freeAddress(tb)})
+	}
+	for n, route := range routes {
+		port, err := strconv.Atoi(route.Port())
+		require.NoError(tb, err)
+		s := configureServer(tb, options, accounts)
+		s.options.ServerName, s.options.Routes = fmt.Sprint("nats-", n), routes
+		s.options.Cluster = server.ClusterOpts{Name: "belay", Host: route.Hostname(), Port: port}
+		servers = append(servers, s.launch())
+	}
+	// A stream that is created before the leader knows of every server has nowhere to go.
+	require.Eventually(tb, func() bool {
+		return slices.ContainsFunc(servers, func(s *Server) bool { return len(s.server.JetStreamClusterPeers()) == ClusterSize })
+	}, Patience, 20*time.Millisecond, "the NATS servers did not form a cluster")
+	return servers[0]
+}
+
+func configureServer(tb testing.TB, options Options, accounts string) *Server {
 	tb.Helper()
 	s := &Server{tb: tb, options: server.Options{
 		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
@@ -35,9 +68,15 @@ func startServer(tb testing.TB, options Options, accounts string) *Server {
 	if accounts != "" {
 		require.NoError(tb, s.options.ProcessConfigFile(accounts))
 	}
+	return s
+}
+
+// launch starts the server for the first time, and keeps the port that it gets.
+func (s *Server) launch() *Server {
+	s.tb.Helper()
 	s.Start()
 	s.options.Port = s.server.Addr().(*net.TCPAddr).Port
-	tb.Cleanup(s.Stop)
+	s.tb.Cleanup(s.Stop)
 	return s
 }
 
@@ -50,6 +89,12 @@ func storeDir(tb testing.TB, inMemory bool) string {
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, os.RemoveAll(dir)) })
 	return dir
+}
+
+// FreeAddress returns one on loopback, for a server that cannot pick its own.
+func FreeAddress(tb testing.TB) string {
+	tb.Helper()
+	return freeAddress(tb)
 }
 
 // Store is the folder with the server's files.

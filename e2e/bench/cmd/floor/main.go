@@ -1,12 +1,12 @@
-// Command floor makes the JetStream hops of a turn, on Belay's own streams, and decides
+// Command floor makes the hops of a warm turn, on Belay's own journal, and decides
 // nothing. No design with those hops can be faster.
 //
-//	floor dispatch URL
+//	floor dispatch URL REPLICAS
 //	floor node URL AGENT
 //
-// A turn stores seven messages: the send, its commit, the work item, the claim, its
-// commit, one report with the reply, and its commit. As in Belay, the node claims the run
-// while the item is being stored. It ends when stdin does.
+// A turn is three plain requests: the send, the node's claim, and one report with the
+// reply. Each is answered once its commit is stored, with the sequence that it expects.
+// The program ends when stdin does.
 package main
 
 import (
@@ -16,6 +16,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -27,72 +28,64 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 )
 
+const orders = "belay.orders.floor"
+
 var ctx = context.Background()
 
 func main() {
-	b := must(bus.Open(ctx, must(nats.Connect(os.Args[2])), 1, slog.Default()))
+	conn := must(nats.Connect(os.Args[2]))
 	if os.Args[1] == "dispatch" {
-		dispatch(b)
+		dispatch(must(bus.Open(ctx, conn, must(strconv.Atoi(os.Args[3])), slog.Default())))
 	} else {
 		agents := &trivial.Pool{Program: os.Args[3]}
 		defer agents.Close()
-		node(b, agents)
+		node(conn, agents)
 	}
+	check(conn.Flush())
 	fmt.Println("ready")
 	must(io.Copy(io.Discard, os.Stdin))
 }
 
 func dispatch(b *bus.Bus) {
-	for n := range bus.Partitions {
-		runs := 0
-		consume(b, contracts.StreamInbox, jetstream.ConsumerConfig{Durable: fmt.Sprint(n), FilterSubject: bus.PartitionPrefix(n) + ">", MaxAckPending: 1}, func(msg jetstream.Msg) {
-			tokens := strings.Split(msg.Subject(), ".")
-			source, thread := tokens[3], tokens[5]
-			must(b.JS.Publish(ctx, "belay.events.p."+thread, msg.Data()))
-			if source == "cmd" {
-				runs++
-				check(b.Conn.Publish("belay.orders.n.run", []byte(thread)))
-				must(b.JS.Publish(ctx, fmt.Sprintf("belay.work.node.n.p.%s.r%d", thread, runs), []byte(thread)))
-			} else {
-				check(b.Conn.Publish("belay.orders.n.answer", []byte(thread)))
-			}
-			check(msg.Ack())
-		})
+	queues := map[string]chan *nats.Msg{}
+	// Both belay.api.<project>.<thread>.send and belay.direct.<project>.<thread>.report.
+	must(b.Conn.Subscribe("belay.*.*.*.*", func(input *nats.Msg) {
+		tokens := strings.Split(input.Subject, ".")
+		ref := contracts.Ref{Project: tokens[2], Thread: tokens[3]}
+		if queues[ref.Thread] == nil {
+			queues[ref.Thread] = make(chan *nats.Msg, 2)
+			go commitEach(b, ref, queues[ref.Thread])
+		}
+		queues[ref.Thread] <- input
+	}))
+}
+
+func commitEach(b *bus.Bus, ref contracts.Ref, inputs <-chan *nats.Msg) {
+	var last uint64
+	for input := range inputs {
+		last = must(b.JS.Publish(ctx, contracts.EventsSubject(ref), input.Data, jetstream.WithExpectLastSequencePerSubject(last))).Sequence
+		if strings.HasSuffix(input.Subject, ".send") {
+			check(b.Conn.Publish(orders, []byte(ref.Project+"."+ref.Thread)))
+		}
+		check(input.Respond(nil))
 	}
 }
 
-func node(b *bus.Bus, agents *trivial.Pool) {
-	type seat struct {
-		sync.Mutex
-		answers chan struct{}
-		items   chan jetstream.Msg
-	}
+func node(conn *nats.Conn, agents *trivial.Pool) {
 	var seats sync.Map
-	seatOf := func(thread []byte) *seat {
-		s, _ := seats.LoadOrStore(string(thread), &seat{answers: make(chan struct{}, 1), items: make(chan jetstream.Msg, 2)})
-		return s.(*seat)
-	}
-	must(b.Conn.Subscribe("belay.orders.n.answer", func(msg *nats.Msg) { seatOf(msg.Data).answers <- struct{}{} }))
-	consume(b, contracts.StreamRuns, jetstream.ConsumerConfig{Durable: "n", MaxAckPending: -1}, func(msg jetstream.Msg) { seatOf(msg.Data()).items <- msg })
-	must(b.Conn.Subscribe("belay.orders.n.run", func(msg *nats.Msg) {
-		thread, s := string(msg.Data), seatOf(msg.Data)
+	must(conn.Subscribe(orders, func(order *nats.Msg) {
+		thread := string(order.Data)
 		report := func(body string) {
-			must(b.JS.Publish(ctx, "belay.report.p."+thread+".n", []byte(body)))
-			<-s.answers
+			must(conn.Request("belay.direct."+thread+".report", []byte(body), bus.Timeout))
 		}
+		seat, _ := seats.LoadOrStore(thread, new(sync.Mutex))
 		go func() {
-			s.Lock()
-			defer s.Unlock()
+			seat.(*sync.Mutex).Lock()
+			defer seat.(*sync.Mutex).Unlock()
 			report("claim")
 			report(must(agents.Prompt(thread, trivial.Answer)))
-			check((<-s.items).Ack())
 		}()
 	}))
-	check(b.Conn.Flush())
-}
-
-func consume(b *bus.Bus, stream string, config jetstream.ConsumerConfig, handle jetstream.MessageHandler) {
-	must(must(b.Consumer(ctx, stream, config)).Consume(handle))
 }
 
 func must[T any](v T, err error) T {
