@@ -113,6 +113,9 @@ func (s *Server) Start() {
 	require.True(s.tb, s.server.ReadyForConnections(Patience), "the NATS server did not start")
 }
 
+// SyncAlways makes the server sync every write from its next start on.
+func (s *Server) SyncAlways() { s.options.SyncAlways = true }
+
 // Stop shuts the server down.
 func (s *Server) Stop() {
 	s.server.Shutdown()

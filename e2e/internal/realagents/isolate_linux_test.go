@@ -10,7 +10,7 @@ import (
 )
 
 func TestOnlyLoopbackIsUp(t *testing.T) {
-	requireIsolation(t)
+	RequireIsolation(t)
 	interfaces, err := net.Interfaces()
 	require.NoError(t, err)
 	var up []string
@@ -23,7 +23,7 @@ func TestOnlyLoopbackIsUp(t *testing.T) {
 }
 
 func TestOnlyNamedVariablesAreKept(t *testing.T) {
-	requireIsolation(t)
+	RequireIsolation(t)
 	assert.Empty(t, os.Getenv("OUTSIDE_SECRET"))
 	assert.Equal(t, "1", os.Getenv("OUTSIDE_KEPT"))
 	assert.Contains(t, os.Getenv("HOME"), "realagents-home-")

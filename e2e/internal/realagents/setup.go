@@ -43,7 +43,7 @@ const (
 // after Setup runs in time.
 func Setup(tb testing.TB, name string, others ...string) Agent {
 	tb.Helper()
-	requireIsolation(tb)
+	RequireIsolation(tb)
 	scripted := model.New()
 	server := httptest.NewServer(scripted)
 	tb.Cleanup(func() {
@@ -85,10 +85,11 @@ func (u user) writeSettings(tb testing.TB, home string) {
 	}
 }
 
-func requireIsolation(tb testing.TB) {
+// RequireIsolation skips a test unless it runs in the namespace of [Isolate].
+func RequireIsolation(tb testing.TB) {
 	tb.Helper()
 	if errNotIsolated != nil {
-		unavailable(tb, "real agents run only in a loopback-only network namespace: "+errNotIsolated.Error())
+		unavailable(tb, "others' programs run only in a loopback-only network namespace: "+errNotIsolated.Error())
 	}
 }
 
