@@ -2,6 +2,7 @@ TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2/bin/golangci-lint
 NATS := $(TOOLS)/nats-v0.5.0/nats
 TEMPORAL := $(TOOLS)/temporal-1.7.0/bin/temporal
+RESTATE := $(TOOLS)/restate-1.7.12/restate-server
 DEPLOY_TOOLS := $(TOOLS)/helm-4.2.0-compose-5.5.1/bin
 TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 ASYNCAPI := $(TOOLS)/asyncapi-specs-6.11.1/node_modules/@asyncapi/specs
@@ -72,9 +73,10 @@ fuzz: ## Fuzz each parser for 10 seconds, or FOR as long as given
 
 bench: ## Measure Belay against its targets and draw the docs' chart; ONLY some benchmarks, or as JSON=1
 	@command -v temporal >/dev/null || $(MAKE) --no-print-directory -s $(TEMPORAL) >&2 || echo "make: Temporal could not be installed with micromamba" >&2
+	@$(MAKE) --no-print-directory -s $(RESTATE) >&2 || echo "make: Restate could not be installed with npm" >&2
 	@scripts/install-agents.sh $(TOOLS) codex gemini >&2 || echo "make: a real agent could not be installed, so it is not measured" >&2
 	@mkdir -p bin
-	@BELAY_TEMPORAL=$(or $(BELAY_TEMPORAL),$(TEMPORAL)) go run ./e2e/cmd/bench --save bin/bench.txt --chart docs/performance.svg $(if $(JSON),--json) $(if $(ONLY),--only '$(value ONLY)')
+	@BELAY_RESTATE=$(or $(BELAY_RESTATE),$(RESTATE)) BELAY_TEMPORAL=$(or $(BELAY_TEMPORAL),$(TEMPORAL)) go run ./e2e/cmd/bench --save bin/bench.txt --chart docs/performance.svg $(if $(JSON),--json) $(if $(ONLY),--only '$(value ONLY)')
 
 soak: ## Look for leaks under mixed load for an hour, or FOR as long as given
 	go test -tags soak ./e2e/bench -v -count=1 -timeout 0 -run TestSoak -soak.for $(or $(FOR),1h)
@@ -107,6 +109,13 @@ $(NATS):
 
 $(TEMPORAL):
 	micromamba create -y -q -p $(TOOLS)/temporal-1.7.0 -c conda-forge temporalio-cli=1.7.0
+
+# The package's install script would report the download. Its launcher is left out too,
+# as a SIGKILL of that would leave the server running.
+$(RESTATE):
+	mkdir -p $(@D)
+	cd $(@D) && echo '{"private": true}' >package.json && npm install --ignore-scripts --no-audit --no-fund --loglevel=error @restatedev/restate-server@1.7.12
+	ln $(@D)/node_modules/@restatedev/restate-server-*/bin/restate-server $@
 
 $(DEPLOY_TOOLS):
 	{ command -v helm && command -v docker-compose; } >/dev/null || \

@@ -16,44 +16,6 @@ import (
 
 var lasting = flag.Duration("lasting", 10*time.Second, "how long the benchmarks that go by the clock take samples")
 
-// BenchmarkAskToVerdict runs from before the agent announces a call and asks
-// permission for it, until its process has read the answer that a rule gave.
-func BenchmarkAskToVerdict(b *testing.B) {
-	measure(b, func(r rig) time.Duration {
-		r.thread.Send("go")
-		turn := r.Puppet.Turn()
-		turn.Say("working")
-		r.await("agent.text")
-
-		start := time.Now()
-		outcome := turn.Ask("c1", "go test ./...").Outcome()
-		took := time.Since(start)
-
-		require.Equal(r.b, "allow", outcome)
-		require.NotEmpty(r.b, r.await("request.settled").(*contracts.RequestSettled).Rule)
-		turn.Update(puppet.Result("c1", "ok"))
-		turn.End()
-		r.await("run.ended")
-		return took
-	})
-}
-
-// measure reports the percentiles of sample, under each of the server's ways to sync.
-func measure(b *testing.B, sample func(rig) time.Duration) {
-	b.Helper()
-	withEachSync(b, func(b *testing.B, syncAlways bool) {
-		b.Helper()
-		r := newRig(b, syncAlways)
-		sample(r) // The first creates the thread and starts the agent.
-
-		var samples []time.Duration
-		for r.b.Loop() {
-			samples = append(samples, sample(r))
-		}
-		reportPercentiles(r.b, samples)
-	})
-}
-
 // sample reports the percentiles of as many samples as -benchtime asks for.
 func sample(b *testing.B, one func() time.Duration) {
 	b.Helper()
@@ -62,13 +24,6 @@ func sample(b *testing.B, one func() time.Duration) {
 		samples = append(samples, one())
 	}
 	reportPercentiles(b, samples)
-}
-
-func withEachSync(b *testing.B, run func(b *testing.B, syncAlways bool)) {
-	b.Helper()
-	for _, sync := range []string{"always", "default"} {
-		b.Run("sync="+sync, func(b *testing.B) { run(b, sync == "always") })
-	}
 }
 
 func reportPercentiles(b *testing.B, samples []time.Duration) {
@@ -104,13 +59,17 @@ type rig struct {
 	live   *nats.Subscription
 }
 
-func newRig(b *testing.B, syncAlways bool) rig {
+// newRig starts a deployment for the puppet, with every write synced.
+func newRig(b *testing.B) rig {
 	b.Helper()
-	d := harness.Start(b, harness.Options{
-		Config:     `approval: {rules: [{decision: allow, command: "go test *"}]}` + "\nexecution: {" + harness.AnyRepository + "}",
-		SyncAlways: syncAlways, Puppet: puppet.Traits{Resume: true},
-	})
-	return rig{Deployment: d, b: b}.on("t")
+	d := harness.Start(b, harness.Options{Config: "execution: {" + harness.AnyRepository + "}", SyncAlways: true, Puppet: puppet.Traits{Resume: true}})
+	return rigOf(b, d).on("t")
+}
+
+func rigOf(b *testing.B, d *harness.Deployment) rig {
+	b.Helper()
+	hearReceipts(b, d.Conn)
+	return rig{Deployment: d, b: b}
 }
 
 // on returns a rig for another thread of the same deployment.
@@ -122,11 +81,10 @@ func (r rig) on(thread string) rig {
 	return r
 }
 
-// publish does not wait for the receipt, which may come after what is measured.
 func (r rig) publish(cmd contracts.Command) {
 	body, err := contracts.JSON.Marshal(cmd)
 	require.NoError(r.b, err)
-	require.NoError(r.b, r.Conn.Publish(contracts.CommandSubject(r.thread.Ref, cmd.Verb()), body))
+	require.NoError(r.b, byAPI(r.Conn, r.thread.Ref, cmd.Verb(), body))
 }
 
 // await returns the data of the next event of a type.

@@ -28,8 +28,9 @@ func BenchmarkReplyToRunEnded(b *testing.B) {
 	harness.Sh(b, repo, "git gc -q")
 	for _, changed := range []int{1, 0} {
 		b.Run(fmt.Sprint("changed=", changed), func(b *testing.B) {
-			measure(b, func(r rig) time.Duration {
-				r.thread.Setup.Workspace.Repo = repo
+			r := newRig(b)
+			r.thread.Setup.Workspace.Repo = repo
+			reply := func() time.Duration {
 				run := r.thread.Send("go").Run
 				turn := r.Puppet.Turn()
 				if changed > 0 {
@@ -44,7 +45,9 @@ func BenchmarkReplyToRunEnded(b *testing.B) {
 				require.Empty(r.b, changes.Unsaved)
 				require.Equal(r.b, changed == 0, changes.Empty())
 				return took
-			})
+			}
+			reply() // The first creates the thread and starts the agent.
+			sample(b, reply)
 		})
 	}
 }

@@ -23,29 +23,26 @@ var streams = flag.Int("streams", 200, "how many threads stream in BenchmarkChun
 // its own. A sample runs from before a chunk is written until Watch has yielded it.
 // An agent that is held up skips chunks, so the rate is reported too.
 func BenchmarkChunks(b *testing.B) {
-	withEachSync(b, func(b *testing.B, syncAlways bool) {
-		b.Helper()
-		once(b)
-		u := user{Client: startTrivial(b, harness.Options{SyncAlways: syncAlways}).Client}
-		each := func(atOnce int, do func(ctx context.Context, n int, thread string) error) {
-			inParallel(b, *streams, atOnce, func(ctx context.Context, n int) error { return do(ctx, n, fmt.Sprint("t", n)) })
-		}
-		each(8, func(ctx context.Context, _ int, thread string) error { return u.converse(ctx, thread) })
+	once(b)
+	u := user{Client: startTrivial(b, oneServer).Client}
+	each := func(atOnce int, do func(ctx context.Context, n int, thread string) error) {
+		inParallel(b, *streams, atOnce, func(ctx context.Context, n int) error { return do(ctx, n, fmt.Sprint("t", n)) })
+	}
+	each(8, func(ctx context.Context, _ int, thread string) error { return u.converse(ctx, thread) })
 
-		const rampUp = 2 * time.Second
-		from, heard := time.Now().Add(rampUp), make([][]time.Duration, *streams)
-		each(*streams, func(ctx context.Context, n int, thread string) (err error) {
-			heard[n], err = u.listen(ctx, thread, from, from.Add(*lasting))
-			return err
-		})
-		each(8, func(ctx context.Context, _ int, thread string) error { return u.stop(ctx, thread) })
-
-		samples := slices.Concat(heard...)
-		require.NotEmpty(b, samples)
-		reportPercentiles(b, samples)
-		b.ReportMetric(float64(len(samples))/lasting.Seconds(), "chunks/s")
-		b.ReportMetric(float64(*streams)/trivial.StreamEvery.Seconds(), "offered/s")
+	const rampUp = 2 * time.Second
+	from, heard := time.Now().Add(rampUp), make([][]time.Duration, *streams)
+	each(*streams, func(ctx context.Context, n int, thread string) (err error) {
+		heard[n], err = u.listen(ctx, thread, from, from.Add(*lasting))
+		return err
 	})
+	each(8, func(ctx context.Context, _ int, thread string) error { return u.stop(ctx, thread) })
+
+	samples := slices.Concat(heard...)
+	require.NotEmpty(b, samples)
+	reportPercentiles(b, samples)
+	b.ReportMetric(float64(len(samples))/lasting.Seconds(), "chunks/s")
+	b.ReportMetric(float64(*streams)/trivial.StreamEvery.Seconds(), "offered/s")
 }
 
 // listen sets an agent streaming, and returns the delay of every chunk that it

@@ -54,20 +54,23 @@ func trivialAgent(b *testing.B) string {
 // startTrivial starts a deployment with the agent named trivial.
 func startTrivial(b *testing.B, options harness.Options) *harness.Deployment {
 	b.Helper()
-	options.Config = fmt.Sprintf("{agents: {trivial: {command: [%q]}}, execution: {max_environments: 256}}", trivialAgent(b))
+	options.Config = fmt.Sprintf(`
+agents: {trivial: {command: [%q]}}
+approval: {rules: [{decision: allow, command: "go test *"}]}
+execution: {max_environments: 256}`, trivialAgent(b))
 	return harness.Start(b, options)
 }
 
 func belay(store harness.Options, send door) starter {
 	return func(b *testing.B) contender {
 		b.Helper()
-		return belayTurns(b, startTrivial(b, store), send)
+		return belayTurns(b, startTrivial(b, store), send, trivial.Answer)
 	}
 }
 
-func belayTurns(b *testing.B, d *harness.Deployment, send door) contender {
+func belayTurns(b *testing.B, d *harness.Deployment, send door, prompt string) contender {
 	b.Helper()
-	body, err := contracts.JSON.Marshal(toTrivial(trivial.Answer))
+	body, err := contracts.JSON.Marshal(toTrivial(prompt))
 	require.NoError(b, err)
 	return overNATS(b, d.Conn, send, body, func(commit []byte, reply *string) (over bool, err error) {
 		var c contracts.Commit

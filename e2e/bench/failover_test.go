@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -15,39 +16,50 @@ import (
 	"github.com/belay-run/belay/pkg/client"
 )
 
-// A failover takes seconds, so this caps -benchtime.
-const failoverSamples = 10
+const (
+	// A failover takes seconds, so this caps -benchtime.
+	failoverSamples = 10
+	// Replicas share the threads out among themselves. The one that fails has none of
+	// this many in one sample of 65,536.
+	failoverThreads = 16
+)
 
-// BenchmarkFailover runs from the signal to the replica that has a thread's
-// partition, until each of three clients that start within a second has its answer.
+// BenchmarkFailover runs from the signal to one of two replicas, until each of three
+// kinds of client has its answer for every thread. They start within a second.
 func BenchmarkFailover(b *testing.B) {
 	for _, fault := range []struct {
 		name string
 		fail func(*harness.Service)
 	}{{"SIGKILL", (*harness.Service).Kill}, {"SIGSTOP", (*harness.Service).Freeze}} {
 		b.Run(fault.name, func(b *testing.B) {
-			r := newRig(b, true)
-			r.thread.Send("go")
-			r.Puppet.Turn()
-			active, samples := r.Dispatch, map[string][]time.Duration{}
+			r := newRig(b)
+			var threads []*harness.Thread
+			for n := range failoverThreads {
+				threads = append(threads, r.Thread(fmt.Sprint("t", n), "puppet"))
+				threads[n].Send("go")
+				r.Puppet.Turn()
+			}
+			failing, samples := r.Dispatch, map[string][]time.Duration{}
 			for b.Loop() {
 				if len(samples["cmd"]) == failoverSamples {
 					continue
 				}
-				standby := r.Add("dispatch")
-				<-time.After(rand.N(time.Second)) //nolint:gosec // Any phase of the pulls will do.
-				r.thread.Send("before")
+				survivor := r.Add("dispatch")
+				<-time.After(time.Second + rand.N(time.Second)) //nolint:gosec // They meet, and any phase of the heartbeats will do.
+				for _, thread := range threads {
+					thread.Send("before")
+				}
 				start := time.Now()
-				fault.fail(active)
+				fault.fail(failing)
 				// The worst case is a command that the frozen replica's last pull still gets.
 				<-time.After(rand.N(time.Second)) //nolint:gosec // As above.
-				for who, at := range r.answers() {
+				for who, at := range r.answers(threads) {
 					samples[who] = append(samples[who], at.Sub(start))
 				}
 				if fault.name == "SIGSTOP" {
-					active.Kill()
+					failing.Kill()
 				}
-				active = standby
+				failing = survivor
 			}
 			for who, took := range samples {
 				slices.Sort(took)
@@ -59,8 +71,8 @@ func BenchmarkFailover(b *testing.B) {
 	}
 }
 
-// answers starts the clients together, and returns when each had its answer.
-func (r rig) answers() map[string]time.Time {
+// answers starts the clients together, and returns when each kind had its last answer.
+func (r rig) answers(threads []*harness.Thread) map[string]time.Time {
 	ctx, cancel := context.WithTimeout(r.b.Context(), harness.Patience)
 	defer cancel()
 	type answer struct {
@@ -68,27 +80,29 @@ func (r rig) answers() map[string]time.Time {
 		at  time.Time
 		err error
 	}
-	clients := map[string]func() error{
-		"cmd": func() error {
-			_, err := r.Client.Do(ctx, r.thread.Thread, &contracts.Send{Text: "cmd"})
+	clients := map[string]func(contracts.Ref) error{
+		"cmd": func(ref contracts.Ref) error {
+			_, err := r.Client.Do(ctx, ref.Thread, &contracts.Send{Text: "cmd"})
 			return err
 		},
-		"api": func() error {
-			return r.request(ctx, &contracts.Send{Header: contracts.Header{ID: client.NewID()}, Text: "api"})
+		"api": func(ref contracts.Ref) error {
+			return r.request(ctx, ref, &contracts.Send{Header: contracts.Header{ID: client.NewID()}, Text: "api"})
 		},
-		"get": func() error {
-			_, err := r.Client.Get(ctx, r.thread.Thread)
+		"get": func(ref contracts.Ref) error {
+			_, err := r.Client.Get(ctx, ref.Thread)
 			return err
 		},
 	}
-	answered, times := make(chan answer, len(clients)), map[string]time.Time{}
+	answered, times := make(chan answer, len(clients)*len(threads)), map[string]time.Time{}
 	for who, ask := range clients {
-		go func() {
-			err := ask()
-			answered <- answer{who, time.Now(), err}
-		}()
+		for _, thread := range threads {
+			go func() {
+				err := ask(thread.Ref)
+				answered <- answer{who, time.Now(), err}
+			}()
+		}
 	}
-	for range clients {
+	for range cap(answered) {
 		a := <-answered
 		require.NoError(r.b, a.err, a.who)
 		times[a.who] = a.at
@@ -98,7 +112,7 @@ func (r rig) answers() map[string]time.Time {
 
 // request sends a command on belay.api, and repeats it four times a second until
 // any of the copies is answered.
-func (r rig) request(ctx context.Context, cmd contracts.Command) error {
+func (r rig) request(ctx context.Context, ref contracts.Ref, cmd contracts.Command) error {
 	body, err := contracts.JSON.Marshal(cmd)
 	if err != nil {
 		return err
@@ -109,7 +123,7 @@ func (r rig) request(ctx context.Context, cmd contracts.Command) error {
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	for ctx.Err() == nil {
-		if err := r.Conn.PublishRequest(contracts.APISubject(r.thread.Ref, cmd.Verb()), replies.Subject, body); err != nil {
+		if err := r.Conn.PublishRequest(contracts.APISubject(ref, cmd.Verb()), replies.Subject, body); err != nil {
 			return err
 		}
 		if reply, err := replies.NextMsg(250 * time.Millisecond); err == nil {

@@ -12,35 +12,30 @@ import (
 	"github.com/belay-run/belay/e2e/internal/puppet"
 )
 
-const (
-	familySize = 50
-	// Each parent has this many tasks, which makes the family three levels.
-	familyBreadth = 7
-	// A family takes seconds to start, so this caps -benchtime.
-	familySamples = 5
-)
+// Each parent has this many tasks, which makes a family of 50 three levels.
+const familyBreadth = 7
 
-// BenchmarkStopFamily runs from before the client publishes a Stop of the root until
+// BenchmarkStopFamily runs from before the client sends a Stop of the root until
 // it hears stop.settled. Every member is in mid-turn, and obeys the cancel.
 func BenchmarkStopFamily(b *testing.B) {
-	withEachSync(b, func(b *testing.B, syncAlways bool) {
-		b.Helper()
-		r := newRig(b, syncAlways)
-		var samples []time.Duration
-		for r.b.Loop() {
-			if len(samples) < familySamples {
-				samples = append(samples, stopFamily(r.on(fmt.Sprint("family-", len(samples)))))
+	// A large family takes seconds to start, so it gets few samples.
+	for _, family := range []struct{ size, samples int }{{1, 49}, {50, 9}} {
+		b.Run(fmt.Sprint("size=", family.size), func(b *testing.B) {
+			once(b)
+			r := newRig(b)
+			var samples []time.Duration
+			for n := range family.samples {
+				samples = append(samples, stopFamily(r.on(fmt.Sprint("family-", n)), family.size))
 			}
-		}
-		slices.Sort(samples)
-		r.b.ReportMetric(percentile(samples, 50), "p50-ms")
-		r.b.ReportMetric(percentile(samples, 100), "max-ms")
-		r.b.ReportMetric(float64(len(samples)), "samples")
-		r.b.ReportMetric(0, "ns/op")
-	})
+			slices.Sort(samples)
+			b.ReportMetric(percentile(samples, 50), "p50-ms")
+			b.ReportMetric(percentile(samples, 100), "max-ms")
+			b.ReportMetric(float64(len(samples)), "samples")
+		})
+	}
 }
 
-func stopFamily(r rig) time.Duration {
+func stopFamily(r rig, familySize int) time.Duration {
 	r.thread.Send("go")
 	turns := []*puppet.Turn{r.Puppet.Turn()}
 	for parent := 0; len(turns) < familySize; parent++ {

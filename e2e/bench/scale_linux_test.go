@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -14,7 +13,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/pkg/journal"
 )
@@ -23,9 +21,9 @@ var scale = flag.Int("scale", 100_000, "how many threads BenchmarkManyThreads en
 
 // BenchmarkManyThreads compares a store of threads with one of ten times as many.
 // Each is a copy of a real thread's turn and Stop, stored as one commit, and
-// dispatch has loaded each once.
+// dispatch has loaded each once. Every write is synced.
 func BenchmarkManyThreads(b *testing.B) {
-	d := startTrivial(b, harness.Options{})
+	d := startTrivial(b, oneServer)
 	original := d.Thread("original", "trivial")
 	takeTurnsUntil(b, d, original.Thread, 1)
 	events := original.Events()
@@ -64,7 +62,7 @@ func BenchmarkManyThreads(b *testing.B) {
 }
 
 // BenchmarkLongHistory compares a thread with itself at ten times the events, all
-// of them from real turns.
+// of them from real turns. To save minutes, writes are not synced.
 func BenchmarkLongHistory(b *testing.B) {
 	d := startTrivial(b, harness.Options{})
 	compareTenfold(b, d, d.Client, func(size int) func(int) string {
@@ -76,7 +74,7 @@ func BenchmarkLongHistory(b *testing.B) {
 // takeTurnsUntil ends with a Stop, which holds the thread's queue.
 func takeTurnsUntil(b *testing.B, d *harness.Deployment, thread string, events int) {
 	b.Helper()
-	r := rig{Deployment: d, b: b}.on(thread)
+	r := rigOf(b, d).on(thread)
 	for seq := uint64(0); seq < uint64(events); { //nolint:gosec // It is a count.
 		seq = r.thread.Do(toTrivial(trivial.Answer)).Seq
 		require.Equal(b, contracts.RunCompleted, r.await("run.ended").(*contracts.RunEnded).Outcome)
@@ -115,7 +113,7 @@ func costs(b *testing.B, d *harness.Deployment, c *client.Client, threadFor func
 	var cold, warm []float64
 	for round := range restarts {
 		d.Dispatch.Restart()
-		awaitPartitions(b, c)
+		awaitDispatch(b, c)
 		var took []float64
 		for range commandsPerRestart / 2 {
 			took = append(took, queueAndRemove(b, c, threadFor(round))...)
@@ -125,43 +123,15 @@ func costs(b *testing.B, d *harness.Deployment, c *client.Client, threadFor func
 	return map[string]float64{"memory": memory, "cold": median(cold), "command": median(warm)}
 }
 
-// awaitPartitions keeps dispatch's own start from hiding a thread's load. It sends
-// commands for threads that do not exist, enough to pass through every partition.
-func awaitPartitions(b *testing.B, c *client.Client) {
+// awaitDispatch keeps dispatch's own start from hiding a thread's load. It sends
+// commands for threads that do not exist.
+func awaitDispatch(b *testing.B, c *client.Client) {
 	b.Helper()
-	inParallel(b, 8*bus.Partitions, 16, func(ctx context.Context, n int) error {
+	inParallel(b, 256, 16, func(ctx context.Context, n int) error {
 		receipt, err := c.Do(ctx, fmt.Sprint("absent", n), new(contracts.Resume))
 		if receipt.Code == contracts.CodeNotFound {
 			return nil
 		}
 		return errors.Join(errors.New("a thread that does not exist was not refused"), err)
 	})
-}
-
-// queueAndRemove times two commands that are committed, and start no agent on a held thread.
-func queueAndRemove(b *testing.B, c *client.Client, thread string) (took []float64) {
-	b.Helper()
-	do := func(cmd contracts.Command) contracts.Receipt {
-		start := time.Now()
-		receipt, err := c.Do(b.Context(), thread, cmd)
-		took = append(took, milliseconds(time.Since(start)))
-		require.NoError(b, err)
-		return receipt
-	}
-	queued := do(&contracts.Send{Header: contracts.Header{Origin: contracts.OriginSystem}, Text: "later"})
-	require.Empty(b, queued.Run)
-	require.Greater(b, do(&contracts.Remove{Message: queued.Message}).Seq, queued.Seq)
-	return took
-}
-
-// awaitProjection returns when projection, which reads in order, has read all so far.
-func awaitProjection(b *testing.B, c *client.Client, thread string) {
-	b.Helper()
-	queueAndRemove(b, c, thread)
-	state, err := c.Get(b.Context(), thread)
-	require.NoError(b, err)
-	require.Eventually(b, func() bool {
-		page, _ := c.Threads(b.Context(), contracts.ThreadsQuery{ListQuery: contracts.ListQuery{Limit: 1}})
-		return len(page.Threads) == 1 && page.Threads[0].Thread == thread && page.Threads[0].Seq == state.Seq
-	}, 10*time.Minute, 100*time.Millisecond, "projection has not caught up")
 }

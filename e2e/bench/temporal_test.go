@@ -22,32 +22,15 @@ import (
 )
 
 func init() {
-	contenders = append(contenders, entrant{"temporal", startTemporal}, entrant{"tuned-temporal", startTunedTemporal})
+	contenders = append(contenders, entrant{"temporal", startTemporal})
 }
 
-// temporalVariable names the temporal program, which `make bench` installs.
-const temporalVariable = "BELAY_TEMPORAL"
-
-// synchronous makes SQLite sync each commit, as sync_interval: always does. Otherwise
-// a power cut may cost both their latest writes.
-func synchronous(always bool) string {
-	if always {
-		return "synchronous=FULL"
-	}
-	return "synchronous=NORMAL"
-}
-
-// startTemporal runs the development server and a worker as they are shipped.
-func startTemporal(b *testing.B, syncAlways bool) contender {
-	b.Helper()
-	return temporalTurns(b, worker.Options{}, "--sqlite-pragma", synchronous(syncAlways))
-}
-
-// startTunedTemporal lets the worker start activities without a trip through a task queue.
-func startTunedTemporal(b *testing.B, syncAlways bool) contender {
+// startTemporal runs the development server, tuned: SQLite has a write-ahead log, and the
+// worker starts activities without a trip through a task queue. Each commit is synced.
+func startTemporal(b *testing.B) contender {
 	b.Helper()
 	return temporalTurns(b, worker.Options{MaxConcurrentWorkflowTaskPollers: 16, MaxConcurrentActivityTaskPollers: 16},
-		"--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", synchronous(syncAlways),
+		"--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL",
 		"--dynamic-config-value", "system.enableActivityEagerExecution=true",
 		"--dynamic-config-value", "history.transferProcessorMaxPollRPS=10000")
 }

@@ -30,6 +30,12 @@ type entrant struct {
 	start starter
 }
 
+// These name the other contenders' servers, which `make bench` installs.
+const (
+	restateVariable  = "BELAY_RESTATE"
+	temporalVariable = "BELAY_TEMPORAL"
+)
+
 // contenders has Restate and Temporal too, each with the build tag of its name.
 var contenders = []entrant{
 	{"belay", belay(oneServer, byAPI)},
@@ -47,7 +53,7 @@ func BenchmarkTurn(b *testing.B) {
 	for _, c := range contenders {
 		b.Run(c.name, func(b *testing.B) {
 			turn := c.start(b)
-			for range 50 {
+			for range warmUp {
 				delay(b, turn)
 			}
 			sample(b, func() time.Duration { return delay(b, turn) })
@@ -58,9 +64,29 @@ func BenchmarkTurn(b *testing.B) {
 	}
 }
 
+// BenchmarkVerdict runs from before the agent announces a call and asks permission for
+// it, until it has read that a rule allows it.
+func BenchmarkVerdict(b *testing.B) {
+	turn := belayTurns(b, startTrivial(b, oneServer), byAPI, trivial.Ask)
+	verdict := func() time.Duration {
+		reply, err := turn(threadNames[0])
+		require.NoError(b, err)
+		waited, err := time.ParseDuration(reply)
+		require.NoError(b, err, "the agent was not allowed its call")
+		return waited
+	}
+	for range warmUp {
+		verdict()
+	}
+	sample(b, verdict)
+}
+
+// warmUp is the number of samples that are thrown away.
+const warmUp = 50
+
 func delay(b *testing.B, turn contender) time.Duration {
 	b.Helper()
-	<-time.After(5 * time.Millisecond) // The turn before may have acks under way.
+	<-time.After(trivial.Lull) // The turn before may have work under way.
 	sent := time.Now()
 	reply, err := turn(threadNames[0])
 	require.NoError(b, err)

@@ -3,6 +3,10 @@ package bench
 import (
 	"context"
 	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/bench/internal/trivial"
@@ -66,4 +70,32 @@ func provenDead(s *contracts.StopSettled) error {
 		return fmt.Errorf("a Stop settled as %s, with the proof %q: %s", s.Outcome, s.Proof, s.Detail)
 	}
 	return nil
+}
+
+// queueAndRemove times two commands that are committed, and start no agent on a held thread.
+func queueAndRemove(b *testing.B, c *client.Client, thread string) (took []float64) {
+	b.Helper()
+	do := func(cmd contracts.Command) contracts.Receipt {
+		start := time.Now()
+		receipt, err := c.Do(b.Context(), thread, cmd)
+		took = append(took, milliseconds(time.Since(start)))
+		require.NoError(b, err)
+		return receipt
+	}
+	queued := do(&contracts.Send{Header: contracts.Header{Origin: contracts.OriginSystem}, Text: "later"})
+	require.Empty(b, queued.Run)
+	require.Greater(b, do(&contracts.Remove{Message: queued.Message}).Seq, queued.Seq)
+	return took
+}
+
+// awaitProjection returns when projection, which reads in order, has read all so far.
+func awaitProjection(b *testing.B, c *client.Client, thread string) {
+	b.Helper()
+	queueAndRemove(b, c, thread)
+	state, err := c.Get(b.Context(), thread)
+	require.NoError(b, err)
+	require.Eventually(b, func() bool {
+		page, _ := c.Threads(b.Context(), contracts.ThreadsQuery{ListQuery: contracts.ListQuery{Limit: 1}})
+		return len(page.Threads) == 1 && page.Threads[0].Thread == thread && page.Threads[0].Seq == state.Seq
+	}, 10*time.Minute, 100*time.Millisecond, "projection has not caught up")
 }

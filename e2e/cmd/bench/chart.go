@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"html"
+	"strings"
 )
 
 // The chart has a background of its own, because a page's theme need not be the
 // system's, which is all that an image can know.
-const chartHead = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 510" width="880" height="510" role="img">
+const chartHead = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 380" width="880" height="380" role="img">
 <title>The delay and the turns a second of Belay and of its alternatives</title>
 <style>
 svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --other: #afb8c1; --belay: #0969da; font: 14px system-ui, sans-serif }
@@ -16,17 +17,17 @@ svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --other: #afb8c1; --belay
 text { fill: var(--ink) } .faint { fill: var(--faint); font-size: 13px } .title { font-size: 16px; font-weight: 600 }
 path { fill: var(--other) } path.belay { fill: var(--belay) } text.belay { font-weight: 700 }
 </style>
-<rect width="880" height="510" rx="8" fill="var(--paper)"/>
+<rect width="880" height="380" rx="8" fill="var(--paper)"/>
 `
 
 const (
-	margin, firstColumn, columnWidth = 24, 200, 340
-	longestBar, barHeight, rowHeight = 190, 18, 27
+	margin, firstColumn, columnWidth = 24, 240, 320
+	firstRow, rowHeight, barHeight   = 70, 27, 18
+	longestBar                       = 190
 )
 
-// A panel draws one figure of each contender, with both sync settings to one scale.
+// A panel draws one figure of each contender.
 type panel struct {
-	top         int
 	title, hint string
 	figure      func(contender) float64
 	label       func(contender) string
@@ -34,12 +35,12 @@ type panel struct {
 
 var panels = []panel{
 	{
-		36, "From a send to a warm agent's prompt", "p50 in ms, with p99 in brackets; less is better",
+		"From a send to the agent's prompt", "p50 in ms, with p99 in brackets; less is better",
 		func(c contender) float64 { return c.P50 },
 		func(c contender) string { return fmt.Sprintf("%s (%s)", spell(c.P50), spell(c.P99)) },
 	},
 	{
-		252, "Turns a second on 64 threads", "more is better; a pointed bar runs off the scale",
+		"Turns a second on 64 threads", "more is better; a pointed bar runs off the scale",
 		func(c contender) float64 { return c.Turns },
 		func(c contender) string { return spell(c.Turns) },
 	},
@@ -55,20 +56,26 @@ func (c *canvas) text(x, y int, class, text string) {
 func draw(r *report) []byte {
 	var c canvas
 	fmt.Fprint(&c, chartHead)
-	for _, p := range panels {
-		p.draw(&c, r.Contenders)
+	for row, one := range r.Contenders {
+		c.text(margin, firstRow+row*rowHeight+14, one.class(), one.Title)
 	}
-	c.text(margin, 470, "faint", r.Note+" An agent driven directly stores nothing.")
-	c.text(margin, 490, "faint", r.Machine)
+	for column, p := range panels {
+		p.draw(&c, firstColumn+column*columnWidth, r.Contenders)
+	}
+	c.text(margin, 340, "faint", r.Note)
+	c.text(margin, 360, "faint", "An agent driven directly stores nothing. "+r.Machine)
 	fmt.Fprintln(&c, "</svg>")
 	return c.Bytes()
 }
 
-func (p panel) draw(c *canvas, all []contender) {
-	c.text(margin, p.top, "title", p.title)
-	c.text(firstColumn+columnWidth, p.top, "faint", p.hint)
-	c.text(firstColumn, p.top+30, "faint", "Every write synced")
-	c.text(firstColumn+columnWidth, p.top+30, "faint", "Default sync")
+func (c contender) class() string {
+	class, _, _ := strings.Cut(c.Name, "-")
+	return class
+}
+
+func (p panel) draw(c *canvas, x int, all []contender) {
+	c.text(x, 36, "title", p.title)
+	c.text(x, 56, "faint", p.hint)
 
 	var most float64
 	for _, one := range all {
@@ -76,17 +83,13 @@ func (p panel) draw(c *canvas, all []contender) {
 			most = max(most, p.figure(one))
 		}
 	}
-	for i, one := range all {
-		column, row := i/len(contenders), i%len(contenders)
-		x, y := firstColumn+column*columnWidth, p.top+40+row*rowHeight
-		if column == 0 {
-			c.text(margin, y+14, one.Name, one.Title)
-		}
+	for row, one := range all {
+		y := firstRow + row*rowHeight
 		length, point := max(1, int(longestBar*p.figure(one)/most)), 0
 		if length > longestBar {
 			length, point = longestBar+20, 12
 		}
-		fmt.Fprintf(c, "<path class=%q d=\"M%d %dh%dl%d %dl%d %dH%dz\"/>\n", one.Name, x, y, length, point, barHeight/2, -point, barHeight/2, x)
-		c.text(x+length+point+8, y+14, one.Name, p.label(one))
+		fmt.Fprintf(c, "<path class=%q d=\"M%d %dh%dl%d %dl%d %dH%dz\"/>\n", one.class(), x, y, length, point, barHeight/2, -point, barHeight/2, x)
+		c.text(x+length+point+8, y+14, one.class(), p.label(one))
 	}
 }

@@ -70,7 +70,7 @@ func present(output []byte) error {
 	if err != nil || *chart == "" {
 		return err
 	}
-	if len(r.Contenders) < len(syncs)*len(contenders) {
+	if len(r.Contenders) < len(contenders) {
 		fmt.Fprintf(os.Stderr, "bench: not every contender was measured, so %s is left as it is\n", *chart)
 		return nil
 	}

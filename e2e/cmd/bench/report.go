@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 )
 
-const temporalNote = "Temporal is its development server on SQLite, not a production cluster."
+const note = "Every write is synced. Temporal is its development server on SQLite, not a production cluster."
 
 type report struct {
 	Machine    string      `json:"machine"`
@@ -20,7 +20,6 @@ type report struct {
 type contender struct {
 	Name  string  `json:"name"`
 	Title string  `json:"title"`
-	Sync  string  `json:"sync"`
 	P50   float64 `json:"p50_ms"`
 	P99   float64 `json:"p99_ms"`
 	Turns float64 `json:"turns_per_second"`
@@ -28,7 +27,6 @@ type contender struct {
 
 type measure struct {
 	Name    string   `json:"name"`
-	Sync    string   `json:"sync,omitempty"`
 	Figure  *float64 `json:"figure"`
 	Unit    string   `json:"unit"`
 	Target  *target  `json:"target,omitempty"`
@@ -39,14 +37,14 @@ func (r *report) print(w io.Writer) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "%s\n\n", r.Machine)
 	if len(r.Contenders) > 0 {
-		fmt.Fprintln(table, "CONTENDER\tSYNC\tSEND TO PROMPT, P50\tP99\tTURNS A SECOND")
+		fmt.Fprintln(table, "CONTENDER\tSEND TO PROMPT, P50\tP99\tTURNS A SECOND")
 		for _, c := range r.Contenders {
-			fmt.Fprintf(table, "%s\t%s\t%s ms\t%s ms\t%s\n", c.Title, c.Sync, spell(c.P50), spell(c.P99), spell(c.Turns))
+			fmt.Fprintf(table, "%s\t%s ms\t%s ms\t%s\n", c.Title, spell(c.P50), spell(c.P99), spell(c.Turns))
 		}
 		fmt.Fprintf(table, "%s\n\n", r.Note)
 	}
 
-	fmt.Fprintln(table, "MEASURE\tSYNC\tFIGURE\tTARGET\tVERDICT")
+	fmt.Fprintln(table, "MEASURE\tFIGURE\tTARGET\tVERDICT")
 	verdicts := map[string]int{}
 	for _, m := range r.Measures {
 		var goal string
@@ -55,7 +53,7 @@ func (r *report) print(w io.Writer) error {
 			verdicts[m.Verdict]++
 		}
 		if m.Figure != nil {
-			fmt.Fprintf(table, "%s\t%s\t%s %s\t%s\t%s\n", m.Name, m.Sync, spell(*m.Figure), m.Unit, goal, m.Verdict)
+			fmt.Fprintf(table, "%s\t%s %s\t%s\t%s\n", m.Name, spell(*m.Figure), m.Unit, goal, m.Verdict)
 		}
 	}
 	fmt.Fprintf(table, "\nTargets: %d %s, %d %s, %d %s. `make soak` has the hour of mixed load.\n",

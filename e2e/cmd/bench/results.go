@@ -13,7 +13,7 @@ import (
 
 type results struct {
 	machine string
-	// figures are by benchmark, as in Turn/sync=always/belay, and then by unit.
+	// figures are by benchmark, as in Turn/belay, and then by unit.
 	figures map[string]map[string]float64
 }
 

@@ -13,10 +13,15 @@ import (
 	"strings"
 )
 
-const (
-	benchPackage     = "github.com/belay-run/belay/e2e/bench"
-	temporalVariable = "BELAY_TEMPORAL"
-)
+const benchPackage = "github.com/belay-run/belay/e2e/bench"
+
+// A rival is a contender with a server of its own, and a build tag.
+type rival struct{ title, tag, program, variable string }
+
+var rivals = []rival{
+	{"Restate", "restate", "restate-server", "BELAY_RESTATE"},
+	{"Temporal", "temporal", "temporal", "BELAY_TEMPORAL"},
+}
 
 // A suite is one call of go test.
 type suite struct {
@@ -25,7 +30,7 @@ type suite struct {
 }
 
 var suites = []suite{
-	{benchPackage, "200x", []string{"Turn", "Stop", "Chunks", "Up", "Environment", "ManyThreads", "LongHistory"}},
+	{benchPackage, "1000x", []string{"Turn", "Verdict", "Stop", "StopFamily", "ManyThreads", "LongHistory", "Chunks", "Up", "Environment"}},
 	{benchPackage + "/agents", "30x", []string{"RealTurn"}},
 }
 
@@ -39,8 +44,8 @@ func run(ctx context.Context, only string) (_ []byte, failed error) {
 	for _, s := range chosen {
 		pattern := "^Benchmark(" + strings.Join(s.benchmarks, "|") + ")$" + parts
 		args := []string{"test", s.pkg, "-run=^$", "-bench=" + pattern, "-benchtime=" + s.samples, "-timeout=1h"}
-		if slices.Contains(s.benchmarks, "Turn") && haveTemporal() {
-			args = append(args, "-tags=temporal")
+		if slices.Contains(s.benchmarks, "Turn") {
+			args = append(args, "-tags="+strings.Join(rivalTags(), ","))
 		}
 		cmd := exec.CommandContext(ctx, "go", args...)
 		cmd.Stdout, cmd.Stderr = io.MultiWriter(&output, os.Stderr), os.Stderr
@@ -75,13 +80,23 @@ func choose(only string) (chosen []suite, parts string, _ error) {
 	return chosen, only[len(names):], nil
 }
 
-// haveTemporal leaves the program's path where the benchmark looks for it.
-func haveTemporal() bool {
-	for _, program := range []string{os.Getenv(temporalVariable), "temporal"} {
-		if path, err := exec.LookPath(program); err == nil {
-			return os.Setenv(temporalVariable, path) == nil
+func rivalTags() (tags []string) {
+	for _, r := range rivals {
+		if r.find() {
+			tags = append(tags, r.tag)
+		} else {
+			fmt.Fprintf(os.Stderr, "bench: %s is left out: put %s on PATH, or name it in %s\n", r.title, r.program, r.variable)
 		}
 	}
-	fmt.Fprintf(os.Stderr, "bench: Temporal is left out: put its CLI on PATH, or name it in %s\n", temporalVariable)
+	return tags
+}
+
+// find leaves the program's path where the benchmark looks for it.
+func (r rival) find() bool {
+	for _, program := range []string{os.Getenv(r.variable), r.program} {
+		if path, err := exec.LookPath(program); err == nil {
+			return os.Setenv(r.variable, path) == nil
+		}
+	}
 	return false
 }

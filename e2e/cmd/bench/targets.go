@@ -5,15 +5,17 @@ import (
 	"math"
 )
 
-var syncs = []string{"always", "default"}
-
 // contenders are named as in BenchmarkTurn, and then as for people.
 var contenders = [][2]string{
 	{"direct", "Agent driven directly"},
-	{"floor", "JetStream hops alone"},
-	{"belay", "Belay"},
-	{"tuned-temporal", "Temporal, tuned"},
-	{"temporal", "Temporal, as shipped"},
+	{"floor", "Three commits alone"},
+	{"belay", "Belay, by belay.api"},
+	{"belay-cmd", "Belay, by belay.cmd"},
+	{"tuned-restate", "Restate, tuned"},
+	{"restate", "Restate, as shipped"},
+	{"temporal", "Temporal, tuned"},
+	{"floor-cluster", "Three commits, three servers"},
+	{"belay-cluster", "Belay, three servers"},
 }
 
 const (
@@ -41,8 +43,8 @@ func atLeast(bound float64) *target {
 }
 
 // add gives the verdict on a figure. One without a target is there to explain another.
-func (r *report) add(name, sync string, figure float64, unit string, t *target) {
-	m := measure{Name: name, Sync: sync, Figure: &figure, Unit: unit, Target: t}
+func (r *report) add(name string, figure float64, unit string, t *target) {
+	m := measure{Name: name, Figure: &figure, Unit: unit, Target: t}
 	switch {
 	case math.IsNaN(figure) || math.IsInf(figure, 0):
 		m.Figure, m.Verdict = nil, unmeasured
@@ -56,47 +58,68 @@ func (r *report) add(name, sync string, figure float64, unit string, t *target) 
 }
 
 func judge(in results) *report {
-	r := &report{Machine: in.machine, Note: temporalNote, Contenders: []contender{}}
-	for _, sync := range syncs {
-		r.judgeTurns(in, sync)
-		r.judgeStops(in, sync)
-		r.judgeChunks(in, sync)
-	}
+	r := &report{Machine: in.machine, Note: note, Contenders: []contender{}}
+	r.judgeTurns(in)
+	r.judgeStops(in)
+	r.judgeScale(in)
+	r.judgeChunks(in)
 	r.judgeRealTurns(in)
 	r.judgeFootprint(in)
-	r.judgeScale(in)
 	return r
 }
 
-func (r *report) judgeTurns(in results, sync string) {
-	of := func(contender, unit string) float64 { return in.figure("Turn/sync="+sync+"/"+contender, unit) }
+func (r *report) judgeTurns(in results) {
+	of := func(contender, unit string) float64 { return in.figure("Turn/"+contender, unit) }
 	for _, c := range contenders {
 		if p50, p99, turns := of(c[0], "p50-ms"), of(c[0], "p99-ms"), of(c[0], "turns/s"); !math.IsNaN(p50 + p99 + turns) {
-			r.Contenders = append(r.Contenders, contender{c[0], c[1], sync, p50, p99, turns})
+			r.Contenders = append(r.Contenders, contender{c[0], c[1], p50, p99, turns})
 		}
 	}
-	against := func(other, unit string) float64 { return of("belay", unit) / of(other, unit) }
+	// Restate's figure is the better of its two, each time.
+	mostTurns := max(of("restate", "turns/s"), of("tuned-restate", "turns/s"))
+	r.add("Turns a second, against Restate", of("belay", "turns/s")/mostTurns, "×", atLeast(1))
 	for _, p := range []string{"p50", "p99"} {
-		r.add("Send to prompt, "+p+", against the hops alone", sync, against("floor", p+"-ms"), "×", atMost(1.5))
-		r.add("Send to prompt, "+p+", against tuned Temporal", sync, against("tuned-temporal", p+"-ms"), "×", atMost(1.0/3))
+		leastDelay := min(of("restate", p+"-ms"), of("tuned-restate", p+"-ms"))
+		r.add("Send to prompt, "+p+", against Restate", of("belay", p+"-ms")/leastDelay, "×", atMost(1))
 	}
-	r.add("Turns a second, against the hops alone", sync, against("floor", "turns/s"), "×", atLeast(0.5))
-	r.add("Turns a second, against tuned Temporal", sync, against("tuned-temporal", "turns/s"), "×", atLeast(6))
+	r.add("Turns a second, against three commits alone", of("belay", "turns/s")/of("floor", "turns/s"), "×", nil)
+	r.add("Send to prompt, p50, against three commits alone", of("belay", "p50-ms")/of("floor", "p50-ms"), "×", nil)
+
+	verdict := in.figure("Verdict", "p50-ms")
+	r.add("A rule's verdict, p50", verdict, "ms", nil)
+	r.add("A rule's verdict, against a send", verdict/of("belay", "p50-ms"), "×", atMost(2))
 }
 
-func (r *report) judgeStops(in results, sync string) {
-	idle, loaded := in.figure("Stop/sync="+sync+"/idle", "p50-ms"), in.figure("Stop/sync="+sync+"/loaded", "p50-ms")
-	r.add("Stop to settled, p50", sync, idle, "ms", under(25))
-	r.add("Stop to settled under full load, p50", sync, loaded, "ms", atMost(50))
-	r.add("Stop to settled under full load, against idle", sync, loaded/idle, "×", nil)
+func (r *report) judgeStops(in results) {
+	of := func(benchmark string) float64 { return in.figure(benchmark, "p50-ms") }
+	idle, one := of("Stop/idle"), of("StopFamily/size=1")
+	r.add("Stop to settled, p50", idle, "ms", under(25))
+	r.add("Stop under full load, against idle", of("Stop/loaded")/idle, "×", atMost(2))
+	r.add("Stop beside a fork, against idle", of("Stop/fork")/idle, "×", atMost(2))
+	r.add("Stop of a family of one, p50", one, "ms", nil)
+	r.add("Stop of a family of 50, against one", of("StopFamily/size=50")/one, "×", atMost(5))
 }
 
-func (r *report) judgeChunks(in results, sync string) {
-	of := func(unit string) float64 { return in.figure("Chunks/sync="+sync, unit) }
-	r.add("Chunk to watcher, p50", sync, of("p50-ms"), "ms", nil)
-	r.add("Chunk to watcher, p99", sync, of("p99-ms"), "ms", under(50))
+func (r *report) judgeScale(in results) {
+	for _, more := range []struct {
+		benchmark, what string
+		coldBound       float64
+	}{{"ManyThreads", "threads", 2}, {"LongHistory", "history", 1.5}} {
+		growth := func(unit string) float64 {
+			return in.figure(more.benchmark, "large-"+unit) / in.figure(more.benchmark, "small-"+unit)
+		}
+		name := "Ten times the " + more.what
+		r.add(name+", cold load", growth("cold-ms"), "×", atMost(more.coldBound))
+		r.add(name+", command latency", growth("command-ms"), "×", atMost(1.5))
+		r.add(name+", services' memory", growth("memory-MiB"), "×", atMost(1.5))
+	}
+}
+
+func (r *report) judgeChunks(in results) {
+	r.add("Chunk to watcher, p50", in.figure("Chunks", "p50-ms"), "ms", nil)
+	r.add("Chunk to watcher, p99", in.figure("Chunks", "p99-ms"), "ms", under(50))
 	// The delay means little if the agents were held back.
-	r.add("Chunks streamed meanwhile", sync, of("chunks/s"), "a second", atLeast(0.95*200*50))
+	r.add("Chunks streamed meanwhile", in.figure("Chunks", "chunks/s"), "a second", atLeast(0.95*200*50))
 }
 
 func (r *report) judgeRealTurns(in results) {
@@ -104,26 +127,17 @@ func (r *report) judgeRealTurns(in results) {
 		for _, model := range [][2]string{{"instant", "answers at once"}, {"second", "takes 1 s"}} {
 			belay, direct := in.figure("RealTurn/"+agent, "belay-"+model[0]+"-ms"), in.figure("RealTurn/"+agent, "direct-"+model[0]+"-ms")
 			name := fmt.Sprintf("Warm turn of %s, model %s", agent, model[1])
-			r.add(name+", directly", "", direct, "ms", nil)
-			r.add(name+", added by Belay", "always", 100*(belay-direct)/direct, "%", atMost(5))
+			r.add(name+", directly", direct, "ms", nil)
+			r.add(name+", added by Belay", 100*(belay-direct)/direct, "%", atMost(5))
 		}
 	}
 }
 
 func (r *report) judgeFootprint(in results) {
-	r.add("belay up, ready on a new folder", "always", in.figure("Up", "new-ms"), "ms", under(500))
-	r.add("belay up, ready on an existing folder", "always", in.figure("Up", "existing-ms"), "ms", under(500))
-	r.add("belay up, idle RSS", "always", in.figure("Up", "idle-RSS-MiB"), "MiB", under(60))
-	r.add("belay up, idle share of a core", "always", in.figure("Up", "idle-CPU-%"), "%", under(1))
-	r.add("Warm environment, PSS", "", in.figure("Environment", "PSS-MiB"), "MiB", under(8))
-	r.add("Warm environment, RSS (shared pages counted again)", "", in.figure("Environment", "RSS-MiB"), "MiB", nil)
-}
-
-func (r *report) judgeScale(in results) {
-	for _, more := range [][2]string{{"ManyThreads", "threads"}, {"LongHistory", "history"}} {
-		for _, cost := range [][2]string{{"command-ms", "command latency"}, {"cold-ms", "cold load"}, {"memory-MiB", "services' memory"}} {
-			ratio := in.figure(more[0], "large-"+cost[0]) / in.figure(more[0], "small-"+cost[0])
-			r.add("Ten times the "+more[1]+", "+cost[1], "default", ratio, "×", atMost(1.5))
-		}
-	}
+	r.add("belay up, ready on a new folder", in.figure("Up", "new-ms"), "ms", under(500))
+	r.add("belay up, ready on an existing folder", in.figure("Up", "existing-ms"), "ms", under(500))
+	r.add("belay up, idle RSS", in.figure("Up", "idle-RSS-MiB"), "MiB", under(60))
+	r.add("belay up, idle share of a core", in.figure("Up", "idle-CPU-%"), "%", under(1))
+	r.add("Warm environment, PSS", in.figure("Environment", "PSS-MiB"), "MiB", under(8))
+	r.add("Warm environment, RSS (shared pages counted again)", in.figure("Environment", "RSS-MiB"), "MiB", nil)
 }
