@@ -73,7 +73,7 @@ BenchmarkRealTurn/codex-2      30  22 belay-instant-ms  20 direct-instant-ms  10
 	assert.Contains(t, table.String(), "7 met, 8 missed")
 	text, err := json.Marshal(r)
 	require.NoError(t, err)
-	assert.Contains(t, string(text), `"figure":null,"unit":"ms","target":{"relation":"under","bound":25},"verdict":"not measured"`)
+	assert.Contains(t, string(text), `"figure":null,"unit":"×","target":{"relation":"at most","bound":2},"verdict":"not measured"`)
 }
 
 func TestOutputWithoutResultsIsAnError(t *testing.T) {
