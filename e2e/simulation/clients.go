@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
@@ -19,6 +20,7 @@ import (
 type clients struct {
 	*world
 	*client.Client
+	js      jetstream.JetStream
 	threads []string
 	// tidiness is how ready they are to archive, unarchive and delete, and regret to save, redact and rewind.
 	tidiness, regret float64
@@ -26,6 +28,8 @@ type clients struct {
 	forking float64
 	// haste is how often they send several commands at once.
 	haste float64
+	// direct is the share of the commands that go to belay.api.
+	direct float64
 	// waiting counts the commands that have no receipt yet.
 	waiting int
 	sent    []sent
@@ -34,14 +38,17 @@ type clients struct {
 type sent struct {
 	thread  string
 	command contracts.Command
+	// by is the way that it took, and that its repeats take.
+	by func(string, contracts.Command)
 }
 
 func (w *world) newClients() *clients {
 	// It does not fail while the broker is up.
 	c, _ := client.Connect("", contracts.DefaultProject, nats.InProcessServer(w.broker.Cable()), nats.ReconnectWait(100*time.Millisecond), nats.ReconnectJitter(0, 0))
+	js, _ := jetstream.New(c.Conn()) // Only an option can be wrong.
 	threads := strings.Split("abcdefghijklmnop"[:pick(w, 2, 12, 16, 16)], "")
 	return &clients{
-		world: w, Client: c, threads: threads,
+		world: w, Client: c, js: js, threads: threads, direct: pick(w, 0, 0.5, 0.5, 0.9),
 		tidiness: pick(w, 0, 0.2, 0.7), regret: pick(w, 0, 0.2, 0.7), forking: pick(w, 0, 0.2, 0.5), haste: pick(w, 0, 0.1, 0.3),
 	}
 }
@@ -63,7 +70,9 @@ func (c *clients) race() {
 					left--
 				case len(c.sent) > 0 && c.chance(0.05):
 					again := pick(c.world, c.sent...)
-					c.do(again.thread, again.command)
+					again.by(again.thread, again.command)
+				case c.chance(c.direct):
+					pick(c.world, c.ask, c.ask, c.askOnce, c.askOnce, c.storeThenAsk)(thread, command)
 				case c.chance(0.3):
 					c.fireAndForget(thread, command)
 				default:
@@ -78,7 +87,11 @@ func (c *clients) race() {
 // beginAsFork tries a few sources. The commands that follow race the last try.
 func (c *clients) beginAsFork(thread string) {
 	for tries := 4; tries > 0 && rest(c.life, c.upTo(3*time.Second)+300*time.Millisecond) && c.family(thread).seq == 0; tries-- {
-		c.do(thread, c.fork(thread))
+		if c.chance(c.direct) {
+			c.ask(thread, c.fork(thread))
+		} else {
+			c.do(thread, c.fork(thread))
+		}
 	}
 }
 
@@ -88,6 +101,7 @@ func (c *clients) fork(thread string) contracts.Command {
 	for tries := c.dice.IntN(8); tries > 0 && len(source.ended) == 0; tries-- {
 		source = c.family(pick(c.world, c.threads...))
 	}
+	c.family(thread).sources[source.ref.Thread] = true
 	return &contracts.Fork{
 		From: source.ref.Thread, Run: pick(c.world, "", "", "r1", c.latest(source.runs, "r1")),
 		Text: pick(c.world, "", c.say(thread, "message")), Agent: pick(c.world, "", "", "", "other"),
@@ -107,13 +121,20 @@ func (c *clients) drain() {
 	}
 }
 
-// do sends a command until it has a receipt.
-func (c *clients) do(thread string, command contracts.Command) {
-	if head := command.Head(); head.ID == "" {
+// name gives a command an id, unless it has one.
+func (c *clients) name(command contracts.Command) string {
+	head := command.Head()
+	if head.ID == "" {
 		head.ID = c.unique("id")
 	}
+	return head.ID
+}
+
+// do sends a command on belay.cmd until it has a receipt.
+func (c *clients) do(thread string, command contracts.Command) {
+	c.name(command)
 	c.waiting++
-	c.sent = append(c.sent, sent{thread, command})
+	c.sent = append(c.sent, sent{thread, command, c.do})
 	c.running.Go(func() {
 		for ; ; rest(c.life, 200*time.Millisecond) {
 			receipt, err := c.Do(c.life, thread, command)
@@ -144,8 +165,8 @@ func (c *clients) pipeline(thread string, command contracts.Command) {
 
 // fireAndForget has no retry to hide a command that dispatch drops, and often no id.
 func (c *clients) fireAndForget(thread string, command contracts.Command) {
-	if head := command.Head(); head.ID == "" && c.chance(0.5) {
-		head.ID = c.unique("id")
+	if c.chance(0.5) {
+		c.name(command)
 	}
 	if msg, err := bus.Message(contracts.CommandSubject(c.family(thread).ref, command.Verb()), command); err == nil {
 		_ = c.Conn().PublishMsg(msg) // One that is not stored is owed nothing.

@@ -38,10 +38,15 @@ type family struct {
 	archived, deleted bool
 	talk              talk
 	losses            losses
+	effects           effects
 	accounts          *accounts
 	erasures          *erasures
 	// fork is nil unless the thread is one.
 	fork *contracts.ForkPoint
+	// sources are the threads that it was asked to be a fork of.
+	sources map[string]bool
+	// said has the texts that clients have had queued.
+	said map[string]bool
 	// files has the checkpoint that each run ended with, and under no run those that rewinds led to.
 	files map[string][]string
 	// screened are the requests that approval has left to people.
@@ -58,11 +63,12 @@ func (w *witness) family(thread string) *family {
 	if w.families[thread] == nil {
 		ref := contracts.Ref{Project: contracts.DefaultProject, Thread: thread}
 		w.families[thread] = &family{
-			ref: ref, audit: verify.NewJournal(ref), order: newOrder(), receipts: map[string]contracts.Receipt{},
+			ref: ref, audit: verify.NewJournal(ref), order: newOrder(), effects: newEffects(), receipts: map[string]contracts.Receipt{},
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
 			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
 			files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
+			sources: map[string]bool{}, said: map[string]bool{},
 			accounts: newAccounts(), erasures: newErasures(), losses: losses{hosts: map[uint64]string{}},
 		}
 	}
@@ -73,7 +79,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 	w.count("commits")
 	if commit.Receipt != nil {
 		f.receipts[commit.ID] = *commit.Receipt
-		f.order.decided(w, commit.ID)
+		f.order.committed(w, commit.ID)
 	}
 	for _, e := range commit.Events {
 		if e.TellsOfLoss() {
@@ -89,6 +95,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		f.talk.follow(e)
 		f.erasures.follow(e, commit.ID)
 		f.losses.follow(w, f, e)
+		f.effects.follow(f, e, commit.ID)
 		f.accounts.follow(w, e, slices.DeleteFunc(slices.Clone(f.prompts[e.Run]), func(text string) bool { return !f.delivered[text] }))
 		if created, ok := e.Data.(*contracts.ThreadCreated); ok && created.Fork != nil {
 			w.forked(f, created, f.order.asked[commit.ID])
@@ -132,6 +139,11 @@ func (w *witness) check(f *family, e contracts.Event) {
 		if epoch, written := f.results[data.Call]; written && !f.lost[epoch] && !own {
 			w.violate("%s ended as %s, though the agent had written its result", data.Call, data.Outcome)
 		}
+	case *contracts.MessageQueued:
+		if f.said[data.Text] && strings.HasPrefix(data.Text, "#message") {
+			w.violate("%s was sent once, and queued twice", data.Text)
+		}
+		f.said[data.Text] = true
 	case *contracts.MessageReturned:
 		if f.reads[data.Text] > 0 {
 			w.violate("%s went back to the queue, though an agent has read it", data.Text)

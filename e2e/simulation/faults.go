@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"strings"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -24,6 +25,10 @@ func (w *world) strike() {
 		do   func(*process)
 	}{
 		{"killed", func(p *process) {
+			if p.service == "dispatch" && w.chance(0.2) {
+				p.lose()
+				return
+			}
 			p.kill()
 			downtime := w.upTo(10 * time.Second)
 			if p.service == "execution" && w.chance(0.1) {
@@ -46,16 +51,40 @@ func (w *world) strike() {
 		if p.current == nil {
 			continue
 		}
-		// A fault strikes between two steps, not between two idle moments.
-		self, steps := p.current, w.dice.IntN(20)
-		self.cable.BeforeWrite = func() {
-			if steps--; steps == -1 && p.current == self && w.storm.Err() == nil {
-				w.count(fault.name)
-				w.note("%s: %s", p.name, fault.name)
-				fault.do(p)
-			}
+		do := func() {
+			w.count(fault.name)
+			w.note("%s: %s", p.name, fault.name)
+			fault.do(p)
+		}
+		if p.service == "dispatch" && w.chance(0.3) {
+			p.strikeAfterCommit(do)
+		} else {
+			steps := w.dice.IntN(20)
+			p.strikeWhen(func(string) bool { steps--; return steps < 0 }, do)
 		}
 	}
+}
+
+// strikeWhen has a fault strike between two steps, not between two idle moments: before
+// the first write that is due.
+func (p *process) strikeWhen(due func(subject string) bool, fault func()) {
+	self := p.current
+	self.cable.BeforeWrite = func(subject string) {
+		if p.current == self && p.storm.Err() == nil && due(subject) {
+			self.cable.BeforeWrite = nil
+			fault()
+		}
+	}
+}
+
+// strikeAfterCommit aims at the gap between a decision and its effects.
+func (p *process) strikeAfterCommit(fault func()) {
+	committed := false
+	p.strikeWhen(func(subject string) bool {
+		due := committed
+		committed = strings.HasPrefix(subject, "belay.events.")
+		return due
+	}, fault)
 }
 
 // restartCluster may bring removed keys back, as in a store that an earlier release has written.

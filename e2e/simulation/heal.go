@@ -29,7 +29,7 @@ func (w *world) heal(c *clients) {
 		}
 	}
 	for _, again := range c.sent[:min(len(c.sent), 4)] {
-		c.do(again.thread, again.command)
+		again.by(again.thread, again.command)
 	}
 	settled := w.until(c, "nothing is outstanding", people, func(f *family) []string {
 		left := slices.Concat(f.audit.Outstanding(), each("request %v", f.open), each("schedule %v", f.schedules))

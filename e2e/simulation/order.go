@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -14,7 +15,8 @@ import (
 )
 
 // order follows a family's stored commands, which must first be decided in the order of the
-// inbox. That is each publisher's order too, as a connection keeps its own.
+// inbox. That is each publisher's order too, as a connection keeps its own. A command on
+// belay.api comes after those that were stored when it was sent.
 type order struct {
 	// undecided has the ids of those that have neither a commit nor a dead letter.
 	undecided []string
@@ -26,10 +28,18 @@ type order struct {
 	garbled map[string]bool
 	// misread is set once a read of the journal has been stale.
 	misread bool
+
+	// behind has the commands on belay.api that have neither a commit nor a receipt, each
+	// with the stored ones that it must not overtake.
+	behind map[string][]string
+	// hidden is when a read of the family's inbox was last stale.
+	hidden time.Time
+	// nameless counts the requests without an id, less the commits that they have made.
+	nameless int
 }
 
 func newOrder() *order {
-	return &order{asked: map[string]time.Time{}, early: map[string]bool{}, garbled: map[string]bool{}}
+	return &order{asked: map[string]time.Time{}, early: map[string]bool{}, garbled: map[string]bool{}, behind: map[string][]string{}}
 }
 
 // stored notes a command in the inbox. One that finds a tombstone leaves no trace.
@@ -45,6 +55,41 @@ func (o *order) stored(f *family, m *broker.Message) {
 			o.undecided = append(o.undecided, id)
 		}
 	}
+}
+
+// requested notes a command on belay.api.
+func (o *order) requested(id string) {
+	if o.asked[id].IsZero() {
+		o.asked[id], o.behind[id] = time.Now(), slices.Clone(o.undecided)
+	}
+}
+
+// committed takes the commit of a command.
+func (o *order) committed(w *witness, id string) {
+	if o.asked[id].IsZero() && !o.garbled[id] {
+		w.count("commands asked once")
+		if o.nameless--; o.nameless < 0 {
+			w.violate("command %s is one more than was sent: a request without an id has counted twice", id)
+		}
+	}
+	for _, earlier := range o.behind[id] {
+		w.count("requests behind a stored command")
+		if slices.Contains(o.undecided, earlier) && o.hidden.Before(o.asked[id]) {
+			w.violate("request %s overtook %s, which was stored before it was sent", id, earlier)
+		}
+	}
+	delete(o.behind, id)
+	o.decided(w, id)
+}
+
+// longestWait returns the command that has been undecided for longest, if there is one.
+func (o *order) longestWait() (id string, since time.Time) {
+	for _, other := range slices.AppendSeq(slices.Clone(o.undecided), maps.Keys(o.behind)) {
+		if id == "" || o.asked[other].Before(since) {
+			id, since = other, o.asked[other]
+		}
+	}
+	return id, since
 }
 
 func (o *order) decided(w *witness, id string) {

@@ -72,6 +72,9 @@ func (w *witness) Mishap(kind, subject string) {
 	if thread, ok := strings.CutPrefix(subject, "belay.events.default."); ok && kind == "stale" {
 		w.family(thread).order.misread = true
 	}
+	if rest, ok := strings.CutPrefix(subject, "belay.inbox.*.*.default."); ok && kind == "stale" {
+		w.family(strings.TrimSuffix(rest, ".*")).order.hidden = time.Now()
+	}
 	if w.count(kind); subject != "" && !strings.HasPrefix(subject, "_INBOX") {
 		w.note("%s: %.70s", kind, subject)
 	}
@@ -169,9 +172,13 @@ func (w *witness) ran(t *tree, command string) {
 	}
 }
 
-func (w *witness) answered(thread string, got contracts.Receipt) {
+func (w *world) answered(thread string, got contracts.Receipt) {
 	w.note("receipt %+v", got)
 	f := w.family(thread)
+	delete(f.order.behind, got.ID)
+	if got.Status == contracts.Accepted {
+		w.inPlace(f, got.ID)
+	}
 	if got.Code == contracts.CodeDeleted && f.deleted {
 		return // The receipts go with the thread.
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,11 +65,19 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 		}
 	}
 	c := w.newClients()
-	w.running.Go(w.strike)
+	w.running.Go(func() {
+		if w.chance(0.1) {
+			w.jam(c.threads[0])
+		}
+		w.strike()
+	})
 	if w.chance(0.4) {
 		w.running.Go(c.drain)
 	}
 	c.race()
+	if w.chance(0.2) {
+		c.lastWords()
+	}
 	calm()
 	w.heal(c)
 
@@ -117,6 +126,8 @@ type process struct {
 	lives         int
 	// current is nil while it is down.
 	current *incarnation
+	// lost is set if it will never start again.
+	lost bool
 }
 
 type incarnation struct {
@@ -169,6 +180,22 @@ func (p *process) kill() {
 			t.signal(0)
 		}
 	}
+}
+
+// lose kills a replica of dispatch for good, unless it is the last.
+func (p *process) lose() {
+	p.kill()
+	if p.lost = p.service == "dispatch" && len(p.replicas()) > 1; p.lost {
+		p.count("lost for good")
+		p.note("%s will not come back", p.name)
+	} else {
+		p.restartAfter(p.upTo(10 * time.Second))
+	}
+}
+
+// replicas returns those of dispatch that run, or will again.
+func (w *world) replicas() []*process {
+	return slices.DeleteFunc(slices.Clone(w.processes), func(p *process) bool { return p.service != "dispatch" || p.lost })
 }
 
 func (p *process) restartAfter(downtime time.Duration) {

@@ -72,6 +72,7 @@ type Broker struct {
 	wake   chan struct{}
 
 	downUntil time.Time
+	jam       jam
 	conns     []*conn
 	literal   map[string][]*subscription
 	wild      []*subscription
@@ -119,6 +120,15 @@ func (b *Broker) Restart(downtime time.Duration) {
 		}
 	}
 }
+
+type jam struct {
+	subject string
+	delay   time.Duration
+}
+
+// Jam delays each write to a subject and each read of it, and nothing else on their
+// connections. An empty subject ends that.
+func (b *Broker) Jam(subject string, delay time.Duration) { b.jam = jam{subject, delay} }
 
 // Contents returns the messages that a stream holds.
 func (b *Broker) Contents(name string) []*Message {

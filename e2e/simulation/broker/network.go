@@ -13,7 +13,7 @@ import (
 type Cable struct {
 	// BeforeWrite is called before each thing that the process stores, acks or
 	// tells another. It may cut the cable.
-	BeforeWrite func()
+	BeforeWrite func(subject string)
 
 	broker     *Broker
 	conn       *conn
@@ -144,7 +144,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	for {
 		op, rest, complete := parse(c.partial)
 		if complete && op.matters() && c.cable.BeforeWrite != nil {
-			c.cable.BeforeWrite()
+			c.cable.BeforeWrite(op.message.Subject)
 		}
 		switch {
 		case c.closed:

@@ -69,7 +69,7 @@ func (b *Broker) obey(c *conn, op operation) {
 	switch words := op.words; {
 	case c.gone, words[0] == "CONNECT":
 	case op.message != nil:
-		b.publish(op.message)
+		b.admit(op.message)
 	case words[0] == "PING":
 		c.send([]byte("PONG\r\n"))
 	case words[0] == "SUB":
@@ -115,6 +115,16 @@ func (b *Broker) listeners(subject string) []*subscription {
 	})
 }
 
+// admit holds back what concerns a subject that is jammed.
+func (b *Broker) admit(m *Message) {
+	read := strings.HasPrefix(m.Subject, apiPrefix)
+	if j := b.jam; j.subject != "" && (m.Subject == j.subject || read && bytes.Contains(m.Data, []byte(`"`+j.subject+`"`))) {
+		b.after(j.delay, func() { b.publish(m) })
+	} else {
+		b.publish(m)
+	}
+}
+
 func (b *Broker) publish(m *Message) {
 	if request, ok := strings.CutPrefix(m.Subject, apiPrefix); ok {
 		b.serve(request, m)
@@ -138,7 +148,8 @@ func (b *Broker) relay(m *Message) {
 		if !b.lost(m.Subject) {
 			s.deliver(m, "")
 		}
-		if b.befalls(b.Odds.Repeat, "repeated", m.Subject) {
+		// A client's request has one publisher, and NATS itself repeats nothing.
+		if !strings.HasPrefix(m.Subject, "belay.api.") && b.befalls(b.Odds.Repeat, "repeated", m.Subject) {
 			b.after(b.upTo(5*time.Second), func() { s.deliver(m, "") })
 		}
 	}

@@ -31,11 +31,12 @@ type Worker struct {
 	reader *json.Decoder
 }
 
-// Start runs a program from [Build]. With trace, it prints each step.
-func Start(ctx context.Context, program string, trace bool) (_ *Worker, err error) {
+// Start runs a program from [Build]. With trace, it prints each step. The settings
+// are added to its environment.
+func Start(ctx context.Context, program string, trace bool, settings ...string) (_ *Worker, err error) {
 	w := &Worker{cmd: exec.CommandContext(ctx, program, "-test.timeout=0", fmt.Sprint("-trace=", trace))}
 	// Without a PATH, the nodes find the same agents on every machine.
-	w.cmd.Env, w.cmd.Stderr = []string{"GOMAXPROCS=1", "GOGC=off", "TMPDIR=" + filepath.Dir(program)}, os.Stdout
+	w.cmd.Env, w.cmd.Stderr = append([]string{"GOMAXPROCS=1", "GOGC=off", "TMPDIR=" + filepath.Dir(program)}, settings...), os.Stdout
 	if w.seeds, err = w.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
