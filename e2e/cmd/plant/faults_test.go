@@ -10,14 +10,12 @@ import (
 	"github.com/belay-run/belay/e2e/internal/overlay"
 )
 
-// Planting them one at a time takes minutes. This much keeps them in step with the source.
+// To catch them all takes minutes. This much keeps them in step with the source.
 func TestEveryFaultStillFitsItsFileAndCompiles(t *testing.T) {
 	root, err := filepath.Abs("../../..")
 	require.NoError(t, err)
-	var edits []overlay.Edit
-	for _, f := range faults {
-		edits = append(edits, f.Edit)
-	}
+	edits, err := switches(root, faults)
+	require.NoError(t, err)
 	planted, err := overlay.Write(t.TempDir(), overlay.Under(root, edits))
 	require.NoError(t, err)
 

@@ -1,70 +1,109 @@
-// Plant shows that the simulation can fail. It builds Belay with one fault at a
+// Plant shows that the simulation can fail. It runs Belay with one fault at a
 // time, and takes seeds until that fault is caught. Arguments pick faults by name.
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/e2e/simulation/repeatable"
 )
 
-// seeds is how many are tried before a fault counts as missed.
-const seeds = 1000
+var (
+	seeds = flag.Uint64("seeds", 1000, "how many to try before a fault counts as missed")
+	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many faults to take at a time")
+)
 
 func main() {
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	if err := plantAll(ctx, os.Args[1:]); err != nil {
+	if err := plantAll(ctx, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "plant:", err)
 		os.Exit(1)
 	}
 }
 
-func plantAll(ctx context.Context, names []string) (missed error) {
+func plantAll(ctx context.Context, names []string) error {
 	for _, name := range names {
 		if !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
 			return fmt.Errorf("there is no fault %q: faults.go names them", name)
 		}
 	}
-	for _, f := range faults {
-		if len(names) == 0 || slices.Contains(names, f.name) {
-			if err := catch(ctx, f); err != nil {
-				missed = errors.Join(missed, fmt.Errorf("%s: %w", f.name, err))
-			}
-		}
-	}
-	return missed
-}
-
-func catch(ctx context.Context, f fault) error {
 	dir, err := os.MkdirTemp("", "plant")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	program, err := repeatable.Build(ctx, dir, f.Edit)
+	program, err := build(ctx, dir)
 	if err != nil {
 		return err
 	}
-	worker, err := repeatable.Start(ctx, program, false)
+	var g errgroup.Group
+	g.SetLimit(*jobs)
+	missed := make([]error, len(faults))
+	for n, f := range faults {
+		if len(names) == 0 || slices.Contains(names, f.name) {
+			g.Go(func() error {
+				if err := catch(ctx, program, f); err != nil {
+					missed[n] = fmt.Errorf("%s: %w", f.name, err)
+				}
+				return nil
+			})
+		}
+	}
+	return errors.Join(g.Wait(), errors.Join(missed...))
+}
+
+func build(ctx context.Context, dir string) (program string, err error) {
+	root, err := repeatable.Root(ctx)
+	if err != nil {
+		return "", err
+	}
+	edits, err := switches(root, faults)
+	if err != nil {
+		return "", err
+	}
+	return repeatable.Build(ctx, dir, edits...)
+}
+
+func catch(ctx context.Context, program string, f fault) error {
+	worker, err := repeatable.Start(ctx, program, false, chosen+"="+f.name)
 	if err != nil {
 		return err
 	}
 	defer worker.Close()
-	for seed := uint64(1); seed <= seeds; seed++ {
+	for seed := uint64(1); seed <= *seeds; seed++ {
 		outcome, err := worker.Run(seed)
 		if err != nil {
 			return err
 		}
 		if len(outcome.Violations) > 0 {
 			fmt.Printf("%s\n    caught by seed %d: %.160s\n", f.name, seed, outcome.Violations[0])
-			return nil
+			return holdsWithout(ctx, program, seed)
 		}
 	}
-	return fmt.Errorf("%d seeds missed it", seeds)
+	return fmt.Errorf("%d seeds missed it", *seeds)
+}
+
+// holdsWithout makes sure that it was the planted fault which a seed caught.
+func holdsWithout(ctx context.Context, program string, seed uint64) error {
+	worker, err := repeatable.Start(ctx, program, false)
+	if err != nil {
+		return err
+	}
+	defer worker.Close()
+	outcome, err := worker.Run(seed)
+	if err == nil && len(outcome.Violations) > 0 {
+		return fmt.Errorf("seed %d fails without it too: see why with `make simulate SEED=%[1]d`", seed)
+	}
+	return err
 }
