@@ -71,10 +71,13 @@ func (j *Journal) answerTo(ctx context.Context, e *entry, id string) (*answer, e
 	}
 	// A detail may quote the command, and the index cannot be erased. So only the journal has it.
 	for event, err := range j.Events(ctx, e.State, first.Receipt.Seq-1) {
+		if err != nil {
+			return nil, err
+		}
 		if refused, ok := event.Data.(*contracts.CommandRefused); ok {
 			first.Receipt.Detail = refused.Detail
 		}
-		return first, err
+		break
 	}
 	return first, nil
 }
