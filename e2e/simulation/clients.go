@@ -84,6 +84,17 @@ func (c *clients) race() {
 	}
 }
 
+// beforeUpgrade leaves the inbox as an earlier release would: with a consumer for a
+// partition, and commands that it has not decided.
+func (c *clients) beforeUpgrade() {
+	c.count("upgrades")
+	old := jetstream.ConsumerConfig{Durable: "dispatch-0", FilterSubject: "belay.inbox.0.>", MaxAckPending: 1}
+	if _, err := c.js.CreateConsumer(c.life, contracts.StreamInbox, old); err != nil {
+		c.violate("%v", err)
+	}
+	c.pipeline(c.threads[0], c.invent(c.family(c.threads[0])))
+}
+
 // beginAsFork tries a few sources. The commands that follow race the last try.
 func (c *clients) beginAsFork(thread string) {
 	for tries := 4; tries > 0 && rest(c.life, c.upTo(3*time.Second)+300*time.Millisecond) && c.family(thread).seq == 0; tries-- {

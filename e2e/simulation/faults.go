@@ -46,8 +46,10 @@ func (w *world) strike() {
 
 	for rest(w.storm, w.upTo(calm)) {
 		// Approval does least, so it is hit least.
-		n := len(w.processes)
-		p, fault := w.processes[min(w.dice.IntN(n), w.dice.IntN(n+2))], pick(w, faults...)
+		p, fault := pick(w, w.processes...), pick(w, faults...)
+		if p.service == "approval" && w.chance(0.7) {
+			p = pick(w, w.processes...)
+		}
 		if p.current == nil {
 			continue
 		}

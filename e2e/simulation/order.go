@@ -22,6 +22,8 @@ type order struct {
 	undecided []string
 	// asked has when each command was sent to dispatch, for the first time.
 	asked map[string]time.Time
+	// copies counts how often each was stored.
+	copies map[string]int
 	// early are the commands that were stored before their thread existed.
 	early map[string]bool
 	// garbled are the ids that a damaged command has had too.
@@ -39,13 +41,14 @@ type order struct {
 }
 
 func newOrder() *order {
-	return &order{asked: map[string]time.Time{}, early: map[string]bool{}, garbled: map[string]bool{}, behind: map[string][]string{}}
+	return &order{asked: map[string]time.Time{}, copies: map[string]int{}, early: map[string]bool{}, garbled: map[string]bool{}, behind: map[string][]string{}}
 }
 
 // stored notes a command in the inbox. One that finds a tombstone leaves no trace.
 func (o *order) stored(f *family, m *broker.Message) {
 	// Dispatch names a command that has no id after its place in the inbox.
 	id := cmp.Or(contracts.PeekID(m.Data), fmt.Sprintf("in%d-%s", m.Seq, strconv.FormatInt(m.Time.UnixMilli(), 36)))
+	o.copies[id]++
 	switch {
 	case m.Damaged:
 		o.garbled[id] = true
@@ -72,10 +75,18 @@ func (o *order) committed(w *witness, id string) {
 			w.violate("command %s is one more than was sent: a request without an id has counted twice", id)
 		}
 	}
+	if o.copies[id] == 1 && !o.garbled[id] && !slices.Contains(o.undecided, id) {
+		w.count("commands decided again after a refusal")
+		w.note("AGAIN %s", id)
+	}
 	for _, earlier := range o.behind[id] {
 		w.count("requests behind a stored command")
-		if slices.Contains(o.undecided, earlier) && o.hidden.Before(o.asked[id]) {
+		switch {
+		case !slices.Contains(o.undecided, earlier):
+		case o.hidden.Before(o.asked[id]):
 			w.violate("request %s overtook %s, which was stored before it was sent", id, earlier)
+		default:
+			w.count("requests that passed a command which a stale read hid")
 		}
 	}
 	delete(o.behind, id)

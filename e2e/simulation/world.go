@@ -55,16 +55,13 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	network, unplug := context.WithCancel(context.Background())
 	go w.broker.Run(network)
 
-	replicas := map[string]int{"dispatch": pick(w, 1, 2, 2, 2, 3, 3), "execution": 2, "approval": 2}
-	for _, name := range []string{"dispatch", "execution", "approval"} {
-		for n := range replicas[name] {
-			p := &process{world: w, service: name, name: fmt.Sprint(name, n+1)}
-			w.processes = append(w.processes, p)
-			p.start()
-			rest(life, 100*time.Millisecond)
-		}
-	}
+	w.launch("execution", 2)
+	w.launch("approval", 2)
 	c := w.newClients()
+	if w.chance(0.1) {
+		c.beforeUpgrade()
+	}
+	w.launch("dispatch", pick(w, 1, 2, 2, 2, 3, 3))
 	w.running.Go(func() {
 		if w.chance(0.1) {
 			w.jam(c.threads[0])
@@ -97,6 +94,15 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	rest(network, time.Minute) // What the client library has begun must end too.
 	unplug()
 	return outcome
+}
+
+func (w *world) launch(service string, replicas int) {
+	for n := range replicas {
+		p := &process{world: w, service: service, name: fmt.Sprint(service, n+1)}
+		w.processes = append(w.processes, p)
+		p.start()
+		rest(w.life, 100*time.Millisecond)
+	}
 }
 
 // configure makes every time-out short enough to fire within a history.
