@@ -6,6 +6,8 @@ RESTATE := $(TOOLS)/restate-1.7.12/restate-server
 DEPLOY_TOOLS := $(TOOLS)/helm-4.2.0-compose-5.5.1/bin
 TSC := $(TOOLS)/typescript-7.1.2/node_modules/.bin/tsc
 ASYNCAPI := $(TOOLS)/asyncapi-specs-6.11.1/node_modules/@asyncapi/specs
+RELEASED := 489841f
+RELEASED_BIN := $(TOOLS)/belay-$(RELEASED)/bin
 JS_EXAMPLE := examples/js/node_modules/.package-lock.json
 
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -22,7 +24,7 @@ RACED_SCENARIOS := ^TestAStop|Steer
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
 OPTIONAL = $(if $(filter true,$(CI)),,|| echo "make: $(1) could not be installed, so the tests that need it are skipped")
 
-.PHONY: build dist generate demo test test-claude test-agents simulate plant chaos fuzz bench soak screenshots lint clean
+.PHONY: build dist generate demo test test-claude test-agents test-upgrade simulate plant chaos fuzz bench soak screenshots lint clean
 
 build: ## Build the five programs into bin/
 	go build -o bin/ ./services/...
@@ -59,6 +61,9 @@ test-agents: ## Run every test with a real agent: those with Claude, and the slo
 	scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen claude codex-namesake
 	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all
 
+test-upgrade: $(RELEASED_BIN)/belay ## Upgrade a working deployment of the released commit, by the changelog's steps
+	BELAY_RELEASED_BIN=$(RELEASED_BIN) scripts/test.sh -tags released -run Released ./e2e/upgrade
+
 simulate: ## Simulate 100,000 histories, or as many as HISTORIES; or show each step of one SEED
 	go run ./e2e/cmd/simulate $(if $(SEED),-replay $(SEED)) $(if $(HISTORIES),-histories $(HISTORIES)) $(if $(FROM),-from $(FROM)) $(if $(ALL),-all)
 
@@ -86,7 +91,7 @@ screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO
 
 lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and check the types of the JavaScript
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,screenshots,simulation,soak,temporal ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,released,screenshots,simulation,soak,temporal ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...
@@ -103,6 +108,14 @@ clean:
 $(GOLANGCI_LINT):
 	{ command -v micromamba >/dev/null && micromamba create -y -q -p $(TOOLS)/golangci-lint-2.12.2 -c conda-forge golangci-lint=2.12.2; } || \
 		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+
+# A shallow clone lacks the commit.
+$(RELEASED_BIN)/belay:
+	mkdir -p $(@D) $(@D).src
+	git archive -o $(@D).tar $(RELEASED)
+	tar -xf $(@D).tar -C $(@D).src
+	cd $(@D).src && go build -buildvcs=false -o $(@D)/ ./services/...
+	rm -r $(@D).tar $(@D).src
 
 $(NATS):
 	GOBIN=$(@D) go install github.com/nats-io/natscli/nats@v0.5.0
