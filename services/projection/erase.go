@@ -102,6 +102,20 @@ func (f *family) refold(ctx context.Context, w *writer, log *slog.Logger, from j
 	return fmt.Errorf("%w: the server that answered is behind", errUnread)
 }
 
+// beginAnew takes the first commit of a family whose earlier journal was purged. It leaves
+// the rows that a rebuild would make.
+func (f *family) beginAnew(ctx context.Context, w *writer, log *slog.Logger, first journal.Stored) error {
+	if err := f.clear(ctx, w); err != nil {
+		return err
+	}
+	for _, table := range []string{"runs", "audit"} {
+		if err := w.exec(ctx, `DELETE FROM `+table+` WHERE project = ? AND thread = ?`, f.state.Ref.Project, f.state.Ref.Thread); err != nil {
+			return err
+		}
+	}
+	return f.apply(ctx, w, log, first, nil)
+}
+
 // clear removes the rows that have texts, but for the audit's, and forgets the state.
 func (f *family) clear(ctx context.Context, w *writer) error {
 	ref := f.state.Ref

@@ -112,6 +112,8 @@ func (f *family) fold(ctx context.Context, w *writer, log *slog.Logger, from jou
 		return f.erase(ctx, w, next)
 	case record.Redacts():
 		return f.refold(ctx, w, log, from, c.sequence)
+	case f.state.Seq > 0 && record.Seq == uint64(len(record.Events)):
+		return f.beginAnew(ctx, w, log, next)
 	case f.broken == "" && !f.erased:
 		for c, err := range from.UpTo(ctx, c.ref, f.state.Seq, next) {
 			if err := f.apply(ctx, w, log, c, err); err != nil {
