@@ -109,6 +109,9 @@ func restored(t *testing.T, file []byte) cluster {
 	report, err := verify.Deployment(t.Context(), c.Conn, verify.Options{Grace: time.Millisecond})
 	require.NoError(t, err)
 	require.Empty(t, report.Violations)
+	for _, owed := range report.Overdue {
+		require.NotContains(t, owed.Detail, "dispatch does not answer", "no tick waits to mend it")
+	}
 	return c
 }
 

@@ -27,7 +27,7 @@ type sight struct {
 
 // look returns the disagreements that one reading shows. The journal is read last,
 // so that it has the cause of whatever was seen.
-func (f *family) look(ctx context.Context) ([]Violation, error) {
+func (f *family) look(ctx context.Context) ([]doubt, error) {
 	s, err := f.see(ctx)
 	if err == nil {
 		err = f.catchUp(ctx)
@@ -35,18 +35,21 @@ func (f *family) look(ctx context.Context) ([]Violation, error) {
 	if err != nil {
 		return nil, err
 	}
-	var doubts []Violation
-	doubt := func(guarantee int, format string, args ...any) {
-		doubts = append(doubts, Violation{Guarantee: guarantee, Ref: f.ref, Detail: fmt.Sprintf(format, args...)})
+	var doubts []doubt
+	doubting := func(effect bool) doubter {
+		return func(guarantee int, format string, args ...any) {
+			doubts = append(doubts, doubt{Violation{Guarantee: guarantee, Ref: f.ref, Detail: fmt.Sprintf(format, args...)}, effect})
+		}
 	}
-	f.doubtLeases(s, doubt)
-	f.doubtMarkers(s, doubt)
+	effect, damage := doubting(true), doubting(false)
+	f.doubtLeases(s, effect)
+	f.doubtMarkers(s, effect)
 	if !f.deleted {
-		f.doubtReceipts(s, doubt)
+		f.doubtReceipts(s, damage)
 	} else if s.forgotten {
-		doubt(intact, "the deleted thread has commits, a snapshot or receipts left, and %s has no erasure for it", contracts.StreamRuns)
+		effect(intact, "the deleted thread has commits, a snapshot or receipts left, and %s has no erasure for it", contracts.StreamRuns)
 	}
-	f.doubtItems(s, doubt)
+	f.doubtItems(s, effect)
 	return doubts, nil
 }
 
@@ -160,8 +163,8 @@ func (f *family) doubtReceipts(s sight, doubt doubter) {
 
 func (f *family) doubtItems(s sight, doubt doubter) {
 	for _, t := range f.threads {
-		claimable := t.run != nil && t.run.env == nil && !t.quarantined() && !t.tearingDown()
-		if claimable && !s.items[t.run.id] {
+		// An environment that is warm hears of its next run from its orders, and needs no item.
+		if t.run != nil && t.env == nil && !s.items[t.run.id] {
 			doubt(deliveredOnce, "run %s waits for a node, and %s has no work item for it", t.run.id, contracts.StreamRuns)
 		}
 		if id := f.chore(t); id > 0 && !s.items[fmt.Sprint("chore", id)] {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,9 +45,13 @@ func (d *Deployment) finish() {
 			s.Stop()
 		}
 	}
+	// No stream shows the input that dispatch has under way, so it runs until the audit is over.
+	grace := pollEvery
 	if slices.ContainsFunc(d.running(), func(s *Service) bool { return s.Name == "dispatch" }) {
 		d.Until("the inbox is empty", func() bool { return d.stream(contracts.StreamInbox).CachedInfo().State.Msgs == 0 })
+		grace = verify.DefaultGrace
 	}
+	d.verify(grace)
 	for _, s := range d.running() {
 		s.Stop()
 	}
@@ -54,14 +59,12 @@ func (d *Deployment) finish() {
 		assert.False(d.tb, strings.Contains(s.Log(), "WARNING: DATA RACE"), "%s has a data race", s.Name)
 		assert.False(d.tb, !d.NATS.lossy && strings.Contains(s.Log(), "the store has lost commits"), "%s finds a loss where there was none", s.Name)
 	}
-	d.verify()
 	d.AwaitNoAgents()
 }
 
-// verify is `belay verify`, and also lets nothing outlast the nodes. With every
-// service stopped no store can catch up, so a short grace will do.
-func (d *Deployment) verify() {
-	report, err := verify.Deployment(context.Background(), d.Conn, verify.Options{Grace: pollEvery})
+// verify is `belay verify`, and also lets nothing outlast the nodes.
+func (d *Deployment) verify(grace time.Duration) {
+	report, err := verify.Deployment(context.Background(), d.Conn, verify.Options{Grace: grace})
 	require.NoError(d.tb, err)
 	assert.Empty(d.tb, report.Violations, "a guarantee is broken")
 	assert.Zero(d.tb, report.Running, "a run or a subagent has not ended")

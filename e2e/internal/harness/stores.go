@@ -28,8 +28,8 @@ func (t *Thread) Lease() *contracts.Lease {
 	return value[contracts.Lease](t, contracts.BucketLeases)
 }
 
-// Work returns the subjects of the thread's work items that are not acked. Each
-// ends in its run, or for a teardown alone in e and the epoch.
+// Work returns the subjects of the thread's work items that are not acked. That of an
+// environment ends in the run that opened it, and that of a teardown alone in e and the epoch.
 func (t *Thread) Work() []string {
 	t.d.tb.Helper()
 	filter := jetstream.WithSubjectFilter("belay.work.*.*." + t.String() + ".*")
