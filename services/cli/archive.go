@@ -42,7 +42,7 @@ func (a *app) putAway(ctx context.Context, thread string, archive *contracts.Arc
 	if err != nil {
 		return explain(err).try("The archive was accepted. %s tells what has become of its folder.", a.belay("show %s", thread))
 	}
-	a.tidy(ctx, thread)
+	a.tidy(ctx, thread, archive)
 	if err := a.say(saved{receipt, kept}, "archived %s", thread); err != nil {
 		return err
 	}
@@ -74,11 +74,15 @@ func (a *app) noteLosses(ctx context.Context, thread string, after uint64) {
 }
 
 // tidy keeps a Belay that was started on demand up until an archived thread's folders are removed.
-func (a *app) tidy(ctx context.Context, thread string) {
+func (a *app) tidy(ctx context.Context, thread string, decided contracts.Command) {
 	if !a.onDemand() {
 		return
 	}
 	js, err := jetstream.New(a.client.Conn())
+	if err == nil {
+		// To repeat a command that is decided changes nothing. Its receipt shows that the removals are in the queue.
+		_, err = a.issue(ctx, thread, decided)
+	}
 	var nodes []client.Node
 	if err == nil {
 		nodes, err = a.client.Nodes(ctx)

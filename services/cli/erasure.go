@@ -56,6 +56,11 @@ func (a *app) awaitTraces(ctx context.Context, b *bus.Bus, ref contracts.Ref, it
 	if err := b.AwaitNone(ctx, contracts.StreamRuns, wire.ErasureSubject(ref)); err != nil {
 		return err
 	}
+	// A delete's items are in place before its receipt. A redaction's follow from a stored
+	// tick, which leaves the inbox only after them.
+	if err := b.AwaitNone(ctx, contracts.StreamInbox, "belay.inbox.*."+string(wire.FromSweep)+"."+ref.String()+".*"); err != nil {
+		return err
+	}
 	nodes, err := a.client.Nodes(ctx)
 	for _, node := range nodes {
 		if node.Alive {

@@ -65,7 +65,7 @@ func (a *app) saveNow(ctx context.Context, thread string, save *contracts.Save) 
 		return explain(err).try("The save stands. To wait for it, repeat this with --id %s.", receipt.ID)
 	}
 	if t, err := a.client.Get(ctx, thread); err == nil && t.Status == contracts.StatusArchived {
-		a.tidy(ctx, thread)
+		a.tidy(ctx, thread, save)
 	}
 	lost := unsavedIn(folders)
 	givenUp := save.Discard && !slices.ContainsFunc(folders, func(f contracts.Folder) bool { return f.Unsaved != "" && !f.Discarded })
