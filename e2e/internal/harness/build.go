@@ -65,6 +65,15 @@ func Binary(tb testing.TB, name string) string {
 	return path
 }
 
+// programOf is Binary, unless release names the folder of another release.
+func programOf(tb testing.TB, release, name string) string {
+	tb.Helper()
+	if release == "" {
+		return Binary(tb, name)
+	}
+	return filepath.Join(release, name)
+}
+
 var programs sync.Map
 
 // Program builds a program in this module, given its folder, and returns its path.

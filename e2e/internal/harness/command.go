@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/pkg/auth"
 )
 
 // Command is a belay command that has no terminal, as in a script.
@@ -22,8 +24,8 @@ type Command struct {
 	said   string
 }
 
-// Belay starts a belay command against the deployment, with text piped to it. One that
-// outlasts Patience is killed.
+// Belay starts a belay command against the deployment, as its admin and with text piped
+// to it. One that outlasts Patience is killed.
 func (d *Deployment) Belay(tb testing.TB, stdin string, args ...string) *Command {
 	tb.Helper()
 	program := Binary(tb, "belay")
@@ -31,6 +33,9 @@ func (d *Deployment) Belay(tb testing.TB, stdin string, args ...string) *Command
 	tb.Cleanup(cancel)
 	c := &Command{tb: tb, cmd: exec.CommandContext(ctx, program, args...)}
 	c.cmd.Env = []string{"NATS_URL=" + d.NATS.URL(), "HOME=" + tb.TempDir(), "PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0"}
+	if d.Creds != "" {
+		c.cmd.Env = append(c.cmd.Env, "NATS_CREDS="+d.Creds.Creds(auth.Admin))
+	}
 	c.cmd.Stdin, c.cmd.Stdout = strings.NewReader(stdin), &c.stdout
 	stderr, err := c.cmd.StderrPipe()
 	require.NoError(tb, err)

@@ -54,6 +54,9 @@ type Options struct {
 	Monitor bool
 	// Env is added to every service's environment.
 	Env []string
+	// Release is a folder with the programs of an earlier release. They write the
+	// credentials, and each service runs them until its [Service.Upgrade].
+	Release string
 }
 
 // Deployment is a running Belay.
@@ -139,7 +142,7 @@ func (d *Deployment) Add(name string) *Service {
 }
 
 func (d *Deployment) add(name string) *Service {
-	s := &Service{Name: name, Data: filepath.Join(d.dir, fmt.Sprint(name, len(d.services))), tb: d.tb, config: d.configFile()}
+	s := &Service{Name: name, Data: filepath.Join(d.dir, fmt.Sprint(name, len(d.services))), tb: d.tb, config: d.configFile(), release: d.options.Release}
 	home, tmp := s.makeData()
 	s.env = []string{"NATS_URL=" + d.NATS.URL(), "GORACE=atexit_sleep_ms=0", "PATH=" + os.Getenv("PATH"), "HOME=" + home, "TMPDIR=" + tmp}
 	s.env = append(s.env, d.options.Env...)

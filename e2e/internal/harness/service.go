@@ -25,6 +25,7 @@ type Service struct {
 	config  string
 	listen  string
 	monitor string
+	release string
 	env     []string
 	log     serviceLog
 
@@ -43,7 +44,7 @@ func (s *Service) launch() (ready <-chan struct{}) {
 	s.tb.Helper()
 	require.Nil(s.tb, s.cmd, "%s is already running", s.Name)
 	// The test's context ends before its clean-up, which shuts the service down in order.
-	cmd := exec.CommandContext(context.Background(), Binary(s.tb, "belay-"+s.Name), "--config", s.config, "--data", s.Data)
+	cmd := exec.CommandContext(context.Background(), programOf(s.tb, s.release, "belay-"+s.Name), "--config", s.config, "--data", s.Data)
 	if s.monitor != "" {
 		cmd.Args = append(cmd.Args, "--monitor", s.monitor)
 	}
@@ -114,6 +115,13 @@ func (s *Service) Restart() {
 	s.Start()
 }
 
+// Upgrade starts a service that is down with this release's program, in place of that of [Options.Release].
+func (s *Service) Upgrade() {
+	s.tb.Helper()
+	s.release = ""
+	s.Start()
+}
+
 // Freeze sends SIGSTOP, and waits until that has taken effect.
 func (s *Service) Freeze() {
 	s.tb.Helper()
@@ -126,6 +134,9 @@ func (s *Service) Thaw() { s.signal(syscall.SIGCONT) }
 
 // MonitorURL is where the service serves health and metrics, with Options.Monitor.
 func (s *Service) MonitorURL() string { return "http://" + s.monitor }
+
+// Running is true from a start until the test has seen the process end.
+func (s *Service) Running() bool { return s.cmd != nil }
 
 // PID is that of the running process.
 func (s *Service) PID() int { return s.cmd.Process.Pid }
