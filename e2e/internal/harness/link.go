@@ -7,12 +7,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
 // Link is a loopback proxy between some services and the deployment's NATS server.
 type Link struct {
+	tb       testing.TB
 	listener net.Listener
 	server   string
 
@@ -21,6 +23,7 @@ type Link struct {
 	wires []*wire
 	// trigger is the text at which the link is to fall silent, if any.
 	trigger []byte
+	gate    *Gate
 }
 
 type fault int
@@ -42,7 +45,7 @@ func (d *Deployment) Link(services ...*Service) *Link {
 	d.tb.Helper()
 	listener, err := new(net.ListenConfig).Listen(d.tb.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(d.tb, err)
-	l := &Link{listener: listener, server: strings.TrimPrefix(d.NATS.URL(), "nats://")}
+	l := &Link{tb: d.tb, listener: listener, server: strings.TrimPrefix(d.NATS.URL(), "nats://")}
 	go func() {
 		for {
 			conn, err := listener.Accept()
@@ -130,19 +133,27 @@ func (l *Link) connect(client net.Conn) {
 		return
 	}
 	w.ends = append(w.ends, server)
-	go l.carry(w, client, server)
-	go l.carry(w, server, client)
+	go l.carry(w, l.gated(client, server), server)
+	go l.carry(w, pieces(server), client)
 }
 
-func (l *Link) carry(w *wire, from, to net.Conn) {
+// pieces reads whatever has come. A piece is valid until the next is read.
+func pieces(from net.Conn) func() ([]byte, error) {
 	buffer := make([]byte, 32<<10)
-	for {
+	return func() ([]byte, error) {
 		n, err := from.Read(buffer)
-		if l.triggeredBy(buffer[:n]) {
+		return buffer[:n], err
+	}
+}
+
+func (l *Link) carry(w *wire, read func() ([]byte, error), to net.Conn) {
+	for {
+		data, err := read()
+		if l.triggeredBy(data) {
 			l.Silence()
 		}
 		if !w.dead.Load() {
-			_, _ = to.Write(buffer[:n]) // The other direction's read fails too.
+			_, _ = to.Write(data) // The other direction's read fails too.
 		}
 		if err != nil {
 			if !w.dead.Load() {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
@@ -73,6 +74,15 @@ func (s *Server) CutJournals(keep int, index bool) {
 	if !index {
 		require.NoError(s.tb, os.RemoveAll(filepath.Join(dir, "index.db")))
 	}
+}
+
+// PurgeJournal removes all of the thread's commits, as `nats stream purge --subject` does.
+func (t *Thread) PurgeJournal() {
+	t.d.tb.Helper()
+	t.d.NATS.lossy = true
+	only := jetstream.WithPurgeSubject(contracts.EventsSubject(t.Ref))
+	require.NoError(t.d.tb, t.d.stream(contracts.StreamEvents).Purge(t.d.tb.Context(), only))
+	t.events = nil
 }
 
 // RestartNATS stops the server under the running services, calls during, and starts it again.
