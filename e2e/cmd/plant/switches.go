@@ -36,7 +36,7 @@ func switches(root string, faults []fault) (edits []overlay.Edit, err error) {
 			call = "return " + call
 		}
 		edits = append(edits,
-			overlay.Edit{File: f.File, Old: fn.head, New: fmt.Sprintf("%s\nif planted%d { %s }", fn.head, n, call)},
+			overlay.Edit{File: f.File, Old: fn.head, New: fmt.Sprintf("%s\nif planted%d { %s }\n", fn.head, n, call)},
 			overlay.Edit{File: f.File, New: fmt.Sprintf("\nvar planted%d = plantedos.Getenv(%q) == %q\n", n, chosen, f.name)},
 		)
 	}
