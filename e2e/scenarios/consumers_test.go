@@ -2,7 +2,6 @@ package scenarios
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -11,23 +10,6 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 )
-
-func TestAWarmAgentDoesNotWaitForTheWorkItem(t *testing.T) {
-	d, thread := start(t, harness.Options{Secured: true})
-	converse(t, d, thread, "r1", "first")
-	d.Until("the first item is acked", func() bool { return len(thread.Work()) == 0 })
-	queue := wire.NodeConsumer(harness.NodeName(0))
-	_, err := d.JS.PauseConsumer(t.Context(), contracts.StreamRuns, queue, time.Now().Add(time.Hour))
-	require.NoError(t, err)
-
-	converse(t, d, thread, "r2", "second")
-	require.Len(t, thread.Work(), 1)
-
-	_, err = d.JS.ResumeConsumer(t.Context(), contracts.StreamRuns, queue)
-	require.NoError(t, err)
-	d.Until("the late item is acked", func() bool { return len(thread.Work()) == 0 })
-	converse(t, d, thread, "r3", "third")
-}
 
 func TestANodesDeletedConsumersAreMadeAgain(t *testing.T) {
 	d, thread := start(t, harness.Options{Secured: true, Config: mortal})

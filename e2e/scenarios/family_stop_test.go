@@ -63,7 +63,7 @@ func TestAStopEndsAWholeFamilyAndItsLateChildrenForGood(t *testing.T) {
 	d.Outage(func() {})
 	require.Equal(t, stop, thread.Do(&contracts.Stop{Header: contracts.Header{ID: stop.ID}}))
 	converse(t, d, thread, "r5", "go on")
-	d.Until("no work is left", func() bool { return len(thread.Work()) == 0 })
+	awaitOnlyItem(d, thread, "r5")
 	requireIdle(t, thread)
 	require.Len(t, d.Puppet.Processes(), 4)
 }

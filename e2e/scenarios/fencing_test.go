@@ -86,7 +86,7 @@ func TestARestartedNodeLiftsTheQuarantineOfEveryTreeThatItHad(t *testing.T) {
 		tools.Tasks("wait_task", about(task))()
 	}
 	parent.End()
-	d.Until("the family is warm and has no work", func() bool { return len(thread.Work()) == 0 })
+	thread.RequireEnd("r1", contracts.RunCompleted)
 	d.Node.Kill()
 	thread.Await("thread.quarantined", harness.OfChild("c2"))
 	busy.Await("thread.quarantined")

@@ -106,7 +106,7 @@ func TestRecoverMovesAThreadOffALostNode(t *testing.T) {
 
 	converse(t, d, thread, "r2", "go on")
 	require.NotEqual(t, lost, thread.Lease().Node)
-	d.Until("no work is left", func() bool { return len(thread.Work()) == 0 })
+	awaitOnlyItem(d, thread, "r2")
 }
 
 func TestANodeThatIsShutDownTearsDownAndQuarantinesNothing(t *testing.T) {

@@ -62,5 +62,8 @@ func TestParentsThatFillThePoolDoNotLockOutATaskWithACheckout(t *testing.T) {
 
 	require.True(t, d.Node.Has(awaitTaskApart(t, d, thread, parent)))
 	filler.End()
+	neighbour.RequireEnd("r1", contracts.RunCompleted)
+	requireStopped(t, thread, thread.Stop())
+	requireStopped(t, neighbour, neighbour.Stop())
 	d.Until("no work is left", func() bool { return len(slices.Concat(thread.Work(), neighbour.Work())) == 0 })
 }

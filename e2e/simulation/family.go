@@ -25,8 +25,10 @@ type family struct {
 	delivered      map[string]bool
 	reads, allowed map[string]int
 	// prompts is by run.
-	prompts  map[string][]string
-	ended    map[string]bool
+	prompts map[string][]string
+	ended   map[string]bool
+	// opened has the epoch of each run that made an environment.
+	opened   map[string]uint64
 	released map[uint64]contracts.Proof
 	covers   map[string][]uint64
 	commands map[string]string
@@ -65,7 +67,7 @@ func (w *witness) family(thread string) *family {
 		w.families[thread] = &family{
 			ref: ref, audit: verify.NewJournal(ref), order: newOrder(), effects: newEffects(), receipts: map[string]contracts.Receipt{},
 			delivered: map[string]bool{}, reads: map[string]int{}, allowed: map[string]int{}, prompts: map[string][]string{},
-			ended: map[string]bool{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
+			ended: map[string]bool{}, opened: map[string]uint64{}, released: map[uint64]contracts.Proof{}, covers: map[string][]uint64{},
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
 			files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
 			sources: map[string]bool{}, said: map[string]bool{},
@@ -185,6 +187,10 @@ func (f *family) remember(e contracts.Event) {
 		f.pausing = f.pausing || data.Reason == contracts.ClosePause
 	case *contracts.EnvironmentReleased:
 		f.released[data.Epoch] = data.Proof
+	case *contracts.RunStarted:
+		if !slices.Contains(slices.Collect(maps.Values(f.opened)), data.Epoch) {
+			f.opened[e.Run] = data.Epoch
+		}
 	case *contracts.ThreadQuarantined:
 		f.lost[data.Epoch], f.quarantines = true, f.quarantines+1
 	case *contracts.ThreadRecovered:

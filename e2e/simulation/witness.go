@@ -123,6 +123,10 @@ func (w *witness) Acked(stream string, m *broker.Message) {
 	if work.Run != "" && !work.Standby && !f.ended[work.Run] || work.Epoch != 0 && f.released[work.Epoch] == "" || f.audit.Awaits(work.Chore) {
 		w.violate("%s was acked before it was done", m.Subject)
 	}
+	// A lost environment has an item of its own.
+	if epoch := f.opened[work.Run]; epoch != 0 && !work.Standby && f.released[epoch] == "" && !f.lost[epoch] {
+		w.violate("%s was acked before the teardown of environment %d, which it opened", m.Subject, epoch)
+	}
 }
 
 // living returns the trees of a thread's family that have a process.

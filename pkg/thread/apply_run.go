@@ -28,7 +28,7 @@ func (f *Family) applyRun(t *Thread, e contracts.Event) {
 			f.Epochs = data.Epoch
 			t.Env = &Env{
 				Epoch: data.Epoch, Node: data.Node, Incarnation: data.Incarnation, Isolation: data.Isolation,
-				StopTimeout: millis(data.StopTimeoutMS),
+				StopTimeout: millis(data.StopTimeoutMS), Opener: e.Run,
 			}
 		}
 	case *contracts.RunContinued:

@@ -141,24 +141,22 @@ func (f *Family) Nodes() []string {
 	return nodes
 }
 
-// ordered are the reasons for a teardown that a node without a run must be told of.
-var ordered = []contracts.CloseReason{contracts.CloseStop, contracts.CloseRestart, contracts.CloseDrain, contracts.CloseArchive, contracts.CloseRewind}
-
+// work has an item for a run only if that needs a new environment. The node holds the item
+// until it has reported that environment's teardown, and hears of all else from its orders.
 func (f *Family) work(t *Thread) []wire.Work {
 	work := f.discards(t)
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
 	if chore := f.chore(t); chore != nil {
 		work = append(work, wire.Work{Seat: seat, Chore: chore.ID, Node: chore.Node})
 	}
-	if t.Run != nil && !t.claimed() {
+	if t.Run != nil && t.Env == nil {
 		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
 		if node := f.waitingNode(t); node != "" && f.home(t) == "" {
 			work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: node, Pool: t.Setup.Pool, Depth: t.Depth, Standby: true})
 		}
 	}
-	// A claimed run's item is with its node, and covers the teardown. The item
-	// for a lost environment waits for the node to come back and prove it dead.
-	if !t.claimed() && t.Env != nil && (slices.Contains(ordered, t.Env.Closing) || f.stopOn(t) != nil || t.quarantined()) {
+	// The item for a lost environment waits for the node to come back and prove it dead.
+	if t.quarantined() {
 		work = append(work, wire.Work{Seat: seat, Epoch: t.Env.Epoch, Node: t.Env.Node})
 	}
 	return work

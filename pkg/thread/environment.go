@@ -16,6 +16,8 @@ type Env struct {
 	Incarnation string
 	Isolation   contracts.Proof
 	StopTimeout time.Duration
+	// Opener is the run whose claim made it.
+	Opener string
 
 	Ready    bool
 	CanSteer bool

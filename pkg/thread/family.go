@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 11
+const StateVersion = 12
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.

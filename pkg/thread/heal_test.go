@@ -32,6 +32,8 @@ func (d *driver) duties(agent string) (steps []string) {
 			steps = append(steps, prefix(o.Child)+"chore")
 		case o.Claimed && o.Launch != nil:
 			steps = append(steps, prefix(o.Child)+"report ready "+agent)
+		case o.Epoch != 0 && o.Run != "" && !o.Claimed:
+			steps = append(steps, prefix(o.Child)+"claim")
 		case work >= 0:
 			steps = append(steps, prefix(o.Child)+"claim node="+fx.Work[work].Node)
 		}

@@ -22,6 +22,9 @@ func (f *Family) Orders(child string) wire.Orders {
 	}
 	orders.Epoch, orders.Node, orders.Incarnation, orders.Reports = env.Epoch, env.Node, env.Incarnation, env.Reports
 	orders.Teardown = t.closing() || t.quarantined()
+	if !t.quarantined() {
+		orders.Opener = env.Opener
+	}
 
 	switch {
 	case !orders.Teardown && !env.Ready:

@@ -22,6 +22,9 @@ type Orders struct {
 	Epoch       uint64 `json:"epoch,omitempty"`
 	Node        string `json:"node,omitempty"`
 	Incarnation string `json:"incarnation,omitempty"`
+	// Opener is the run whose work item stands for the environment. A quarantined one has
+	// an item of its own instead.
+	Opener string `json:"opener,omitempty"`
 	// Reports is the Number of the last report that was taken.
 	Reports  uint64 `json:"reports,omitempty"`
 	Teardown bool   `json:"teardown,omitempty"`
@@ -121,6 +124,16 @@ func (o Outcome) Size() int {
 	// MessagePack takes nine bytes for a number such as "0.5,".
 	values := len(o.Value) + len(o.Action.Input)
 	return framing + o.Action.Size() + len(o.Reason) + len(o.Value) + values*5/4
+}
+
+// Follows reports whether the orders say anything about a work item. Older ones may be
+// about a lost run with the same id.
+func (o Orders) Follows(item Work) bool { return o.Revision >= max(item.Revision, 1) }
+
+// Outlives reports whether the orders show that a run's work item has served: the run is
+// over, and so is the environment that it opened.
+func (o Orders) Outlives(item Work) bool {
+	return o.Follows(item) && o.Run != item.Run && o.Opener != item.Run
 }
 
 // AddsTo reports whether o asks for something that earlier orders did not.

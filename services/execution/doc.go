@@ -4,15 +4,17 @@
 // warm agent here has a worker (worker.go), which does one thing at a time. A run
 // goes like this:
 //
-//  1. Its work item becomes a job of that worker (jobs.go), which waits for a slot
-//     (slots.go) and claims the run. A warm one claims it as soon as its orders name it.
-//  2. If the worker has no environment, it opens one (environment.go): it takes the
-//     lease (lease.go), makes the workspace (prepare.go), and starts the agent, with
-//     Belay's tools (tools.go) and, if need be, the earlier conversation (history.go).
+//  1. If the seat has no environment, the run has a work item. That becomes a job of the
+//     worker (jobs.go), which waits for a slot (slots.go) and claims the run. A warm
+//     environment's run has no item: the worker claims it when the orders name it.
+//  2. A new environment (environment.go) holds the item until its teardown is reported
+//     (held.go). It takes the lease (lease.go), makes the workspace (prepare.go), and starts
+//     the agent, with Belay's tools (tools.go) and, if need be, the earlier conversation
+//     (history.go).
 //  3. Orders come over the link (link.go), and go to the agent (turn.go) as prompts
 //     (compose.go, continuation.go). What a person has changed is saved first.
 //  4. What the agent does gathers in the outbox (outbox.go), and goes back over the
-//     link as reports (pump.go), a few threads' at a time (lane.go).
+//     link as reports (pump.go). The pump also asks for orders that may have been lost.
 //  5. The files are saved (checkpoint.go, gitworker.go, ration.go), and the end is reported.
 //
 // The node decides little. Whatever ends an environment, be it a Stop, a crash or

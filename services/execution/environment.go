@@ -36,6 +36,7 @@ type environment struct {
 	epoch uint64
 	// term is the heart's, from when dispatch last said that the epoch is this node's.
 	term uint64
+	held *held
 
 	// ctx ends when the environment must be torn down. The first cause stands.
 	ctx context.Context
@@ -68,9 +69,12 @@ type environment struct {
 
 // open makes the environment that a claim was granted for, and starts its agent.
 // If that fails, the environment has ended.
-func (w *worker) open(orders wire.Orders, term uint64) *environment {
+func (w *worker) open(j *job, orders wire.Orders, term uint64) *environment {
 	n := w.node
-	e := &environment{node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, term: term, gone: make(chan struct{}), outbox: newOutbox()}
+	e := &environment{
+		node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, term: term,
+		held: holding(j), gone: make(chan struct{}), outbox: newOutbox(), unprompted: true,
+	}
 	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
 	n.slots.follow(e.ctx)
 	unwatch := context.AfterFunc(n.serving, func() { e.end(errShutdown) })

@@ -35,11 +35,16 @@ func (j *job) finish(done bool) {
 		_ = j.msg.Ack()
 		return
 	}
-	delay := 200 * time.Millisecond
-	if meta, err := j.msg.Metadata(); err == nil {
-		delay *= time.Duration(min(meta.NumDelivered, 50)) //nolint:gosec // It is at most 50.
+	_ = j.msg.NakWithDelay(200 * time.Millisecond * time.Duration(min(j.deliveries(), 50))) //nolint:gosec // It is at most 50.
+}
+
+// deliveries counts how often the item has been given to a node, this time too.
+func (j *job) deliveries() uint64 {
+	meta, err := j.msg.Metadata()
+	if err != nil {
+		return 1
 	}
-	_ = j.msg.NakWithDelay(delay)
+	return meta.NumDelivered
 }
 
 // takeWork returns when the node no longer serves. It leaves the pool's work alone sooner.

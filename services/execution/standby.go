@@ -9,21 +9,11 @@ import (
 	"github.com/belay-run/belay/pkg/wire"
 )
 
-// standBy does a standby item: it runs a task that is on offer to the pool, if no other
-// node will. It reports whether the item is of no more use.
-func (w *worker) standBy(j *job) bool {
-	if w.env != nil { // The task lives here, so its runs no longer go to the pool.
-		return true
-	}
-	switch orders, err := w.link.exchange(w.node.serving, wire.Report{}); {
-	case err != nil:
-		return false
-	case orders.Run != j.Run, orders.Claimed:
-		return true
-	case w.node.leavesToOthers(w.node.serving, j):
-		return false
-	}
-	return w.carryOut(j.Work, j.placed)
+// standsIn reports whether this node is to run a task that is on offer to the pool,
+// because no other will.
+func (w *worker) standsIn(j *job) bool {
+	_, err := w.link.exchange(w.node.serving, wire.Report{})
+	return err == nil && !w.served(j) && !w.node.leavesToOthers(w.node.serving, j)
 }
 
 // leavesToOthers gives the pool's other nodes the time to live in which to take a task.

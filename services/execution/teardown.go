@@ -19,9 +19,10 @@ import (
 
 // teardown ends the worker's environment, whatever the cause. It reports whether
 // dispatch has heard that every process is dead.
-func (w *worker) teardown() bool {
+func (w *worker) teardown() (heard bool) {
 	e, n := w.env, w.node
 	defer func() {
+		e.held.release(w.link.latest(), heard)
 		w.link.attach(nil)
 		w.env = nil
 		n.slots.free()

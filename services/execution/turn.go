@@ -20,30 +20,19 @@ func (e *environment) runTurn() {
 	if e.files != nil {
 		defer e.files.Occupy()()
 	}
-	e.unprompted = true
 	e.findChanges()
-	if e.obey(func() <-chan struct{} { return e.replied }, nil) {
-		e.finishTurn()
-	}
-}
-
-// obey passes orders to the agent until the channel that until returns is closed or
-// signalled, or also is. It returns false if the environment ends first.
-func (e *environment) obey(until func() <-chan struct{}, also <-chan struct{}) bool {
 	for !e.ended() {
 		if err := e.pass(e.ctx, e.link.latest()); err != nil {
 			e.end(err)
 		}
 		select {
 		case <-e.link.changed:
-		case <-until():
-			return true
-		case <-also:
-			return true
+		case <-e.replied:
+			e.finishTurn()
+			return
 		case <-e.ctx.Done():
 		}
 	}
-	return false
 }
 
 // pass gives the agent the orders that it has not had.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/pkg/awake"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -20,51 +21,61 @@ type worker struct {
 	assigned chan struct{}
 	// env is nil while the seat has no environment here. Otherwise it has a slot.
 	env *environment
-	// foreseen is the last run that was claimed ahead of its work item.
-	foreseen string
 }
 
 func newWorker(n *node, seat wire.Seat) *worker {
 	return &worker{node: n, seat: seat, log: n.log.With("thread", seat.Key()), link: newLink(n, seat), assigned: make(chan struct{}, 1)}
 }
 
+// run returns when the seat has neither a job nor an environment. A work item only ever
+// opens an environment. What starts a run is that the orders name it.
 func (w *worker) run() {
 	for {
-		if w.env != nil && w.env.ended() {
+		orders := w.link.latest()
+		if w.env != nil {
+			w.env.held.ackServed(orders)
+		}
+		switch {
+		case w.env != nil && w.env.ended():
 			w.teardown()
+			continue
+		case w.env != nil && orders.Claimed:
+			w.env.runTurn()
+			continue
 		}
 		switch j := w.nextJob(); {
-		case j != nil && j.Standby:
-			j.finish(w.standBy(j))
-		case j != nil && j.Run != "":
-			j.finish(w.carryOut(j.Work, j.placed))
-		case j != nil && j.Chore > 0:
-			j.finish(w.doChore(j.Chore))
-		case j != nil && j.Discard != wire.Discard{}:
-			j.finish(w.discard(j.Discard, j.Forget))
-		case j != nil && j.Forget != wire.Forget{}:
-			j.finish(w.forget(j.Forget))
 		case j != nil:
-			j.finish(w.endEnvironment(j.Epoch))
+			w.do(j)
 		case w.env == nil:
 			return
-		case w.foresee():
-			w.carryOut(wire.Work{Seat: w.seat, Run: w.foreseen}, func() {})
+		case w.wanted(orders):
+			w.claimWarm(orders.Run)
 		default:
 			w.stayWarm()
 		}
 	}
 }
 
-// foresee reports whether the orders name a new run. A warm environment claims that
-// while its work item is still being stored. The item is held until the run is over.
-func (w *worker) foresee() bool {
-	orders := w.link.latest()
-	if orders.Run == "" || orders.Claimed || orders.Run == w.foreseen {
-		return false
+func (w *worker) do(j *job) {
+	switch {
+	case j.Run != "" && w.env != nil:
+		w.env.held.add(j)
+		if !w.link.latest().Follows(j.Work) {
+			signal(w.env.outbox.due)
+		}
+	case j.Run != "":
+		if w.openFor(j); w.env == nil {
+			j.finish(w.served(j))
+		}
+	case j.Chore > 0:
+		j.finish(w.doChore(j.Chore))
+	case j.Discard != wire.Discard{}:
+		j.finish(w.discard(j.Discard, j.Forget))
+	case j.Forget != wire.Forget{}:
+		j.finish(w.forget(j.Forget))
+	default:
+		j.finish(w.endEnvironment(j.Epoch))
 	}
-	w.foreseen = orders.Run
-	return true
 }
 
 // nextJob also retires a worker that has neither a job nor an environment, under
@@ -90,97 +101,116 @@ const backgroundTimeout = time.Hour
 // stayWarm returns when there may be something else to do. An environment is not idle
 // while a subagent is at work, or the agent has begun a turn that no run has yet.
 func (w *worker) stayWarm() {
-	agent := w.env.agent
-	if agent.HasSubagents() {
-		w.env.obey(agent.Changed, w.assigned)
+	e := w.env
+	var shutdown, idle <-chan struct{}
+	if !e.agent.HasSubagents() {
+		// In this order: a command is listed until the turn that its end causes has begun.
+		waits := e.agent.HasBackground()
+		begun, timeout := e.agent.HasOwnTurn(), w.node.config.IdleTimeout
+		if waits || begun { // A dispatch of an earlier release never gives such a turn its run.
+			timeout = max(timeout, backgroundTimeout)
+		}
+		if !begun {
+			defer w.node.slots.offer(e, waits)()
+		}
+		limit, cancel := awake.WithTimeout(context.Background(), timeout)
+		defer cancel()
+		shutdown, idle = w.node.taking.Done(), limit.Done()
+	}
+	// Orders that name no run leave the time-out running, as the pump keeps asking for them.
+	for orders := w.link.latest(); !e.ended() && !w.wanted(orders); orders = w.link.latest() {
+		e.held.ackServed(orders)
+		// Dispatch keeps its answers to a subagent, an ended one too, until they have been passed.
+		if err := e.pass(e.ctx, orders); err != nil {
+			e.end(err)
+		}
+		select {
+		case <-w.assigned:
+			return
+		case <-e.agent.Changed():
+			return
+		case <-w.link.changed:
+		case <-e.ctx.Done():
+		case <-shutdown:
+			e.end(errShutdown)
+		case <-idle:
+			e.end(errIdle)
+		}
+	}
+}
+
+// wanted reports whether the orders name a run that the warm environment may begin.
+func (w *worker) wanted(orders wire.Orders) bool {
+	return orders.Run != "" && w.node.admits(w.env.held.opener).Err() == nil
+}
+
+// served reports whether the item of a run is known to be of no more use. One on standby is
+// as soon as any node has the run, for the pool's item then stands for the environment.
+func (w *worker) served(j *job) bool {
+	orders := w.link.latest()
+	return orders.Outlives(j.Work) || j.Standby && orders.Follows(j.Work) && (orders.Run != j.Run || orders.Claimed)
+}
+
+// openFor claims the run of an item, and opens an environment if that is granted. The
+// environment then holds the item.
+func (w *worker) openFor(j *job) {
+	n := w.node
+	if !w.needsSlot(j) {
 		return
 	}
-	// In this order: a command is listed until the turn that its end causes has begun.
-	waits := agent.HasBackground()
-	begun, timeout := agent.HasOwnTurn(), w.node.config.IdleTimeout
-	if waits || begun { // A dispatch of an earlier release never gives such a turn its run.
-		timeout = max(timeout, backgroundTimeout)
+	admitted := n.admits(j.Work)
+	if admitted.Err() != nil || n.slots.take(admitted, j.Depth) != nil {
+		return
 	}
-	if !begun {
-		defer w.node.slots.offer(w.env, waits)()
-	}
-	idle, cancel := awake.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	select {
-	case <-w.assigned:
-	case <-agent.Changed():
-	// Dispatch keeps its answers to an ended subagent until they have been passed.
-	case <-w.link.changed:
-		if err := w.env.pass(w.env.ctx, w.link.latest()); err != nil {
-			w.env.end(err)
+	// Dispatch would abandon the run of a node that it finds missing.
+	if term, err := n.heart.await(admitted); err == nil {
+		j.placed()
+		// Orders that ask for neither take the agent to be running, so they are out of date.
+		if orders, granted := w.claim(n.hearing, j.Run, 0); granted && (orders.Launch != nil || orders.Teardown) {
+			w.env = w.open(j, orders, term)
+			return
 		}
-	case <-w.env.ctx.Done():
-	case <-w.node.taking.Done():
-		w.env.end(errShutdown)
-	case <-idle.Done():
-		w.env.end(errIdle)
+	}
+	n.slots.free()
+}
+
+// needsSlot reports whether the claim of an item's run may be granted. An item that comes
+// again often stands for an environment elsewhere, and is not worth an eviction or a wait.
+func (w *worker) needsSlot(j *job) bool {
+	n := w.node
+	if j.Standby {
+		return w.standsIn(j)
+	}
+	if j.deliveries() > 1 {
+		// The node takes nothing else from its pool meanwhile.
+		ctx, cancel := context.WithTimeout(n.serving, bus.RepeatEvery)
+		defer cancel()
+		_, _ = w.link.exchange(ctx, wire.Report{}) // Without an answer, the claim finds out.
+	}
+	orders := w.link.latest()
+	return !orders.Follows(j.Work) || orders.Run == j.Run && (!orders.Claimed || orders.Incarnation == n.incarnation)
+}
+
+// claimWarm claims a run for the environment that the worker has. A teardown cannot wait
+// for dispatch. If the claim is granted after all, the release gives the message back.
+func (w *worker) claimWarm(run string) {
+	e := w.env
+	switch orders, granted := w.claim(e.ctx, run, e.epoch); {
+	case granted:
+		e.unprompted = true
+	// Dispatch will not give this environment the run, which gets an item once that is gone.
+	case orders.Run == run:
+		e.end(errOrdered)
 	}
 }
 
-// carryOut claims a run and sees it to its end. It reports whether the run is over.
-func (w *worker) carryOut(run wire.Work, placed func()) bool {
-	over := func() bool { return w.link.latest().Run != run.Run }
-	// Older orders may be about a lost run with the same id.
-	if run.Run == w.foreseen && over() && w.link.latest().Revision >= run.Revision {
-		return true
-	}
-	granted, err := w.claim(run, placed)
-	if err != nil {
-		return false
-	}
-	if granted {
-		if w.env.runTurn(); w.env.ended() {
-			w.teardown()
-		}
-	}
-	return over()
-}
-
-// claim reports whether the run is this worker's. If so, it has an environment.
-func (w *worker) claim(run wire.Work, placed func()) (granted bool, err error) {
-	n, cold := w.node, w.env == nil
-	admitted := n.admits(run)
-	if err = admitted.Err(); err == nil && cold {
-		err = n.slots.take(admitted, run.Depth)
-	}
-	if err != nil {
-		return false, err
-	}
-	var term uint64
-	if cold {
-		// Dispatch would abandon the run of a node that it finds missing.
-		if term, err = n.heart.await(admitted); err != nil {
-			n.slots.free()
-			return false, err
-		}
-	}
-	placed()
-
-	report := wire.Report{Claim: &wire.Claim{
-		Run: run.Run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
-	}}
-	ctx := n.hearing
-	if !cold {
-		// A teardown cannot wait for dispatch. If the claim is granted after
-		// all, the release that follows it gives the message back.
-		report.Epoch, ctx = w.env.epoch, w.env.ctx
-	}
-	orders, err := w.link.exchange(ctx, report)
-	granted = err == nil && orders.Run == run.Run && orders.Claimed && orders.Incarnation == n.incarnation
-	switch {
-	// Orders that ask for neither take the agent to be running, so they are out of date.
-	case cold && granted && (orders.Launch != nil || orders.Teardown):
-		w.env = w.open(orders, term)
-	case cold:
-		n.slots.free()
-		return false, err
-	}
-	return granted, err
+// claim asks for a run, on behalf of the environment with that epoch or of a new one.
+func (w *worker) claim(ctx context.Context, run string, epoch uint64) (orders wire.Orders, granted bool) {
+	n := w.node
+	orders, err := w.link.exchange(ctx, wire.Report{Epoch: epoch, Claim: &wire.Claim{
+		Run: run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
+	}})
+	return orders, err == nil && orders.Run == run && orders.Claimed && orders.Incarnation == n.incarnation
 }
 
 // endEnvironment does a work item that asks for the end of an environment, and reports
