@@ -22,6 +22,7 @@ func TestSoundJournalsPass(t *testing.T) {
 		"novel, -a refuse, return1, deliver1 end",
 		"queue2, " + stopping + "stopped free1 settle, +a promote2 dispatch2, start2, deliver2",
 		"end, queue2 dispatch2, start1 deliver2, stale idle",
+		"end, queue2 dispatch2, stale park1 idle",
 		stopping + "lose1 abandoned fail, +a recover1",
 		paused + "allow dispatch, start2, continue call again result end",
 		paused + "allow dispatch, start2, continue drop end",

@@ -166,26 +166,30 @@ func (j *Journal) judgeStopCommit(c contracts.Commit) {
 		e := &c.Events[i]
 		switch data := e.Data.(type) {
 		case *contracts.StopRequested:
-			if !isOwn(data.Stop) {
-				requested = data
-			}
-		case *contracts.StopSettled:
-			if requested == nil || !requested.Stale || data.Stop != requested.Stop {
+			if isOwn(data.Stop) {
 				continue
 			}
-			if change := firstChange(c.Events[i+1:]); change != nil {
-				j.fault(stoppedMeansStopped, change, "is a change by %q, a Stop for an earlier run", data.Stop)
+			if requested = data; data.Stale {
+				j.judgeStaleStop(data.Stop, c.Events[i+1:])
+				return
 			}
-			return
 		case *contracts.MessageRemoved:
 			if requested != nil && !isOwn(data.ID) {
 				j.fault(deliveredOnce, e, "loses %q to a Stop", data.ID)
 			}
 		default:
-			if requested != nil && requested.Stale {
-				j.fault(stoppedMeansStopped, e, "is a change by %q, a Stop for an earlier run", requested.Stop)
-				return
-			}
 		}
+	}
+}
+
+// judgeStaleStop allows a Stop for an earlier run nothing but its outcome, and what had
+// fallen due. That comes before the outcome, and in a journal of format 1 after it.
+func (j *Journal) judgeStaleStop(stop string, rest []contracts.Event) {
+	others := slices.DeleteFunc(slices.Clone(rest), func(e contracts.Event) bool {
+		settled, ok := e.Data.(*contracts.StopSettled)
+		return ok && settled.Stop == stop
+	})
+	if change := firstChange(others); change != nil {
+		j.fault(stoppedMeansStopped, change, "is a change by %q, a Stop for an earlier run", stop)
 	}
 }
