@@ -24,7 +24,7 @@ groups:
           summary: A replica of {{ $labels.component }} is alive, and takes no work.
 
       - alert: BelayInboxStalled
-        expr: max(belay_inbox_oldest_seconds) > 30
+        expr: max(belay_inbox_oldest_seconds) > 30 or max(belay_decision_oldest_seconds) > 30
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -44,6 +44,21 @@ tests:
             exp_annotations:
               summary: Commands and reports wait for dispatch.
 
+  - name: BelayInboxStalled by input that is not stored
+    interval: 1m
+    input_series:
+      - {series: 'belay_inbox_oldest_seconds', values: 0x60}
+      - {series: 'belay_decision_oldest_seconds{instance="a"}', values: 0x60}
+      - {series: 'belay_decision_oldest_seconds{instance="b"}', values: 1x30 60+60x30}
+    alert_rule_test:
+      - {alertname: BelayInboxStalled, eval_time: 30m}
+      - alertname: BelayInboxStalled
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Commands and reports wait for dispatch.
+
   - name: BelayScreeningStalled
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@ package monitoring
 
 import (
 	"os"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -91,4 +92,25 @@ func TestGaugesShowWhatIsStuck(t *testing.T) {
 	d.Node.Start()
 	thread.Await("thread.recovered")
 	awaitMetrics(t, d.Projection, "belay_quarantines 0")
+}
+
+func TestAGaugeShowsAReportThatIsStuckThoughItIsNotStored(t *testing.T) {
+	d := start(t, harness.Options{})
+	link, thread := d.Link(d.Dispatch), d.Thread("main", "puppet")
+	thread.Send("work")
+	turn := d.Puppet.Turn()
+	gate := link.Withhold("PUB " + contracts.EventsSubject(thread.Ref))
+	turn.End()
+	gate.AwaitArrival()
+	eventually(t, func(c *assert.CollectT) {
+		series := scrape(t, d.Dispatch)
+		age, _ := strconv.ParseFloat(series["belay_decision_oldest_seconds"], 64) // One that is absent is 0.
+		assert.GreaterOrEqual(c, age, 1.0)
+		assert.Equal(c, "0", series["belay_inbox_oldest_seconds"])
+	})
+
+	gate.Open()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+	awaitMetrics(t, d.Dispatch, "belay_decision_oldest_seconds 0", `belay_backlog{queue="runs"} 0`)
+	require.Len(t, thread.Work(), 1, "the item of the warm environment is no backlog")
 }

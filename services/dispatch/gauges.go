@@ -11,14 +11,18 @@ import (
 // These are about the whole deployment, so every replica gives the same.
 var (
 	backlog     = monitor.Gauge{Name: "belay_backlog", Help: "What waits for dispatch (inbox), a node (runs) or approval (screening).", Label: "queue"}
-	inboxAge    = monitor.Gauge{Name: "belay_inbox_oldest_seconds", Help: "How long the oldest input has waited for dispatch."}
+	inboxAge    = monitor.Gauge{Name: "belay_inbox_oldest_seconds", Help: "How long the oldest stored input has waited for dispatch."}
 	deadLetters = monitor.Gauge{Name: "belay_dead_letters", Help: "Inputs that could not be decided, and are kept."}
 	storeUsed   = monitor.Gauge{Name: "belay_store_used_bytes", Help: "Storage used, as the nearest limit counts it."}
 	storeLimit  = monitor.Gauge{Name: "belay_store_limit_bytes", Help: "The nearest limit on storage, or 0 if none is known."}
 	liveNodes   = monitor.Gauge{Name: "belay_nodes", Help: "Nodes with a heartbeat."}
 )
 
+// decisionAge is this replica's own. Most input is not stored, so the inbox does not show that it is stuck.
+var decisionAge = monitor.Gauge{Name: "belay_decision_oldest_seconds", Help: "How long this replica has been at its slowest input."}
+
 func (d *dispatcher) readGauges(ctx context.Context, set monitor.Set) error {
+	set(decisionAge, monitor.Age(d.queues.Oldest()))
 	if !d.bus.Conn.IsConnected() {
 		return nil
 	}

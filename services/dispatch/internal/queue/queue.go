@@ -4,6 +4,7 @@ package queue
 
 import (
 	"sync"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
@@ -42,6 +43,8 @@ type queue struct {
 	byKey   map[string]*entry
 	// bytes has the share of each kind, the running job's included.
 	bytes map[string]int
+	// since is when the running job began.
+	since time.Time
 }
 
 type entry struct {
@@ -118,7 +121,20 @@ func (s *Set) next(ref contracts.Ref, done *entry) *entry {
 	q.waiting[0] = nil
 	q.waiting = q.waiting[1:]
 	delete(q.byKey, e.Key)
+	q.since = time.Now()
 	return e
+}
+
+// Oldest returns when the job that has run the longest began, or the zero time if none runs.
+func (s *Set) Oldest() (oldest time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, q := range s.queues {
+		if !q.since.IsZero() && (oldest.IsZero() || q.since.Before(oldest)) {
+			oldest = q.since
+		}
+	}
+	return oldest
 }
 
 // Close refuses further jobs, and returns when all the others have run.
