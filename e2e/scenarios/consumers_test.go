@@ -7,7 +7,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -27,19 +26,7 @@ func TestANodesDeletedConsumersAreMadeAgain(t *testing.T) {
 func TestTheServicesMakeTheirOwnDeletedConsumersAgain(t *testing.T) {
 	d, thread := start(t, harness.Options{Secured: true})
 	converse(t, d, thread, "r1", "first")
-	inbox, err := d.JS.Stream(t.Context(), contracts.StreamInbox)
-	require.NoError(t, err)
-	var names []string
-	d.Until("each partition, and the strays, have a consumer", func() bool {
-		names = nil
-		for name := range inbox.ConsumerNames(t.Context()).Name() {
-			names = append(names, name)
-		}
-		return len(names) == bus.Partitions+1
-	})
-	for _, name := range names {
-		require.NoError(t, inbox.DeleteConsumer(t.Context(), name))
-	}
+	require.NoError(t, d.JS.DeleteConsumer(t.Context(), contracts.StreamInbox, "dispatch"))
 	require.NoError(t, d.JS.DeleteConsumer(t.Context(), contracts.StreamRequests, "approval"))
 
 	begin(d, thread, "second").Ask("c1", "make")

@@ -1,8 +1,13 @@
 package scenarios
 
 import (
-	"encoding/json"
+	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -12,7 +17,37 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/pkg/wire"
 )
+
+// addReplica starts a second replica of dispatch, and returns the one of the two that then
+// has the thread. The deployment needs Options.Monitor.
+func addReplica(t *testing.T, d *harness.Deployment, thread *harness.Thread) (owner *harness.Service) {
+	t.Helper()
+	second := d.Add("dispatch")
+	heartbeats, err := d.Conn.SubscribeSync(wire.ReplicasSubject)
+	require.NoError(t, err)
+	for heard := map[string]bool{}; len(heard) < 2; {
+		beat, err := heartbeats.NextMsg(harness.Patience)
+		require.NoError(t, err)
+		heard[string(beat.Data)] = true
+	}
+	require.NoError(t, heartbeats.Unsubscribe())
+
+	// Only the replica that commits a command counts it.
+	thread.Do(new(contracts.Resume))
+	for _, replica := range []*harness.Service{d.Dispatch, second} {
+		response, err := http.Get(replica.MonitorURL() + "/metrics") //nolint:noctx // The service answers in time, or has ended.
+		require.NoError(t, err)
+		metrics, err := io.ReadAll(response.Body)
+		require.NoError(t, errors.Join(err, response.Body.Close()))
+		if regexp.MustCompile(`(?m)^belay_commands_total\{.*verb="resume".* 1$`).Match(metrics) {
+			owner = replica
+		}
+	}
+	require.NotNil(t, owner, "no replica has counted the command")
+	return owner
+}
 
 func TestEachPublishersOrderSurvivesAFailover(t *testing.T) {
 	t.Parallel()
@@ -21,9 +56,9 @@ func TestEachPublishersOrderSurvivesAFailover(t *testing.T) {
 		"frozen": {(*harness.Service).Freeze, (*harness.Service).Thaw},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d, thread := start(t, harness.Options{})
-			begin(d, thread, "work") // The thread's partition is now pinned to the first replica.
-			d.Add("dispatch")
+			d, thread := start(t, harness.Options{Monitor: true})
+			begin(d, thread, "work")
+			owner := addReplica(t, d, thread)
 
 			const rounds, burst = 18, 10
 			var published, requested []string
@@ -34,9 +69,9 @@ func TestEachPublishersOrderSurvivesAFailover(t *testing.T) {
 				}
 				switch round {
 				case rounds / 3:
-					fault.fail(d.Dispatch)
+					fault.fail(owner)
 				case rounds * 2 / 3:
-					fault.mend(d.Dispatch)
+					fault.mend(owner)
 				}
 				requested = append(requested, "api"+strconv.Itoa(round))
 				sendUntilAccepted(d, requested[round])
@@ -52,21 +87,19 @@ func TestEachPublishersOrderSurvivesAFailover(t *testing.T) {
 	}
 }
 
-func TestAReplicaThatIsShutDownHandsItsPartitionsOver(t *testing.T) {
-	d, thread := start(t, harness.Options{})
+func TestAReplicaThatIsShutDownHandsItsFamiliesOver(t *testing.T) {
+	d, thread := start(t, harness.Options{Monitor: true})
 	turn := begin(d, thread, "work")
-	unpinned, err := d.Conn.SubscribeSync("$JS.EVENT.ADVISORY.CONSUMER.UNPINNED." + contracts.StreamInbox + ".*")
+	owner := addReplica(t, d, thread)
+	heartbeats, err := d.Conn.SubscribeSync(wire.ReplicasSubject)
 	require.NoError(t, err)
 	require.NoError(t, d.Conn.Flush())
 
-	d.Dispatch.Stop()
-	// The server's other reason is "timeout", which the next replica would have waited for.
-	for advisory := (struct{ Reason string }{}); advisory.Reason != "admin"; {
-		msg, err := unpinned.NextMsg(harness.Patience)
-		require.NoError(t, err, "no pin was given up")
-		require.NoError(t, json.Unmarshal(msg.Data, &advisory))
-	}
-	d.Add("dispatch")
+	owner.Stop()
+	// Without its goodbye, the other replica would wait until it missed the heartbeats.
+	d.Until("the replica has said goodbye", func() bool {
+		return slices.ContainsFunc(received(t, heartbeats), func(m *nats.Msg) bool { return bytes.HasSuffix(m.Data, []byte(" leaves")) })
+	})
 	turn.End()
 	thread.RequireEnd("r1", contracts.RunCompleted)
 }

@@ -46,7 +46,7 @@ func TestHostileBodiesAreRefusedUnderAMemoryCap(t *testing.T) {
 			replies, err := d.Conn.SubscribeSync(d.Conn.NewInbox())
 			require.NoError(t, err)
 			for n := range hostile.copies {
-				// They go to many threads, so that every partition works at once.
+				// They go to many threads, so that many queues work at once.
 				require.NoError(t, d.Conn.PublishMsg(addressed(fmt.Sprintf(door, n), replies.Subject, []byte(hostile.body))))
 			}
 			for range hostile.copies {

@@ -14,7 +14,7 @@ import (
 	"github.com/belay-run/belay/pkg/bus"
 )
 
-// neighbour returns a thread whose input shares a partition with that of main.
+// neighbour returns a thread whose stored input has the partition of main's, which must not tie the two together.
 func neighbour(t *testing.T, d *harness.Deployment) *harness.Thread {
 	t.Helper()
 	inbox, err := d.JS.Stream(t.Context(), contracts.StreamInbox)

@@ -134,9 +134,9 @@ func TestANodeThatIsShutDownTearsDownAndQuarantinesNothing(t *testing.T) {
 }
 
 func TestAPublishersOrderSurvivesTheDeathOfADispatchReplica(t *testing.T) {
-	d, thread := start(t, harness.Options{})
-	turn := begin(d, thread, "work") // The thread's partition is now pinned to the first replica.
-	d.Add("dispatch")
+	d, thread := start(t, harness.Options{Monitor: true})
+	turn := begin(d, thread, "work")
+	owner := addReplica(t, d, thread)
 
 	const count = 200
 	var sent []string
@@ -146,7 +146,7 @@ func TestAPublishersOrderSurvivesTheDeathOfADispatchReplica(t *testing.T) {
 		require.NoError(t, d.Conn.Publish("belay.cmd.default.main.send", fmt.Appendf(nil, `{"text": "%d"}`, i)))
 		if i == count/2 {
 			awaitQueued(thread, "0")
-			d.Dispatch.Kill()
+			owner.Kill()
 		}
 	}
 	awaitQueued(thread, sent[count-1])

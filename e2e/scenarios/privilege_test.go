@@ -105,6 +105,11 @@ func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 		"$JS.API.STREAM.CREATE.OBJ_belay_blobs_other":          append(guests, auth.Approval, auth.Projection),
 		"belay.verdict.default.main.q1":                        append(guests, auth.Projection, auth.Dispatch),
 		"belay.report.default.main.node-1":                     append(guests, auth.Approval, auth.Projection, auth.Dispatch),
+		"belay.direct.verdict.default.main.q1":                 append(guests, auth.Projection, auth.Dispatch),
+		"belay.direct.report.default.main.node-1":              append(guests, auth.Approval, auth.Projection, auth.Dispatch),
+		"belay.direct.cmd.default.main.answer":                 append(guests, auth.Approval, auth.Projection),
+		"belay.direct.tick.default.main.stored":                append(guests, auth.Approval, auth.Projection),
+		"belay.replicas":                                       append(guests, auth.Approval, auth.Projection),
 		"belay.orders.node-1":                                  append(guests, auth.Approval, auth.Projection),
 		"belay.live.default.main":                              append(guests, auth.Approval, auth.Projection),
 		"$KV.belay_grants.default.project.puppet.f":            append(guests, auth.Projection),
@@ -125,7 +130,7 @@ func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 
 		// An ack can ask for the next message, and the server takes any five tokens after the consumer's name.
 		"$JS.ACK.BELAY_EVENTS.project-default.BELAY_EVENTS.project-other.1.1.1": {stranger},
-		"$JS.ACK.BELAY_INBOX.dispatch-0.BELAY_RUNS.node-node-0.1.1.1":           {node0},
+		"$JS.ACK.BELAY_INBOX.dispatch.BELAY_RUNS.node-node-0.1.1.1":             {node0},
 		"$JS.API.STREAM.MSG.GET.OBJ_belay_blobs_default":                        {stranger},
 		"$JS.API.DIRECT.GET.OBJ_belay_blobs_default.$O.x":                       {stranger},
 		"$JS.API.CONSUMER.MSG.NEXT.BELAY_EVENTS.project-default":                {stranger, node0},
@@ -136,7 +141,10 @@ func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 		}
 	}
 	subscribe := map[string][]auth.User{
-		">":                       append(guests, auth.Approval, auth.Projection),
+		">":              append(guests, auth.Approval, auth.Projection),
+		"belay.direct.>": append(guests, auth.Approval, auth.Projection),
+		"belay.direct.report.default.main.node-0": append(guests, auth.Approval, auth.Projection),
+		"belay.replicas":          append(guests, auth.Approval, auth.Projection),
 		"belay.cmd.>":             guests,
 		"belay.orders.node-1":     guests,
 		"_INBOX.>":                {stranger, auth.Approval, auth.Projection},
@@ -177,7 +185,10 @@ func TestAReplySubjectLeadsNowhereThatItsSenderCannotGo(t *testing.T) {
 		conn, err := nats.Connect(d.NATS.URL(), d.As(user), nats.CustomInboxPrefix("belay.reply.default"))
 		require.NoError(t, err)
 		t.Cleanup(conn.Close)
-		for _, target := range []string{"belay.events.default.main", "belay.cmd.default.main.answer", "belay.verdict.default.main.q1", "belay.cmd.other.main.send"} {
+		for _, target := range []string{
+			"belay.events.default.main", "belay.cmd.default.main.answer", "belay.verdict.default.main.q1", "belay.cmd.other.main.send",
+			"belay.direct.verdict.default.main.q1", "belay.direct.cmd.default.main.answer",
+		} {
 			require.NoError(t, conn.PublishRequest(echo, target, nil))
 		}
 		// The server takes one connection's requests in order.
