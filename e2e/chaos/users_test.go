@@ -11,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/micro"
+
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -206,7 +209,7 @@ func (u *users) do(c *client.Client, thread string, command contracts.Command) (
 	fact := fmt.Sprintf("%s %s on %s has a receipt", command.Verb(), command.Head().ID, thread)
 	// Do backs off while it waits. Short attempts would undo that, and flood the inbox.
 	u.d.eventuallyEach(5*attempt, fact, func(ctx context.Context) (err error) {
-		receipt, err = c.Do(ctx, thread, command)
+		receipt, err = u.send(ctx, c, thread, command)
 		if receipt.Seq == 0 && receipt.Status == contracts.Refused && command.Verb() == contracts.VerbFork && receipt.Code != contracts.CodeDeleted {
 			return nil
 		}
@@ -219,6 +222,32 @@ func (u *users) do(c *client.Client, thread string, command contracts.Command) (
 		return nil
 	})
 	return receipt
+}
+
+// send has every other user ask on belay.api, where nothing is stored and no answer is promised.
+// A command that another user repeats may so come both ways.
+func (u *users) send(ctx context.Context, c *client.Client, thread string, command contracts.Command) (receipt contracts.Receipt, err error) {
+	if slices.Index(u.clients, c)%2 != 1 {
+		return c.Do(ctx, thread, command)
+	}
+	request, err := bus.Message(contracts.APISubject(contracts.Ref{Project: contracts.DefaultProject, Thread: thread}, command.Verb()), command)
+	if err != nil {
+		return receipt, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, attempt)
+	defer cancel()
+	reply, err := c.Conn().RequestMsgWithContext(ctx, request)
+	if err == nil {
+		err = contracts.Unmarshal(reply.Data, &receipt)
+	}
+	if err != nil {
+		return receipt, err
+	}
+	// Such a refusal is a replica's own, and says nothing of whether the command was committed.
+	if reply.Header.Get(micro.ErrorCodeHeader) != "" {
+		return contracts.Receipt{}, receipt.Err()
+	}
+	return receipt, receipt.Err()
 }
 
 func (u *users) decisions() []decision {
