@@ -95,6 +95,20 @@ func TestEachRoleCanDoItsJobAndNoMore(t *testing.T) {
 	}
 }
 
+// A sender whose request finds no way to dispatch stores it instead, and nothing else would show that.
+func TestLeastPrivilegeUsersStoreNoReportAndNoVerdict(t *testing.T) {
+	d, thread := start(t, harness.Options{Secured: true, Config: "approval: {default: allow}"})
+	require.NoError(t, nextReceipt(t, post(t, d, "api", thread, contracts.VerbSend, `{"agent": "puppet", "text": "work"}`)).Err())
+	turn := d.Puppet.Turn()
+	runAllowed(t, thread, turn, "c1", "make")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+
+	inbox, err := d.JS.Stream(t.Context(), contracts.StreamInbox)
+	require.NoError(t, err)
+	require.Zero(t, inbox.CachedInfo().State.LastSeq)
+}
+
 func TestTheServerDeniesWhatAUserHasNoNeedOf(t *testing.T) {
 	d, _ := start(t, harness.Options{Secured: true})
 	guests := []auth.User{node0, viewer, sender, approver, stranger}

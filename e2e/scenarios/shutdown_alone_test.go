@@ -12,7 +12,7 @@ import (
 )
 
 func TestANodeShutsDownWithoutDispatchAndNothingIsLost(t *testing.T) {
-	d, thread := start(t, harness.Options{Config: "execution: {drain_timeout: 100ms, cancel_grace: 100ms, kill_grace: 100ms}"})
+	d, thread := start(t, harness.Options{Secured: true, Config: "execution: {drain_timeout: 100ms, cancel_grace: 100ms, kill_grace: 100ms}"})
 	edit(t, d, thread, "first", "echo one >notes")
 	turn := begin(d, thread, "second")
 	shell := runLongCommand(thread, turn)

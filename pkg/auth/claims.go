@@ -15,7 +15,7 @@ const LeastServer = "2.15.3"
 // exports are all that Belay's account offers. Only the operator's key can sign an
 // account that imports one.
 func exports() (all jwt.Exports) {
-	for _, subject := range slices.Concat(each("belay.", "cmd.>", "api.>", "project.>", "report.>"), []string{"$KV.>", "$O.>", acks + ">"}) {
+	for _, subject := range slices.Concat(each("belay.", "cmd.>", "api.>", "project.>", "report.>", "direct.report.>"), []string{"$KV.>", "$O.>", acks + ">"}) {
 		all.Add(&jwt.Export{Subject: jwt.Subject(subject), Type: jwt.Service})
 	}
 	// A pull has many answers.
