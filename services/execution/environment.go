@@ -37,6 +37,7 @@ type environment struct {
 	// term is the heart's, from when dispatch last said that the epoch is this node's.
 	term uint64
 	held *held
+	seen *deposition
 
 	// ctx ends when the environment must be torn down. The first cause stands.
 	ctx context.Context
@@ -73,7 +74,7 @@ func (w *worker) open(j *job, orders wire.Orders, term uint64) *environment {
 	n := w.node
 	e := &environment{
 		node: n, seat: w.seat, log: w.log, link: w.link, epoch: orders.Epoch, term: term,
-		held: holding(j), gone: make(chan struct{}), outbox: newOutbox(), unprompted: true,
+		held: holding(j), seen: n.witness.depose(w.seat), gone: make(chan struct{}), outbox: newOutbox(), unprompted: true,
 	}
 	e.ctx, e.end = context.WithCancelCause(context.WithoutCancel(n.serving))
 	n.slots.follow(e.ctx)
@@ -82,6 +83,7 @@ func (w *worker) open(j *job, orders wire.Orders, term uint64) *environment {
 	e.dispose = func() {
 		unwatch()
 		die()
+		e.seen.close()
 		close(e.gone)
 	}
 	go e.pump(alive, orders.Reports)

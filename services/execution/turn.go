@@ -45,7 +45,7 @@ func (e *environment) pass(ctx context.Context, orders wire.Orders) error {
 		if e.fenced() {
 			return crash{fmt.Errorf("the agent ended: %w", errLapsed)}
 		}
-		if err := e.node.witness.keep(e.seat, orders.Stamp()); err != nil {
+		if err := e.seen.keep(orders.Stamp()); err != nil {
 			e.log.Warn("an order could not be noted", "error", err)
 		}
 		switch {

@@ -38,18 +38,41 @@ func (w witness) file(seat wire.Seat) string {
 	return filepath.Join(string(w), workspace.FileName(seat))
 }
 
-func (w witness) keep(seat wire.Seat, stamp wire.Stamp) error {
-	content, err := contracts.JSON.Marshal(testimony{seat, stamp})
-	if err != nil {
-		return err
+// deposition writes one seat's file. It keeps that open, as every prompt waits for a write.
+type deposition struct {
+	path string
+	seat wire.Seat
+	// file is nil until the first write, and size is that of the last.
+	file *os.File
+	size int
+}
+
+func (w witness) depose(seat wire.Seat) *deposition {
+	return &deposition{path: w.file(seat), seat: seat}
+}
+
+func (d *deposition) keep(stamp wire.Stamp) error {
+	content, err := contracts.JSON.Marshal(testimony{d.seat, stamp})
+	if err == nil && d.file == nil {
+		d.file, err = os.OpenFile(d.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	}
-	file, err := os.OpenFile(w.file(seat), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
 	// Some file systems sync a file that is emptied and written again.
-	_, err = file.Write(content)
-	return errors.Join(err, file.Truncate(int64(len(content))), file.Close())
+	if _, err = d.file.WriteAt(content, 0); err == nil && len(content) != d.size {
+		err = d.file.Truncate(int64(len(content)))
+	}
+	if d.size = len(content); err != nil {
+		d.size = 0
+	}
+	return err
+}
+
+func (d *deposition) close() {
+	if d.file != nil {
+		_ = d.file.Close() // Each write has had its own error.
+	}
 }
 
 // recall takes a file that cannot be read for none.

@@ -25,11 +25,13 @@ type Folder struct {
 	// origin is nil unless the folder was opened as a checkout.
 	origin *origin.Origin
 
-	// busy guards these three. Last stands in for a state that is not on the disk.
+	// busy guards these four. Last stands in for a state that is not on the disk.
 	busy     sync.Mutex
 	last     state
 	verifier verifier
 	worker   *worker
+	// migrated is set once the shadow is known to have no state of format 1.
+	migrated bool
 
 	prepared *contracts.Checkpoint
 	made     bool
@@ -63,8 +65,9 @@ func (f *Folder) useWarm(ctx context.Context, work func(*session) error) error {
 
 	s := &session{folder: f}
 	s.state, s.found, err = readState(f.stateFile)
-	if err == nil && !s.found {
+	if err == nil && !s.found && !f.migrated {
 		s.state, s.found, err = f.migrate(ctx)
+		f.migrated = err == nil && !s.found
 	}
 	if err != nil {
 		return f.keeper.explain(err)

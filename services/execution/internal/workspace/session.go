@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/checkpoint"
@@ -105,7 +106,8 @@ func checkIDs(ids ...string) error {
 func (s *session) isBlank() bool { return s.Commit == "" && s.Base == "" && isEmpty(s.folder.path) }
 
 func isEmpty(path string) bool {
-	dir, err := os.Open(path)
+	// It runs twice in each turn. O_NONBLOCK spares the calls with which Go would set and clear it.
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return false
 	}
