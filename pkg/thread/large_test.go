@@ -2,6 +2,7 @@ package thread_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -202,7 +203,8 @@ func TestManyParentsAreWokenOverSeveralCommits(t *testing.T) {
 		c.family = d.Next
 	}
 	require.Equal(t, 1+3*parents, queued)
-	require.Len(t, c.family.Effects().Work, parents)
+	woken := slices.DeleteFunc(c.family.Effects().Seats, func(s thread.SeatEffects) bool { return s.Orders.Run == "" || s.Orders.Claimed })
+	require.Len(t, woken, parents)
 }
 
 func BenchmarkTheLargestFamily(b *testing.B) {
