@@ -38,6 +38,8 @@ type family struct {
 	events          []storedEvent
 	replies         map[string]*passage
 	runs            map[string]*run
+	// draftless is set for a child that is known to have no draft among the rows.
+	draftless map[string]bool
 	// finished are the passages that have yet to be indexed.
 	finished []*passage
 }
@@ -170,7 +172,7 @@ func (f *family) foldEvents(ctx context.Context, w *writer, sequence uint64, bef
 }
 
 func newFamily(ref contracts.Ref) *family {
-	return &family{state: thread.New(ref), replies: map[string]*passage{}, runs: map[string]*run{}}
+	return &family{state: thread.New(ref), replies: map[string]*passage{}, runs: map[string]*run{}, draftless: map[string]bool{}}
 }
 
 func loadFamily(ctx context.Context, w *writer, ref contracts.Ref) (*family, error) {

@@ -79,9 +79,17 @@ func (f *family) settleDraft(ctx context.Context, w *writer, e contracts.Event) 
 	switch speech.EffectOf(e) {
 	case speech.GoesOn:
 	case speech.Ends:
-		if err := f.finishReply(ctx, w, e.Child); err != nil {
+		reply, err := f.reply(ctx, w, e.Child)
+		if err != nil {
 			return err
 		}
+		if reply != nil {
+			reply.draft = false
+		}
+		if err := f.finishReply(ctx, w, e.Child); err != nil || f.draftless[e.Child] {
+			return err
+		}
+		f.draftless[e.Child] = true
 		return w.exec(ctx, `UPDATE passages INDEXED BY drafts SET draft = 0`+drafts, owner...)
 	case speech.TakesBack:
 		f.replies[e.Child] = nil
@@ -153,6 +161,9 @@ func (f *family) finishReply(ctx context.Context, w *writer, child string) error
 }
 
 func (f *family) finish(ctx context.Context, w *writer, p *passage) error {
+	if p.draft {
+		f.draftless[p.child] = false
+	}
 	p.growing, f.finished = false, append(f.finished, p)
 	return p.save(ctx, w)
 }

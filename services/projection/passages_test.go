@@ -15,7 +15,7 @@ func TestSearchFindsOnlyWhatStands(t *testing.T) {
 		h, a := newHistory(t), ref("a")
 		h.begin(a, "gemini", "", "hello")
 		for _, data := range []contracts.Payload{
-			say("early"), &contracts.ToolStarted{}, &contracts.AgentText{Text: "tests", Replaces: true},
+			say("early"), &contracts.AgentThought{Text: "hm"}, &contracts.ToolStarted{}, &contracts.AgentText{Text: "tests", Replaces: true},
 			&contracts.AgentText{Text: "broken " + strings.Repeat("x ", passageBytes), Begins: true}, say("longer"),
 			&contracts.AgentThought{Text: "hm"}, say("tail"),
 			&contracts.AgentText{Replaces: true}, say("result"),
