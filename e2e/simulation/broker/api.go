@@ -24,7 +24,11 @@ var (
 )
 
 func (b *Broker) answer(request *Message, answer any) {
-	if data, err := json.Marshal(answer); err == nil && request.Reply != "" {
+	data, encoded := answer.(json.RawMessage)
+	if !encoded {
+		data, _ = json.Marshal(answer) // They are all plain values.
+	}
+	if request.Reply != "" {
 		b.tell(request.Reply, &Message{Subject: request.Reply, Data: data}, "")
 	}
 }
@@ -43,11 +47,11 @@ func (b *Broker) serve(request string, m *Message) {
 	}
 	// Stream names have capitals too, so the operation is known by its start.
 	is := func(operation string) (s *stream, consumer string, ok bool) {
-		rest, ok := strings.CutPrefix(request, operation+".")
+		rest, ok := strings.CutPrefix(request, operation)
 		if !ok {
 			return nil, "", false
 		}
-		names := append(strings.Split(rest, "."), "")
+		names := append(strings.Split(strings.TrimPrefix(rest, "."), "."), "")
 		return b.stream(names[0]), names[1], true
 	}
 	if s, name, ok := is("CONSUMER.MSG.NEXT"); ok {
@@ -128,6 +132,11 @@ func (b *Broker) get(s *stream, request *Message) any {
 	if m == nil {
 		return noMessage
 	}
+	return m.encoded()
+}
+
+// encoded is the answer to a read. Most messages are read many times.
+func (m *Message) encoded() json.RawMessage {
 	type stored struct {
 		Subject string    `json:"subject"`
 		Seq     uint64    `json:"seq"`
@@ -135,9 +144,10 @@ func (b *Broker) get(s *stream, request *Message) any {
 		Header  []byte    `json:"hdrs"`
 		Data    []byte    `json:"data"`
 	}
-	return struct {
-		Message stored `json:"message"`
-	}{stored{m.Subject, m.Seq, m.Time, encodeHeader(m.Header, ""), m.Data}}
+	if m.answer == nil {
+		m.answer, _ = json.Marshal(object{"message": stored{m.Subject, m.Seq, m.Time, encodeHeader(m.Header, ""), m.Data}}) // It is a plain struct.
+	}
+	return m.answer
 }
 
 func (b *Broker) createStream(existing *stream, request *Message) any {

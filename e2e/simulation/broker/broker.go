@@ -59,6 +59,8 @@ type Message struct {
 	overwritten bool
 	// lingers is set if its time to live is forgotten.
 	lingers bool
+	// answer is set once it has been read.
+	answer []byte
 }
 
 // Broker is one cluster, as its clients see it.
@@ -204,6 +206,12 @@ func (a *agenda) Pop() any {
 
 // matches reports whether a subject fits a filter with wildcards.
 func matches(filter, subject string) bool {
+	// Most pairs differ before any wildcard, which is quick to see.
+	for i := 0; i < len(filter) && filter[i] != '*' && filter[i] != '>'; i++ {
+		if i == len(subject) || filter[i] != subject[i] {
+			return false
+		}
+	}
 	for {
 		want, filterRest, filterGoesOn := strings.Cut(filter, ".")
 		token, subjectRest, subjectGoesOn := strings.Cut(subject, ".")

@@ -34,6 +34,11 @@ var goEdits = []overlay.Edit{
 	// No power is cut here, and a sync takes real time.
 	{File: "os/file_posix.go", Old: "if e := f.pfd.Fsync(); e != nil {", New: "if e := error(nil); e != nil {"},
 
+	// These only save time: stacks start as large as most become, and the next seed gets the last one's memory.
+	{File: "runtime/stack.go", Old: "if debug.adaptivestackstart == 0 {", New: "if true {"},
+	{File: "runtime/stack.go", Old: "var startingStackSize uint32 = fixedStack", New: "var startingStackSize uint32 = 16 << 10"},
+	{File: "runtime/mgcscavenge.go", Old: "func (s *scavengerState) wake() {", New: "func (s *scavengerState) wake() {\n\tif true {\nreturn\n}"},
+
 	// Maps keep their order from one process to the next.
 	{File: "runtime/rand.go", Old: "globalRand.state.Init(*seed)\n\tclear(seed[:])\n\n\tif startupRand", New: "globalRand.state.Init([32]byte{})\n\n\tif startupRand"},
 	{File: "runtime/rand.go", Old: "func rand() uint64 {", New: "func rand() uint64 {\n\tif getg().bubble != nil {\nreturn 0x9e3779b97f4a7c15\n}"},
