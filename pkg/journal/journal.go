@@ -176,6 +176,9 @@ func (j *Journal) confirm(ctx context.Context, e *entry, conflict bool) error {
 	return j.catchUp(ctx, e)
 }
 
+// ErrExists means that an early command has found a thread, and was not decided.
+var ErrExists = errors.New("the thread exists")
+
 // decide returns no family if there is nothing to commit.
 func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Record, next *thread.Family, err error) {
 	defer contain(&err)
@@ -186,6 +189,9 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		}
 		if r.Receipt, err = j.repeat(ctx, e, c.ID, r.Fingerprint); r.Receipt != nil || err != nil {
 			return r, nil, err
+		}
+		if c.Early && e.Family.Exists() {
+			return r, nil, ErrExists
 		}
 		r.ID = c.ID
 	}

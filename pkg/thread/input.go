@@ -32,6 +32,8 @@ type Command struct {
 	// Cramped is set while the store is nearly full. A refusal then leaves no trace.
 	Cramped bool
 	Drained Drained
+	// Early is set if the command is to be decided only while the thread does not exist.
+	Early bool
 }
 
 // Report is a node's report.

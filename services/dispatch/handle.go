@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/journal"
@@ -25,11 +26,21 @@ func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.In
 	if in, err = d.inform(ctx, l.ref, in); err != nil {
 		return false, err
 	}
+	// No journal has the refusals from before a thread existed. So since this command was read,
+	// another replica may have refused it and then created the thread. Only the inbox can tell.
+	if command, ok := in.(thread.Command); ok {
+		command.Early = l.stored && !m.exists
+		in = command
+	}
 	store := d.store.Usage()
 	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
+	if errors.Is(err, journal.ErrExists) && (lost || l.again) {
+		d.tick(ctx, l.ref, wire.Reissue) // The next reading starts afresh, and would not know.
+	}
 	if err != nil {
 		return false, err
 	}
+	m.exists = result.Family.Exists()
 	m.trail.note(result)
 	// A repeat of a command only finds its receipt, unless none was recorded.
 	if command, ok := in.(thread.Command); ok && (result.Decided || result.Unrecorded && !l.again) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
@@ -174,6 +175,9 @@ func (in *inbox) drain(ctx context.Context, ref contracts.Ref, n notice) error {
 			return err
 		}
 		recorded, err := in.take(ctx, storedLetter(next))
+		if errors.Is(err, journal.ErrExists) {
+			continue
+		}
 		if err != nil {
 			return err
 		}

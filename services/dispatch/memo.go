@@ -19,6 +19,8 @@ type memo struct {
 	issued wire.Stamp
 	// taken is the last stored input that it has decided.
 	taken position
+	// exists is set once the thread is known to.
+	exists bool
 	// failedAt is when an attempt to decide last failed.
 	failedAt time.Time
 }

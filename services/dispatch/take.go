@@ -41,7 +41,8 @@ func (s slots) of(in thread.Input) *semaphore.Weighted {
 
 // take sees a letter through, in its family's queue, and reports whether a journal has its
 // outcome. It waits for NATS without end, since going on would break the family's order. Any
-// other trouble soon ends in a refusal. It fails only when this replica ends.
+// other trouble soon ends in a refusal. It fails only when this replica ends, or with
+// journal.ErrExists for a stored command that must be read from the inbox again.
 func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err error) {
 	m, failures := new(memo), 0
 	if l.misaddressed() == nil { // Otherwise this is not the queue of l.ref.
@@ -51,6 +52,10 @@ func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err err
 		recorded, err = d.attempt(ctx, &l, m)
 		if err == nil || ctx.Err() != nil {
 			return err
+		}
+		if errors.Is(err, journal.ErrExists) {
+			m.exists = true
+			return retry.Permanent(err)
 		}
 		l.again, m.failedAt = true, time.Now()
 		switch {
