@@ -75,9 +75,12 @@ func (o *order) committed(w *witness, id string) {
 			w.violate("command %s is one more than was sent: a request without an id has counted twice", id)
 		}
 	}
+	// A Stop that found no thread would otherwise hit the run of the send that followed it.
 	if o.copies[id] == 1 && !o.garbled[id] && !slices.Contains(o.undecided, id) {
-		w.count("commands decided again after a refusal")
-		w.note("AGAIN %s", id)
+		if !o.misread && o.hidden.Before(o.asked[id]) {
+			w.violate("command %s was refused for want of a thread, and decided again after later ones", id)
+		}
+		w.count("refused commands that a stale read had decided again")
 	}
 	for _, earlier := range o.behind[id] {
 		w.count("requests behind a stored command")

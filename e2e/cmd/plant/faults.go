@@ -24,6 +24,11 @@ var faults = []fault{
 		`case in.group.Has(l.ref):`, `case msg.Ack() == nil && in.group.Has(l.ref):`),
 	plant("decide a delivery without reading the family's first", "services/dispatch/inbox.go",
 		`bus.FamilyInbox(ref), taken.Seq)`, `bus.FamilyInbox(ref), n.Seq-1)`),
+	plant("decide again what another replica has refused", "services/dispatch/handle.go",
+		`l.stored && !m.exists`, `false`),
+	plant("an idle environment never asks for orders", "services/execution/pump.go",
+		`case <-quiet.C:`, `case <-quiet.C:
+			if e.link.latest().Run == "" { quiet.Reset(askEvery(n.config.StopTimeout)); continue }`),
 	plant("let a request pass a stored command", "services/dispatch/take.go",
 		`case thread.Command, thread.Tick:`, `case thread.Tick:`),
 	plant("take each repeat of a request for a new one", "services/dispatch/direct.go",
