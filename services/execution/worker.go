@@ -64,7 +64,8 @@ func (w *worker) do(j *job) {
 			signal(w.env.outbox.due)
 		}
 	case j.Run != "":
-		if w.openFor(j); w.env == nil {
+		w.openFor(j)
+		if w.env == nil {
 			j.finish(w.served(j))
 		}
 	case j.Chore > 0:
