@@ -117,9 +117,11 @@ func (t *Thread) carryUnused(run string, end *contracts.ToolEnded) {
 
 // carryOver settles what is carried at the end of a run. What the agent was told
 // outlives only a further pause. What it was not told, it still must be.
-func (t *Thread) carryOver(end contracts.RunOutcome) {
+func (f *Family) carryOver(t *Thread, end contracts.RunOutcome) {
 	if end == contracts.RunPaused {
+		waits := slices.ContainsFunc(f.Requests, func(r Request) bool { return r.of(t) })
 		for _, o := range t.unsentOutcomes(false) {
+			o.Told = o.Told && waits // With no answer to come, nothing else would end the pause.
 			t.Carried = append(t.Carried, Carried{Outcome: o})
 		}
 		return

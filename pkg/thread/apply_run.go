@@ -34,7 +34,7 @@ func (f *Family) applyRun(t *Thread, e contracts.Event) {
 	case *contracts.RunContinued:
 		t.continued(e.Seq, data.Requests)
 	case *contracts.RunEnded:
-		t.carryOver(data.Outcome)
+		f.carryOver(t, data.Outcome)
 		if t.mayHaveGotPrompt() {
 			t.History = e.Seq
 		}
