@@ -110,6 +110,8 @@ func TestACompletelyFullStoreSaysSoAndDropsNothing(t *testing.T) {
 	turn.Say("said while it was full")
 	turn.End()
 	awaitLog(d, d.Node, "insufficient resources")
+	awaitLog(d, d.Dispatch, "decide belay.report.default.main")
+	requireNoRoom(t, submit(t, d, "belay.api.default.main.stop", nil), "the store is full") // It would wait behind the report.
 
 	d.FreeStore()
 	thread.RequireEnd("r1", contracts.RunCompleted)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
@@ -49,8 +50,13 @@ func splitDirect(subject string) (ref contracts.Ref, source wire.Source, last st
 
 var errNoRoom = contracts.Refuse(contracts.CodeBusy, "too many commands like this one wait already: send it again when dispatch has caught up")
 
-// enqueue reports whether the family's queue had room. A repeat takes the place of its original.
+// enqueue returns false if the family's queue had no room. A repeat takes the place of its original.
 func (d *dispatcher) enqueue(ctx context.Context, l letter) bool {
+	// A command would wait without a word until there is room in the store.
+	if l.refuse != nil && d.memos.starved(l.ref) {
+		l.refuse(bus.StoreFull())
+		return true
+	}
 	return d.queues.Add(l.ref, queue.Job{Key: l.id, Kind: l.subject, Bytes: len(l.body), Run: func() {
 		_, _ = d.take(ctx, l) // It fails only when this replica ends.
 	}})

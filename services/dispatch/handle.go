@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
 	"github.com/belay-run/belay/pkg/wire"
@@ -36,6 +37,11 @@ func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.In
 	result, err := d.journal.Submit(ctx, l.ref, ration(in, store))
 	if errors.Is(err, journal.ErrExists) && (lost || l.again) {
 		d.tick(ctx, l.ref, wire.Reissue) // The next reading starts afresh, and would not know.
+	}
+	// A request that has left no trace need not wait for room, as its sender can be told.
+	if bus.IsStoreFull(err) && l.refuse != nil && !l.again && !lost {
+		l.refuse(bus.StoreFull())
+		return false, nil
 	}
 	if err != nil {
 		return false, err

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -23,6 +24,8 @@ type memo struct {
 	exists bool
 	// failedAt is when an attempt to decide last failed.
 	failedAt time.Time
+	// starved is set while the queue waits for room in the store. Those who add to it read this too.
+	starved atomic.Bool
 }
 
 type memos struct {
@@ -41,4 +44,9 @@ func (m memos) of(ref contracts.Ref) *memo {
 		m.cache.Add(ref, found)
 	}
 	return found
+}
+
+func (m memos) starved(ref contracts.Ref) bool {
+	found, ok := m.cache.Peek(ref)
+	return ok && found.starved.Load()
 }

@@ -50,6 +50,7 @@ func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err err
 	}
 	err = retry.Do(ctx, d.log, "decide "+l.subject, func() (err error) {
 		recorded, err = d.attempt(ctx, &l, m)
+		m.starved.Store(bus.IsStoreFull(err))
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
