@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
@@ -117,6 +118,55 @@ func TestAWriteThatIsNotAnsweredHoldsUpNoNeighbour(t *testing.T) {
 			requireStopped(t, thread, nextReceipt(t, stop))
 		})
 	}
+}
+
+func TestARequestThatWaitsKeepsItsPlaceAmongTheStoredCommands(t *testing.T) {
+	d, thread := start(t, harness.Options{Config: patient})
+	link := d.Link(d.Dispatch)
+	begin(d, thread, "work")
+	// The server tells of each read that finds nothing.
+	reads, err := d.Conn.SubscribeSync("$JS.EVENT.ADVISORY.API")
+	require.NoError(t, err)
+	require.NoError(t, d.Conn.Flush())
+	awaitLook := func() {
+		for found := false; !found; {
+			read, err := reads.NextMsg(harness.Patience)
+			require.NoError(t, err, "dispatch did not look at the inbox when the request came")
+			found = bytes.Contains(read.Data, []byte(bus.FamilyInbox(thread.Ref, "*")))
+		}
+	}
+	gate := link.Withhold("PUB " + contracts.EventsSubject(thread.Ref))
+	post(t, d, "api", thread, contracts.VerbResume, `{}`)
+	awaitLook()
+	gate.AwaitArrival()
+
+	stop := post(t, d, "api", thread, contracts.VerbStop, `{}`)
+	awaitLook()
+	_, err = d.JS.Publish(t.Context(), contracts.CommandSubject(thread.Ref, contracts.VerbSend), []byte(`{"text": "later"}`))
+	require.NoError(t, err)
+	gate.Open()
+
+	requireStopped(t, thread, nextReceipt(t, stop))
+	complete(t, d, thread, "r2", "later")
+}
+
+func TestAnErasureThatIsStuckHoldsUpNoNeighboursErasure(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	link, other := d.Link(d.Dispatch), neighbour(t, d)
+	for _, thread := range []*harness.Thread{thread, other} {
+		begin(d, thread, "secret")
+		thread.AwaitStop(thread.Stop())
+	}
+	gate := link.Withhold("PUB belay.redacted." + thread.Ref.String())
+	thread.Do(&contracts.Redact{Events: []uint64{2}})
+	gate.AwaitArrival()
+
+	other.Do(&contracts.Redact{Events: []uint64{2}})
+	other.Await("thread.redacted")
+	require.NotContains(t, d.Dispatch.Log(), "carry out", "the first had to fail before the second began")
+
+	gate.Open()
+	thread.Await("thread.redacted")
 }
 
 func TestAFloodOnAThreadThatIsStuckHoldsUpNoNeighbour(t *testing.T) {

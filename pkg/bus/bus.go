@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/retry"
@@ -23,6 +24,8 @@ type Bus struct {
 	log  *slog.Logger
 	// damaged has, by subject, the sequence of the last damaged value that was logged.
 	damaged sync.Map
+	// shredding has one place.
+	shredding *semaphore.Weighted
 }
 
 // Open waits for JetStream, and creates the streams and buckets that are
@@ -32,7 +35,8 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 	if err != nil {
 		return nil, err
 	}
-	b := &Bus{Conn: conn, JS: js, log: log}
+	b := Over(js)
+	b.log = log
 	err = retry.Do(ctx, log, "reach JetStream", func() error {
 		err := b.createMissing(ctx, replicas)
 		const badRequest, replicasNeedCluster = 400, 10074
@@ -53,7 +57,7 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 
 // Over returns a Bus for a client, which creates nothing and logs nothing.
 func Over(js jetstream.JetStream) *Bus {
-	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler)}
+	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler), shredding: semaphore.NewWeighted(1)}
 }
 
 // Message encodes v as the services do.

@@ -31,7 +31,12 @@ func (b *Bus) Shred(ctx context.Context, stream, filter string) error {
 //
 // A server rewrites the whole block for this, and stores nothing else in the stream
 // meanwhile. ShredMsg then rests for as long again, which leaves others half of the time.
+// Its callers take turns, so that this holds however many they are.
 func (b *Bus) ShredMsg(ctx context.Context, stream string, seq uint64) error {
+	if err := b.shredding.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.shredding.Release(1)
 	began := time.Now()
 	if err := b.remove(ctx, stream, seq, fmt.Appendf(nil, `{"seq":%d}`, seq)); err != nil {
 		return err

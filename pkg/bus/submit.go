@@ -15,15 +15,16 @@ import (
 const RepeatEvery = 500 * time.Millisecond
 
 // Submit gives dispatch an input that does no harm if it comes twice, and returns the
-// answer. If no replica of dispatch is connected, it stores the input in the inbox
-// instead, and the answer is nil. It gives up after Timeout.
+// answer. If no replica of dispatch is connected, or none answers within Timeout, it stores
+// the input in the inbox instead, and the answer is nil.
 func (b *Bus) Submit(ctx context.Context, from wire.Source, ref contracts.Ref, last string, input any) (*nats.Msg, error) {
 	msg, err := Message(wire.DirectSubject(from, ref, last), input)
 	if err != nil {
 		return nil, err
 	}
 	answer, err := b.Insist(ctx, msg)
-	if errors.Is(err, nats.ErrNoResponders) {
+	// To the server, anyone who only listens is a responder too.
+	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && b.Conn.IsConnected() {
 		return nil, b.Store(ctx, wire.InboxSubject(from, ref, last), input)
 	}
 	return answer, err

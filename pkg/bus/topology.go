@@ -40,8 +40,10 @@ var ErrRestoring = errors.New("a restore is under way, or was interrupted: wait 
 // The source, project, thread and last token of the original subject follow.
 func PartitionPrefix(n int) string { return fmt.Sprintf("belay.inbox.%d.", n) }
 
-// FamilyInbox matches all that the inbox has stored for a family.
-func FamilyInbox(ref contracts.Ref) string { return "belay.inbox.*.*." + ref.String() + ".*" }
+// FamilyInbox matches all that the inbox has stored for a family from a source, which may be "*".
+func FamilyInbox(ref contracts.Ref, from wire.Source) string {
+	return "belay.inbox.*." + string(from) + "." + ref.String() + ".*"
+}
 
 // SentAs returns the subject to which a message of the inbox was published.
 func SentAs(stored string) string {

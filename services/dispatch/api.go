@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
@@ -67,36 +69,36 @@ func (d *dispatcher) accept(ctx context.Context, c api.Call) error {
 	}
 	l := newLetter(contracts.CommandSubject(c.Ref, c.Verb), nil, c.Body)
 	l.id, l.replyTo, l.traceparent = newID(), c.Reply, c.Traceparent
-	l.refuse = func(no *contracts.Refusal) { api.Refuse(d.bus.Conn, c.Reply, c.Body, no) }
 	switch {
 	case d.overtaken(l, new(memo)):
 		return errOvertaken
 	case !d.group.Has(c.Ref):
 		return d.passOn(ctx, c, l)
-	case !d.enqueue(ctx, l):
-		return errNoRoom
+	}
+	if no := d.enqueue(ctx, l); no != nil {
+		return no
 	}
 	return nil
 }
 
-// passOn repeats a command until the replica that has its family answers, which after a
+// passOn repeats a command until the replica that has its family takes it, which after a
 // failover may be this one. So it waits in a queue that is not the family's own.
 func (d *dispatcher) passOn(ctx context.Context, c api.Call, l letter) error {
-	request := &nats.Msg{Subject: wire.DirectSubject(wire.FromClient, c.Ref, string(c.Verb)), Header: nats.Header{headerID: {l.id}}, Data: c.Body}
+	header := nats.Header{headerID: {l.id}, contracts.HeaderReplyTo: {c.Reply}}
 	if c.Traceparent != "" {
-		request.Header.Set(contracts.HeaderTraceparent, c.Traceparent)
+		header.Set(contracts.HeaderTraceparent, c.Traceparent)
 	}
 	relay := func() {
-		if d.overtaken(l, new(memo)) {
-			l.refuse(errOvertaken)
+		if ctx.Err() != nil {
+			d.refuse(l, errShuttingDown)
 			return
 		}
-		answer, err := d.bus.Insist(ctx, request)
-		if err != nil {
-			l.refuse(contracts.Refuse(contracts.CodeBusy, "the replica of dispatch that has the thread did not answer (%v): send the command again with the same id", err))
+		if d.overtaken(l, new(memo)) || time.Since(l.since) > bus.Timeout {
+			d.refuse(l, errOvertaken)
 			return
 		}
-		_ = d.bus.Conn.PublishMsg(&nats.Msg{Subject: c.Reply, Header: answer.Header, Data: answer.Data}) // The caller has a deadline.
+		// If no replica says so, one may have taken it all the same. A refusal could then be false.
+		_, _ = d.bus.Insist(ctx, &nats.Msg{Subject: wire.DirectSubject(wire.FromClient, c.Ref, string(c.Verb)), Header: header, Data: c.Body})
 	}
 	if !d.passing.Add(c.Ref, queue.Job{Kind: l.subject, Bytes: len(c.Body), Run: relay}) {
 		return errNoRoom

@@ -52,7 +52,7 @@ func replaceDamaged(ctx context.Context, b *bus.Bus, l letter) error {
 	if err != nil {
 		return err
 	}
-	return b.Store(ctx, wire.InboxSubject(wire.FromSweep, l.ref, wire.Reissue), struct{}{})
+	return b.Issue(ctx, wire.InboxSubject(wire.FromSweep, l.ref, wire.Reissue), struct{}{})
 }
 
 // dropDamagedWork looks for itself, so that no node can have a sound item removed.

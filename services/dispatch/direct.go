@@ -28,15 +28,18 @@ func (d *dispatcher) hearDirect(ctx context.Context, msg *nats.Msg) {
 		return
 	}
 	l := directLetter(wire.InboxSubject(source, ref, last), msg)
-	if source == wire.FromClient {
-		if !l.awaitsReply() {
-			return
-		}
-		l.refuse = func(no *contracts.Refusal) { api.Refuse(d.bus.Conn, l.replyTo, l.body, no) }
+	if source != wire.FromClient {
+		_ = d.enqueue(ctx, l) // Its sender repeats it.
+		return
 	}
-	if !d.enqueue(ctx, l) && l.refuse != nil {
-		l.refuse(errNoRoom)
+	// The peer is told at once that the command is in hand. The receipt goes to the client.
+	if !l.awaitsReply() || !contracts.MayReply(ref.Project, msg.Reply) || d.overtaken(l, new(memo)) {
+		return
 	}
+	if no := d.enqueue(ctx, l); no != nil {
+		api.Refuse(d.bus.Conn, l.replyTo, l.body, no)
+	}
+	_ = msg.Respond(nil) // Without it the peer sends a copy, which has the same id.
 }
 
 func splitDirect(subject string) (ref contracts.Ref, source wire.Source, last string, ok bool) {
@@ -48,26 +51,34 @@ func splitDirect(subject string) (ref contracts.Ref, source wire.Source, last st
 	return ref, wire.Source(tokens[0]), tokens[3], ref.Check() == nil
 }
 
-var errNoRoom = contracts.Refuse(contracts.CodeBusy, "too many commands like this one wait already: send it again when dispatch has caught up")
-
-// enqueue returns false if the family's queue had no room. A repeat takes the place of its original.
-func (d *dispatcher) enqueue(ctx context.Context, l letter) bool {
+// enqueue puts a letter in its family's queue, or returns why not.
+func (d *dispatcher) enqueue(ctx context.Context, l letter) *contracts.Refusal {
 	// A command would wait without a word until there is room in the store.
-	if l.refuse != nil && d.memos.starved(l.ref) {
-		l.refuse(bus.StoreFull())
-		return true
+	if l.isRequest() && d.memos.starved(l.ref) {
+		return bus.StoreFull()
 	}
-	return d.queues.Add(l.ref, queue.Job{Key: l.id, Kind: l.subject, Bytes: len(l.body), Run: func() {
-		_, _ = d.take(ctx, l) // It fails only when this replica ends.
-	}})
+	// A report's repeat takes the place of the original, whose sender may have stopped listening.
+	job := queue.Job{Key: l.id, Replaces: !l.isRequest(), Kind: l.subject, Bytes: len(l.body)}
+	job.Run = func() { _, _ = d.take(ctx, l) } // It fails only when this replica ends.
+	if l.isRequest() {
+		job.Added = func() { l.ahead = d.lookAhead(ctx, l.ref) }
+	}
+	if !d.queues.Add(l.ref, job) {
+		return errNoRoom
+	}
+	return nil
 }
 
 // tick has a family looked at again, if it is this replica's. Every replica finds the same
 // reasons for a tick, so the one that has the family needs no word from the others.
 func (d *dispatcher) tick(ctx context.Context, ref contracts.Ref, why string) {
-	if ref.Check() == nil && d.group.Has(ref) {
-		d.queues.Add(ref, queue.Job{Key: why, Run: func() {
-			_, _ = d.take(ctx, tickLetter(ref, why)) // It fails only when this replica ends.
-		}})
+	if ref.Check() != nil || !d.group.Has(ref) {
+		return
 	}
+	l := tickLetter(ref, why)
+	d.queues.Add(ref, queue.Job{
+		Key:   why,
+		Added: func() { l.ahead = d.lookAhead(ctx, ref) },
+		Run:   func() { _, _ = d.take(ctx, l) }, // It fails only when this replica ends.
+	})
 }

@@ -28,6 +28,12 @@ type eraser struct {
 	grants  bus.Bucket[contracts.Grant]
 }
 
+const (
+	eraseAgain = 5 * time.Second
+	// erasuresAtOnce take turns at the store, so that a long one keeps no short one waiting.
+	erasuresAtOnce = 16
+)
+
 var errNotPending = errors.New("the journal does not show the redaction as pending")
 
 func (e eraser) run(ctx context.Context) error {
@@ -38,35 +44,46 @@ func (e eraser) run(ctx context.Context) error {
 }
 
 func (e eraser) take(ctx context.Context, name, prefix string) error {
-	const again = 5 * time.Second
 	consumer, err := e.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
-		Durable: name, FilterSubject: prefix + ".>", AckWait: again,
+		Durable: name, FilterSubject: prefix + ".>", AckWait: eraseAgain,
 	})
 	if err != nil {
 		return err
 	}
+	var working errgroup.Group
+	working.SetLimit(erasuresAtOnce)
+	defer func() { _ = working.Wait() }() // None of them returns an error.
 	return e.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
-		defer bus.KeepInProgress(msg, again)()
-		var err error
-		switch ref, redaction := wire.ErasureOf(msg.Subject()); {
-		case ref.Check() != nil:
-		case redaction == "":
-			err = e.erase(ctx, ref)
-		default:
-			err = e.redact(ctx, ref, redaction)
-		}
-		// The first reading may have been stale. The next one is too late for that.
-		if meta, _ := msg.Metadata(); errors.Is(err, errNotPending) || errors.Is(err, journal.ErrNotDeleted) {
-			if meta == nil || meta.NumDelivered == 1 {
-				return nil
-			}
-		} else if err != nil {
-			e.log.Warn("retrying", "what", "carry out "+msg.Subject(), "error", err)
-			return nil // Without the ack it comes back.
-		}
-		_ = msg.Ack() // It is harmless to repeat.
+		done := bus.KeepInProgress(msg, eraseAgain)
+		working.Go(func() error {
+			defer done()
+			e.carryOut(ctx, msg)
+			return nil
+		})
 		return nil
 	}, jetstream.PullMaxMessages(1))
+}
+
+// carryOut acks the item if it is done. Without the ack it comes back.
+func (e eraser) carryOut(ctx context.Context, msg jetstream.Msg) {
+	var err error
+	switch ref, redaction := wire.ErasureOf(msg.Subject()); {
+	case ref.Check() != nil:
+	case redaction == "":
+		err = e.erase(ctx, ref)
+	default:
+		err = e.redact(ctx, ref, redaction)
+	}
+	// The first reading may have been stale. The next one is too late for that.
+	if meta, _ := msg.Metadata(); errors.Is(err, errNotPending) || errors.Is(err, journal.ErrNotDeleted) {
+		if meta == nil || meta.NumDelivered == 1 {
+			return
+		}
+	} else if err != nil {
+		e.log.Warn("retrying", "what", "carry out "+msg.Subject(), "error", err)
+		return
+	}
+	_ = msg.Ack() // It is harmless to repeat.
 }
 
 // eraseAfter erases a deleted family again after a late report. A node that was given

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/thread"
@@ -39,8 +40,8 @@ func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.In
 		d.tick(ctx, l.ref, wire.Reissue) // The next reading starts afresh, and would not know.
 	}
 	// A request that has left no trace need not wait for room, as its sender can be told.
-	if bus.IsStoreFull(err) && l.refuse != nil && !l.again && !lost {
-		l.refuse(bus.StoreFull())
+	if bus.IsStoreFull(err) && l.isRequest() && !l.again && !lost {
+		api.Refuse(d.bus.Conn, l.replyTo, l.body, bus.StoreFull())
 		return false, nil
 	}
 	if err != nil {
@@ -57,7 +58,7 @@ func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.In
 	// filled the store could not be emptied.
 	if !result.Unrecorded || lost {
 		if err := d.issueAfter(ctx, m, in, result, l.distrusts() || lost); err != nil {
-			return false, err
+			return false, effectsFailed{err, func() error { return d.answer(ctx, l, in, result, unreadable != nil) }}
 		}
 	}
 	// Its id may yet get another receipt, so the sender must not be given a reason that sounds final.
@@ -66,6 +67,14 @@ func (d *dispatcher) handle(ctx context.Context, l letter, m *memo, in thread.In
 	}
 	return !result.Unrecorded, d.answer(ctx, l, in, result, unreadable != nil)
 }
+
+// effectsFailed is the error for an input that is decided, and whose answer waits for its effects.
+type effectsFailed struct {
+	error
+	answer func() error
+}
+
+func (e effectsFailed) Unwrap() error { return e.error }
 
 // answer gives a command its receipt, a report its orders, and a verdict an empty reply.
 func (d *dispatcher) answer(ctx context.Context, l letter, in thread.Input, r journal.Result, unreadable bool) error {

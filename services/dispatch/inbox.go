@@ -25,6 +25,8 @@ const (
 	inboxConsumer = "dispatch"
 	// noticeVerb ends the direct subject on which a replica passes a notice on.
 	noticeVerb = "stored"
+
+	anySource wire.Source = "*"
 )
 
 // inbox takes the stored input to the families' queues.
@@ -147,27 +149,38 @@ func (in *inbox) notify(ctx context.Context, ref contracts.Ref, n notice) {
 // quietFor is how long a notice is not repeated while a later one covers it.
 const quietFor = 15 * time.Second
 
-// catchUp decides all that a family has in the inbox by now. It runs in the family's queue.
-func (in *inbox) catchUp(ctx context.Context, ref contracts.Ref) error {
-	last, err := in.bus.Last(ctx, contracts.StreamInbox, bus.FamilyInbox(ref))
+// end returns the family's last stored input from a source, or the zero position.
+func (in *inbox) end(ctx context.Context, ref contracts.Ref, from wire.Source) (position, error) {
+	last, err := in.bus.Last(ctx, contracts.StreamInbox, bus.FamilyInbox(ref, from))
 	if last == nil {
-		return err
+		return position{}, err
 	}
-	return in.drain(ctx, ref, notice{position: position{last.Sequence, last.Time}})
+	return position{last.Sequence, last.Time}, nil
+}
+
+// catchUp decides a family's stored input up to an end. It runs in the family's queue.
+func (in *inbox) catchUp(ctx context.Context, ref contracts.Ref, end position) error {
+	if end.Seq == 0 {
+		return nil
+	}
+	return in.drain(ctx, ref, notice{position: end})
 }
 
 // drain decides a family's stored input up to a notice's. It runs in the family's queue.
 func (in *inbox) drain(ctx context.Context, ref contracts.Ref, n notice) error {
 	// An ack takes a moment, in which the stream still has a message that is decided. So the
-	// reading goes on after that, unless the notice is of another message that is no later.
-	taken := &in.memos.of(ref).taken
-	if n.Seq < taken.Seq || n.Seq == taken.Seq && !n.Time.Equal(taken.Time) {
+	// reading goes on after that, unless the notice is of another message that is no later, or
+	// the server may have restarted and given the sequences out again.
+	m, reconnects := in.memos.of(ref), in.bus.Conn.Stats().Reconnects
+	taken := &m.taken
+	if m.takenOn != reconnects || n.Seq < taken.Seq || n.Seq == taken.Seq && !n.Time.Equal(taken.Time) {
+		m.takenOn = reconnects
 		*taken = position{}
 	}
 	for taken.Seq < n.Seq {
 		var next *bus.Stored
 		err := retry.Do(ctx, in.log, "read the inbox", func() (err error) {
-			next, err = in.bus.Next(ctx, contracts.StreamInbox, bus.FamilyInbox(ref), taken.Seq)
+			next, err = in.bus.Next(ctx, contracts.StreamInbox, bus.FamilyInbox(ref, anySource), taken.Seq)
 			return err
 		})
 		// Either another replica has decided the message, or this read is behind and the notice is repeated.

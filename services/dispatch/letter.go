@@ -34,8 +34,10 @@ type letter struct {
 	id string
 	// again is set if an earlier attempt may have committed it.
 	again bool
-	// refuse is set for a command whose sender waits, and can be told to try again.
-	refuse func(*contracts.Refusal)
+	// ahead returns the last input that was stored when a command or a tick arrived.
+	ahead func() (position, error)
+	// passed is set for a command that a peer has passed on, perhaps more than once.
+	passed bool
 }
 
 // headerID carries a letter's id when a replica passes a command on.
@@ -64,11 +66,12 @@ func storedLetter(msg *bus.Stored) letter {
 
 func directLetter(subject string, msg *nats.Msg) letter {
 	l := newLetter(subject, msg.Header, msg.Data)
-	l.replyTo = msg.Reply
 	if source, _ := l.sender(); source == wire.FromClient {
 		l.id = cmp.Or(bus.Header(msg.Header, headerID), newID())
+		l.replyTo, l.passed = bus.Header(msg.Header, contracts.HeaderReplyTo), true
 	} else {
 		l.id = fmt.Sprintf("%s %.12x", subject, sha256.Sum256(msg.Data))
+		l.replyTo = msg.Reply
 	}
 	return l
 }
@@ -84,6 +87,12 @@ func tickLetter(ref contracts.Ref, why string) letter {
 func (l letter) distrusts() bool {
 	source, last := l.sender()
 	return l.again || source == wire.FromSweep && last == wire.Reissue
+}
+
+// isRequest reports whether it is a command that no stream has, and whose sender waits.
+func (l letter) isRequest() bool {
+	source, _ := l.sender()
+	return !l.stored && source == wire.FromClient
 }
 
 // awaitsReply reports whether it came as a request that may be answered.

@@ -18,8 +18,9 @@ type memo struct {
 	trail *trail
 	// issued is the state whose effects this replica has seen through, all of them.
 	issued wire.Stamp
-	// taken is the last stored input that it has decided.
-	taken position
+	// taken is the last stored input that it has decided, and takenOn the count of reconnections then.
+	taken   position
+	takenOn uint64
 	// exists is set once the thread is known to.
 	exists bool
 	// failedAt is when an attempt to decide last failed.

@@ -19,8 +19,8 @@ const (
 	tickAgain = 5 * time.Second
 )
 
-// sweeper sends a tick to each family whose deadline has come or whose node is
-// gone or drained. It decides nothing, so every replica can sweep, on a view that lags.
+// sweeper gives a tick to each of this replica's families whose deadline has come or whose node is
+// gone or drained. It decides nothing, so its view may lag.
 //
 // It works from the watches, which dispatch writes before it answers a claim. The
 // leases would not do: a node can die between its claim and its lease.
@@ -83,8 +83,8 @@ func (s *sweeper) untilNext(now time.Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next, inTouch := s.sweptAt.Add(sweepEvery), s.inTouch.steady(now)
-	for _, w := range s.watched {
-		if at := w.dueAt(inTouch); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() {
+	for ref, w := range s.watched {
+		if at := w.dueAt(inTouch); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() && s.group.Has(ref) {
 			next = at
 		}
 	}
@@ -157,7 +157,8 @@ func (s *sweeper) pick(now time.Time, toLeave func(thread.Watch) bool) (refs []c
 	for ref, w := range s.watched {
 		at := w.dueAt(inTouch)
 		due := !at.IsZero() && !now.Before(at)
-		if slept && !w.At.IsZero() || (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain {
+		wanted := slept && !w.At.IsZero() || (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain
+		if wanted && s.group.Has(ref) {
 			w.tickedAt = now
 			refs = append(refs, ref)
 		}

@@ -1,13 +1,16 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/api"
 	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/journal"
 	"github.com/belay-run/belay/pkg/retry"
@@ -16,27 +19,33 @@ import (
 )
 
 const (
-	// A replica works on so many inputs at a time, which NATS can answer well within
-	// bus.Timeout. Those that read a whole journal or checkpoint are counted apart.
-	quickSlots, slowSlots = 512, 32
+	// A replica works on so many inputs at a time, which NATS can answer well within bus.Timeout.
+	quickSlots = 512
+	// slowSlots are for each verb that reads a whole journal or checkpoint.
+	slowSlots = 32
 	// mostFailures take about ten seconds, which outlasts a server that answers reads
 	// without knowing that it has lost the lead.
 	mostFailures = 15
+	// reissueAfter is when a family is looked at again whose input was given up.
+	reissueAfter = time.Minute
 )
 
-type slots struct{ quick, slow *semaphore.Weighted }
+type slots struct {
+	quick *semaphore.Weighted
+	slow  map[contracts.Verb]*semaphore.Weighted
+}
 
 func newSlots() slots {
-	return slots{semaphore.NewWeighted(quickSlots), semaphore.NewWeighted(slowSlots)}
+	s := slots{semaphore.NewWeighted(quickSlots), map[contracts.Verb]*semaphore.Weighted{}}
+	for _, verb := range []contracts.Verb{contracts.VerbFork, contracts.VerbRewind, contracts.VerbRedact} {
+		s.slow[verb] = semaphore.NewWeighted(slowSlots)
+	}
+	return s
 }
 
 func (s slots) of(in thread.Input) *semaphore.Weighted {
-	switch command, _ := in.(thread.Command); command.Verb {
-	case contracts.VerbFork, contracts.VerbRewind, contracts.VerbRedact:
-		return s.slow
-	default:
-		return s.quick
-	}
+	command, _ := in.(thread.Command)
+	return cmp.Or(s.slow[command.Verb], s.quick)
 }
 
 // take sees a letter through, in its family's queue, and reports whether a journal has its
@@ -44,6 +53,10 @@ func (s slots) of(in thread.Input) *semaphore.Weighted {
 // other trouble soon ends in a refusal. It fails only when this replica ends, or with
 // journal.ErrExists for a stored command that must be read from the inbox again.
 func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err error) {
+	if ctx.Err() != nil {
+		d.refuse(l, errShuttingDown)
+		return false, ctx.Err()
+	}
 	m, failures := new(memo), 0
 	if l.misaddressed() == nil { // Otherwise this is not the queue of l.ref.
 		m = d.memos.of(l.ref)
@@ -69,32 +82,40 @@ func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err err
 			d.log.Error("a thread is broken", "subject", l.subject, "error", err)
 			return d.reject(ctx, l, contracts.Refuse(contracts.CodeUnsupported, "%v", err))
 		}
-		if failures++; failures < mostFailures {
+		failures++
+		if failures < mostFailures {
 			return err
 		}
-		d.log.Error("an input was given up", "subject", l.subject, "error", err)
-		return d.reject(ctx, l, contracts.Refuse(contracts.CodeBusy, "it could not be seen through (%s): send it again with the same id, which counts once",
-			contracts.Abridge(err.Error(), contracts.MaxReason)))
+		return d.giveUp(ctx, l, err)
 	})
-	if err != nil && l.refuse != nil {
-		l.refuse(contracts.Refuse(contracts.CodeBusy, "this replica of dispatch is shutting down: send the command again with the same id"))
-	}
 	return recorded, err
+}
+
+// giveUp refuses an input, unless it is committed and only its effects have failed.
+func (d *dispatcher) giveUp(ctx context.Context, l letter, cause error) error {
+	d.log.Error("an input was given up", "subject", l.subject, "error", cause)
+	time.AfterFunc(reissueAfter, func() { d.tick(ctx, l.ref, wire.Reissue) })
+	if failed, ok := errors.AsType[effectsFailed](cause); ok {
+		return failed.answer()
+	}
+	return d.reject(ctx, l, contracts.Refuse(contracts.CodeBusy, "it could not be decided (%s): send it again with this id",
+		contracts.Abridge(cause.Error(), contracts.MaxReason)))
 }
 
 func (d *dispatcher) attempt(ctx context.Context, l *letter, m *memo) (recorded bool, err error) {
 	in, unreadable := l.decode()
-	if !l.stored && followsInbox(in) && !d.overtaken(*l, m) {
-		if err := d.inbox.catchUp(ctx, l.ref); err != nil {
+	if !d.overtaken(*l, m) {
+		if err := d.followInbox(ctx, *l, in); err != nil {
 			return false, err
 		}
 	}
 	if d.overtaken(*l, m) {
-		l.refuse(errOvertaken)
 		if !l.again {
+			d.refuse(*l, errOvertaken)
 			return false, nil
 		}
-		// An earlier attempt may have committed it, and its sender need not ask again.
+		// An earlier attempt may have committed it. So a refusal could be false, and the
+		// effects must be issued even if the sender never asks again.
 		*l = tickLetter(l.ref, wire.Reissue)
 		return d.attempt(ctx, l, m)
 	}
@@ -106,30 +127,62 @@ func (d *dispatcher) attempt(ctx context.Context, l *letter, m *memo) (recorded 
 	return d.handle(ctx, *l, m, in, unreadable)
 }
 
-// followsInbox reports whether an input must let the family's stored input go first. A send
-// must not pass the Stop that was stored before it. Nor must a tick, or a restarted node
-// that asks for its orders, pass the last reports that the node left when it shut down.
-// The other inputs are most, and no stored one could belong before them.
-func followsInbox(in thread.Input) bool {
-	switch in := in.(type) {
-	case thread.Command, thread.Tick:
-		return true
-	case thread.Report:
-		return onlyAsks(in)
-	default:
-		return false
+// lookAhead finds out what a family has stored as a command or a tick arrives. That input
+// goes first: a send must not pass the Stop that was stored before it, nor a tick the last
+// reports of a node that has shut down. What is stored later must wait its turn.
+func (d *dispatcher) lookAhead(ctx context.Context, ref contracts.Ref) func() (position, error) {
+	look := sync.OnceValues(func() (position, error) {
+		if err := d.slots.quick.Acquire(ctx, 1); err != nil {
+			return position{}, err
+		}
+		defer d.slots.quick.Release(1)
+		return d.inbox.end(ctx, ref, anySource)
+	})
+	go look() //nolint:errcheck // The input's turn gets the outcome.
+	return look
+}
+
+// followInbox decides the stored input that belongs before a request. No stored input
+// belongs before a verdict or a running environment's report, which are most of them.
+func (d *dispatcher) followInbox(ctx context.Context, l letter, in thread.Input) (err error) {
+	var end position
+	switch report, isReport := in.(thread.Report); {
+	case l.ahead != nil:
+		end, err = l.ahead()
+		if err != nil && l.again {
+			end, err = d.inbox.end(ctx, l.ref, anySource)
+		}
+	// A node that has restarted asks for its orders, and must not pass the reports that it left.
+	case !l.stored && isReport && onlyAsks(report):
+		end, err = d.inbox.end(ctx, l.ref, wire.FromNode)
 	}
+	if err != nil {
+		return err
+	}
+	return d.inbox.catchUp(ctx, l.ref, end)
 }
 
 func onlyAsks(r thread.Report) bool { return r.Number == 0 && r.Claim == nil }
 
-var errOvertaken = contracts.Refuse(contracts.CodeBusy,
-	"this replica of dispatch was frozen or could not reach the store, and later commands may have overtaken this one: send it again with the same id")
+// These are for a request that has not been tried, and so has changed nothing.
+var (
+	errOvertaken = contracts.Refuse(contracts.CodeBusy,
+		"this replica of dispatch was frozen or could not reach the store, and later commands may have overtaken this one: send it again")
+	errShuttingDown = contracts.Refuse(contracts.CodeBusy, "this replica of dispatch is shutting down: send the command again")
+	errNoRoom       = contracts.Refuse(contracts.CodeBusy, "too many commands like this one wait already: send it again when dispatch has caught up")
+)
+
+// refuse is silent about a command that was passed on, as another replica may have decided a copy.
+func (d *dispatcher) refuse(l letter, no *contracts.Refusal) {
+	if l.isRequest() && !l.passed {
+		api.Refuse(d.bus.Conn, l.replyTo, l.body, no)
+	}
+}
 
 // overtaken reports whether the sender of a request may have given up on this replica, and
 // gone on with another. A Stop that was decided so late could hit a later run.
 func (d *dispatcher) overtaken(l letter, m *memo) bool {
-	if l.refuse == nil {
+	if !l.isRequest() {
 		return false
 	}
 	now := time.Now()

@@ -73,6 +73,7 @@ func (l *link) retire() {
 
 var (
 	errNoAnswer  = errors.New("dispatch has not answered")
+	errRejected  = errors.New("dispatch cannot decide anything about the thread")
 	errOldAnswer = errors.New("the replica of dispatch that answered is behind")
 )
 
@@ -95,6 +96,9 @@ func (l *link) exchange(ctx context.Context, report wire.Report) (wire.Orders, e
 		switch {
 		case err != nil:
 			return err
+		// With no agent at stake, the slot or the item is better given back than held for ever.
+		case answer != nil && len(answer.Data) == 0 && report.Epoch == 0:
+			return retry.Permanent(errRejected)
 		case answer != nil:
 			return l.takeAnswer(answer, answered)
 		}

@@ -183,10 +183,13 @@ func (w *worker) needsSlot(j *job) bool {
 		return w.standsIn(j)
 	}
 	if j.deliveries() > 1 {
-		// The node takes nothing else from its pool meanwhile.
-		ctx, cancel := context.WithTimeout(n.serving, bus.RepeatEvery)
-		defer cancel()
-		_, _ = w.link.exchange(ctx, wire.Report{}) // Without an answer, the claim finds out.
+		// The node takes nothing else from its pool meanwhile, unless the family is slow to answer.
+		slow := time.AfterFunc(bus.RepeatEvery, j.placed)
+		_, err := w.link.exchange(n.admits(j.Work), wire.Report{})
+		roomTaken := !slow.Stop() && j.Node == "" && n.slots.room() == 0
+		if err != nil || roomTaken {
+			return false
+		}
 	}
 	orders := w.link.latest()
 	return !orders.Follows(j.Work) || orders.Run == j.Run && (!orders.Claimed || orders.Incarnation == n.incarnation)

@@ -18,8 +18,12 @@ const jobBytes = api.VerbBytes / bus.Backlog
 // Job is one thing to do for a family.
 type Job struct {
 	Run func()
-	// Key, unless it is empty, makes the job take the place of a waiting one with the same.
-	Key string
+	// Added, unless it is nil, is called before Run if the job gets a place of its own. It must not wait.
+	Added func()
+	// Key, unless it is empty, marks a job as the repeat of a waiting one with the same.
+	// The repeat is dropped, or if Replaces is set, it takes that one's place.
+	Key      string
+	Replaces bool
 	// Kind names a share of the memory, so that a flood of sends leaves room for a Stop.
 	// A job without one is never refused: its Key must bound the number of its like.
 	Kind string
@@ -66,7 +70,9 @@ func (s *Set) Add(ref contracts.Ref, job Job) bool {
 		q = &queue{byKey: map[string]*entry{}, bytes: map[string]int{}}
 	}
 	if same := q.byKey[job.Key]; same != nil {
-		same.Run = job.Run
+		if job.Replaces {
+			same.Run = job.Run
+		}
 		return true
 	}
 	e := &entry{Job: job, pool: &s.firstBytes}
@@ -78,6 +84,9 @@ func (s *Set) Add(ref contracts.Ref, job Job) bool {
 	}
 	if q.bytes[job.Kind]+e.size > api.VerbBytes || *e.pool+e.size > api.WaitingBytes {
 		return false
+	}
+	if job.Added != nil {
+		job.Added()
 	}
 	q.bytes[job.Kind] += e.size
 	*e.pool += e.size

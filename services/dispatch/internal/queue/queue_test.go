@@ -24,13 +24,13 @@ func block(s *queue.Set, ref contracts.Ref, gate <-chan struct{}) {
 	<-begun
 }
 
-func TestJobsKeepTheirOrderAndARepeatTakesItsOriginalsPlace(t *testing.T) {
+func TestJobsKeepTheirOrderAndARepeatGetsNoPlaceOfItsOwn(t *testing.T) {
 	var s queue.Set
 	gate := make(chan struct{})
 	block(&s, family(0), gate)
 	var ran []string
-	for n, key := range []string{"a", "", "b", "", "a"} {
-		require.True(t, s.Add(family(0), queue.Job{Key: key, Run: func() { ran = append(ran, fmt.Sprint(key, n)) }}))
+	for n, key := range []string{"a", "", "b", "", "a", "b"} {
+		require.True(t, s.Add(family(0), queue.Job{Key: key, Replaces: key == "a", Run: func() { ran = append(ran, fmt.Sprint(key, n)) }}))
 	}
 	close(gate)
 	s.Close()
