@@ -73,11 +73,18 @@ func repository(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(ts.Exec("sh", "-c", script, args[0]))
 }
 
-// forge SUBJECT BODY stores a message behind the back of the Belay at NATS_URL.
-func forge(ts *testscript.TestScript, _ bool, args []string) {
+// forge SUBJECT BODY stores a message behind the back of the Belay at NATS_URL. Negated, it
+// expects a stream that cannot write, which gives no answer.
+func forge(ts *testscript.TestScript, negated bool, args []string) {
 	conn, err := nats.Connect(ts.Getenv("NATS_URL"))
 	ts.Check(err)
 	defer conn.Close()
+	if negated {
+		if ack, err := conn.Request(args[0], []byte(args[1]), time.Second); err == nil && !bytes.Contains(ack.Data, []byte(`"error"`)) {
+			ts.Fatalf("the message was stored: %s", ack.Data)
+		}
+		return
+	}
 	_, err = conn.Request(args[0], []byte(args[1]), time.Minute)
 	ts.Check(err)
 }
