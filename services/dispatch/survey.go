@@ -32,7 +32,12 @@ type survey struct {
 	reissue func(contracts.Ref)
 }
 
+// lateCommit is how long a dead peer's last commit may still be on its way, as when the
+// journals' stream elects a leader. The first survey after its death would miss that.
+const lateCommit = 3 * bus.Timeout
+
 func (s survey) run(ctx context.Context) error {
+	var again <-chan time.Time
 	for ctx.Err() == nil {
 		link, cancel := s.bus.UntilReconnect(ctx)
 		// Other replicas may have committed by now.
@@ -41,6 +46,8 @@ func (s survey) run(ctx context.Context) error {
 		select {
 		case <-link.Done():
 		case <-s.group.Lost():
+			again = time.After(lateCommit)
+		case <-again:
 		}
 		cancel()
 	}

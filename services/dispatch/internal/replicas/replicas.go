@@ -53,10 +53,16 @@ func Join(conn *nats.Conn) (g *Group, err error) {
 
 // Run sends heartbeats until ctx ends.
 func (g *Group) Run(ctx context.Context) error {
+	// Peers that have given this replica up must hear of it before it decides again, or
+	// they would not notice its death.
+	reconnected := g.conn.StatusChanged(nats.CONNECTED)
+	defer g.conn.RemoveStatusListener(reconnected)
 	for {
 		g.say(g.self)
 		select {
 		case <-time.After(beatEvery):
+		case <-reconnected:
+			continue
 		case <-ctx.Done():
 			return nil
 		}
