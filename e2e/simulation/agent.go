@@ -97,6 +97,11 @@ func (a *agent) handle(f frame) {
 			"_meta": object{"steering": object{"supported": a.steers}},
 		})
 	case "session/new", "session/load":
+		// The node learns the usual model from a session without tools, which it never prompts.
+		if f.Method == "session/new" && len(f.Params.McpServers) == 0 {
+			a.reply(f, object{"sessionId": "unused", "configOptions": a.options()})
+			return
+		}
 		a.blank = f.Method == "session/new"
 		if !a.blank && f.Params.SessionID != a.seat {
 			a.violate("the agent of %s was given the session %s", a.record, f.Params.SessionID)

@@ -67,18 +67,22 @@ func (c *clients) request(thread string, command contracts.Command, patience tim
 	return receipt, err
 }
 
-// lastWords asks once for a run in each thread that is at rest, while a replica of dispatch
+// lastWords asks once for a run in a few new threads, while a replica of dispatch
 // dies for good just after a commit. Nothing else will come for that thread.
 func (c *clients) lastWords() {
 	p := pick(c.world, c.replicas()...)
 	if p.current == nil {
 		return
 	}
-	p.strikeAfterCommit(p.lose)
-	for _, thread := range c.threads {
-		if len(c.living(thread)) == 0 {
-			c.askOnce(thread, &contracts.Send{Text: c.say(thread, "message"), Setup: contracts.Setup{Agent: "actor"}})
-		}
+	if c.chance(0.5) && len(c.replicas()) > 1 {
+		p.loseWithCommitUnderWay()
+	} else {
+		p.strikeAfterCommit(p.lose)
+	}
+	// A new thread has no deadline or history that would make dispatch look at it.
+	c.threads = append(c.threads, "x", "y", "z")
+	for _, thread := range c.threads[len(c.threads)-3:] {
+		c.askOnce(thread, &contracts.Send{Text: c.say(thread, "message"), Setup: contracts.Setup{Agent: "actor"}})
 	}
 	rest(c.life, 100*time.Millisecond)
 }

@@ -1,10 +1,11 @@
-// Package simulation runs the real dispatch, execution and approval services, two
-// of each, in one process under a virtual clock, and does its worst to them.
+// Package simulation runs the real dispatch, execution and approval services, with
+// their replicas, in one process under a virtual clock, and does its worst to them.
 //
 // Only what lies outside Belay is simulated: the NATS cluster and the network
 // (package broker), the process trees (machine.go), the agents (agent.go) and git (git.go).
-// Clients race commands and drains (clients.go) while faults strike (faults.go). A witness
-// checks safety at each step (witness.go, family.go), and follows what agents are told
+// Clients race commands and drains (clients.go, callers.go) while faults strike (faults.go,
+// jam.go). A witness checks safety at each step (witness.go, family.go), and follows the
+// order of commands (order.go), their effects (effects.go), what agents are told
 // (talk.go), forks (forks.go), dead nodes (losses.go) and erasures (erasure.go). Then the
 // faults end, and all work must finish without an operator (heal.go).
 //

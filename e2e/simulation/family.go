@@ -81,7 +81,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 	w.count("commits")
 	if commit.Receipt != nil {
 		f.receipts[commit.ID] = *commit.Receipt
-		f.order.committed(w, commit.ID)
+		f.order.committed(w, f, commit.ID)
 	}
 	for _, e := range commit.Events {
 		if e.TellsOfLoss() {

@@ -89,6 +89,19 @@ func (p *process) strikeAfterCommit(fault func()) {
 	}, fault)
 }
 
+// loseWithCommitUnderWay has a replica's last commit arrive after its peers have given it up.
+func (p *process) loseWithCommitUnderWay() {
+	self := p.current
+	p.strikeWhen(func(subject string) bool { return strings.HasPrefix(subject, "belay.events.") }, func() {
+		self.cable.Stall(2*time.Second + p.upTo(8*time.Second))
+		time.AfterFunc(time.Millisecond, func() {
+			if p.current == self {
+				p.lose()
+			}
+		})
+	})
+}
+
 // restartCluster may bring removed keys back, as in a store that an earlier release has written.
 func (w *world) restartCluster() {
 	w.broker.Restart(w.upTo(8 * time.Second))

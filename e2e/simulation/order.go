@@ -20,6 +20,8 @@ import (
 type order struct {
 	// undecided has the ids of those that have neither a commit nor a dead letter.
 	undecided []string
+	// last is the one before those.
+	last string
 	// asked has when each command was sent to dispatch, for the first time.
 	asked map[string]time.Time
 	// copies counts how often each was stored.
@@ -68,7 +70,7 @@ func (o *order) requested(id string) {
 }
 
 // committed takes the commit of a command.
-func (o *order) committed(w *witness, id string) {
+func (o *order) committed(w *witness, f *family, id string) {
 	if o.asked[id].IsZero() && !o.garbled[id] {
 		w.count("commands asked once")
 		if o.nameless--; o.nameless < 0 {
@@ -76,7 +78,7 @@ func (o *order) committed(w *witness, id string) {
 		}
 	}
 	// A Stop that found no thread would otherwise hit the run of the send that followed it.
-	if o.copies[id] == 1 && !o.garbled[id] && !slices.Contains(o.undecided, id) {
+	if o.copies[id] == 1 && !o.garbled[id] && !slices.Contains(o.undecided, id) && f.seq > 0 && o.last != id {
 		if !o.misread && o.hidden.Before(o.asked[id]) {
 			w.violate("command %s was refused for want of a thread, and decided again after later ones", id)
 		}
@@ -107,11 +109,15 @@ func (o *order) longestWait() (id string, since time.Time) {
 }
 
 func (o *order) decided(w *witness, id string) {
-	if i := slices.Index(o.undecided, id); i > 0 {
+	switch i := slices.Index(o.undecided, id); {
+	case i < 0:
+		return
+	case i > 0:
 		w.violate("command %s was decided before %s, which was stored first", id, o.undecided[0])
-	} else if i == 0 && len(o.undecided) > 1 {
+	case len(o.undecided) > 1:
 		w.count("commands decided with others in line")
 	}
+	o.last = id
 	o.undecided = without(o.undecided, id)
 }
 

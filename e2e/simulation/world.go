@@ -64,7 +64,7 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 	w.launch("dispatch", pick(w, 1, 2, 2, 2, 3, 3))
 	w.running.Go(func() {
 		if w.chance(0.1) {
-			w.jam(c.threads[0])
+			c.jam(c.threads[0])
 		}
 		w.strike()
 	})
@@ -72,7 +72,7 @@ func Run(seed uint64, dir string, trace io.Writer) repeatable.Outcome {
 		w.running.Go(c.drain)
 	}
 	c.race()
-	if w.chance(0.2) {
+	if w.chance(0.3) {
 		c.lastWords()
 	}
 	calm()

@@ -73,8 +73,6 @@ func (b *Broker) serve(request string, m *Message) {
 		b.confirm(m, b.deleteConsumer(s, name))
 	} else if s, _, ok := is("CONSUMER.NAMES"); ok {
 		b.answer(m, s.consumerNames())
-	} else if _, _, ok := is("CONSUMER.UNPIN"); ok {
-		b.answer(m, object{})
 	} else if s, _, ok := is("STREAM.PURGE"); ok {
 		b.confirm(m, s.purge(m))
 	} else if s, _, ok := is("STREAM.CREATE"); ok {

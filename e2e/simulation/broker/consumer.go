@@ -12,8 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// consumer is a pull consumer. It has no pins: any replica may get any message,
-// which a pin makes rare but does not rule out.
+// consumer is a pull consumer. Any replica may get any message.
 type consumer struct {
 	stream  *stream
 	name    string
