@@ -32,12 +32,13 @@ type survey struct {
 	reissue func(contracts.Ref)
 }
 
-// lateCommit is how long a dead peer's last commit may still be on its way, as when the
-// journals' stream elects a leader. The first survey after its death would miss that.
+// lateCommit is how long a dead replica's last commit may still be on its way, as when the
+// journals' stream elects a leader. The first survey after its death would miss that. It
+// may have died unheard, so a survey at a connection is repeated too.
 const lateCommit = 3 * bus.Timeout
 
 func (s survey) run(ctx context.Context) error {
-	var again <-chan time.Time
+	again := time.After(lateCommit)
 	for ctx.Err() == nil {
 		link, cancel := s.bus.UntilReconnect(ctx)
 		// Other replicas may have committed by now.
@@ -45,6 +46,7 @@ func (s survey) run(ctx context.Context) error {
 		_ = retry.Do(link, s.log, "look for lost writes", func() error { return s.once(link, connected) }) // It fails only with the context.
 		select {
 		case <-link.Done():
+			again = time.After(lateCommit)
 		case <-s.group.Lost():
 			again = time.After(lateCommit)
 		case <-again:
