@@ -129,8 +129,10 @@ func TestARequestThatWaitsKeepsItsPlaceAmongTheStoredCommands(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, d.Conn.Flush())
 	awaitLook := func() {
+		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+		defer cancel()
 		for found := false; !found; {
-			read, err := reads.NextMsg(harness.Patience)
+			read, err := reads.NextMsgWithContext(ctx)
 			require.NoError(t, err, "dispatch did not look at the inbox when the request came")
 			found = bytes.Contains(read.Data, []byte(bus.FamilyInbox(thread.Ref, "*")))
 		}

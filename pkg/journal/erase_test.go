@@ -109,7 +109,7 @@ func TestAServerThatStillHasAnOriginalBringsNothingBack(t *testing.T) {
 				read = append(read, event)
 			}
 		}
-		require.Len(t, read, int(1+2*state.Family.Seq))
+		require.EqualValues(t, 1+2*state.Family.Seq, len(read))
 		text, err := contracts.JSON.Marshal(read)
 		require.NoError(t, err)
 		require.NotContains(t, string(text), "secret")
