@@ -58,7 +58,11 @@ func startTrivial(b *testing.B, options harness.Options) *harness.Deployment {
 agents: {trivial: {command: [%q]}}
 approval: {rules: [{decision: allow, command: "go test *"}]}
 execution: {max_environments: 256}`, trivialAgent(b))
-	return harness.Start(b, options)
+	d := harness.Start(b, options)
+	// The benchmarks send each request once, so a new cluster must have elected its leaders.
+	_, err := d.Client.Do(b.Context(), "none", new(contracts.Resume))
+	require.ErrorContains(b, err, "none")
+	return d
 }
 
 func belay(store harness.Options, send door) starter {

@@ -3,11 +3,13 @@ package bus
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/retry"
 	"github.com/belay-run/belay/pkg/wire"
 )
 
@@ -35,29 +37,26 @@ func (b *Bus) Submit(ctx context.Context, from wire.Source, ref contracts.Ref, l
 func (b *Bus) Insist(ctx context.Context, request *nats.Msg) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	type outcome struct {
-		answer *nats.Msg
-		err    error
-	}
-	first := make(chan outcome, 1)
+	// Nearly every request is answered before its first repeat, and needs no goroutine.
+	var toCopy atomic.Pointer[nats.Msg]
 	ask := func() {
-		answer, err := b.Conn.RequestMsgWithContext(ctx, request)
-		select {
-		case first <- outcome{answer, err}:
-		default:
+		if answer, err := b.Conn.RequestMsgWithContext(ctx, request); err == nil {
+			toCopy.Store(answer)
+			cancel()
 		}
 	}
-	go ask()
-	repeat := time.NewTicker(RepeatEvery)
-	defer repeat.Stop()
-	for {
-		select {
-		case o := <-first:
-			return o.answer, o.err
-		case <-repeat.C:
+	repeat := time.AfterFunc(RepeatEvery, func() {
+		for ctx.Err() == nil {
 			if b.Conn.IsConnected() { // Otherwise the copies would only fill the library's buffer.
 				go ask()
 			}
+			_ = retry.Pause(ctx, RepeatEvery) // The loop ends with ctx.
 		}
+	})
+	defer repeat.Stop()
+	answer, err := b.Conn.RequestMsgWithContext(ctx, request)
+	if other := toCopy.Load(); other != nil {
+		return other, nil
 	}
+	return answer, err
 }

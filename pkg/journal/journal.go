@@ -32,6 +32,8 @@ import (
 type Journal struct {
 	// Sleeps returns those of the deployment up to a time. It may be set before the first use.
 	Sleeps func(time.Time) []thread.Sleep
+	// Priority may be set before the first use too.
+	Priority *StopPriority
 
 	Reader
 	log       *slog.Logger
@@ -187,7 +189,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		if r.Fingerprint, err = fingerprint(c); err != nil {
 			return r, nil, fmt.Errorf("%w: %w", ErrBroken, err)
 		}
-		if r.Receipt, err = j.repeat(ctx, e, c.ID, r.Fingerprint); r.Receipt != nil || err != nil {
+		if r.Receipt, err = j.repeat(ctx, e, c, r.Fingerprint); r.Receipt != nil || err != nil {
 			return r, nil, err
 		}
 		if c.Early && e.Family.Exists() {
@@ -219,6 +221,8 @@ func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.F
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, err)
 	}
+	leave := j.Priority.enter(ctx, len(e.Family.Stops)+len(next.Stops) > 0)
+	defer leave()
 	revision, err := j.bus.Publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(e.Revision))
 	if errors.Is(err, nats.ErrMaxPayload) {
 		return fmt.Errorf("%w: a commit of %d bytes is past the server's max_payload: raise that to 1 MB or more", ErrBroken, len(msg.Data))

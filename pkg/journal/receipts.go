@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/thread"
 )
 
 // freshIDs is how many of the ids that were indexed last are remembered. A server
@@ -27,7 +28,11 @@ type answer struct {
 func receiptKey(ref contracts.Ref, id string) string { return ref.String() + "." + digest(id) }
 
 // repeat returns the receipt for a command whose id has been used, or nil.
-func (j *Journal) repeat(ctx context.Context, e *entry, id, fingerprint string) (*contracts.Receipt, error) {
+func (j *Journal) repeat(ctx context.Context, e *entry, c thread.Command, fingerprint string) (*contracts.Receipt, error) {
+	id := c.ID
+	if _, recent := e.recent[id]; c.NewID && !recent {
+		return nil, nil
+	}
 	switch first, err := j.answerTo(ctx, e, id); {
 	case first == nil:
 		return nil, err

@@ -12,8 +12,10 @@ type Input interface{ input() }
 
 // Command is a client's command, with what only the outside world can tell.
 type Command struct {
-	ID   string
-	Verb contracts.Verb
+	ID string
+	// NewID is set if the id was made up for this very attempt, so that no index can have it.
+	NewID bool
+	Verb  contracts.Verb
 	// Body is nil if it could not be read.
 	Body contracts.Command
 	// Objection refuses the command for a reason that the state cannot show,

@@ -83,6 +83,7 @@ func Run(ctx context.Context, env service.Env) error {
 		grants:  bus.NewBucket[contracts.Grant](env.Bus, bus.BucketGrants),
 		watches: bus.NewBucket[thread.Watch](env.Bus, bus.BucketWatches).IfDamaged(dueAtOnce),
 	}
+	d.journal.Priority = journal.NewStopPriority(env.Config.NATS.Replicas)
 	d.loss = newLossCheck(d.bus, d.log, d.journal)
 	if env.Resident != nil {
 		d.resident, d.sleeps = env.Resident, &sleeps{last: time.Now()}

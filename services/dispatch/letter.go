@@ -159,10 +159,12 @@ func (l letter) command(verb contracts.Verb) (thread.Input, *contracts.Refusal) 
 		}
 		return nil, no
 	}
-	if body.Head().ID == "" {
+	unnamed := body.Head().ID == ""
+	if unnamed {
 		body.Head().ID = l.id
 	}
-	return thread.Command{ID: body.Head().ID, Verb: verb, Body: body, Traceparent: l.traceparent}, nil
+	newID := unnamed && l.isRequest() && !l.passed && !l.again
+	return thread.Command{ID: body.Head().ID, NewID: newID, Verb: verb, Body: body, Traceparent: l.traceparent}, nil
 }
 
 func (l letter) unpack(v any) *contracts.Refusal {

@@ -46,7 +46,8 @@ func stampOf(s journal.State) wire.Stamp { return s.Family.Stamp(s.Revision) }
 
 // note follows every decision.
 func (t *trail) note(r journal.Result) {
-	const length = 16
+	// A node names the states of its own thread's last orders, however busy the others have been.
+	length := min(32*len(r.Family.Threads), 4096)
 	if last, before := t.last(), r.Before.Stamp(0); last.Seq != before.Seq || last.At != before.At {
 		t.stamps, t.broken = nil, append(t.broken, last)
 	}

@@ -71,7 +71,7 @@ func (d *dispatcher) take(ctx context.Context, l letter) (recorded bool, err err
 			m.exists = true
 			return retry.Permanent(err)
 		}
-		l.again, m.failedAt = true, time.Now()
+		m.failedAt = time.Now()
 		switch {
 		case bus.IsOutage(err):
 			return err
@@ -105,7 +105,7 @@ func (d *dispatcher) giveUp(ctx context.Context, l letter, cause error) error {
 func (d *dispatcher) attempt(ctx context.Context, l *letter, m *memo) (recorded bool, err error) {
 	in, unreadable := l.decode()
 	if !d.overtaken(*l, m) {
-		if err := d.followInbox(ctx, *l, in); err != nil {
+		if err := d.followInbox(ctx, l, in); err != nil {
 			return false, err
 		}
 	}
@@ -124,7 +124,9 @@ func (d *dispatcher) attempt(ctx context.Context, l *letter, m *memo) (recorded 
 		return false, err
 	}
 	defer slots.Release(1)
-	return d.handle(ctx, *l, m, in, unreadable)
+	recorded, err = d.handle(ctx, *l, m, in, unreadable)
+	l.again = l.again || err != nil
+	return recorded, err
 }
 
 // lookAhead finds out what a family has stored as a command or a tick arrives. That input
@@ -144,13 +146,13 @@ func (d *dispatcher) lookAhead(ctx context.Context, ref contracts.Ref) func() (p
 
 // followInbox decides the stored input that belongs before a request. No stored input
 // belongs before a verdict or a running environment's report, which are most of them.
-func (d *dispatcher) followInbox(ctx context.Context, l letter, in thread.Input) (err error) {
+func (d *dispatcher) followInbox(ctx context.Context, l *letter, in thread.Input) (err error) {
 	var end position
 	switch report, isReport := in.(thread.Report); {
 	case l.ahead != nil:
 		end, err = l.ahead()
-		if err != nil && l.again {
-			end, err = d.inbox.end(ctx, l.ref, anySource)
+		if err != nil {
+			l.ahead = func() (position, error) { return d.inbox.end(ctx, l.ref, anySource) }
 		}
 	// A node that has restarted asks for its orders, and must not pass the reports that it left.
 	case !l.stored && isReport && onlyAsks(report):

@@ -54,7 +54,11 @@ func openStore(ctx context.Context, path string, stream int64) (store, position,
 	// A power cut may undo the last transactions, which are then applied again.
 	// Every write deletes securely, or a row's earlier versions would outlast its family.
 	// Pages that fall free go back to the disk, or a delete would make no room there.
-	options := url.Values{"_pragma": {"busy_timeout(5000)", "auto_vacuum(FULL)", "journal_mode(WAL)", "synchronous(NORMAL)", "secure_delete(ON)", "journal_size_limit(4194304)"}}
+	options := url.Values{"_pragma": {
+		"busy_timeout(5000)", "auto_vacuum(FULL)", "journal_mode(WAL)", "synchronous(NORMAL)", "secure_delete(ON)", "journal_size_limit(4194304)",
+		// A checkpoint syncs the log. At the default of 1,000 pages, a NATS on the same disk would wait 10 ms for that.
+		"wal_autocheckpoint(128)",
+	}}
 	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
 	if err != nil {
 		return store{}, position{}, err
