@@ -16,7 +16,11 @@ func (c *clients) ask(thread string, command contracts.Command) {
 	c.family(thread).order.requested(id)
 	c.running.Go(func() {
 		for patience := pick(c.world, 500*time.Millisecond, 3*time.Second); c.life.Err() == nil; rest(c.life, 200*time.Millisecond) {
-			if receipt, err := c.request(thread, command, patience); err == nil && (receipt.Code != contracts.CodeBusy || receipt.Seq > 0) {
+			switch receipt, err := c.request(thread, command, patience); {
+			case err != nil:
+			case receipt.Code == contracts.CodeBusy && receipt.Seq == 0:
+				c.family(thread).order.deferred[id] = true
+			default:
 				c.waiting--
 				c.answered(thread, receipt)
 				return

@@ -36,6 +36,8 @@ type order struct {
 	// behind has the commands on belay.api that have neither a commit nor a receipt, each
 	// with the stored ones that it must not overtake.
 	behind map[string][]string
+	// deferred are those of them that were told to come back, as a fork is while its source runs.
+	deferred map[string]bool
 	// hidden is when a read of the family's inbox was last stale.
 	hidden time.Time
 	// nameless counts the requests without an id, less the commits that they have made.
@@ -43,7 +45,10 @@ type order struct {
 }
 
 func newOrder() *order {
-	return &order{asked: map[string]time.Time{}, copies: map[string]int{}, early: map[string]bool{}, garbled: map[string]bool{}, behind: map[string][]string{}}
+	return &order{
+		asked: map[string]time.Time{}, copies: map[string]int{}, early: map[string]bool{}, garbled: map[string]bool{},
+		behind: map[string][]string{}, deferred: map[string]bool{},
+	}
 }
 
 // stored notes a command in the inbox. One that finds a tombstone leaves no trace.
@@ -101,7 +106,7 @@ func (o *order) committed(w *witness, f *family, id string) {
 // longestWait returns the command that has been undecided for longest, if there is one.
 func (o *order) longestWait() (id string, since time.Time) {
 	for _, other := range slices.AppendSeq(slices.Clone(o.undecided), maps.Keys(o.behind)) {
-		if id == "" || o.asked[other].Before(since) {
+		if !o.deferred[other] && (id == "" || o.asked[other].Before(since)) {
 			id, since = other, o.asked[other]
 		}
 	}
