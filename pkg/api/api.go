@@ -131,7 +131,7 @@ func (s server) answer(ctx context.Context, e Endpoint, call Call) {
 	case errors.Is(err, nats.ErrMaxPayload):
 		s.refuse(call, contracts.Refuse(contracts.CodeTooLarge, "the answer is past the server's max_payload: ask in MessagePack, which is smaller"))
 	case err != nil:
-		s.log.Warn("a request failed", "verb", call.Verb, "error", err)
+		s.log.Warn("a request failed", "thread", call.Ref, "verb", call.Verb, "error", err)
 		s.refuse(call, contracts.Refuse(contracts.CodeBusy, "%v: try again", err))
 	}
 }

@@ -116,6 +116,16 @@ func TestAServerThatStillHasAnOriginalBringsNothingBack(t *testing.T) {
 	}
 }
 
+func TestAReaderFollowsAJournalThatWasPurgedAndHasBegunAnew(t *testing.T) {
+	url := natstest.Server(t)
+	w, reader := newWriter(t, url), newWriter(t, url)
+	w.submit(send("m1", "first"))
+	require.Equal(t, "first", reader.load().Family.View().Title)
+	require.NoError(t, w.bus.Purge(t.Context(), contracts.StreamEvents, contracts.EventsSubject(ref)))
+	w.submit(send("m2", "second"))
+	require.Equal(t, "second", reader.load().Family.View().Title)
+}
+
 func TestTheSnapshotsOfAnEarlierReleaseAreDropped(t *testing.T) {
 	w := newWriter(t, natstest.Server(t))
 	require.NoError(t, w.snapshots.Set(t.Context(), "p.deleted", 1, nil))

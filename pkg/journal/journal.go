@@ -255,7 +255,8 @@ func (j *Journal) unlock(e *entry) {
 }
 
 func (j *Journal) catchUp(ctx context.Context, e *entry) error {
-	if !e.loaded {
+	cached := e.loaded
+	if !cached {
 		if err := j.restore(ctx, e); err != nil {
 			return err
 		}
@@ -268,6 +269,12 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 		}
 		c.without(e.redacted)
 		next, err := c.ApplyTo(e.Family)
+		// It may be the cache that does not fit: the journal may have been purged, and begun anew.
+		if err != nil && cached {
+			e.forget(ref)
+			e.redacted = nil
+			return j.catchUp(ctx, e)
+		}
 		if err != nil {
 			return err
 		}

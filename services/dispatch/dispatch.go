@@ -99,7 +99,7 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 
-	if d.group, err = replicas.Join(d.bus.Conn); err != nil {
+	if d.group, err = replicas.Join(d.bus.Conn, d.log); err != nil {
 		return err
 	}
 	defer d.group.Leave()

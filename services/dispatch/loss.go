@@ -190,7 +190,7 @@ func (c *lossCheck) record(ctx context.Context, loss thread.Loss, found *traces,
 	if result.Committed.Mark == nil {
 		return err
 	}
-	c.log.Error("the store has lost commits that it had acknowledged: set sync_interval to always, and check its disk", "thread", ref, "after", loss.From.Seq)
+	c.log.Error("the store has lost commits that it had acknowledged: unless they were purged, set sync_interval to always, and check its disk", "thread", ref, "after", loss.From.Seq)
 	found.erasure, found.snapshot = false, 0
 	return errors.Join(c.bus.Withdraw(ctx, contracts.StreamRuns, wire.ErasureSubject(ref)), c.journal.DropLost(ctx, ref))
 }

@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -35,6 +36,7 @@ const (
 // Group is this replica, and the peers that it hears.
 type Group struct {
 	conn *nats.Conn
+	log  *slog.Logger
 	self string
 	sub  *nats.Subscription
 	lost chan struct{}
@@ -45,8 +47,8 @@ type Group struct {
 }
 
 // Join listens for peers. They learn of this replica from [Group.Run].
-func Join(conn *nats.Conn) (g *Group, err error) {
-	g = &Group{conn: conn, self: rand.Text(), lost: make(chan struct{}, 1), missed: map[string]int{}}
+func Join(conn *nats.Conn, log *slog.Logger) (g *Group, err error) {
+	g = &Group{conn: conn, log: log, self: rand.Text(), lost: make(chan struct{}, 1), missed: map[string]int{}}
 	g.sub, err = conn.Subscribe(wire.ReplicasSubject, func(msg *nats.Msg) { g.hear(string(msg.Data)) })
 	return g, err
 }
@@ -134,6 +136,7 @@ func (g *Group) countSilence() {
 // drop needs g.mu.
 func (g *Group) drop(peer string) {
 	delete(g.missed, peer)
+	g.log.Info("a replica has gone, and its families are shared out", "replicas", len(g.missed)+1)
 	select {
 	case g.lost <- struct{}{}:
 	default:

@@ -2,6 +2,7 @@ package replicas
 
 import (
 	"fmt"
+	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,7 +29,7 @@ func join(t *testing.T, names ...string) (groups []*Group) {
 	t.Helper()
 	conn := natstest.Bus(t, natstest.Server(t)).Conn
 	for _, name := range names {
-		g, err := Join(conn)
+		g, err := Join(conn, slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		require.NoError(t, g.sub.Unsubscribe())
 		g.self = name
