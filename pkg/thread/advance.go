@@ -69,7 +69,8 @@ func (d *draft) dispatchRun(t *Thread) {
 			d.configure(t, t.settings().With(&contracts.Choice{Plan: new(false)}), "the plan was approved")
 		}
 		d.emit(t, run, &contracts.RunDispatched{})
-	case next == nil || d.paused(t):
+	// A turn that the agent has begun cannot wait for the answers that it is still owed.
+	case next == nil || d.paused(t) && !next.Unprompted:
 	// A Stop spares a person's run, and with it the environment. So that must hold
 	// nothing which the child started for its parent.
 	case t.Child != "" && next.Origin == contracts.OriginUser && t.Env != nil && !t.Personal:
