@@ -15,9 +15,13 @@ type effects struct {
 	stops map[string]bool
 	// cold has, by the command that dispatched it, a run that no node can hear of but by a work item.
 	cold map[string]string
+	// items has the names of the work items that have been stored, damaged ones too.
+	items map[string]bool
 }
 
-func newEffects() effects { return effects{stops: map[string]bool{}, cold: map[string]string{}} }
+func newEffects() effects {
+	return effects{stops: map[string]bool{}, cold: map[string]string{}, items: map[string]bool{}}
+}
 
 // follow takes the next event, and the id of the command that caused it.
 func (x effects) follow(f *family, e contracts.Event, command string) {
@@ -40,9 +44,7 @@ func (w *world) inPlace(f *family, id string) {
 	}) {
 		w.violate("Stop %s of %s was answered before it had a marker", id, f.ref.Thread)
 	}
-	if run := f.effects.cold[id]; run != "" && !f.ended[run] && !slices.ContainsFunc(w.broker.Disk(contracts.StreamRuns), func(m *broker.Message) bool {
-		return strings.HasSuffix(m.Subject, "."+f.ref.String()+"."+run)
-	}) {
+	if run := f.effects.cold[id]; run != "" && !f.ended[run] && !f.effects.items[run] {
 		w.violate("command %s was answered before run %s of %s had a work item", id, run, f.ref.Thread)
 	}
 }

@@ -87,6 +87,10 @@ func (w *witness) Stored(stream string, m *broker.Message) {
 		f := w.family(tokens[5])
 		f.order.stored(f, m)
 	}
+	if stream == contracts.StreamRuns && (tokens[2] == "pool" || tokens[2] == "node") {
+		ref, name := wire.ItemOf(m.Subject)
+		w.family(ref.Thread).effects.items[name] = true
+	}
 	switch {
 	case len(tokens) < 4 && stream == contracts.StreamDead:
 		w.violate("a letter for no thread was dead: %s", m.Header)
