@@ -17,6 +17,8 @@ type reteller struct {
 	reply Reply
 	// calls and requests have the titles of those that are open.
 	calls, requests map[string]string
+	// reworded is the word to go on after a usage limit, if a person has edited that.
+	reworded string
 }
 
 func newReteller(t *Transcript) *reteller {
@@ -27,6 +29,10 @@ func (r *reteller) add(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.MessageDelivered:
 		r.message(e.Run, data.Message)
+	case *contracts.MessageEdited:
+		if data.Continues != "" {
+			r.reworded = data.ID
+		}
 	case *contracts.MessageReturned:
 		r.forget(func(told entry) bool { return told.message == data.ID })
 	case *contracts.SessionChanged:
@@ -60,7 +66,7 @@ func (r *reteller) message(run string, m contracts.Message) {
 	switch {
 	case m.Unprompted:
 		told.Speaker, told.Text = note, "You began this turn by yourself."
-	case m.Continues != "":
+	case m.Continues != "" && m.ID != r.reworded:
 		told.Speaker, told.Text = note, "After the usage limit, you were told to go on."
 	case len(m.Results) > 0:
 		told.Speaker = results

@@ -67,6 +67,8 @@ func TestATranscriptHasWhatTheModelHeardAndSaid(t *testing.T) {
 		raised, &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestDenied, By: contracts.ByPolicy, Reason: "no npm"},
 		failed(contracts.CauseUsageLimit),
 		&contracts.MessageDelivered{Message: contracts.Message{ID: "on", Text: "Go on.", Continues: "r1"}},
+		&contracts.MessageEdited{Message: contracts.Message{ID: "on2", Text: "Skip the docs.", Continues: "r2"}},
+		&contracts.MessageDelivered{Message: contracts.Message{ID: "on2", Text: "Skip the docs.", Continues: "r2"}},
 		sent("/logout"), failed(contracts.CauseBarred),
 		sent("with a wrong model"), failed(contracts.CauseUnsupported),
 		sent("unread"), &contracts.MessageReturned{Message: contracts.Message{ID: "unread"}},
@@ -80,6 +82,7 @@ func TestATranscriptHasWhatTheModelHeardAndSaid(t *testing.T) {
 		"note: The policy denied this: npm i\nThe reason: no npm",
 		"note: This turn was cut short: failed (usage_limit).",
 		"note: After the usage limit, you were told to go on.",
+		"user: Skip the docs.",
 		"note: You began this turn by yourself.",
 		"results of your tasks: c1 has ended",
 	}, lines)
