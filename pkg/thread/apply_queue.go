@@ -34,6 +34,7 @@ func (t *Thread) applyQueue(e contracts.Event) {
 		order := wire.Order{Seq: e.Seq, Prompt: &data.Message}
 		if data.Steer {
 			order = wire.Order{Seq: e.Seq, Steer: &data.Message}
+			t.Run.Steered = true
 		}
 		t.Env.Pending = append(t.Env.Pending, order)
 	case *contracts.QueueHeld:

@@ -35,7 +35,7 @@ func (f *Family) applyRun(t *Thread, e contracts.Event) {
 		t.continued(e.Seq, data.Requests)
 	case *contracts.RunEnded:
 		f.carryOver(t, data.Outcome)
-		if t.mayHaveGotPrompt() {
+		if t.mayHaveGotPrompt() || t.Run.Steered {
 			t.History = e.Seq
 		}
 		if t.gotPrompt() {

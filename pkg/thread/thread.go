@@ -87,6 +87,9 @@ type Run struct {
 	Awaits []contracts.TaskAwaited
 	// HeldBack is set if, when it began to pause, its allowed calls could not start.
 	HeldBack bool
+	// Steered is set once a steer was delivered. An agent that was in a turn of its own may
+	// have read that, and never got to the prompt.
+	Steered bool
 	// Waiting is set while the agent waits on its model.
 	Waiting *contracts.ModelWaiting
 	Usage   contracts.Usage
