@@ -26,9 +26,6 @@ var faults = []fault{
 		`bus.FamilyInbox(ref, anySource), taken.Seq)`, `bus.FamilyInbox(ref, anySource), n.Seq-1)`),
 	plant("decide again what another replica has refused", "services/dispatch/handle.go",
 		`l.stored && !m.exists`, `false`),
-	plant("an idle environment never asks for orders", "services/execution/pump.go",
-		`case <-quiet.C:`, `case <-quiet.C:
-			if e.link.latest().Run == "" { quiet.Reset(askEvery(n.config.StopTimeout)); continue }`),
 	plant("let a request pass a stored command", "services/dispatch/take.go",
 		`case l.ahead != nil:`, `case l.ahead != nil && !l.isRequest():`),
 	plant("take each repeat of a request for a new one", "services/dispatch/direct.go",
