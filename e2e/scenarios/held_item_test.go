@@ -97,6 +97,16 @@ func TestAnIdleEnvironmentAsksForTheOrdersThatItHasMissed(t *testing.T) {
 	require.True(t, first.Alive())
 }
 
+func TestAnIdleEnvironmentAsksForItsOrdersThoughItsConnectionHolds(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	link := d.Link(d.Dispatch)
+	first := converse(t, d, thread, "r1", "first")
+	link.Withhold("PUB belay.orders.") // The answer to a report goes to another subject.
+	thread.Send("second")
+	complete(t, d, thread, "r2", "second")
+	require.True(t, first.Alive())
+}
+
 func TestAskingForOrdersDoesNotKeepAnEnvironmentWarm(t *testing.T) {
 	d, thread := start(t, harness.Options{Config: "execution: {idle_timeout: 3s, stop_timeout: 3s, cancel_grace: 200ms, kill_grace: 200ms}"})
 	converse(t, d, thread, "r1", "first")
