@@ -110,7 +110,7 @@ func TestACompletelyFullStoreSaysSoAndDropsNothing(t *testing.T) {
 	turn.Say("said while it was full")
 	turn.End()
 	awaitLog(d, d.Node, "insufficient resources")
-	awaitLog(d, d.Dispatch, `"what":"decide belay.`) // It is the report, or a survey's tick ahead of that.
+	awaitLog(d, d.Dispatch, `"what":"decide belay.`)                                        // It is the report, or a survey's tick ahead of that.
 	requireNoRoom(t, submit(t, d, "belay.api.default.main.stop", nil), "the store is full") // It would wait behind the report.
 
 	d.FreeStore()
