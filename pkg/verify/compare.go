@@ -92,7 +92,7 @@ func (f *family) lasting(ctx context.Context, doubts []doubt, span time.Duration
 // an empty inbox proves nothing: dispatch may have died just after the commit, or the
 // store may be refusing the effect. The question about its health shows both.
 func (f *family) hindrance(ctx context.Context) (string, error) {
-	if waits, err := f.store.has(ctx, contracts.StreamInbox, "belay.inbox.*.*."+f.ref.String()+".*"); waits || err != nil {
+	if waits, err := f.store.has(ctx, contracts.StreamInbox, bus.FamilyInbox(f.ref, "*")); waits || err != nil {
 		return "input for the thread waits for dispatch", err
 	}
 	if health, err := bus.AskHealth(ctx, f.store.bus.Conn); err == nil {

@@ -58,7 +58,7 @@ func (a *app) awaitTraces(ctx context.Context, b *bus.Bus, ref contracts.Ref, it
 	}
 	// A delete's items are in place before its receipt. A redaction's follow from a stored
 	// tick, which leaves the inbox only after them.
-	if err := b.AwaitNone(ctx, contracts.StreamInbox, "belay.inbox.*."+string(wire.FromSweep)+"."+ref.String()+".*"); err != nil {
+	if err := b.AwaitNone(ctx, contracts.StreamInbox, bus.FamilyInbox(ref, wire.FromSweep)); err != nil {
 		return err
 	}
 	nodes, err := a.client.Nodes(ctx)
