@@ -70,7 +70,7 @@ func (d *dispatcher) accept(ctx context.Context, c api.Call) error {
 	l := newLetter(contracts.CommandSubject(c.Ref, c.Verb), nil, c.Body)
 	l.id, l.replyTo, l.traceparent = newID(), c.Reply, c.Traceparent
 	switch {
-	case d.overtaken(l, new(memo)):
+	case d.frozeSince(l.since):
 		return errOvertaken
 	case !d.group.Has(c.Ref):
 		return d.passOn(ctx, c, l)
@@ -93,7 +93,7 @@ func (d *dispatcher) passOn(ctx context.Context, c api.Call, l letter) error {
 			d.refuse(l, errShuttingDown)
 			return
 		}
-		if d.overtaken(l, new(memo)) || time.Since(l.since) > bus.Timeout {
+		if d.frozeSince(l.since) || time.Since(l.since) > bus.Timeout {
 			d.refuse(l, errOvertaken)
 			return
 		}

@@ -33,7 +33,7 @@ func (d *dispatcher) hearDirect(ctx context.Context, msg *nats.Msg) {
 		return
 	}
 	// The peer is told at once that the command is in hand. The receipt goes to the client.
-	if !l.awaitsReply() || !contracts.MayReply(ref.Project, msg.Reply) || d.overtaken(l, new(memo)) {
+	if !l.awaitsReply() || !contracts.MayReply(ref.Project, msg.Reply) || d.frozeSince(l.since) {
 		return
 	}
 	if no := d.enqueue(ctx, l); no != nil {

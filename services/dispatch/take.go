@@ -187,8 +187,11 @@ func (d *dispatcher) overtaken(l letter, m *memo) bool {
 	if !l.isRequest() {
 		return false
 	}
-	now := time.Now()
-	// If NATS is in this process, it was frozen too, and nothing has overtaken anything.
-	frozen := d.resident == nil && !d.awake.steadySince(l.since, now)
-	return frozen || m.failedAt.After(l.since) && now.Sub(l.since) > bus.Timeout
+	return d.frozeSince(l.since) || m.failedAt.After(l.since) && time.Since(l.since) > bus.Timeout
+}
+
+// frozeSince reports whether this replica has stood still since a time, while others went on.
+// If NATS is in this process, it stood still too, and nothing has overtaken anything.
+func (d *dispatcher) frozeSince(since time.Time) bool {
+	return d.resident == nil && !d.awake.steadySince(since, time.Now())
 }
