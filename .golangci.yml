@@ -25,15 +25,15 @@ linters:
             - {pkg: github.com/belay-run/belay, desc: contracts imports nothing of ours}
         state-machine:
           list-mode: strict
-          files: ["**/pkg/thread/**", "!$test"]
-          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/pkg/wire$]
+          files: ["**/internal/thread/**", "!$test"]
+          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/internal/wire$]
         verify:
-          files: ["**/pkg/verify/**"]
+          files: ["**/internal/verify/**"]
           deny:
-            - {pkg: github.com/belay-run/belay/pkg/thread, desc: the auditor shares no logic with the state machine}
-            - {pkg: github.com/belay-run/belay/pkg/journal, desc: the auditor shares no logic with the state machine}
-        pkg:
-          files: ["**/pkg/**"]
+            - {pkg: github.com/belay-run/belay/internal/thread, desc: the auditor shares no logic with the state machine}
+            - {pkg: github.com/belay-run/belay/internal/journal, desc: the auditor shares no logic with the state machine}
+        shared:
+          files: ["**/pkg/**", "**/internal/**", "!**/services/**", "!**/e2e/**"]
           deny:
             - {pkg: github.com/belay-run/belay/services, desc: shared code does not know the services}
         dispatch:
@@ -78,7 +78,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {linters: [forbidigo], text: only main exits, path: '(^|/)main(_test)?\.go$'}
-      - {linters: [forbidigo], text: the state machine has no clock, path-except: pkg/thread/}
+      - {linters: [forbidigo], text: the state machine has no clock, path-except: internal/thread/}
 
 formatters:
   enable: [gofumpt]

@@ -33,7 +33,7 @@ for platform; do
 	echo "Building $name.$format"
 
 	GOOS=$os GOARCH=$arch GOWORK=off go build -buildvcs=false -o "$stage/$name/bin/" \
-		-ldflags "-s -w -X github.com/belay-run/belay/pkg/version.stamp=$version" "$programs"
+		-ldflags "-s -w -X github.com/belay-run/belay/internal/version.stamp=$version" "$programs"
 	for part in README.md CHANGELOG.md LICENSE* docs deploy examples; do
 		[ ! -e "$part" ] || tar -cf - --exclude node_modules --exclude store.key "$part" | tar -xf - -C "$stage/$name"
 	done

@@ -11,7 +11,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/model"
 	"github.com/belay-run/belay/e2e/internal/realagents"
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // A preset is what the suite expects of an agent, and must know to drive it. The cases

@@ -13,8 +13,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/journal"
 )
 
 var scale = flag.Int("scale", 100_000, "how many threads BenchmarkManyThreads ends with, and how many events BenchmarkLongHistory")

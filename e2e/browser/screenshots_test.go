@@ -17,7 +17,7 @@ import (
 	"github.com/belay-run/belay/e2e/browser/internal/chromium"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 var folder = flag.String("screenshots", "screenshots", "the folder for the pictures")

@@ -20,7 +20,7 @@ type violation struct {
 }
 
 // trial holds a journal against what happened outside it. What a journal must
-// satisfy by itself is left to pkg/verify.
+// satisfy by itself is left to internal/verify.
 type trial struct {
 	*history
 	violations []violation

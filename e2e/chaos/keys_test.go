@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // longIdle lets the traces of removed keys expire, and then the servers write down

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 // period is that of the schedules that repeat.

@@ -9,7 +9,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/belay-run/belay/pkg/verify"
+	"github.com/belay-run/belay/internal/verify"
 )
 
 // audit returns the auditor's findings by thread.

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/internal/auth"
 )
 
 // onSmallDisk gives a server a volume of 64 MiB that only its

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/internal/auth"
 	"github.com/belay-run/belay/internal/residue"
-	"github.com/belay-run/belay/pkg/auth"
 )
 
 const makeKey = shipped + "/nats/make-key.sh"

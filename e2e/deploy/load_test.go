@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/internal/auth"
 	"github.com/belay-run/belay/pkg/client"
 )
 

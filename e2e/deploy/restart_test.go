@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/internal/auth"
 )
 
 var (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/internal/blob"
 )
 
 func TestEveryVerbWorks(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 )
 
 // requireUnder checks the most memory that a service has had.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // belayAs runs the CLI with a PATH on which no agent of another maker is found.

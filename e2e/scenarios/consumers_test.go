@@ -7,7 +7,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestANodesDeletedConsumersAreMadeAgain(t *testing.T) {

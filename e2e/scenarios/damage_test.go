@@ -10,8 +10,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/blob"
 )
 
 // mustBelay runs the CLI as the admin.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func scribble(t *testing.T, d *harness.Deployment, subject, body string) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/internal/api"
 )
 
 // memoryCap is in MiB. The race detector multiplies what a program takes.

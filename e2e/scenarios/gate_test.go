@@ -10,9 +10,9 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/backup"
-	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/backup"
+	"github.com/belay-run/belay/internal/blob"
 )
 
 func TestADrainedNodeThatDiesWithASavePendingLetsItsThreadMove(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // listThreads returns the names in the list for a status. Projection is busy while it is far behind.

@@ -16,9 +16,9 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	machine "github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	machine "github.com/belay-run/belay/internal/thread"
 )
 
 func TestACommitWithoutItsEffectsIsFinishedWhenItsInputComesAgain(t *testing.T) {

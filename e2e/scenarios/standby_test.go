@@ -9,7 +9,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // awaitTaskApart has a parent wait for a task with a checkout, and then end. It returns the task's folder.

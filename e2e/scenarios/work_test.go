@@ -14,7 +14,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/internal/blob"
 )
 
 // sideWork leaves work in each place that a repository has for it.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // ask repeats a command on belay.api until it has a receipt. Nothing stores it meanwhile.

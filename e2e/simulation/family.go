@@ -9,7 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
-	"github.com/belay-run/belay/pkg/verify"
+	"github.com/belay-run/belay/internal/verify"
 )
 
 // family is what the witness has seen of one journal.

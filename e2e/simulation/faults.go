@@ -6,7 +6,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // strike makes faults until the storm is over. Each world has some kinds and

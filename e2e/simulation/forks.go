@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // save is a checkpoint that git's worker has made.

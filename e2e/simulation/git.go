@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/services/execution"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // act is the work of a turn, or of a subagent. After the storm, agents say one thing.

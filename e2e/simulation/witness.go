@@ -12,7 +12,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
 	"github.com/belay-run/belay/e2e/simulation/repeatable"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // witness checks safety at each step. It sees what no service can: every write

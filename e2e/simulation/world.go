@@ -17,8 +17,8 @@ import (
 
 	"github.com/belay-run/belay/e2e/simulation/broker"
 	"github.com/belay-run/belay/e2e/simulation/repeatable"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/approval"
 	"github.com/belay-run/belay/services/dispatch"
 	"github.com/belay-run/belay/services/execution"

@@ -15,7 +15,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // crashedFile has the files of a server under the programs of 489841f, as they were while it

@@ -15,7 +15,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // releaseVariable names the folder with the released programs, which `make test-upgrade` builds.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 )
 
 // Start returns once the service is ready. It runs until stop is called or the test ends.

@@ -5,8 +5,8 @@ import (
 	"io"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // Changes finds what has changed in a thread's workspace. Diff, Patch and Bundle

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
+	"github.com/belay-run/belay/internal/blob"
 )
 
 const readingObjects = jetstream.DefaultAPIPrefix + "STREAM.MSG.GET.OBJ_"

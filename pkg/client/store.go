@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // admission returns the check that keeps an upload from the room that work under way needs.

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/natstest"
-	"github.com/belay-run/belay/pkg/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/services/approval/webhook"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/services/approval/internal/webhook"
 )
 
 // Run serves until ctx ends.

@@ -11,9 +11,9 @@ import (
 	"unicode"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // grants are the remembered decisions. Nothing is cached, so a revocation counts

@@ -15,12 +15,12 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/internal/servicetest"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/services/approval/policy"
-	"github.com/belay-run/belay/services/approval/webhook"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/policy"
+	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/services/approval/internal/webhook"
 )
 
 // settings are the approval section that is in force. They never change, so a

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/approval/webhook"
+	"github.com/belay-run/belay/services/approval/internal/webhook"
 )
 
 const (

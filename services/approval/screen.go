@@ -10,9 +10,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
-	"github.com/belay-run/belay/services/approval/policy"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/policy"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 const (

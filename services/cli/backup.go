@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/backup"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/backup"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 func (a *app) backup() *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/internal/auth"
 )
 
 func (a *app) creds() *cobra.Command {

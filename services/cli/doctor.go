@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/services/cli/internal/doctor"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"

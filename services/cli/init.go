@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution"
 )
 

@@ -12,8 +12,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/services/approval/policy"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/policy"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )

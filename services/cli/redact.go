@@ -12,9 +12,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/redact"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/redact"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 

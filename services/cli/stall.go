@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 

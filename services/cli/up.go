@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/monitor"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/projection"
 )

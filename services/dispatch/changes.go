@@ -7,10 +7,10 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func (d *dispatcher) changes(ctx context.Context, c api.Call) (any, error) {

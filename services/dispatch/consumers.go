@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // openings says when each live node's queues were last opened.

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // Work items, screenings and watches follow from the journal, so one that is damaged is

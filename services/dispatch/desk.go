@@ -10,7 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // desk answers a question about the store. All who wait get one answer, which is found

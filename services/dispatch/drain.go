@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // handBack gives a drained node an item for each run that it has claimed. A copy of

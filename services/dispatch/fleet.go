@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // fleet follows the drains and the live nodes, so that no input has to wait for a read

@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/transcript"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/transcript"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // forkPatience is how long a fork waits for an object of its source that cannot be read.

@@ -9,14 +9,14 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/fixture"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // Each letter gives an input for a well-named thread, or a reason that fits a header.
 func FuzzLetter(f *testing.F) {
 	f.Add(uint(0), "p.t.send", []byte(`{"text":"hi"}`))
 	f.Add(uint(0), "p.t.x.send", []byte(`{"id":"1","\r\n":1}`))
-	for i, e := range fixture.Read(f, "../../pkg/wire/testdata/bodies.txt") {
+	for i, e := range fixture.Read(f, "../../internal/wire/testdata/bodies.txt") {
 		f.Add(uint(i), "p.t.n1", []byte(e.Bytes))
 		f.Add(uint(1), "p.t.n1", []byte(e.Bytes))
 	}

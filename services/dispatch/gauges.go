@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/internal/monitor"
 )
 
 // These are about the whole deployment, so every replica gives the same.

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/redact"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/redact"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // inform adds to an input the facts that the state machine cannot look up.

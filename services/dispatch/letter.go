@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // letter is an input as its sender addressed it, whichever way it came.

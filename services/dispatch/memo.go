@@ -7,8 +7,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // memo is what this replica remembers of a family between two inputs, besides its state.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // mendEvery is for a cluster, where the server that has such keys can take the lead

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // checkAgent refuses an agent that neither this service's configuration nor any

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/journal"
 )
 
 // parseAndLoad reads a query, and the state that it is about.

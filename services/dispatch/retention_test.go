@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/natstest"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 func TestACommitThatIsNoUseKeepsTheFamilysAgeAndItsArchive(t *testing.T) {

@@ -2,8 +2,8 @@ package dispatch
 
 import (
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // ration tells an input that the store is nearly full, if it is.

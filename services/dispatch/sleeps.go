@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // keptSleeps is ample, as each family takes a sleep into its journal right after it.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/internal/clocktest"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 func TestBothFormsOfSleepAreNoticedOnce(t *testing.T) {

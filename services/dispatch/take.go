@@ -10,12 +10,12 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 const (

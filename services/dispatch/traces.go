@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // traces are a family's effects, as the store has them.

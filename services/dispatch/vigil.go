@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belay-run/belay/pkg/awake"
+	"github.com/belay-run/belay/internal/awake"
 )
 
 // lapse is the longest time between two marks that still counts as no break.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // doChore does a work item that asks for a save or a rewind, and reports whether

@@ -20,9 +20,9 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/retry"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/retry"
 )
 
 // Larger attachments reach the agent as a link to a file.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 )

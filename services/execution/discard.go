@@ -4,9 +4,9 @@ import (
 	"errors"
 	"os"
 
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/driver"
 	"github.com/belay-run/belay/services/execution/internal/preview"

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"

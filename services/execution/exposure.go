@@ -1,7 +1,7 @@
 package execution
 
 import (
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 )

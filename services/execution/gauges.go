@@ -3,7 +3,7 @@ package execution
 import (
 	"context"
 
-	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/internal/monitor"
 )
 
 var (

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/workspace"

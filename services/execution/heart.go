@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/service"
 )
 
 // heart renews the node's key, and passes each renewal on to the shims. When the

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/internal/clocktest"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 )
 
 func TestASuspendEndsTheTermOfANodeUnlessItIsResident(t *testing.T) {

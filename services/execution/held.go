@@ -3,7 +3,7 @@ package execution
 import (
 	"slices"
 
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // held are the items of runs that stay in progress with an environment. Only the seat's

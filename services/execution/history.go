@@ -4,10 +4,10 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/transcript"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/transcript"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 // transcribe retells the conversation so far, for an agent that cannot restore its session.

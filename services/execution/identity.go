@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 

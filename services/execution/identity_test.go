@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/config"
 )
 
 func TestANodeGoesByTheNameInItsCredentials(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // confirm asks dispatch again if the heartbeat has lapsed since the claim, as it

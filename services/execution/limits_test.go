@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )

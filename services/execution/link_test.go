@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestASeatsNextWorkerTakesNoOrdersThatTheLastHadOutlived(t *testing.T) {

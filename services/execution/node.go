@@ -8,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )

@@ -8,9 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // askEvery bounds the delay from orders that were lost on their way. It leaves a

@@ -6,8 +6,8 @@ import (
 	"io"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
 )
 
 // rationed is the object store, for as long as it has room for new work.

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/transcript"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/pkg/transcript"
-	"github.com/belay-run/belay/pkg/wire"
 )
 
 // longestReply is more than any model can read.

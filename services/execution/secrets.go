@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/service"
 )
 
 // secrets are the files and folders with which an agent could act as Belay, change

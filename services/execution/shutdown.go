@@ -3,10 +3,10 @@ package execution
 import (
 	"context"
 
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // awaitQuiet lets the runs in progress finish, once the node is told to shut down.

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 

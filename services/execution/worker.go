@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/belay-run/belay/pkg/awake"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // worker does all that this node does for one seat, one thing at a time.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
+	"github.com/belay-run/belay/internal/api"
 )
 
 // call answers a query that came over NATS, in as much room as its reply has.

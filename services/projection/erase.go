@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/ledger"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/ledger"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // A passage has the id of one of its family's events.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 const (

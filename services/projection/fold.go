@@ -12,10 +12,10 @@ import (
 	"unicode"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/ledger"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/ledger"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // commit is a message of the events stream.

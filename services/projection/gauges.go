@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/internal/monitor"
 )
 
 var (

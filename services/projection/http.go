@@ -9,8 +9,8 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/belay-run/belay/pkg/seats"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/console"
 	"github.com/belay-run/belay/services/projection/internal/httpapi"

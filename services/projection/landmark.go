@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
 )
 
 // landmark is what a position is known by. A store that has lost its last commits gives

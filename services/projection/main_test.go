@@ -11,12 +11,12 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/internal/servicetest"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/speech"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/speech"
+	"github.com/belay-run/belay/internal/wording"
 )
 
 // passageBytes is the size from which a reply goes on in a new passage. Each batch

@@ -21,8 +21,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/service"
 )
 
 // Run serves until ctx ends.

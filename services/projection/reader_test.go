@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 

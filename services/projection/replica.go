@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/service"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
+	"github.com/belay-run/belay/internal/journal"
 )
 
 func (w *world) publish(name, body string) {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/ledger"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/ledger"
+	"github.com/belay-run/belay/internal/thread"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 

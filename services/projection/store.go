@@ -12,7 +12,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // errUnusable marks a database that only a rebuild can mend.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/verify"
+	"github.com/belay-run/belay/internal/verify"
 )
 
 // AgentProcesses returns the command lines of the agents' processes that live, at any depth.

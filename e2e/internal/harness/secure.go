@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
+	"github.com/belay-run/belay/internal/auth"
 )
 
 // Projects are those that a secured deployment has users for.

@@ -17,8 +17,8 @@ import (
 // threads that share a partition, and snapshots. It also leaves out the presets, which
 // no history runs, and each heartbeat would look for on the disk.
 var scale = []overlay.Edit{
-	{File: "pkg/bus/topology.go", Old: "const Partitions = 32", New: "const Partitions = 2"},
-	{File: "pkg/journal/snapshot.go", Old: "const snapshotEvery = 256", New: "const snapshotEvery = 24"},
+	{File: "internal/bus/topology.go", Old: "const Partitions = 32", New: "const Partitions = 2"},
+	{File: "internal/journal/snapshot.go", Old: "const snapshotEvery = 256", New: "const snapshotEvery = 24"},
 	{File: "services/execution/internal/agents/catalog.go", Old: "for name := range presets {", New: "for name := range map[string]preset{} {"},
 }
 

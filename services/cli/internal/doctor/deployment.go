@@ -15,8 +15,8 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/auth"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 

@@ -6,8 +6,8 @@ import (
 	"context"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution"
 )
 

@@ -3,7 +3,7 @@ package doctor
 import (
 	"context"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // Node checks only what a client needs.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // memoryFile holds the path of the configuration that a folder last ran with.

@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/approval"
 	"github.com/belay-run/belay/services/dispatch"
 	"github.com/belay-run/belay/services/execution"

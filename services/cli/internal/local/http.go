@@ -8,7 +8,7 @@ import (
 	"net"
 	"slices"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // listenHTTP takes the first of the ports that is free, and has projection serve

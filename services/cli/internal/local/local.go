@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/belay-run/belay/pkg/monitor"
+	"github.com/belay-run/belay/internal/monitor"
 )
 
 // Folder is the absolute path of a deployment's data.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 )
 
 // Visit is a command's use of a deployment. It keeps one that is OnDemand alive.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 )
 
 var (

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 

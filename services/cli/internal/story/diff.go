@@ -3,7 +3,7 @@ package story
 import (
 	"strings"
 
-	"github.com/belay-run/belay/pkg/linediff"
+	"github.com/belay-run/belay/internal/linediff"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 

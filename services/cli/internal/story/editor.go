@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/speech"
+	"github.com/belay-run/belay/internal/speech"
 )
 
 // An editor holds back no more than this. Past it, a retry is marked as on a terminal.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/speech"
-	"github.com/belay-run/belay/pkg/tally"
+	"github.com/belay-run/belay/internal/speech"
+	"github.com/belay-run/belay/internal/tally"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/belay-run/belay/pkg/service"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/dispatch"
 )
 

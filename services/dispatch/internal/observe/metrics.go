@@ -8,9 +8,9 @@ import (
 	"golang.org/x/text/currency"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/monitor"
-	"github.com/belay-run/belay/pkg/thread"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/monitor"
+	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/wording"
 )
 
 type metrics struct {

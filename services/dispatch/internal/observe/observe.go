@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/service"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // Observer has metrics, a tracer, both or neither.

@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/thread"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // toolKinds are ACP's. Whatever else an agent says of a call may be a secret.

@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/blob"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/journal"
-	"github.com/belay-run/belay/pkg/retry"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/blob"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // Sweeper is the job. Any number of replicas may run it at once.

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/api"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
 

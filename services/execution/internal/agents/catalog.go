@@ -18,7 +18,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // install returns a folder that has programs of these names.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // basics are the variables that every agent gets, besides those named LC_*.

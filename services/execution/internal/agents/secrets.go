@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/services/execution/internal/mask"
 )
 

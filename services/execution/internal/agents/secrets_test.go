@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 func TestALaunchNamesTheSecretsThatItPassesAndNoOthers(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/transcript"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/transcript"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // pluginMessage is the method by which Belay's plugin reports on opencode's model.

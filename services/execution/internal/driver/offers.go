@@ -12,7 +12,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 

@@ -2,7 +2,7 @@ package driver
 
 import (
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // mostCalls is how many calls of the model are remembered, as their messages may interleave.

@@ -8,7 +8,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // turn is all that the agent does for one run. It lasts until EndTurn, which may be

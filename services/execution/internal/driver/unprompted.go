@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"sync"
 
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // An agent can begin a turn by itself, as Claude does when a background command ends.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 )
 
 var (

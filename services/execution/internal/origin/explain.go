@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 

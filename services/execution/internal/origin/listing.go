@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // listing is what a source says that it has.

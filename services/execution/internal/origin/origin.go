@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 

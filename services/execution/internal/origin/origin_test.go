@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 )
 
 func TestRefs(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/belay-run/belay/pkg/awake"
+	"github.com/belay-run/belay/internal/awake"
 )
 
 const (

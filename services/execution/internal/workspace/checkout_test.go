@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestAnEmptyRepository(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 	"github.com/belay-run/belay/services/execution/internal/origin"
 	"github.com/belay-run/belay/services/execution/internal/worktree"

@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/fixture"
-	"github.com/belay-run/belay/pkg/config"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // A node that looked elsewhere after an upgrade would lose its threads' ignored files.

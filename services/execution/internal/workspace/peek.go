@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/belay-run/belay/pkg/awake"
+	"github.com/belay-run/belay/internal/awake"
 	"github.com/belay-run/belay/services/execution/internal/preview"
 	"github.com/belay-run/belay/services/execution/internal/worktree"
 )

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wire"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 func TestAPeekHasTheRightsOfTheAgentsUser(t *testing.T) {

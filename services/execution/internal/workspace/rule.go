@@ -1,6 +1,6 @@
 package workspace
 
-import "github.com/belay-run/belay/pkg/config"
+import "github.com/belay-run/belay/internal/config"
 
 // Rule returns the entry of execution.repositories that allows a checkout. For any
 // other folder, it is empty.

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // Verify says whether a save first reads back the checkpoints that it would rest on. If

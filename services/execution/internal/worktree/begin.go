@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // checkOut writes the files of a new clone. Git LFS would need the origin's credentials,

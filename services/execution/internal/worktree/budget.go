@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // budget shares the limit of a checkpoint among things to save. The largest go without.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // Folder tells the worker what it works on.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // export describes the bundle of the workspace's own repository. If something is

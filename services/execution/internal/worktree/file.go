@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // file is one path that git tracks or would add.

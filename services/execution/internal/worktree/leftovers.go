@@ -6,7 +6,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/git"
 )
 
 const leftoversFile = "leftovers"

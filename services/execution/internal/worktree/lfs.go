@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // Git LFS commits a pointer in place of a file, and keeps the file in the git folder

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // part is what one repository adds to a survey.

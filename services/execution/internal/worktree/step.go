@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // step returns what has changed since the state before. If the base has moved, that

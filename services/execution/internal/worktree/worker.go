@@ -9,8 +9,8 @@ import (
 	"reflect"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/checkpoint"
-	"github.com/belay-run/belay/pkg/git"
+	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/git"
 )
 
 // ProcessName is the worker's argv[0].

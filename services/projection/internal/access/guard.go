@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; " +

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/services/projection/internal/access"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/oidctest"
-	"github.com/belay-run/belay/pkg/config"
 )
 
 func withProvider(t *testing.T) (*oidctest.Provider, config.HTTP) {

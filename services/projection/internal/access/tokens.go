@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belay-run/belay/pkg/config"
+	"github.com/belay-run/belay/internal/config"
 )
 
 // LinkTTL is how long a sign-in link works.

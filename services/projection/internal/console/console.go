@@ -17,8 +17,8 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/text/message"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/linediff"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/linediff"
+	"github.com/belay-run/belay/internal/wording"
 )
 
 var functions = template.FuncMap{

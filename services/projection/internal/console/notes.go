@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/wording"
+	"github.com/belay-run/belay/internal/wording"
 )
 
 // note is a line in a transcript about what Belay or a person did.

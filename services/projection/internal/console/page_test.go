@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 

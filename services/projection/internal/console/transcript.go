@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/speech"
-	"github.com/belay-run/belay/pkg/tally"
+	"github.com/belay-run/belay/internal/speech"
+	"github.com/belay-run/belay/internal/tally"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 

@@ -6,7 +6,7 @@ import (
 	"mime"
 	"net/http"
 
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 )
 
 // download offers a file and never a page, because an agent chose the bytes. The

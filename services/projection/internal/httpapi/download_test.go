@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 )
 
 func TestAFailedDownloadNeverLooksWhole(t *testing.T) {

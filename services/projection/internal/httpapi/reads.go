@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/pkg/bus"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/model"
 	"github.com/belay-run/belay/services/projection/internal/relay"

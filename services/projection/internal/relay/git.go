@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 )
 
 // gitWithin is how long a diff or an export may last.

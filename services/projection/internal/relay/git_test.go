@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/pkg/seats"
+	"github.com/belay-run/belay/internal/seats"
 )
 
 func TestJobsThatHangKeepOthersOutOnlyForAWhile(t *testing.T) {

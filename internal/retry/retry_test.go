@@ -1,0 +1,43 @@
+package retry_test
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/internal/retry"
+)
+
+func TestDoEndsWithASuccessOrAPermanentError(t *testing.T) {
+	for last, want := range map[error]error{nil: nil, retry.Permanent(io.ErrClosedPipe): io.ErrClosedPipe} {
+		synctest.Test(t, func(t *testing.T) {
+			tries := 0
+			err := retry.Do(t.Context(), slog.New(slog.DiscardHandler), "read", func() error {
+				if tries++; tries < 3 {
+					return io.EOF
+				}
+				return last
+			})
+			require.Equal(t, want, err)
+			require.Equal(t, 3, tries)
+		})
+	}
+}
+
+func TestDoGivesUpWithItsContextAndLogsSparingly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+		defer cancel()
+		var log strings.Builder
+		err := retry.Do(ctx, slog.New(slog.NewTextHandler(&log, nil)), "read", func() error { return io.EOF })
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorIs(t, err, io.EOF)
+		require.Equal(t, 2, strings.Count(log.String(), "retrying"))
+	})
+}

@@ -1,0 +1,230 @@
+package thread
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wire"
+)
+
+// Rewinding is a rewind that has been accepted, and has not ended.
+type Rewinding struct {
+	// Seq is that of its rewind.requested.
+	Seq uint64
+	contracts.RewindPoint
+}
+
+// Rewound is a rewind that has happened.
+type Rewound struct {
+	ID string
+	// Seq is that of its thread.rewound, after which the conversation goes on from Through.
+	Seq, Through uint64
+	// Before is where the thread stood, and where an undo leads.
+	Before Point
+}
+
+// Point is a moment of a thread that a rewind can lead to, or a fork start from.
+type Point struct {
+	Child string
+	// Run is the last in the conversation, and Through the seq of its last event.
+	Run     string
+	Through uint64
+	Files   contracts.Checkpoint
+	// Unsaved says what Files may lack.
+	Unsaved string
+}
+
+// PointOf returns the end of a run, given its run.ended.
+func PointOf(end contracts.Event) Point {
+	point := Point{Child: end.Child, Run: end.Run, Through: end.Seq}
+	if changes := end.Data.(*contracts.RunEnded).Changes; changes != nil {
+		point.Files, point.Unsaved = changes.Checkpoint, changes.Unsaved
+	}
+	return point
+}
+
+// Conversation returns the parts of the journal that were a thread's conversation
+// just after the event through, in order. Only the root's can have gaps.
+func (f *Family) Conversation(child string, through uint64) (spans []wire.Span) {
+	for _, r := range slices.Backward(f.Rewinds) {
+		if child != "" || r.Seq > through {
+			continue
+		}
+		if r.Seq < through {
+			spans = append(spans, wire.Span{After: r.Seq, Through: through})
+		}
+		through = r.Through
+	}
+	spans = append(spans, wire.Span{Through: through})
+	slices.Reverse(spans)
+	return spans
+}
+
+// rewinds reports whether t works in a workspace that is about to be rewound.
+func (f *Family) rewinds(t *Thread) bool { return f.Rewinding != nil && t.Owner == "" }
+
+// AwaitsRewind returns a thread and its node, if it can run nothing until that node has
+// rewound its workspace.
+func (f *Family) AwaitsRewind(child string) (t *Thread, node string) {
+	if t = f.thread(child); f.rewinds(t) {
+		return t, f.home(t)
+	}
+	return nil, ""
+}
+
+// MayRewind returns the reason why the family cannot be rewound now, to any point.
+func (f *Family) MayRewind() *contracts.Refusal {
+	if no := f.whileArchived(new(contracts.Rewind)); no != nil {
+		return no
+	}
+	switch work := f.unrest(); {
+	case work != "":
+		return contracts.Refuse(contracts.CodeBusy, "the thread cannot be rewound while %s", work)
+	case len(f.Rewinds) >= contracts.MaxRewinds:
+		return contracts.Refuse(contracts.CodeTooLarge, "the thread has been rewound %d times, which is the most: fork it at the run that you want", len(f.Rewinds))
+	}
+	return nil
+}
+
+// RewindTo returns where a rewind to the end of a run leads.
+func (f *Family) RewindTo(end Point) (contracts.RewindPoint, *contracts.Refusal) {
+	if end.Child != "" {
+		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeInvalid,
+			"run %s belongs to child %s, and only the root can be rewound: name one of the root's runs, or fork this one", end.Run, end.Child)
+	}
+	target, no := f.target(end)
+	target.To = end.Run
+	return target, no
+}
+
+// Undoing returns where the undo of a rewind leads. By default, that is the latest.
+func (f *Family) Undoing(rewind string) (contracts.RewindPoint, *contracts.Refusal) {
+	if len(f.Rewinds) == 0 {
+		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeNotFound, "thread %s has not been rewound, so there is nothing to undo: name a run to go back to", f.Ref.Thread)
+	}
+	latest := f.Rewinds[len(f.Rewinds)-1].ID
+	undone := f.rewound(cmp.Or(rewind, latest))
+	if undone == nil {
+		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeNotFound,
+			"thread %s has no rewind %q that took place: its latest is %s, and its timeline has the others", f.Ref.Thread, rewind, latest)
+	}
+	target, no := f.target(undone.Before)
+	target.Undoes = undone.ID
+	return target, no
+}
+
+func (f *Family) rewound(id string) *Rewound {
+	return find(f.Rewinds, func(r *Rewound) bool { return r.ID == id })
+}
+
+func (f *Family) target(p Point) (contracts.RewindPoint, *contracts.Refusal) {
+	root := f.Threads[0]
+	if p.Files.Start() == "" && p.Files.Commit == "" { // Nothing had been checked out yet.
+		p.Files.Base = root.Files.Checkpoint.Start()
+	}
+	if root.inDir() && p.Files.Start() != root.Files.Checkpoint.Start() {
+		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeDamaged,
+			"the node has lost the checkpoints that the folder %s had at that point, and has begun new ones: go back to a later run", root.Setup.Workspace.Dir)
+	}
+	return contracts.RewindPoint{Through: p.Through, Checkpoint: p.Files, Unsaved: p.Unsaved}, nil
+}
+
+func (d *draft) rewind(target contracts.RewindPoint) *contracts.Refusal {
+	if no := d.MayRewind(); no != nil {
+		return no
+	}
+	target.Rewind = numbered(rewindPrefix, d.RewindsAsked+1)
+	d.emit(d.Threads[0], "", &contracts.RewindRequested{RewindPoint: target})
+	return nil
+}
+
+// advanceRewind clears the way for a pending rewind's chore, or ends the rewind if no
+// node is going to do that.
+func (d *draft) advanceRewind() {
+	if d.Rewinding == nil {
+		return
+	}
+	root := d.Threads[0]
+	for _, t := range d.sharers(root) {
+		if t.quarantined() {
+			d.failRewind("an agent could not be shown to be dead: " + t.Env.Lost)
+			return
+		}
+		if t.Env != nil {
+			d.close(t, contracts.CloseRewind, "")
+		}
+	}
+	if slices.Contains(d.drained.Gone, d.home(root)) {
+		d.giveUp(root, nodeDrained)
+	}
+	if d.home(root) == "" {
+		d.completeRewind(root.Files.Checkpoint, d.Rewinding.Checkpoint, "")
+	}
+}
+
+func (d *draft) endRewind(done wire.ChoreDone) {
+	root := d.Threads[0]
+	d.recordFolder(root, done)
+	switch {
+	case done.Gone: // The next run makes the folder from the checkpoint.
+		d.completeRewind(root.Files.Checkpoint, d.Rewinding.Checkpoint, "")
+	case done.Saved == nil:
+		d.failRewind("the files as they are now could not be saved: " + choreError(done))
+	case done.Rewound == nil:
+		d.failRewind(choreError(done))
+	default:
+		d.completeRewind(done.Saved.Checkpoint, *done.Rewound, done.Inexact)
+	}
+}
+
+func (d *draft) completeRewind(saved, files contracts.Checkpoint, inexact string) {
+	root, point := d.Threads[0], d.Rewinding.RewindPoint
+	point.Checkpoint = files
+	point.Number = max(files.Number, root.Files.Number+1)
+	if inexact != "" {
+		point.Unsaved = strings.TrimPrefix(point.Unsaved+"; "+contracts.Abridge(inexact, contracts.MaxReason), "; ")
+	}
+	d.emit(root, "", &contracts.ThreadRewound{RewindPoint: point, Saved: saved})
+}
+
+// failRewind holds the messages that wait, as they were written for the rewound thread.
+func (d *draft) failRewind(why string) {
+	root := d.Threads[0]
+	d.emit(root, "", &contracts.RewindFailed{Rewind: d.Rewinding.Rewind, Error: why})
+	for _, t := range d.sharers(root) {
+		if t.next() != nil {
+			d.hold(t)
+		}
+	}
+}
+
+// applyRewinds is the part of apply that concerns rewinds.
+func (f *Family) applyRewinds(t *Thread, e contracts.Event) {
+	switch data := e.Data.(type) {
+	case *contracts.RewindRequested:
+		f.RewindsAsked++
+		f.Rewinding = &Rewinding{Seq: e.Seq, RewindPoint: data.RewindPoint}
+	case *contracts.RewindFailed:
+		f.Rewinding = nil
+	case *contracts.ThreadRewound:
+		before := Point{Run: t.LastRun, Through: e.Seq - 1, Files: data.Saved, Unsaved: contracts.Abridge(t.Files.omission(), contracts.MaxLabel)}
+		if f.RewoundTo != nil {
+			before.Run = f.RewoundTo.Run
+		}
+		f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved}
+		if undone := f.rewound(data.Undoes); undone != nil {
+			f.RewoundTo.Run = undone.Before.Run
+		}
+		f.Rewinding = nil
+		f.Rewinds = append(slices.Clip(f.Rewinds), Rewound{ID: data.Rewind, Seq: e.Seq, Through: data.Through, Before: before})
+		t.Files.Checkpoint, t.Files.Unsaved, t.Files.FilesOnly = data.Checkpoint, "", false
+		t.retell(e.Seq)
+	case *contracts.RunEnded:
+		if t.Child == "" {
+			f.RewoundTo = nil
+		}
+	default:
+	}
+}
