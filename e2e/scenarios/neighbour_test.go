@@ -12,6 +12,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -82,7 +83,7 @@ func TestARewindWhoseNodeDoesNotAnswerHoldsUpNoNeighbour(t *testing.T) {
 	edit(t, d, thread, "two", "echo two >notes")
 	gate := d.Link(d.Dispatch).Withhold(wire.PartSubject(thread.Get().Node))
 	// Dispatch gives each up in the end. Together they outlast any wait of this test.
-	for range 2 * harness.Patience / bus.Timeout {
+	for range 2 * harness.Patience / times.Exchange {
 		post(t, d, "cmd", thread, contracts.VerbRewind, `{"run": "r1"}`)
 	}
 	last := post(t, d, "cmd", thread, contracts.VerbRewind, `{"run": "r1"}`)

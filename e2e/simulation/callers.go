@@ -6,6 +6,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // ask repeats a command on belay.api until it has a receipt. Nothing stores it meanwhile.
@@ -37,7 +38,7 @@ func (c *clients) askOnce(thread string, command contracts.Command) {
 		c.family(thread).order.nameless++
 	}
 	c.running.Go(func() {
-		if receipt, err := c.request(thread, command, bus.Timeout); err == nil {
+		if receipt, err := c.request(thread, command, times.Exchange); err == nil {
 			c.answered(thread, receipt)
 		}
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // ApprovalService is the name under which the approval service must serve.
@@ -54,7 +54,7 @@ func ProjectionEndpoint(conn *nats.Conn, handle Handler) Endpoint {
 // refuseIfDown stands in for the server's "no responders", which the wildcard
 // keeps the caller from getting.
 func refuseIfDown(ctx context.Context, conn *nats.Conn, verb contracts.Verb) error {
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	ping, err := micro.ControlSubject(micro.PingVerb, ApprovalService, "")
 	if err != nil {

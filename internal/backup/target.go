@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Why a cluster is refused.
@@ -48,7 +49,7 @@ func requireNoJournals(ctx context.Context, b *bus.Bus) error {
 
 func requireNoServices(ctx context.Context, b *bus.Bus) error {
 	for name, service := range map[string]string{"dispatch": "belay", "approval": api.ApprovalService, "projection": "belay-projection"} {
-		ask, cancel := context.WithTimeout(ctx, bus.Timeout)
+		ask, cancel := context.WithTimeout(ctx, times.Exchange)
 		_, err := b.Conn.RequestWithContext(ask, micro.APIPrefix+".PING."+service, nil)
 		// One that listens and does not answer may only be frozen.
 		if cancel(); ctx.Err() != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // pageSize bounds what a sweep keeps in memory, and what it repeats if it is interrupted.
@@ -136,7 +137,7 @@ func (s *Sweep) Next(ctx context.Context) (*Page, error) {
 	if pending == 0 {
 		return nil, nil
 	}
-	batch, err := consumer.Fetch(pending, jetstream.FetchMaxWait(bus.Timeout))
+	batch, err := consumer.Fetch(pending, jetstream.FetchMaxWait(times.Exchange))
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 const chunkSize = 256 << 10
@@ -75,7 +75,7 @@ func (b bucket) describe(ctx context.Context, info *jetstream.ObjectInfo, opts .
 func (b bucket) takeBack(ctx context.Context, info *jetstream.ObjectInfo) {
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), bus.Timeout/5)
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), times.Exchange/5)
 		defer cancel()
 	}
 	_ = b.Shred(ctx, b.stream(), b.chunks(info))

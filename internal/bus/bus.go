@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Bus is a connection to a server that has Belay's streams and buckets.
@@ -69,7 +70,7 @@ func Message(subject string, v any) (*nats.Msg, error) {
 // Publish stores a message, and returns its sequence. A lost answer costs Timeout:
 // the library alone would wait until the deadline of ctx, however far off that is.
 func (b *Bus) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	ack, err := b.JS.PublishMsg(ctx, msg, opts...)
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -64,7 +65,7 @@ func TestWithdrawingAnItemLeavesTheOthersToBeDeliveredAgain(t *testing.T) {
 	require.NoError(t, take("r3").DoubleAck(ctx))
 
 	require.NoError(t, held.Nak())
-	again, err := consumer.Next(jetstream.FetchMaxWait(bus.Timeout))
+	again, err := consumer.Next(jetstream.FetchMaxWait(times.Exchange))
 	require.NoError(t, err)
 	require.Equal(t, held.Subject(), again.Subject())
 	left, err := b.Last(ctx, contracts.StreamRuns, withdrawn.Subject())

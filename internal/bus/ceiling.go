@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/internal/times"
 )
 
 // ServersSubject asks each server for its figures. It is the system account's, and
@@ -37,7 +39,7 @@ func NewCeiling(b *Bus) *Ceiling { return &Ceiling{bus: b} }
 
 // Find returns the least of the servers' limits, or NoCeiling.
 func (c *Ceiling) Find(ctx context.Context) (int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	told, err := c.askServers(ctx)
 	if errors.Is(err, nats.ErrNoResponders) {

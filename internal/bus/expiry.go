@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/internal/times"
 )
 
 // A value with a time to live, which is a node's heartbeat, counts for that long after
@@ -98,7 +100,7 @@ func (a *ages) guess() (now moment, known bool) {
 }
 
 func (a *ages) ask(ctx context.Context, b *Bus, stream string) (moment, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	s, err := b.JS.Stream(ctx, stream)
 	if err != nil {

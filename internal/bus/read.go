@@ -11,10 +11,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-)
 
-// Timeout bounds one exchange with the server.
-const Timeout = 5 * time.Second
+	"github.com/belay-run/belay/internal/times"
+)
 
 // Stored is a message in a stream.
 type Stored struct {
@@ -68,7 +67,7 @@ func (b *Bus) Subjects(ctx context.Context, stream, filter string) ([]string, er
 // stream allows one, as buckets do, and any replica may answer that, however far
 // behind it is.
 func (b *Bus) read(ctx context.Context, stream string, query map[string]any) (*Stored, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	body, err := json.Marshal(query)
 	if err != nil {

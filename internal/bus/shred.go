@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Shred removes a stream's messages on the subjects that match filter, as ShredMsg does.
@@ -62,7 +63,7 @@ func (b *Bus) remove(ctx context.Context, stream string, seq uint64, request []b
 // askToDelete is the library's DeleteMsg, which would first ask for the stream's
 // state, and would not keep the code of an error.
 func (b *Bus) askToDelete(ctx context.Context, stream string, request []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.DELETE."+stream, request)
 	if err != nil {

@@ -10,14 +10,12 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
-// RepeatEvery is how long a request to dispatch waits for its answer before it is sent again.
-const RepeatEvery = 500 * time.Millisecond
-
 // Submit gives dispatch an input that does no harm if it comes twice, and returns the
-// answer. If no replica of dispatch is connected, or none answers within Timeout, it stores
+// answer. If no replica of dispatch is connected, or none answers within times.Exchange, it stores
 // the input in the inbox instead, and the answer is nil.
 func (b *Bus) Submit(ctx context.Context, from wire.Source, ref contracts.Ref, last string, input any) (*nats.Msg, error) {
 	msg, err := Message(wire.DirectSubject(from, ref, last), input)
@@ -32,10 +30,10 @@ func (b *Bus) Submit(ctx context.Context, from wire.Source, ref contracts.Ref, l
 	return answer, err
 }
 
-// Insist repeats a request until it is answered, for Timeout at most. An answer to any
+// Insist repeats a request until it is answered, for times.Exchange at most. An answer to any
 // of the copies counts, so a responder that is slow gets through too.
 func (b *Bus) Insist(ctx context.Context, request *nats.Msg) (*nats.Msg, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	// Nearly every request is answered before its first repeat, and needs no goroutine.
 	var toCopy atomic.Pointer[nats.Msg]
@@ -45,12 +43,12 @@ func (b *Bus) Insist(ctx context.Context, request *nats.Msg) (*nats.Msg, error) 
 			cancel()
 		}
 	}
-	repeat := time.AfterFunc(RepeatEvery, func() {
+	repeat := time.AfterFunc(times.Repeat, func() {
 		for ctx.Err() == nil {
 			if b.Conn.IsConnected() { // Otherwise the copies would only fill the library's buffer.
 				go ask()
 			}
-			_ = retry.Pause(ctx, RepeatEvery) // The loop ends with ctx.
+			_ = retry.Pause(ctx, times.Repeat) // The loop ends with ctx.
 		}
 	})
 	defer repeat.Stop()

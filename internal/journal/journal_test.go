@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/natstest"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -234,7 +234,7 @@ func TestCommitsNameTheirEventsInAHeader(t *testing.T) {
 	live, err := w.bus.Conn.SubscribeSync(contracts.LiveSubject(ref))
 	require.NoError(t, err)
 	w.submit(send("m1", "hi"))
-	msg, err := live.NextMsg(bus.Timeout)
+	msg, err := live.NextMsg(times.Exchange)
 	require.NoError(t, err)
 	require.Equal(t, "thread.created message.queued run.dispatched", msg.Header.Get(contracts.HeaderEvents))
 }

@@ -10,11 +10,9 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
-
-// staleFor outlasts a server that answers reads without knowing that it has lost the lead.
-const staleFor = 4 * time.Second
 
 // Reader reads commits in order. A stream cannot change a message, so a redaction leaves
 // a hole in the journal, and a copy of the commit in another stream. A Reader fills those in.
@@ -93,7 +91,7 @@ func (r Reader) next(ctx context.Context, ref contracts.Ref, after uint64) (Stor
 // awaitCopy returns an empty commit if there is none. A copy is stored before its
 // original is removed, so one that seems to be missing may only be late.
 func (r Reader) awaitCopy(ctx context.Context, subject string) (Record, error) {
-	for deadline := time.Now().Add(staleFor); ; {
+	for deadline := time.Now().Add(times.StaleRead); ; {
 		switch stored, err := r.bus.Last(ctx, contracts.StreamRedacted, subject); {
 		case err != nil:
 			return Record{}, err
@@ -103,7 +101,7 @@ func (r Reader) awaitCopy(ctx context.Context, subject string) (Record, error) {
 			r.missing.Add(subject, struct{}{})
 			return Record{}, nil
 		}
-		if err := retry.Pause(ctx, staleFor/40); err != nil {
+		if err := retry.Pause(ctx, times.StaleRead/40); err != nil {
 			return Record{}, err
 		}
 	}

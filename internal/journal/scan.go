@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Scan is Events for a reader that wants very many. It has the server push the commits,
@@ -61,7 +61,7 @@ func (j *Journal) pushed(ctx context.Context, at State, after uint64) iter.Seq[R
 		}
 		defer commits.Stop()
 		for ctx.Err() == nil {
-			commit, err := commits.Next(jetstream.NextMaxWait(bus.Timeout))
+			commit, err := commits.Next(jetstream.NextMaxWait(times.Exchange))
 			if err != nil {
 				return
 			}

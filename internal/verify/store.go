@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // ErrNoDeployment means that the server lacks one of Belay's streams.
@@ -136,7 +137,7 @@ func (s store) subjects(ctx context.Context, stream, filter string, visit func(s
 }
 
 func (s store) page(ctx context.Context, stream, filter string, offset int) (page subjectPage, err error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	query, err := json.Marshal(map[string]any{"subjects_filter": filter, "offset": offset})
 	if err != nil {

@@ -1,14 +1,8 @@
 package wire
 
 import (
-	"time"
-
 	"github.com/belay-run/belay/contracts"
 )
-
-// LossReach is how far back the services look for lost writes when they connect. By
-// default, nats-server syncs every two minutes.
-const LossReach = 10 * time.Minute
 
 // A store that has lost its last commits gives their sequences out again. So a revision
 // is a family's era, which each loss raises, above the stream sequence of a commit.

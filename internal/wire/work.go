@@ -7,9 +7,6 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// WorkAckWait is how long a work item stays with a node that has died.
-const WorkAckWait = 6 * time.Second
-
 // Work is an item in BELAY_RUNS: a run that needs an environment, a lost environment to
 // prove dead, a Chore, or folders or sessions to remove. It stays unacked until that is
 // done, and a run's item until the environment that it opened is torn down.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // NewID returns a random id that also serves as a thread's name.
@@ -44,7 +45,7 @@ func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (
 
 	receipt, stored := contracts.Receipt{ID: cmd.Head().ID}, false
 	for patience := time.Second; ; patience = min(2*patience, time.Minute) {
-		try, cancel := context.WithTimeout(ctx, bus.Timeout)
+		try, cancel := context.WithTimeout(ctx, times.Exchange)
 		_, err := c.js.PublishMsg(try, msg)
 		cancel()
 		if stored = stored || err == nil; !stored && !errors.Is(err, context.DeadlineExceeded) {

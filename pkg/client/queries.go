@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Get returns a thread's state, as of the last commit.
@@ -103,7 +104,7 @@ func ask[T any](ctx context.Context, c *Client, service, subject string, query a
 	}
 	ctx, explain := c.refusals.guard(ctx, subject)
 	defer explain(&err)
-	try, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
+	try, cancel := context.WithTimeout(ctx, 2*times.Exchange)
 	defer cancel()
 	request := c.inquire
 	if strings.HasSuffix(subject, "."+string(contracts.VerbRevoke)) { // It is the one that changes something.

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/internal/awake"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
@@ -96,7 +97,7 @@ func (a *app) reach(ctx context.Context, need local.Need, named local.Configurat
 // redial waits out a restart of the local server, which a full disk causes, and then for
 // the services to have joined it again.
 func (a *app) redial(ctx context.Context) (c *client.Client, err error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	quiet := slog.New(slog.DiscardHandler)
 	_ = retry.Do(ctx, quiet, "", func() error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
 
@@ -79,7 +80,7 @@ func (l layoutFlags) apply(ctx context.Context, b *bus.Bus, check bool) (standin
 	// A cluster that has just started has no leader yet, or too few peers.
 	insist := func(try func(context.Context) error) error {
 		return retry.Do(ctx, slog.New(slog.DiscardHandler), "", func() error {
-			ctx, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
+			ctx, cancel := context.WithTimeout(ctx, 2*times.Exchange)
 			defer cancel()
 			err := try(ctx)
 			const invalidConfig = 10052

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -61,7 +62,7 @@ func (d *dispatcher) liftsWithin(ctx context.Context, f *thread.Family, child st
 		return 0, err
 	}
 	// The item that asks for the proof may have gone to the node's earlier process.
-	return wire.WorkAckWait + env.StopTimeout, nil
+	return times.WorkAckWait + env.StopTimeout, nil
 }
 
 // markAway marks the folders that wait for a node in vain. With leaving, all of them wait

@@ -12,8 +12,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/blob"
-	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
@@ -93,7 +93,7 @@ func (d *dispatcher) passOn(ctx context.Context, c api.Call, l letter) error {
 			d.refuse(l, errShuttingDown)
 			return
 		}
-		if d.frozeSince(l.since) || time.Since(l.since) > bus.Timeout {
+		if d.frozeSince(l.since) || time.Since(l.since) > times.Exchange {
 			d.refuse(l, errOvertaken)
 			return
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -64,7 +65,7 @@ func (d *dispatcher) readPart(ctx context.Context, node string, request wire.Par
 	if err != nil {
 		return contracts.Part{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	answer, err := d.bus.Conn.RequestMsgWithContext(ctx, msg)
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -40,10 +41,10 @@ func openQueues(ctx context.Context, b *bus.Bus, node, pool string) error {
 		return no
 	}
 	open := func(name, prefix string) error {
-		ctx, cancel := context.WithTimeout(ctx, bus.Timeout/2)
+		ctx, cancel := context.WithTimeout(ctx, times.Exchange/2)
 		defer cancel()
 		_, err := b.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
-			Durable: name, FilterSubject: prefix + ".>", AckWait: wire.WorkAckWait,
+			Durable: name, FilterSubject: prefix + ".>", AckWait: times.WorkAckWait,
 			MaxAckPending: -1, // Each run in progress is an unacked item.
 		})
 		return err

@@ -15,15 +15,13 @@ import (
 	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/observe"
 	"github.com/belay-run/belay/services/dispatch/internal/orphans"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 	"github.com/belay-run/belay/services/dispatch/internal/replicas"
 )
-
-// These give the nodes time to reconnect, renew their keys and repeat their reports.
-const hearAfterStart, hearAfterOutage = 4 * time.Second, 8 * time.Second
 
 type dispatcher struct {
 	bus     *bus.Bus
@@ -74,7 +72,7 @@ func Run(ctx context.Context, env service.Env) error {
 		memos: newMemos(), slots: newSlots(), observer: observer,
 		fleet: newFleet(), retention: thread.Retention(env.Config.Retention),
 		awake:   newVigil(time.Now(), time.Second),
-		inTouch: newVigil(time.Now().Add(hearAfterStart), hearAfterOutage),
+		inTouch: newVigil(time.Now().Add(times.HearAfterStart), times.HearAfterOutage),
 		store:   bus.NewGauge(env.Bus, env.StoreLimits(bus.NewCeiling(env.Bus).Find)),
 		stops:   bus.NewBucket[contracts.StopMarker](env.Bus, contracts.BucketStops),
 		leases:  bus.NewBucket[contracts.Lease](env.Bus, contracts.BucketLeases),

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 	"github.com/belay-run/belay/services/dispatch/internal/replicas"
@@ -87,7 +88,7 @@ func (in *inbox) consumer(ctx context.Context) (consumer jetstream.Consumer, err
 				_ = stream.DeleteConsumer(ctx, name) // If it stays, the next step fails.
 			}
 		}
-		consumer, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: inboxConsumer, AckWait: replicas.Failover, MaxAckPending: -1})
+		consumer, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: inboxConsumer, AckWait: times.Failover, MaxAckPending: -1})
 		return errors.Join(err, names.Err())
 	})
 	return consumer, err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // keptSleeps is ample, as each family takes a sleep into its journal right after it.
@@ -32,7 +33,7 @@ func (s *sleeps) upTo(now time.Time) []thread.Sleep {
 		return s.past
 	}
 	// The journal's deadlines are on the wall clock, which every form of sleep moves.
-	if from, until := s.last.Round(0), now.Round(0); until.Sub(from) > lapse {
+	if from, until := s.last.Round(0), now.Round(0); until.Sub(from) > times.Freeze {
 		s.past = append(slices.Clone(s.past[max(0, len(s.past)+1-keptSleeps):]), thread.Sleep{From: from, Until: until})
 	}
 	s.last = now

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/dispatch/internal/replicas"
 )
@@ -32,23 +33,18 @@ type survey struct {
 	reissue func(contracts.Ref)
 }
 
-// lateCommit is how long a dead replica's last commit may still be on its way, as when the
-// journals' stream elects a leader. The first survey after its death would miss that. It
-// may have died unheard, so a survey at a connection is repeated too.
-const lateCommit = 3 * bus.Timeout
-
 func (s survey) run(ctx context.Context) error {
-	again := time.After(lateCommit)
+	again := time.After(times.LateCommit)
 	for ctx.Err() == nil {
 		link, cancel := s.bus.UntilReconnect(ctx)
 		// Other replicas may have committed by now.
-		connected := time.Now().Add(-bus.Timeout)
+		connected := time.Now().Add(-times.Exchange)
 		_ = retry.Do(link, s.log, "look for lost writes", func() error { return s.once(link, connected) }) // It fails only with the context.
 		select {
 		case <-link.Done():
-			again = time.After(lateCommit)
+			again = time.After(times.LateCommit)
 		case <-s.group.Lost():
-			again = time.After(lateCommit)
+			again = time.After(times.LateCommit)
 		case <-again:
 		}
 		cancel()
@@ -131,21 +127,21 @@ func (s survey) recent(ctx context.Context, connected time.Time) (refs []contrac
 	refOf := func(subject string) contracts.Ref { return contracts.RefOf(strings.TrimPrefix(subject, prefix)) }
 	subjects = slices.DeleteFunc(subjects, func(subject string) bool { return !s.group.Has(refOf(subject)) })
 	var end time.Time
-	times := make([]time.Time, len(subjects))
+	commits := make([]time.Time, len(subjects))
 	for i, subject := range subjects {
 		last, err := s.bus.Last(ctx, contracts.StreamEvents, subject)
 		if err != nil {
 			return nil, err
 		}
 		if last != nil {
-			times[i] = last.Time
+			commits[i] = last.Time
 		}
-		if times[i].After(end) && times[i].Before(connected) {
-			end = times[i]
+		if commits[i].After(end) && commits[i].Before(connected) {
+			end = commits[i]
 		}
 	}
 	for i, subject := range subjects {
-		if times[i].After(end.Add(-wire.LossReach)) {
+		if commits[i].After(end.Add(-times.LossReach)) {
 			refs = append(refs, refOf(subject))
 		}
 	}

@@ -10,13 +10,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
-)
-
-const (
-	sweepEvery = 500 * time.Millisecond
-	// tickAgain is how long a tick has to take effect before another follows.
-	tickAgain = 5 * time.Second
 )
 
 // sweeper gives a tick to each of this replica's families whose deadline has come or whose node is
@@ -70,7 +65,7 @@ func (s *sweeper) note(key string, watch *thread.Watch) {
 		return
 	}
 	s.watched[ref] = &watched{Watch: *watch}
-	if !watch.At.IsZero() && time.Until(watch.At) < sweepEvery {
+	if !watch.At.IsZero() && time.Until(watch.At) < times.Sweep {
 		select {
 		case s.due <- struct{}{}:
 		default:
@@ -82,7 +77,7 @@ func (s *sweeper) note(key string, watch *thread.Watch) {
 func (s *sweeper) untilNext(now time.Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next, inTouch := s.sweptAt.Add(sweepEvery), s.inTouch.steady(now)
+	next, inTouch := s.sweptAt.Add(times.Sweep), s.inTouch.steady(now)
 	for ref, w := range s.watched {
 		if at := w.dueAt(inTouch); !at.IsZero() && at.Before(next) && w.tickedAt.IsZero() && s.group.Has(ref) {
 			next = at
@@ -157,7 +152,7 @@ func (s *sweeper) pick(now time.Time, toLeave func(thread.Watch) bool) (refs []c
 	for ref, w := range s.watched {
 		at := w.dueAt(inTouch)
 		due := !at.IsZero() && !now.Before(at)
-		wanted := slept && !w.At.IsZero() || (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > tickAgain
+		wanted := slept && !w.At.IsZero() || (due || toLeave(w.Watch)) && now.Sub(w.tickedAt) > times.TickAgain
 		if wanted && s.group.Has(ref) {
 			w.tickedAt = now
 			refs = append(refs, ref)

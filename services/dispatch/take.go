@@ -15,11 +15,12 @@ import (
 	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
 const (
-	// A replica works on so many inputs at a time, which NATS can answer well within bus.Timeout.
+	// A replica works on so many inputs at a time, which NATS can answer well within times.Exchange.
 	quickSlots = 512
 	// slowSlots are for each verb that reads a whole journal or checkpoint.
 	slowSlots = 32
@@ -187,7 +188,7 @@ func (d *dispatcher) overtaken(l letter, m *memo) bool {
 	if !l.isRequest() {
 		return false
 	}
-	return d.frozeSince(l.since) || m.failedAt.After(l.since) && time.Since(l.since) > bus.Timeout
+	return d.frozeSince(l.since) || m.failedAt.After(l.since) && time.Since(l.since) > times.Exchange
 }
 
 // frozeSince reports whether this replica has stood still since a time, while others went on.

@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/times"
 )
-
-// lapse is the longest time between two marks that still counts as no break.
-const lapse = 2 * time.Second
 
 // vigil notices breaks in something that this replica does all the time.
 type vigil struct {
@@ -28,7 +26,7 @@ func newVigil(steadyAt time.Time, grace time.Duration) *vigil {
 func (v *vigil) mark(now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if awake.Between(v.last, now) > lapse {
+	if awake.Between(v.last, now) > times.Freeze {
 		v.steadyAt = now.Add(v.grace)
 	}
 	v.last = now
@@ -41,14 +39,14 @@ func (v *vigil) steady(now time.Time) bool { return v.steadySince(now, now) }
 func (v *vigil) steadySince(since, now time.Time) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return awake.Between(v.last, now) <= lapse && !since.Before(v.steadyAt)
+	return awake.Between(v.last, now) <= times.Freeze && !since.Before(v.steadyAt)
 }
 
 // keepWatch marks both for as long as the process runs, so that a break is a freeze.
 func keepWatch(ctx context.Context, v *vigil, s *sleeps) error {
 	for {
 		select {
-		case <-time.After(lapse / 4):
+		case <-time.After(times.Freeze / 4):
 			v.mark(time.Now())
 			s.upTo(time.Now())
 		case <-ctx.Done():

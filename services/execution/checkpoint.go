@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
@@ -110,7 +110,7 @@ func (e *environment) lastCheckpoint() []wire.Item {
 	}
 	within := max((n.config.StopTimeout-n.config.CancelGrace-n.config.KillGrace)/2, n.config.StopTimeout/4)
 	if n.serving.Err() != nil {
-		within = min(within, bus.Timeout)
+		within = min(within, times.Exchange)
 	}
 	verify := workspace.Never
 	if errors.Is(context.Cause(e.ctx), errShutdown) {

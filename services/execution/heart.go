@@ -12,6 +12,7 @@ import (
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // heart renews the node's key, and passes each renewal on to the shims. When the
@@ -81,7 +82,7 @@ func (h *heart) beat(ctx context.Context) error {
 	defer h.resident.Set(nil)
 	// An outage of half the time to live that begins just before a renewal leaves
 	// over a fifth of it to reconnect and renew in, before the shims act.
-	interval := h.node.config.NodeTTL / 12
+	interval := times.Renewal(h.node.config.NodeTTL)
 	// There is no backing off, which would use up that fifth.
 	const again = 50 * time.Millisecond
 	for pause := interval; ; {
@@ -110,7 +111,7 @@ func (h *heart) beat(ctx context.Context) error {
 }
 
 // patience is how long a shim waits for a beat. The rest of the key's life is for the killing.
-func (h *heart) patience() time.Duration { return h.node.config.NodeTTL * 4 / 5 }
+func (h *heart) patience() time.Duration { return times.ShimPatience(h.node.config.NodeTTL) }
 
 func (h *heart) renew(ctx context.Context, joining bool) error {
 	ttl := h.node.config.NodeTTL

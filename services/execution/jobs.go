@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -122,7 +123,7 @@ func (n *node) assign(msg jetstream.Msg) <-chan struct{} {
 		close(placed)
 		return placed
 	}
-	j := &job{Work: work, msg: msg, letGo: bus.KeepInProgress(msg, wire.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
+	j := &job{Work: work, msg: msg, letGo: bus.KeepInProgress(msg, times.WorkAckWait), placed: sync.OnceFunc(func() { close(placed) })}
 	if j.Run != "" && !n.startsAgents() {
 		n.working.Go(func() { n.hold(j) })
 	} else {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -40,9 +41,6 @@ type awaited struct {
 	answered chan struct{}
 }
 
-// retiredFor outlasts the time for which a deposed leader of the journal still answers reads.
-const retiredFor = time.Minute
-
 // newLink goes on from the revision that the seat's last link knew. Otherwise a replica
 // that is behind could grant a run again which this node has carried out. The caller
 // holds n.mu.
@@ -62,7 +60,7 @@ func newLink(n *node, seat wire.Seat) *link {
 func (l *link) retire() {
 	n, key := l.node, l.seat.Key()
 	n.retired[key] = l
-	time.AfterFunc(retiredFor, func() {
+	time.AfterFunc(times.RememberEpoch, func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if n.retired[key] == l {

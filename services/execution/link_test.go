@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -26,7 +27,7 @@ func TestASeatsNextWorkerTakesNoOrdersThatTheLastHadOutlived(t *testing.T) {
 		next.link.receive(wire.Orders{Revision: 9, Run: "r2"})
 		require.Equal(t, "r2", next.link.latest().Run)
 
-		<-time.After(retiredFor)
+		<-time.After(times.RememberEpoch)
 		synctest.Wait()
 		require.Empty(t, n.retired)
 	})

@@ -46,7 +46,7 @@ type node struct {
 
 	mu      sync.Mutex
 	workers map[string]*worker
-	// retired has the links of the workers that have left within retiredFor.
+	// retired has the links of the workers that have left within times.RememberEpoch.
 	retired map[string]*link
 	working sync.WaitGroup
 }

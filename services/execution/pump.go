@@ -10,12 +10,9 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
-
-// askEvery bounds the delay from orders that were lost on their way. It leaves a
-// teardown most of its time.
-func askEvery(stopTimeout time.Duration) time.Duration { return min(10*time.Second, stopTimeout/3) }
 
 // pump sends the outbox to dispatch, one report at a time, until ctx ends.
 //
@@ -28,7 +25,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 	defer cancel()
 	reconnected := n.bus.Conn.StatusChanged(nats.CONNECTED)
 	defer n.bus.Conn.RemoveStatusListener(reconnected)
-	quiet := time.NewTimer(askEvery(n.config.StopTimeout))
+	quiet := time.NewTimer(times.AskForOrders(n.config.StopTimeout))
 	defer quiet.Stop()
 	var reported uint64
 	for {
@@ -64,7 +61,7 @@ func (e *environment) pump(ctx context.Context, number uint64) {
 		if err != nil && report.Number > 0 && e.link.leave(ctx, report) != nil {
 			return
 		}
-		quiet.Reset(askEvery(n.config.StopTimeout))
+		quiet.Reset(times.AskForOrders(n.config.StopTimeout))
 		for _, flushed := range flushes {
 			close(flushed)
 		}

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/belay-run/belay/internal/awake"
-	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -44,9 +44,9 @@ func (n *node) admits(run wire.Work) context.Context {
 // the reports are left in its inbox. If NATS is gone too, dispatch learns of the
 // teardowns from the records when the node is back.
 func (n *node) awaitWorkers(stopHearing, stopReporting func()) {
-	patience := n.config.CancelGrace + n.config.KillGrace + bus.Timeout
+	patience := n.config.CancelGrace + n.config.KillGrace + times.Exchange
 	defer awake.AfterFunc(patience, stopHearing)()
-	defer awake.AfterFunc(patience+bus.Timeout, stopReporting)()
+	defer awake.AfterFunc(patience+times.Exchange, stopReporting)()
 	n.working.Wait()
 }
 

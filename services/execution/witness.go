@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
@@ -109,7 +110,7 @@ func (w witness) latest(log *slog.Logger) (all []testimony) {
 			all, end = append(all, t), max(end, t.Stamp.At)
 		}
 	}
-	return slices.DeleteFunc(all, func(t testimony) bool { return time.UnixMicro(end).Sub(time.UnixMicro(t.Stamp.At)) > wire.LossReach })
+	return slices.DeleteFunc(all, func(t testimony) bool { return time.UnixMicro(end).Sub(time.UnixMicro(t.Stamp.At)) > times.LossReach })
 }
 
 // testify tells dispatch what this node has seen, each time that it connects. A thread whose

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/internal/awake"
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -184,7 +184,7 @@ func (w *worker) needsSlot(j *job) bool {
 	}
 	if j.deliveries() > 1 {
 		// The node takes nothing else from its pool meanwhile, unless the family is slow to answer.
-		slow := time.AfterFunc(bus.RepeatEvery, j.placed)
+		slow := time.AfterFunc(times.Repeat, j.placed)
 		_, err := w.link.exchange(n.admits(j.Work), wire.Report{})
 		roomTaken := !slow.Stop() && j.Node == "" && n.slots.room() == 0
 		if err != nil || roomTaken {

@@ -33,7 +33,7 @@ var faults = []fault{
 	plant("answer before the effects", "services/dispatch/handle.go",
 		`d.observer.Commit(result)`, `_ = d.answer(ctx, l, in, result, false)`),
 	plant("no survey when a peer is lost", "services/dispatch/survey.go",
-		"case <-s.group.Lost():\n\t\t\tagain = time.After(lateCommit)\n\t\tcase <-again:", `_ = again`),
+		"case <-s.group.Lost():\n\t\t\tagain = time.After(times.LateCommit)\n\t\tcase <-again:", `_ = again`),
 	plant("miss a dead peer's late commit", "services/dispatch/survey.go",
 		`case <-again:`, `_ = again`),
 	plant("leave a dead replica its families", "services/dispatch/internal/replicas/replicas.go",

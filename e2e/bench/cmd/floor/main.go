@@ -26,6 +26,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/bench/internal/trivial"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 const orders = "belay.orders.floor"
@@ -76,7 +77,7 @@ func node(conn *nats.Conn, agents *trivial.Pool) {
 	must(conn.Subscribe(orders, func(order *nats.Msg) {
 		thread := string(order.Data)
 		report := func(body string) {
-			must(conn.Request("belay.direct."+thread+".report", []byte(body), bus.Timeout))
+			must(conn.Request("belay.direct."+thread+".report", []byte(body), times.Exchange))
 		}
 		seat, _ := seats.LoadOrStore(thread, new(sync.Mutex))
 		go func() {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Notifier runs a feed for each receiver.
@@ -86,7 +87,7 @@ func (n *Notifier) start(ctx context.Context, r Receiver) *feed {
 // AwaitConsumers returns once each receiver has its consumer, so that a restart
 // loses nothing. It waits only briefly for a server that refuses to make one.
 func (n *Notifier) AwaitConsumers(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	n.mu.Lock()
 	feeds := slices.Collect(maps.Values(n.feeds))

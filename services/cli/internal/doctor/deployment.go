@@ -17,6 +17,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/auth"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -95,7 +96,7 @@ func (v *visit) probe(ctx context.Context, read func(context.Context) error) (fo
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
 	v.refuse.Store(&refuse)
-	timed, cancel := context.WithTimeout(ctx, 2*bus.Timeout)
+	timed, cancel := context.WithTimeout(ctx, 2*times.Exchange)
 	defer cancel()
 	if err = read(timed); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // jsz is the part that matters of what a server says of its JetStream.
@@ -58,7 +58,7 @@ func fetch(ctx context.Context, address string) (says jsz, err error) {
 	if err != nil {
 		return says, err
 	}
-	response, err := (&http.Client{Timeout: bus.Timeout}).Do(request)
+	response, err := (&http.Client{Timeout: times.Exchange}).Do(request)
 	if err != nil {
 		return says, err
 	}

@@ -19,16 +19,14 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
 const (
-	beatEvery = 500 * time.Millisecond
 	// mostMissed heartbeats in a row end a peer. They are counted by this replica's own,
 	// and not by the clock, so that a replica that was frozen does not blame the others.
-	mostMissed = 4
-	// Failover is the longest that a family waits for a replica that has fallen silent.
-	Failover = mostMissed * beatEvery
+	mostMissed = int(times.Failover / times.ReplicaBeat)
 
 	goodbye = " leaves"
 )
@@ -62,7 +60,7 @@ func (g *Group) Run(ctx context.Context) error {
 	for {
 		g.say(g.self)
 		select {
-		case <-time.After(beatEvery):
+		case <-time.After(times.ReplicaBeat):
 		case <-reconnected:
 			continue
 		case <-ctx.Done():

@@ -5,6 +5,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/model"
 	"github.com/belay-run/belay/services/projection/internal/relay"
@@ -74,7 +75,7 @@ type nodeList struct {
 
 // nodes is for everyone, as a node's record names no project and no thread.
 func nodes(ctx context.Context, c *call, _ none) (nodeList, error) {
-	ctx, cancel := context.WithTimeout(ctx, bus.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
 	defer cancel()
 	all, err := c.client.Nodes(ctx)
 	return nodeList{Nodes: all}, err
