@@ -1,111 +1,29 @@
 package main
 
-import "github.com/belay-run/belay/e2e/internal/overlay"
+import (
+	"fmt"
+	"slices"
+)
 
+// fault breaks one piece of code. That code must be inside a function, and occur once in its
+// folder and those under it. It is compared by its tokens, so files, line breaks and comments
+// do not matter.
 type fault struct {
-	name string
-	overlay.Edit
+	name          string
+	in            string
+	sound, broken string
 }
 
-func plant(name, file, old, broken string) fault {
-	return fault{name, overlay.Edit{File: file, Old: old, New: broken}}
-}
+var faults = slices.Concat(kernelFaults, dispatchFaults, nodeFaults, storeFaults)
 
-var faults = []fault{
-	plant("settle before teardown", "internal/thread/stop_outcome.go",
-		`return len(s.Epochs) == 0 || s.Failure != ""`, `return true`),
-	plant("release before the kill is done", "services/execution/teardown.go",
-		`err = e.tree.Kill(ctx)`, `go e.tree.Kill(ctx)`),
-	plant("skip the Stop gate on promote", "internal/thread/send.go",
-		`lane, no := d.admit(t, contracts.ModeSteer, c.Origin)`,
-		`lane, no := d.admit(t, contracts.ModeSteer, c.Origin)
-		if no != nil && no.Code == contracts.CodeRunStopping { lane, no = contracts.LaneSteer, nil }`),
-	plant("ack a command early", "services/dispatch/inbox.go",
-		`case in.group.Has(l.ref):`, `case msg.Ack() == nil && in.group.Has(l.ref):`),
-	plant("decide a delivery without reading the family's first", "services/dispatch/inbox.go",
-		`bus.FamilyInbox(ref, anySource), taken.Seq)`, `bus.FamilyInbox(ref, anySource), n.Seq-1)`),
-	plant("decide again what another replica has refused", "services/dispatch/handle.go",
-		`l.stored && !m.exists`, `false`),
-	plant("let a request pass a stored command", "services/dispatch/take.go",
-		`case l.ahead != nil:`, `case l.ahead != nil && !l.isRequest():`),
-	plant("take each repeat of a request for a new one", "services/dispatch/direct.go",
-		`if source != wire.FromClient {`, `if l.passed { l.id = newID() }; if source != wire.FromClient {`),
-	plant("answer before the effects", "services/dispatch/handle.go",
-		`d.observer.Commit(result)`, `_ = d.answer(ctx, l, in, result, false)`),
-	plant("no survey when a peer is lost", "services/dispatch/survey.go",
-		"case <-s.group.Lost():\n\t\t\tagain = time.After(times.LateCommit)\n\t\tcase <-again:", `_ = again`),
-	plant("miss a dead peer's late commit", "services/dispatch/survey.go",
-		`case <-again:`, `_ = again`),
-	plant("leave a dead replica its families", "services/dispatch/internal/replicas/replicas.go",
-		`g.missed[peer]++`, ``),
-	plant("leave an earlier release's consumers", "services/dispatch/inbox.go",
-		`if name != inboxConsumer {`, `if false {`),
-	plant("work on one family at a time", "services/dispatch/take.go",
-		`semaphore.NewWeighted(quickSlots)`, `semaphore.NewWeighted(1)`),
-	plant("ack a run early", "services/execution/worker.go",
-		`w.env = w.open(j, orders, term)`, `_ = j.msg.Ack(); w.env = w.open(j, orders, term)`),
-	plant("ack an environment's item when its first run ends", "services/execution/held.go",
-		`j.Run != h.opener.Run && orders.Outlives(j.Work)`, `orders.Revision >= j.Revision && orders.Run != j.Run`),
-	plant("accept a stale epoch", "internal/thread/report.go",
-		`t.Env.Epoch != r.Epoch || `, ``),
-	plant("overwrite a real result", "internal/thread/run.go",
-		`	d.emit(s.Thread, s.run, &result)`,
-		`	if result.AfterCancel && result.Outcome == contracts.ToolCompleted { result = contracts.ToolEnded{Call: result.Call, Outcome: contracts.ToolInterrupted} }
-		d.emit(s.Thread, s.run, &result)`),
-	plant("skip the sweep", "services/dispatch/dispatch.go",
-		`g.Go(func() error { return d.sweep(ctx) })`, ``),
-	plant("miss a native child's request when it asks", "internal/thread/natives.go",
-		`	d.output(speaker{Thread: c, host: host}, item)`, `	if item.Asked == nil { d.output(speaker{Thread: c, host: host}, item) }`),
-	plant("miss a native child's request when it ends", "internal/thread/natives.go",
-		`r.Run == s.run && r.Wait != 0`, `r.Run == s.run && r.Wait != 0 && r.Run != ""`),
-	plant("admit a late sibling", "internal/thread/tasks.go",
-		"if t.closing() {\n\t\treturn nil, contracts.Refuse(", "if false {\n\t\treturn nil, contracts.Refuse("),
-	plant("commit without the expected sequence", "internal/journal/journal.go",
-		`jetstream.WithExpectLastSequencePerSubject(e.Revision)`, `jetstream.WithRetryAttempts(1)`),
-	plant("forget old receipts", "internal/journal/receipts.go",
-		`if !e.indexed {`, `if true {`),
-	plant("send a lost node's message again", "internal/thread/run.go",
-		`if t.prompted() && !t.quarantined() {`, `if t.prompted() {`),
-	plant("delete under a live agent", "internal/thread/lifecycle.go",
-		`t.Env != nil || t.Run != nil || len(d.Stops) > 0`, `t.Run != nil || len(d.Stops) > 0`),
-	plant("move under a live agent", "internal/thread/gate.go",
-		`|| d.inUse(owner) {`, `{`),
-	plant("move without a save", "internal/thread/gate.go",
-		`case d.justSaved == owner:`, `case true:`),
-	plant("move a folder whose agent was lost", "internal/thread/gate.go",
-		`return files.unsaved() != "" && !files.Discarded`, `return false`),
-	plant("run during a rewind", "internal/thread/advance.go",
-		` || d.rewinds(t) {`, ` {`),
-	plant("retell what was rewound", "internal/thread/rewind.go",
-		`through = r.Through`, `through = r.Seq`),
-	plant("call a cut-off turn completed", "internal/thread/run.go",
-		`reason != "" && reason != "end_turn"`, `reason == "cancelled"`),
-	plant("leave out cached tokens", "internal/thread/usage.go",
-		`CacheReadTokens: sane(report.CacheReadTokens), `, ``),
-	plant("keep the agent through a change of model", "internal/thread/advance.go",
-		`case t.Env != nil && t.changedBy(next.Message):`, `case false:`),
-	plant("steer a change of model into a turn", "internal/thread/advance.go",
-		` && !t.changedBy(next.Message):`, `:`),
-	plant("go on after a Stop, when the usage limit ends", "internal/thread/waits.go",
-		`case *contracts.QueueHeld, `, `case `),
-	plant("drop a turn that the agent began", "internal/thread/report.go",
-		`d.began(t)`, ``),
-	plant("skip the erasure", "services/dispatch/effects.go",
-		`want.Erase && !had.Erase`, `false`),
-	plant("fork without copying the checkpoints", "services/dispatch/fork.go",
-		`to, created.Fork.Checkpoint)`, `to, contracts.Checkpoint{})`),
-	plant("fork more than the run's conversation", "services/dispatch/fork.go",
-		`Conversation(at.Child, at.Through)`, `Conversation(at.Child, source.Family.Seq)`),
-	plant("fail every read of a damaged value", "internal/bus/bucket.go",
-		"value, _ := k.value(stored)\n\treturn value, nil", `return decodeEntry[T](stored)`),
-	plant("wait for a heartbeat to expire", "internal/bus/expiry.go",
-		`if stored.ttl() == 0 {`, `if true {`),
-	plant("leave the keys that came back", "services/dispatch/mend.go",
-		`if wanted {`, `if wanted || true {`),
-	plant("remove without overwriting", "internal/bus/shred.go",
-		`{"seq":%d}`, `{"seq":%d,"no_erase":true}`),
-	plant("keep no audit of a deleted thread", "internal/journal/erase.go",
-		`len(found.doomed) == 0 ||`, `true ||`),
-	plant("keep the commit beside its redacted copy", "internal/journal/redact.go",
-		`if c.IsCopy() {`, `if true {`),
+// pick returns the faults that have one of the names, or lie in a folder of that name.
+func pick(names []string) (picked []fault, err error) {
+	for _, name := range names {
+		found := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name != name && f.in != name })
+		if len(found) == 0 {
+			return nil, fmt.Errorf("there is no fault %q: see the lists in e2e/cmd/plant", name)
+		}
+		picked = append(picked, found...)
+	}
+	return picked, nil
 }

@@ -6,17 +6,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/belay-run/belay/e2e/internal/overlay"
 )
 
 // To catch them all takes minutes. This much keeps them in step with the source.
-func TestEveryFaultStillFitsItsFileAndCompiles(t *testing.T) {
+func TestEveryFaultStillFitsAndCompiles(t *testing.T) {
 	root, err := filepath.Abs("../../..")
 	require.NoError(t, err)
-	edits, err := switches(root, faults)
+	source, err := switches(root, faults)
 	require.NoError(t, err)
-	planted, err := overlay.Write(t.TempDir(), overlay.Under(root, edits))
+	planted, err := source.Write(t.TempDir())
 	require.NoError(t, err)
 
 	build := exec.CommandContext(t.Context(), "go", "build", planted, "./services/dispatch", "./services/execution")

@@ -1,5 +1,6 @@
 // Plant shows that the simulation can fail. It runs Belay with one fault at a
-// time, and takes seeds until that fault is caught. Arguments pick faults by name.
+// time, and takes seeds until that fault is caught. Arguments pick faults by
+// name, or by folder, such as internal/thread.
 package main
 
 import (
@@ -10,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -33,46 +33,46 @@ func main() {
 }
 
 func plantAll(ctx context.Context, names []string) error {
-	for _, name := range names {
-		if !slices.ContainsFunc(faults, func(f fault) bool { return f.name == name }) {
-			return fmt.Errorf("there is no fault %q: faults.go names them", name)
-		}
+	picked, err := pick(names)
+	if err != nil {
+		return err
+	}
+	if len(names) == 0 {
+		picked = faults
 	}
 	dir, err := os.MkdirTemp("", "plant")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	program, err := build(ctx, dir)
+	program, err := build(ctx, dir, picked)
 	if err != nil {
 		return err
 	}
 	var g errgroup.Group
 	g.SetLimit(*jobs)
-	missed := make([]error, len(faults))
-	for n, f := range faults {
-		if len(names) == 0 || slices.Contains(names, f.name) {
-			g.Go(func() error {
-				if err := catch(ctx, program, f); err != nil {
-					missed[n] = fmt.Errorf("%s: %w", f.name, err)
-				}
-				return nil
-			})
-		}
+	missed := make([]error, len(picked))
+	for n, f := range picked {
+		g.Go(func() error {
+			if err := catch(ctx, program, f); err != nil {
+				missed[n] = fmt.Errorf("%s: %w", f.name, err)
+			}
+			return nil
+		})
 	}
 	return errors.Join(g.Wait(), errors.Join(missed...))
 }
 
-func build(ctx context.Context, dir string) (program string, err error) {
+func build(ctx context.Context, dir string, faults []fault) (program string, err error) {
 	root, err := repeatable.Root(ctx)
 	if err != nil {
 		return "", err
 	}
-	edits, err := switches(root, faults)
+	source, err := switches(root, faults)
 	if err != nil {
 		return "", err
 	}
-	return repeatable.Build(ctx, dir, edits...)
+	return repeatable.Build(ctx, dir, source)
 }
 
 func catch(ctx context.Context, program string, f fault) error {

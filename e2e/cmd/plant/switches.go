@@ -1,12 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/belay-run/belay/e2e/internal/overlay"
 )
@@ -14,60 +15,55 @@ import (
 // chosen is the environment variable that names the fault to switch on.
 const chosen = "BELAY_PLANTED"
 
-// switches returns edits that plant all the faults in one build, each behind a switch. To
-// compile and link takes longer than to catch most of them. A function with a fault begins
+// switches plants the faults in one build, each behind a switch, as to compile and link takes
+// longer than to catch most of them. A function with a fault begins
 //
 //	if planted7 { return func() error { /* its body, with the fault */ }() }
-func switches(root string, faults []fault) (edits []overlay.Edit, err error) {
-	imported := map[string]bool{}
+func switches(root string, faults []fault) (*overlay.Overlay, error) {
+	source := overlay.New()
+	var misfits []error
 	for n, f := range faults {
-		sound, fn, err := find(root, f)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", f.name, err)
+		if err := addSwitch(source, root, f, fmt.Sprint("planted", n)); err != nil {
+			misfits = append(misfits, fmt.Errorf("the fault %q no longer fits: %w", f.name, err))
 		}
-		if !imported[f.File] {
-			imported[f.File] = true
-			edits = append(edits, overlay.Edit{File: f.File, Old: fn.clause, New: fn.clause + "import plantedos \"os\"\n"})
-		}
-		call := fmt.Sprintf("func() %s %s()", fn.results, strings.Replace(sound, f.Old, f.New, 1))
-		if fn.results == "" {
-			call += "; return"
-		} else {
-			call = "return " + call
-		}
-		edits = append(edits,
-			overlay.Edit{File: f.File, Old: fn.head, New: fmt.Sprintf("%s\nif planted%d { %s }\n", fn.head, n, call)},
-			overlay.Edit{File: f.File, New: fmt.Sprintf("\nvar planted%d = plantedos.Getenv(%q) == %q\n", n, chosen, f.name)},
-		)
 	}
-	return edits, nil
+	return source, errors.Join(misfits...)
 }
 
-// function is the text of one: the clause of its package, all up to its opening brace, and its results.
-type function struct{ clause, head, results string }
+func addSwitch(source *overlay.Overlay, root string, f fault, name string) error {
+	at, err := source.Find(filepath.Join(root, f.in), f.sound)
+	if err != nil {
+		return err
+	}
+	text, positions := source.Text(at.File), token.NewFileSet()
+	file, err := parser.ParseFile(positions, at.File, text, parser.SkipObjectResolution)
+	if err != nil {
+		return err
+	}
+	offset := func(p token.Pos) int { return int(p - file.FileStart) }
+	insert := func(p token.Pos, format string, args ...any) {
+		source.Replace(overlay.Place{File: at.File, From: offset(p), To: offset(p)}, fmt.Sprintf(format, args...))
+	}
+	i := slices.IndexFunc(file.Decls, func(d ast.Decl) bool {
+		fn, ok := d.(*ast.FuncDecl)
+		return ok && fn.Body != nil && offset(fn.Body.Pos()) < at.From && at.To <= offset(fn.End())
+	})
+	if i < 0 {
+		return fmt.Errorf("%#q is not inside a function: plant the fault where that is used", f.sound)
+	}
+	fn := file.Decls[i].(*ast.FuncDecl)
 
-// find returns the function that a fault is in, with its body.
-func find(root string, f fault) (body string, fn function, err error) {
-	// An edit that changes nothing checks that the text is there once.
-	path := filepath.Join(root, f.File)
-	texts, err := overlay.Apply([]overlay.Edit{{File: path, Old: f.Old, New: f.Old}})
-	if err != nil {
-		return "", fn, err
+	body := text[offset(fn.Body.Pos()):at.From] + f.broken + text[at.To:offset(fn.End())]
+	call := fmt.Sprintf("func() %s(); return", body)
+	if results := fn.Type.Results; results != nil {
+		call = fmt.Sprintf("return func() %s %s()", text[offset(results.Pos()):offset(results.End())], body)
 	}
-	source := texts[path]
-	file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.SkipObjectResolution)
-	if err != nil {
-		return "", fn, err
-	}
-	text := func(from, to token.Pos) string { return source[from-file.FileStart : to-file.FileStart] }
-	for _, declaration := range file.Decls {
-		if d, ok := declaration.(*ast.FuncDecl); ok && strings.Contains(text(d.Body.Pos(), d.Body.End()), f.Old) {
-			fn = function{clause: "package " + file.Name.Name + "\n", head: text(d.Pos(), d.Body.Lbrace+1)}
-			if results := d.Type.Results; results != nil {
-				fn.results = text(results.Pos(), results.End())
-			}
-			return text(d.Body.Pos(), d.Body.End()), fn, nil
-		}
-	}
-	return "", fn, fmt.Errorf("%q is not inside a function of %s: plant the fault where that is used", f.Old, f.File)
+	// With the line directives, the compiler names a fault that does not compile, and a stack
+	// trace has the true lines of the rest.
+	line := positions.Position(fn.Body.Lbrace).Line
+	insert(fn.Body.Lbrace+1, "/*line the fault %q:1*/ if %s { %s }; /*line %s:%d*/",
+		f.name, name, call, filepath.Base(at.File), line)
+	insert(file.Name.End(), `; import %sos "os"`, name)
+	insert(file.FileEnd, "var %[1]s = %[1]sos.Getenv(%q) == %q\n", name, chosen, f.name)
+	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/belay-run/belay/e2e/internal/overlay"
 	"github.com/belay-run/belay/e2e/simulation/repeatable"
 )
 
@@ -44,7 +45,7 @@ func run() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	program, err := repeatable.Build(ctx, dir)
+	program, err := repeatable.Build(ctx, dir, overlay.New())
 	if err != nil {
 		return err
 	}

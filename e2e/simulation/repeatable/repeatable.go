@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/e2e/internal/overlay"
@@ -17,14 +16,14 @@ import (
 // threads that share a partition, and snapshots. It also leaves out the presets, which
 // no history runs, and each heartbeat would look for on the disk.
 var scale = []overlay.Edit{
-	{File: "internal/bus/topology.go", Old: "const Partitions = 32", New: "const Partitions = 2"},
-	{File: "internal/journal/snapshot.go", Old: "const snapshotEvery = 256", New: "const snapshotEvery = 24"},
-	{File: "services/execution/internal/agents/catalog.go", Old: "for name := range presets {", New: "for name := range map[string]preset{} {"},
+	{In: "internal", Old: "Partitions = 32", New: "Partitions = 2"},
+	{In: "internal/journal", Old: "snapshotEvery = 256", New: "snapshotEvery = 24"},
+	{In: "services/execution", Old: "for name := range presets {", New: "for name := range map[string]preset{} {"},
 }
 
-// Build compiles the simulation into dir, with the given edits to Belay's source,
+// Build compiles the simulation into dir, with the given changes to Belay's source,
 // and returns the program.
-func Build(ctx context.Context, dir string, edits ...overlay.Edit) (string, error) {
+func Build(ctx context.Context, dir string, source *overlay.Overlay) (string, error) {
 	goroot, err := ask(ctx, "env", "GOROOT")
 	if err != nil {
 		return "", err
@@ -33,7 +32,13 @@ func Build(ctx context.Context, dir string, edits ...overlay.Edit) (string, erro
 	if err != nil {
 		return "", err
 	}
-	flag, err := overlay.Write(dir, slices.Concat(overlay.Under(filepath.Join(goroot, "src"), goEdits), overlay.Under(root, slices.Concat(scale, edits))))
+	if err := source.Apply(filepath.Join(goroot, "src"), goEdits); err != nil {
+		return "", fmt.Errorf("edit Go's runtime for the simulation: %w", err)
+	}
+	if err := source.Apply(root, scale); err != nil {
+		return "", fmt.Errorf("scale Belay down for the simulation: %w", err)
+	}
+	flag, err := source.Write(dir)
 	if err != nil {
 		return "", err
 	}

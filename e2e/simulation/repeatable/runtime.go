@@ -7,52 +7,52 @@ import "github.com/belay-run/belay/e2e/internal/overlay"
 // runtime makes follows from the choices before it.
 var goEdits = []overlay.Edit{
 	// A bubble has dice of its own, and numbers its goroutines.
-	{File: "runtime/synctest.go", Old: "type synctestBubble struct {", New: "type synctestBubble struct {\n\tdice, born uint64"},
-	{File: "runtime/runtime2.go", Old: "\tbubble  *synctestBubble\n", New: "\tbubble  *synctestBubble\n\tnumber uint64\n"},
+	{In: "runtime/synctest.go", Old: "type synctestBubble struct {", New: "type synctestBubble struct {\n\tdice, born uint64"},
+	{In: "runtime/runtime2.go", Old: "bubble *synctestBubble", New: "bubble  *synctestBubble\n\tnumber uint64"},
 	{
-		File: "runtime/proc.go", Old: "newg.bubble = callergp.bubble",
+		In: "runtime/proc.go", Old: "newg.bubble = callergp.bubble",
 		New: "if newg.bubble = callergp.bubble; newg.bubble != nil {\nnewg.bubble.born++\nnewg.number = newg.bubble.born\n}",
 	},
-	{File: "runtime/proc.go", New: dice},
+	{In: "runtime/proc.go", New: dice},
 
 	// They choose among ready cases, due timers and runnable goroutines.
-	{File: "runtime/select.go", Old: "cheaprandn(uint32(norder + 1))", New: "roll(gp.bubble) % uint32(norder+1)"},
-	{File: "runtime/time.go", Old: "t.rand = cheaprand()", New: "t.rand = roll(getg().bubble)"},
-	{File: "runtime/proc.go", Old: "if !haveSysmon && next {", New: "if next {"},
-	{File: "runtime/proc.go", Old: "func runqget(pp *p) (gp *g, inheritTime bool) {", New: "func runqget(pp *p) (gp *g, inheritTime bool) {\n\tchooseNext(pp)"},
+	{In: "runtime/select.go", Old: "cheaprandn(uint32(norder + 1))", New: "roll(gp.bubble) % uint32(norder+1)"},
+	{In: "runtime/time.go", Old: "t.rand = cheaprand()", New: "t.rand = roll(getg().bubble)"},
+	{In: "runtime/proc.go", Old: "if !haveSysmon && next {", New: "if next {"},
+	{In: "runtime/proc.go", Old: "func runqget(pp *p) (gp *g, inheritTime bool) {", New: "func runqget(pp *p) (gp *g, inheritTime bool) {\n\tchooseNext(pp)"},
 
 	// Real time preempts no one, and starves no one who waits for a mutex.
-	{File: "runtime/proc.go", Old: "func retake(now int64) uint32 {", New: "func retake(now int64) uint32 {\n\tif now != 0 {\nreturn 0\n}"},
-	{File: "runtime/sema.go", Old: "func internal_sync_nanotime() int64 {\n\treturn nanotime()", New: "func internal_sync_nanotime() int64 {\n\treturn 1"},
+	{In: "runtime/proc.go", Old: "func retake(now int64) uint32 {", New: "func retake(now int64) uint32 {\n\tif now != 0 {\nreturn 0\n}"},
+	{In: "runtime/sema.go", Old: "func internal_sync_nanotime() int64 {\n\treturn nanotime()", New: "func internal_sync_nanotime() int64 {\n\treturn 1"},
 
 	// Virtual time passes for one who waits for a mutex. Its holder may be waiting for the network.
 	{
-		File: "runtime/runtime2.go", Old: "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
+		In: "runtime/runtime2.go", Old: "var isIdleInSynctest = [len(waitReasonStrings)]bool{",
 		New: "var isIdleInSynctest = [len(waitReasonStrings)]bool{\nwaitReasonSyncMutexLock: true, waitReasonSyncRWMutexLock: true, waitReasonSyncRWMutexRLock: true,",
 	},
 
 	// No power is cut here, and a sync takes real time.
-	{File: "os/file_posix.go", Old: "if e := f.pfd.Fsync(); e != nil {", New: "if e := error(nil); e != nil {"},
+	{In: "os/file_posix.go", Old: "if e := f.pfd.Fsync(); e != nil {", New: "if e := error(nil); e != nil {"},
 
 	// These only save time: stacks start as large as most become, and the next seed gets the last one's memory.
-	{File: "runtime/stack.go", Old: "if debug.adaptivestackstart == 0 {", New: "if true {"},
-	{File: "runtime/stack.go", Old: "var startingStackSize uint32 = fixedStack", New: "var startingStackSize uint32 = 16 << 10"},
-	{File: "runtime/mgcscavenge.go", Old: "func (s *scavengerState) wake() {", New: "func (s *scavengerState) wake() {\n\tif true {\nreturn\n}"},
+	{In: "runtime/stack.go", Old: "if debug.adaptivestackstart == 0 {", New: "if true {"},
+	{In: "runtime/stack.go", Old: "var startingStackSize uint32 = fixedStack", New: "var startingStackSize uint32 = 16 << 10"},
+	{In: "runtime/mgcscavenge.go", Old: "func (s *scavengerState) wake() {", New: "func (s *scavengerState) wake() {\n\tif true {\nreturn\n}"},
 
 	// Maps keep their order from one process to the next.
-	{File: "runtime/rand.go", Old: "globalRand.state.Init(*seed)\n\tclear(seed[:])\n\n\tif startupRand", New: "globalRand.state.Init([32]byte{})\n\n\tif startupRand"},
-	{File: "runtime/rand.go", Old: "func rand() uint64 {", New: "func rand() uint64 {\n\tif getg().bubble != nil {\nreturn 0x9e3779b97f4a7c15\n}"},
+	{In: "runtime/rand.go", Old: "globalRand.state.Init(*seed)\n\tclear(seed[:])\n\n\tif startupRand", New: "globalRand.state.Init([32]byte{})\n\n\tif startupRand"},
+	{In: "runtime/rand.go", Old: "func rand() uint64 {", New: "func rand() uint64 {\n\tif getg().bubble != nil {\nreturn 0x9e3779b97f4a7c15\n}"},
 
 	// A context's children are keyed by address, so they need an order of their own.
-	{File: "context/context.go", Old: "import (", New: "import (\n\"cmp\"\n\"maps\"\n\"slices\""},
-	{File: "context/context.go", Old: "children map[canceler]struct{}", New: "children map[canceler]uint64"},
-	{File: "context/context.go", Old: "make(map[canceler]struct{})", New: "make(map[canceler]uint64)"},
-	{File: "context/context.go", Old: "p.children[child] = struct{}{}", New: "p.children[child] = born.Add(1)"},
+	{In: "context/context.go", Old: "import (", New: "import (\n\"cmp\"\n\"maps\"\n\"slices\""},
+	{In: "context/context.go", Old: "children map[canceler]struct{}", New: "children map[canceler]uint64"},
+	{In: "context/context.go", Old: "make(map[canceler]struct{})", New: "make(map[canceler]uint64)"},
+	{In: "context/context.go", Old: "p.children[child] = struct{}{}", New: "p.children[child] = born.Add(1)"},
 	{
-		File: "context/context.go", Old: "for child := range c.children {",
+		In: "context/context.go", Old: "for child := range c.children {",
 		New: "for _, child := range slices.SortedFunc(maps.Keys(c.children), func(a, b canceler) int { return cmp.Compare(c.children[a], c.children[b]) }) {",
 	},
-	{File: "context/context.go", New: "\nvar born atomic.Uint64\n"},
+	{In: "context/context.go", New: "\nvar born atomic.Uint64\n"},
 }
 
 const dice = `
