@@ -64,8 +64,8 @@ func TestBothEncodingsSayTheSame(t *testing.T) {
 	for _, p := range payloads {
 		samples = append(samples, p)
 	}
-	for _, blank := range commands {
-		samples = append(samples, blank())
+	for _, body := range CommandTypes() {
+		samples = append(samples, reflect.New(body).Interface())
 	}
 	for _, sample := range samples {
 		typ := reflect.TypeOf(sample).Elem()

@@ -24,8 +24,10 @@ func FormatOf(body []byte) int {
 	return head.Version
 }
 
-// Commit is one message in a journal: everything that one decision caused.
+// Commit is one message in a journal: everything that one decision caused, which may be no
+// events. It is stored as MessagePack, with private fields besides these.
 type Commit struct {
+	// Version is the format, FormatVersion in this release.
 	Version int `json:"v"`
 	// ID and Receipt are set if the decision was about a command.
 	ID      string   `json:"id,omitempty"`
@@ -37,7 +39,7 @@ type Commit struct {
 
 // Event is one fact about a family.
 type Event struct {
-	// Seq counts 1, 2, 3, … through the family, with no gaps.
+	// Seq counts 1, 2, 3, … through the family, with no gaps but those that an erasure leaves.
 	Seq   uint64    `json:"seq"`
 	Time  time.Time `json:"time"`
 	Type  EventType `json:"type"`
@@ -185,4 +187,13 @@ func (e *Event) DecodeMsgpack(dec *msgpack.Decoder) error {
 		return err
 	}
 	return v.open(e, unpack)
+}
+
+// PayloadTypes returns the struct of each event's data.
+func PayloadTypes() map[EventType]reflect.Type {
+	types := map[EventType]reflect.Type{}
+	for name, p := range payloads {
+		types[name] = reflect.TypeOf(p).Elem()
+	}
+	return types
 }

@@ -49,12 +49,12 @@ func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 		"answer about a task":           new(contracts.Task),
 		"answer about a file":           new(contracts.FileChange),
 	}
-	for name, payload := range contracts.Payloads {
-		data := reflect.New(reflect.TypeOf(payload).Elem()).Interface().(contracts.Payload)
+	for name, payload := range contracts.PayloadTypes() {
+		data := reflect.New(payload).Interface().(contracts.Payload)
 		kinds["event "+string(name)] = &contracts.Event{Type: name, Data: data}
 	}
-	for verb, blank := range contracts.Commands {
-		kinds["command "+string(verb)] = blank()
+	for verb, body := range contracts.CommandTypes() {
+		kinds["command "+string(verb)] = reflect.New(body).Interface()
 	}
 	fixture.Bodies(t, "testdata/bodies.txt", kinds, contracts.JSON, contracts.MessagePack)
 	kinds.CoverPackage(t)

@@ -92,7 +92,7 @@ func FuzzJSONTree(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		JSON.crowded(text)
+		JSON.tooManyValues(text)
 		PeekID(text)
 		tree, err := JSON.tree(text)
 		if err != nil {

@@ -11,22 +11,22 @@ import (
 	"sync"
 )
 
-// CommandVerbs lists the verbs that change a thread.
-func CommandVerbs() []Verb { return slices.Sorted(maps.Keys(commands)) }
-
 // ParseCommand reads a client's command, in either encoding, and fills in its
 // defaults.
 func ParseCommand(verb Verb, body []byte) (Command, *Refusal) {
-	blank, ok := commands[verb]
-	if !ok {
+	row := slices.IndexFunc(verbs, func(s VerbSpec) bool { return s.Command && s.Verb == verb })
+	if row < 0 {
 		return nil, Refuse(CodeInvalid, "%q is no command: use one of %s", verb, list(CommandVerbs()))
 	}
-	cmd := blank()
+	cmd := reflect.New(verbs[row].Body).Interface().(Command)
 	if no := Parse(body, cmd); no != nil {
 		return nil, no
 	}
 	if no := firstOf(cmd.Head().checkHeader(), cmd.check()); no != nil {
 		return nil, no
+	}
+	if verbs[row].Target == OnFamily && cmd.Head().Child != "" {
+		return nil, Refuse(CodeInvalid, `%s is for a whole thread: leave "child" out`, verb)
 	}
 	return cmd, nil
 }
@@ -57,10 +57,12 @@ func PeekID(body []byte) string {
 // cost of parsing it. Parse and ParseCommand begin with it.
 func CheckSize(body []byte) *Refusal {
 	if len(body) > MaxBody {
-		return Refuse(CodeTooLarge, "the body has %d bytes: send at most %d, and the rest as an attachment", len(body), MaxBody)
+		return Refuse(CodeTooLarge, "the body has %d bytes: send at most %d, and the rest as an attachment",
+			len(body), MaxBody)
 	}
-	if encoding, body := readable(body); encoding.crowded(body) {
-		return Refuse(CodeTooLarge, "the body has more than %d values and keys: send such data as one string, or as an attachment", MaxValues)
+	if encoding, body := readable(body); encoding.tooManyValues(body) {
+		return Refuse(CodeTooLarge,
+			"the body has more than %d values and keys: send such data as one string, or as an attachment", MaxValues)
 	}
 	return nil
 }
@@ -170,4 +172,42 @@ func describe(t reflect.Type) string {
 	default:
 		return "a whole number from 0 up"
 	}
+}
+
+func required(field, value string) *Refusal {
+	if value == "" {
+		return Refuse(CodeInvalid, "%q is missing", field)
+	}
+	return checkLabel(field, value)
+}
+
+func optionalName(what string, name *string) *Refusal {
+	*name = strings.TrimSpace(*name)
+	if *name == "" {
+		return nil
+	}
+	return CheckName(what, *name)
+}
+
+// choose accepts one of the choices in any case. The first is the default.
+func choose[T ~string](field string, value *T, choices ...T) *Refusal {
+	typed := *value
+	if *value == "" {
+		*value = choices[0]
+	}
+	fold(value)
+	if !slices.Contains(choices, *value) {
+		return Refuse(CodeInvalid, "%s is %q: use one of %s", field, typed, list(choices))
+	}
+	return nil
+}
+
+func fold[T ~string](value *T) { *value = T(strings.ToLower(strings.TrimSpace(string(*value)))) }
+
+func list[T ~string](items []T) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = string(item)
+	}
+	return strings.Join(words, ", ")
 }

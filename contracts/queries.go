@@ -1,15 +1,18 @@
 package contracts
 
-import "time"
+import (
+	"time"
+)
 
 // Status is what a thread is doing.
 type Status string
 
 // The statuses.
 const (
-	StatusIdle        Status = "idle"
-	StatusStarting    Status = "starting"
-	StatusRunning     Status = "running"
+	StatusIdle     Status = "idle"
+	StatusStarting Status = "starting"
+	StatusRunning  Status = "running"
+	// StatusWaiting is a thread that waits for the answer to a request, or for a usage limit to end.
 	StatusWaiting     Status = "waiting"
 	StatusStopping    Status = "stopping"
 	StatusPaused      Status = "paused"
@@ -46,7 +49,7 @@ type Summary struct {
 	UpdatedAt time.Time `json:"updated_at"`
 }
 
-// Thread answers VerbGet.
+// Thread answers VerbGet. To fit the server's max_payload, it may shorten texts and mark them as cut.
 type Thread struct {
 	Summary
 	// Child is set if the answer is about one.
@@ -128,9 +131,10 @@ type EventPage struct {
 	Seq uint64 `json:"seq"`
 }
 
-// ListQuery is the body of VerbRequests, and part of that of VerbThreads.
+// ListQuery asks for one page of a list. A page may end early, after a second or to fit the
+// server's max_payload.
 type ListQuery struct {
-	// Cursor is Next from the page before.
+	// Cursor is `next` from the page before.
 	Cursor string `json:"cursor,omitempty"`
 	// Limit is MaxPage by default, and at most.
 	Limit uint `json:"limit,omitempty"`
@@ -165,4 +169,43 @@ func PageSize(limit uint) int {
 		return MaxPage
 	}
 	return int(limit)
+}
+
+// SearchQuery is the body of VerbSearch. It finds the titles, messages and replies that have all the
+// words of Text, which has no syntax. Case and accents are ignored, and the last word matches as a prefix.
+// A reply is found while it is written, and counts as a new one after a tool call, a thought, or about
+// 32 KiB. Archived threads are searched too, but not a reply that its agent took back.
+type SearchQuery struct {
+	ListQuery
+	Text string `json:"text"`
+}
+
+// Hit is a place in a conversation that has all the words.
+type Hit struct {
+	Thread Summary `json:"thread"`
+	Child  string  `json:"child,omitempty"`
+	// Seq is the event at which the passage begins.
+	Seq     uint64 `json:"seq"`
+	Excerpt string `json:"excerpt"`
+}
+
+// SearchPage answers VerbSearch, latest first.
+type SearchPage struct {
+	Hits []Hit  `json:"hits"`
+	Next string `json:"next,omitempty"`
+}
+
+// UsageQuery is the body of VerbUsage. It covers the runs that were dispatched in that time.
+// What an agent reports between two runs counts for the earlier. With no times, the answer is the
+// sum of the threads' own usage.
+type UsageQuery struct {
+	Since time.Time `json:"since,omitempty,omitzero"`
+	Until time.Time `json:"until,omitempty,omitzero"`
+}
+
+// ProjectUsage answers VerbUsage.
+type ProjectUsage struct {
+	Usage
+	// Agents has the same by the agent that each run ran with.
+	Agents map[string]Usage `json:"agents"`
 }

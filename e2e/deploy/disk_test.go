@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/auth"
 )
 
 // onSmallDisk gives a server a volume of 64 MiB that only its
@@ -47,7 +46,7 @@ func TestServersWhoseDisksWereFullGoOnWithNoOperator(t *testing.T) {
 	c.up(servers...)
 	c.admin()
 	c.up("dispatch-1")
-	sender := c.connect(auth.Sender)
+	sender := c.connect(contracts.RoleSender)
 	send := func(id, text string, patience time.Duration) error {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()

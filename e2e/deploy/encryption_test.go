@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/residue"
 )
 
@@ -48,7 +48,7 @@ func TestAPlainStoreIsEncryptedAndItsKeyChanged(t *testing.T) {
 	// useStore adds an object, and reads them all.
 	useStore := func() {
 		t.Helper()
-		sender := c.connect(auth.Sender)
+		sender := c.connect(contracts.RoleSender)
 		content := strings.Repeat(fmt.Sprint(secret, len(contents)), 10_000)
 		require.EventuallyWithT(t, func(collect *assert.CollectT) {
 			stored, err := sender.Attach(t.Context(), "t", "note", strings.NewReader(content))

@@ -26,7 +26,7 @@ type team struct {
 	repeats atomic.Int64
 }
 
-func (c *cluster) connect(role auth.Role) *client.Client {
+func (c *cluster) connect(role contracts.Role) *client.Client {
 	c.t.Helper()
 	creds := auth.Folder(filepath.Join(c.dir, "creds")).Creds(auth.Member(project, role))
 	url := c.localize("admin", c.file.Services["admin"].Environment["NATS_URL"])

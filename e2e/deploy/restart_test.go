@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/belay-run/belay/internal/auth"
+	"github.com/belay-run/belay/contracts"
 )
 
 var (
@@ -33,7 +33,7 @@ func TestEverythingIsRestartedInTurnUnderLoad(t *testing.T) {
 	c.up(servers...)
 	require.Contains(t, c.admin(), "BELAY_EVENTS: created, replicas 3")
 	c.up(slices.Concat(stateless, nodes)...)
-	m := &team{sender: c.connect(auth.Sender), approver: c.connect(auth.Approver)}
+	m := &team{sender: c.connect(contracts.RoleSender), approver: c.connect(contracts.RoleApprover)}
 
 	ctx, cancel := context.WithTimeout(t.Context(), 3*patience)
 	load, loaded := errgroup.WithContext(ctx)

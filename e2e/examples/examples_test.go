@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/internal/auth"
 )
@@ -32,7 +33,7 @@ func converses(t *testing.T, program string, args ...string) {
 	t.Helper()
 	const project = "other"
 	d := harness.Start(t, harness.Options{Secured: true})
-	run := func(role auth.Role, text string) (stdout, stderr string, err error) {
+	run := func(role contracts.Role, text string) (stdout, stderr string, err error) {
 		ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
 		defer cancel()
 		var remarks strings.Builder
@@ -43,16 +44,16 @@ func converses(t *testing.T, program string, args ...string) {
 		return string(out), remarks.String(), err
 	}
 
-	stdout, stderr, err := run(auth.Approver, "expr 40 + 2")
+	stdout, stderr, err := run(contracts.RoleApprover, "expr 40 + 2")
 	require.NoError(t, err, stderr)
 	require.Equal(t, "allowing expr 40 + 2\n", stderr)
 	require.Contains(t, stdout, "\n42\n")
 
-	stdout, stderr, err = run(auth.Approver, "expr 50 + 8")
+	stdout, stderr, err = run(contracts.RoleApprover, "expr 50 + 8")
 	require.NoError(t, err, stderr)
 	require.Equal(t, "58\n", stdout, "a later run shows nothing of an earlier one")
 
-	_, stderr, err = run(auth.Viewer, "date")
+	_, stderr, err = run(contracts.RoleViewer, "date")
 	require.Error(t, err)
 	require.Regexp(t, "(?i)permissions? violation|do not allow", stderr)
 }

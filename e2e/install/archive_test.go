@@ -24,7 +24,7 @@ func TestFromAnArchive(t *testing.T) {
 	download.run(t, "umask 022 && tar -xzf "+name+".tar.gz")
 
 	unpacked := developer(filepath.Join(dir, name))
-	for _, file := range []string{"README.md", "docs/asyncapi.json", "examples/js/converse.js"} {
+	for _, file := range []string{"README.md", "docs/reference/asyncapi.json", "examples/js/converse.js"} {
 		require.FileExists(t, filepath.Join(unpacked.dir, file))
 	}
 	require.DirExists(t, filepath.Join(unpacked.dir, "deploy"))

@@ -152,7 +152,7 @@ func TestEveryWayInCarriesATraceparent(t *testing.T) {
 	require.Contains(t, fetch(t, http.MethodPost, d.Projection.URL()+"/v1/projects/default/threads/main/resume", "{}", header), "accepted")
 
 	cli := exec.CommandContext(t.Context(), harness.Binary(t, "belay"), "queue", "resume", "main")
-	cli.Env = []string{"NATS_URL=" + d.NATS.URL(), "NATS_CREDS=" + d.Creds.Creds(auth.Member("default", auth.Sender)), "TRACEPARENT=" + traceparent("3")}
+	cli.Env = []string{"NATS_URL=" + d.NATS.URL(), "NATS_CREDS=" + d.Creds.Creds(auth.Member("default", contracts.RoleSender)), "TRACEPARENT=" + traceparent("3")}
 	out, err := cli.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 

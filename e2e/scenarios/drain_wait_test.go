@@ -18,7 +18,7 @@ func TestADrainThatCannotFindOutDoesNotSayDrained(t *testing.T) {
 	turn.Tools().Tasks("start_task", puppet.Object{"agent": "puppet", "prompt": "Do it", "checkout": true})()
 	task := d.Puppet.Turn()
 	thread.AwaitStop(thread.Stop())
-	sender := auth.Member(contracts.DefaultProject, auth.Sender)
+	sender := auth.Member(contracts.DefaultProject, contracts.RoleSender)
 	out, err := belayAs(t, d, sender, "save", "main")
 	require.NoError(t, err, out)
 

@@ -18,10 +18,10 @@ import (
 )
 
 var (
-	viewer   = auth.Member(contracts.DefaultProject, auth.Viewer)
-	sender   = auth.Member(contracts.DefaultProject, auth.Sender)
-	approver = auth.Member(contracts.DefaultProject, auth.Approver)
-	stranger = auth.Member("other", auth.Approver)
+	viewer   = auth.Member(contracts.DefaultProject, contracts.RoleViewer)
+	sender   = auth.Member(contracts.DefaultProject, contracts.RoleSender)
+	approver = auth.Member(contracts.DefaultProject, contracts.RoleApprover)
+	stranger = auth.Member("other", contracts.RoleApprover)
 	node0    = auth.Node(harness.NodeName(0))
 )
 

@@ -7,7 +7,7 @@ import { readFileSync } from "node:fs";
 import { connect, credsAuthenticator } from "@nats-io/transport-node";
 
 /**
- * The parts of docs/schemas.json that are used here.
+ * The parts of docs/reference/schemas.json that are used here.
  * @typedef {{seq: number, message?: string, run?: string}} Receipt
  * @typedef {{seq: number, run?: string} & (
  *   {type: "run.dispatched", data: {message: string}} |

@@ -16,13 +16,8 @@ import (
 // ApprovalService is the name under which the approval service must serve.
 const ApprovalService = "belay-approval"
 
-// Two services share belay.project.*.*, and each verb belongs to one of them.
-var (
-	projectionVerbs = []contracts.Verb{
-		contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit, contracts.VerbSchedules, contracts.VerbSearch, contracts.VerbUsage,
-	}
-	approvalVerbs = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
-)
+// approvalVerbs are the project's verbs that the approval service answers. Projection has the rest.
+var approvalVerbs = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
 
 // ApprovalEndpoint serves one of the approval service's verbs.
 func ApprovalEndpoint(verb contracts.Verb, handle Handler) Endpoint {
@@ -34,16 +29,18 @@ func ApprovalEndpoint(verb contracts.Verb, handle Handler) Endpoint {
 // ProjectionEndpoint passes projection's verbs to handle. It listens for every
 // verb, because only a wildcard can refuse those that no one knows.
 func ProjectionEndpoint(conn *nats.Conn, handle Handler) Endpoint {
+	var known []string
+	for _, spec := range contracts.Verbs() {
+		if spec.Target == contracts.OnProject {
+			known = append(known, string(spec.Verb))
+		}
+	}
 	route := func(ctx context.Context, call Call) (any, error) {
 		switch {
-		case slices.Contains(projectionVerbs, call.Verb):
-			return handle(ctx, call)
 		case slices.Contains(approvalVerbs, call.Verb):
 			return nil, refuseIfDown(ctx, conn, call.Verb)
-		}
-		var known []string
-		for _, verb := range slices.Concat(projectionVerbs, approvalVerbs) {
-			known = append(known, string(verb))
+		case slices.Contains(known, string(call.Verb)):
+			return handle(ctx, call)
 		}
 		return nil, contracts.Refuse(contracts.CodeInvalid, "%q is no query about a project: use one of %s",
 			contracts.Abridge(string(call.Verb), contracts.MaxName), strings.Join(known, ", "))

@@ -18,7 +18,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
-	"github.com/belay-run/belay/internal/fixture"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -100,7 +99,7 @@ func requireHeard(t *testing.T, conn *nats.Conn, project string) {
 }
 
 func TestAReloadAddsUsersAndKeepsTheOldOnes(t *testing.T) {
-	web, api := Member("web", Viewer), Member("api", Viewer)
+	web, api := Member("web", contracts.RoleViewer), Member("api", contracts.RoleViewer)
 	d := deploy(t, web, Node("n1"))
 	old := d.handOut(web)
 	connected, node := d.as(old), d.as(d.Creds(Node("n1")))
@@ -120,7 +119,7 @@ func TestAReloadAddsUsersAndKeepsTheOldOnes(t *testing.T) {
 }
 
 func TestAReloadEndsARevokedUser(t *testing.T) {
-	for _, u := range []User{Member("web", Sender), Approval} {
+	for _, u := range []User{Member("web", contracts.RoleSender), Approval} {
 		d := deploy(t, u)
 		old, closed := d.handOut(u), make(chan struct{})
 		_, err := d.connect(old, nats.ClosedHandler(func(*nats.Conn) { close(closed) }))
@@ -142,7 +141,7 @@ func TestTheLongestNamesConnect(t *testing.T) {
 	name := strings.Repeat("n", contracts.MaxName)
 	d := deploy(t)
 	d.answer()
-	users := []User{Node(name), Member(name, Approver)}
+	users := []User{Node(name), Member(name, contracts.RoleApprover)}
 	d.change(Order{Users: users, Pool: name})
 	for _, u := range users {
 		requireHeard(t, d.as(d.Creds(u)), name)
@@ -161,7 +160,7 @@ func TestOnlyTheServersFileIsForOthersToRead(t *testing.T) {
 
 func TestBadOrdersChangeNothing(t *testing.T) {
 	folder := Folder(t.TempDir())
-	for _, u := range []User{"root", Node(""), Node("a.b"), Node("../x"), Member("*", Viewer), Member("web", "owner"), Node(strings.Repeat("n", contracts.MaxName+1))} {
+	for _, u := range []User{"root", Node(""), Node("a.b"), Node("../x"), Member("*", contracts.RoleViewer), "project.web.owner", Member("web", contracts.RoleAdmin), Node(strings.Repeat("n", contracts.MaxName+1))} {
 		_, err := folder.Issue(Order{Users: []User{u}})
 		require.Error(t, err, u)
 	}
@@ -180,7 +179,7 @@ func TestBadOrdersChangeNothing(t *testing.T) {
 
 func TestInspectNamesWhatAFileLacks(t *testing.T) {
 	folder := Folder(t.TempDir())
-	users, err := folder.Issue(Order{Users: []User{Node("n1"), Member("web", Approver)}, Pool: "gpu"})
+	users, err := folder.Issue(Order{Users: []User{Node("n1"), Member("web", contracts.RoleApprover)}, Pool: "gpu"})
 	require.NoError(t, err)
 	for _, u := range users {
 		found, lacks := Inspect(folder.Creds(u), "gpu")
@@ -189,22 +188,6 @@ func TestInspectNamesWhatAFileLacks(t *testing.T) {
 	}
 	_, lacks := Inspect(folder.Creds(Node("n1")), "cpu")
 	require.Contains(t, lacks, "$JS.API.CONSUMER.MSG.NEXT.BELAY_RUNS.pool-cpu")
-}
-
-func TestEveryVerbHasARoleOrIsTheAdmins(t *testing.T) {
-	placed := []contracts.Verb{contracts.VerbRecover, contracts.VerbDelete, contracts.VerbRedact}
-	for _, may := range verbs {
-		placed = slices.Concat(placed, may.commands, may.thread, may.project)
-	}
-	t.Chdir("../../contracts")
-	found := 0
-	for name, value := range fixture.Constants(t) {
-		if strings.HasPrefix(name, "Verb") {
-			found++
-			require.Contains(t, placed, contracts.Verb(value), name)
-		}
-	}
-	require.GreaterOrEqual(t, found, len(slices.Compact(slices.Sorted(slices.Values(placed)))))
 }
 
 func TestDispatchLearnsTheServersLimitAndNothingElseOfTheSystemAccount(t *testing.T) {
@@ -221,4 +204,18 @@ func TestDispatchLearnsTheServersLimitAndNothingElseOfTheSystemAccount(t *testin
 
 	_, err = d.as(d.Creds(Admin)).Request("$SYS.REQ.SERVER.PING.JSZ", nil, 10*time.Second)
 	require.ErrorIs(t, err, nats.ErrNoResponders)
+}
+
+func TestAMemberMaySendTheVerbsOfItsRoleAndNoOthers(t *testing.T) {
+	for subject, may := range map[string][]contracts.Role{
+		"belay.api.web.*.get": Roles, "belay.project.web.threads": Roles,
+		"belay.cmd.web.*.stop": Roles[1:], "belay.api.web.*.stop": Roles[1:], "$O.belay_blobs_web.>": Roles[1:],
+		"belay.cmd.web.*.answer": Roles[2:], "belay.project.web.revoke": Roles[2:],
+		"belay.cmd.web.*.delete": nil, "belay.api.web.*.recover": nil, "belay.cmd.web.*.get": nil,
+	} {
+		for _, role := range Roles {
+			granted := slices.Contains(memberRights("web", role).publish, subject)
+			require.Equal(t, slices.Contains(may, role), granted, "%s by %s", subject, role)
+		}
+	}
 }

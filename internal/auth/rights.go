@@ -105,44 +105,27 @@ func nodeRights(name, pool string) rights {
 	}
 }
 
-// verbs are what each role adds. Recover, delete and redact are the admin's.
-var verbs = map[Role]struct{ commands, thread, project []contracts.Verb }{
-	Viewer: {
-		thread: []contracts.Verb{contracts.VerbGet, contracts.VerbEvents, contracts.VerbSchedules, contracts.VerbChanges, contracts.VerbCheckpoint},
-		project: []contracts.Verb{
-			contracts.VerbThreads, contracts.VerbRequests, contracts.VerbAudit, contracts.VerbSchedules, contracts.VerbSearch, contracts.VerbUsage,
-			contracts.VerbGrants, contracts.VerbPolicy,
-		},
-	},
-	Sender: {
-		commands: []contracts.Verb{
-			contracts.VerbSend, contracts.VerbStop, contracts.VerbPromote, contracts.VerbRemove, contracts.VerbEdit, contracts.VerbMove, contracts.VerbResume,
-			contracts.VerbSchedule, contracts.VerbUnschedule, contracts.VerbFork, contracts.VerbArchive, contracts.VerbUnarchive,
-			contracts.VerbRewind, contracts.VerbSave,
-		},
-		thread: []contracts.Verb{contracts.VerbStore},
-	},
-	Approver: {commands: []contracts.Verb{contracts.VerbAnswer}, project: []contracts.Verb{contracts.VerbRevoke}},
-}
-
-func memberRights(project string, role Role) rights {
+// memberRights are those of a role in a project: the verbs that the table gives it, and what it
+// takes to follow the project's events and to read its objects.
+func memberRights(project string, role contracts.Role) rights {
 	threads, bucket := contracts.Ref{Project: project, Thread: "*"}, contracts.BlobBucket(project)
 	r := rights{
-		publish: slices.Concat([]string{api + "INFO", bus.HealthSubject, bus.RoomSubject, direct("OBJ_" + bucket)}, reading("OBJ_"+bucket), consuming(contracts.StreamEvents, contracts.ProjectConsumer(project))),
-		hear:    []string{contracts.LiveSubject(threads), contracts.ReplyPrefix(project) + ".>"},
+		publish: slices.Concat(
+			[]string{api + "INFO", bus.HealthSubject, bus.RoomSubject, direct("OBJ_" + bucket)},
+			reading("OBJ_"+bucket),
+			consuming(contracts.StreamEvents, contracts.ProjectConsumer(project)),
+		),
+		hear: []string{contracts.LiveSubject(threads), contracts.ReplyPrefix(project) + ".>"},
 	}
-	for _, included := range Roles[:slices.Index(Roles, role)+1] {
-		may := verbs[included]
-		for _, verb := range may.commands {
-			r.publish = append(r.publish, contracts.CommandSubject(threads, verb))
+	for _, spec := range contracts.Verbs() {
+		if role < spec.Role {
+			continue
 		}
-		for _, verb := range slices.Concat(may.commands, may.thread) {
-			r.publish = append(r.publish, contracts.APISubject(threads, verb))
+		r.publish = append(r.publish, spec.Subject(threads))
+		if spec.Command {
+			r.publish = append(r.publish, contracts.CommandSubject(threads, spec.Verb))
 		}
-		for _, verb := range may.project {
-			r.publish = append(r.publish, contracts.ProjectSubject(project, verb))
-		}
-		if included == Sender {
+		if spec.Verb == contracts.VerbStore { // The upload that follows it.
 			r.publish = append(r.publish, "$O."+bucket+".>")
 		}
 	}

@@ -24,24 +24,16 @@ const (
 
 var standing = []User{Dispatch, Approval, Projection, Admin, System}
 
-// Role is what a user may do in a project.
-type Role string
-
-// Each role includes those before it, as over HTTP.
-const (
-	Viewer   Role = "viewer"
-	Sender   Role = "sender"
-	Approver Role = "approver"
-)
-
-// Roles lists them in that order.
-var Roles = []Role{Viewer, Sender, Approver}
+// Roles are those that have a user in each project. The role of admin is the user [Admin].
+var Roles = []contracts.Role{contracts.RoleViewer, contracts.RoleSender, contracts.RoleApprover}
 
 // Node returns the user of a node.
 func Node(name string) User { return User("node." + name) }
 
 // Member returns the user for a role in a project.
-func Member(project string, role Role) User { return User("project." + project + "." + string(role)) }
+func Member(project string, role contracts.Role) User {
+	return User("project." + project + "." + role.String())
+}
 
 // The accounts that are not named for their one user.
 const (
@@ -66,11 +58,11 @@ func (u User) rights(pool string) (rights, error) {
 			return rights{}, no
 		}
 		return nodeRights(parts[1], pool), nil
-	case len(parts) == 3 && parts[0] == "project" && slices.Contains(Roles, Role(parts[2])):
+	case len(parts) == 3 && parts[0] == "project" && slices.Contains(Roles, contracts.RoleOf(parts[2])):
 		if no := contracts.CheckName("project", parts[1]); no != nil {
 			return rights{}, no
 		}
-		return memberRights(parts[1], Role(parts[2])), nil
+		return memberRights(parts[1], contracts.RoleOf(parts[2])), nil
 	}
 	return rights{}, fmt.Errorf("%q is no user: give one of %v, node.NAME or project.NAME.ROLE, where a name has only letters, digits, _ and -", u, standing)
 }

@@ -61,7 +61,9 @@ func TestACommandKeepsItsFingerprint(t *testing.T) {
 		require.NoError(t, err)
 		verbs = append(verbs, c.Verb)
 	}
-	require.Subset(t, verbs, contracts.CommandVerbs(), "each verb needs a command here")
+	for _, verb := range contracts.CommandVerbs() {
+		require.Contains(t, verbs, verb, "add a line such as `%s {\"id\":\"1\"}` to this test, and run it with %s=1", verb, fixture.AddVariable)
+	}
 	fixture.Facts(t, "testdata/fingerprints.txt", prints)
 }
 

@@ -13,34 +13,6 @@ type tree = map[string]any
 // schemasFile is where the AsyncAPI document looks for the schemas.
 const schemasFile = "schemas.json"
 
-// query is a request that is no command. Its body is nil if it has no fields.
-type query struct {
-	verb         contracts.Verb
-	summary      string
-	body, answer any
-}
-
-var threadQueries = []query{
-	{contracts.VerbGet, "The state of a thread, or of one of its children", contracts.Header{}, contracts.Thread{}},
-	{contracts.VerbEvents, "A page of events", contracts.EventsQuery{}, contracts.EventPage{}},
-	{contracts.VerbSchedules, "A thread's schedules", nil, contracts.ScheduleList{}},
-	{contracts.VerbChanges, "The checkpoints between which files changed", contracts.ChangesQuery{}, contracts.Changes{}},
-	{contracts.VerbCheckpoint, "A part of a checkpoint that stays on its node", contracts.PartQuery{}, contracts.Part{}},
-	{contracts.VerbStore, "Create the project's object store, before an upload", nil, nil},
-}
-
-var projectQueries = []query{
-	{contracts.VerbThreads, "Threads, latest first", contracts.ThreadsQuery{}, contracts.ThreadPage{}},
-	{contracts.VerbRequests, "Open requests, oldest first", contracts.ListQuery{}, contracts.RequestPage{}},
-	{contracts.VerbSchedules, "The schedules of all threads", contracts.ListQuery{}, contracts.SchedulePage{}},
-	{contracts.VerbAudit, "Settled requests, oldest first", contracts.AuditQuery{}, contracts.AuditPage{}},
-	{contracts.VerbSearch, "Passages that have all the words", contracts.SearchQuery{}, contracts.SearchPage{}},
-	{contracts.VerbUsage, "The tokens and costs that agents have reported", contracts.UsageQuery{}, contracts.ProjectUsage{}},
-	{contracts.VerbGrants, "Remembered decisions, oldest first", contracts.GrantsQuery{}, contracts.GrantPage{}},
-	{contracts.VerbRevoke, "End a grant", contracts.Revocation{}, contracts.Grant{}},
-	{contracts.VerbPolicy, "The state of the approval rules", nil, contracts.PolicyStatus{}},
-}
-
 // records are the bodies that travel on no public subject: the values in buckets,
 // and what an agent is told of its tasks.
 var records = []any{contracts.StopMarker{}, contracts.Lease{}, contracts.Node{}, contracts.Drain{}, contracts.Task{}}
@@ -59,14 +31,12 @@ type subjects struct {
 // document that refers to them.
 func Documents() (schemas, asyncAPI map[string]any, err error) {
 	s := subjects{set: NewSet("#/definitions/"), channels: tree{}, operations: tree{}, messages: tree{}, replies: tree{}}
-	for verb, body := range contracts.CommandTypes() {
-		s.command(verb, body)
-	}
-	for _, q := range threadQueries {
-		s.query("api", contracts.APISubject(anyThread, q.verb), q)
-	}
-	for _, q := range projectQueries {
-		s.query("project", contracts.ProjectSubject(anyThread.Project, q.verb), q)
+	for _, spec := range contracts.Verbs() {
+		if spec.Command {
+			s.command(spec.Verb, spec.Body)
+		} else {
+			s.query(spec)
+		}
 	}
 	s.commits("events", contracts.EventsSubject(anyThread), "The journal, in the stream "+contracts.StreamEvents)
 	s.commits("live", contracts.LiveSubject(anyThread), "Each commit once it is stored. Fill a gap with api.events")
@@ -106,10 +76,12 @@ func (s subjects) command(verb contracts.Verb, body reflect.Type) {
 		noteOn(body).Text+" It is stored even while every service is down.", message)["reply"] = stored
 }
 
-func (s subjects) query(scope, subject string, q query) {
-	body, answer := s.message(reflect.TypeOf(q.body), Input), s.message(reflect.TypeOf(q.answer), Output)
+func (s subjects) query(spec contracts.VerbSpec) {
+	body, answer := s.message(spec.Body, Input), s.message(spec.Answer, Output)
 	refusal := s.message(reflect.TypeFor[contracts.Receipt](), Output)
-	s.operation(scope+"."+string(q.verb), "send", subject, q.summary+". A refusal is a Receipt.", body)["reply"] = s.reply(answer, refusal)
+	subject := spec.Subject(anyThread)
+	id := strings.Split(subject, ".")[1] + "." + string(spec.Verb)
+	s.operation(id, "send", subject, spec.Summary+". A refusal is a Receipt.", body)["reply"] = s.reply(answer, refusal)
 }
 
 func (s subjects) commits(id, subject, summary string) {

@@ -17,7 +17,7 @@ import (
 	"github.com/belay-run/belay/internal/fixture"
 )
 
-const docs = "../../docs/"
+const docs = "../../docs/reference/"
 
 func TestGeneratedDocuments(t *testing.T) {
 	schemas, asyncAPI, err := Documents()
@@ -50,10 +50,10 @@ func definitions() map[string]string {
 	for verb, body := range contracts.CommandTypes() {
 		byKind["command "+string(verb)] = body.Name()
 	}
-	for _, q := range append(threadQueries, projectQueries...) {
-		for side, body := range map[string]any{"query ": q.body, "answer ": q.answer} {
+	for _, spec := range contracts.Verbs() {
+		for side, body := range map[string]reflect.Type{"query ": spec.Body, "answer ": spec.Answer} {
 			if body != nil {
-				byKind[side+string(q.verb)] = reflect.TypeOf(body).Name()
+				byKind[side+string(spec.Verb)] = body.Name()
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func TestTheBodiesOfEveryReleaseAreValid(t *testing.T) {
 		if strings.HasPrefix(name, "event ") {
 			byKind[name] = "Event"
 		}
-		require.Contains(t, byKind, name, "add it to the queries or the records")
+		require.Contains(t, byKind, name, "add its kind to definitions")
 		if invalid, ok := errors.AsType[*jsonschema.ValidationError](validate(byKind[name], e.Bytes)); ok {
 			assert.True(t, onlyPlaceholders(invalid), "%s: %v", name, invalid)
 		}

@@ -1,5 +1,5 @@
 // Package schema describes Go types in JSON Schema, for the documents that other
-// systems read: docs/schemas.json, docs/asyncapi.json and docs/openapi.json.
+// systems read: schemas.json, asyncapi.json and openapi.json in docs/reference.
 // `make generate` writes all three.
 package schema
 

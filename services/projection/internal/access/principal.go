@@ -5,27 +5,21 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/belay-run/belay/contracts"
 )
 
 // Role is what someone may do in a project. Each includes those before it.
-type Role int
+type Role = contracts.Role
 
-// The roles.
+// The roles. The table of verbs in package contracts says what each may do.
 const (
-	Nobody Role = iota
-	// Viewer reads.
-	Viewer
-	// Sender also sends, stops, and works the queue and the schedules.
-	Sender
-	// Approver also answers requests and revokes grants.
-	Approver
-	// Admin also recovers threads.
-	Admin
+	Nobody   Role = 0
+	Viewer        = contracts.RoleViewer
+	Sender        = contracts.RoleSender
+	Approver      = contracts.RoleApprover
+	Admin         = contracts.RoleAdmin
 )
-
-func (r Role) String() string {
-	return [...]string{"nobody", "viewer", "sender", "approver", "admin"}[r]
-}
 
 // EveryProject stands for all projects in [Principal.Roles].
 const EveryProject = "*"

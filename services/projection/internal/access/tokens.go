@@ -4,9 +4,9 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
 )
 
@@ -44,7 +44,7 @@ func newTokens(configured []config.Token) (all tokens, err error) {
 
 // give adds rights, and takes none away.
 func (p Principal) give(rights config.Rights) {
-	role := Viewer + Role(slices.Index(config.Roles, rights.Role))
+	role := contracts.RoleOf(rights.Role)
 	for _, project := range rights.Projects {
 		p.Roles[project] = max(p.Roles[project], role)
 	}

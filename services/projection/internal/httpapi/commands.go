@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"reflect"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
-	"github.com/belay-run/belay/services/projection/internal/access"
 )
 
 const (
@@ -19,45 +17,16 @@ const (
 	decideWithin = 5 * time.Second
 )
 
-// verbs has every command. A test keeps it complete.
-var verbs = map[contracts.Verb]struct {
-	body    contracts.Command
-	role    access.Role
-	summary string
-}{
-	contracts.VerbSend:       {new(contracts.Send), access.Sender, "Give the agent a message. The first one creates the thread"},
-	contracts.VerbStop:       {new(contracts.Stop), access.Sender, "End the run and every process of the agent, and hold the queue"},
-	contracts.VerbPromote:    {new(contracts.Promote), access.Sender, "Steer with a queued message"},
-	contracts.VerbRemove:     {new(contracts.Remove), access.Sender, "Take a message out of the queue"},
-	contracts.VerbEdit:       {new(contracts.Edit), access.Sender, "Replace the text of a queued message"},
-	contracts.VerbMove:       {new(contracts.Move), access.Sender, "Put a queued message before another, or last"},
-	contracts.VerbResume:     {new(contracts.Resume), access.Sender, "Release the hold on the queue"},
-	contracts.VerbSchedule:   {new(contracts.Schedule), access.Sender, "Send a message later, or again and again"},
-	contracts.VerbUnschedule: {new(contracts.Unschedule), access.Sender, "End a schedule"},
-	contracts.VerbAnswer:     {new(contracts.Answer), access.Approver, "Settle a request"},
-	contracts.VerbRecover:    {new(contracts.Recover), access.Admin, "Lift a quarantine, on your word that the agent is dead"},
-	contracts.VerbFork:       {new(contracts.Fork), access.Sender, "Create this thread from another's files and conversation at the end of a run"},
-	contracts.VerbRewind:     {new(contracts.Rewind), access.Sender, "Take the files and the conversation back to the end of a run, or undo that"},
-	contracts.VerbSave:       {new(contracts.Save), access.Sender, "Take a checkpoint of each folder now, and read it back"},
-	contracts.VerbArchive:    {new(contracts.Archive), access.Sender, "Put the thread away, and free its node's disk once its work is saved"},
-	contracts.VerbUnarchive:  {new(contracts.Unarchive), access.Sender, "Let an archived thread take commands again"},
-	contracts.VerbDelete:     {new(contracts.Delete), access.Admin, "Erase all of the thread but its name, audit and usage, for good"},
-	contracts.VerbRedact:     {new(contracts.Redact), access.Admin, "Erase a message or an output for good, and keep the thread"},
-}
-
 // undecided answers a command that is stored, and has no receipt yet.
 type undecided struct {
 	ID     string `json:"id"`
 	Detail string `json:"detail"`
 }
 
-func commandRoute(verb contracts.Verb) route {
-	about := verbs[verb]
-	r := raw[none, contracts.Receipt](string(verb), threadPath+"/"+string(verb), about.summary,
-		func(ctx context.Context, c *call, _ none) error { return c.do(ctx, verb) })
-	r.method, r.command, r.body = http.MethodPost, true, reflect.TypeOf(about.body)
-	r.role = cmp.Or(about.role, access.Admin) // A verb that was forgotten is not open to all.
-	return r
+func commandRoute(spec contracts.VerbSpec) route {
+	r := raw[none, contracts.Receipt](func(ctx context.Context, c *call, _ none) error { return c.do(ctx, spec.Verb) })
+	r.method, r.command, r.body = http.MethodPost, true, spec.Body
+	return r.of(spec)
 }
 
 func (c *call) do(ctx context.Context, verb contracts.Verb) error {

@@ -1,12 +1,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"reflect"
+	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -23,8 +24,10 @@ const (
 // route is one operation, as it is served and as it is documented.
 type route struct {
 	id, method, path, summary string
+	// verb is the one that the route stands for, if any.
+	verb contracts.Verb
 	// role is what it takes in the path's project.
-	role access.Role
+	role contracts.Role
 	// query is a struct. The body is nil if there is none.
 	query, body, answer reflect.Type
 	// command is set if it takes an Idempotency-Key, and streams if it can answer with SSE.
@@ -38,43 +41,76 @@ type none struct{}
 // file stands for a body that is bytes, and not JSON.
 type file struct{}
 
+// routes lists every operation. Those of verbs take their path, role and summary from the table of verbs.
 func routes() []route {
 	all := []route{
-		get("status", "/v1/status", "Who is asking, how far this replica has come, and whether the store takes writes", status),
-		get("openapi", "/v1/openapi.json", "This document", openAPI),
-		get("nodes", "/v1/nodes", "The nodes, by name", nodes),
-		get("projects", "/v1/projects", "The projects that you may see", projects),
+		get(status).at("status", "/v1/status",
+			"Who is asking, how far this replica has come, and whether the store takes writes"),
+		get(openAPI).at("openapi", "/v1/openapi.json", "This document"),
+		get(nodes).at("nodes", "/v1/nodes", "The nodes, by name"),
+		get(projects).at("projects", "/v1/projects", "The projects that you may see"),
 
-		get("threads", projectPath+"/threads", "Threads, latest first", fresh(model.Reader.Threads)),
-		get("requests", projectPath+"/requests", "Open requests, oldest first", fresh(model.Reader.Requests)),
-		get("audit", projectPath+"/audit", "Settled requests, oldest first", fresh(model.Reader.Audit)),
-		get("schedules", projectPath+"/schedules", "The schedules of all threads", fresh(model.Reader.Schedules)),
-		get("search", projectPath+"/search", "Passages that have all the words", fresh(model.Reader.Search)),
-		get("usage", projectPath+"/usage", "The tokens and costs that agents have reported", fresh(model.Reader.Usage)),
-		get("grants", projectPath+"/grants", "Remembered decisions, oldest first", grants),
-		get("policy", projectPath+"/policy", "The state of the approval rules", policy),
-		post[contracts.Revocation]("revoke", projectPath+"/revoke", "End a grant", access.Approver, revoke),
-		raw[none, file]("object", projectPath+"/objects/{object...}", "An attachment, or an output that was stored aside", object),
+		get(fresh(model.Reader.Threads)).of(projectVerb(contracts.VerbThreads)),
+		get(fresh(model.Reader.Requests)).of(projectVerb(contracts.VerbRequests)),
+		get(fresh(model.Reader.Audit)).of(projectVerb(contracts.VerbAudit)),
+		get(fresh(model.Reader.Schedules)).of(projectVerb(contracts.VerbSchedules)),
+		get(fresh(model.Reader.Search)).of(projectVerb(contracts.VerbSearch)),
+		get(fresh(model.Reader.Usage)).of(projectVerb(contracts.VerbUsage)),
+		get(grants).of(projectVerb(contracts.VerbGrants)),
+		get(policy).of(projectVerb(contracts.VerbPolicy)),
+		post[contracts.Revocation](revoke).of(projectVerb(contracts.VerbRevoke)),
+		raw[none, file](object).at("object", projectPath+"/objects/{object...}",
+			"An attachment, or an output that was stored aside"),
 
-		get("thread", threadPath, "The state of a thread, or of one of its children", thread),
-		get("threadSchedules", threadPath+"/schedules", "A thread's schedules", threadSchedules),
-		streaming(raw[contracts.EventsQuery, contracts.EventPage]("events", threadPath+"/events", "A page of events, or a stream of them", events)),
-		get("changes", threadPath+"/changes", "The checkpoints between which a thread, or one run, changed files", changes),
-		raw[contracts.ChangesQuery, file]("diff", threadPath+"/diff", "Those changes as a patch to read, with binary files only named", diff),
-		raw[exportQuery, file]("export", threadPath+"/export", "All changes since the base, in the format patch (the default) or bundle", export),
-		post[file]("attach", threadPath+"/attachments", "Upload a file for a later message", access.Sender, attach),
+		get(thread).of(threadVerb(contracts.VerbGet)).at("thread", threadPath, ""),
+		get(threadSchedules).of(threadVerb(contracts.VerbSchedules)).at("threadSchedules", "", ""),
+		streaming(events).of(threadVerb(contracts.VerbEvents)).at("", "", "A page of events, or a stream of them"),
+		get(changes).of(threadVerb(contracts.VerbChanges)),
+		raw[contracts.ChangesQuery, file](diff).of(threadVerb(contracts.VerbChanges)).at("diff", threadPath+"/diff",
+			"Those changes as a patch to read, with binary files only named"),
+		raw[exportQuery, file](export).of(threadVerb(contracts.VerbChanges)).at("export", threadPath+"/export",
+			"All changes since the base, in the format patch (the default) or bundle"),
+		post[file](attach).of(threadVerb(contracts.VerbStore)).at("attach", threadPath+"/attachments",
+			"Upload a file for a later message"),
 	}
-	for _, verb := range contracts.CommandVerbs() {
-		all = append(all, commandRoute(verb))
+	for _, spec := range contracts.Verbs() {
+		if spec.Command {
+			all = append(all, commandRoute(spec))
+		}
 	}
 	return all
 }
 
+func threadVerb(verb contracts.Verb) contracts.VerbSpec  { return findVerb(verb, false) }
+func projectVerb(verb contracts.Verb) contracts.VerbSpec { return findVerb(verb, true) }
+
+func findVerb(verb contracts.Verb, onProject bool) contracts.VerbSpec {
+	all := contracts.Verbs()
+	return all[slices.IndexFunc(all, func(s contracts.VerbSpec) bool {
+		return s.Verb == verb && (s.Target == contracts.OnProject) == onProject
+	})]
+}
+
+// of makes r the route of a verb.
+func (r route) of(spec contracts.VerbSpec) route {
+	parent := threadPath
+	if spec.Target == contracts.OnProject {
+		parent = projectPath
+	}
+	r.verb, r.role = spec.Verb, spec.Role
+	return r.at(string(spec.Verb), parent+"/"+string(spec.Verb), spec.Summary)
+}
+
+// at names and places r. An empty argument keeps what r has from its verb.
+func (r route) at(id, path, summary string) route {
+	r.id, r.path, r.summary = cmp.Or(id, r.id), cmp.Or(path, r.path), cmp.Or(summary, r.summary)
+	return r
+}
+
 // raw makes a GET route whose handler writes the answer, an A, by itself.
-func raw[Q, A any](id, path, summary string, handle func(context.Context, *call, Q) error) route {
+func raw[Q, A any](handle func(context.Context, *call, Q) error) route {
 	return route{
-		id: id, method: http.MethodGet, path: path, summary: summary, role: access.Viewer,
-		query: reflect.TypeFor[Q](), answer: reflect.TypeFor[A](),
+		method: http.MethodGet, role: contracts.RoleViewer, query: reflect.TypeFor[Q](), answer: reflect.TypeFor[A](),
 		serve: func(ctx context.Context, c *call) error {
 			var query Q
 			if no := parseQuery(c.r.URL.RawQuery, &query); no != nil {
@@ -85,8 +121,9 @@ func raw[Q, A any](id, path, summary string, handle func(context.Context, *call,
 	}
 }
 
-func get[Q, A any](id, path, summary string, handle func(context.Context, *call, Q) (A, error)) route {
-	return raw[Q, A](id, path, summary, func(ctx context.Context, c *call, query Q) error {
+// get makes a GET route that answers with JSON.
+func get[Q, A any](handle func(context.Context, *call, Q) (A, error)) route {
+	return raw[Q, A](func(ctx context.Context, c *call, query Q) error {
 		answer, err := handle(ctx, c, query)
 		if err != nil {
 			return err
@@ -96,13 +133,15 @@ func get[Q, A any](id, path, summary string, handle func(context.Context, *call,
 }
 
 // post makes a route whose handler reads the body, a B.
-func post[B, Q, A any](id, path, summary string, role access.Role, handle func(context.Context, *call, Q) (A, error)) route {
-	r := get(id, path, summary, handle)
-	r.method, r.role, r.body = http.MethodPost, role, reflect.TypeFor[B]()
+func post[B, Q, A any](handle func(context.Context, *call, Q) (A, error)) route {
+	r := get(handle)
+	r.method, r.body = http.MethodPost, reflect.TypeFor[B]()
 	return r
 }
 
-func streaming(r route) route {
+// streaming makes a route whose handler answers with a page of events, or with a stream.
+func streaming(handle func(context.Context, *call, contracts.EventsQuery) error) route {
+	r := raw[contracts.EventsQuery, contracts.EventPage](handle)
 	r.streams = true
 	return r
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,15 +17,7 @@ import (
 func TestGeneratedOpenAPI(t *testing.T) {
 	document, err := openAPI(t.Context(), nil, none{})
 	require.NoError(t, err)
-	fixture.Generated(t, "../../../../docs/openapi.json", document)
-}
-
-func TestEveryVerbHasABodyAndARole(t *testing.T) {
-	for _, verb := range contracts.CommandVerbs() {
-		require.Contains(t, verbs, verb)
-		require.Equal(t, verb, verbs[verb].body.Verb())
-		require.NotZero(t, verbs[verb].role, verb)
-	}
+	fixture.Generated(t, "../../../../docs/reference/openapi.json", document)
 }
 
 func TestEveryParameterHasATypeThatCanBeSet(t *testing.T) {
@@ -50,4 +43,15 @@ func TestEachKindOfRequestHasItsOwnSeats(t *testing.T) {
 		require.Same(t, want, poolOf(id, mediaStream), id)
 	}
 	require.Same(t, pools.Reads, poolOf("events", mediaJSON))
+}
+
+func TestEveryVerbHasARoute(t *testing.T) {
+	all := routes()
+	for _, spec := range contracts.Verbs() {
+		// Over HTTP, diff and export read the checkpoints.
+		served := spec.Verb == contracts.VerbCheckpoint || slices.ContainsFunc(all, func(r route) bool {
+			return r.verb == spec.Verb && strings.HasPrefix(r.path, threadPath) == (spec.Target != contracts.OnProject)
+		})
+		require.True(t, served, "add a handler for the query %s to routes, in routes.go", spec.Verb)
+	}
 }

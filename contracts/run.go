@@ -1,6 +1,136 @@
 package contracts
 
-import "time"
+import (
+	"time"
+)
+
+// Origin says what kind of sender a command has. Only a user lifts a hold.
+type Origin string
+
+// The origins.
+const (
+	// OriginUser is the default.
+	OriginUser Origin = "user"
+	// OriginSystem is for unattended programs, so that they never lift a hold.
+	OriginSystem   Origin = "system"
+	OriginAgent    Origin = "agent"
+	OriginMCP      Origin = "mcp"
+	OriginSchedule Origin = "schedule"
+)
+
+// Mode says how a message meets a run in progress.
+type Mode string
+
+// The modes.
+const (
+	// ModeAuto, the default, steers where that costs nothing, and otherwise queues.
+	ModeAuto Mode = "auto"
+	// ModeQueue waits for its turn.
+	ModeQueue Mode = "queue"
+	// ModeSteer joins the run if the agent can take it, and otherwise restarts.
+	ModeSteer Mode = "steer"
+	// ModeRestart tears the run down and starts with this message.
+	ModeRestart Mode = "restart"
+)
+
+// Attachment is a file or an image in the project's object store. Images and small text files go
+// into the prompt if the agent takes them, and other files as a link to a copy on the node.
+type Attachment struct {
+	// Object is its name in the store. An upload named THREAD/… goes when that thread is deleted.
+	Object string `json:"object"`
+	// Name is the file name that the agent sees. The default is Object.
+	Name string `json:"name,omitempty"`
+	// MediaType is guessed from the name and the content when it is empty.
+	MediaType string `json:"media_type,omitempty"`
+}
+
+// Message is input for the agent.
+type Message struct {
+	// ID is the id of the send that brought it.
+	ID          string       `json:"message"`
+	Text        string       `json:"text"`
+	Attachments []Attachment `json:"attachments,omitempty"`
+	Origin      Origin       `json:"origin,omitempty"`
+	// Results are the tasks whose results a wake-up brings.
+	Results []string `json:"results,omitempty"`
+	// Choice takes effect when the message starts its run, and stays.
+	Choice *Choice `json:"choice,omitempty"`
+	// Unprompted is set if the message stands for a turn that the agent began by itself.
+	// The agent is not given its text.
+	Unprompted bool `json:"unprompted,omitempty"`
+	// Continues is the run that a usage limit ended, if Belay sent this to go on with it.
+	Continues string `json:"continues,omitempty"`
+	// Traceparent is the HeaderTraceparent of the command that brought it.
+	Traceparent string `json:"traceparent,omitempty"`
+}
+
+// Lane marks a queued message that goes ahead of the others, through a hold too.
+type Lane string
+
+// The lanes.
+const (
+	// LaneSteer steers as soon as that is possible.
+	LaneSteer Lane = "steer"
+	// LaneRestart restarts as soon as that is possible.
+	LaneRestart Lane = "restart"
+	// LaneNext starts the next run, and interrupts nothing.
+	LaneNext Lane = "next"
+)
+
+// MessageQueued accepts a message.
+type MessageQueued struct {
+	event
+	Message
+	Lane Lane `json:"lane,omitempty"`
+}
+
+// MessageDelivered takes a message out of the queue and gives it to the agent.
+type MessageDelivered struct {
+	event
+	Message
+	// Steer is set if the message joins a run that is under way.
+	Steer bool `json:"steer,omitempty"`
+}
+
+// MessageReturned puts a delivered message back at the head of the queue,
+// because the agent declined it or is known not to have received it.
+type MessageReturned struct {
+	event
+	Message
+	Lane Lane `json:"lane,omitempty"`
+}
+
+// MessageEdited gives a queued message new text.
+type MessageEdited struct {
+	event
+	Message
+}
+
+// MessageMoved gives a queued message a new place: in a lane, or before another
+// message, or with neither, last.
+type MessageMoved struct {
+	event
+	Message
+	Before string `json:"before,omitempty"`
+	Lane   Lane   `json:"lane,omitempty"`
+}
+
+// MessageRemoved takes a message out of the queue for good.
+type MessageRemoved struct {
+	event
+	Message
+}
+
+// QueueHeld keeps queued messages from starting, and empties the lanes. A thread that
+// was to go on after a usage limit no longer will.
+type QueueHeld struct {
+	event
+	// Reason is set if neither a Stop nor a failure caused it.
+	Reason string `json:"reason,omitempty"`
+}
+
+// QueueResumed releases the hold, and ends a wait for a usage limit.
+type QueueResumed struct{ event }
 
 // RunDispatched offers a run to the nodes. One without a message continues a
 // paused thread.
@@ -71,10 +201,13 @@ const (
 	// output or its steps, or by a cancel that no one asked for.
 	CauseCutOff Cause = "cut_off"
 	// CauseRefused is a model that declined to go on.
-	CauseRefused     Cause = "refused"
+	CauseRefused Cause = "refused"
+	// CauseContextFull is a conversation that no longer fits the model.
 	CauseContextFull Cause = "context_full"
-	CauseLogin       Cause = "login"
-	CauseRateLimit   Cause = "rate_limit"
+	// CauseLogin is a login that is missing or was rejected. The next run's process reads it again.
+	CauseLogin Cause = "login"
+	// CauseRateLimit is a provider's rate limit, once the agent has given up its retries.
+	CauseRateLimit Cause = "rate_limit"
 	// CauseUsageLimit is an allowance that is used up, such as a subscription's.
 	CauseUsageLimit Cause = "usage_limit"
 	// CauseModelUnreachable is a model that did not answer, or only with errors of its own.
@@ -191,7 +324,10 @@ type StopOutcome string
 
 // The outcomes of a Stop.
 const (
-	StopStopped    StopOutcome = "stopped"
+	// StopStopped says that the processes are dead.
+	StopStopped StopOutcome = "stopped"
+	// StopNotRunning says that there was nothing to stop, or that the Stop named a run that is not the latest.
 	StopNotRunning StopOutcome = "not_running"
-	StopFailed     StopOutcome = "failed"
+	// StopFailed says that the processes may be alive. The thread is quarantined.
+	StopFailed StopOutcome = "failed"
 )

@@ -1,7 +1,0 @@
-package contracts
-
-// The registries, for the fixtures to be checked against.
-var (
-	Payloads = payloads
-	Commands = commands
-)
