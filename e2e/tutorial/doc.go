@@ -1,0 +1,2 @@
+// Package tutorial runs the sessions in docs/tutorial.md, and checks the output that they show.
+package tutorial
