@@ -22,7 +22,8 @@ config:
 env: {}
 
 nats:
-  # With a URL, the chart uses that cluster and runs none.
+  # With a URL, the chart uses that cluster and runs none. Include auth.conf there, and set
+  # maxStore and an egress rule.
   url: ""
   image: docker.io/library/nats:2.15.3-alpine
   # The servers' max_file_store. Keep it below storage.
@@ -75,5 +76,6 @@ networkPolicy:
   consoleFrom: []
   metricsFrom: []
   # The services may reach DNS and NATS, and all but dispatch public addresses too.
-  # These are further rules for them, as in a NetworkPolicy's `egress`.
+  # These are further rules for them, as in a NetworkPolicy's `egress`. Agents share their
+  # node's rules.
   egress: []
