@@ -8,7 +8,16 @@
 // own proxies. Faults come in overlapping groups. Afterwards the deployment must
 // come to rest with no operator, and its journals must agree with the receipts
 // that the users saw and with what the agents wrote down for themselves.
-// docs/testing.md lists the faults and the checks.
+//
+// The faults are SIGKILL and SIGSTOP of any process, a restart of the cluster, changes of
+// leader, drains, links that are cut or silent, a full account, full disks, and a server
+// that loses its last writes. Besides the guarantees, it checks that no commit has changed,
+// that each run found the right files, that each schedule fired once for each of its times,
+// that erased text is gone from the disks, and that no removed key is back.
+//
+// It does not cover recover, repositories, attachments, retention, orderly shutdowns,
+// encrypted stores, or any isolation but the host's default. No erasure meets a fault of a
+// server, and Raft's logs are not searched for erased text.
 //
 // -chaos.seed repeats the faults, their targets and their times. It cannot repeat
 // how the processes are scheduled, so a failed test keeps its folder and says where.

@@ -13,4 +13,21 @@
 // exactly. That takes a few edits to the Go runtime (package repeatable), which is
 // why the simulation is run by e2e/cmd/simulate. It is also why nothing here takes
 // a lock: a goroutine runs until it blocks.
+//
+// A seed makes 2 to 16 histories, which share up to three replicas of dispatch and two each
+// of execution and approval. Messages and acks are delayed, lost, repeated and reordered, and
+// a read may come from a deposed leader. Services are killed, frozen or cut off between any
+// two of their writes. Some seeds also damage stored values, or jam one thread's journal.
+// Agents crash, hang, ignore a cancel, speak out of turn and misreport results.
+//
+//	make simulate HISTORIES=5000 FROM=20000   # other seeds
+//	make simulate ALL=1                       # go on after a failure, and list the seeds
+//	make simulate SEED=17                     # each step of one
+//
+// A change to the source or to Go can give a seed another history. The edits to the runtime
+// cannot be applied to a toolchain that Go has downloaded into its module cache.
+//
+// It does not cover projection, webhooks, attachments, the sweep of orphaned objects, a full
+// store, lost writes, damaged commits and objects, values that are wrong but well-formed, the
+// shim or the MCP server. A workspace is one file, and the broker is our reading of JetStream.
 package simulation

@@ -1,12 +1,3 @@
-// Package policy judges what an agent asks to do. It does no I/O.
-//
-// A call is taken apart into steps: the programs that a command runs, the files
-// that it redirects, the paths that a tool touches. Each step is judged alone,
-// and the strictest result stands, so no step can make up for another.
-//
-// Doubt always counts against the call. An allow rule must fit a step exactly.
-// A deny or ask rule reaches as far as can be seen, and where it only might
-// apply, a person decides.
 package policy
 
 import (

@@ -6,7 +6,7 @@
 // guarantees need of workspaces, and of archived and deleted families, and reads each
 // workspace's latest checkpoint back from the store.
 //
-// The rules are written from docs/guarantees.md and share no code with the state
+// The rules are written from docs/concepts.md and share no code with the state
 // machine, so that the two cannot err alike. They can only judge what was
 // recorded: whether a process is really dead is the node's word.
 package verify
