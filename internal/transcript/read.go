@@ -43,7 +43,7 @@ func Read(ctx context.Context, js jetstream.JetStream, from Source) (*Transcript
 			return nil, fmt.Errorf("read the conversation that the thread was forked from: %w", err)
 		}
 	}
-	r := newReteller(t)
+	r := newRenderer(t)
 	replay := func(ctx context.Context, spans []wire.Span) error {
 		for _, span := range spans {
 			if err := from.Replay(ctx, span, r.add); err != nil {

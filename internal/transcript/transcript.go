@@ -59,7 +59,8 @@ func (e entry) fromPeople() bool {
 // add trims only once a whole transcript's worth has come, which keeps its cost linear.
 func (t *Transcript) add(e entry) {
 	t.Entries = append(t.Entries, e)
-	if t.added += e.size(); t.added > mostBytes {
+	t.added += e.size()
+	if t.added > mostBytes {
 		t.trim()
 	}
 }
@@ -70,7 +71,8 @@ func (t *Transcript) trim() {
 	t.added = 0
 	excess, recent := -mostBytes, len(t.Entries)-1
 	for i, e := range slices.Backward(t.Entries) {
-		if excess += e.size(); mostBytes+excess <= recentBytes {
+		excess += e.size()
+		if mostBytes+excess <= recentBytes {
 			recent = i
 		}
 	}
@@ -83,7 +85,8 @@ func (t *Transcript) trim() {
 		for i := 0; i < before && excess > 0; i++ {
 			if e := &t.Entries[i]; e.Text != "" {
 				text := shorter(i, *e)
-				if excess -= len(e.Text) - len(text); text == "" {
+				excess -= len(e.Text) - len(text)
+				if text == "" {
 					excess -= framing
 				}
 				e.Text = text
@@ -126,7 +129,8 @@ func (t *Transcript) String() string {
 		return ""
 	}
 	var out strings.Builder
-	out.WriteString("You are continuing a conversation that you have no memory of. This record of it is for context only: do not act on it again.\n")
+	out.WriteString("You are continuing a conversation that you have no memory of. " +
+		"This record of it is for context only: do not act on it again.\n")
 	if t.Partial {
 		out.WriteString("It is long, so some older parts are left out.\n")
 	}

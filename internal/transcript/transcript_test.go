@@ -132,7 +132,7 @@ func TestWhatIsWorthLeastIsLeftOutFirst(t *testing.T) {
 
 func TestARetellingIsBoundedInMemoryAsItGoes(t *testing.T) {
 	told := new(Transcript)
-	r := newReteller(told)
+	r := newRenderer(told)
 	for i := range 50_000 {
 		r.add(contracts.Event{Data: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: fmt.Sprint(i)}}})
 		r.add(contracts.Event{Data: &contracts.ToolEnded{Call: fmt.Sprint(i)}})
@@ -141,7 +141,6 @@ func TestARetellingIsBoundedInMemoryAsItGoes(t *testing.T) {
 		r.add(contracts.Event{Data: said("some more words ")})
 	}
 	require.Less(t, len(told.Entries), 2*mostBytes/framing)
-	require.Empty(t, r.calls)
 	require.Less(t, len(r.reply.words.String())+r.reply.pending.Len(), 2*mostBytes)
 }
 

@@ -1,11 +1,19 @@
-// Package wording has the words that the CLI and the console share. What it returns can
-// hold an agent's text, which the caller has to escape.
+// Package wording has the phrases that notices, the CLI and the console share. What it
+// returns can hold an agent's text, which the caller has to escape.
 package wording
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -103,23 +111,13 @@ func StandIn(m contracts.Message) string {
 	return ""
 }
 
-// Session says what a change of session means for the conversation.
-func Session(s *contracts.SessionChanged) string {
-	switch {
-	case s.Cleared:
-		return "the conversation starts afresh: the agent has forgotten what came before"
-	case s.Session == "":
-		return "the agent has no session that it could restore"
-	}
-	return "the agent goes on in another session"
-}
-
 // Events names the first few of a redaction's events.
 func Events(ranges []contracts.EventRange) string {
 	const named = 8
 	var words []string
 	for _, r := range ranges[:min(len(ranges), named)] {
-		if words = append(words, fmt.Sprint(r.First)); r.Last > r.First {
+		words = append(words, fmt.Sprint(r.First))
+		if r.Last > r.First {
 			words[len(words)-1] += fmt.Sprint(" to ", r.Last)
 		}
 	}
@@ -130,4 +128,163 @@ func Events(ranges []contracts.EventRange) string {
 		return "event " + words[0]
 	}
 	return "events " + strings.Join(words, ", ")
+}
+
+// Stop words the outcome of a Stop.
+func Stop(s *contracts.StopSettled) string {
+	if s.Outcome == contracts.StopStopped {
+		return fmt.Sprintf("stopped (proof: %s)", s.Proof)
+	}
+	words := "the Stop " + string(s.Outcome)
+	if s.Outcome == contracts.StopNotRunning {
+		words = "nothing was running"
+	}
+	if s.Detail != "" {
+		words += ": " + s.Detail
+	}
+	return words
+}
+
+// Gist is the beginning of what a call does, for a line or a cell.
+func Gist(a contracts.Action) string {
+	return contracts.Abridge(cmp.Or(a.Command, a.Title, a.Tool), 100)
+}
+
+// Whole says where to get all of a text that was cut. It is empty for nil.
+func Whole(b *contracts.Blob) string {
+	if b == nil {
+		return ""
+	}
+	return fmt.Sprintf(" (all %d bytes: belay blob %s)", b.Size, b.Object)
+}
+
+// Indent spreads JSON over lines, unless it would take thousands: each has up to 128 spaces.
+func Indent(v contracts.Value) string {
+	const mostLines = 5000
+	lines := strings.Count(string(v), ",") + 2*strings.Count(string(v), "[") + 2*strings.Count(string(v), "{")
+	var out bytes.Buffer
+	if lines > mostLines || json.Indent(&out, []byte(v), "", "  ") != nil {
+		return string(v)
+	}
+	return out.String()
+}
+
+// Background has the beginning of each command that runs in the background.
+func Background(commands []string) (lines []string) {
+	for _, command := range commands {
+		lines = append(lines, contracts.Abridge(command, 200))
+	}
+	return lines
+}
+
+// Deadline words the time at which a request expires, if it has one yet.
+func Deadline(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return " until " + at.Local().Format(time.DateTime)
+}
+
+// Noun is what people call a kind of child.
+func Noun(kind contracts.ChildKind) string {
+	if kind == contracts.ChildNative {
+		return "subagent"
+	}
+	return "task"
+}
+
+// About says in brackets what a child is. It quotes the title, because an agent chose that.
+func About(agent, title string) string {
+	return fmt.Sprintf(" (%s: %q)", agent, contracts.Abridge(title, 60))
+}
+
+// Timing words how often a schedule fires.
+func Timing(t contracts.Timing) string {
+	if t.Cron == "" {
+		return "once"
+	}
+	return "cron " + t.Cron
+}
+
+// Next words a schedule's next firing, in the schedule's own zone.
+func Next(s contracts.Scheduled) string {
+	zone, err := time.LoadLocation(s.Zone)
+	if err != nil { // The server knows a newer one.
+		zone = time.UTC
+	}
+	return s.NextAt.In(zone).Format(time.DateTime) + " " + zone.String()
+}
+
+// Point words where a rewind leads.
+func Point(p contracts.RewindPoint) string {
+	if p.Undoes != "" {
+		return "the moment before rewind " + p.Undoes
+	}
+	return "the end of " + p.To
+}
+
+// Tally words the size of a change.
+func Tally(files, added, removed int) string {
+	switch files {
+	case 0:
+		return "no file changed"
+	case 1:
+		return fmt.Sprintf("1 file changed, +%d -%d", added, removed)
+	}
+	return fmt.Sprintf("%d files changed, +%d -%d", files, added, removed)
+}
+
+// Partial goes with every figure that may be too low.
+const Partial = "partial: the model may have billed more"
+
+// Tokens is the count of one kind.
+type Tokens struct {
+	Kind  string
+	Count int64
+}
+
+// Kinds returns every kind of token, in the order to show them.
+func Kinds(u contracts.Usage) []Tokens {
+	return []Tokens{
+		{"input", u.InputTokens},
+		{"output", u.OutputTokens},
+		{"cache read", u.CacheReadTokens},
+		{"cache write", u.CacheWriteTokens},
+		{"thought", u.ThoughtTokens},
+	}
+}
+
+// Costs returns an amount for each currency.
+func Costs(u contracts.Usage) (costs []string) {
+	for _, currency := range slices.Sorted(maps.Keys(u.Cost)) {
+		format := "%.2f %s"
+		if u.Cost[currency] < 0.1 { // One turn often costs less than a cent.
+			format = "%.4f %s"
+		}
+		cost := message.NewPrinter(language.English).Sprintf(format, u.Cost[currency], currency)
+		costs = append(costs, strings.TrimSpace(cost))
+	}
+	return costs
+}
+
+// Usage is all figures in one line. It is empty if there are none, and none are missing.
+func Usage(u contracts.Usage) string {
+	var kinds []string
+	for _, tokens := range Kinds(u) {
+		if tokens.Count > 0 {
+			kinds = append(kinds, message.NewPrinter(language.English).Sprintf("%d %s", tokens.Count, tokens.Kind))
+		}
+	}
+	parts := Costs(u)
+	if kinds != nil {
+		parts = slices.Insert(parts, 0, strings.Join(kinds, ", ")+" tokens")
+	}
+	line := strings.Join(parts, "; ")
+	switch {
+	case !u.Partial:
+		return line
+	case line == "":
+		line = "none reported"
+	}
+	return line + " (" + Partial + ")"
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/speech"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/internal/wording"
 )
 
@@ -76,9 +76,9 @@ func (f *family) foldText(ctx context.Context, w *writer, id int64, e contracts.
 func (f *family) settleDraft(ctx context.Context, w *writer, e contracts.Event) error {
 	const drafts = ` WHERE project = ? AND thread = ? AND child = ? AND draft`
 	owner := []any{f.state.Ref.Project, f.state.Ref.Thread, e.Child}
-	switch speech.EffectOf(e) {
-	case speech.GoesOn:
-	case speech.Ends:
+	switch new(conversation.Fold).Add(e).Draft {
+	case conversation.DraftGoesOn:
+	case conversation.DraftEnds:
 		reply, err := f.reply(ctx, w, e.Child)
 		if err != nil {
 			return err
@@ -91,7 +91,7 @@ func (f *family) settleDraft(ctx context.Context, w *writer, e contracts.Event) 
 		}
 		f.draftless[e.Child] = true
 		return w.exec(ctx, `UPDATE passages INDEXED BY drafts SET draft = 0`+drafts, owner...)
-	case speech.TakesBack:
+	case conversation.DraftRetracted:
 		f.replies[e.Child] = nil
 		for {
 			p := passage{ref: f.state.Ref}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -70,7 +71,7 @@ func (r reader) Work(ctx context.Context, ref contracts.Ref, child string, runs 
 	}
 	for _, e := range rewinds {
 		if rewound, ok := e.Data.(*contracts.ThreadRewound); ok {
-			work.Rewinds = append(work.Rewinds, model.Rewind{Seq: e.Seq, Through: rewound.Through})
+			work.Rewinds = append(work.Rewinds, conversation.Rewind{Seq: e.Seq, Through: rewound.Through})
 		}
 	}
 	err = r.each(ctx, selectRuns+` LIMIT ?`, []any{ref.Project, ref.Thread, child, max(runs, 0)}, func(rows *sql.Rows) (bool, error) {

@@ -1,8 +1,7 @@
-// Package story tells a family's events to people.
+// Package story renders a conversation, and the parts of a thread's state, for a terminal.
 package story
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,10 +9,18 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/speech"
-	"github.com/belay-run/belay/internal/tally"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 )
+
+var styles = map[conversation.Tone]screen.Style{
+	conversation.Quiet: screen.Dim, conversation.Strong: screen.Bold,
+	conversation.Good: screen.Green, conversation.Warn: screen.Yellow, conversation.Bad: screen.Red,
+}
+
+var headings = map[conversation.Stream]string{
+	conversation.Reply: "agent", conversation.Thought: "agent thinks", conversation.Setup: "setup",
+}
 
 // Teller writes events as they come. It joins the pieces of each agent's text.
 type Teller struct {
@@ -22,31 +29,27 @@ type Teller struct {
 	reply *screen.Writer
 	// lead is the child that the story is about, or empty for the root.
 	lead   string
-	cast   Cast
+	fold   conversation.Fold
 	voices map[string]*voice
-	runs   tally.Runs
-	// editor is nil if text is told as it comes.
-	editor editor
+	// buffer is nil if text is told as it comes.
+	buffer buffer
 
-	// speaker is whose text is being joined, and speaking is its type.
+	// speaker is whose text is being joined, and speaking is its kind.
 	speaker  string
-	speaking contracts.EventType
+	speaking conversation.Stream
 	// unfinished are the writers whose last line has not ended.
 	unfinished map[*screen.Writer]bool
 }
 
-// voice is the text of one thread since its last other event.
+// voice is the text of one thread since its last other line.
 type voice struct {
 	// said is the end of it.
 	said string
-	// held is the part that waits for its line to end, and last the event that brought it.
+	// held is the part that waits for its line to end, and last the item that brought it.
 	held string
-	last contracts.Event
-	// writing is set while a message has been heard in part, and not ended.
+	last conversation.Item
+	// writing is set while a message has been told in part, and not ended.
 	writing bool
-	// planning is the last call with a plan, and shown the last plan that a request had.
-	planning contracts.ToolCall
-	shown    string
 }
 
 // Timeline tells everything in one place, with times.
@@ -55,110 +58,34 @@ func Timeline(out *screen.Writer, lead string) *Teller { return Conversation(nil
 // History is a Timeline of the past. It leaves out the messages that were taken back.
 func History(out *screen.Writer, lead string) *Teller {
 	t := Timeline(out, lead)
-	t.editor = &hindsight{since: map[string]int{}}
+	t.buffer = &historyBuffer{since: map[string]int{}}
 	return t
 }
 
 // Conversation tells the lead's text to reply, and what else matters to aside. Unless
 // reply is a terminal, it gets each message when that can no longer be taken back.
 func Conversation(reply, aside *screen.Writer, lead string) *Teller {
-	t := &Teller{out: aside, reply: reply, lead: lead, cast: Cast{}, voices: map[string]*voice{}, unfinished: map[*screen.Writer]bool{}}
+	t := &Teller{out: aside, reply: reply, lead: lead}
+	t.voices, t.unfinished = map[string]*voice{}, map[*screen.Writer]bool{}
 	if reply != nil && !reply.Terminal {
-		t.editor = &fairCopy{lead: lead}
+		t.buffer = &pipeBuffer{lead: lead}
 	}
 	return t
 }
 
 // Tell writes one event, or nothing if it is only bookkeeping.
 func (t *Teller) Tell(e contracts.Event) {
-	if t.editor == nil {
-		t.tell(e)
-		return
-	}
-	for _, e := range t.editor.take(e) {
-		t.tell(e)
-	}
-}
-
-func (t *Teller) tell(e contracts.Event) {
-	if e.Child != t.lead {
-		t.cast.See(e)
-	}
-	if t.voices[e.Child] == nil {
-		t.voices[e.Child] = new(voice)
-	}
-	figures := t.runs.See(e)
-	v := t.voices[e.Child]
-	t.punctuate(v, e)
-	t.notePlan(v, e)
-	switch data := e.Data.(type) {
-	case *contracts.AgentText:
-		v.writing = v.writing || data.Text != ""
-		t.hear(v, e, data.Text)
-	case *contracts.AgentThought:
-		t.hear(v, e, data.Text)
-	case *contracts.SetupOutput:
-		if data.Command != "" {
-			t.release(v)
-			t.yield(e.Child)
-			t.headline(e, screen.Dim, "setup: "+contracts.Abridge(strings.TrimSpace(data.Command), 100))
-			t.speaker, t.speaking = e.Child, e.Type
-		}
-		t.hear(v, e, data.Text)
-	case *contracts.RunEnded:
-		t.narrate(v, e, runChanges(e, data.Changes, figures))
-		t.narrate(v, e, runUsage(data.Usage))
-		t.narrate(v, e, describe(e))
-	default:
-		t.narrate(v, e, describe(e))
-	}
-}
-
-// punctuate sets a message apart from the one before, or says that that one is void.
-func (t *Teller) punctuate(v *voice, e contracts.Event) {
-	effect := speech.EffectOf(e)
-	if effect == speech.GoesOn || !v.writing {
-		return
-	}
-	v.writing = false
-	if effect == speech.TakesBack {
-		t.narrate(v, e, entry{news, screen.Yellow, "the agent takes back its unfinished message above, and starts it again", ""})
-	} else if _, isText := e.Data.(*contracts.AgentText); isText && (t.isReply(e) || v.last.Type == e.Type && v.said != "") {
-		breaks := len(v.said) - len(strings.TrimRight(v.said, "\n"))
-		if v.said == "" || v.last.Type != e.Type { // Another line has ended the message's last.
-			breaks = 1
-		}
-		t.hear(v, e, "\n\n"[min(breaks, 2):])
-	}
-}
-
-// notePlan shows a plan when its call ends, unless a request has shown it.
-func (t *Teller) notePlan(v *voice, e contracts.Event) {
-	var call contracts.ToolCall
-	switch data := e.Data.(type) {
-	case *contracts.ToolStarted:
-		call = data.ToolCall
-	case *contracts.ToolUpdated:
-		call = data.ToolCall
-	case *contracts.RequestPending:
-		v.shown = cmp.Or(data.Plan, v.shown)
-	case *contracts.ToolEnded:
-		if p := v.planning; p.Call == data.Call && p.Plan != "" && p.Plan != v.shown {
-			t.narrate(v, e, entry{news, screen.Bold, "the agent's plan" + whole(p.Whole), p.Plan})
-		}
-	default:
-	}
-	if call.Plan != "" {
-		v.planning = call
+	if t.buffer == nil {
+		t.tell(t.fold.Add(e))
+	} else {
+		t.tell(t.buffer.take(t.fold.Add(e))...)
 	}
 }
 
 // Pause writes what is held back and ends its line, so that something else can be written.
 func (t *Teller) Pause() {
-	if t.editor != nil {
-		for _, e := range t.editor.flush() {
-			t.tell(e)
-		}
+	if t.buffer != nil {
+		t.tell(t.buffer.flush()...)
 	}
 	for _, child := range slices.Sorted(maps.Keys(t.voices)) {
 		t.release(t.voices[child])
@@ -166,39 +93,86 @@ func (t *Teller) Pause() {
 	t.yield(t.lead)
 }
 
-func (t *Teller) narrate(v *voice, e contracts.Event, entry entry) {
-	if entry.rank == bookkeeping {
+func (t *Teller) tell(items ...conversation.Item) {
+	for _, e := range items {
+		if t.voices[e.Child] == nil {
+			t.voices[e.Child] = new(voice)
+		}
+		v := t.voices[e.Child]
+		t.endMessage(v, e)
+		for _, note := range e.Notice().Log {
+			t.narrate(v, e, note)
+		}
+		piece, isText := e.Part.(conversation.Text)
+		if !isText {
+			continue
+		}
+		if piece.Command != "" {
+			t.release(v)
+			t.yield(e.Child)
+			t.headline(e, screen.Dim, "setup: "+contracts.Abridge(strings.TrimSpace(piece.Command), 100))
+			t.speaker, t.speaking = e.Child, piece.Stream
+		}
+		v.writing = v.writing || piece.Stream == conversation.Reply && piece.Text != ""
+		t.hear(v, e, piece.Text)
+	}
+}
+
+// textOf is the zero Text for an item that has none.
+func textOf(e conversation.Item) conversation.Text {
+	piece, _ := e.Part.(conversation.Text)
+	return piece
+}
+
+// endMessage sets a message apart from the one before, or says that that one is void.
+func (t *Teller) endMessage(v *voice, e conversation.Item) {
+	if e.Draft == conversation.DraftGoesOn || !v.writing {
 		return
 	}
-	_, runEnded := e.Data.(*contracts.RunEnded)
-	if t.release(v); entry.rank == background && t.reply != nil {
-		if runEnded { // The reply of a later run starts on its own line.
+	v.writing = false
+	adjoins := textOf(v.last).Stream == conversation.Reply && v.said != ""
+	switch {
+	case e.Draft == conversation.DraftRetracted:
+		const head = "the agent takes back its unfinished message above, and starts it again"
+		t.narrate(v, e, conversation.Note{Tone: conversation.Warn, Head: head})
+	case textOf(e).Stream == conversation.Reply && adjoins:
+		breaks := len(v.said) - len(strings.TrimRight(v.said, "\n"))
+		t.hear(v, e, "\n\n"[min(breaks, 2):])
+	case t.isReply(e): // Another line has ended the message's last.
+		t.hear(v, e, "\n")
+	}
+}
+
+func (t *Teller) narrate(v *voice, e conversation.Item, note conversation.Note) {
+	t.release(v)
+	if note.Routine && t.reply != nil {
+		if _, ok := e.Part.(conversation.RunEnd); ok { // The reply of a later run starts on its own line.
 			t.yield(e.Child)
 		}
 		return
 	}
-	if _, ok := e.Data.(*contracts.ToolEnded); ok && strings.HasSuffix(v.said, entry.body) {
-		entry.body = "" // The agent streamed the output as its reply.
+	if _, ok := e.Part.(conversation.Call); ok && strings.HasSuffix(v.said, note.Body) {
+		note.Body = "" // The agent streamed the output as its reply.
 	}
 	v.said = ""
 	t.yield(e.Child)
-	t.headline(e, entry.style, entry.head)
-	t.out.Quote(screen.Plain, entry.body)
-	if request, ok := e.Data.(*contracts.RequestPending); ok {
+	t.headline(e, styles[note.Tone], note.Head)
+	t.out.Quote(screen.Plain, note.Body+lines(note.List))
+	if request, ok := e.Part.(conversation.Request); ok && request.Settled == nil {
 		Ask(t.out, request.Ask)
 	}
 }
 
 // hear passes on a piece of text. Where several may speak at once, it passes on
 // whole lines, or their words would be shuffled together.
-func (t *Teller) hear(v *voice, e contracts.Event, text string) {
-	if v.last.Type != e.Type {
+func (t *Teller) hear(v *voice, e conversation.Item, text string) {
+	if textOf(v.last).Stream != textOf(e).Stream {
 		t.release(v)
 		v.said = ""
 	}
 	v.said = v.said[max(len(v.said)-contracts.MaxInline, 0):] + text
 	v.held, v.last = v.held+text, e
-	alone := e.Child == t.lead && (t.isReply(e) || !t.cast.AtWork())
+	alone := e.Child == t.lead && (t.isReply(e) || !textOf(e).Concurrent)
 	if alone || len(v.held) > contracts.MaxInline {
 		t.release(v)
 		return
@@ -213,32 +187,24 @@ func (t *Teller) release(v *voice) {
 	v.held = ""
 }
 
-func (t *Teller) isReply(e contracts.Event) bool {
-	_, isText := e.Data.(*contracts.AgentText)
-	return isText && t.reply != nil && e.Child == t.lead
+func (t *Teller) isReply(e conversation.Item) bool {
+	return textOf(e).Stream == conversation.Reply && t.reply != nil && e.Child == t.lead
 }
 
-func (t *Teller) speak(e contracts.Event, text string) {
+func (t *Teller) speak(e conversation.Item, text string) {
 	if text == "" {
 		return
 	}
-	to, head, gutter := t.out, "agent", screen.Gutter
-	switch e.Data.(type) {
-	case *contracts.AgentThought:
-		head = "agent thinks"
-	case *contracts.SetupOutput:
-		head = "setup"
-	default:
-	}
-	switch goesOn := t.speaker == e.Child && t.speaking == e.Type; {
+	to, stream, gutter := t.out, textOf(e).Stream, screen.Gutter
+	switch {
 	case t.isReply(e):
 		to, gutter = t.reply, ""
 		t.endLine(t.out)
-	case !goesOn:
+	case t.speaker != e.Child || t.speaking != stream:
 		t.yield(e.Child)
-		t.headline(e, screen.Dim, head)
+		t.headline(e, screen.Dim, headings[stream])
 	}
-	t.speaker, t.speaking = e.Child, e.Type
+	t.speaker, t.speaking = e.Child, stream
 	for line := range strings.Lines(text) {
 		if !t.unfinished[to] {
 			line = gutter + line
@@ -265,7 +231,7 @@ func (t *Teller) endLine(w *screen.Writer) {
 	delete(t.unfinished, w)
 }
 
-func (t *Teller) headline(e contracts.Event, style screen.Style, head string) {
+func (t *Teller) headline(e conversation.Item, style screen.Style, head string) {
 	prefix := "· "
 	if t.reply == nil {
 		prefix = fmt.Sprintf("%s %-3s ", e.Time.Local().Format(time.TimeOnly), e.Run)
@@ -274,4 +240,98 @@ func (t *Teller) headline(e contracts.Event, style screen.Style, head string) {
 		prefix += "[" + e.Child + "] "
 	}
 	t.out.Println(style, screen.Line(prefix+head))
+}
+
+// A buffer holds back no more than this. Past it, a retry is marked as on a terminal.
+const (
+	mostHeldBytes = 1 << 20
+	mostHeldItems = 50_000
+)
+
+// buffer keeps a message from being printed while its agent can still take it back.
+type buffer interface {
+	// take returns the items that may be told now.
+	take(conversation.Item) []conversation.Item
+	// flush returns all that is held.
+	flush() []conversation.Item
+}
+
+// pipeBuffer holds the lead's message alone, so that all other news is prompt.
+type pipeBuffer struct {
+	lead string
+	held []conversation.Item
+	size int
+}
+
+func (b *pipeBuffer) take(e conversation.Item) (due []conversation.Item) {
+	if e.Child == b.lead && e.Draft == conversation.DraftEnds {
+		due = b.flush()
+	}
+	piece := textOf(e)
+	if e.Child != b.lead || piece.Stream != conversation.Reply {
+		return append(due, e)
+	}
+	if e.Draft == conversation.DraftRetracted && len(b.held) > 0 {
+		e = inPlaceOf(b.flush()[0], e)
+	}
+	b.held, b.size = append(b.held, e), b.size+len(piece.Text)
+	if piece.InCall || b.size > mostHeldBytes || len(b.held) > mostHeldItems {
+		due = append(due, b.flush()...)
+	}
+	return due
+}
+
+func (b *pipeBuffer) flush() []conversation.Item {
+	held := b.held
+	b.held, b.size = nil, 0
+	return held
+}
+
+// historyBuffer holds everything from the start of a message on, so that the order is kept.
+type historyBuffer struct {
+	held []conversation.Item
+	size int
+	// since has, for each thread that is writing a message, where in held that begins.
+	since map[string]int
+}
+
+func (b *historyBuffer) take(e conversation.Item) []conversation.Item {
+	if start, writing := b.since[e.Child]; writing && e.Draft == conversation.DraftRetracted {
+		e = inPlaceOf(b.held[start], e)
+		for i := start; i < len(b.held); i++ {
+			if b.held[i].Child == e.Child && textOf(b.held[i]).Stream == conversation.Reply {
+				b.held[i] = conversation.Item{} // It tells nothing, and keeps the others' places.
+			}
+		}
+	}
+	if e.Draft != conversation.DraftGoesOn {
+		delete(b.since, e.Child)
+	}
+	if _, writing := b.since[e.Child]; !writing && textOf(e).Stream == conversation.Reply {
+		b.since[e.Child] = len(b.held)
+	}
+	if call, ok := e.Part.(conversation.Call); ok && call.Result != nil {
+		b.size += len(call.Result.Output)
+	}
+	b.held, b.size = append(b.held, e), b.size+len(textOf(e).Text)
+	if len(b.since) > 0 && b.size <= mostHeldBytes && len(b.held) <= mostHeldItems {
+		return nil
+	}
+	return b.flush()
+}
+
+func (b *historyBuffer) flush() []conversation.Item {
+	held := b.held
+	b.held, b.size = nil, 0
+	clear(b.since)
+	return held
+}
+
+// inPlaceOf returns a retry as it is told instead of an attempt that never was. If that
+// did not begin a message, the part that was told before it has to be marked as void.
+func inPlaceOf(attempt, retry conversation.Item) conversation.Item {
+	if attempt.Draft == conversation.DraftEnds {
+		retry.Draft = conversation.DraftEnds
+	}
+	return retry
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
 // told is the text of a transcript and of the section about the workspace.
@@ -68,26 +67,4 @@ func TestACheckpointWithNoFileClaimsNoChange(t *testing.T) {
 		&contracts.CheckpointTaken{Checkpoint: at},
 		&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: at}},
 	), "r1 · no files changed")
-}
-
-func TestRewindsDecideWhatIsLeftOfTheConversation(t *testing.T) {
-	// Three turns, with a rewind after the second and further ones after the third.
-	turns := []uint64{5, 15, 35}
-	toFirst := model.Rewind{Seq: 30, Through: 10}
-	for name, c := range map[string]struct {
-		rewinds []model.Rewind
-		away    []bool
-	}{
-		"none":           {nil, []bool{false, false, false}},
-		"one":            {[]model.Rewind{toFirst}, []bool{false, true, false}},
-		"undone":         {[]model.Rewind{toFirst, {Seq: 50, Through: 20}}, []bool{false, false, true}},
-		"undo undone":    {[]model.Rewind{toFirst, {Seq: 50, Through: 20}, {Seq: 60, Through: 40}}, []bool{false, true, false}},
-		"to first again": {[]model.Rewind{toFirst, {Seq: 50, Through: 10}}, []bool{false, true, true}},
-	} {
-		var away []bool
-		for _, seq := range turns {
-			away = append(away, rewoundAway(c.rewinds, seq))
-		}
-		assert.Equal(t, c.away, away, name)
-	}
 }

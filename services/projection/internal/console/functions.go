@@ -1,8 +1,6 @@
 package console
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"html/template"
 	"slices"
@@ -18,7 +16,7 @@ import (
 )
 
 var functions = template.FuncMap{
-	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": indent, "address": address, "lasted": lasted,
+	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": wording.Indent, "address": address, "lasted": lasted,
 	"api": apiAddress, "parsePatch": parsePatch, "changesAddress": changesAddress, "short": short, "count": count,
 	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
 	"stall": wording.Stall, "lastOutcome": wording.LastOutcome, "inUse": wording.InUse, "settings": wording.Settings,
@@ -48,16 +46,6 @@ func lasted(d time.Duration) string {
 		return d.Round(100 * time.Millisecond).String()
 	}
 	return d.Round(time.Second).String()
-}
-
-func indent(v contracts.Value) string {
-	// Each value gets a line or two, of up to 128 spaces.
-	lines := strings.Count(string(v), ",") + 2*strings.Count(string(v), "[") + 2*strings.Count(string(v), "{")
-	var out bytes.Buffer
-	if lines > mostLines || json.Indent(&out, []byte(v), "", "  ") != nil {
-		return string(v)
-	}
-	return out.String()
 }
 
 // saysMore reports whether an action's input has anything besides its command.

@@ -7,8 +7,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/speech"
-	"github.com/belay-run/belay/internal/tally"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -28,14 +27,14 @@ type transcript struct {
 	// hit is an event that a search has found, and that the page must reach back to.
 	hit uint64
 
+	// loaded is set once the page's events have been read, and seq is the last since.
+	loaded  bool
 	seq     uint64
+	fold    conversation.Fold
 	entries []*entry
 	// cut is set if there is more before the entries, and first is the first event that was read.
 	cut   bool
 	first uint64
-	// queued has the event that brought each message.
-	queued map[string]contracts.Event
-	runs   tally.Runs
 }
 
 // entry is a message, a reply, a thought, a call, a note, a step in the making of
@@ -84,16 +83,18 @@ func (e *entry) id() string {
 
 // advance takes in the events up to seq.
 func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint64) error {
-	if t.queued == nil {
+	if !t.loaded {
 		if err := t.makeRoomForHit(ctx, models); err != nil {
 			return err
 		}
 		events, full, err := models.Before(ctx, t.ref, t.child, cmp.Or(t.before, seq+1), mostEvents)
-		t.queued, t.seq, t.cut = map[string]contracts.Event{}, seq, full
-		if t.take(events); err != nil || len(events) == 0 {
+		t.loaded, t.seq, t.cut = true, seq, full
+		t.take(events)
+		if err != nil || len(events) == 0 {
 			return err
 		}
-		if t.first = events[0].Seq; t.before != 0 {
+		t.first = events[0].Seq
+		if t.before != 0 {
 			t.seq = events[len(events)-1].Seq
 		}
 	}
@@ -103,7 +104,7 @@ func (t *transcript) advance(ctx context.Context, models model.Reader, seq uint6
 		if err != nil || len(page.Events) == 0 {
 			return err
 		}
-		if t.before == 0 && slices.ContainsFunc(page.Events, isRedaction) { // The entries may show what is erased.
+		if t.before == 0 && slices.ContainsFunc(page.Events, conversation.Redacts) {
 			*t = transcript{ref: t.ref, child: t.child, hit: t.hit}
 			return t.advance(ctx, models, page.Seq)
 		}
@@ -125,21 +126,15 @@ func (t *transcript) makeRoomForHit(ctx context.Context, models model.Reader) er
 	return err
 }
 
-func isRedaction(e contracts.Event) bool {
-	_, is := e.Data.(*contracts.ThreadRedacted)
-	return is
-}
-
 func (t *transcript) take(events []contracts.Event) {
 	for _, e := range events {
-		if e.Child == t.child {
-			t.settleDraft(e)
-		}
-		if t.before != 0 && e.Seq >= t.before {
+		item := t.fold.Add(e)
+		if e.Child != t.child {
 			continue
 		}
-		if figures := t.runs.See(e); e.Child == t.child {
-			t.enter(e, figures)
+		t.settleDraft(item.Draft)
+		if t.before == 0 || e.Seq < t.before {
+			t.enter(item)
 		}
 	}
 	kept := 0
@@ -157,47 +152,59 @@ func (t *transcript) keepLast(n int) {
 
 func isDraft(e *entry) bool { return e.draft }
 
-// settleDraft keeps or drops the entries of the agent's message, if the event ends that.
-func (t *transcript) settleDraft(e contracts.Event) {
-	switch speech.EffectOf(e) {
-	case speech.GoesOn:
-	case speech.Ends:
+// settleDraft keeps or drops the entries of the agent's message, if that has ended.
+func (t *transcript) settleDraft(draft conversation.Draft) {
+	switch draft {
+	case conversation.DraftGoesOn:
+	case conversation.DraftEnds:
 		for _, other := range t.entries {
 			other.draft = false
 		}
-	case speech.TakesBack:
+	case conversation.DraftRetracted:
 		t.entries = slices.DeleteFunc(t.entries, isDraft)
 	}
 }
 
-func (t *transcript) enter(e contracts.Event, figures *contracts.CheckpointTaken) {
-	switch data := e.Data.(type) {
-	case *contracts.MessageQueued:
-		t.queued[data.ID] = contracts.Event{Seq: e.Seq, Actor: e.Actor}
-	case *contracts.MessageDelivered:
-		said := t.add("message", e)
-		said.Message, said.Queued, said.Who = data.Message, t.queued[data.ID].Seq, cmp.Or(t.queued[data.ID].Actor, string(data.Origin))
-	case *contracts.MessageReturned:
-		t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other.Message.ID == data.ID })
-	case *contracts.AgentText:
-		if data.Text != "" {
-			reply := t.continued("reply", e)
-			reply.Text, reply.draft = reply.Text+data.Text, true
+func (t *transcript) enter(item conversation.Item) {
+	e := item.Event
+	if note := item.Notice().Page; note.Head != "" {
+		added := t.add("note", e)
+		added.Text, added.Detail, added.Tone = note.Head, note.Body, string(note.Tone)
+	}
+	switch part := item.Part.(type) {
+	case conversation.Title:
+		if part.Forked {
+			t.add("forked", e)
 		}
-	case *contracts.AgentThought:
-		t.continued("thought", e).Text += data.Text
-	case *contracts.ToolStarted:
-		t.add("call", e).Call = data.ToolCall
-	case *contracts.ToolUpdated:
-		t.call(e, data.Call).Call = data.ToolCall
-	case *contracts.ToolEnded:
-		t.call(e, data.Call).Result = data
-	default:
-		if n := noteOn(e); n.text != "" {
-			added := t.add("note", e)
-			added.Text, added.Detail, added.Tone = n.text, n.detail, n.tone
+	case conversation.Message:
+		if part.Stage == conversation.Delivered {
+			said := t.add("message", e)
+			said.Message, said.Queued, said.Who = part.Message, part.QueuedAt, cmp.Or(part.Sender, string(part.Origin))
 		}
-		t.enterFiles(e, figures)
+		if part.Stage == conversation.Returned {
+			t.entries = slices.DeleteFunc(t.entries, func(other *entry) bool { return other.Message.ID == part.ID })
+		}
+	case conversation.Text:
+		if part.Command != "" {
+			t.add("setup", e).Detail = part.Command
+		}
+		if isReply := part.Stream == conversation.Reply; !isReply || part.Text != "" {
+			text := t.continued(string(part.Stream), e)
+			text.Text, text.draft = text.Text+part.Text, isReply
+		}
+	case conversation.Call:
+		switch {
+		case part.First:
+			t.add("call", e).Call = part.ToolCall
+		case part.Result == nil:
+			t.call(e, part.Call).Call = part.ToolCall
+		default:
+			t.call(e, part.Call).Result = part.Result
+		}
+	case conversation.RunEnd:
+		t.add("ended", e).Figures = part.Figures
+	case conversation.Files:
+		t.add(string(part), e)
 	}
 }
 
@@ -228,11 +235,11 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 		}
 	}
 	added := t.add("call", e)
-	added.Call = contracts.ToolCall{Call: id, Kind: "other", Action: contracts.Action{Title: "A call from an earlier page"}}
+	added.Call.Call, added.Call.Kind, added.Call.Title = id, "other", "A call from an earlier page"
 	return added
 }
 
-func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
+func (t *transcript) draw(p *page, s standing, rewinds []conversation.Rewind) {
 	const region = "transcript"
 	var parts []part
 	for i, size := len(t.entries)-1, 0; i >= 0 && size < mostHTML; i-- {
@@ -240,7 +247,8 @@ func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
 		size += t.entries[i].drawnSize
 	}
 	slices.Reverse(parts)
-	if t.keepLast(len(parts)); t.cut {
+	t.keepLast(len(parts))
+	if t.cut {
 		from := t.first
 		if len(t.entries) > 0 {
 			from = t.entries[0].Event.Seq
@@ -253,8 +261,9 @@ func (t *transcript) draw(p *page, s standing, rewinds []model.Rewind) {
 	}
 }
 
-func (e *entry) draw(p *page, s standing, rewinds []model.Rewind) part {
-	away := e.spoken() && rewoundAway(rewinds, e.Event.Seq)
+func (e *entry) draw(p *page, s standing, rewinds []conversation.Rewind) part {
+	inTurn := slices.Contains([]string{"message", "reply", "thought", "call", "ended"}, e.Kind)
+	away := inTurn && conversation.RewoundAway(rewinds, e.Event.Seq)
 	mayRewind := s.Steerable() && s.Child == ""
 	if e.drawn != nil && e.Away == away && e.MayRewind == mayRewind {
 		return *e.drawn
@@ -270,4 +279,9 @@ func (e *entry) draw(p *page, s standing, rewinds []model.Rewind) part {
 	drawn := p.render(e.id(), name, e)
 	e.drawn, e.drawnSize = &part{ID: drawn.ID, Version: drawn.Version}, len(drawn.HTML)
 	return drawn
+}
+
+// forkName is a suggestion that fits a name's limit.
+func forkName(thread, run string) string {
+	return thread[:min(len(thread), contracts.MaxName-len(run)-1)] + "-" + run
 }

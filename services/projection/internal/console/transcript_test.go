@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -106,5 +107,5 @@ func TestAReplyThatIsDearToParseIsShownAsText(t *testing.T) {
 		assert.False(t, strings.HasPrefix(string(markdown(source)), asText), source[:20])
 	}
 	deep := contracts.Value(strings.Repeat("[", 60) + strings.Repeat("0,", 15_000) + "0" + strings.Repeat("]", 60))
-	assert.Len(t, indent(deep), len(deep))
+	assert.Len(t, wording.Indent(deep), len(deep))
 }

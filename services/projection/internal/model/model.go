@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 )
 
 // Reader reads one replica's database. What a caller can mend, such as a bad
@@ -39,8 +40,8 @@ type Reader interface {
 	// until ctx ends or it has yielded an error. A slow caller holds up no one.
 	Follow(ctx context.Context, ref contracts.Ref, after uint64) iter.Seq2[[]contracts.Event, error]
 	// Before returns the last events of one child, or of the root, that come before a seq,
-	// in order. If the limit or the size of a page was reached, there may be earlier ones.
-	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) (events []contracts.Event, full bool, err error)
+	// in order. It also reports whether the page is full, so that there may be earlier ones.
+	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, bool, error)
 	// Work returns the latest plan of one child, its rewinds and its last runs.
 	Work(ctx context.Context, ref contracts.Ref, child string, runs int) (Work, error)
 }
@@ -59,11 +60,8 @@ type Work struct {
 	Plan []contracts.PlanEntry
 	// Runs and Rewinds are in order.
 	Runs    []Run
-	Rewinds []Rewind
+	Rewinds []conversation.Rewind
 }
-
-// Rewind is a thread.rewound, at Seq, which took the conversation back to Through.
-type Rewind struct{ Seq, Through uint64 }
 
 // Run says where a run's time went. The parts do not overlap, and are as of the
 // run's last event.

@@ -1,4 +1,4 @@
-package tally
+package conversation
 
 import (
 	"fmt"
@@ -38,14 +38,15 @@ func TestARunHasFiguresOnlyIfOneCheckpointIsAllOfIt(t *testing.T) {
 		"the run changed nothing":                {events{taken("", 6, 2), started}, "c6", 0},
 	} {
 		var (
-			runs    Runs
+			fold    Fold
 			figures *contracts.CheckpointTaken
 		)
 		ended := contracts.Event{Data: &contracts.RunEnded{Changes: &contracts.Changes{From: c.from, Checkpoint: at(6)}}}
 		for i, e := range append(c.events, ended) {
 			if e.Data != nil {
 				e.Seq = uint64(i) + 1
-				figures = runs.See(e)
+				end, _ := fold.Add(e).Part.(RunEnd)
+				figures = end.Figures
 			}
 		}
 		if c.files == 0 {
