@@ -6,22 +6,31 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/times"
 )
 
 const (
-	// concurrency bounds the queries that one replica works on at a time.
+	// concurrency is the number of queries that a replica works on at a time.
 	concurrency = 64
-	// WaitingBytes is the memory for the queries that wait for their turn, and again for the commands.
+	// queryTimeout is how long a query waits for its turn. Past it: `busy`.
+	queryTimeout = 2 * time.Second
+	// callBytes is what a query takes besides its body.
+	callBytes = 4 << 10
+	// WaitingBytes is the memory for the queries that wait for their turn on a replica. Dispatch has as much for
+	// the commands that wait behind others of their verb and thread, and again for those that do not. Past it: `busy`.
 	WaitingBytes = 32 << 20
-	// VerbBytes is the part that one verb of one thread may take.
+	// VerbBytes is the part of that which the commands of one verb and thread may take. Past it: `busy`.
 	VerbBytes = 8 << 20
 )
 
@@ -60,7 +69,9 @@ type Endpoint struct {
 }
 
 // Serve answers on the endpoints until ctx ends. It calls ready once they listen.
-func Serve(ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint) error {
+func Serve(
+	ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint,
+) error {
 	s := server{conn: conn, log: log, queries: newQueries()}
 	ready = sync.OnceFunc(ready)
 	// A micro service stops itself when a flood overruns a subscription.
@@ -82,7 +93,8 @@ type server struct {
 func (s server) serve(ctx context.Context, name string, ready func(), endpoints []Endpoint) error {
 	running, stopped := context.WithCancel(ctx)
 	defer stopped()
-	service, err := micro.AddService(s.conn, micro.Config{Name: name, Version: "1.0.0", DoneHandler: func(micro.Service) { stopped() }})
+	config := micro.Config{Name: name, Version: "1.0.0", DoneHandler: func(micro.Service) { stopped() }}
+	service, err := micro.AddService(s.conn, config)
 	if err != nil {
 		return err
 	}
@@ -111,7 +123,7 @@ func (s server) take(ctx context.Context, e Endpoint, r micro.Request) {
 		s.answer(ctx, e, call)
 	default:
 		repeat := r.Headers().Get(contracts.HeaderRepeat) != ""
-		s.queries.add(ctx, call, repeat, func() { s.answer(ctx, e, call) }, func(no *contracts.Refusal) { s.refuse(call, no) })
+		s.queries.add(ctx, call, repeat, func() { s.answer(ctx, e, call) }, func() { s.refuse(call, errOverloaded) })
 	}
 }
 
@@ -129,7 +141,8 @@ func (s server) answer(ctx context.Context, e Endpoint, call Call) {
 	case refused:
 		s.refuse(call, no)
 	case errors.Is(err, nats.ErrMaxPayload):
-		s.refuse(call, contracts.Refuse(contracts.CodeTooLarge, "the answer is past the server's max_payload: ask in MessagePack, which is smaller"))
+		s.refuse(call, contracts.Refuse(contracts.CodeTooLarge,
+			"the answer is past the server's max_payload: ask in MessagePack, which is smaller"))
 	case err != nil:
 		s.log.Warn("a request failed", "thread", call.Ref, "verb", call.Verb, "error", err)
 		s.refuse(call, contracts.Refuse(contracts.CodeBusy, "%v: try again", err))
@@ -149,8 +162,8 @@ func Refuse(conn *nats.Conn, reply string, request []byte, no *contracts.Refusal
 func parse(r micro.Request, maxPayload int64) (Call, *contracts.Refusal) {
 	const headroom = 4 << 10
 	tokens := strings.Split(r.Subject(), ".")
-	call := Call{Verb: contracts.Verb(tokens[len(tokens)-1]), Body: r.Data(), Reply: r.Reply(), Room: int(maxPayload) - headroom}
-	call.Project = tokens[2]
+	call := Call{Verb: contracts.Verb(tokens[len(tokens)-1]), Body: r.Data(), Reply: r.Reply()}
+	call.Project, call.Room = tokens[2], int(maxPayload)-headroom
 	call.Traceparent = contracts.Traceparent(bus.Header(nats.Header(r.Headers()), contracts.HeaderTraceparent))
 	switch {
 	case tokens[1] == "project":
@@ -161,4 +174,101 @@ func parse(r micro.Request, maxPayload int64) (Call, *contracts.Refusal) {
 	}
 	call.Thread = tokens[3]
 	return call, call.Check()
+}
+
+var errOverloaded = contracts.Refuse(contracts.CodeBusy,
+	"this replica has more queries than it can answer: ask again shortly, or add a replica")
+
+// queries works on some at a time, and turns away what it cannot get to soon. A
+// line would fill with queries whose callers have given up and asked again, and
+// never get shorter.
+type queries struct {
+	room, slots *semaphore.Weighted
+	// unanswered has the reply subjects of the queries that wait or are being answered.
+	unanswered sync.Map
+}
+
+func newQueries() *queries {
+	return &queries{room: semaphore.NewWeighted(WaitingBytes), slots: semaphore.NewWeighted(concurrency)}
+}
+
+// add never blocks. It drops the repeat of a query that it has already, or a slow
+// one would be slowed further by its own copies.
+func (q *queries) add(ctx context.Context, call Call, repeat bool, answer, overloaded func()) {
+	if _, has := q.unanswered.LoadOrStore(call.Reply, nil); has && repeat {
+		return
+	}
+	size := int64(callBytes + len(call.Body))
+	if !q.room.TryAcquire(size) {
+		q.unanswered.Delete(call.Reply)
+		overloaded()
+		return
+	}
+	go func() {
+		defer q.room.Release(size)
+		defer q.unanswered.Delete(call.Reply)
+		wait, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		if q.slots.Acquire(wait, 1) != nil {
+			overloaded()
+			return
+		}
+		defer q.slots.Release(1)
+		answer()
+	}()
+}
+
+// wait returns when every query has had its answer. It takes no more after that.
+func (q *queries) wait() { _ = q.room.Acquire(context.Background(), WaitingBytes) }
+
+// ApprovalService is the name under which the approval service must serve.
+const ApprovalService = "belay-approval"
+
+// approvalVerbs are the project's verbs that the approval service answers. Projection has the rest.
+var approvalVerbs = []contracts.Verb{contracts.VerbGrants, contracts.VerbRevoke, contracts.VerbPolicy}
+
+// ApprovalEndpoint serves one of the approval service's verbs.
+func ApprovalEndpoint(verb contracts.Verb, handle Handler) Endpoint {
+	// NATS joins the queue groups of one name across all subjects that match. In
+	// the default group, some of these calls would go to projection alone.
+	subject := contracts.ProjectSubject("*", verb)
+	return Endpoint{Name: string(verb), Subject: subject, Handle: handle, queue: ApprovalService}
+}
+
+// ProjectionEndpoint passes projection's verbs to handle. It listens for every
+// verb, because only a wildcard can refuse those that no one knows.
+func ProjectionEndpoint(conn *nats.Conn, handle Handler) Endpoint {
+	var known []string
+	for _, spec := range contracts.Verbs() {
+		if spec.Target == contracts.OnProject {
+			known = append(known, string(spec.Verb))
+		}
+	}
+	route := func(ctx context.Context, call Call) (any, error) {
+		switch {
+		case slices.Contains(approvalVerbs, call.Verb):
+			return nil, refuseIfDown(ctx, conn, call.Verb)
+		case slices.Contains(known, string(call.Verb)):
+			return handle(ctx, call)
+		}
+		return nil, contracts.Refuse(contracts.CodeInvalid, "%q is no query about a project: use one of %s",
+			contracts.Abridge(string(call.Verb), contracts.MaxName), strings.Join(known, ", "))
+	}
+	return Endpoint{Name: "project", Subject: contracts.ProjectSubject("*", "*"), Handle: route}
+}
+
+// refuseIfDown stands in for the server's "no responders", which the wildcard
+// keeps the caller from getting.
+func refuseIfDown(ctx context.Context, conn *nats.Conn, verb contracts.Verb) error {
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
+	defer cancel()
+	ping, err := micro.ControlSubject(micro.PingVerb, ApprovalService, "")
+	if err != nil {
+		return err
+	}
+	if _, err := conn.RequestWithContext(ctx, ping, nil); errors.Is(err, nats.ErrNoResponders) {
+		return contracts.Refuse(contracts.CodeBusy,
+			"no one is there to answer %s: check that the approval service runs", verb)
+	}
+	return nil
 }

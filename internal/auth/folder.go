@@ -46,7 +46,7 @@ type Order struct {
 // Issue carries out an order, and returns the users whose files it wrote. Repeating
 // it keeps every key, so files that were handed out stay good.
 func (f Folder) Issue(order Order) ([]User, error) {
-	users, pool := slices.Concat(standing, order.Users), cmp.Or(order.Pool, contracts.DefaultPool)
+	users, pool := slices.Concat(builtIn, order.Users), cmp.Or(order.Pool, contracts.DefaultPool)
 	for _, u := range slices.Concat(users, order.Revoke) {
 		if _, err := u.rights(pool); err != nil {
 			return nil, err
@@ -80,14 +80,17 @@ func (f Folder) prepare() error {
 	_, written := os.Stat(f.Config())
 	for _, name := range []string{"operator.nk", "account." + belayAccount + ".nk"} {
 		if _, err := os.Stat(f.keys(name)); err != nil && written == nil {
-			return fmt.Errorf("%s exists, but not the keys that signed it (%w): put them back, or use an empty folder for a new deployment", f.Config(), err)
+			return fmt.Errorf("%s exists, but not the keys that signed it (%w): "+
+				"put them back, or use an empty folder for a new deployment", f.Config(), err)
 		}
 	}
 	return os.MkdirAll(f.keys(), 0o700)
 }
 
+type keyMaker func() (nkeys.KeyPair, error)
+
 // key reads a key, after making it if there is none.
-func (f Folder) key(name string, create func() (nkeys.KeyPair, error)) (pair nkeys.KeyPair, public string, err error) {
+func (f Folder) key(name string, create keyMaker) (pair nkeys.KeyPair, public string, err error) {
 	path := f.keys(name + ".nk")
 	seed, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -154,7 +157,8 @@ func (f Folder) accounts() ([]*jwt.AccountClaims, error) {
 	}
 	names := []string{belayAccount, systemAccount}
 	for _, file := range files {
-		if name, ok := strings.CutPrefix(strings.TrimSuffix(file.Name(), ".nk"), "account."); ok && !slices.Contains(names, name) {
+		name, ok := strings.CutPrefix(strings.TrimSuffix(file.Name(), ".nk"), "account.")
+		if ok && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
@@ -180,8 +184,10 @@ func (f Folder) accounts() ([]*jwt.AccountClaims, error) {
 		}
 	}
 	accounts[0].Exports = exports()
-	shareFigures(accounts[1], accounts[0])
-	accounts[0].Limits.JetStreamLimits = jwt.JetStreamLimits{MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit}
+	shareStats(accounts[1], accounts[0])
+	accounts[0].Limits.JetStreamLimits = jwt.JetStreamLimits{
+		MemoryStorage: jwt.NoLimit, DiskStorage: jwt.NoLimit, Streams: jwt.NoLimit, Consumer: jwt.NoLimit,
+	}
 	return accounts, nil
 }
 
@@ -206,8 +212,10 @@ func (f Folder) writeConfig() error {
 		return err
 	}
 	var text strings.Builder
-	text.WriteString("# Written by `belay admin creds`.\n# A user's permissions come in its first line, and may pass the default of 4 KB.\nmax_control_line: 16384\n")
-	fmt.Fprintf(&text, "operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {\n", operator, accounts[1].Subject)
+	text.WriteString("# Written by `belay admin creds`.\n" +
+		"# A user's permissions come in its first line, and may pass the default of 4 KB.\nmax_control_line: 16384\n")
+	fmt.Fprintf(&text, "operator: %q\nsystem_account: %s\nresolver: MEMORY\nresolver_preload: {\n",
+		operator, accounts[1].Subject)
 	for _, claims := range accounts {
 		token, err := claims.Encode(signer)
 		if err != nil {

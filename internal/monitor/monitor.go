@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -21,7 +22,17 @@ import (
 	"github.com/belay-run/belay/internal/seats"
 )
 
-// Monitor serves /healthz, /readyz and /metrics.
+// Monitor serves three paths at the address of `--monitor`, with no authentication and no TLS. It shows no
+// thread, project or message. Without that flag, nothing listens and nothing is counted.
+//
+//   - `/healthz` is 200 while the process runs, through an outage of NATS and a node's drain. Use it for
+//     liveness: to restart a node would kill its agents.
+//   - `/readyz` is 200 while the service takes work. Otherwise it is 503 with the reason: `starting`,
+//     `not connected to NATS`, that the store takes no write, or from SIGTERM on, `shutting down`. Each request
+//     has dispatch try every stream. A store that is only nearly full counts as ready, and projection stays
+//     so while the inbox and the journals take writes. `belay up` is ready when all four services are.
+//   - `/metrics` has Belay's own metrics, and Prometheus's usual `go_` and `process_` ones. No label holds a
+//     thread, a project or an agent, so the number of series does not grow with use.
 type Monitor struct {
 	registry *prometheus.Registry
 	server   *http.Server
@@ -42,7 +53,10 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 	if err != nil {
 		return nil, fmt.Errorf("%w: give --monitor a free address, such as :8421", err)
 	}
-	m := &Monitor{registry: prometheus.NewRegistry(), served: make(chan struct{}), services: services, checks: map[string]func() error{}}
+	m := &Monitor{
+		registry: prometheus.NewRegistry(), served: make(chan struct{}), services: services,
+		checks: map[string]func() error{},
+	}
 	m.Register(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, name := range services {
 		m.Register(m.readyGauge(name))
@@ -50,7 +64,6 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 
 	warn := slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
-	// Health asks nothing of NATS: to restart a node for an outage would kill its agents.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", m.serveReady)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
@@ -81,4 +94,100 @@ func (m *Monitor) Register(metrics ...prometheus.Collector) {
 	if m != nil {
 		m.registry.MustRegister(metrics...)
 	}
+}
+
+// ErrStarting is why a service is not ready before it takes work.
+var ErrStarting = errors.New("starting")
+
+// Check sets the function that says why a service is not ready.
+func (m *Monitor) Check(service string, check func() error) {
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.checks[service] = check
+}
+
+func (m *Monitor) unready(service string) error {
+	m.mu.Lock()
+	check := m.checks[service]
+	m.mu.Unlock()
+	if check == nil {
+		return ErrStarting
+	}
+	return check()
+}
+
+func (m *Monitor) serveReady(w http.ResponseWriter, _ *http.Request) {
+	var reasons []error
+	for _, service := range m.services {
+		if err := m.unready(service); err != nil {
+			reasons = append(reasons, fmt.Errorf("%s: %w", service, err))
+		}
+	}
+	if err := errors.Join(reasons...); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
+
+// readyGauge's label is not "service", which Kubernetes scrapers set themselves.
+func (m *Monitor) readyGauge(service string) prometheus.Collector {
+	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "belay_ready", Help: "Whether the service takes work.",
+		ConstLabels: prometheus.Labels{"component": service},
+	}, func() float64 {
+		if m.unready(service) != nil {
+			return 0
+		}
+		return 1
+	})
+}
+
+// readWithin leaves a scrape time for its other metrics.
+const readWithin = 3 * time.Second
+
+// Gauge is a metric that is read when it is scraped, and so is right after a restart.
+type Gauge struct {
+	Name, Help string
+	// Label is the name of its one label, if it has one.
+	Label string
+}
+
+// Set gives a gauge's value, and that of its label.
+type Set func(g Gauge, value float64, label ...string)
+
+// Read has each scrape call read. What that leaves unset is absent from the scrape,
+// rather than stale, and its error is logged.
+func (m *Monitor) Read(read func(context.Context, Set) error) { m.Register(reader(read)) }
+
+type reader func(context.Context, Set) error
+
+// Describe names nothing, which a registry takes to mean that the metrics vary.
+func (reader) Describe(chan<- *prometheus.Desc) {}
+
+func (read reader) Collect(metrics chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), readWithin)
+	defer cancel()
+	err := read(ctx, func(g Gauge, value float64, label ...string) {
+		desc := prometheus.NewDesc(g.Name, g.Help, []string{g.Label}[:len(label)], nil)
+		metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, label...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		metrics <- metric
+	})
+	if err != nil {
+		metrics <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+	}
+}
+
+// Age is the seconds since a time, or 0 for the zero time.
+func Age(since time.Time) float64 {
+	if since.IsZero() {
+		return 0
+	}
+	return max(time.Since(since).Seconds(), 0)
 }
