@@ -32,10 +32,10 @@ build: ## Build the five programs into bin/
 dist: ## Build an archive for each of PLATFORMS into dist/, named for VERSION or the git tag
 	CGO_ENABLED=0 GOFLAGS=-trimpath scripts/dist.sh dist $(PLATFORMS)
 
-generate: ## Write the JSON Schemas and the AsyncAPI and OpenAPI documents from contracts/, and the tables of agents
+generate: ## Write docs/reference from the code
 	@# The documents are made from the notes.
 	BELAY_GENERATE=1 go test -count=1 -run TestGeneratedNotes ./internal/schema
-	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./services/projection/internal/httpapi ./e2e/agents
+	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./internal/reference ./services/cli ./services/projection/internal/httpapi ./e2e/agents
 
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh

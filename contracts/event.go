@@ -46,7 +46,7 @@ type Event struct {
 	Child string    `json:"child,omitempty"`
 	Run   string    `json:"run,omitempty"`
 	Actor string    `json:"actor,omitempty"`
-	// Data is a pointer to the struct for Type, or an *Unknown.
+	// Data has the fields that go with Type. In Go, it points to that struct, or to an Unknown.
 	Data Payload `json:"data"`
 }
 

@@ -4,17 +4,16 @@ package agents
 
 import (
 	"fmt"
-	"os"
-	"regexp"
+	"go/ast"
+	"go/types"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/model"
-	"github.com/belay-run/belay/internal/fixture"
+	"github.com/belay-run/belay/internal/reference"
 )
 
 // A row of the docs' table puts in words what one case of the suite asserts.
@@ -39,7 +38,7 @@ var (
 		{"Hears a denial's reason", "deny with a reason", func(p preset) string { return either(p.hasModel(), "in the same run", "no") }},
 		{"A background command's end starts a run", "background command", func(p preset) string { return either(p.wakes, "yes", "no") }},
 		{"Belay knows of that command", "background command", func(p preset) string { return either(p.listsBackground, "yes", "no") }},
-		{"Native subagents", "subagent", func(p preset) string { return either(p.subagents, "[yes](#claudes-subagents)", "turned off") }},
+		{"Native subagents", "subagent", func(p preset) string { return either(p.subagents, "yes", "turned off") }},
 		{"Choice of model", changeOfSettings, func(p preset) string { return either(p.hasModel(), "yes", "refused") }},
 		{"Choice of effort", changeOfSettings, func(p preset) string { return either(p.thinker != "", "yes", "refused") }},
 		{"Plan mode", changeOfSettings, func(p preset) string { return either(p.plans, "yes", "refused") }},
@@ -74,7 +73,7 @@ func trouble(title string, fault model.Fault) row {
 }
 
 // table has `untested` wherever a row's case does not run, so that it claims nothing there.
-func table(t *testing.T, rows []row, columns []preset, untested string) string {
+func table(t *testing.T, page *reference.Page, rows []row, columns []preset, untested string) {
 	t.Helper()
 	checks := map[string]check{}
 	for _, s := range suite {
@@ -82,36 +81,41 @@ func table(t *testing.T, rows []row, columns []preset, untested string) string {
 			checks[c.name] = c
 		}
 	}
-	var text strings.Builder
-	text.WriteString("| |")
+	names := []string{""}
 	for _, p := range columns {
-		fmt.Fprintf(&text, " `%s` |", p.name)
+		names = append(names, reference.Code(p.name))
 	}
-	fmt.Fprintf(&text, "\n|%s\n", strings.Repeat("---|", len(columns)+1))
+	page.Table(names...)
 	for _, r := range rows {
 		require.Contains(t, checks, r.check, "the suite has no such case")
-		fmt.Fprintf(&text, "| %s |", r.title)
+		cells := []string{r.title}
 		for _, p := range columns {
 			require.NotContains(t, p.extras, r.check, "CI must run what the docs claim of %s", p.name)
-			fmt.Fprintf(&text, " %s |", either(checks[r.check].suits(p), r.cell(p), untested))
+			cells = append(cells, either(checks[r.check].suits(p), r.cell(p), untested))
 		}
-		text.WriteString("\n")
+		page.Row(cells...)
 	}
-	return text.String()
 }
 
 func TestGeneratedTablesOfAgents(t *testing.T) {
-	const file = "../../docs/agents.md"
-	page, err := os.ReadFile(file)
-	require.NoError(t, err)
-	for name, text := range map[string]string{
-		"behaviours": table(t, behaviours, presets, "n/a"),
-		"troubles":   table(t, troubles, slices.DeleteFunc(slices.Clone(presets), func(p preset) bool { return !p.hasModel() }), "not tested"),
-	} {
-		mark := fmt.Sprintf("<!-- make generate writes this from %s in e2e/agents/table_test.go -->\n\n", name)
-		place := regexp.MustCompile(regexp.QuoteMeta(mark) + `(\|.*\n)*`)
-		require.True(t, place.Match(page), "%s lacks %s", file, mark)
-		page = place.ReplaceAllLiteral(page, []byte(mark+text))
+	page := reference.NewPage("Agents", "the presets, and the suite in e2e/agents")
+	withModel := slices.DeleteFunc(slices.Clone(presets), func(p preset) bool { return !p.hasModel() })
+	source := reference.Read(t, "services/execution/internal/agents")
+	page.Table("Agent", "Install", "Log in")
+	for _, p := range withModel {
+		fields := map[string]string{}
+		for _, field := range source.Decl(p.name).Value.(*ast.CompositeLit).Elts {
+			pair := field.(*ast.KeyValueExpr)
+			fields[types.ExprString(pair.Key)] = source.Value(pair.Value)
+		}
+		require.NotContains(t, []string{fields["npm"], fields["login"]}, "", "the preset %s", p.name)
+		page.Row(reference.Code(p.name), reference.Code("npm install -g "+fields["npm"]), fields["login"])
 	}
-	fixture.GeneratedText(t, file, page)
+	page.Text("## How they differ", "Each cell is a result that [one suite](../../e2e/agents/suite_test.go) asserts "+
+		"against the real agent at that version, with a scripted model.")
+	table(t, page, behaviours, presets, "n/a")
+	page.Text("## When the model fails", "The run fails with a `cause`, if the agent tells it. Where it is hidden, "+
+		"the run completes as if all were well. Where it is not tested, the agent tries again for too long.")
+	table(t, page, troubles, withModel, "not tested")
+	page.Check(t, "agents.md")
 }

@@ -42,21 +42,25 @@ func Documents() (schemas, asyncAPI map[string]any, err error) {
 	s.commits("live", contracts.LiveSubject(anyThread), "Each commit once it is stored. Fill a gap with api.events")
 	s.channels["inbox"] = tree{
 		"address": nil, "messages": s.replies,
-		"description": "The sender's inbox, under " + contracts.ReplyPrefix(anyThread.Project) + " or, where its credentials allow, _INBOX.",
+		"description": "The sender's inbox, under " + contracts.ReplyPrefix(anyThread.Project) +
+			" or, where its credentials allow, _INBOX.",
 	}
 	for _, record := range records {
 		s.set.Refer(reflect.TypeOf(record), Output)
 	}
 
+	const description = "Belay's NATS subjects, with the operations as a client sees them. " +
+		"A request may also be MessagePack, and its reply then is too. " + IgnoreUnknown
+	server := tree{"protocol": "nats", "host": "{host}", "variables": tree{"host": tree{"default": "127.0.0.1:4222"}}}
 	// Draft 7 is the one that AsyncAPI's tools read.
-	schemas = tree{"$schema": "http://json-schema.org/draft-07/schema#", "title": "Belay", "definitions": s.set.Definitions}
+	schemas = tree{
+		"$schema": "http://json-schema.org/draft-07/schema#", "title": "Belay", "definitions": s.set.Definitions,
+	}
 	return schemas, tree{
-		"asyncapi": "3.0.0",
-		"info": tree{"title": "Belay", "version": "1", "description": "Belay's NATS subjects, with the operations as a client sees them. " +
-			"A request may also be MessagePack, and its reply then is too. " +
-			"Ignore the fields, codes and event types that you do not know: later releases add them."},
+		"asyncapi":           "3.0.0",
+		"info":               tree{"title": "Belay", "version": "1", "description": description + IgnoreUnknown},
 		"defaultContentType": "application/json",
-		"servers":            tree{"nats": tree{"protocol": "nats", "host": "{host}", "variables": tree{"host": tree{"default": "127.0.0.1:4222"}}}},
+		"servers":            tree{"nats": server},
 		"channels":           s.channels,
 		"operations":         s.operations,
 		"components": tree{"messages": s.messages, "parameters": tree{
@@ -68,7 +72,8 @@ func Documents() (schemas, asyncAPI map[string]any, err error) {
 
 func (s subjects) command(verb contracts.Verb, body reflect.Type) {
 	message, receipt := s.message(body, Input), s.message(reflect.TypeFor[contracts.Receipt](), Output)
-	s.operation("api."+string(verb), "send", contracts.APISubject(anyThread, verb), noteOn(body).Text, message)["reply"] = s.reply(receipt)
+	s.operation("api."+string(verb), "send", contracts.APISubject(anyThread, verb),
+		noteOn(body).Text, message)["reply"] = s.reply(receipt)
 
 	stored := s.reply(receipt)
 	stored["address"] = tree{"location": "$message.header#/" + contracts.HeaderReplyTo}
@@ -102,7 +107,8 @@ func (s subjects) operation(id, action, subject, description, message string) tr
 			parameters[name] = ref("#/components/parameters/" + name)
 		}
 	}
-	s.channels[id] = tree{"address": subject, "parameters": parameters, "messages": tree{message: ref("#/components/messages/" + message)}}
+	messages := tree{message: ref("#/components/messages/" + message)}
+	s.channels[id] = tree{"address": subject, "parameters": parameters, "messages": messages}
 	op := tree{"action": action, "description": description, "channel": ref("#/channels/" + id)}
 	s.operations[id] = op
 	return op

@@ -4,18 +4,24 @@
 package schema
 
 import (
+	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/belay-run/belay/contracts"
 )
+
+// IgnoreUnknown is the advice at the head of each document.
+const IgnoreUnknown = "Ignore the fields, codes and event types that you do not know: later releases add them."
 
 // Direction says who reads a body, and so how strict its schema is.
 type Direction int
@@ -163,5 +169,39 @@ func enum(n note, d Direction) *jsonschema.Schema {
 	if d == Input {
 		return &jsonschema.Schema{Type: "string", Description: text, Enum: words}
 	}
-	return &jsonschema.Schema{Type: "string", Description: text + "\n\nThe examples are all the words of this release. Later ones may add more.", Examples: words}
+	text += "\n\nThe examples are all the words of this release. Later ones may add more."
+	return &jsonschema.Schema{Type: "string", Description: text, Examples: words}
+}
+
+// note is what the source says about a type, and reflection cannot.
+type note struct {
+	Text string `json:"text,omitempty"`
+	// Fields are comments, by the field's name in JSON.
+	Fields map[string]string `json:"fields,omitempty"`
+	// Words are the type's constants.
+	Words []word `json:"words,omitempty"`
+}
+
+type word struct {
+	Word string `json:"word"`
+	Text string `json:"text,omitempty"`
+}
+
+// notesFile is generated, as the service that serves the OpenAPI document has no source to read.
+//
+//go:embed notes.json
+var notesFile []byte
+
+var notes = sync.OnceValue(func() (byType map[string]note) {
+	_ = json.Unmarshal(notesFile, &byType) // A test holds the file to what it should be.
+	return byType
+})
+
+var contractsPath = reflect.TypeFor[contracts.Event]().PkgPath()
+
+func noteOn(t reflect.Type) note {
+	if t.PkgPath() != contractsPath {
+		return note{}
+	}
+	return notes()[t.Name()]
 }

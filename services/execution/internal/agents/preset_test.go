@@ -163,7 +163,7 @@ func TestShellIsThisExecutable(t *testing.T) {
 }
 
 func TestRecommendedVersionsAreTheTestedAndDocumentedOnes(t *testing.T) {
-	for _, file := range []string{"scripts/install-agents.sh", "docs/agents.md"} {
+	for _, file := range []string{"scripts/install-agents.sh", "docs/reference/agents.md"} {
 		text, err := os.ReadFile("../../../../" + file)
 		require.NoError(t, err)
 		for _, p := range presets {

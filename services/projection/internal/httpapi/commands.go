@@ -12,8 +12,11 @@ import (
 )
 
 const (
+	// headerKey is a command's `id`. A refusal stays with its key, so try a refused command again with a new one.
+	// The `actor` is always the name of the token or the sign-in, whatever the body says.
 	headerKey = "Idempotency-Key"
-	// decideWithin is how long a command waits for its receipt.
+	// decideWithin is how long a command waits for its receipt. One that is stored but not decided by then gets
+	// 202 and its `id`. It will be decided, and sending it again with that key fetches the receipt.
 	decideWithin = 5 * time.Second
 )
 
@@ -41,20 +44,21 @@ func (c *call) do(ctx context.Context, verb contracts.Verb) error {
 	}
 	head := cmd.Head()
 	if key != "" && head.ID != "" && key != head.ID {
-		return refused(contracts.Refuse(contracts.CodeInvalid, `%s and the body's "id" differ: give only one of them`, headerKey).Receipt(key))
+		no := contracts.Refuse(contracts.CodeInvalid, `%s and the body's "id" differ: give only one of them`, headerKey)
+		return refused(no.Receipt(key))
 	}
 	head.ID, head.Actor = cmp.Or(key, head.ID), c.who.Name
 
 	ctx, cancel := context.WithTimeout(ctx, decideWithin)
 	defer cancel()
-	receipt, err := c.client.Do(client.WithTraceparent(ctx, c.r.Header.Get(contracts.HeaderTraceparent)), c.ref.Thread, cmd)
+	ctx = client.WithTraceparent(ctx, c.r.Header.Get(contracts.HeaderTraceparent))
+	receipt, err := c.client.Do(ctx, c.ref.Thread, cmd)
 	switch {
 	case err == nil:
 		return c.reply(http.StatusOK, mediaJSON, receipt)
 	case errors.Is(err, client.ErrUndecided):
-		return c.reply(http.StatusAccepted, mediaJSON, undecided{
-			ID: head.ID, Detail: client.ErrUndecided.Error() + ": to get its receipt, send it again with this id as the " + headerKey,
-		})
+		const remedy = ": to get its receipt, send it again with this id as the " + headerKey
+		return c.reply(http.StatusAccepted, mediaJSON, undecided{ID: head.ID, Detail: client.ErrUndecided.Error() + remedy})
 	}
 	no, ok := errors.AsType[*contracts.Refusal](err)
 	switch {

@@ -3,7 +3,9 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -38,6 +40,14 @@ type call struct {
 }
 
 // New returns the handler for /v1. It expects a principal in each request's context.
+//
+// Each replica of projection serves every route, and catches up before it answers. So once you have a receipt,
+// you can read that write on any of them, and one that is too far behind answers 503. Query parameters have the
+// names of the JSON fields, and an unknown one is an error. For the next page, pass `next` as `cursor`.
+//
+// While dispatch is down, a thread lacks `waits_for` and its folders' `away`, and its `schedules`, `changes`,
+// `diff` and `export` are 503. `grants`, `revoke` and `policy` need the approval service, and `diff` and `export`
+// need git on the replica's machine.
 func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger) http.Handler {
 	a := &api{models: models, bus: b, pools: pools, log: log}
 	paths := map[string]map[string]route{}
@@ -52,7 +62,8 @@ func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger) h
 		mux.Handle(path, a.handler(func(ctx context.Context, c *call) error { return c.serve(ctx, methods) }))
 	}
 	mux.Handle(threadPath+"/{verb}", a.handler(func(_ context.Context, c *call) error {
-		return contracts.Refuse(contracts.CodeNotFound, "a thread has no %q: GET events, schedules, changes, diff or export, or POST attachments or one of %v",
+		return contracts.Refuse(contracts.CodeNotFound,
+			"a thread has no %q: GET events, schedules, changes, diff or export, or POST attachments or one of %v",
 			contracts.Abridge(c.r.PathValue("verb"), contracts.MaxName), contracts.CommandVerbs())
 	}))
 	mux.Handle("/", a.handler(func(_ context.Context, c *call) error {
@@ -79,7 +90,8 @@ func (c *call) serve(ctx context.Context, methods map[string]route) (err error) 
 	if !ok {
 		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
 		c.w.Header().Set("Allow", allowed)
-		return contracts.Refuse(codeMethod, "this route does not take %s: use %s", contracts.Abridge(c.r.Method, contracts.MaxName), allowed)
+		return contracts.Refuse(codeMethod, "this route does not take %s: use %s",
+			contracts.Abridge(c.r.Method, contracts.MaxName), allowed)
 	}
 	project := contracts.DefaultProject
 	if c.ref.Project != "" {
@@ -134,8 +146,8 @@ func (c *call) admit(needs access.Role) *contracts.Refusal {
 	case has == access.Nobody:
 		return contracts.Refuse(contracts.CodeNotFound, "you have no such project: /v1/projects lists yours")
 	case has < needs:
-		return contracts.Refuse(codeForbidden, "this takes the role %s in project %s, and yours is %s: ask the operator for it",
-			needs, c.ref.Project, has)
+		return contracts.Refuse(codeForbidden,
+			"this takes the role %s in project %s, and yours is %s: ask the operator for it", needs, c.ref.Project, has)
 	case c.ref.Thread != "":
 		return c.ref.Check()
 	}
@@ -160,4 +172,83 @@ func (c *call) Write(part []byte) (int, error) {
 		err = http.NewResponseController(c.w).Flush()
 	}
 	return n, err
+}
+
+// The codes that only HTTP has.
+const (
+	// codeForbidden says that your role is too low. A project in which you have none is `not_found`, whether
+	// it exists or not.
+	codeForbidden contracts.Code = "forbidden"
+	// codeMethod says that the route does not take the method.
+	codeMethod contracts.Code = "method_not_allowed"
+	// codeUnavailable says that a service does not answer. If the problem has an `id`, the command may have been
+	// stored: keep that key.
+	codeUnavailable contracts.Code = "unavailable"
+	// codeInternal says that the service's log has the cause.
+	codeInternal contracts.Code = "internal"
+)
+
+// statuses lacks the codes that are about a thread's state, such as unsaved and damaged.
+// Those are conflicts.
+var statuses = map[contracts.Code]int{
+	contracts.CodeInvalid:     http.StatusBadRequest,
+	contracts.CodeNotFound:    http.StatusNotFound,
+	contracts.CodeDeleted:     http.StatusGone,
+	contracts.CodeTooLarge:    http.StatusRequestEntityTooLarge,
+	contracts.CodeIDConflict:  http.StatusUnprocessableEntity,
+	contracts.CodeUnsupported: http.StatusUnprocessableEntity,
+	contracts.CodeBusy:        http.StatusServiceUnavailable,
+	codeForbidden:             http.StatusForbidden,
+	codeMethod:                http.StatusMethodNotAllowed,
+	codeUnavailable:           http.StatusServiceUnavailable,
+	codeInternal:              http.StatusInternalServerError,
+}
+
+// problem is an error in the form of RFC 9457, as `application/problem+json`. A 503 comes with `Retry-After`.
+type problem struct {
+	Title  string         `json:"title"`
+	Status int            `json:"status"`
+	Code   contracts.Code `json:"code"`
+	Detail string         `json:"detail"`
+	// Receipt is set if a command was refused, and ID if it may have been stored.
+	Receipt *contracts.Receipt `json:"receipt,omitempty"`
+	ID      string             `json:"id,omitempty"`
+}
+
+func (p *problem) Error() string { return p.Detail }
+
+func newProblem(code contracts.Code, detail string) *problem {
+	status := cmp.Or(statuses[code], http.StatusConflict)
+	return &problem{Title: http.StatusText(status), Status: status, Code: code, Detail: detail}
+}
+
+func refused(receipt contracts.Receipt) *problem {
+	p := newProblem(receipt.Code, receipt.Detail)
+	p.Receipt = &receipt
+	return p
+}
+
+func (c *call) problemOf(err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	if no, ok := errors.AsType[*contracts.Refusal](err); ok {
+		return newProblem(no.Code, no.Detail)
+	}
+	switch {
+	case errors.Is(err, client.ErrUnavailable):
+		return newProblem(codeUnavailable, err.Error())
+	case errors.Is(err, context.DeadlineExceeded), c.r.Context().Err() != nil, !c.bus.Conn.IsConnected():
+		return newProblem(codeUnavailable, "this replica is shutting down, or has no answer from NATS: try again shortly")
+	}
+	c.log.Error("an HTTP request failed", "route", c.r.Pattern, "error", err)
+	return newProblem(codeInternal, "the request failed: the log of the projection service says why")
+}
+
+func (c *call) fail(err error) {
+	p := c.problemOf(err)
+	if p.Status == http.StatusServiceUnavailable {
+		c.w.Header().Set("Retry-After", "1")
+	}
+	_ = c.reply(p.Status, mediaProblem, p) // A problem always encodes.
 }

@@ -27,7 +27,7 @@ func openAPI(context.Context, *call, none) (tree, error) {
 	}
 	return tree{
 		"openapi":  "3.1.0",
-		"info":     tree{"title": "Belay", "version": "1", "description": "Ignore the fields, codes and event types that you do not know: later releases add them."},
+		"info":     tree{"title": "Belay", "version": "1", "description": schema.IgnoreUnknown},
 		"security": []tree{{"token": []string{}}},
 		"paths":    paths,
 		"components": tree{
@@ -39,9 +39,10 @@ func openAPI(context.Context, *call, none) (tree, error) {
 
 func (d describer) operation(r route, path string) tree {
 	answers := d.content(r.answer, schema.Output)
+	problems := tree{mediaProblem: d.refer(reflect.TypeFor[problem](), schema.Output)}
 	responses := tree{
 		"200":     tree{"description": "Done", "content": answers},
-		"default": tree{"description": "A problem", "content": tree{mediaProblem: d.refer(reflect.TypeFor[problem](), schema.Output)}},
+		"default": tree{"description": "A problem", "content": problems},
 	}
 	op, inputs := tree{"operationId": r.id, "summary": r.summary, "responses": responses}, d.parameters(r, path)
 	if strings.HasPrefix(path, projectPath) {
@@ -52,7 +53,8 @@ func (d describer) operation(r route, path string) tree {
 	}
 	if r.command {
 		inputs = append(inputs, tree{"name": headerKey, "in": "header", "schema": tree{"type": "string"}})
-		responses["202"] = tree{"description": "Stored, but not decided yet", "content": d.content(reflect.TypeFor[undecided](), schema.Output)}
+		content := d.content(reflect.TypeFor[undecided](), schema.Output)
+		responses["202"] = tree{"description": "Stored, but not decided yet", "content": content}
 	}
 	if r.streams {
 		inputs = append(inputs, tree{"name": headerLastEvent, "in": "header", "schema": tree{"type": "integer"}})
@@ -72,7 +74,8 @@ func (d describer) parameters(r route, path string) (inputs []tree) {
 	}
 	query := d.Describe(r.query, schema.Input)
 	for _, name := range slices.Sorted(maps.Keys(query.Properties)) {
-		inputs = append(inputs, tree{"name": name, "in": "query", "required": slices.Contains(query.Required, name), "schema": query.Properties[name]})
+		required := slices.Contains(query.Required, name)
+		inputs = append(inputs, tree{"name": name, "in": "query", "required": required, "schema": query.Properties[name]})
 	}
 	return inputs
 }

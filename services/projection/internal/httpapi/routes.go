@@ -1,11 +1,17 @@
 package httpapi
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"io"
+	"maps"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/projection/internal/model"
@@ -44,11 +50,11 @@ type file struct{}
 // routes lists every operation. Those of verbs take their path, role and summary from the table of verbs.
 func routes() []route {
 	all := []route{
-		get(status).at("status", "/v1/status",
-			"Who is asking, how far this replica has come, and whether the store takes writes"),
-		get(openAPI).at("openapi", "/v1/openapi.json", "This document"),
-		get(nodes).at("nodes", "/v1/nodes", "The nodes, by name"),
-		get(projects).at("projects", "/v1/projects", "The projects that you may see"),
+		get(status).at("status", "/v1/status").
+			does("Who is asking, how far this replica has come, and whether the store takes writes"),
+		get(openAPI).at("openapi", "/v1/openapi.json").does("This document"),
+		get(nodes).at("nodes", "/v1/nodes").does("The nodes, by name"),
+		get(projects).at("projects", "/v1/projects").does("The projects that you may see"),
 
 		get(fresh(model.Reader.Threads)).of(projectVerb(contracts.VerbThreads)),
 		get(fresh(model.Reader.Requests)).of(projectVerb(contracts.VerbRequests)),
@@ -59,19 +65,19 @@ func routes() []route {
 		get(grants).of(projectVerb(contracts.VerbGrants)),
 		get(policy).of(projectVerb(contracts.VerbPolicy)),
 		post[contracts.Revocation](revoke).of(projectVerb(contracts.VerbRevoke)),
-		raw[none, file](object).at("object", projectPath+"/objects/{object...}",
-			"An attachment, or an output that was stored aside"),
+		raw[none, file](object).at("object", projectPath+"/objects/{object...}").
+			does("An attachment, or an output that was stored aside"),
 
-		get(thread).of(threadVerb(contracts.VerbGet)).at("thread", threadPath, ""),
-		get(threadSchedules).of(threadVerb(contracts.VerbSchedules)).at("threadSchedules", "", ""),
-		streaming(events).of(threadVerb(contracts.VerbEvents)).at("", "", "A page of events, or a stream of them"),
+		get(thread).of(threadVerb(contracts.VerbGet)).at("thread", threadPath),
+		get(threadSchedules).of(threadVerb(contracts.VerbSchedules)).at("threadSchedules", threadPath+"/schedules"),
+		streaming(events).of(threadVerb(contracts.VerbEvents)).does("A page of events, or a stream of them"),
 		get(changes).of(threadVerb(contracts.VerbChanges)),
-		raw[contracts.ChangesQuery, file](diff).of(threadVerb(contracts.VerbChanges)).at("diff", threadPath+"/diff",
-			"Those changes as a patch to read, with binary files only named"),
-		raw[exportQuery, file](export).of(threadVerb(contracts.VerbChanges)).at("export", threadPath+"/export",
-			"All changes since the base, in the format patch (the default) or bundle"),
-		post[file](attach).of(threadVerb(contracts.VerbStore)).at("attach", threadPath+"/attachments",
-			"Upload a file for a later message"),
+		raw[contracts.ChangesQuery, file](diff).of(threadVerb(contracts.VerbChanges)).at("diff", threadPath+"/diff").
+			does("Those changes as a patch to read, with binary files only named"),
+		raw[exportQuery, file](export).of(threadVerb(contracts.VerbChanges)).at("export", threadPath+"/export").
+			does("All changes since the base, in the format patch (the default) or bundle"),
+		post[file](attach).of(threadVerb(contracts.VerbStore)).at("attach", threadPath+"/attachments").
+			does("Upload a file for a later message"),
 	}
 	for _, spec := range contracts.Verbs() {
 		if spec.Command {
@@ -98,12 +104,17 @@ func (r route) of(spec contracts.VerbSpec) route {
 		parent = projectPath
 	}
 	r.verb, r.role = spec.Verb, spec.Role
-	return r.at(string(spec.Verb), parent+"/"+string(spec.Verb), spec.Summary)
+	return r.at(string(spec.Verb), parent+"/"+string(spec.Verb)).does(spec.Summary)
 }
 
-// at names and places r. An empty argument keeps what r has from its verb.
-func (r route) at(id, path, summary string) route {
-	r.id, r.path, r.summary = cmp.Or(id, r.id), cmp.Or(path, r.path), cmp.Or(summary, r.summary)
+// at gives r its operation's id and its path.
+func (r route) at(id, path string) route {
+	r.id, r.path = id, path
+	return r
+}
+
+func (r route) does(summary string) route {
+	r.summary = summary
 	return r
 }
 
@@ -144,4 +155,82 @@ func streaming(handle func(context.Context, *call, contracts.EventsQuery) error)
 	r := raw[contracts.EventsQuery, contracts.EventPage](handle)
 	r.streams = true
 	return r
+}
+
+// body reads up to limit bytes. The remedy is for a client that has sent more.
+func (c *call) body(limit int64, remedy string) ([]byte, error) {
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, contracts.Refuse(contracts.CodeTooLarge, "the body has more than %d bytes: %s", limit, remedy)
+	}
+	if err != nil {
+		return nil, contracts.Refuse(contracts.CodeInvalid, "the body did not arrive whole (%v): send it again", err)
+	}
+	return body, nil
+}
+
+// parameters returns the fields of a query's struct by their JSON names.
+func parameters(query reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	for _, f := range reflect.VisibleFields(query) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+			fields[name] = f
+		}
+	}
+	return fields
+}
+
+// parseQuery reads a query string into the struct at v, and refuses what it does not understand.
+func parseQuery(text string, v any) *contracts.Refusal {
+	values, err := url.ParseQuery(text)
+	if err != nil {
+		return contracts.Refuse(contracts.CodeInvalid, "the query cannot be read (%v): percent-encode its values", err)
+	}
+	query := reflect.ValueOf(v).Elem()
+	known := parameters(query.Type())
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		field, ok := known[name]
+		switch shown := contracts.Abridge(name, contracts.MaxName); {
+		case len(known) == 0:
+			return contracts.Refuse(contracts.CodeInvalid, "unknown parameter %q: this route takes none", shown)
+		case !ok:
+			return contracts.Refuse(contracts.CodeInvalid, "unknown parameter %q: the parameters are %s",
+				shown, strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		case len(values[name]) > 1:
+			return contracts.Refuse(contracts.CodeInvalid, "the parameter %q is repeated: give it once", name)
+		}
+		if no := set(query.FieldByIndex(field.Index), name, values.Get(name)); no != nil {
+			return no
+		}
+	}
+	return nil
+}
+
+// set stores a text in a field. An empty text leaves the default, as a form's blank does.
+func set(field reflect.Value, name, text string) *contracts.Refusal {
+	if text == "" {
+		return nil
+	}
+	var want string
+	var err error
+	switch target := field.Addr().Interface().(type) {
+	case *bool:
+		want = "true or false"
+		*target, err = strconv.ParseBool(text)
+	case *time.Time:
+		want = "a time like 2030-01-31T09:00:00Z, with %2B for a +"
+		*target, err = time.Parse(time.RFC3339, text)
+	case *uint, *uint64:
+		want = "a whole number from 0 up"
+		var n uint64
+		n, err = strconv.ParseUint(text, 10, 63) // SQLite's integers have a sign.
+		field.SetUint(n)
+	default:
+		field.SetString(text)
+	}
+	if err != nil {
+		return contracts.Refuse(contracts.CodeInvalid, "%s is %q: use %s",
+			name, contracts.Abridge(text, contracts.MaxName), want)
+	}
+	return nil
 }

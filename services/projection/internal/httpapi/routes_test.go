@@ -1,9 +1,11 @@
 package httpapi
 
 import (
+	"maps"
 	"net/http"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/fixture"
+	"github.com/belay-run/belay/internal/reference"
 	"github.com/belay-run/belay/internal/seats"
 )
 
@@ -54,4 +57,44 @@ func TestEveryVerbHasARoute(t *testing.T) {
 		})
 		require.True(t, served, "add a handler for the query %s to routes, in routes.go", spec.Verb)
 	}
+}
+
+func TestGeneratedPage(t *testing.T) {
+	page := reference.NewPage("The HTTP API", "the routes of package httpapi")
+	source, shared := reference.Read(t, "services/projection/internal/httpapi"), reference.Read(t, "contracts")
+	page.Text("The bodies are those of the [verbs](subjects.md), and [`openapi.json`](openapi.json) has every field.", source.Details("New"))
+	for _, parent := range []string{"/v1", projectPath, threadPath} {
+		page.Text("## Under " + reference.Code(parent))
+		page.Table("Route", "Role", "Parameters", "Does")
+		for _, r := range routes() {
+			rest, under := strings.CutPrefix(r.path, parent)
+			if !under || strings.Contains(rest, "{project}") || strings.Contains(rest, "{thread}") {
+				continue
+			}
+			role := r.role.String()
+			if parent == "/v1" {
+				role = "any"
+			}
+			names := strings.Join(slices.Sorted(maps.Keys(parameters(r.query))), "`, `")
+			page.Row(reference.Code(strings.TrimSpace(r.method+" "+rest)), role, reference.Code(names), r.summary)
+		}
+	}
+	page.Text("## Downloads and streams", source.Details("download"), source.Details("stream"), "## Headers and times")
+	page.Table("", "Meaning")
+	for _, name := range []string{"headerKey", "decideWithin", "headerLastEvent", "keepAlive"} {
+		page.Row(reference.Code(source.Value(source.Decl(name).Value)), source.Meaning(source.Decl(name)))
+	}
+	page.Text("## Errors", source.Meaning(source.Decl("problem"))+" It has `code` and `detail`, and for a refused command its `receipt`.")
+	page.Table("Status", "`code`", "Meaning")
+	var rows [][]string
+	for prefix, in := range map[string]*reference.Source{"Code": shared, "code": source} {
+		for _, d := range in.Constants(prefix) {
+			code := contracts.Code(in.Value(d.Value))
+			rows = append(rows, []string{strconv.Itoa(newProblem(code, "").Status), reference.Code(code), in.Meaning(d)})
+		}
+	}
+	for _, cells := range slices.SortedFunc(slices.Values(rows), slices.Compare) {
+		page.Row(cells...)
+	}
+	page.Check(t, "http.md")
 }

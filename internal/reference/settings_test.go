@@ -1,0 +1,236 @@
+package reference
+
+import (
+	"fmt"
+	"go/ast"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/internal/config"
+)
+
+func TestGeneratedConfiguration(t *testing.T) {
+	page, source := NewPage("Configuration", "internal/config and internal/service"), Read(t, "internal/config")
+	defaults := config.Default()
+	defaults.HTTP = new(config.DefaultHTTP())
+	defaults.HTTP.OIDC = new(config.DefaultOIDC())
+	section(t, page, source, "", reflect.ValueOf(defaults))
+
+	service := Read(t, "internal/service")
+	page.Text("## Flags and variables", "The four services take these flags. They read only the file that `--config` names.")
+	page.Table("Flag", "Default", "Meaning")
+	for _, file := range service.Files {
+		for node := range ast.Preorder(file) {
+			if call, ok := node.(*ast.CallExpr); ok && len(call.Args) == 3 && strings.HasPrefix(types.ExprString(call.Fun), "flags.") {
+				usage := strings.ReplaceAll(service.Value(call.Args[2]), "`", "")
+				page.Row(Code("--"+service.Value(call.Args[0])), Code(service.Value(call.Args[1])), usage)
+			}
+		}
+	}
+	page.Text(service.Details("Main"), Read(t, "internal/bus").Details("Credentials"))
+	page.Check(t, "configuration.md")
+}
+
+// section adds the keys of a struct, and then the sections under it.
+func section(t *testing.T, page *Page, source *Source, path string, v reflect.Value) {
+	t.Helper()
+	doc, _ := source.Type(v.Type().Name(), "yaml")
+	if path != "" {
+		page.Text("## " + Code(path))
+	}
+	page.Text(Predicate(v.Type().Name(), doc))
+	page.Table("Key", "Default", "Meaning")
+	var below []func()
+	for _, f := range reflect.VisibleFields(v.Type()) {
+		key, _, _ := strings.Cut(f.Tag.Get("yaml"), ",")
+		if key == "" {
+			continue
+		}
+		_, docs := source.Type(declaring(v.Type(), f).Name(), "yaml")
+		value, suffix := reflect.Indirect(v.FieldByIndex(f.Index)), ""
+		if kind := f.Type.Kind(); (kind == reflect.Slice || kind == reflect.Map) && f.Type.Elem().Kind() == reflect.Struct {
+			value, suffix = reflect.Zero(f.Type.Elem()), map[reflect.Kind]string{reflect.Slice: "[]", reflect.Map: ".NAME"}[kind]
+		}
+		if value.Kind() == reflect.Struct {
+			below = append(below, func() { section(t, page, source, strings.TrimPrefix(path+"."+key+suffix, "."), value) })
+		} else {
+			assert.NotEmpty(t, docs[key], "give the field for %s.%s a comment", path, key)
+		}
+		if docs[key] != "" {
+			page.FieldRow(key, docs[key], Code(key), Code(typed(value)))
+		}
+	}
+	for _, add := range below {
+		add()
+	}
+}
+
+// declaring returns the struct that declares a field: t, or one that t embeds.
+func declaring(t reflect.Type, f reflect.StructField) reflect.Type {
+	if len(f.Index) > 1 {
+		return t.Field(f.Index[0]).Type
+	}
+	return t
+}
+
+// typed returns a default as it would stand in the file.
+func typed(v reflect.Value) string {
+	if v.IsZero() {
+		return ""
+	}
+	switch value := v.Interface().(type) {
+	case time.Duration:
+		return Duration(value)
+	case config.Size:
+		return strings.ReplaceAll(Size(int64(value)), " ", "")
+	case []string:
+		return "[" + strings.Join(value, ", ") + "]"
+	}
+	return fmt.Sprint(v)
+}
+
+// limits names the constants outside package contracts that a user can meet, by their folders.
+var limits = []struct{ title, constants string }{
+	{"The store, in percent", "internal/bus: WorkMark ReserveMark"},
+	{"Floods", "internal/bus: Backlog; internal/api: WaitingBytes VerbBytes concurrency queryTimeout; " +
+		"internal/journal: CachedFamilies CachedBytes"},
+	{"Agents and workspaces", "services/execution/internal/rpc: MaxString MaxValues MaxFrame MaxFrameValues; " +
+		"services/execution/internal/workspace: BaselineTimeout"},
+	{"HTTP clients", "internal/seats: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
+		"DiffPatience Line Piece PieceWithin StalledAfter Backlog Lobby IdleWithin MaxHeader"},
+}
+
+func TestGeneratedLimits(t *testing.T) {
+	page, contracts := NewPage("Limits", "the constants that set them"), Read(t, "contracts")
+	page.Text("These limits are fixed. Those that you can set, such as a family's depth, tokens and cost, " +
+		"are in the [configuration](configuration.md#limits).")
+	addLimit := func(source *Source, d Decl) {
+		assert.NotEmpty(t, source.Value(d.Value), "%s is no constant that this test can work out", d.Name)
+		page.Row(source.Value(d.Value), source.Meaning(d))
+	}
+	byGroup(page, contracts.Constants("Max"), []string{"Limit", "Meaning"}, func(d Decl) { addLimit(contracts, d) })
+	for _, group := range limits {
+		page.Text("## " + group.title)
+		page.Table("Limit", "Meaning")
+		for part := range strings.SplitSeq(group.constants, "; ") {
+			dir, names, _ := strings.Cut(part, ": ")
+			source := Read(t, dir)
+			for name := range strings.FieldsSeq(names) {
+				addLimit(source, source.Decl(name))
+			}
+		}
+	}
+	page.Check(t, "limits.md")
+}
+
+// byGroup starts a section for each block of declarations, with its comment's first sentence as the title.
+func byGroup(page *Page, decls []Decl, columns []string, addRow func(Decl)) {
+	group := ""
+	for _, d := range decls {
+		if d.Group != group && d.Group != "" {
+			group = d.Group
+			title, rest, _ := strings.Cut(group, ".")
+			page.Text("## "+title, strings.TrimSpace(rest))
+			page.Table(columns...)
+		}
+		addRow(d)
+	}
+}
+
+func TestGeneratedTimes(t *testing.T) {
+	page, source := NewPage("Times", "internal/times"), Read(t, "internal/times")
+	page.Text("These are the times that one part of Belay relies on another to keep. " +
+		"[Their test](../../internal/times/times_test.go) states how they must relate.")
+	columns := []string{"Name", "Time", "Meaning"}
+	byGroup(page, source.Constants(""), columns, func(d Decl) {
+		page.Row(d.Name, source.Value(d.Value), Predicate(d.Name, d.Doc))
+	})
+	page.Text("## Times that follow from the configuration")
+	page.Table(columns...)
+	for _, d := range source.Decls {
+		if d.Kind == token.FUNC && d.Value != nil {
+			page.Row(d.Name, Code(types.ExprString(d.Value)), Predicate(d.Name, d.Doc))
+		}
+	}
+	page.Check(t, "times.md")
+}
+
+func TestGeneratedMetrics(t *testing.T) {
+	page := NewPage("Health and metrics", "the declarations of the metrics")
+	page.Text(Predicate("Monitor", Read(t, "internal/monitor").Decl("Monitor").Doc))
+	dirs := []string{"internal/monitor"}
+	require.NoError(t, fs.WalkDir(os.DirFS(Root(t)), "services", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != "services" {
+			dirs = append(dirs, path)
+		}
+		return err
+	}))
+	from := ""
+	for _, dir := range dirs {
+		source, service := Read(t, dir), strings.Replace(strings.Split(dir, "/")[1], "monitor", "every service", 1)
+		for _, file := range source.Files {
+			for _, decl := range file.Decls {
+				rows := metricsIn(source, decl)
+				if len(rows) == 0 {
+					continue
+				}
+				if service != from {
+					from = service
+					page.Text("## From " + service)
+				}
+				// A block's comment is about all of its metrics, and so is a function's but for its first paragraph.
+				if d := declsOf(decl)[0]; d.Kind == token.FUNC {
+					page.Text(source.Details(d.Name))
+				} else {
+					page.Text(d.Group)
+				}
+				page.Table("Metric", "Labels", "Meaning")
+				for _, cells := range rows {
+					page.Row(cells...)
+				}
+			}
+		}
+	}
+	page.Check(t, "metrics.md")
+}
+
+// metricsIn finds each call or literal whose strings are a name that starts with belay_, a help text, and labels.
+func metricsIn(source *Source, decl ast.Decl) (rows [][]string) {
+	ast.Inspect(decl, func(node ast.Node) bool {
+		var parts []ast.Expr
+		switch node := node.(type) {
+		case *ast.CallExpr:
+			parts = node.Args
+		case *ast.CompositeLit:
+			parts = node.Elts
+		}
+		var texts []string
+		for _, part := range parts {
+			if pair, ok := part.(*ast.KeyValueExpr); ok {
+				part = pair.Value
+			}
+			if labels, ok := part.(*ast.CompositeLit); ok && len(labels.Elts) == 1 {
+				if label, ok := labels.Elts[0].(*ast.KeyValueExpr); ok {
+					part = label.Key
+				}
+			}
+			texts = append(texts, source.Value(part))
+		}
+		if len(texts) >= 2 && strings.HasPrefix(texts[0], "belay_") && strings.HasSuffix(texts[1], ".") {
+			labels := strings.Join(slices.DeleteFunc(texts[2:], func(label string) bool { return label == "" }), "`, `")
+			rows = append(rows, []string{Code(texts[0]), Code(labels), texts[1]})
+		}
+		return true
+	})
+	return rows
+}
