@@ -50,8 +50,10 @@ test: build ## Run every test but those with Claude, and the extras of test-agen
 	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) $$(go list work | grep -vxF $(SLOW_PACKAGES:%=-e %))
 	BELAY_BIN=$(TOOLS)/test-bin scripts/test.sh $(RACE) -run '$(RACED_SCENARIOS)' ./e2e/scenarios
 	BELAY_BIN=$(CURDIR)/bin BELAY_NATS_CLI=$(NATS) BELAY_DEPLOY_TOOLS=$(DEPLOY_TOOLS) scripts/test.sh $(SLOW_PACKAGES)
+	@# One build serves both: its planted faults are off unless one is chosen.
+	go run ./e2e/cmd/plant -quick -keep $(TOOLS)/simulation
 	@# A count, as a time would have a faster machine try seeds that no one has run before.
-	go run ./e2e/cmd/simulate -histories 2500
+	go run ./e2e/cmd/simulate -histories 2500 -program $(TOOLS)/simulation/simulation
 
 test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude codex-namesake

@@ -1,24 +1,26 @@
 package main
 
 import (
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
-// To catch them all takes minutes. This much keeps them in step with the source.
-func TestEveryFaultStillFitsAndCompiles(t *testing.T) {
-	root, err := filepath.Abs("../../..")
+// That they compile is for `plant -quick` to show, which `make test` runs.
+func TestEveryFaultStillFits(t *testing.T) {
+	_, err := switches("../../..", faults)
 	require.NoError(t, err)
-	source, err := switches(root, faults)
+	_, err = pick(quickFaults)
 	require.NoError(t, err)
-	planted, err := source.Write(t.TempDir())
-	require.NoError(t, err)
+}
 
-	build := exec.CommandContext(t.Context(), "go", "build", planted, "./services/dispatch", "./services/execution")
-	build.Dir = root
-	out, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", out)
+func TestEachFaultThatNoLongerFitsIsNamed(t *testing.T) {
+	_, err := switches(".", []fault{
+		{"gone", ".", `noSuchCall()`, ``},
+		{"fits", ".", `flag.Parse()`, ``},
+		{"in no function", ".", `"BELAY_PLANTED"`, `""`},
+	})
+	require.ErrorContains(t, err, `the fault "gone" no longer fits`)
+	require.ErrorContains(t, err, `the fault "in no function" no longer fits`)
+	require.NotContains(t, err.Error(), `"fits"`)
 }

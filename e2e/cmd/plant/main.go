@@ -20,6 +20,8 @@ import (
 var (
 	seeds = flag.Uint64("seeds", 1000, "how many to try before a fault counts as missed")
 	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many faults to take at a time")
+	quick = flag.Bool("quick", false, "build all the faults, and catch only a few that the first seeds meet")
+	keep  = flag.String("keep", "", "leave the build in this `folder`, for simulate -program")
 )
 
 func main() {
@@ -33,19 +35,25 @@ func main() {
 }
 
 func plantAll(ctx context.Context, names []string) error {
+	if *quick {
+		names = append(names, quickFaults...)
+	}
 	picked, err := pick(names)
 	if err != nil {
 		return err
 	}
-	if len(names) == 0 {
-		picked = faults
+	dir := *keep
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "plant"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
 	}
-	dir, err := os.MkdirTemp("", "plant")
-	if err != nil {
-		return err
+	built := picked
+	if *quick {
+		built = faults
 	}
-	defer os.RemoveAll(dir)
-	program, err := build(ctx, dir, picked)
+	program, err := build(ctx, dir, built)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ var (
 	jobs  = flag.Int("jobs", runtime.NumCPU(), "how many seeds to take at a time")
 	all   = flag.Bool("all", false, "go on however many seeds fail, and after one that crashes or spins")
 	seed  = flag.Uint64("replay", 0, "print each step of this one `seed`")
+	built = flag.String("program", "", "run this `build` of the simulation, as plant -keep leaves it")
 )
 
 func main() {
@@ -40,14 +41,16 @@ func main() {
 func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	dir, err := os.MkdirTemp("", "simulate")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	program, err := repeatable.Build(ctx, dir, overlay.New())
-	if err != nil {
-		return err
+	program := *built
+	if program == "" {
+		dir, err := os.MkdirTemp("", "simulate")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		if program, err = repeatable.Build(ctx, dir, overlay.New()); err != nil {
+			return err
+		}
 	}
 	if *seed != 0 {
 		*from, *count, *jobs = *seed, 1, 1
@@ -58,7 +61,8 @@ func run() error {
 	for range *jobs {
 		g.Go(func() error { return t.work(working, program) })
 	}
-	if err = g.Wait(); err == nil && *seed == 0 {
+	err := g.Wait()
+	if err == nil && *seed == 0 {
 		err = t.replay(ctx, program)
 	}
 	t.print()

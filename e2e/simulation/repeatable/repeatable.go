@@ -24,6 +24,9 @@ var scale = []overlay.Edit{
 // Build compiles the simulation into dir, with the given changes to Belay's source,
 // and returns the program.
 func Build(ctx context.Context, dir string, source *overlay.Overlay) (string, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
 	goroot, err := ask(ctx, "env", "GOROOT")
 	if err != nil {
 		return "", err
