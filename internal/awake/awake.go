@@ -57,7 +57,8 @@ func (c *countdown) count(now time.Time) bool {
 	if took := now.Sub(c.since); took <= c.next()+step {
 		c.left -= took
 	}
-	if c.since = now; c.left > 0 {
+	c.since = now
+	if c.left > 0 {
 		c.timer.Reset(c.next())
 	}
 	return c.left <= 0

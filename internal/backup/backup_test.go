@@ -272,7 +272,7 @@ func TestAnInterruptedRestoreHoldsTheServicesUntilItIsRepeated(t *testing.T) {
 	require.NoError(t, err)
 	archive, err := Open(bytes.NewReader(file))
 	require.NoError(t, err)
-	require.NoError(t, seize(ctx, c.Bus))
+	require.NoError(t, lockCluster(ctx, c.Bus))
 	require.NoError(t, archive.load(ctx, c.Bus))
 
 	conn, err := nats.Connect(c.Conn.ConnectedUrl())

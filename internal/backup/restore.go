@@ -13,13 +13,16 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/thread"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -34,7 +37,7 @@ type Outcome struct {
 
 // Restore fills a cluster that has Belay's streams, no journals and no services.
 func (a *Archive) Restore(ctx context.Context, b *bus.Bus) (Outcome, error) {
-	if err := seize(ctx, b); err != nil {
+	if err := lockCluster(ctx, b); err != nil {
 		return Outcome{}, err
 	}
 	if err := a.load(ctx, b); err != nil {
@@ -47,7 +50,7 @@ func (a *Archive) Restore(ctx context.Context, b *bus.Bus) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	return outcome, release(ctx, b)
+	return outcome, unlockCluster(ctx, b)
 }
 
 func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
@@ -55,7 +58,7 @@ func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
 	return a.walk(func(r record, content io.Reader) error {
 		if c := r.Commit; c != nil {
 			// Of a thread that was deleted during the backup, any part may be missing.
-			if !a.alive[c.Ref] && !c.buries() {
+			if !a.alive[c.Ref] && !c.isTombstone() {
 				return nil
 			}
 			return commits.send(ctx, &nats.Msg{Subject: contracts.EventsSubject(c.Ref), Header: c.Header, Data: c.Body})
@@ -87,14 +90,18 @@ func restoreCopy(ctx context.Context, b *bus.Bus, c *commit) error {
 // unless they join the new cluster first.
 func drainAll(ctx context.Context, b *bus.Bus) error {
 	nodes, err := bus.NewBucket[contracts.Node](b, contracts.BucketRoster).List(ctx, "*")
+	if err != nil {
+		return err
+	}
+	drains := bus.NewBucket[contracts.Drain](b, contracts.BucketDrains)
 	for _, node := range nodes {
-		if err == nil {
-			err = bus.NewBucket[contracts.Drain](b, contracts.BucketDrains).Update(ctx, node.Name, 0, 0, func(old *contracts.Drain) (*contracts.Drain, error) {
-				return cmp.Or(old, &contracts.Drain{Node: node.Name, Pool: node.Pool, From: time.Now().UTC(), Shutdown: true}), nil
-			})
+		shutdown := &contracts.Drain{Node: node.Name, Pool: node.Pool, From: time.Now().UTC(), Shutdown: true}
+		keepOld := func(old *contracts.Drain) (*contracts.Drain, error) { return cmp.Or(old, shutdown), nil }
+		if err := drains.Update(ctx, node.Name, 0, 0, keepOld); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // pipeline stores commits without a wait for each. A replicated stream takes no expected
@@ -112,7 +119,8 @@ func (p *pipeline) send(ctx context.Context, msg *nats.Msg) error {
 	if err != nil {
 		return fmt.Errorf("store a commit of %s: %w", msg.Subject, err)
 	}
-	if p.inFlight, p.bytes = append(p.inFlight, ack), p.bytes+len(msg.Data); len(p.inFlight) < mostMessages && p.bytes < mostBytes {
+	p.inFlight, p.bytes = append(p.inFlight, ack), p.bytes+len(msg.Data)
+	if len(p.inFlight) < mostMessages && p.bytes < mostBytes {
 		return nil
 	}
 	return p.drain(ctx)
@@ -124,8 +132,10 @@ func (p *pipeline) drain(ctx context.Context) error {
 	for _, future := range p.inFlight {
 		select {
 		case ack := <-future.Ok():
-			if p.stored++; ack.Sequence != p.stored {
-				return fmt.Errorf("commit %d was stored as %d: something else writes to %s", p.stored, ack.Sequence, contracts.StreamEvents)
+			p.stored++
+			if ack.Sequence != p.stored {
+				return fmt.Errorf("commit %d was stored as %d: something else writes to %s", p.stored, ack.Sequence,
+					contracts.StreamEvents)
 			}
 		case err := <-future.Err():
 			return fmt.Errorf("store a commit of %s: %w", future.Msg().Subject, err)
@@ -178,7 +188,9 @@ func (a *Archive) decide(ctx context.Context, b *bus.Bus) (Outcome, error) {
 	return outcome, err
 }
 
-func (a *Archive) decideFor(ctx context.Context, b *bus.Bus, journals *journal.Journal, ref contracts.Ref) (*thread.Family, error) {
+func (a *Archive) decideFor(
+	ctx context.Context, b *bus.Bus, journals *journal.Journal, ref contracts.Ref,
+) (*thread.Family, error) {
 	for {
 		result, err := journals.Submit(ctx, ref, thread.Restore{From: a.TakenAt})
 		if err != nil {
@@ -201,4 +213,99 @@ func (a *Archive) decideFor(ctx context.Context, b *bus.Bus, journals *journal.J
 		}
 		return result.Family, err
 	}
+}
+
+// Why a cluster is refused.
+var (
+	ErrNotEmpty = errors.New("the cluster has journals")
+	ErrInUse    = errors.New("Belay is running against the cluster") //nolint:staticcheck // It is a name.
+)
+
+// Vacant returns nil if a backup may be restored into the cluster. It changes nothing.
+func Vacant(ctx context.Context, b *bus.Bus) error {
+	interrupted, err := b.Restoring(ctx)
+	if err != nil {
+		return err
+	}
+	if !interrupted {
+		if err := requireNoJournals(ctx, b); err != nil {
+			return err
+		}
+	}
+	return requireNoServices(ctx, b)
+}
+
+func requireNoJournals(ctx context.Context, b *bus.Bus) error {
+	switch last, err := b.Last(ctx, contracts.StreamEvents, everyJournal); {
+	case last != nil:
+		return ErrNotEmpty
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil
+	default:
+		return err
+	}
+}
+
+func requireNoServices(ctx context.Context, b *bus.Bus) error {
+	services := map[string]string{"dispatch": "belay", "approval": api.ApprovalService, "projection": "belay-projection"}
+	for name, service := range services {
+		ask, cancel := context.WithTimeout(ctx, times.Exchange)
+		_, err := b.Conn.RequestWithContext(ask, micro.APIPrefix+".PING."+service, nil)
+		cancel()
+		if !errors.Is(err, nats.ErrNoResponders) { // One that listens and does not answer may only be frozen.
+			return cmp.Or(ctx.Err(), fmt.Errorf("%w: %s is connected", ErrInUse, name))
+		}
+	}
+	nodes, err := bus.NewBucket[contracts.Node](b, contracts.BucketNodes).List(ctx, "*")
+	if len(nodes) > 0 {
+		return fmt.Errorf("%w: node %s has sent a heartbeat within its node_ttl", ErrInUse, nodes[0].Name)
+	}
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	return err
+}
+
+// lockCluster keeps services from starting, and clears what an earlier attempt has left.
+func lockCluster(ctx context.Context, b *bus.Bus) error {
+	if err := Vacant(ctx, b); err != nil {
+		return err
+	}
+	journals, err := b.JS.Stream(ctx, contracts.StreamEvents)
+	if err != nil {
+		return err
+	}
+	config := journals.CachedInfo().Config
+	_, err = b.JS.CreateStream(ctx, jetstream.StreamConfig{
+		Name: bus.StreamRestore, Description: "No service starts while this exists", Replicas: config.Replicas,
+	})
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+		return err
+	}
+	// A new stream has no consumers, which would send the whole past to the webhooks again,
+	// and another time of creation, by which projection knows to discard its database.
+	if err := b.JS.DeleteStream(ctx, contracts.StreamEvents); err != nil {
+		return err
+	}
+	config.FirstSeq = 0
+	if _, err := b.JS.CreateStream(ctx, config); err != nil {
+		return err
+	}
+	// What clients have sent to the new cluster is decided after the restore.
+	spared := []string{contracts.StreamEvents, contracts.StreamInbox, contracts.StreamDead}
+	isSpared := func(name string) bool { return slices.Contains(spared, name) }
+	for _, name := range slices.DeleteFunc(bus.StreamNames(), isSpared) {
+		if err := b.Purge(ctx, name, ">"); err != nil {
+			return fmt.Errorf("empty %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// unlockCluster lets the services start, unless one slipped in just before lockCluster.
+func unlockCluster(ctx context.Context, b *bus.Bus) error {
+	if err := requireNoServices(ctx, b); err != nil {
+		return err
+	}
+	return b.JS.DeleteStream(ctx, bus.StreamRestore)
 }

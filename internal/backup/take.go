@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/internal/journal"
 )
 
@@ -57,9 +58,11 @@ func Take(ctx context.Context, b *bus.Bus, to io.Writer) (Summary, error) {
 	}
 	t := &taker{
 		bus: b, out: out, Summary: Summary{TakenAt: time.Now().UTC()},
-		alive: map[contracts.Ref]bool{}, latest: map[contracts.Ref]latest{}, whole: map[object]bool{}, incomplete: map[contracts.Ref]bool{},
+		alive: map[contracts.Ref]bool{}, latest: map[contracts.Ref]latest{},
+		whole: map[object]bool{}, incomplete: map[contracts.Ref]bool{},
 	}
-	for _, step := range []func(context.Context) error{t.journals, t.copies, t.objects, t.checkpoints, t.buckets, t.tombstones} {
+	steps := []func(context.Context) error{t.journals, t.copies, t.objects, t.checkpoints, t.buckets, t.tombstones}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return Summary{}, err
 		}
@@ -84,11 +87,13 @@ func (t *taker) journals(ctx context.Context) error {
 	t.cut = last.Sequence
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	silence := time.AfterFunc(stall, func() { end(fmt.Errorf("%s sent nothing for %s: check the servers", contracts.StreamEvents, stall)) })
+	silence := time.AfterFunc(stall, func() {
+		end(fmt.Errorf("%s sent nothing for %s: check the servers", contracts.StreamEvents, stall))
+	})
 	defer silence.Stop()
 	// If the commit at the cut is erased meanwhile, its tombstone comes after it.
 	reached := errors.New("the cut is reached")
-	err = t.bus.Follow(ctx, contracts.StreamEvents, everyJournal, 0, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) (err error) {
+	take := func(msg jetstream.Msg, meta *jetstream.MsgMetadata) (err error) {
 		silence.Reset(stall)
 		if meta.Sequence.Stream <= t.cut {
 			err = t.commit(msg.Subject(), msg.Headers(), msg.Data())
@@ -97,8 +102,8 @@ func (t *taker) journals(ctx context.Context) error {
 			return reached
 		}
 		return err
-	})
-	if errors.Is(err, reached) {
+	}
+	if err = t.bus.Follow(ctx, contracts.StreamEvents, everyJournal, 0, take); errors.Is(err, reached) {
 		return nil
 	}
 	return cmp.Or(err, context.Cause(ctx))
@@ -106,7 +111,8 @@ func (t *taker) journals(ctx context.Context) error {
 
 func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 	c := &commit{Header: map[string][]string{}, Body: body}
-	if c.Ref = contracts.RefOf(strings.TrimPrefix(subject, journalPrefix)); c.Check() != nil {
+	c.Ref = contracts.RefOf(strings.TrimPrefix(subject, journalPrefix))
+	if c.Check() != nil {
 		return nil //nolint:nilerr // Dispatch did not write it, and never reads it.
 	}
 	for name, values := range header {
@@ -115,18 +121,23 @@ func (t *taker) commit(subject string, header nats.Header, body []byte) error {
 		}
 	}
 	t.Commits++
-	t.alive[c.Ref] = !c.buries()
+	t.alive[c.Ref] = !c.isTombstone()
 	t.latest[c.Ref] = t.latest[c.Ref].follow(c)
 	return t.out.put(record{Commit: c})
 }
 
-// buries reports whether the commit is a tombstone, or one of those without events that follow it.
-func (c *commit) buries() bool {
-	if types := nats.Header(c.Header).Get(contracts.HeaderEvents); types != "" && !strings.Contains(types, string(contracts.TypeOf(new(contracts.ThreadDeleted)))) {
+// isTombstone reports whether the commit is a tombstone, or one of those without events that follow it.
+func (c *commit) isTombstone() bool {
+	if nats.Header(c.Header).Get(contracts.HeaderEvents) != "" && !c.mayHave(new(contracts.ThreadDeleted)) {
 		return false
 	}
 	r, err := journal.Decode(c.Body)
 	return err == nil && r.Buries()
+}
+
+// mayHave looks for a type of event in the commit's header, which spares most commits their decoding.
+func (c *commit) mayHave(event contracts.Payload) bool {
+	return strings.Contains(nats.Header(c.Header).Get(contracts.HeaderEvents), string(contracts.TypeOf(event)))
 }
 
 // copies come after the journals, as a commit that was missing there had its copy by then.
@@ -134,7 +145,8 @@ func (t *taker) copies(ctx context.Context) error {
 	subjects, err := t.bus.Subjects(ctx, contracts.StreamRedacted, copyPrefix+">")
 	for _, subject := range subjects {
 		stored, err := t.bus.Last(ctx, contracts.StreamRedacted, subject)
-		if ref := contracts.RefOf(strings.TrimPrefix(subject[:strings.LastIndexByte(subject, '.')], copyPrefix)); stored != nil && t.alive[ref] {
+		ref := contracts.RefOf(strings.TrimPrefix(subject[:strings.LastIndexByte(subject, '.')], copyPrefix))
+		if stored != nil && t.alive[ref] {
 			err = t.out.put(record{Copy: &commit{Ref: ref, Body: stored.Data}})
 		}
 		if err != nil {
@@ -224,21 +236,25 @@ func (t *taker) buckets(ctx context.Context) error {
 // Whoever took that name after a restore would inherit it.
 func (t *taker) orphan(bucket string, value []byte) bool {
 	var grant contracts.Grant
-	return bucket == bus.BucketGrants && contracts.Unmarshal(value, &grant) == nil && grant.Scope == contracts.ScopeThread && !t.alive[grant.Ref]
+	return bucket == bus.BucketGrants && contracts.Unmarshal(value, &grant) == nil &&
+		grant.Scope == contracts.ScopeThread && !t.alive[grant.Ref]
 }
 
 // tombstones adds those that were committed after the cut, and what follows them.
 func (t *taker) tombstones(ctx context.Context) error {
-	buries := func(s *bus.Stored) bool { return s != nil && (&commit{Header: s.Header, Body: s.Data}).buries() }
+	isTombstone := func(s *bus.Stored) bool {
+		return s != nil && (&commit{Header: s.Header, Body: s.Data}).isTombstone()
+	}
 	subjects, err := t.bus.Subjects(ctx, contracts.StreamEvents, everyJournal)
 	for _, subject := range subjects {
 		last, err := t.bus.Last(ctx, contracts.StreamEvents, subject)
-		for after := t.cut; err == nil && buries(last) && after < last.Sequence; {
+		for after := t.cut; err == nil && isTombstone(last) && after < last.Sequence; {
 			var next *bus.Stored
 			if next, err = t.bus.Next(ctx, contracts.StreamEvents, subject, after); next == nil {
 				break
 			}
-			if after = next.Sequence; buries(next) {
+			after = next.Sequence
+			if isTombstone(next) {
 				err = t.commit(subject, next.Header, next.Data)
 			}
 		}
@@ -247,4 +263,91 @@ func (t *taker) tombstones(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// latest has the latest checkpoint of each thread of a family, by its child id. Threads
+// that share a workspace share the pointer. It is nil if the checkpoints stay on a node.
+//
+// It stands in for the family's whole state, which is too large to keep for every family.
+type latest map[string]*contracts.Checkpoint
+
+// aboutFiles are the events that follow reads.
+var aboutFiles = []contracts.Payload{
+	new(contracts.ThreadCreated), new(contracts.ChildCreated), new(contracts.WorkspacePrepared),
+	new(contracts.CheckpointTaken), new(contracts.ThreadRewound),
+}
+
+// follow returns l after a commit.
+func (l latest) follow(c *commit) latest {
+	if !slices.ContainsFunc(aboutFiles, c.mayHave) {
+		return l
+	}
+	r, _ := journal.Decode(c.Body) // A damaged commit is copied as it is, and is for `belay verify` to report.
+	for _, e := range r.Events {
+		if created, ok := e.Data.(*contracts.ThreadCreated); ok && created.Workspace.Dir == "" {
+			l = latest{"": new(contracts.Checkpoint)}
+		}
+		l.enter(e)
+	}
+	return l
+}
+
+func (l latest) enter(e contracts.Event) {
+	if child, ok := e.Data.(*contracts.ChildCreated); ok && l[child.Parent] != nil {
+		l[e.Child] = l[child.Parent]
+		if child.Checkout {
+			l[e.Child] = new(*l[child.Parent])
+		}
+	}
+	at := l[e.Child]
+	if at == nil {
+		return
+	}
+	switch data := e.Data.(type) {
+	case *contracts.ThreadCreated:
+		if data.Fork != nil {
+			*at = data.Fork.Checkpoint
+		}
+	case *contracts.WorkspacePrepared:
+		if data.Number >= at.Number { // A thread that shares the folder may have got further.
+			*at = data.Checkpoint
+		}
+	case *contracts.CheckpointTaken:
+		*at = data.Checkpoint
+	case *contracts.ThreadRewound:
+		*at = data.Checkpoint
+	default:
+	}
+}
+
+// checkpoints finds the families whose latest checkpoints the file does not have whole.
+func (t *taker) checkpoints(ctx context.Context) error {
+	for ref, l := range t.latest {
+		read := map[contracts.Checkpoint]bool{}
+		for _, c := range l {
+			if read[*c] {
+				continue
+			}
+			read[*c] = true
+			switch damage := checkpoint.Check(ctx, t.copied(ref), *c); {
+			case damage == nil:
+			case ctx.Err() != nil || bus.IsUnanswered(damage):
+				return fmt.Errorf("read the checkpoints of %s: %w", ref, damage)
+			default:
+				t.incomplete[ref] = true
+			}
+		}
+	}
+	return nil
+}
+
+// copied reads from the store what the file has. An object may have been mended since
+// it was left out.
+func (t *taker) copied(ref contracts.Ref) checkpoint.Source {
+	return func(ctx context.Context, commit string) (io.ReadCloser, error) {
+		if !t.whole[object{ref.Project, contracts.CheckpointObject(ref.Thread, commit)}] {
+			return nil, errors.New("it is not in the backup")
+		}
+		return blob.Checkpoints{JS: t.bus.JS, Ref: ref}.Open(ctx, commit)
+	}
 }

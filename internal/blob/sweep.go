@@ -25,17 +25,6 @@ const pageSize = 2000
 // uploadID matches the ids of Belay's own uploads, and takes out the threadTag.
 var uploadID = regexp.MustCompile(`^([0-9a-f]{16})(?:[0-9a-f]{16})?[A-Z2-7]{26}$`)
 
-// Projects lists those that have an object store.
-func Projects(ctx context.Context, js jetstream.JetStream) (projects []string, err error) {
-	streams := js.StreamNames(ctx)
-	for stream := range streams.Name() {
-		if project, ok := strings.CutPrefix(stream, bucketOf(js, "").stream()); ok {
-			projects = append(projects, project)
-		}
-	}
-	return projects, streams.Err()
-}
-
 // Sweep goes through what a project stored before a time, a page at a time. The store keeps
 // the place that has been reached, so each message is looked at once, however many sweeps there are.
 type Sweep struct {
@@ -55,7 +44,7 @@ type Page struct {
 	last        uint64
 }
 
-// Aged is an object whose Grace is over.
+// Aged is an object whose times.ObjectGrace is over.
 type Aged struct {
 	Name, Thread string
 	Kind         Kind
@@ -93,7 +82,7 @@ func kindOf(info *jetstream.ObjectInfo) Kind {
 }
 
 // place is where a sweep notes the last sequence that it is done with. No upload's id has a dot.
-func (b bucket) place() string { return b.chunks(new(jetstream.ObjectInfo)) + "swept.through" }
+func (b bucket) place() string { return b.chunks("") + "swept.through" }
 
 // NewSweep goes on where the last one ended. It returns nil if there is nothing to look at.
 func NewSweep(ctx context.Context, js jetstream.JetStream, project string, before time.Time) (*Sweep, error) {
@@ -123,16 +112,11 @@ func (s *Sweep) isLast(ctx context.Context, stored *bus.Stored) bool {
 func (s *Sweep) Next(ctx context.Context) (*Page, error) {
 	b := s.bucket
 	// It sends no bodies, of which the chunks' are large.
-	consumer, err := b.JS.CreateConsumer(ctx, b.stream(), jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: s.after + 1, HeadersOnly: true,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
-	})
+	consumer, remove, err := b.Temporary(ctx, b.stream(), s.after, jetstream.ConsumerConfig{HeadersOnly: true})
 	if err != nil {
 		return nil, err
 	}
-	defer func() { // If this fails, the server removes it later.
-		_ = b.JS.DeleteConsumer(context.WithoutCancel(ctx), b.stream(), consumer.CachedInfo().Name)
-	}()
+	defer remove()
 	pending := int(min(consumer.CachedInfo().NumPending, pageSize)) //nolint:gosec // It is at most pageSize.
 	if pending == 0 {
 		return nil, nil
@@ -148,7 +132,8 @@ func (s *Sweep) Next(ctx context.Context) (*Page, error) {
 			return nil, err
 		}
 		// What was lost on the way comes with the next page.
-		if delivered++; meta.Sequence.Consumer != delivered || !meta.Timestamp.Before(s.before) {
+		delivered++
+		if meta.Sequence.Consumer != delivered || !meta.Timestamp.Before(s.before) {
 			break
 		}
 		if err := s.note(ctx, page, msg.Subject(), meta.Sequence.Stream); err != nil {
@@ -164,13 +149,14 @@ func (s *Sweep) Next(ctx context.Context) (*Page, error) {
 func (s *Sweep) note(ctx context.Context, page *Page, subject string, seq uint64) error {
 	b := s.bucket
 	page.last = seq
-	if id, isChunk := strings.CutPrefix(subject, b.chunks(new(jetstream.ObjectInfo))); isChunk {
+	if id, isChunk := strings.CutPrefix(subject, b.chunks("")); isChunk {
 		page.undescribed[id] = true
 		return nil
 	}
 	stored, err := b.Next(ctx, b.stream(), subject, seq-1)
 	info := new(jetstream.ObjectInfo)
-	if stored == nil || stored.Sequence != seq || json.Unmarshal(stored.Data, info) != nil || subject != b.description(info.Name) {
+	if stored == nil || stored.Sequence != seq || json.Unmarshal(stored.Data, info) != nil ||
+		subject != b.description(info.Name) {
 		return err
 	}
 	delete(page.undescribed, info.NUID)
@@ -204,7 +190,7 @@ func (s *Sweep) Done(ctx context.Context, page *Page) error {
 	for _, id := range slices.Sorted(maps.Keys(page.undescribed)) {
 		cutOff, err := s.isCutOff(ctx, id, page.last)
 		if cutOff {
-			err = b.Shred(ctx, b.stream(), b.chunks(&jetstream.ObjectInfo{NUID: id}))
+			err = b.Shred(ctx, b.stream(), b.chunks(id))
 		}
 		if err != nil {
 			return err
@@ -212,7 +198,8 @@ func (s *Sweep) Done(ctx context.Context, page *Page) error {
 	}
 	s.after = page.last
 	_, err := b.store(ctx, &nats.Msg{
-		Subject: b.place(), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}, Data: strconv.AppendUint(nil, s.after, 10),
+		Subject: b.place(), Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}},
+		Data: strconv.AppendUint(nil, s.after, 10),
 	})
 	return err
 }
@@ -223,7 +210,7 @@ func (s *Sweep) isCutOff(ctx context.Context, id string, last uint64) (bool, err
 	if parts == nil {
 		return false, nil
 	}
-	if later, err := b.Next(ctx, b.stream(), b.chunks(&jetstream.ObjectInfo{NUID: id}), last); later != nil || err != nil {
+	if later, err := b.Next(ctx, b.stream(), b.chunks(id), last); later != nil || err != nil {
 		return false, err
 	}
 	if s.names == nil {
@@ -242,4 +229,70 @@ func (s *Sweep) isCutOff(ctx context.Context, id string, last uint64) (bool, err
 		}
 	}
 	return true, nil
+}
+
+// Erase shreds every object whose name starts with the thread's and a slash, and what
+// the thread's uploads left when they were cut off.
+func Erase(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
+	names, err := List(ctx, js, ref.Project)
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, ref.Thread+"/") })
+	return bucketOf(js, ref.Project).shred(ctx, threadTag(ref.Thread), names...)
+}
+
+// Remove shreds an object, if it is there, and the earlier uploads under its name.
+func Remove(ctx context.Context, js jetstream.JetStream, project, object string) error {
+	return bucketOf(js, project).shred(ctx, objectTag(object), object)
+}
+
+// shred removes objects, and the uploads whose ids start with tag. It can be repeated
+// after a failure at any point.
+func (b bucket) shred(ctx context.Context, tag string, objects ...string) error {
+	// They are listed first, which spares an upload that begins because its object has gone.
+	prefix := b.chunks("")
+	uploads, err := b.Subjects(ctx, b.stream(), prefix+"*")
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	}
+	tagged := func(id string) bool { return strings.HasPrefix(id, tag) }
+	for _, object := range objects {
+		var last *bus.Stored
+		if err == nil {
+			last, err = b.Last(ctx, b.stream(), b.description(object))
+		}
+		if last != nil && err == nil {
+			err = b.forget(ctx, object, last.Sequence, tagged)
+		}
+	}
+	for _, subject := range uploads {
+		if err == nil && tagged(subject[len(prefix):]) {
+			err = b.Shred(ctx, b.stream(), subject)
+		}
+	}
+	return err
+}
+
+// forget shreds an object's descriptions up to the sequence last, each after its chunks,
+// which could not be found without it. It leaves the uploads that found, if not nil, picks.
+func (b bucket) forget(ctx context.Context, object string, last uint64, found func(id string) bool) error {
+	for after := uint64(0); after < last; {
+		stored, err := b.Next(ctx, b.stream(), b.description(object), after)
+		if stored == nil || stored.Sequence > last || err != nil {
+			return err
+		}
+		info := new(jetstream.ObjectInfo)
+		if json.Unmarshal(stored.Data, info) == nil && contracts.CheckName("object", info.NUID) == nil &&
+			(found == nil || !found(info.NUID)) {
+			if err := b.Shred(ctx, b.stream(), b.chunks(info.NUID)); err != nil {
+				return err
+			}
+		}
+		if err := b.ShredMsg(ctx, b.stream(), stored.Sequence); err != nil {
+			return err
+		}
+		after = stored.Sequence
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package blob
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -8,12 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/times"
 )
 
@@ -35,14 +40,16 @@ func Write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	return write(ctx, js, ref, jetstream.ObjectMeta{Name: object}, content)
 }
 
-func write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object jetstream.ObjectMeta, content io.Reader) error {
+func write(
+	ctx context.Context, js jetstream.JetStream, ref contracts.Ref, object jetstream.ObjectMeta, content io.Reader,
+) error {
 	b := bucketOf(js, ref.Project)
-	err := persist(ctx, func(ctx context.Context) error {
-		_, err := js.Stream(ctx, b.stream())
+	_, err := persist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err := js.Stream(ctx, b.stream())
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return order(ctx, js, ref)
+			err = askForStore(ctx, js, ref)
 		}
-		return err
+		return stream, err
 	})
 	if err != nil {
 		return err
@@ -50,7 +57,7 @@ func write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 	info := &jetstream.ObjectInfo{ObjectMeta: object, Bucket: b.name, NUID: objectTag(object.Name) + rand.Text()}
 	began := time.Now().Round(0) // The monotonic clock stands still while a machine sleeps.
 	err = b.writeChunks(ctx, info, content)
-	if err == nil && time.Since(began) > Grace/2 {
+	if err == nil && time.Since(began) > times.LongestUpload {
 		err = errors.New("the upload stood still for so long that its first parts may have been swept: try again")
 	}
 	if err != nil {
@@ -63,7 +70,9 @@ func write(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, objec
 
 // describe stores a description, and returns its sequence. The library would roll up the
 // earlier ones, which leaves them in their files for good.
-func (b bucket) describe(ctx context.Context, info *jetstream.ObjectInfo, opts ...jetstream.PublishOpt) (uint64, error) {
+func (b bucket) describe(
+	ctx context.Context, info *jetstream.ObjectInfo, opts ...jetstream.PublishOpt,
+) (uint64, error) {
 	description, err := json.Marshal(info)
 	if err != nil {
 		return 0, err
@@ -78,7 +87,7 @@ func (b bucket) takeBack(ctx context.Context, info *jetstream.ObjectInfo) {
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), times.Exchange/5)
 		defer cancel()
 	}
-	_ = b.Shred(ctx, b.stream(), b.chunks(info))
+	_ = b.Shred(ctx, b.stream(), b.chunks(info.NUID))
 }
 
 func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, content io.Reader) error {
@@ -91,7 +100,7 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 		}
 		// By the id, the stream drops the repeat of a chunk whose answer was lost.
 		id := nats.Header{jetstream.MsgIDHeader: {fmt.Sprintf("%s.%d", info.NUID, info.Chunks)}}
-		if _, err := b.store(ctx, &nats.Msg{Subject: b.chunks(info), Header: id, Data: chunk}); err != nil {
+		if _, err := b.store(ctx, &nats.Msg{Subject: b.chunks(info.NUID), Header: id, Data: chunk}); err != nil {
 			return err
 		}
 		digest.Write(chunk)
@@ -100,15 +109,11 @@ func (b bucket) writeChunks(ctx context.Context, info *jetstream.ObjectInfo, con
 }
 
 func (b bucket) store(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (seq uint64, err error) {
-	err = persist(ctx, func(ctx context.Context) (err error) {
-		seq, err = b.Publish(ctx, msg, opts...)
-		return err
-	})
-	return seq, err
+	return persist(ctx, func(ctx context.Context) (uint64, error) { return b.Publish(ctx, msg, opts...) })
 }
 
-// order has dispatch create the store, which few others may.
-func order(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
+// askForStore has dispatch create the store, which few others may.
+func askForStore(ctx context.Context, js jetstream.JetStream, ref contracts.Ref) error {
 	var refusal contracts.Receipt
 	switch answer, err := js.Conn().RequestWithContext(ctx, contracts.APISubject(ref, contracts.VerbStore), nil); {
 	case errors.Is(err, nats.ErrNoResponders):
@@ -133,4 +138,138 @@ func Create(ctx context.Context, js jetstream.JetStream, project string) error {
 		Replicas:    journals.CachedInfo().Config.Replicas,
 	})
 	return err
+}
+
+// The marks that a description's metadata can have for the sweep.
+const (
+	// offered is an attachment, which is needed only if a message of its thread names it.
+	offered = "belay-offered"
+	// shared has been named by a message to another thread than its own.
+	shared = "belay-shared"
+)
+
+// The names that Belay gives. An object with another is its owner's to remove.
+var (
+	namedByContent = regexp.MustCompile(`^[\w-]+/[0-9a-f]{64}$`)
+	copiedByFork   = regexp.MustCompile(`^[\w-]+/(checkpoints/[0-9a-f]{40,64}|transcripts/[\w-]+\.\d+(\.x\d+)?)$`)
+)
+
+func threadOf(object string) string {
+	thread, _, _ := strings.Cut(object, "/")
+	return thread
+}
+
+// Put stores data for a thread that exists, for as long as it does. The object's name
+// follows from the content, so storing it again takes no more room.
+func Put(ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte) (contracts.Blob, error) {
+	return put(ctx, js, ref, data, bytes.NewReader(data), nil, func(marks map[string]string) bool {
+		_, was := marks[offered]
+		delete(marks, offered)
+		return was
+	})
+}
+
+// Offer is Put for an attachment. That is swept unless a message names it within
+// times.ObjectGrace of the latest offer. It goes on while admit, which is told how many bytes
+// are left, has no objection.
+func Offer(
+	ctx context.Context, js jetstream.JetStream, ref contracts.Ref, data []byte, admit func(left int) error,
+) (contracts.Blob, error) {
+	content := &admitted{content: bytes.NewReader(data), admit: admit}
+	always := func(map[string]string) bool { return true }
+	return put(ctx, js, ref, data, content, map[string]string{offered: "true"}, always)
+}
+
+func put(
+	ctx context.Context, js jetstream.JetStream, ref contracts.Ref,
+	data []byte, content io.Reader, marks map[string]string, change markChange,
+) (contracts.Blob, error) {
+	blob := contracts.Blob{Object: fmt.Sprintf("%s/%x", ref.Thread, sha256.Sum256(data)), Size: len(data)}
+	_, err := bucketOf(js, ref.Project).renew(ctx, blob.Object, change)
+	if errors.Is(err, ErrNotFound) {
+		err = write(ctx, js, ref, jetstream.ObjectMeta{Name: blob.Object, Metadata: marks}, content)
+	}
+	return blob, err
+}
+
+// Claim returns the size of an object that a message to a thread is about to name. No
+// sweep that is under way will then remove it.
+func Claim(ctx context.Context, js jetstream.JetStream, to contracts.Ref, object string) (size uint64, err error) {
+	info, err := bucketOf(js, to.Project).renew(ctx, object, func(marks map[string]string) bool {
+		if marks[shared] != "" || !namedByContent.MatchString(object) && !copiedByFork.MatchString(object) {
+			return false
+		}
+		if threadOf(object) != to.Thread {
+			marks[shared] = "true"
+		}
+		return true
+	})
+	if err != nil {
+		return 0, err
+	}
+	return info.Size, nil
+}
+
+// markChange may change an object's marks, and reports whether to store its description again.
+type markChange func(marks map[string]string) bool
+
+// renew starts an object's grace anew. It and the sweep each add a description only after
+// the one that they have read, so one of the two finds what the other has done.
+func (b bucket) renew(ctx context.Context, object string, change markChange) (*jetstream.ObjectInfo, error) {
+	for {
+		info, stored, err := b.current(ctx, object)
+		if err != nil {
+			return nil, err
+		}
+		marks := map[string]string{}
+		maps.Copy(marks, info.Metadata)
+		if !change(marks) {
+			return info, nil
+		}
+		info.Metadata = marks
+		_, err = b.describe(ctx, info, jetstream.WithExpectLastSequencePerSubject(stored.Sequence))
+		if !bus.IsConflict(err) {
+			return info, err
+		}
+	}
+}
+
+// Copies is where a fork puts what it begins with. Until its thread exists, that can be swept.
+type Copies struct{ Checkpoints }
+
+// Holds reports whether an object is stored, and so lately that no sweep can take it.
+func (c Copies) Holds(ctx context.Context, object string) (bool, error) {
+	_, stored, err := bucketOf(c.JS, c.Ref.Project).current(ctx, object)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && time.Since(stored.Time) < times.FreshCopy, err
+}
+
+// Has is Holds for a checkpoint.
+func (c Copies) Has(ctx context.Context, commit string) (bool, error) {
+	return c.Holds(ctx, contracts.CheckpointObject(c.Ref.Thread, commit))
+}
+
+// admitEvery is how many bytes an upload stores on one admission. Uploads that run
+// side by side can each pass a limit by that much.
+const admitEvery = 2 * chunkSize
+
+// admitted is content that asks whether it may go on, with the size of what is left.
+type admitted struct {
+	content *bytes.Reader
+	admit   func(left int) error
+	allowed int
+}
+
+func (a *admitted) Read(p []byte) (int, error) {
+	if a.allowed <= 0 && a.content.Len() > 0 {
+		if err := a.admit(a.content.Len()); err != nil {
+			return 0, err
+		}
+		a.allowed = admitEvery
+	}
+	n, err := a.content.Read(p)
+	a.allowed -= n
+	return n, err
 }

@@ -1,5 +1,10 @@
 // Package bus is the services' view of NATS: the streams and buckets, and the
 // few ways of using them that are safe on a replicated server.
+//
+// A [Bus] publishes, reads and removes single messages (stream.go), and reads through
+// consumers (consume.go). A [Bucket] is a key-value bucket with versioned writes. The streams
+// that Belay needs are in topology.go. A [Gauge] knows how full the store is, and [Bus.Probe]
+// whether it takes writes.
 package bus
 
 import (
@@ -7,15 +12,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/times"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // Bus is a connection to a server that has Belay's streams and buckets.
@@ -23,10 +30,9 @@ type Bus struct {
 	Conn *nats.Conn
 	JS   jetstream.JetStream
 	log  *slog.Logger
-	// damaged has, by subject, the sequence of the last damaged value that was logged.
-	damaged sync.Map
-	// shredding has one place.
-	shredding *semaphore.Weighted
+
+	damage   damageLog
+	shredder shredder
 }
 
 // Open waits for JetStream, and creates the streams and buckets that are
@@ -47,7 +53,8 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 		case ok && refused.Code == badRequest && conn.ConnectedClusterName() == "":
 			return retry.Permanent(err)
 		case errors.Is(err, context.DeadlineExceeded) && errors.Is(conn.LastError(), nats.ErrPermissionViolation):
-			return errors.New("streams are missing, which this user may not create: run `belay admin init`, or start dispatch")
+			return errors.New("streams are missing, which this user may not create: " +
+				"run `belay admin init`, or start dispatch")
 		case errors.Is(err, nats.ErrNoResponders):
 			return fmt.Errorf("%w: is JetStream enabled? Start nats-server with -js", err)
 		}
@@ -58,7 +65,7 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 
 // Over returns a Bus for a client, which creates nothing and logs nothing.
 func Over(js jetstream.JetStream) *Bus {
-	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler), shredding: semaphore.NewWeighted(1)}
+	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler), shredder: newShredder()}
 }
 
 // Message encodes v as the services do.
@@ -67,7 +74,7 @@ func Message(subject string, v any) (*nats.Msg, error) {
 	return &nats.Msg{Subject: subject, Header: nats.Header{}, Data: body}, err
 }
 
-// Publish stores a message, and returns its sequence. A lost answer costs Timeout:
+// Publish stores a message, and returns its sequence. A lost answer costs times.Exchange:
 // the library alone would wait until the deadline of ctx, however far off that is.
 func (b *Bus) Publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
@@ -97,28 +104,78 @@ func (b *Bus) Issue(ctx context.Context, subject string, v any) error {
 	return nil
 }
 
-// Withdraw removes a work queue's items on the subjects that match filter, one by one.
-// A purge of an item that a consumer holds can move that consumer's ack floor past the
-// other items that it holds. nats-server then never delivers those again.
-func (b *Bus) Withdraw(ctx context.Context, queue, filter string) error {
-	for after := uint64(0); ; {
-		item, err := b.Next(ctx, queue, filter, after)
-		if item == nil || err != nil {
-			return err
-		}
-		if err := b.Remove(ctx, queue, item.Sequence); err != nil {
-			return err
-		}
-		after = item.Sequence
+// Submit gives dispatch an input that does no harm if it comes twice, and returns the answer.
+// If no replica of dispatch is connected, or none answers within times.Exchange, it stores the
+// input in the inbox instead, and the answer is nil. Last is the last token of the subject.
+func (b *Bus) Submit(
+	ctx context.Context, from wire.Source, ref contracts.Ref, last string, input any,
+) (*nats.Msg, error) {
+	msg, err := Message(wire.DirectSubject(from, ref, last), input)
+	if err != nil {
+		return nil, err
 	}
+	answer, err := b.Insist(ctx, msg)
+	// To the server, anyone who only listens is a responder too. So silence can also mean no dispatch.
+	silent := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && b.Conn.IsConnected()
+	if silent || errors.Is(err, nats.ErrNoResponders) {
+		return nil, b.Store(ctx, wire.InboxSubject(from, ref, last), input)
+	}
+	return answer, err
 }
 
-// Purge removes a stream's messages on the subjects that match filter. For a part of a
-// work queue, use Withdraw.
-func (b *Bus) Purge(ctx context.Context, stream, filter string) error {
-	s, err := b.JS.Stream(ctx, stream)
-	if err != nil {
-		return err
+// Insist repeats a request until it is answered, for times.Exchange at most. An answer to any
+// of the copies counts, so a responder that is slow gets through too.
+func (b *Bus) Insist(ctx context.Context, request *nats.Msg) (*nats.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
+	defer cancel()
+	// Nearly every request is answered before its first repeat, and needs no goroutine.
+	var toCopy atomic.Pointer[nats.Msg]
+	ask := func() {
+		if answer, err := b.Conn.RequestMsgWithContext(ctx, request); err == nil {
+			toCopy.Store(answer)
+			cancel()
+		}
 	}
-	return s.Purge(ctx, jetstream.WithPurgeSubject(filter))
+	repeat := time.AfterFunc(times.Repeat, func() {
+		for ctx.Err() == nil {
+			if b.Conn.IsConnected() { // Otherwise the copies would only fill the library's buffer.
+				go ask()
+			}
+			_ = retry.Pause(ctx, times.Repeat) // The loop ends with ctx.
+		}
+	})
+	defer repeat.Stop()
+	answer, err := b.Conn.RequestMsgWithContext(ctx, request)
+	if other := toCopy.Load(); other != nil {
+		return other, nil
+	}
+	return answer, err
+}
+
+// Complain tells dispatch of a queue's item that cannot be read. Dispatch replaces it, so
+// the item is given back, and complained of again if it is still there. Last is the last
+// token of the sender's inbox subject.
+func (b *Bus) Complain(ctx context.Context, item jetstream.Msg, cause error, from wire.Source, last string) {
+	const again = 10 * time.Second
+	b.log.Error("an item is damaged", "subject", item.Subject(), "error", cause)
+	// Whatever is lost of these, the item comes back.
+	ref, _ := wire.ItemOf(item.Subject())
+	if ref.Check() != nil {
+		_ = item.Term()
+		return
+	}
+	header := nats.Header{wire.HeaderDamaged: {item.Subject()}}
+	_, _ = b.Publish(ctx, &nats.Msg{Subject: wire.InboxSubject(from, ref, last), Header: header})
+	_ = item.NakWithDelay(again)
+}
+
+// Header returns a header's first value. Senders spell the names as their HTTP
+// habits have it, so case does not count.
+func Header(header nats.Header, name string) string {
+	for spelling, values := range header {
+		if strings.EqualFold(spelling, name) && len(values) > 0 {
+			return values[0]
+		}
+	}
+	return ""
 }

@@ -83,9 +83,9 @@ func TestAFamilysInputSharesOnePartition(t *testing.T) {
 	}
 	// The partition is part of the stored format, so it must never change.
 	for _, source := range wire.Sources {
-		require.Equal(t, bus.PartitionPrefix(1)+string(source)+".p.t.x", storedAs(wire.InboxSubject(source, ref, "x")))
+		require.Equal(t, "belay.inbox.1."+string(source)+".p.t.x", storedAs(wire.InboxSubject(source, ref, "x")))
 	}
-	require.False(t, strings.HasPrefix(storedAs("belay.cmd.p.u.x"), bus.PartitionPrefix(1)))
+	require.False(t, strings.HasPrefix(storedAs("belay.cmd.p.u.x"), "belay.inbox.1."))
 	require.Equal(t, "belay.cmd.p.a.b.send", storedAs("belay.cmd.p.a.b.send"))
 }
 

@@ -21,7 +21,8 @@ func Credentials() ([]nats.Option, error) {
 	for _, name := range append([]string{"NATS_CA", "NATS_CERT"}, SecretVariables...) {
 		if file := os.Getenv(name); file != "" {
 			if _, err := os.ReadFile(file); err != nil {
-				return nil, fmt.Errorf("%s must name a file that this user can read: %w", name, errors.Unwrap(err)) // The value may be the secret itself.
+				// The path is left out, as the variable may hold the secret itself.
+				return nil, fmt.Errorf("%s must name a file that this user can read: %w", name, errors.Unwrap(err))
 			}
 		}
 	}

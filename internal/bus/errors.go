@@ -28,8 +28,8 @@ func IsUnanswered(err error) bool {
 			refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "store is closed")
 	}
 	return slices.ContainsFunc([]error{
-		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected, nats.ErrReconnectBufExceeded,
-		jetstream.ErrNoStreamResponse,
+		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
+		nats.ErrReconnectBufExceeded, jetstream.ErrNoStreamResponse,
 	}, func(silence error) bool { return errors.Is(err, silence) })
 }
 
@@ -38,7 +38,8 @@ func IsUnanswered(err error) bool {
 func IsOutage(err error) bool {
 	const serverError = 500
 	refused, ok := errors.AsType[*jetstream.APIError](err)
-	return IsUnanswered(err) || IsStoreFull(err) || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionReconnecting) ||
+	return IsUnanswered(err) || IsStoreFull(err) ||
+		errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionReconnecting) ||
 		ok && (refused.Code >= serverError || refused.ErrorCode == jetstream.JSErrCodeStreamNotFound)
 }
 
@@ -57,12 +58,14 @@ func IsConflict(err error) bool {
 // The code is shared with every other failure to store, so the text decides.
 func IsSubjectFull(err error) bool {
 	refused, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "maximum messages per subject")
+	return ok && refused.ErrorCode == codeStoreFailed &&
+		strings.Contains(refused.Description, "maximum messages per subject")
 }
 
 // BacklogFull is the refusal for a command that met the inbox's cap.
 func BacklogFull() *contracts.Refusal {
-	return contracts.Refuse(contracts.CodeBusy, "%d commands like this one wait for the thread already: send it again when dispatch has caught up", Backlog)
+	return contracts.Refuse(contracts.CodeBusy,
+		"%d commands like this one wait for the thread already: send it again when dispatch has caught up", Backlog)
 }
 
 // IsStoreFull reports whether a write met the storage limit of the server, the
@@ -75,5 +78,6 @@ func IsStoreFull(err error) bool {
 
 // StoreFull is the refusal for a command that the server had no room for.
 func StoreFull() *contracts.Refusal {
-	return contracts.Refuse(contracts.CodeBusy, "the store is full: raise its limit in NATS or free some room, then send the command again with the same id")
+	return contracts.Refuse(contracts.CodeBusy,
+		"the store is full: raise its limit in NATS or free some room, then send the command again with the same id")
 }

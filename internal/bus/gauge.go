@@ -2,12 +2,19 @@ package bus
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // The marks, in percent of the store's limit.
@@ -69,7 +76,8 @@ func (u Usage) Past(mark int) bool { return u.percent() >= float64(mark) }
 
 // Refusal is the answer to a command that there is no room for.
 func (u Usage) Refusal() *contracts.Refusal {
-	return contracts.Refuse(contracts.CodeBusy, "the store is nearly full, %s: %s, then send the command again with the same id", u, u.Remedy())
+	return contracts.Refuse(contracts.CodeBusy,
+		"the store is nearly full, %s: %s, then send the command again with the same id", u, u.Remedy())
 }
 
 // nearest returns the usage that is furthest along. One without a limit counts only if all are so.
@@ -160,19 +168,18 @@ func (g *Gauge) Room(ctx context.Context) Room {
 // followCeiling looks again and again, as a server gets a new limit at a restart or a reload.
 func (g *Gauge) followCeiling(ctx context.Context) {
 	const every, mostPatience = 10 * time.Second, time.Minute
-	for retryIn := readEvery / 4; ; {
+	for retryIn := readEvery / 4; ctx.Err() == nil; {
 		pause := every
 		if found, err := g.limits.Servers(ctx); err != nil {
 			g.bus.log.Debug("the servers' limit was not found", "error", err)
 			pause, retryIn = retryIn, min(2*retryIn, mostPatience)
-		} else if retryIn = readEvery / 4; g.ceiling.Swap(found) != found {
-			g.hurry()
+		} else {
+			retryIn = readEvery / 4
+			if g.ceiling.Swap(found) != found {
+				g.hurry()
+			}
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+		_ = retry.Pause(ctx, pause) // The loop ends with ctx.
 	}
 }
 
@@ -199,11 +206,12 @@ func (g *Gauge) Run(ctx context.Context) error {
 }
 
 func (g *Gauge) announce(was, is Usage) {
+	figures := []any{"limit", is.Of, "used", is.Used, "of", is.Limit}
 	switch log := g.bus.log; {
 	case is.Past(ReserveMark) && !was.Past(ReserveMark):
-		log.Warn("the store is nearly full: new work is refused, and agents wait", "limit", is.Of, "used", is.Used, "of", is.Limit)
+		log.Warn("the store is nearly full: new work is refused, and agents wait", figures...)
 	case is.Past(WorkMark) && !was.Past(WorkMark):
-		log.Warn("the store is nearly full: new work is refused", "limit", is.Of, "used", is.Used, "of", is.Limit)
+		log.Warn("the store is nearly full: new work is refused", figures...)
 	case was.Past(WorkMark) && !is.Past(WorkMark):
 		log.Info("the store has room again")
 	}
@@ -254,4 +262,130 @@ func (g *Gauge) measureStore(ctx context.Context) (Usage, error) {
 		Usage{"the servers' max_file_store", int64(account.Store) / replicas, g.ceiling.Load()},
 		Usage{"the max_bytes of " + contracts.StreamEvents, int64(journals.State.Bytes), journals.Config.MaxBytes},
 	), nil
+}
+
+// ServersSubject asks each server for its figures. It is the system account's, and
+// `belay admin creds` imports it into Belay's.
+const ServersSubject = "$SYS.REQ.SERVER.PING.STATSZ"
+
+// NoCeiling stands for a max_file_store that cannot be learned, or that no disk reaches.
+const NoCeiling = -1
+
+const (
+	codeNoStorage = 10047
+	codeBadConfig = 10052
+	// highestCeiling is a pebibyte.
+	highestCeiling = 1 << 50
+)
+
+// Ceiling finds the servers' max_file_store, which JetStream's API does not tell.
+// It is for one goroutine, with dispatch's rights.
+type Ceiling struct {
+	bus *Bus
+	// grantable is the most that a stream could reserve, at the last look.
+	grantable int64
+}
+
+// NewCeiling returns one that has not looked yet.
+func NewCeiling(b *Bus) *Ceiling { return &Ceiling{bus: b} }
+
+// Find returns the least of the servers' limits, or NoCeiling.
+func (c *Ceiling) Find(ctx context.Context) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
+	defer cancel()
+	told, err := c.askServers(ctx)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return c.search(ctx)
+	}
+	return told, err
+}
+
+func (c *Ceiling) askServers(ctx context.Context) (least int64, err error) {
+	answers, err := c.bus.Conn.SubscribeSync(c.bus.Conn.NewInbox())
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = answers.Unsubscribe() }()
+	if err := c.bus.Conn.PublishRequest(ServersSubject, answers.Subject, nil); err != nil {
+		return 0, err
+	}
+	// Nothing says how many will answer.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for {
+		answer, err := answers.NextMsgWithContext(ctx)
+		if err != nil && least > 0 {
+			return least, nil // The time is up.
+		}
+		if err != nil {
+			return 0, err
+		}
+		var server struct {
+			Statsz struct {
+				JetStream struct {
+					Config struct {
+						MaxStorage int64 `json:"max_storage"`
+					}
+				}
+			}
+		}
+		_ = json.Unmarshal(answer.Data, &server) // A server without JetStream has no limit either.
+		if limit := server.Statsz.JetStream.Config.MaxStorage; limit > 0 && (least == 0 || limit < least) {
+			least = limit
+		}
+	}
+}
+
+// search finds a single server's limit from the largest stream that it would grant.
+func (c *Ceiling) search(ctx context.Context) (_ int64, err error) {
+	// The first two tries show whether it is as it was.
+	low, high := int64(0), int64(highestCeiling)+1
+	for tries := []int64{c.grantable, c.grantable + 1, highestCeiling}; high-low > 1; {
+		size := low + (high-low)/2
+		if len(tries) > 0 {
+			size, tries = tries[0], tries[1:]
+		}
+		if size <= low || size >= high {
+			continue
+		}
+		switch granted, err := c.grants(ctx, size); {
+		case err != nil:
+			return 0, err
+		case granted:
+			low = size
+		default:
+			high = size
+		}
+	}
+	c.grantable = low
+	if low == highestCeiling {
+		return NoCeiling, nil
+	}
+	account, err := c.bus.JS.AccountInfo(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return low + int64(account.ReservedStore), nil //nolint:gosec // No store has 2^63 bytes.
+}
+
+// grants asks for a stream that can never be made, as it names a subject twice. A single
+// server first checks whether it has the room. A cluster does not, and so grants any size.
+func (c *Ceiling) grants(ctx context.Context, size int64) (bool, error) {
+	_, err := c.bus.JS.CreateStream(ctx, jetstream.StreamConfig{
+		Name: "BELAY_SOUNDING", Subjects: []string{probeSubject, probeSubject}, MaxBytes: size,
+	})
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	if ok && (refused.ErrorCode == codeBadConfig || refused.ErrorCode == codeNoStorage) {
+		return refused.ErrorCode == codeBadConfig, nil
+	}
+	return false, errors.Join(errors.New("the server did not say whether it has room"), err)
+}
+
+// AskCeiling returns what dispatch has found, for a service that lacks the rights to look.
+func (b *Bus) AskCeiling(ctx context.Context) (int64, error) {
+	room, err := AskRoom(ctx, b.Conn)
+	if err == nil && room.Ceiling == 0 {
+		err = errors.New("dispatch has not found it yet")
+	}
+	return room.Ceiling, err
 }

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,12 +9,12 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/times"
 )
 
 // Dispatch answers on these subjects, as it alone has the rights to try every stream.
@@ -23,9 +24,6 @@ const (
 )
 
 const (
-	// probeTime leaves time for the answer within the 5 s of a readiness probe.
-	probeTime = 3 * time.Second
-	askTime   = probeTime + time.Second
 	// probeSubject is in no stream.
 	probeSubject = "belay.probe"
 	// probeKey is never a family's, which has a dot.
@@ -68,7 +66,7 @@ func AskRoom(ctx context.Context, conn *nats.Conn) (Room, error) {
 }
 
 func askDispatch[T any](ctx context.Context, conn *nats.Conn, subject string) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTime)
+	ctx, cancel := context.WithTimeout(ctx, times.AskHealth)
 	defer cancel()
 	reply, err := conn.RequestWithContext(ctx, subject, nil)
 	if err == nil {
@@ -78,7 +76,8 @@ func askDispatch[T any](ctx context.Context, conn *nats.Conn, subject string) (a
 }
 
 const (
-	remedyRestart = "make room on the server's disk, or mend it; the server must then restart, which `belay up` and the shipped deployments see to"
+	remedyRestart = "make room on the server's disk, or mend it; " +
+		"the server must then restart, which `belay up` and the shipped deployments see to"
 	remedyServers = "check that most of the servers are up, with JetStream, and have room on their disks"
 )
 
@@ -87,13 +86,14 @@ const (
 // One write shows that the server has room. But a stream keeps its first write error until
 // the server restarts, and answers no publish meanwhile, so each is also asked for that.
 func (b *Bus) Probe(ctx context.Context) Health {
-	ctx, cancel := context.WithTimeout(ctx, probeTime)
+	ctx, cancel := context.WithTimeout(ctx, times.Probe)
 	defer cancel()
 	if h := b.probeStreams(ctx); h.Problem != "" {
 		return h
 	}
 	// The mark of a removed key is nothing to any reader, and replaces the one before it.
-	_, err := b.Publish(ctx, &nats.Msg{Subject: "$KV." + BucketSnapshots + "." + probeKey, Header: nats.Header{"KV-Operation": {"DEL"}}})
+	removed := nats.Header{headerOperation: {"DEL"}}
+	_, err := b.Publish(ctx, &nats.Msg{Subject: "$KV." + BucketSnapshots + "." + probeKey, Header: removed})
 	switch {
 	case IsStoreFull(err):
 		return Health{Problem: "the store is full", Remedy: "raise its limit in NATS"}
@@ -107,9 +107,7 @@ func (b *Bus) probeStreams(ctx context.Context) Health {
 	h, own, failed, cause := Health{TakesCommands: true}, StreamNames(), []string(nil), error(nil)
 	fail := func(stream string, err error) {
 		h.TakesCommands = h.TakesCommands && stream != contracts.StreamInbox && stream != contracts.StreamEvents
-		if failed = append(failed, stream); cause == nil {
-			cause = err
-		}
+		failed, cause = append(failed, stream), cmp.Or(cause, err)
 	}
 	lister, absent := b.JS.ListStreams(ctx), slices.Clone(own)
 	for info := range lister.Info() {
@@ -131,7 +129,8 @@ func (b *Bus) probeStreams(ctx context.Context) Health {
 		fail(stream, errNoLeader)
 	}
 	if cause != nil {
-		h.Problem, h.Remedy = fmt.Sprintf("no write works in %s (%v)", strings.Join(slices.Compact(failed), ", "), cause), remedyRestart
+		h.Problem = fmt.Sprintf("no write works in %s (%v)", strings.Join(slices.Compact(failed), ", "), cause)
+		h.Remedy = remedyRestart
 	}
 	if errors.Is(cause, errNoLeader) {
 		h.Remedy = remedyServers
@@ -154,17 +153,14 @@ func (b *Bus) writeError(ctx context.Context, info *jetstream.StreamInfo) error 
 	if info.Config.DenyDelete {
 		request, body = "STREAM.PURGE.", fmt.Sprintf(`{"filter":%q}`, probeSubject)
 	}
-	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+request+info.Config.Name, []byte(body))
-	if err != nil {
-		return err
-	}
-	var answer struct{ Error *jetstream.APIError }
-	if err := json.Unmarshal(reply.Data, &answer); err != nil || answer.Error == nil {
+	_, err := b.call(ctx, request+info.Config.Name, []byte(body))
+	refused, answered := errors.AsType[*jetstream.APIError](err)
+	if !answered {
 		return err
 	}
 	// An error of a file reads "write PATH: CAUSE", and the path may name a project.
 	// Any other refusal is of the removal itself.
-	if text := answer.Error.Description; strings.Contains(text, info.Config.Name) {
+	if text := refused.Description; strings.Contains(text, info.Config.Name) {
 		return errors.New(strings.TrimSpace(text[strings.LastIndex(text, ":")+1:]))
 	}
 	return nil

@@ -1,13 +1,204 @@
+// Package checkpoint writes and reads the saved states of a workspace.
+//
+// A checkpoint is a [State], written as one git commit. It describes the workspace by
+// how it differs from its base, with both sides of each file that differs. So a reader
+// needs neither the node nor the repository, and what the repository's origin has is
+// not stored again.
+//
+// It is stored as a header and a git pack. The pack has the commit and the agent's own
+// history, less what the checkpoint before it has. The header names that parent, so a
+// chain can be walked, copied and checked without git. A whole checkpoint needs no
+// other. The first is whole, and so is one that follows a damaged chain.
+//
+// Format 1, which is only read, has files alone. Its commit has the workspace's whole
+// tree, and is stored as a git bundle with both sides of what differs from its parent.
 package checkpoint
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/git"
 )
+
+var errDamaged = errors.New("what is stored is damaged")
+
+// Header comes before the pack of a stored checkpoint.
+type Header struct {
+	Commit string `json:"-"`
+	// Parent is the checkpoint before, if there is one.
+	Parent string `json:"parent,omitempty"`
+	// Whole is set if the pack needs nothing of the Parent's.
+	Whole bool `json:"whole,omitempty"`
+	// format1 is set for a git bundle, whose Parent may be the workspace's base.
+	format1 bool
+}
+
+func (h Header) String() string {
+	kind := "step"
+	if h.Whole {
+		kind = "whole"
+	}
+	return fmt.Sprintf("# belay checkpoint 2\n%s %s after %s\n\n", kind, h.Commit, cmp.Or(h.Parent, "none"))
+}
+
+const id = `([0-9a-f]{64}|[0-9a-f]{40})`
+
+var (
+	headerForm  = regexp.MustCompile(`^# belay checkpoint 2\n(whole|step) ` + id + ` after (?:` + id + `|none)\n\n`)
+	format1Form = regexp.MustCompile(`^# v2 git bundle\n(?:-` + id + ` \n)?` + id + ` refs/heads/checkpoint\n\n`)
+)
+
+func readHeader(r *bufio.Reader, commit string) (h Header, err error) {
+	const longest = 200
+	start, err := r.Peek(longest)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return h, err
+	}
+	current, earlier := headerForm.FindStringSubmatch(string(start)), format1Form.FindStringSubmatch(string(start))
+	var text string
+	switch {
+	case current != nil:
+		text, h = current[0], Header{Whole: current[1] == "whole", Commit: current[2], Parent: current[3]}
+	case earlier != nil:
+		text, h = earlier[0], Header{Whole: earlier[1] == "", Parent: earlier[1], Commit: earlier[2], format1: true}
+	}
+	if text == "" || h.Commit != commit || !h.Whole && h.Parent == "" {
+		return h, errDamaged
+	}
+	_, err = r.Discard(len(text))
+	return h, err
+}
+
+// read hands a checkpoint's pack to use.
+func read(ctx context.Context, open Source, commit string, use func(pack io.Reader) error) (h Header, err error) {
+	if err := cmp.Or(ctx.Err(), checkID(commit)); err != nil {
+		return h, err
+	}
+	stored, err := open(ctx, commit)
+	if err == nil {
+		defer stored.Close()
+		r := bufio.NewReader(stored)
+		if h, err = readHeader(r, commit); err == nil {
+			err = use(r)
+		}
+	}
+	if err != nil {
+		return h, fmt.Errorf("reading checkpoint %s: %w", commit, err)
+	}
+	return h, nil
+}
+
+func checkID(commit string) error {
+	if !git.IsID(commit) {
+		return fmt.Errorf("%.80q is not a commit's id: give all of its digits", commit)
+	}
+	return nil
+}
+
+// checkSpan allows an empty from.
+func checkSpan(from, commit string) error {
+	return cmp.Or(checkID(commit), checkID(cmp.Or(from, commit)))
+}
+
+const longestChain = 100_000
+
+// walk visits c's checkpoint and then its parents, for as long as they are needed to
+// read it and to reach c.From. It returns the headers of those after c.From.
+func walk(c contracts.Changes, visit func(commit string) (Header, error)) (span []Header, err error) {
+	if err := checkSpan(c.From, c.Commit); err != nil {
+		return nil, err
+	}
+	seen, reached := map[string]bool{}, c.From == ""
+	for commit := c.Commit; ; {
+		if seen[commit] || len(seen) == longestChain {
+			return nil, fmt.Errorf("the chain of checkpoints behind %s has no end: %w", c.Commit, errDamaged)
+		}
+		seen[commit] = true
+		h, err := visit(commit)
+		if err != nil {
+			return nil, err
+		}
+		if !reached {
+			span, reached = append(span, h), h.Parent == c.From
+		}
+		first := h.Parent == "" || h.format1 && h.Parent == c.Base
+		switch {
+		case !reached && first:
+			return nil, fmt.Errorf("checkpoint %s does not descend from %s", c.Commit, c.From)
+		// In format 1, the steps of a span have all that it takes to compare its ends.
+		case reached && (first || h.Whole || h.format1 && c.From != ""):
+			return span, nil
+		}
+		commit = h.Parent
+	}
+}
+
+// Check reads back all that a restore of c needs. It does not need the git program.
+func Check(ctx context.Context, open Source, c contracts.Checkpoint) error {
+	if c.Commit == "" {
+		return nil
+	}
+	_, err := walk(contracts.Changes{Checkpoint: c}, func(commit string) (Header, error) {
+		return CheckLink(ctx, open, commit)
+	})
+	return err
+}
+
+// CheckLink reads back one checkpoint, without those before it.
+func CheckLink(ctx context.Context, open Source, commit string) (Header, error) {
+	return read(ctx, open, commit, func(pack io.Reader) error {
+		_, err := copyObjects(io.Discard, pack, git.FormatOf(commit))
+		return err
+	})
+}
+
+// Copy gives to all that a restore of c needs. It does not need the git program.
+func Copy(ctx context.Context, from Source, to Store, c contracts.Checkpoint) error {
+	if c.Commit == "" {
+		return nil
+	}
+	var missing []string
+	_, err := walk(contracts.Changes{Checkpoint: c}, func(commit string) (Header, error) {
+		has, err := to.Has(ctx, commit)
+		if has || err != nil {
+			return Header{Whole: true}, err
+		}
+		missing = append(missing, commit)
+		return read(ctx, from, commit, func(io.Reader) error { return nil })
+	})
+	if err != nil {
+		return err
+	}
+	// The oldest goes first, so that to never has a checkpoint without its parent.
+	for _, commit := range slices.Backward(missing) {
+		stored, err := from(ctx, commit)
+		if err == nil {
+			err = errors.Join(to.Put(ctx, commit, stored), stored.Close())
+		}
+		if err != nil {
+			return fmt.Errorf("copying checkpoint %s: %w", commit, err)
+		}
+	}
+	return nil
+}
+
+// Gather adds the packs of c's chain to a Pack, and returns the headers of the
+// checkpoints after c.From, the latest first.
+func Gather(ctx context.Context, pack *Pack, open Source, c contracts.Changes) ([]Header, error) {
+	return walk(c, func(commit string) (Header, error) { return read(ctx, open, commit, pack.Add) })
+}
 
 // Source opens a stored checkpoint.
 type Source func(ctx context.Context, commit string) (io.ReadCloser, error)
@@ -65,4 +256,31 @@ func (f Folder) Put(_ context.Context, commit string, content io.Reader) error {
 		return err
 	}
 	return os.Rename(file.Name(), filepath.Join(string(f), commit))
+}
+
+// InParts is the Source for checkpoints that stay on a node, which ask reads piece by piece.
+func InParts(ask func(context.Context, contracts.PartQuery) (contracts.Part, error)) Source {
+	return func(ctx context.Context, commit string) (io.ReadCloser, error) {
+		return io.NopCloser(&parts{next: func(offset uint64) (contracts.Part, error) {
+			return ask(ctx, contracts.PartQuery{Commit: commit, Offset: offset})
+		}}), nil
+	}
+}
+
+type parts struct {
+	next   func(offset uint64) (contracts.Part, error)
+	part   bytes.Reader
+	offset uint64
+}
+
+func (p *parts) Read(into []byte) (int, error) {
+	if p.part.Len() == 0 {
+		part, err := p.next(p.offset)
+		if err != nil {
+			return 0, err
+		}
+		p.part.Reset(part.Data)
+		p.offset += uint64(len(part.Data))
+	}
+	return p.part.Read(into)
 }

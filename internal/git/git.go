@@ -3,12 +3,14 @@
 package git
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -120,4 +122,70 @@ func (r Runner) environ() []string {
 		// The others are remote helpers, and ext:: runs any command.
 		"GIT_ALLOW_PROTOCOL=file:git:http:https:ssh",
 	})
+}
+
+// Error says that git failed. It leaves out the arguments and the user and
+// password of any URL, as they may be secret.
+type Error struct {
+	Command string
+	// Stderr is the end of what git said.
+	Stderr string
+	cause  error
+}
+
+func (e *Error) Error() string {
+	if e.Stderr == "" {
+		return "git " + e.Command + ": " + e.cause.Error()
+	}
+	return "git " + e.Command + ": " + e.Stderr
+}
+
+func (e *Error) Unwrap() error { return e.cause }
+
+const longestStderr = 2048
+
+var userInfo = regexp.MustCompile(`://[^/\s]*@`)
+
+// tail keeps the last whole lines that were written to it.
+type tail struct {
+	kept []byte
+	cut  bool
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.kept = append(t.kept, p...)
+	if extra := len(t.kept) - longestStderr; extra > 0 {
+		t.kept, t.cut = t.kept[extra:], true
+	}
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	kept := t.kept
+	if t.cut {
+		// Half of a URL would not be known for one.
+		_, kept, _ = bytes.Cut(kept, []byte("\n"))
+	}
+	text := strings.Join(strings.Fields(strings.ToValidUTF8(string(kept), "?")), " ")
+	return userInfo.ReplaceAllString(text, "://")
+}
+
+// ExitCode returns the status with which git exited, or -1 if err is of another kind.
+func ExitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}
+
+var (
+	// webSecrets has the user and password of a web address, and its query.
+	webSecrets = regexp.MustCompile(`(?i)^(https?://)(?:[^/]*@)?([^?#]*).*`)
+	password   = regexp.MustCompile(`^(\w+://[^/@:]*):[^/]*@`)
+)
+
+// WithoutSecrets takes all that may be a token out of a repository's address. The user
+// of an ssh address stays: it is no secret, and a login needs it.
+func WithoutSecrets(address string) string {
+	return password.ReplaceAllString(webSecrets.ReplaceAllString(address, "$1$2"), "$1@")
 }

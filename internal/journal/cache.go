@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 // The limits of the cache. Most families take a few KiB, but one with its requests,
@@ -14,6 +15,53 @@ const (
 	CachedFamilies = 16384
 	CachedBytes    = 256 << 20
 )
+
+// entry is what is known of one journal.
+type entry struct {
+	sync.Mutex
+	known
+	snapshotting bool
+	// redacted are the redactions that are known to have ended.
+	redacted []contracts.Redaction
+	// reconnects is the connection's count since before the load.
+	reconnects uint64
+}
+
+// known is the part of an entry that comes from the store.
+type known struct {
+	State
+	loaded bool
+	// recent has the receipts that are not yet known to be in the index.
+	recent map[string]answer
+	// indexed is set if older ones are.
+	indexed bool
+	// fresh has the digests of the ids that went there last.
+	fresh         []string
+	sinceSnapshot int
+	// tainted is set if the state may have texts that a redaction has removed since.
+	tainted bool
+	// measured is its size in bytes, or 0 if that is unknown, and grown that of the commits since.
+	measured, grown int
+}
+
+// forget has the journal read again from its snapshot or its start.
+func (e *entry) forget(ref contracts.Ref) {
+	e.known = known{State: State{Family: thread.New(ref)}, recent: map[string]answer{}}
+}
+
+func (e *entry) advance(r Record, to State) {
+	e.State = to
+	e.sinceSnapshot++
+	if r.Redacts() && len(to.Family.Redacted) > len(e.redacted) {
+		e.redacted, e.tainted = to.Family.Redacted, true
+	}
+	if r.Change().Deletes() { // The receipts go with the thread.
+		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0
+	}
+	if r.Receipt != nil {
+		e.recent[r.ID] = answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}
+	}
+}
 
 // cache keeps the entries that were used last.
 type cache struct {

@@ -42,14 +42,14 @@ func TestAnErasureThatWasCutShortKeepsTheWholeSpend(t *testing.T) {
 	found, err := w.survey(t.Context(), ref)
 	require.NoError(t, err)
 	require.NoError(t, w.storeRemains(t.Context(), found))
-	for _, revision := range found.doomed[1:] {
+	for _, revision := range found.toShred[1:] {
 		require.NoError(t, w.bus.ShredMsg(t.Context(), contracts.StreamEvents, revision))
 	}
 
 	require.NoError(t, w.Erase(t.Context(), ref))
 	found, err = w.survey(t.Context(), ref)
 	require.NoError(t, err)
-	require.Empty(t, found.doomed)
+	require.Empty(t, found.toShred)
 	require.Len(t, found.stored, 1)
 	require.Len(t, found.stored[0].Runs, runs)
 }

@@ -6,17 +6,19 @@
 // nothing is answered from it before a commit or a read from the stream's leader
 // has confirmed it.
 //
-// [Journal.Submit] is the way in. A commit (record.go) holds its command's receipt,
-// which is how a repeat is known (receipts.go). Snapshots bound the cost of a load
-// (snapshot.go). Commits are read back in reader.go, and events in events.go and scan.go.
-// A redaction replaces commits (redact.go), and a delete removes them (erase.go).
+// [Journal.Submit] is the way in. A commit is a [Record], and holds its command's receipt,
+// which is how a repeat is known. A [Reader] reads commits and events back. The cache, and the
+// stored snapshots and receipts (indexes.go), bound the cost of a load. A redaction replaces
+// commits, and a delete removes them (erase.go).
 package journal
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -36,10 +38,9 @@ type Journal struct {
 	Priority *StopPriority
 
 	Reader
-	log       *slog.Logger
-	cache     *cache
-	snapshots bus.Bucket[snapshot]
-	receipts  bus.Bucket[answer]
+	indexes
+	log   *slog.Logger
+	cache *cache
 	// background counts the snapshots that are being written.
 	background sync.WaitGroup
 }
@@ -51,46 +52,12 @@ type State struct {
 	Revision uint64
 }
 
-// entry is what is known of one journal.
-type entry struct {
-	sync.Mutex
-	known
-	snapshotting bool
-	// redacted are the redactions that are known to have ended.
-	redacted []contracts.Redaction
-	// reconnects is the connection's count since before the load.
-	reconnects uint64
-}
-
-// known is the part of an entry that comes from the store.
-type known struct {
-	State
-	loaded bool
-	// recent has the receipts that are not yet known to be in the index.
-	recent map[string]answer
-	// indexed is set if older ones are.
-	indexed bool
-	// fresh has the digests of the ids that went there last.
-	fresh         []string
-	sinceSnapshot int
-	// tainted is set if the state may have texts that a redaction has removed since.
-	tainted bool
-	// measured is its size in bytes, or 0 if that is unknown, and grown that of the commits since.
-	measured, grown int
-}
-
-// forget has the journal read again from its snapshot or its start.
-func (e *entry) forget(ref contracts.Ref) {
-	e.known = known{State: State{Family: thread.New(ref)}, recent: map[string]answer{}}
-}
-
 // New returns a Journal with an empty cache.
 func New(b *bus.Bus, log *slog.Logger) *Journal {
+	reader := NewReader(b)
 	return &Journal{
-		Reader: NewReader(b), log: log, cache: newCache(CachedFamilies, CachedBytes),
-		Sleeps:    func(time.Time) []thread.Sleep { return nil },
-		snapshots: bus.NewBucket[snapshot](b, bus.BucketSnapshots),
-		receipts:  bus.NewBucket[answer](b, bus.BucketReceipts),
+		Reader: reader, indexes: newIndexes(reader), log: log, cache: newCache(CachedFamilies, CachedBytes),
+		Sleeps: func(time.Time) []thread.Sleep { return nil },
 	}
 }
 
@@ -148,9 +115,11 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		case !confirmed:
 			continue
 		}
-		if conflict = bus.IsConflict(err); !conflict {
+		conflict = bus.IsConflict(err)
+		if !conflict {
 			// Only a receipt that was decided just now has its id in the record.
-			result := Result{Before: before.Family, Since: before.Revision, State: e.State, Receipt: record.Receipt, Unrecorded: next == nil && record.ID != ""}
+			result := Result{Before: before.Family, Since: before.Revision, State: e.State, Receipt: record.Receipt}
+			result.Unrecorded = next == nil && record.ID != ""
 			if next != nil && err == nil {
 				result.Committed, result.Decided = record.Change(), record.ID != ""
 			}
@@ -189,7 +158,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		if r.Fingerprint, err = fingerprint(c); err != nil {
 			return r, nil, fmt.Errorf("%w: %w", ErrBroken, err)
 		}
-		if r.Receipt, err = j.repeat(ctx, e, c, r.Fingerprint); r.Receipt != nil || err != nil {
+		if r.Receipt, err = j.indexes.repeat(ctx, e, c, r.Fingerprint); r.Receipt != nil || err != nil {
 			return r, nil, err
 		}
 		if c.Early && e.Family.Exists() {
@@ -199,7 +168,7 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 	}
 	now := time.Now()
 	d := e.Family.DecideAfter(j.Sleeps(now), in, now)
-	r.leave(d.Next, now)
+	r.describe(d.Next, now)
 	r.Receipt, r.Mark, r.Events = d.Receipt, d.Mark, append(r.Events, d.Events...)
 	if d.Deletes() {
 		if r, err = r.withoutText(); err != nil {
@@ -221,11 +190,12 @@ func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.F
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrBroken, err)
 	}
-	leave := j.Priority.enter(ctx, len(e.Family.Stops)+len(next.Stops) > 0)
-	defer leave()
+	release := j.Priority.enter(ctx, len(e.Family.Stops)+len(next.Stops) > 0)
+	defer release()
 	revision, err := j.bus.Publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(e.Revision))
 	if errors.Is(err, nats.ErrMaxPayload) {
-		return fmt.Errorf("%w: a commit of %d bytes is past the server's max_payload: raise that to 1 MB or more", ErrBroken, len(msg.Data))
+		return fmt.Errorf("%w: a commit of %d bytes is past the server's max_payload: raise that to 1 MB or more",
+			ErrBroken, len(msg.Data))
 	}
 	if err != nil {
 		return err
@@ -233,6 +203,39 @@ func (j *Journal) commit(ctx context.Context, e *entry, r Record, next *thread.F
 	e.advance(r, State{next, revision})
 	e.grown += len(msg.Data)
 	return nil
+}
+
+// snapshotIfDue writes a snapshot beside the decisions that follow. One that
+// fails costs nothing but a slower load until the next. There is one at a time,
+// or under a flood each would copy and write all that those before it have not.
+func (j *Journal) snapshotIfDue(ctx context.Context, e *entry) {
+	if e.sinceSnapshot < snapshotEvery || e.snapshotting || e.tainted || e.Family.Redacting != nil {
+		return
+	}
+	last := Record{Key: make([]byte, 16)}
+	last.describe(e.Family, time.Now())
+	_, _ = rand.Read(last.Key) // It never fails.
+	if j.commit(ctx, e, last, e.Family) != nil {
+		return
+	}
+	e.sinceSnapshot, e.snapshotting = 0, true
+	state, receipts := e.State, maps.Clone(e.recent)
+	j.background.Go(func() {
+		err := j.indexes.save(ctx, e, state, last.Key, receipts)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, bus.ErrSuperseded) {
+			j.log.Warn("no snapshot was written", "thread", state.Family.Ref, "error", err)
+		}
+		e.Lock()
+		deleted := e.Family.Deleted
+		e.snapshotting, e.indexed = false, e.indexed && !deleted
+		e.Unlock()
+		// The erasure may have come before these writes.
+		if deleted {
+			if err := j.indexes.drop(ctx, state.Family.Ref); err != nil {
+				j.log.Warn("a deleted thread's snapshot may be left", "thread", state.Family.Ref, "error", err)
+			}
+		}
+	})
 }
 
 func (j *Journal) lock(ref contracts.Ref) *entry {
@@ -257,7 +260,7 @@ func (j *Journal) unlock(e *entry) {
 func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 	cached := e.loaded
 	if !cached {
-		if err := j.restore(ctx, e); err != nil {
+		if err := j.indexes.restore(ctx, e); err != nil {
 			return err
 		}
 		e.loaded, e.measured = true, 0
@@ -291,16 +294,39 @@ func (j *Journal) catchUp(ctx context.Context, e *entry) error {
 	return nil
 }
 
-func (e *entry) advance(r Record, to State) {
-	e.State = to
-	e.sinceSnapshot++
-	if r.Redacts() && len(to.Family.Redacted) > len(e.redacted) {
-		e.redacted, e.tainted = to.Family.Redacted, true
+// DropLost removes what lost commits have left in the indexes. A receipt would tell the
+// sender of a lost command that it need not send it again.
+func (j *Journal) DropLost(ctx context.Context, ref contracts.Ref) error {
+	// The index is read first, so that the journal must have each command that is not lost.
+	indexed, err := j.receipts.Entries(ctx, ref.String()+".*")
+	if err != nil {
+		return err
 	}
-	if r.Change().Deletes() { // The receipts go with the thread.
-		e.recent, e.indexed, e.fresh, e.sinceSnapshot = map[string]answer{}, false, nil, 0
+	err = errors.Join(j.snapshots.Purge(ctx, ref.String()+".*"), j.snapshots.Purge(ctx, ref.String()))
+	if err != nil || len(indexed) == 0 {
+		return err
 	}
-	if r.Receipt != nil {
-		e.recent[r.ID] = answer{Fingerprint: r.Fingerprint, Receipt: *r.Receipt}
+	state, err := j.Load(ctx, ref)
+	if err != nil {
+		return err
 	}
+	kept, reached := map[string]uint64{}, uint64(0)
+	for c, err := range j.Commits(ctx, ref, 0, 0) {
+		if err != nil {
+			return err
+		}
+		reached = c.Revision
+		if c.Receipt != nil {
+			kept[receiptKey(ref, c.ID)] = c.Receipt.Seq
+		}
+	}
+	if reached < state.Revision {
+		return ErrBehind
+	}
+	for _, entry := range indexed {
+		if seq, found := kept[entry.Key]; entry.Value != nil && (!found || seq != entry.Value.Receipt.Seq) {
+			err = errors.Join(err, j.receipts.Purge(ctx, entry.Key))
+		}
+	}
+	return err
 }

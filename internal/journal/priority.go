@@ -34,7 +34,7 @@ func NewStopPriority(replicas int) *StopPriority {
 }
 
 // enter returns when a commit may be sent, which is after priorityTime at the latest.
-func (p *StopPriority) enter(ctx context.Context, stops bool) (leave func()) {
+func (p *StopPriority) enter(ctx context.Context, stops bool) (release func()) {
 	if p == nil {
 		return func() {}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
@@ -103,6 +104,143 @@ func (r Reader) awaitCopy(ctx context.Context, subject string) (Record, error) {
 		}
 		if err := retry.Pause(ctx, times.StaleRead/40); err != nil {
 			return Record{}, err
+		}
+	}
+}
+
+// Events yields a family's events after a seq, up to the state at, or else an error.
+func (r Reader) Events(ctx context.Context, at State, after uint64) iter.Seq2[contracts.Event, error] {
+	return func(yield func(contracts.Event, error) bool) {
+		if after >= at.Family.Seq {
+			return
+		}
+		from, err := r.seek(ctx, at, after)
+		if err != nil {
+			yield(contracts.Event{}, err)
+			return
+		}
+		for c, err := range r.Commits(ctx, at.Family.Ref, from.seq, from.revision) {
+			if err != nil {
+				yield(contracts.Event{}, err)
+				return
+			}
+			c.without(at.Family.Redacted)
+			for _, e := range c.Events {
+				if e.Seq > after && !yield(e, nil) {
+					return
+				}
+			}
+			if c.Seq >= at.Family.Seq {
+				return
+			}
+		}
+		yield(contracts.Event{}, ErrBehind)
+	}
+}
+
+// place is where a reading begins: after an event, and after a revision.
+type place struct{ seq, revision uint64 }
+
+// seek returns a place just before the commit with event after+1, or before the hole
+// that has it. Seqs rise with revisions, so a binary search needs no index.
+func (r Reader) seek(ctx context.Context, at State, after uint64) (low place, err error) {
+	for high := at.Revision - 1; after > 0 && low.revision < high; {
+		middle := low.revision + (high-low.revision)/2
+		switch c, err := r.next(ctx, at.Family.Ref, middle); {
+		case err != nil || c.Revision == 0:
+			return place{}, err
+		case c.Seq <= after:
+			low = place{c.Seq, c.Revision}
+		case c.follows() <= after:
+			return place{c.follows(), c.Revision - 1}, nil
+		default:
+			high = middle
+		}
+	}
+	return low, nil
+}
+
+// RunEnd returns the last event of a run that has ended, given its number too.
+func (r Reader) RunEnd(ctx context.Context, at State, run string, number uint64) (contracts.Event, error) {
+	var low place
+	for high := at.Revision; low.revision < high; {
+		middle := low.revision + (high-low.revision)/2
+		switch c, err := r.next(ctx, at.Family.Ref, middle); {
+		case err != nil:
+			return contracts.Event{}, err
+		case c.Runs != 0 && c.Runs < number: // Commits of earlier releases have no count.
+			low = place{c.Seq, c.Revision}
+		default:
+			high = middle
+		}
+	}
+	for c, err := range r.Commits(ctx, at.Family.Ref, low.seq, low.revision) {
+		if err != nil {
+			return contracts.Event{}, err
+		}
+		for _, e := range c.Events {
+			if _, ended := e.Data.(*contracts.RunEnded); ended && e.Run == run {
+				return e, nil
+			}
+		}
+	}
+	return contracts.Event{}, ErrBehind
+}
+
+// Scan is Events for a reader that wants very many. It has the server push the commits,
+// which takes longer to begin and is about ten times as fast.
+func (r Reader) Scan(ctx context.Context, at State, after uint64) iter.Seq2[contracts.Event, error] {
+	return func(yield func(contracts.Event, error) bool) {
+		for c := range r.pushed(ctx, at, after) {
+			if c.follows() > after {
+				break
+			}
+			c.without(at.Family.Redacted)
+			for _, e := range c.Events {
+				if e.Seq > after && !yield(e, nil) {
+					return
+				}
+			}
+			after = max(after, c.Seq)
+			if after >= at.Family.Seq {
+				return
+			}
+		}
+		// Whatever has ended the push, the slow way gets past it or says what is wrong.
+		r.Events(ctx, at, after)(yield)
+	}
+}
+
+// pushed yields the commits from the one with event after+1, until anything goes wrong.
+func (r Reader) pushed(ctx context.Context, at State, after uint64) iter.Seq[Record] {
+	const ahead = 4 << 20
+	return func(yield func(Record) bool) {
+		if after >= at.Family.Seq {
+			return
+		}
+		from, err := r.seek(ctx, at, after)
+		if err != nil {
+			return
+		}
+		family := jetstream.ConsumerConfig{FilterSubject: contracts.EventsSubject(at.Family.Ref)}
+		consumer, remove, err := r.bus.Temporary(ctx, contracts.StreamEvents, from.revision, family)
+		if err != nil {
+			return
+		}
+		defer remove()
+		commits, err := consumer.Messages(jetstream.PullMaxBytes(ahead))
+		if err != nil {
+			return
+		}
+		defer commits.Stop()
+		for ctx.Err() == nil {
+			commit, err := commits.Next(jetstream.NextMaxWait(times.Exchange))
+			if err != nil {
+				return
+			}
+			if record, err := Decode(commit.Data()); err != nil || !yield(record) {
+				return
+			}
 		}
 	}
 }

@@ -63,9 +63,10 @@ func (r Record) Redacts() bool {
 // follows returns the last event before the commit.
 func (r Record) follows() uint64 { return r.Seq - uint64(len(r.Events)) }
 
-// leave makes r a commit, with no events yet, that leaves the family as f at the time now.
-func (r *Record) leave(f *thread.Family, now time.Time) {
-	r.Version, r.Seq, r.Events, r.Runs, r.Archived = contracts.FormatVersion, f.Seq, []contracts.Event{}, f.Runs, f.Archived
+// describe makes r a commit, with no events yet, after which the family is f, at the time now.
+func (r *Record) describe(f *thread.Family, now time.Time) {
+	r.Version, r.Events = contracts.FormatVersion, []contracts.Event{}
+	r.Seq, r.Runs, r.Archived = f.Seq, f.Runs, f.Archived
 	if !f.ActiveAt.Equal(now) {
 		r.ActiveAt = f.ActiveAt
 	}
@@ -80,7 +81,8 @@ func Decode(body []byte) (Record, error) {
 	}
 	switch {
 	case r.Version > contracts.FormatVersion:
-		return r, fmt.Errorf("%w (it has format %d, and this release reads %d)", ErrNewerFormat, r.Version, contracts.FormatVersion)
+		return r, fmt.Errorf("%w (it has format %d, and this release reads %d)",
+			ErrNewerFormat, r.Version, contracts.FormatVersion)
 	case err != nil:
 		return r, fmt.Errorf("%w: %w", ErrBroken, err)
 	case r.Version < 1:

@@ -40,7 +40,8 @@ func openRequest(before, after *thread.Family, events []contracts.Event, id stri
 	}
 	for _, e := range events {
 		if raised, ok := e.Data.(*contracts.RequestRaised); ok && raised.ID == id {
-			request.Ask, request.Agent = raised.Ask, Member(after, e.Child).Setup.Agent // The commit may have made the child too.
+			// The commit may have made the child too.
+			request.Ask, request.Agent = raised.Ask, Member(after, e.Child).Setup.Agent
 		}
 	}
 	return request
@@ -48,8 +49,8 @@ func openRequest(before, after *thread.Family, events []contracts.Event, id stri
 
 // WithoutText returns what an entry keeps when its thread is deleted.
 func WithoutText(e contracts.AuditEntry) contracts.AuditEntry {
-	e.Ask = contracts.Ask{ID: e.ID, Kind: e.Kind, ToolKind: e.ToolKind, Action: contracts.Action{Title: contracts.Erased, Tool: e.Tool}}
-	e.Reason = ""
+	action := contracts.Action{Title: contracts.Erased, Tool: e.Tool}
+	e.Ask, e.Reason = contracts.Ask{ID: e.ID, Kind: e.Kind, ToolKind: e.ToolKind, Action: action}, ""
 	return e
 }
 
@@ -94,7 +95,8 @@ func Postings(before, after *thread.Family, change thread.Change) map[uint64]Pos
 			agents[e.Child] = data.Agent
 		case *contracts.RunDispatched:
 			agent := cmp.Or(agents[e.Child], Member(before, e.Child).Setup.Agent)
-			postings[e.Seq], opened[e.Child] = Posting{Opens: &Run{Child: e.Child, Seq: e.Seq, Since: e.Time, Agent: agent}}, true
+			postings[e.Seq] = Posting{Opens: &Run{Child: e.Child, Seq: e.Seq, Since: e.Time, Agent: agent}}
+			opened[e.Child] = true
 		default:
 		}
 		// A subagent without a run of its own works in that of a thread above it.
@@ -114,4 +116,64 @@ func Member(f *thread.Family, child string) *thread.Thread {
 		return f.Threads[i]
 	}
 	return &thread.Thread{}
+}
+
+// partSize keeps one part of the remains far below the size of a message.
+const partSize = 200
+
+// Remains is a part of what a deleted family leaves. It has no text.
+type Remains struct {
+	Decisions []Decision `json:"decisions,omitempty"`
+	Runs      []Run      `json:"runs,omitempty"`
+	// Last is set if no part follows.
+	Last bool `json:"last,omitempty"`
+}
+
+// Decision is an entry of the audit, with its place there.
+type Decision struct {
+	contracts.AuditEntry
+	// Revision is that of the commit which had it.
+	Revision uint64 `json:"revision"`
+}
+
+// Book gathers the remains from a family's commits. The zero value is empty.
+type Book struct {
+	decisions []Decision
+	runs      []Run
+	// latest has the place in runs of each thread's latest.
+	latest map[string]int
+}
+
+// Enter takes the next commit.
+func (b *Book) Enter(before, after *thread.Family, change thread.Change, revision uint64) {
+	for _, entry := range Decisions(before, after, change.Events) {
+		b.decisions = append(b.decisions, Decision{WithoutText(entry), revision})
+	}
+	if b.latest == nil {
+		b.latest = map[string]int{}
+	}
+	postings := Postings(before, after, change)
+	for _, e := range change.Events {
+		p := postings[e.Seq]
+		if p.Opens != nil {
+			b.latest[e.Child], b.runs = len(b.runs), append(b.runs, *p.Opens)
+		}
+		if i, has := b.latest[p.Payer]; has && p.Bill != nil {
+			b.runs[i].Usage = b.runs[i].Usage.Plus(*p.Bill)
+		}
+	}
+}
+
+// Parts returns the remains, which the same commits always divide in the same way.
+func (b *Book) Parts() (parts []Remains) {
+	for decisions := range slices.Chunk(b.decisions, partSize) {
+		parts = append(parts, Remains{Decisions: decisions})
+	}
+	for runs := range slices.Chunk(b.runs, partSize) {
+		parts = append(parts, Remains{Runs: runs})
+	}
+	if len(parts) > 0 {
+		parts[len(parts)-1].Last = true
+	}
+	return parts
 }

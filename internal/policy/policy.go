@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -166,4 +167,156 @@ func conclude(parts []Part) Verdict {
 		v.Rule = contracts.Abridge(strings.Join(needed, ", "), maxText)
 	}
 	return v
+}
+
+// reach is how certain it is that a deny or ask rule applies.
+type reach int
+
+const (
+	never reach = iota
+	perhaps
+	surely
+)
+
+type rule struct {
+	config.Rule
+	// label names the rule in verdicts.
+	label   string
+	command commandPattern
+	glob    glob
+}
+
+func newRule(r config.Rule, position int) rule {
+	label := r.Name
+	// A rule that passed for the default would lose its hold over grants.
+	if label == "" || label == Default {
+		label = fmt.Sprintf("rule %d (%s)", position, describe(r))
+	}
+	label = contracts.Abridge(label, maxText)
+	return rule{Rule: r, label: label, command: newCommandPattern(r.Command), glob: newGlob(r.Path)}
+}
+
+func describe(r config.Rule) string {
+	words := []string{r.Decision}
+	for _, field := range [][2]string{
+		{"project", r.Project}, {"agent", r.Agent}, {"tool", r.Tool},
+		{"kind", r.Kind}, {"path", r.Path}, {"command", r.Command},
+	} {
+		if field[1] != "" {
+			words = append(words, field[0]+": "+field[1])
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// covers checks the conditions that are the same for all steps of a call.
+func (r *rule) covers(call Call) bool {
+	return fits(r.Project, call.Project) && fits(r.Agent, call.Agent) && fits(r.Tool, call.Tool)
+}
+
+func fits(condition, value string) bool { return cmp.Or(condition, value) == value }
+
+// allows is the strict match, for allow rules.
+func (r *rule) allows(s step, workspace string) bool {
+	switch {
+	case s.opaque || !fits(r.Kind, s.kind):
+		return false
+	case s.redirect && (r.Kind == "" || r.Path == ""):
+		return false
+	case r.Command == "" && r.Path == "":
+		return true
+	case s.doubt != "":
+		return false
+	case r.Command != "":
+		return r.Path == "" && r.command.allows(s.env, s.words)
+	}
+	return s.file != nil && r.glob.allows(*s.file, workspace)
+}
+
+// reaches is the wide match, for deny and ask rules.
+func (r *rule) reaches(s step, workspace string) reach {
+	switch {
+	case !fits(r.Kind, s.kind) && (!s.redirect || r.Kind != kindExecute):
+		// What cannot be read of a command may hold a redirect.
+		if s.opaque && s.kind == kindExecute && (r.Kind == kindEdit || r.Kind == kindRead) {
+			return perhaps
+		}
+		return never
+	case r.Command == "" && r.Path == "":
+		return surely
+	case s.opaque && (r.Command == "" || s.kind == kindExecute):
+		return perhaps
+	case r.Command != "":
+		return r.command.reaches(s.env, s.words)
+	case s.file != nil:
+		return r.glob.reaches(*s.file, workspace)
+	}
+	return never
+}
+
+// The kinds of call that get special treatment.
+const (
+	kindExecute = "execute"
+	kindEdit    = "edit"
+	kindRead    = "read"
+)
+
+// fileKinds touch a file, whether or not the agent says which.
+var fileKinds = []string{kindRead, kindEdit, "delete", "move"}
+
+// step is one thing that a call does.
+type step struct {
+	text string
+	kind string
+
+	// words are a program and its arguments, and env the assignments before it.
+	words []word
+	env   []word
+	// file is the path that the step touches, if it touches one.
+	file *word
+	// redirect marks a file that a command opens.
+	redirect bool
+
+	// doubt says why no command or path rule can allow the step.
+	doubt string
+	// opaque steps could do anything, and no rule at all allows them.
+	opaque bool
+	// glimpsed steps are there for deny and ask rules alone. Another step
+	// answers for them: `sudo ls` for its `ls`, and `ls` for `env ls`.
+	glimpsed bool
+}
+
+func (s step) part(decision, rule, reason string) Part {
+	return Part{Text: contracts.Abridge(s.text, maxText), Decision: decision, Rule: rule, Reason: reason}
+}
+
+func kindOf(call Call) string {
+	if slices.Contains(config.ToolKinds, call.ToolKind) {
+		return call.ToolKind
+	}
+	return "other"
+}
+
+// stepsOf takes a call apart. At least one of the steps is more than glimpsed.
+func stepsOf(call Call) (steps []step) {
+	kind := kindOf(call)
+	title := cmp.Or(call.Title, call.Tool, kind)
+	if kind == kindExecute || call.Command != "" {
+		steps = readCommand(call)
+	}
+	for _, name := range call.Paths {
+		file := pathWord(name).under(call.Workspace)
+		steps = append(steps, step{text: file.text, kind: kind, file: &file, glimpsed: kind == kindExecute})
+	}
+	switch {
+	case kind == kindExecute || len(call.Paths) > 0:
+	case slices.Contains(fileKinds, kind):
+		steps = append(steps, step{text: title, kind: kind, file: &word{}, doubt: "the call names no path"})
+	default:
+		steps = append(steps, step{text: title, kind: kind})
+	}
+	if call.Cut {
+		steps = append(steps, step{text: title, kind: kind, opaque: true, doubt: "the call is too large to be seen whole"})
+	}
+	return steps
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -108,4 +109,211 @@ func (f frame) salvage(source string) {
 			}
 		}
 	}
+}
+
+const (
+	setsVariable = "it sets a variable, which can change what runs"
+	evaluates    = "it evaluates a variable, which can hold a command"
+)
+
+var (
+	lowerCase = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+	// zsh ties path to PATH, and some settings are spelled in lower case.
+	setting = regexp.MustCompile(`^npm_|(path|proxy)$`)
+)
+
+// isScratch says that no program is known to heed a variable.
+func isScratch(name string) bool { return lowerCase.MatchString(name) && !setting.MatchString(name) }
+
+// visit adds the steps of one node.
+func (f frame) visit(node syntax.Node) bool {
+	switch node := node.(type) {
+	case *syntax.Stmt:
+		if call, ok := node.Cmd.(*syntax.CallExpr); ok {
+			f.call(call, node.Redirs)
+		} else if node.Cmd == nil {
+			f.doubt(node, "it is a redirect with no command")
+		}
+	case *syntax.Redirect:
+		f.redirect(node)
+	case *syntax.ForClause, *syntax.WhileClause:
+		return f.loop(node)
+	case *syntax.FuncDecl:
+		f.doubt(node, "it defines a function, which can change what runs")
+		f.repeats = true
+		syntax.Walk(node.Body, f.visit)
+		return false
+	case *syntax.WordIter:
+		if !isScratch(node.Name.Value) {
+			f.doubt(node, setsVariable)
+		}
+	case *syntax.DeclClause:
+		words := []word{{text: node.Variant.Value, exact: true}, {many: true}}
+		f.add(step{text: excerpt(f.source, node), words: words, doubt: setsVariable})
+	case *syntax.TimeClause, *syntax.TestClause:
+		f.doubt(node, "it is shell syntax that no command rule can name")
+	}
+	return true
+}
+
+func (f frame) doubt(node syntax.Node, why string) {
+	f.add(step{text: excerpt(f.source, node), doubt: why})
+}
+
+// loop walks a loop anew, unless it is known already that what is in it repeats.
+func (f frame) loop(node syntax.Node) (descend bool) {
+	if f.repeats {
+		return true
+	}
+	f.repeats = true
+	syntax.Walk(node, f.visit)
+	return false
+}
+
+func (f frame) call(call *syntax.CallExpr, redirects []*syntax.Redirect) {
+	var c command
+	for _, assign := range call.Assigns {
+		name := assign.Name.Value + "="
+		value := spell(f.source, assign.Value)
+		text := excerpt(f.source, assign)
+		plain := text == name || strings.HasPrefix(text, name) && assign.Value != nil
+		c.env = append(c.env, word{text: name + value.text, exact: value.exact && plain, prefix: name + value.prefix})
+		if !plain && !assign.Append {
+			f.opaque(excerpt(f.source, assign), evaluates)
+		}
+	}
+	for _, arg := range call.Args {
+		c.words = append(c.words, spell(f.source, arg))
+	}
+	for _, r := range redirects {
+		if r.Hdoc != nil {
+			c.input = spell(f.source, r.Hdoc).text
+		} else if r.Op == syntax.WordHdoc {
+			c.input = spell(f.source, r.Word).text
+		}
+	}
+	if len(c.words) == 0 {
+		f.doubt(call, setsVariable)
+		return
+	}
+	f.run(c)
+}
+
+var descriptor = regexp.MustCompile(`^(\d+-?|-)$`)
+
+func (f frame) redirect(r *syntax.Redirect) {
+	target := spell(f.source, r.Word)
+	kinds := []string{kindEdit}
+	switch r.Op {
+	case syntax.Hdoc, syntax.DashHdoc, syntax.WordHdoc:
+		return
+	case syntax.DplIn, syntax.DplOut:
+		if target.exact && descriptor.MatchString(target.text) {
+			return
+		}
+	case syntax.RdrIn:
+		kinds = []string{kindRead}
+	case syntax.RdrInOut:
+		kinds = []string{kindRead, kindEdit}
+	default:
+	}
+	// A process substitution is no file, and its commands are steps already.
+	if isProcSubst(r.Word.Parts[0]) && len(r.Word.Parts) == 1 || target.is("/dev/null") {
+		return
+	}
+	for _, kind := range kinds {
+		s := step{text: r.Op.String(), kind: kind, file: &target, redirect: true, glimpsed: f.glimpsed}
+		f.redirects = append(f.redirects, s)
+	}
+}
+
+const (
+	maxPlaces = 16
+	// maxLocated bounds the bytes of the paths that redirects are resolved to. Each
+	// redirect is judged in every folder, which multiplies a command's length.
+	maxLocated = 8 * maxCommand
+)
+
+// places are the folders that a command may be in at some time. A cd can fail,
+// be skipped or end with its subshell, so it adds a folder and removes none.
+type places struct {
+	dirs []string
+	// lost says that there may be others.
+	lost    bool
+	located int
+}
+
+func startIn(call Call) places {
+	dir := pathWord(cmp.Or(call.Dir, ".")).under(call.Workspace)
+	return places{dirs: []string{dir.text}, lost: !dir.exact}
+}
+
+// enter follows the arguments of cd.
+func (p *places) enter(args []word, repeats bool) {
+	args = slices.DeleteFunc(slices.Clone(args), func(w word) bool { return w.exact && isOption(w.text) })
+	if len(args) != 1 || !args[0].exact || args[0].is("-") {
+		p.lost = true
+		return
+	}
+	p.lost = p.lost || repeats && !path.IsAbs(args[0].text)
+	for _, from := range p.dirs {
+		switch to := args[0].under(from).text; {
+		case slices.Contains(p.dirs, to):
+		case len(p.dirs) == maxPlaces || len(to) > 4096:
+			p.lost = true
+		default:
+			p.dirs = append(p.dirs, to)
+		}
+	}
+}
+
+// settle finishes the steps that depend on the folder, once every cd is known.
+func (p *places) settle(steps, redirects []step, workspace string) []step {
+	strays := p.lost || slices.ContainsFunc(p.dirs, func(dir string) bool {
+		_, inside := within(workspace, dir)
+		return !inside
+	})
+	for i, s := range steps {
+		if strays && len(s.words) > 0 && strings.Contains(s.words[0].text, "/") && !path.IsAbs(s.words[0].text) {
+			steps[i].doubt = "the program's path may start from outside the workspace"
+		}
+	}
+	type opening struct {
+		kind     string
+		file     word
+		glimpsed bool
+	}
+	seen := map[opening]bool{}
+	for _, r := range redirects {
+		if key := (opening{r.kind, *r.file, r.glimpsed}); !seen[key] {
+			seen[key] = true
+			steps = append(steps, p.locate(r)...)
+		}
+	}
+	return steps
+}
+
+// locate gives a redirect one step for each file that it may open.
+func (p *places) locate(r step) (steps []step) {
+	if p.located > maxLocated {
+		p.dirs, p.lost = []string{""}, true
+	}
+	dirs := p.dirs
+	if path.IsAbs(r.file.text) {
+		dirs = dirs[:1]
+	}
+	for _, dir := range dirs {
+		s, file := r, r.file.under(dir)
+		file.exact = file.exact && (!p.lost || path.IsAbs(r.file.text))
+		s.text, s.file = r.text+" "+file.text, &file
+		p.located += len(file.text)
+		switch {
+		case !file.exact:
+			s.text, s.doubt = r.text+" "+r.file.text, "the file is known only when the command runs"
+		case strings.HasPrefix(file.text, "/dev/"):
+			s.doubt = "it opens a device or a connection"
+		}
+		steps = append(steps, s)
+	}
+	return steps
 }

@@ -2,6 +2,7 @@ package redact
 
 import (
 	"cmp"
+	"encoding/json"
 	"iter"
 	"slices"
 	"strings"
@@ -40,7 +41,8 @@ type grouping struct {
 
 func newGrouping() *grouping {
 	return &grouping{
-		items: map[key]*item{}, streams: map[string]map[contracts.EventType]*item{}, titles: map[string]contracts.Event{}, holders: map[string][]*item{},
+		items: map[key]*item{}, streams: map[string]map[contracts.EventType]*item{},
+		titles: map[string]contracts.Event{}, holders: map[string][]*item{},
 	}
 }
 
@@ -165,7 +167,8 @@ func Select(events iter.Seq2[contracts.Event, error], c *contracts.Redact) (s th
 		switch it := g.add(e); {
 		case !slices.Contains(c.Events, e.Seq):
 		case it == nil:
-			return s, contracts.Refuse(contracts.CodeInvalid, "event %d, %s, has no text, or none any more: name an event of a message, a reply or a call", e.Seq, e.Type)
+			return s, contracts.Refuse(contracts.CodeInvalid,
+				"event %d, %s, has no text, or none any more: name an event of a message, a reply or a call", e.Seq, e.Type)
 		default:
 			name(it)
 		}
@@ -177,7 +180,8 @@ func Select(events iter.Seq2[contracts.Event, error], c *contracts.Redact) (s th
 	if c.Message != "" {
 		it := g.items[key{kind: "message", id: c.Message}]
 		if it == nil || len(it.ranges) == 0 { // The id is not quoted, as it may be the secret itself.
-			return s, contracts.Refuse(contracts.CodeNotFound, "the thread has no message with that id, or it is erased already: its events have the ids")
+			return s, contracts.Refuse(contracts.CodeNotFound,
+				"the thread has no message with that id, or it is erased already: its events have the ids")
 		}
 		name(it)
 	}
@@ -198,7 +202,8 @@ func Select(events iter.Seq2[contracts.Event, error], c *contracts.Redact) (s th
 // gather empties the items.
 func gather(items []*item) (s thread.Selection, err error) {
 	for _, it := range items {
-		s.Events, s.Objects, s.Grants = append(s.Events, it.ranges...), append(s.Objects, it.objects...), append(s.Grants, it.grants...)
+		s.Events = append(s.Events, it.ranges...)
+		s.Objects, s.Grants = append(s.Objects, it.objects...), append(s.Grants, it.grants...)
 		s.Messages, s.Schedules = append(s.Messages, it.message), append(s.Schedules, it.schedule)
 		*it = item{}
 	}
@@ -207,10 +212,58 @@ func gather(items []*item) (s thread.Selection, err error) {
 	})
 	s.Events = slices.Compact(s.Events)
 	for _, list := range []*[]string{&s.Objects, &s.Grants, &s.Messages, &s.Schedules} {
-		*list = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(*list))), func(id string) bool { return id == "" })
+		slices.Sort(*list)
+		*list = slices.DeleteFunc(slices.Compact(*list), func(id string) bool { return id == "" })
 	}
 	if parts := len(s.Events) + len(s.Objects) + len(s.Grants); parts > mostParts {
-		return s, contracts.Refuse(contracts.CodeTooLarge, "that is %d separate parts of the journal, and the most is %d: name fewer events at a time, or delete the thread", parts, mostParts)
+		return s, contracts.Refuse(contracts.CodeTooLarge, "that is %d separate parts of the journal, and the most is %d: "+
+			"name fewer events at a time, or delete the thread", parts, mostParts)
 	}
 	return s, nil
+}
+
+// Find returns one event of each message, reply, call or output that has a text, also
+// across the pieces of a reply, or in an object, which read returns.
+func Find(
+	events iter.Seq2[contracts.Event, error], text string, read func(object string) ([]byte, error),
+) (found []contracts.Event, err error) {
+	// A call's input is JSON, in which some characters are spelled otherwise.
+	quoted, err := contracts.ValueOf(text)
+	if err != nil {
+		return nil, err
+	}
+	escaped, _ := json.Marshal(text) // A string always can be.
+	spellings := []string{text, string(quoted[1 : len(quoted)-1]), string(escaped[1 : len(escaped)-1])}
+	has := func(in string) bool {
+		return slices.ContainsFunc(spellings, func(spelled string) bool { return strings.Contains(in, spelled) })
+	}
+
+	g, tails := newGrouping(), map[*item]string{}
+	for e, err := range events {
+		if err != nil {
+			return nil, err
+		}
+		it := g.add(e)
+		if it == nil || it.named {
+			continue
+		}
+		t := textsOf(e.Data)
+		texts := t.all()
+		if piece := pieceOf(e.Data); piece != nil {
+			joined := tails[it] + *piece
+			texts, tails[it] = append(texts, joined), strings.Clone(joined[max(0, len(joined)-len(text)):])
+		}
+		for _, object := range t.objects() {
+			content, err := read(object)
+			if err != nil {
+				return nil, err
+			}
+			it.named = it.named || has(string(content))
+		}
+		it.named = it.named || slices.ContainsFunc(texts, has)
+		if it.named {
+			found = append(found, e)
+		}
+	}
+	return found, nil
 }

@@ -33,7 +33,8 @@ func textsOf(p contracts.Payload) (t texts) {
 	}
 	switch data := p.(type) {
 	case *contracts.ThreadCreated:
-		if t.add(&data.Title); data.Fork != nil && data.Fork.Transcript != "" {
+		t.add(&data.Title)
+		if data.Fork != nil && data.Fork.Transcript != "" {
 			t.inherited = &data.Fork.Transcript
 		}
 	case *contracts.ChildCreated:

@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"time"
-)
 
-const (
-	firstDelay = 20 * time.Millisecond
-	lastDelay  = time.Second
+	"github.com/belay-run/belay/internal/times"
 )
 
 type permanent struct{ error }
@@ -22,7 +20,7 @@ func Permanent(err error) error { return permanent{err} }
 // logs the second failure in a row, and then one now and again.
 func Do(ctx context.Context, log *slog.Logger, what string, try func() error) error {
 	const logEvery = 30
-	for n, delay := 0, firstDelay; ; n, delay = n+1, min(2*delay, lastDelay) {
+	for n, delay := 0, times.RetryFirst; ; n, delay = n+1, min(2*delay, times.RetryLongest) {
 		err := try()
 		if final, ok := errors.AsType[permanent](err); ok {
 			return final.error
@@ -33,12 +31,16 @@ func Do(ctx context.Context, log *slog.Logger, what string, try func() error) er
 		if n%logEvery == 1 {
 			log.Warn("retrying", "what", what, "error", err)
 		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), err)
+		if ended := Pause(ctx, jitter(delay)); ended != nil {
+			return errors.Join(ended, err)
 		}
 	}
+}
+
+// jitter keeps all who met the same outage from trying again at the same moments.
+func jitter(d time.Duration) time.Duration {
+	factor := 1 + times.RetryJitter*(2*rand.Float64()-1) //nolint:gosec // It guards no secret.
+	return time.Duration(factor * float64(d))
 }
 
 // Pause returns after a time, or with the error of ctx if that ends first.

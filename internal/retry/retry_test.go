@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 )
 
 func TestDoEndsWithASuccessOrAPermanentError(t *testing.T) {
@@ -39,5 +40,28 @@ func TestDoGivesUpWithItsContextAndLogsSparingly(t *testing.T) {
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.ErrorIs(t, err, io.EOF)
 		require.Equal(t, 2, strings.Count(log.String(), "retrying"))
+	})
+}
+
+func TestThePausesDoubleAndDiffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tries = 30
+		var at []time.Time
+		require.NoError(t, retry.Do(t.Context(), slog.New(slog.DiscardHandler), "read", func() error {
+			at = append(at, time.Now())
+			if len(at) < tries {
+				return io.EOF
+			}
+			return nil
+		}))
+		longest := map[time.Duration]bool{}
+		for n := range tries - 1 {
+			pause, usual := at[n+1].Sub(at[n]), min(times.RetryFirst<<n, times.RetryLongest)
+			require.InEpsilon(t, usual, pause, times.RetryJitter)
+			if usual == times.RetryLongest {
+				longest[pause] = true
+			}
+		}
+		require.Greater(t, len(longest), 10)
 	})
 }

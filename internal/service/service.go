@@ -8,23 +8,29 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/url"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/term"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/monitor"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/version"
 )
 
@@ -74,7 +80,9 @@ func Main(name string, run Run) int {
 	address := flags.String("monitor", "", "serve /healthz, /readyz and /metrics at this `address`, such as :8421")
 	tellVersion := flags.Bool("version", false, "print the version, and exit")
 	flags.Usage = func() {
-		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR] [--monitor ADDRESS]\n\nNATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\nNATS_CERT and NATS_KEY how to use TLS.\n\n", name)
+		fmt.Fprintf(flags.Output(), "Usage: belay-%s [--config FILE] [--data DIR] [--monitor ADDRESS]\n\n"+
+			"NATS_URL says where NATS is, NATS_CREDS or NATS_NKEY who this is, and NATS_CA,\n"+
+			"NATS_CERT and NATS_KEY how to use TLS.\n\n", name)
 		flags.PrintDefaults()
 	}
 	switch err := flags.Parse(os.Args[1:]); {
@@ -101,8 +109,8 @@ func Main(name string, run Run) int {
 	slog.SetDefault(log) // What libraries print is JSON too.
 	cfg, err := config.Load(*file)
 	credentials, unreadable := bus.Credentials()
-	watcher, deaf := monitor.Listen(ctx, *address, log, name)
-	if err = cmp.Or(err, unreadable, deaf, MakeWay(*data, cfg)); err == nil {
+	watcher, notListening := monitor.Listen(ctx, *address, log, name)
+	if err = cmp.Or(err, unreadable, notListening, MakeWay(*data, cfg)); err == nil {
 		defer watcher.Close()
 		env := Env{
 			Config: cfg, ConfigFile: *file, Data: filepath.Join(*data, name), Log: log,
@@ -144,16 +152,15 @@ func Serve(ctx context.Context, name, servers string, env Env, run Run, opts ...
 	defer fail(nil)
 	errClosed := errors.New("NATS closed the connection")
 
-	// A silent link, or a silent attempt to make one, must be given up well within
-	// a node's time to live.
-	patience := min(max(env.Config.Execution.NodeTTL/10, 500*time.Millisecond), 2*time.Second)
+	patience := times.LinkPatience(env.Config.Execution.NodeTTL)
 	var causes []string // Each is logged once in an outage. The handlers run one at a time.
 	conn, err := nats.Connect(servers, append([]nats.Option{
 		nats.Name("belay-" + name),
 		nats.CustomInboxPrefix(bus.InboxPrefix(name)),
 		nats.RetryOnFailedConnect(true),
 		nats.MaxReconnects(-1),
-		nats.ReconnectWait(200 * time.Millisecond),
+		nats.ReconnectWait(times.ReconnectWait),
+		nats.ReconnectJitter(times.ReconnectJitter, times.ReconnectJitter), // With TLS, the default is a second.
 		nats.PingInterval(patience),
 		nats.Timeout(patience),
 		nats.ClosedHandler(func(c *nats.Conn) {
@@ -199,5 +206,106 @@ func Serve(ctx context.Context, name, servers string, env Env, run Run, opts ...
 
 // Tracing reports whether the environment names a collector for spans.
 func Tracing() bool {
-	return os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" && os.Getenv("OTEL_SDK_DISABLED") != "true"
+	collector := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
+	return collector != "" && os.Getenv("OTEL_SDK_DISABLED") != "true"
+}
+
+// reportReadiness lets the monitor see whether the service takes work. It returns
+// the function that the service is to call in place of env.Ready.
+func reportReadiness(ctx context.Context, name string, conn *nats.Conn, env Env) func() {
+	var started atomic.Bool
+	env.Monitor.Check(name, func() error {
+		switch {
+		case ctx.Err() != nil:
+			return errors.New("shutting down")
+		case !conn.IsConnected():
+			return errors.New("not connected to NATS")
+		case !started.Load():
+			return monitor.ErrStarting
+		}
+		return writable(ctx, name, conn)
+	})
+	return func() {
+		started.Store(true)
+		env.Ready()
+	}
+}
+
+// writable has dispatch try the store. A store that is only nearly full takes writes.
+func writable(ctx context.Context, name string, conn *nats.Conn) error {
+	health, err := bus.AskHealth(ctx, conn)
+	switch {
+	case err != nil:
+		return nil //nolint:nilerr // The services start in any order, and dispatch has a readiness of its own.
+	case name == "projection" && health.TakesCommands:
+		return nil // It would get no more requests, and a Stop over HTTP could still succeed.
+	}
+	return health.Err()
+}
+
+// newLog returns a service's logger.
+func newLog(to io.Writer, name string) *slog.Logger {
+	return slog.New(slog.NewJSONHandler(to, &slog.HandlerOptions{ReplaceAttr: redact})).With("service", name)
+}
+
+var userinfo = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`://[^\s/]*@`) })
+
+// redact takes the credentials out of the URLs that an error
+// quotes. Libraries word their errors as they like.
+func redact(_ []string, a slog.Attr) slog.Attr {
+	if err, ok := a.Value.Any().(error); ok {
+		return slog.String(a.Key, userinfo().ReplaceAllString(err.Error(), "://***@"))
+	}
+	return a
+}
+
+// MakeWay creates the missing folders above a data folder so that the user of
+// execution.run_as can pass through them. Whichever service came first would
+// otherwise close them to all but itself. Folders that exist keep their modes.
+func MakeWay(data string, cfg config.Config) error {
+	if cfg.Execution.RunAs == "" {
+		return nil
+	}
+	if err := makePassable(filepath.Dir(filepath.Clean(data))); err != nil {
+		return fmt.Errorf("make the folders above %s: %w: choose another data folder", data, err)
+	}
+	return nil
+}
+
+func makePassable(dir string) error {
+	const passable = 0o711
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
+		return err
+	}
+	if err := makePassable(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, passable); err != nil {
+		return err
+	}
+	return os.Chmod(dir, passable) // The umask may have taken bits away.
+}
+
+// Resident is the node of a deployment that is all one process. Dispatch cannot outlive
+// that node, nor run while it is frozen, and so needs no heartbeat to know that it lives.
+type Resident struct {
+	node atomic.Pointer[contracts.Node]
+}
+
+// Set takes the node when it joins, and nil when it leaves.
+func (r *Resident) Set(node *contracts.Node) {
+	if r != nil {
+		r.node.Store(node)
+	}
+}
+
+// Incarnation is empty unless the node of that name runs in this process.
+func (r *Resident) Incarnation(name string) string {
+	if r == nil {
+		return ""
+	}
+	if node := r.node.Load(); node != nil && node.Name == name {
+		return node.Incarnation
+	}
+	return ""
 }

@@ -11,11 +11,65 @@ const (
 	Exchange = 5 * time.Second
 	// Repeat is how long a request to dispatch waits for its answer before it is sent again.
 	Repeat = 500 * time.Millisecond
+	// Pull is the length of one pull from a consumer, and so how long a lost one goes unnoticed.
+	Pull = 2 * time.Second
+	// Poll is the time between two readings of a bucket by a node, which may not watch one.
+	Poll = time.Second
 	// StaleRead outlasts a server that answers reads without knowing that it has lost the lead.
 	StaleRead = 4 * time.Second
 	// LossReach is how far back the services look for lost writes when they connect. By
 	// default, nats-server syncs every two minutes.
 	LossReach = 10 * time.Minute
+)
+
+// Trying again.
+const (
+	// RetryFirst is the pause after a first failure. It doubles up to RetryLongest.
+	RetryFirst   = 20 * time.Millisecond
+	RetryLongest = time.Second
+	// RetryJitter is the share by which chance makes such a pause shorter or longer.
+	RetryJitter = 0.25
+	// ReconnectWait is the pause between two attempts to reach NATS. Chance adds up to ReconnectJitter.
+	ReconnectWait   = 200 * time.Millisecond
+	ReconnectJitter = 100 * time.Millisecond
+)
+
+// LinkPatience is the time between a service's pings, and how long it waits for a new connection.
+func LinkPatience(nodeTTL time.Duration) time.Duration {
+	return min(max(nodeTTL/10, 500*time.Millisecond), 2*time.Second)
+}
+
+// Reminder is how often the holder of a queue's item tells the server that it is still at work.
+func Reminder(ackWait time.Duration) time.Duration { return ackWait / 3 }
+
+// Health.
+const (
+	// Probe is how long dispatch tries the store, and AskHealth how long others wait for its finding.
+	Probe     = 3 * time.Second
+	AskHealth = 4 * time.Second
+)
+
+// Objects.
+const (
+	// ObjectGrace is how long an object is kept though nothing refers to it.
+	ObjectGrace = 24 * time.Hour
+	// LongestUpload is the age at which an upload fails, as its first parts could soon be swept.
+	LongestUpload = 12 * time.Hour
+	// FreshCopy is the age up to which a fork counts on an object that an earlier try has copied.
+	FreshCopy = 3 * time.Minute
+	// TransferStall is how long one request of an upload or a download is repeated.
+	TransferStall = 15 * time.Second
+)
+
+// ScreenAckWait is how long a request waits for a replica of approval that took it and died.
+const ScreenAckWait = 3 * time.Second
+
+// What `belay verify` allows by default.
+const (
+	// VerifyGrace is how long a bucket or a queue may lag behind its journal.
+	VerifyGrace = 15 * time.Second
+	// VerifyOverdue is how long a screening may take, or a Stop beyond stop_timeout.
+	VerifyOverdue = 2 * time.Minute
 )
 
 // Replicas of dispatch.

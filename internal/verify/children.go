@@ -19,7 +19,7 @@ type thread struct {
 	personal bool
 	// parked is set from the start of a pause until a run completes. Answers may be kept for it.
 	parked bool
-	rest   rest
+	limit  limitWait
 	// env is nil once it is released.
 	env *environment
 	// stops counts the unsettled Stops that cover the thread.

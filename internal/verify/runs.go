@@ -3,9 +3,153 @@ package verify
 import (
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
+
+// place is where a message is.
+type place string
+
+const (
+	queued    place = "queued"
+	delivered place = "delivered"
+	removed   place = "removed"
+)
+
+type message struct {
+	thread *thread
+	place  place
+	// personal is set if a person sent it.
+	personal bool
+	// goesOn is set if it carries on with the run before, and refused if the agent lacks what it chose.
+	goesOn, unprompted, refused bool
+	// run is the one that it was delivered to.
+	run string
+}
+
+func (j *Journal) enterMessage(e *contracts.Event, t *thread) {
+	switch data := e.Data.(type) {
+	case *contracts.MessageQueued:
+		j.queue(e, t, data)
+	case *contracts.MessageDelivered:
+		j.deliver(e, t, data)
+	case *contracts.MessageReturned:
+		if m := j.move(e, t, data.ID, delivered, queued); m != nil && (t.run == nil || t.run.id != m.run) {
+			j.fault(deliveredOnce, e, "takes %q back after the end of run %s", data.ID, m.run)
+		}
+		t.setLane(data.ID, data.Lane)
+		j.moveResults(e, t, data.Results, false)
+	case *contracts.MessageEdited:
+		j.move(e, t, data.ID, queued, queued)
+	case *contracts.MessageMoved:
+		j.move(e, t, data.ID, queued, queued)
+		t.setLane(data.ID, data.Lane)
+		if data.Lane != "" {
+			j.requireWayIn(e, t)
+		}
+	case *contracts.MessageRemoved:
+		m := j.move(e, t, data.ID, queued, removed)
+		if !j.commanded && !isOwn(data.ID) && (m == nil || !m.refused) {
+			j.fault(deliveredOnce, e, "loses %q, which no command removed", data.ID)
+		}
+	case *contracts.QueueHeld:
+		t.held = true
+		// An agent that has begun a turn is at it, whatever the queue does.
+		maps.DeleteFunc(t.ahead, func(id string, _ bool) bool {
+			return j.messages[id] == nil || !j.messages[id].unprompted
+		})
+	case *contracts.QueueResumed:
+		t.held = false
+		if !j.commanded {
+			j.fault(stoppedMeansStopped, e, "releases the hold without a command")
+		}
+	default:
+	}
+}
+
+func (j *Journal) queue(e *contracts.Event, t *thread, data *contracts.MessageQueued) {
+	if earlier := j.messages[data.ID]; earlier != nil {
+		j.fault(deliveredOnce, e, "repeats %q, which is %s", data.ID, earlier.place)
+		return
+	}
+	m := &message{
+		thread: t, place: queued, personal: data.Origin == contracts.OriginUser,
+		goesOn: goesOn(data.Message), unprompted: data.Unprompted,
+	}
+	j.messages[data.ID] = m
+	t.queued++
+	t.setLane(data.ID, data.Lane)
+	if m.goesOn {
+		return
+	}
+	if data.Lane != "" {
+		j.requireWayIn(e, t)
+	}
+	if t.held && !m.personal {
+		j.atCommitEnd(func() {
+			// What fell due can share a commit with the command that releases the hold.
+			if (!t.held || data.Lane != "") && (!j.commanded || !strings.HasPrefix(data.ID, "belay:")) {
+				j.fault(stoppedMeansStopped, e, "takes %q past the hold, though no user sent it", data.ID)
+			}
+		})
+	}
+}
+
+func (j *Journal) deliver(e *contracts.Event, t *thread, data *contracts.MessageDelivered) {
+	r := j.prompt(e, t)
+	switch {
+	case r == nil:
+	case data.Steer && t.held && !t.ahead[data.ID]:
+		j.fault(stoppedMeansStopped, e, "steers with %q past the hold", data.ID)
+	case !data.Steer && data.ID != r.message:
+		j.fault(deliveredOnce, e, "gives %q to run %s, which is not for it", data.ID, r.id)
+	}
+	if m := j.move(e, t, data.ID, queued, delivered); m != nil {
+		m.run = e.Run
+	}
+	j.moveResults(e, t, data.Results, true)
+}
+
+// move returns the message, or nil if it was not where the event needs it.
+func (j *Journal) move(e *contracts.Event, t *thread, id string, from, to place) *message {
+	m := j.find(e, t, id, from)
+	if m == nil || from == to {
+		return m
+	}
+	m.place = to
+	if to == queued {
+		t.queued++
+	} else {
+		t.queued--
+		delete(t.ahead, id)
+	}
+	return m
+}
+
+func (j *Journal) find(e *contracts.Event, t *thread, id string, at place) *message {
+	switch m := j.messages[id]; {
+	case m == nil || m.thread != t:
+		j.fault(deliveredOnce, e, "names %q, which was never queued there", id)
+	case m.place != at:
+		j.fault(deliveredOnce, e, "names %q, which is already %s", id, m.place)
+	default:
+		return m
+	}
+	return nil
+}
+
+func (t *thread) setLane(id string, lane contracts.Lane) {
+	if lane == "" {
+		delete(t.ahead, id)
+		return
+	}
+	if t.ahead == nil {
+		t.ahead = map[string]bool{}
+	}
+	t.ahead[id] = true
+}
 
 type run struct {
 	id string
@@ -56,7 +200,7 @@ func (j *Journal) dispatch(e *contracts.Event, t *thread, data *contracts.RunDis
 	if data.Message != "" {
 		m := j.find(e, t, data.Message, queued)
 		t.personal, t.parked = m != nil && (m.personal || m.goesOn && t.personal), false
-		if t.rest.run != "" && !t.ahead[data.Message] {
+		if t.limit.run != "" && !t.ahead[data.Message] {
 			j.fault(deliveredOnce, e, "starts %q while the thread waits out a usage limit", data.Message)
 		}
 		if t.held && !t.ahead[data.Message] {
@@ -94,7 +238,8 @@ func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, end *contracts.R
 			continue
 		}
 		// Only a pause lets a request outlive the run that waits for it.
-		if q.work = nil; !pausing {
+		q.work = nil
+		if !pausing {
 			j.fault(noRequestStranded, e, "leaves request %s open", q.id)
 		}
 	}
@@ -151,3 +296,70 @@ func (j *Journal) requireHold(e *contracts.Event, t *thread) {
 		}
 	})
 }
+
+// limitWait is a thread's wait for a usage limit.
+type limitWait struct {
+	// run is the one that the limit ended. It is empty while the thread does not wait.
+	run   string
+	until time.Time
+	// inARow counts the waits since a run last ended otherwise.
+	inARow int
+}
+
+// enterTurn judges what Belay says of how a turn ended, and the turns that no one sent.
+func (j *Journal) enterTurn(e *contracts.Event, t *thread) {
+	switch data := e.Data.(type) {
+	case *contracts.RunEnded:
+		j.judgeEnd(e, t, data)
+	case *contracts.MessageQueued:
+		j.judgeOwnTurn(e, t, data.Message)
+	case *contracts.RunDispatched:
+		if m := j.messages[data.Message]; m != nil && !m.unprompted {
+			t.limit.run = ""
+		}
+	case *contracts.QueueHeld, *contracts.QueueResumed:
+		t.limit.run = ""
+	case *contracts.ThreadConfigured:
+		// An agent takes its settings when it starts, and only it can change them after that.
+		if data.Reason == "" && t.env != nil {
+			j.fault(deliveredOnce, e, "has settings that environment %d was not started with", t.env.epoch)
+		}
+	default:
+	}
+}
+
+func (j *Journal) judgeEnd(e *contracts.Event, t *thread, end *contracts.RunEnded) {
+	switch end.StopReason {
+	case "max_tokens", "max_turn_requests", "refusal", "cancelled":
+		if end.Outcome == contracts.RunCompleted && j.format > 1 {
+			j.fault(runEndsOnce, e, "calls a turn completed that ended with %s", end.StopReason)
+		}
+	}
+	switch {
+	case end.Outcome == contracts.RunPaused, t.limit.run != "":
+	case end.ResumesAt.IsZero():
+		t.limit = limitWait{}
+	case t.limit.inARow >= contracts.MaxResumes:
+		j.fault(deliveredOnce, e, "goes on after %d usage limits in a row", t.limit.inARow+1)
+	default:
+		t.limit = limitWait{run: e.Run, until: end.ResumesAt, inARow: t.limit.inARow + 1}
+	}
+}
+
+func (j *Journal) judgeOwnTurn(e *contracts.Event, t *thread, m contracts.Message) {
+	switch {
+	case m.Unprompted && (t.env == nil || t.env.closing != "" || t.env.lost):
+		j.fault(stoppedMeansStopped, e, "has a turn of an agent that is not in use")
+	case m.Continues == "":
+	case m.Continues != t.limit.run:
+		j.fault(deliveredOnce, e, "goes on with run %s, which the thread does not wait for", m.Continues)
+	case e.Time.Before(t.limit.until) && !j.commanded:
+		j.fault(deliveredOnce, e, "goes on before the usage limit has ended")
+	default:
+		t.limit.run = ""
+	}
+}
+
+// goesOn reports whether a message carries on with the run before it. A hold that this
+// run has passed does not keep it back.
+func goesOn(m contracts.Message) bool { return m.Unprompted || m.Continues != "" }

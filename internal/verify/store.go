@@ -130,7 +130,8 @@ func (s store) subjects(ctx context.Context, stream, filter string, visit func(s
 				visit(subject)
 			}
 		}
-		if offset += len(page.State.Subjects); offset >= page.Total || len(page.State.Subjects) == 0 {
+		offset += len(page.State.Subjects)
+		if offset >= page.Total || len(page.State.Subjects) == 0 {
 			return nil
 		}
 	}

@@ -29,7 +29,9 @@ func newGrants(b *bus.Bus) grants {
 }
 
 // covering returns the grant that decides a call, or nil. A denial beats an allow.
-func (g grants) covering(ctx context.Context, ref contracts.Ref, agent, fingerprint string) (allow *contracts.Grant, err error) {
+func (g grants) covering(
+	ctx context.Context, ref contracts.Ref, agent, fingerprint string,
+) (allow *contracts.Grant, err error) {
 	for _, scope := range []contracts.Scope{contracts.ScopeThread, contracts.ScopeProject} {
 		switch grant, err := g.bucket.Get(ctx, wire.GrantKey(scope, ref, agent, fingerprint)); {
 		case err != nil:
@@ -40,7 +42,8 @@ func (g grants) covering(ctx context.Context, ref contracts.Ref, agent, fingerpr
 		case grant.Decision == contracts.Allow:
 			allow = cmp.Or(allow, grant)
 		default:
-			return nil, fmt.Errorf("the grant for the %s is damaged: answer such a request with remember, which replaces it", scope)
+			return nil, fmt.Errorf("the grant for the %s is damaged: answer such a request with remember, which replaces it",
+				scope)
 		}
 	}
 	return allow, nil
@@ -72,7 +75,8 @@ func (g grants) list(ctx context.Context, c api.Call) (any, error) {
 
 	page, room := contracts.GrantPage{Grants: []contracts.Grant{}}, c.Room
 	for i, grant := range all {
-		if room -= c.Size(grant) + 1; room < 0 && i > 0 || i == contracts.PageSize(query.Limit) {
+		room -= c.Size(grant) + 1
+		if room < 0 && i > 0 || i == contracts.PageSize(query.Limit) {
 			page.Next = formatCursor(all[i-1])
 			break
 		}
@@ -102,7 +106,8 @@ func parseCursor(text string) (last contracts.Grant, err error) {
 		_, err = fmt.Sscanf(string(plain), cursorFormat, &nanos, &last.ID)
 	}
 	if err != nil {
-		return last, contracts.Refuse(contracts.CodeInvalid, `%q is no cursor for grants: give "next" from the page before, or none for the first page`,
+		return last, contracts.Refuse(contracts.CodeInvalid,
+			`%q is no cursor for grants: give "next" from the page before, or none for the first page`,
 			contracts.Abridge(text, contracts.MaxName))
 	}
 	last.GrantedAt = time.Unix(0, nanos)
@@ -134,7 +139,8 @@ func (g grants) revoke(ctx context.Context, c api.Call) (any, error) {
 		if stored == nil || stored.ID != r.Grant {
 			return nil, notFound
 		}
-		if grant = *stored; !revoked(grant) {
+		grant = *stored
+		if !revoked(grant) {
 			grant.RevokedBy, grant.RevokedAt = cmp.Or(r.Actor, contracts.ByAnonymous), time.Now().UTC()
 		}
 		return &grant, nil
@@ -148,7 +154,8 @@ func parseRevocation(body []byte) (r contracts.Revocation, no *contracts.Refusal
 	case r.Grant == "":
 		no = contracts.Refuse(contracts.CodeInvalid, `no grant is named: give its id as "grant"`)
 	case len(r.Actor) > contracts.MaxLabel || strings.ContainsFunc(r.Actor, unicode.IsControl):
-		no = contracts.Refuse(contracts.CodeInvalid, "actor is too long or has a control character: use one plain line of at most %d bytes", contracts.MaxLabel)
+		no = contracts.Refuse(contracts.CodeInvalid,
+			"actor is too long or has a control character: use one plain line of at most %d bytes", contracts.MaxLabel)
 	}
 	return r, no
 }

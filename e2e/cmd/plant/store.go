@@ -28,7 +28,7 @@ var storeFaults = []fault{
 	},
 	{
 		"keep no audit of a deleted thread", journal,
-		`len(found.doomed) == 0 ||`, `true ||`,
+		`len(found.toShred) == 0 ||`, `true ||`,
 	},
 	{
 		"keep the commit beside its redacted copy", journal,

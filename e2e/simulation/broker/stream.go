@@ -83,7 +83,7 @@ func (b *Broker) write(s *stream, sent *Message) {
 	m := &Message{Subject: sent.Subject, Header: sent.Header, Data: sent.Data}
 	if tokens := strings.Split(m.Subject, "."); s.config.SubjectTransform != nil && len(tokens) == 5 {
 		partition := int(crc32.ChecksumIEEE([]byte(tokens[2]+tokens[3])) % bus.Partitions)
-		m.Subject = bus.PartitionPrefix(partition) + strings.Join(tokens[1:], ".")
+		m.Subject = "belay.inbox." + strconv.Itoa(partition) + "." + strings.Join(tokens[1:], ".")
 	}
 	var answer any
 	if first := s.repeated(m); first != nil {

@@ -1,4 +1,4 @@
-// Package orphans removes the objects that nothing refers to after [blob.Grace]: those of
+// Package orphans removes the objects that nothing refers to after [times.ObjectGrace]: those of
 // threads that are deleted or were never made, attachments that no message has named, and
 // uploads that were cut off.
 //
@@ -22,6 +22,7 @@ import (
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -36,7 +37,7 @@ type Sweeper struct {
 func (s Sweeper) Run(ctx context.Context) error {
 	for {
 		pause := time.Hour
-		if err := s.Sweep(ctx, time.Now().Add(-blob.Grace)); err != nil && ctx.Err() == nil {
+		if err := s.Sweep(ctx, time.Now().Add(-times.ObjectGrace)); err != nil && ctx.Err() == nil {
 			s.Log.Warn("retrying", "what", "sweep the object stores", "error", err)
 			pause = time.Minute
 		}
@@ -50,7 +51,7 @@ func (s Sweeper) Run(ctx context.Context) error {
 
 // Sweep looks at what was stored before a time, and no earlier sweep has seen.
 func (s Sweeper) Sweep(ctx context.Context, before time.Time) error {
-	projects, err := blob.Projects(ctx, s.Bus.JS)
+	projects, err := s.Bus.Projects(ctx)
 	for _, project := range projects {
 		if failed := s.sweepProject(ctx, project, before); failed != nil {
 			err = errors.Join(err, fmt.Errorf("project %s: %w", project, failed))
