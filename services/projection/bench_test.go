@@ -54,7 +54,7 @@ func BenchmarkScrub(b *testing.B) {
 		h.begin(ref(fmt.Sprint("t", n)), "shell", "", strings.Repeat("mend the parser ", 50))
 	}
 	h.fold(batchSize)
-	w := h.replica.Load().store.writer
+	w := h.follower.Load().db
 	require.NoError(b, clearGaps(b.Context(), w))
 	b.SetBytes(int64(len(h.bytesOnDisk())))
 	for b.Loop() {

@@ -3,7 +3,6 @@ package projection
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -41,7 +40,7 @@ func (h *history) doom(doomed contracts.Ref) {
 
 func (h *history) scan(query string, columns ...any) {
 	h.Helper()
-	require.NoError(h, h.each(h.Context(), query, nil, func(rows *sql.Rows) (bool, error) { return false, rows.Scan(columns...) }))
+	require.NoError(h, h.one(h.Context(), query, nil, columns...))
 }
 
 // census counts the rows of each table, and of the index those with a word that only the doomed have.

@@ -35,7 +35,7 @@ func FuzzWords(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		want := wantedIn(text)
+		want := keywordsIn(text)
 		for _, word := range want {
 			require.Regexp(t, `\A([a-z0-9]|[^\x00-\x7f])+\z`, word)
 		}

@@ -118,8 +118,8 @@ func (w *world) database() string { return filepath.Join(w.env.Data, "lists-1.db
 // alter changes the first replica's database behind its back.
 func (w *world) alter(statement string) {
 	w.Helper()
-	s, _, err := openStore(w.Context(), w.database(), 0)
+	s, _, err := openDatabase(w.Context(), w.database(), 0)
 	require.NoError(w, err)
 	defer s.close()
-	require.NoError(w, s.exec(w.Context(), statement))
+	require.NoError(w, s.commit(w.Context(), func(tx *tx) { tx.exec(statement) }))
 }

@@ -1,28 +1,39 @@
 // Package projection answers what is asked about a project: its threads, their
 // events, requests and runs, and what was said in them.
 //
-// Each replica follows the journals by itself (replica.go) and folds them into a
-// SQLite database of its own (fold.go, schema.go). One reader (reader.go) answers
-// from that, over NATS (api.go) and over HTTP (http.go).
+// Each replica has a follower (follower.go), which reads the journals and folds them
+// (fold.go, index.go) into a SQLite database of its own (database.go, schema.go). A
+// reader (reader.go, queries.go, search.go, feeds.go) answers from that, over NATS and HTTP.
 // The rows and the stream sequence that they reflect change in one transaction,
 // so a crash neither skips a commit nor repeats one.
 //
 // The database holds nothing that the journals do not, so a deleted family leaves it
-// too (erase.go). Whenever it cannot be trusted, it is deleted and made anew.
+// too (scrub.go). It is deleted and made anew whenever it cannot be trusted, or takes
+// room that the store needs (disk.go).
 package projection
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/api"
+	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/services/projection/internal/access"
+	"github.com/belay-run/belay/services/projection/internal/console"
+	"github.com/belay-run/belay/services/projection/internal/httpapi"
+	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
 // Run serves until ctx ends.
@@ -49,15 +60,17 @@ func Run(ctx context.Context, env service.Env) error {
 
 // maintain gives models one database after another.
 func maintain(ctx context.Context, env service.Env, path string, models reader, listening func()) error {
-	thrift := &thrift{disk: env.Disk, bus: env.Bus, path: path}
+	disk := &diskGuard{usage: env.Disk, bus: env.Bus, path: path}
 	for {
-		err := serve(ctx, env, thrift, models, listening)
+		err := serve(ctx, env, disk, models, listening)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // Being told to end is no failure.
 		}
 		switch {
-		case thrift.givesUp(err):
-			env.Log.Warn("rebuilding the lists without the conversations, to leave the store its room", "database", path, "reason", err)
+		case errors.Is(err, errDiskNearlyFull), lacksRoom(err) && disk.canDropTexts():
+			disk.textless = true
+			env.Log.Warn("rebuilding the lists without the conversations, to leave the store its room",
+				"database", path, "reason", err)
 		case lacksRoom(err):
 			env.Log.Warn("the lists wait for room on their disk", "database", path, "error", err)
 			listening() // Commands over HTTP need no lists, and a delete is one.
@@ -67,7 +80,7 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 			}
 			continue
 		case needsRebuild(err):
-			thrift.textless = thrift.textless && !errors.Is(err, errRoomAgain)
+			disk.textless = disk.textless && !errors.Is(err, errRoomAgain)
 			env.Log.Warn("rebuilding the lists from the journals", "database", path, "reason", err)
 		default:
 			return err
@@ -79,26 +92,26 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 }
 
 // serve works with one database until ctx ends or the database proves unusable.
-func serve(ctx context.Context, env service.Env, thrift *thrift, models reader, listening func()) error {
+func serve(ctx context.Context, env service.Env, disk *diskGuard, models reader, listening func()) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	r, err := openReplica(ctx, env, thrift.path, fail)
+	f, err := openFollower(ctx, env, disk.path, fail)
 	if err != nil {
 		return err
 	}
-	defer r.store.close()
-	if err := thrift.adopt(ctx, r.store, r.applied.Load().sequence == 0); err != nil {
+	defer f.db.close()
+	if err := disk.adopt(ctx, f.db, f.applied.Load().sequence == 0); err != nil {
 		return err
 	}
-	models.attach(r)
+	models.attach(f)
 	defer models.detach()
 
 	g, running := errgroup.WithContext(ctx)
 	commits := make(chan commit, batchSize)
-	g.Go(func() error { return r.read(running, commits) })
-	g.Go(func() error { return r.write(running, commits, thrift.admit, models.announce) })
-	if r.store.textless {
-		g.Go(func() error { return thrift.awaitRoom(running) })
+	g.Go(func() error { return f.read(running, commits) })
+	g.Go(func() error { return f.write(running, commits, disk.check, models.announce) })
+	if f.db.textless {
+		g.Go(func() error { return disk.awaitRoom(running) })
 	}
 	g.Go(func() error {
 		return api.Serve(running, env.Bus.Conn, env.Log, "belay-projection", listening,
@@ -106,4 +119,100 @@ func serve(ctx context.Context, env service.Env, thrift *thrift, models reader, 
 	})
 	err = g.Wait()
 	return errors.Join(context.Cause(ctx), err)
+}
+
+// call answers a query that came over NATS, in as much room as its reply has.
+func (r reader) call(ctx context.Context, c api.Call) (any, error) {
+	r.budget = budget{c.Room, c.Size}
+	switch c.Verb {
+	case contracts.VerbThreads:
+		return respond(ctx, r, c, r.Threads)
+	case contracts.VerbRequests:
+		return respond(ctx, r, c, r.Requests)
+	case contracts.VerbAudit:
+		return respond(ctx, r, c, r.Audit)
+	case contracts.VerbSchedules:
+		return respond(ctx, r, c, r.Schedules)
+	case contracts.VerbSearch:
+		return respond(ctx, r, c, r.Search)
+	case contracts.VerbUsage:
+		return respond(ctx, r, c, r.Usage)
+	default: // The endpoint passes on no other verb.
+		return nil, nil
+	}
+}
+
+func respond[Q, A any](
+	ctx context.Context, r reader, c api.Call, read func(context.Context, string, Q) (A, error),
+) (any, error) {
+	var query Q
+	if no := contracts.Parse(c.Body, &query); no != nil {
+		return nil, no
+	}
+	if err := r.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	return read(ctx, c.Project, query)
+}
+
+// SignInLinkTTL is how long a link from SignInLink works.
+const SignInLinkTTL = access.LinkTTL
+
+// SignInLink returns an address that signs a browser in to the console at origin,
+// as the holder of a token. The token cannot be read from it.
+func SignInLink(origin, token string) string { return access.Link(origin, token) }
+
+// serveHTTP serves the API and the console, if they are configured, until ctx ends.
+func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listening func()) error {
+	cfg := env.Config.HTTP
+	if cfg == nil {
+		listening()
+		return nil
+	}
+	routes, pools := http.NewServeMux(), seats.NewPools()
+	routes.Handle("/v1/", httpapi.New(models, env.Bus, pools, env.Log))
+	routes.Handle("/", console.New(models, env.Bus, pools, env.Log, cfg.OIDC != nil))
+	guarded, err := access.Guard(*cfg, env.Log, routes)
+	if err != nil {
+		return err
+	}
+	listener, err := listen(ctx, env)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{ //nolint:gosec // Guard sets the time-outs.
+		Handler:     guarded,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ErrorLog:    slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
+	}
+	seats.Guard(server)
+	// Nothing is worth waiting for: streams resume, and commands can be repeated.
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	env.Log.Info("serving HTTP", "address", listener.Addr().String())
+	listening()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve HTTP: %w", err)
+	}
+	return nil
+}
+
+func listen(ctx context.Context, env service.Env) (net.Listener, error) {
+	if env.Listener != nil {
+		return env.Listener, nil
+	}
+	cfg := env.Config.HTTP
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cfg.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("%w: set http.listen to a free address of this machine", err)
+	}
+	if cfg.TLSCert == "" {
+		return listener, nil
+	}
+	certificate, err := tls.LoadX509KeyPair(cfg.TLSCert, cfg.TLSKey)
+	if err != nil {
+		_ = listener.Close()
+		return nil, fmt.Errorf("%w: set http.tls_cert and http.tls_key to a certificate and its key, as PEM files", err)
+	}
+	secure := &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}
+	return tls.NewListener(listener, secure), nil
 }

@@ -31,11 +31,11 @@ type history struct {
 
 func newHistory(tb testing.TB) *history {
 	tb.Helper()
-	s, _, err := openStore(tb.Context(), filepath.Join(tb.TempDir(), "lists.db"), 1)
+	s, _, err := openDatabase(tb.Context(), filepath.Join(tb.TempDir(), "lists.db"), 1)
 	require.NoError(tb, err)
 	tb.Cleanup(s.close)
 	h := &history{TB: tb, reader: newReader(), seqs: map[contracts.Ref]uint64{}}
-	h.attach(&replica{store: s})
+	h.attach(&follower{db: s})
 	return h
 }
 
@@ -61,9 +61,9 @@ func (unredacted) UpTo(_ context.Context, _ contracts.Ref, _ uint64, next journa
 }
 
 func (h *history) fold(size int) {
-	r := h.replica.Load()
+	r := h.follower.Load()
 	for batch := range slices.Chunk(h.commits[h.folded:], size) {
-		added, err := r.store.fold(h.Context(), slog.Default(), unredacted{}, batch)
+		added, err := r.db.fold(h.Context(), slog.Default(), unredacted{}, batch)
 		require.NoError(h, err)
 		r.feeds.publish(added)
 	}
@@ -116,7 +116,7 @@ func TestSearchFindsWholeWordsInOneProject(t *testing.T) {
 }
 
 func TestARepeatedWordIsSearchedForOnce(t *testing.T) {
-	assert.Equal(t, wanted{"a", "b", "a"}, wantedIn(strings.Repeat("b A ", 250)))
+	assert.Equal(t, keywords{"a", "b", "a"}, keywordsIn(strings.Repeat("b A ", 250)))
 }
 
 func TestSearchFindsEveryCompletionHoweverManyThereAre(t *testing.T) {
@@ -176,10 +176,10 @@ func TestTheRowsDoNotDependOnTheBatches(t *testing.T) {
 	dump := func(size int) (all []string) {
 		h := story(t)
 		h.fold(size)
-		s := h.replica.Load().store
-		require.NoError(t, s.exec(t.Context(), `CREATE VIRTUAL TABLE indexed_words USING fts5vocab (words, instance)`))
+		s := h.follower.Load().db
+		require.NoError(t, s.commit(t.Context(), func(tx *tx) { tx.exec(`CREATE VIRTUAL TABLE indexed_words USING fts5vocab (words, instance)`) }))
 		for _, table := range strings.Fields("progress families events passages indexed_words runs requests audit schedules") {
-			rows, err := s.db.QueryContext(t.Context(), `SELECT * FROM `+table) //nolint:gosec,sqlclosecheck // The names are above, and the rows are read to their end.
+			rows, err := s.pool.QueryContext(t.Context(), `SELECT * FROM `+table) //nolint:gosec,sqlclosecheck // The names are above, and the rows are read to their end.
 			require.NoError(t, err)
 			for rows.Next() {
 				names, _ := rows.Columns()
@@ -244,7 +244,7 @@ func TestAReaderGetsALongThreadInSmallParts(t *testing.T) {
 	const chunk, last = 8 << 10, 5 + 200
 	h := newHistory(t)
 	h.begin(ref("a"), "shell", "", "go")
-	h.replica.Load().feeds.join(ref("a")) // So the last events come from the feed, and the others from the database.
+	h.follower.Load().feeds.subscribe(ref("a")) // So the last events come from the feed, and the others from the database.
 	for range 200 {
 		h.add(ref("a"), say(strings.Repeat("-", chunk)))
 	}

@@ -14,11 +14,13 @@ type scrubber struct {
 }
 
 // scrub follows a transaction. What a full disk or a long query hinders is left to the next call.
-func (s *scrubber) scrub(ctx context.Context, w *writer) error {
+func (s *scrubber) scrub(ctx context.Context, db *database) error {
 	if s.inPages {
-		if err := clearGaps(ctx, w); lacksRoom(err) {
+		err := clearGaps(ctx, db)
+		if lacksRoom(err) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		s.inPages, s.inLog = false, true
@@ -27,31 +29,26 @@ func (s *scrubber) scrub(ctx context.Context, w *writer) error {
 		return nil
 	}
 	var pages, copied int
-	_, err := w.lookUp(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`, nil, &s.inLog, &pages, &copied)
-	return err
+	return db.conn.QueryRowContext(ctx, `PRAGMA wal_checkpoint(TRUNCATE)`).Scan(&s.inLog, &pages, &copied)
 }
 
 // clearGaps zeroes the unused middle of each page, where SQLite leaves the rows that it has
 // moved to another. VACUUM would too, but takes longer, and room for two more databases.
-func clearGaps(ctx context.Context, w *writer) error {
-	stale, err := stalePages(ctx, w)
+func clearGaps(ctx context.Context, db *database) error {
+	stale, err := stalePages(ctx, db)
 	if err != nil {
 		return err
 	}
 	// Short transactions keep the log small. Nothing else writes between them, so no page moves.
 	for some := range slices.Chunk(stale, 256) {
-		err := w.commit(ctx, func(ctx context.Context) error {
+		err := db.commit(ctx, func(tx *tx) {
 			for _, number := range some {
 				var page []byte
-				if _, err := w.lookUp(ctx, `SELECT data FROM sqlite_dbpage WHERE pgno = ?`, []any{number}, &page); err != nil {
-					return err
-				}
-				clear(gapOf(page))
-				if err := w.exec(ctx, `UPDATE sqlite_dbpage SET data = ? WHERE pgno = ?`, page, number); err != nil {
-					return err
+				if tx.lookUp(`SELECT data FROM sqlite_dbpage WHERE pgno = ?`, []any{number}, &page) {
+					clear(gapOf(page))
+					tx.exec(`UPDATE sqlite_dbpage SET data = ? WHERE pgno = ?`, page, number)
 				}
 			}
-			return nil
 		})
 		if err != nil {
 			return err
@@ -61,8 +58,8 @@ func clearGaps(ctx context.Context, w *writer) error {
 }
 
 // stalePages returns those whose gap is not blank. The first has only the schema.
-func stalePages(ctx context.Context, w *writer) (numbers []int64, err error) {
-	rows, err := w.conn.QueryContext(ctx, `
+func stalePages(ctx context.Context, db *database) (numbers []int64, err error) {
+	rows, err := db.conn.QueryContext(ctx, `
 		SELECT pgno, data FROM dbstat CROSS JOIN sqlite_dbpage ON pgno = pageno
 		WHERE pagetype IN ('leaf', 'internal') AND pageno > 1`)
 	if err != nil {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"math"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -40,13 +42,14 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 	case strings.TrimSpace(query.Text) == "":
 		return none, contracts.Refuse(contracts.CodeInvalid, "text is empty: give the words to search for")
 	case len(query.Text) > contracts.MaxSearch:
-		return none, contracts.Refuse(contracts.CodeTooLarge, "text has %d bytes: search for at most %d", len(query.Text), contracts.MaxSearch)
+		return none, contracts.Refuse(contracts.CodeTooLarge,
+			"text has %d bytes: search for at most %d", len(query.Text), contracts.MaxSearch)
 	}
 	if err := r.hasTexts(); err != nil {
 		return none, err
 	}
 	before, err := r.searchFrom(ctx, project, query.Cursor)
-	want := wantedIn(query.Text)
+	want := keywordsIn(query.Text)
 	if err != nil || len(want) == 0 {
 		return none, err
 	}
@@ -56,7 +59,7 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 		var (
 			id, seq int64
 			text    string
-			summary []byte
+			summary any
 			hit     contracts.Hit
 		)
 		if err := rows.Scan(&id, &hit.Child, &seq, &text, &summary); err != nil {
@@ -66,11 +69,12 @@ func (r reader) Search(ctx context.Context, project string, query contracts.Sear
 		if !all {
 			return true, nil
 		}
-		if err := decodeBlob(summary, &hit.Thread); err != nil {
+		thread := packed(&hit.Thread) // It is decoded only now, as most growing replies are no hit.
+		if err := thread.Scan(summary); err != nil {
 			return false, err
 		}
 		hit.Seq, hit.Excerpt = uint64(max(seq, 0)), excerpt(text, at)
-		return page.add(hit, len(summary)+len(hit.Excerpt), cursor{rank: seq, thread: hit.Thread.Thread}), nil
+		return page.add(hit, thread.size+len(hit.Excerpt), cursor{rank: seq, thread: hit.Thread.Thread}), nil
 	})
 	return contracts.SearchPage{Hits: page.items, Next: page.next}, err
 }
@@ -85,10 +89,66 @@ func (r reader) searchFrom(ctx context.Context, project, text string) (id int64,
 	if err := from.parse(contracts.VerbSearch, text); err != nil {
 		return 0, err
 	}
-	err = r.each(ctx, `SELECT id FROM events WHERE project = ? AND thread = ? AND seq = ?`, []any{project, from.thread, from.rank},
-		func(rows *sql.Rows) (bool, error) { return false, rows.Scan(&id) })
+	const selectID = `SELECT id FROM events WHERE project = ? AND thread = ? AND seq = ?`
+	err = r.one(ctx, selectID, []any{project, from.thread, from.rank}, &id)
 	if err == nil && id == 0 {
 		return 0, badCursor(contracts.VerbSearch, text)
 	}
 	return id, err
+}
+
+// keywords are the words of a search. The last may be unfinished. The others are sorted,
+// and each is there once, or the index would be read again for every repeat.
+type keywords []string
+
+func keywordsIn(text string) (w keywords) {
+	for _, word := range words(text) {
+		w = append(w, word)
+	}
+	if len(w) == 0 {
+		return nil
+	}
+	finished, last := w[:len(w)-1], w[len(w)-1]
+	slices.Sort(finished)
+	return append(slices.Compact(finished), last)
+}
+
+// split returns the start of an expression in FTS5's syntax, of which a word can
+// hold none, and the term that is left to complete.
+func (w keywords) split(project string) (finished, unfinished string) {
+	var all strings.Builder
+	prefix := scope(project)
+	for _, word := range w[:len(w)-1] {
+		all.WriteString(`"` + prefix + word + `" AND `)
+	}
+	return all.String(), prefix + w[len(w)-1]
+}
+
+// find reports whether a text has all the words, and where the first of them is.
+func (w keywords) find(text string) (first int, all bool) {
+	first, found, last := len(text), make([]bool, len(w)), len(w)-1
+	for at, word := range words(text) {
+		if i, is := slices.BinarySearch(w[:last], word); is {
+			first, found[i] = min(first, at), true
+		}
+		if strings.HasPrefix(word, w[last]) {
+			first, found[last] = min(first, at), true
+		}
+		if found[last] && !slices.Contains(found, false) {
+			return first, true
+		}
+	}
+	return 0, false
+}
+
+// excerpt is one line of the text around a place in it.
+func excerpt(text string, at int) string {
+	const lead, size = 60, 240
+	if at > lead {
+		_, before, _ := strings.Cut(text[at-lead:at], " ")
+		text = "…" + before + text[at:]
+	}
+	return strings.Join(strings.FieldsFunc(contracts.Abridge(text, size), func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.IsControl(r)
+	}), " ")
 }

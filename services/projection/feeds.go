@@ -19,22 +19,22 @@ const (
 // Follow takes events from the family's feed, and from the database only while it
 // is further behind than the feed reaches.
 func (r reader) Follow(ctx context.Context, ref contracts.Ref, after uint64) iter.Seq2[[]contracts.Event, error] {
-	r.room.left = batchBytes
+	r.budget.left = batchBytes
 	return func(yield func([]contracts.Event, error) bool) {
-		current := r.replica.Load()
+		current := r.follower.Load()
 		if current == nil {
 			yield(nil, rebuilding())
 			return
 		}
-		feed := current.feeds.join(ref)
-		defer current.feeds.leave(ref)
+		feed := current.feeds.subscribe(ref)
+		defer current.feeds.unsubscribe(ref)
 		for seq := after; ctx.Err() == nil; {
 			events, known, grown := feed.after(seq)
 			var err error
 			if !known {
 				events, err = r.after(ctx, ref, seq, contracts.MaxPage)
 			}
-			if r.replica.Load() != current { // In the next database, seq may mean another event.
+			if r.follower.Load() != current { // In the next database, seq may mean another event.
 				err = rebuilding()
 			}
 			switch {
@@ -70,13 +70,13 @@ type feed struct {
 
 	mu sync.RWMutex
 	// recent has no gap, and ends with the last event that was published.
-	recent []storedEvent
+	recent []sizedEvent
 	size   int
 	// grown is closed when there is more.
 	grown chan struct{}
 }
 
-func (fs *feeds) join(ref contracts.Ref) *feed {
+func (fs *feeds) subscribe(ref contracts.Ref) *feed {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if fs.byRef == nil {
@@ -89,21 +89,22 @@ func (fs *feeds) join(ref contracts.Ref) *feed {
 	return fs.byRef[ref]
 }
 
-func (fs *feeds) leave(ref contracts.Ref) {
+func (fs *feeds) unsubscribe(ref contracts.Ref) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if fs.byRef[ref].watchers--; fs.byRef[ref].watchers == 0 {
+	fs.byRef[ref].watchers--
+	if fs.byRef[ref].watchers == 0 {
 		delete(fs.byRef, ref)
 	}
 }
 
-// publish must follow the transaction, so that whoever joined too late for an
+// publish must follow the transaction, so that whoever subscribed too late for an
 // event finds it in the database.
-func (fs *feeds) publish(added news) {
+func (fs *feeds) publish(added updates) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for ref, more := range added {
-		if f := fs.byRef[ref]; f != nil && (len(more.events) > 0 || more.erased) {
+		if f := fs.byRef[ref]; f != nil && (len(more.events) > 0 || more.cleared) {
 			f.add(more)
 		}
 	}
@@ -114,14 +115,14 @@ func (fs *feeds) end() {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range fs.byRef {
-		f.add(addition{})
+		f.add(update{})
 	}
 }
 
-func (f *feed) add(more addition) {
+func (f *feed) add(more update) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if more.erased { // That sends the watchers to the database, which tells them.
+	if more.cleared { // That sends the watchers to the database, which tells them.
 		f.recent, f.size = nil, 0
 	}
 	f.recent = append(f.recent, more.events...)
@@ -130,7 +131,7 @@ func (f *feed) add(more addition) {
 	}
 	for f.size > recentBytes && len(f.recent) > 1 {
 		f.size -= f.recent[0].size
-		f.recent[0], f.recent = storedEvent{}, f.recent[1:]
+		f.recent[0], f.recent = sizedEvent{}, f.recent[1:]
 	}
 	close(f.grown)
 	f.grown = make(chan struct{})
@@ -143,9 +144,10 @@ func (f *feed) after(seq uint64) (events []contracts.Event, known bool, grown <-
 	if len(f.recent) == 0 || seq < f.recent[0].Seq-1 {
 		return nil, false, f.grown
 	}
-	batch := room{left: batchBytes}
+	batch := budget{left: batchBytes}
 	for _, e := range f.recent[min(seq-(f.recent[0].Seq-1), uint64(len(f.recent))):] {
-		if events = append(events, e.Event); !batch.take(nil, e.size) {
+		events = append(events, e.Event)
+		if !batch.take(nil, e.size) {
 			break
 		}
 	}

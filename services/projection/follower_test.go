@@ -136,8 +136,8 @@ func TestAReplicaThatCannotCatchUpSaysHowFarBehindItIs(t *testing.T) {
 	w := newWorld(t)
 	w.send(ref("a"))
 	w.send(ref("b"))
-	stalled, err := openReplica(t.Context(), w.env, filepath.Join(t.TempDir(), "lists.db"), nil)
+	stalled, err := openFollower(t.Context(), w.env, filepath.Join(t.TempDir(), "lists.db"), nil)
 	require.NoError(t, err)
-	defer stalled.store.close()
+	defer stalled.db.close()
 	assert.ErrorContains(t, stalled.catchUp(t.Context()), "busy: the lists are 2 commits behind")
 }

@@ -40,7 +40,7 @@ func TestSearchFindsOnlyWhatStands(t *testing.T) {
 		assert.Equal(t, []string{"early", "tests", "result", "definitive"}, found, "batches of %d", size)
 
 		var words int
-		require.NoError(t, h.replica.Load().store.db.QueryRowContext(t.Context(), `SELECT count(*) FROM word_list`).Scan(&words))
+		require.NoError(t, h.follower.Load().db.pool.QueryRowContext(t.Context(), `SELECT count(*) FROM word_list`).Scan(&words))
 		assert.Equal(t, 5, words, "the index has those and the first message")
 	}
 }
