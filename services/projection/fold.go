@@ -256,7 +256,9 @@ func (f *family) save() {
 func (f *family) erase(tombstone journal.Stored) {
 	f.runs.save()
 	f.saveAudit(tombstone.Revision, ledger.Decisions(f.state, f.state, tombstone.Events)...)
-	const selectNext = `SELECT sequence, entry FROM audit WHERE project = ? AND thread = ? AND seq > ? ORDER BY seq LIMIT 1`
+	const selectNext = `
+		SELECT sequence, entry FROM audit
+		WHERE project = ? AND thread = ? AND seq > ? ORDER BY seq LIMIT 1`
 	for seq := uint64(0); ; {
 		var sequence uint64
 		var entry contracts.AuditEntry
@@ -304,7 +306,8 @@ func (f *family) clear(more ...string) {
 	f.passages.dropAll()
 	f.deleteFrom("families", "folders", "events", "requests", "schedules")
 	f.deleteFrom(more...)
-	if f.state.Seq > 0 { // A rebuild meets tombstones whose families it never had, and need not read every page for each.
+	// A rebuild meets tombstones whose families it never had, and need not read every page for each.
+	if f.state.Seq > 0 {
 		f.tx.db.scrubber.inPages = true
 	}
 	f.reset()

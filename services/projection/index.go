@@ -109,8 +109,9 @@ func (ps *passages) settleDraft(child string, draft conversation.Draft) {
 		}
 	case conversation.DraftRetracted:
 		ps.replies[child] = nil
+		const selectDraft = `SELECT id, growing, text FROM passages INDEXED BY drafts` + drafts
 		var p passage
-		for ps.tx.lookUp(`SELECT id, growing, text FROM passages INDEXED BY drafts`+drafts, owner, &p.id, &p.growing, &p.text) {
+		for ps.tx.lookUp(selectDraft, owner, &p.id, &p.growing, &p.text) {
 			ps.drop(p)
 		}
 	}

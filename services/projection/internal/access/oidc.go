@@ -42,7 +42,8 @@ func newProvider(cfg config.OIDC) (*provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("http.oidc.client_secret_env: %w", err)
 	}
-	return &provider{OIDC: cfg, sealer: newSealer([]byte(secret)), secret: secret, client: &http.Client{Timeout: 10 * time.Second}}, nil
+	client := &http.Client{Timeout: 10 * time.Second}
+	return &provider{OIDC: cfg, sealer: newSealer([]byte(secret)), secret: secret, client: client}, nil
 }
 
 // discover waits for the first sign-in, so that Belay starts while the provider is down.
@@ -76,7 +77,8 @@ func (g *guard) startFlow(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.setCookie(w, r, flowCookie, g.provider.seal(forFlow, ticket{Flow: f, Expires: time.Now().Add(flowTTL)}), flowTTL)
-	address := g.provider.oauth(found, g.origin(r)).AuthCodeURL(f.State, oidc.Nonce(f.Nonce), oauth2.S256ChallengeOption(f.Verifier))
+	oauth := g.provider.oauth(found, g.origin(r))
+	address := oauth.AuthCodeURL(f.State, oidc.Nonce(f.Nonce), oauth2.S256ChallengeOption(f.Verifier))
 	http.Redirect(w, r, address, http.StatusSeeOther) //nolint:gosec // It is the configured provider's.
 }
 
@@ -90,8 +92,9 @@ func (g *guard) finishFlow(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		g.failFlow(w, r, f, err)
 	case len(person.Groups) == 0:
-		g.log.Warn("someone in none of http.oidc.groups tried to sign in", "name", person.Name, "claim", g.provider.GroupsClaim)
-		turnAway(w, r, "groups", f.Next)
+		g.log.Warn("someone in none of http.oidc.groups tried to sign in",
+			"name", person.Name, "claim", g.provider.GroupsClaim)
+		backToSignIn(w, r, "groups", f.Next)
 	default:
 		g.signIn(w, r, g.provider.sealer, person, f.Next)
 	}
@@ -112,7 +115,7 @@ func (g *guard) takeFlow(w http.ResponseWriter, r *http.Request) (flow, bool) {
 
 func (g *guard) failFlow(w http.ResponseWriter, r *http.Request, f flow, err error) {
 	g.log.Warn("a sign-in with OpenID Connect failed", "error", err)
-	turnAway(w, r, "oidc", f.Next)
+	backToSignIn(w, r, "oidc", f.Next)
 }
 
 // identify trades the code in the provider's answer for who has signed in.
@@ -143,7 +146,8 @@ func (p *provider) identify(r *http.Request, origin string, f flow) (ticket, err
 	}
 	person := ticket{Name: p.name(claims), Groups: p.groups(claims)}
 	if person.Name == "" || len(person.Name) > contracts.MaxName {
-		return ticket{}, fmt.Errorf("the name is empty or over %d bytes: set http.oidc.name_claim to another claim", contracts.MaxName)
+		return ticket{}, fmt.Errorf("the name is empty or over %d bytes: set http.oidc.name_claim to another claim",
+			contracts.MaxName)
 	}
 	return person, nil
 }

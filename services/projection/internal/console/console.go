@@ -2,19 +2,23 @@
 //
 // A page is a frame around regions, and a region is a list of parts (page.go). The
 // same address, asked for as an event stream, draws the page again whenever the
-// rows change, and sends the parts that differ (live.go). Each connection starts
+// rows change, and sends the parts that differ. Each connection starts
 // from nothing, so a reload or another replica cannot lose or double anything.
 //
 // Pages only read. Their script posts commands to the HTTP API.
 package console
 
 import (
+	"bytes"
+	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"html/template"
 	"log/slog"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
@@ -40,7 +44,8 @@ type console struct {
 
 // New returns the console. With oidc, its sign-in page offers the identity provider.
 func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger, oidc bool) http.Handler {
-	c := &console{models: models, bus: b, pools: pools, log: log, fleet: &fleet{bus: b}, redrawing: make(chan struct{}, redrawsAtOnce)}
+	c := &console{models: models, bus: b, pools: pools, log: log, fleet: &fleet{bus: b}}
+	c.redrawing = make(chan struct{}, redrawsAtOnce)
 	mux := http.NewServeMux()
 	mux.Handle("GET /static/{file}", http.FileServerFS(files))
 	mux.HandleFunc("GET /signin", func(w http.ResponseWriter, r *http.Request) { c.signIn(w, r, oidc) })
@@ -81,7 +86,8 @@ var signInErrors = map[string]string{
 }
 
 func (c *console) signIn(w http.ResponseWriter, r *http.Request, oidc bool) {
-	c.write(w, http.StatusOK, "signin", map[string]any{"OIDC": oidc, "Next": r.FormValue("next"), "Error": signInErrors[r.FormValue("error")]})
+	data := map[string]any{"OIDC": oidc, "Next": r.FormValue("next"), "Error": signInErrors[r.FormValue("error")]}
+	c.write(w, http.StatusOK, "signin", data)
 }
 
 func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
@@ -101,5 +107,148 @@ func (c *console) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
-	c.write(w, status, "failure", map[string]any{"Title": title, "Detail": no.Detail, "Back": back, "Name": access.From(r.Context()).Name})
+	name := access.From(r.Context()).Name
+	c.write(w, status, "failure", map[string]any{"Title": title, "Detail": no.Detail, "Back": back, "Name": name})
+}
+
+func (c *console) serve(open func(*http.Request) view) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		project, who := r.PathValue("project"), access.From(r.Context())
+		if project != "" && (contracts.CheckName("project", project) != nil || who.Role(project) == access.Nobody) {
+			c.fail(w, r, contracts.Refuse(contracts.CodeNotFound, "there is no such project, or you have no role in it"))
+			return
+		}
+		// A replica that lags shows what it has, under a banner.
+		_ = c.models.CatchUp(r.Context())
+		pool := c.pools.Reads
+		if wantsStream(r) {
+			pool = c.pools.LivePages
+		}
+		release, err := pool.Take(r.Context(), 1)
+		if err != nil {
+			c.fail(w, r, err)
+			return
+		}
+		defer release()
+		draw := open(r)
+		if wantsStream(r) {
+			c.stream(w, r, project, draw)
+		} else if p, err := c.draw(r.Context(), project, draw); err != nil {
+			c.fail(w, r, err)
+		} else {
+			c.write(w, http.StatusOK, p.Frame, p)
+		}
+	}
+}
+
+func (c *console) draw(ctx context.Context, project string, draw view) (p *page, err error) {
+	p = &page{Regions: regions{}, Who: access.From(ctx), Project: project}
+	if p.Projects, err = c.projects(ctx); err != nil {
+		return nil, err
+	}
+	open := 0
+	for _, project := range p.Projects {
+		n, err := c.models.Open(ctx, project)
+		if err != nil {
+			return nil, err
+		}
+		open += n
+	}
+	p.set("badge", open)
+	if progress := c.models.Progress(); progress.Lagging {
+		p.set("lag", progress)
+	}
+	if err := draw(ctx, p); err != nil {
+		return nil, err
+	}
+	return p, p.err
+}
+
+func (c *console) projects(ctx context.Context) ([]string, error) {
+	existing, err := c.models.Projects(ctx)
+	return access.From(ctx).Projects(existing), err
+}
+
+func (c *console) write(w http.ResponseWriter, status int, name string, data any) {
+	var out bytes.Buffer
+	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
+		c.log.Error("a page cannot be drawn", "template", name, "error", err)
+		http.Error(w, "This page cannot be drawn. The server's log says why.", http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Vary", "Accept")
+	w.WriteHeader(status)
+	_, _ = out.WriteTo(w) // The browser has gone.
+}
+
+const (
+	// redrawEvery catches what no commit announces, such as a node's load. Each
+	// drawing sends something, so the browser can also tell a dead connection.
+	redrawEvery = 3 * time.Second
+	// A page rests between two drawings for leastRest, and ten times as long as one took.
+	leastRest = 40 * time.Millisecond
+	// redrawsAtOnce bounds the memory of the drawings that one commit sets off.
+	redrawsAtOnce = 16
+)
+
+func wantsStream(r *http.Request) bool { return r.Header.Get("Accept") == "text/event-stream" }
+
+// stream sends a page's changes until the request ends. After a failure the
+// browser comes back by itself.
+func (c *console) stream(w http.ResponseWriter, r *http.Request, project string, draw view) {
+	ctx, control := r.Context(), http.NewResponseController(w)
+	w.Header().Set("Content-Type", "text/event-stream")
+	var sent regions
+	for {
+		select {
+		case c.redrawing <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		changed, began := c.models.Changed(project), time.Now()
+		update, drawn, err := c.redraw(ctx, project, draw, sent)
+		if no, ok := errors.AsType[*contracts.Refusal](err); ok && no.Code == contracts.CodeDeleted {
+			_, _ = fmt.Fprint(w, "event: gone\ndata:\n\n") // A browser that misses it gets it when it is back.
+		}
+		if err != nil {
+			return
+		}
+		rest := max(leastRest, min(10*time.Since(began), redrawEvery))
+		if _, err := w.Write(update); err != nil || control.Flush() != nil {
+			return
+		}
+		sent = drawn
+
+		select {
+		case <-time.After(rest):
+		case <-ctx.Done():
+		}
+		select {
+		case <-changed:
+		case <-time.After(redrawEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// redraw returns the message for a browser that has the parts that were sent, and the
+// parts that it then has. Those lack their HTML, which is never needed again. It ends
+// the turn that its caller has taken.
+func (c *console) redraw(ctx context.Context, project string, draw view, sent regions) ([]byte, regions, error) {
+	defer func() { <-c.redrawing }()
+	p, err := c.draw(ctx, project, draw)
+	if err != nil {
+		return nil, nil, err
+	}
+	// The first drawing is whole: a region that it leaves out is empty.
+	update := map[string]any{"whole": sent == nil, "regions": differences(sent, p.Regions)}
+	text, _ := contracts.JSON.Marshal(update) // It is all strings.
+	for _, parts := range p.Regions {
+		for i := range parts {
+			parts[i].HTML = ""
+		}
+	}
+	return fmt.Appendf(nil, "data: %s\n\n", text), p.Regions, nil
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // told is the text of a transcript and of the section about the workspace.
-func told(t *testing.T, s standing, story ...contracts.Payload) string {
+func told(t *testing.T, s threadState, story ...contracts.Payload) string {
 	t.Helper()
 	tr := &transcript{}
 	for i, data := range story {
@@ -32,7 +32,7 @@ func told(t *testing.T, s standing, story ...contracts.Payload) string {
 func TestARunHasFiguresOnlyIfTheyAreAllOfIt(t *testing.T) {
 	for want, number := range map[string]uint64{"2 files changed +3 −0": 1, "See what changed": 2} {
 		at := contracts.Checkpoint{Commit: "c", Number: number}
-		assert.Contains(t, told(t, standing{},
+		assert.Contains(t, told(t, threadState{},
 			&contracts.CheckpointTaken{Checkpoint: at, Files: 2, Added: 3},
 			&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: at}},
 		), want)
@@ -40,7 +40,7 @@ func TestARunHasFiguresOnlyIfTheyAreAllOfIt(t *testing.T) {
 }
 
 func TestWhatIsNotSavedIsSaid(t *testing.T) {
-	text := told(t, standing{Thread: contracts.Thread{Stays: "the last checkpoint failed"}},
+	text := told(t, threadState{Thread: contracts.Thread{Stays: "the last checkpoint failed"}},
 		&contracts.CheckpointFailed{Error: "the disk is full"},
 		&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Unsaved: "it failed"}},
 		&contracts.ThreadRecovered{Proof: contracts.ProofOperator, LeftNode: "n1", Lost: "Ignored files stay behind."},
@@ -52,18 +52,18 @@ func TestWhatIsNotSavedIsSaid(t *testing.T) {
 }
 
 func TestForkIsOfferedOnlyWhereItCanWork(t *testing.T) {
-	offered := func(s standing) bool {
+	offered := func(s threadState) bool {
 		return strings.Contains(told(t, s, &contracts.RunEnded{Outcome: contracts.RunCompleted}), "Fork from here")
 	}
-	sender := standing{May: rights{Send: true}}
+	sender := threadState{May: rights{Send: true}}
 	child, inFolder := sender, sender
 	child.Child, inFolder.Workspace.Dir = "c1", "/srv/app"
-	assert.Equal(t, []bool{true, false, false, false}, []bool{offered(sender), offered(standing{}), offered(child), offered(inFolder)})
+	assert.Equal(t, []bool{true, false, false, false}, []bool{offered(sender), offered(threadState{}), offered(child), offered(inFolder)})
 }
 
 func TestACheckpointWithNoFileClaimsNoChange(t *testing.T) {
 	at := contracts.Checkpoint{Commit: "c", Number: 1}
-	assert.Contains(t, told(t, standing{},
+	assert.Contains(t, told(t, threadState{},
 		&contracts.CheckpointTaken{Checkpoint: at},
 		&contracts.RunEnded{Outcome: contracts.RunCompleted, Changes: &contracts.Changes{Checkpoint: at}},
 	), "r1 · no files changed")

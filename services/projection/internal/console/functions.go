@@ -2,10 +2,13 @@ package console
 
 import (
 	"fmt"
+	"html"
 	"html/template"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
@@ -16,11 +19,13 @@ import (
 )
 
 var functions = template.FuncMap{
-	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "indent": wording.Indent, "address": address, "lasted": lasted,
-	"api": apiAddress, "parsePatch": parsePatch, "changesAddress": changesAddress, "short": short, "count": count,
-	"abridge": contracts.Abridge, "saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
+	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "parsePatch": parsePatch,
+	"address": address, "api": apiAddress, "changesAddress": changesAddress,
+	"lasted": lasted, "short": short, "count": count, "abridge": contracts.Abridge, "indent": wording.Indent,
+	"saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
 	"stall": wording.Stall, "lastOutcome": wording.LastOutcome, "inUse": wording.InUse, "settings": wording.Settings,
-	"choice": wording.Choice, "standIn": wording.StandIn, "usage": wording.Usage, "kinds": wording.Kinds, "costs": wording.Costs,
+	"choice": wording.Choice, "standIn": wording.StandIn,
+	"usage": wording.Usage, "kinds": wording.Kinds, "costs": wording.Costs,
 	"partial": func() string { return wording.Partial },
 	"number":  func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },
 	"words":   func(word any) string { return strings.ReplaceAll(fmt.Sprint(word), "_", " ") },
@@ -91,4 +96,61 @@ func diff(diffs []contracts.Diff) (changes []change) {
 		changes = append(changes, c)
 	}
 	return changes
+}
+
+// unseen reports whether r could hide or reorder text, or pass for a space.
+func unseen(r rune) bool {
+	return r != '\n' && r != '\t' && r != ' ' && unicode.In(r,
+		unicode.Cc, unicode.Cf, unicode.Z, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+}
+
+// unseenInProse lets through what emoji, Persian and French cannot do without.
+func unseenInProse(r rune) bool {
+	return unseen(r) && !strings.ContainsRune("\u200c\u200d\ufe0e\ufe0f\u00a0\u202f\u3000", r)
+}
+
+func spell(text string, hidden func(rune) bool, format string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if hidden(r) {
+			fmt.Fprintf(&out, format, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// exact shows every character of a command, a path or a diff for what it is.
+func exact(text string) template.HTML {
+	marked := spell(html.EscapeString(text), unseen, `<mark class="unseen">%U</mark>`)
+	return template.HTML(marked) //nolint:gosec // It has just been escaped.
+}
+
+// plain is for words, also where no markup can go.
+func plain(text string) string {
+	return spell(strings.ReplaceAll(text, "\r\n", "\n"), unseenInProse, "⟨%U⟩")
+}
+
+func address(r contracts.Ref, child string) string {
+	return withQuery("/p/"+r.Project+"/t/"+r.Thread, "child", child)
+}
+
+func apiAddress(r contracts.Ref, verb string) string {
+	return "/v1/projects/" + r.Project + "/threads/" + r.Thread + "/" + verb
+}
+
+func changesAddress(r contracts.Ref, child, run string) string {
+	return withQuery(address(r, "")+"/changes", "child", child, "run", run)
+}
+
+// withQuery takes names and values in turn, and leaves out the empty.
+func withQuery(path string, pairs ...string) string {
+	query := url.Values{}
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			query.Set(pair[0], pair[1])
+		}
+	}
+	return (&url.URL{Path: path, RawQuery: query.Encode()}).String()
 }

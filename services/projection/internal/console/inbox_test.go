@@ -40,9 +40,9 @@ func TestCardsPastTheSizeOfAPageWaitTheirTurn(t *testing.T) {
 	t.Parallel()
 	p := &page{Regions: map[string][]part{}}
 	heavy := contracts.Request{Ask: contracts.Ask{Kind: contracts.KindApproval, Action: contracts.Action{Command: strings.Repeat("\x01", contracts.MaxInline)}}}
-	p.addCards(t.Context(), new(wholeActions), "web", slices.Repeat([]contracts.Request{heavy}, mostCards), false)
+	p.addCards(t.Context(), new(wholeActions), "web", contracts.RequestPage{Requests: slices.Repeat([]contracts.Request{heavy}, mostCards)})
 	require.Less(t, len(p.Regions["cards"]), 10)
 	require.Equal(t, "more-web", p.Regions["cards"][len(p.Regions["cards"])-1].ID)
-	p.addCards(t.Context(), new(wholeActions), "other", []contracts.Request{{Thread: "t"}}, false)
+	p.addCards(t.Context(), new(wholeActions), "other", contracts.RequestPage{Requests: []contracts.Request{{Thread: "t"}}})
 	require.Equal(t, "card-other.t.", p.Regions["cards"][len(p.Regions["cards"])-1].ID)
 }

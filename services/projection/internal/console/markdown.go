@@ -40,7 +40,8 @@ func isTooIntricate(source string) bool {
 	for _, at := range tableRule.FindAllStringIndex(source, -1) {
 		if columns := strings.Count(source[at[0]:at[1]], "|"); columns > 0 {
 			rows, _, _ := strings.Cut(source[at[1]:], "\n\n")
-			if cells += columns * (1 + strings.Count(rows, "\n")); cells > mostCells {
+			cells += columns * (1 + strings.Count(rows, "\n"))
+			if cells > mostCells {
 				return true
 			}
 		}
@@ -58,7 +59,8 @@ func (marks) Trigger() []byte { return []byte("*_~[]!") }
 func (marks) Parse(_ ast.Node, block text.Reader, pc parser.Context) ast.Node {
 	left := pc.Get(marksLeft).(*int)
 	rest, _ := block.PeekLine() // The parser may search all of it for the mark's end.
-	if *left -= 1 + len(rest)>>11; *left >= 0 {
+	*left -= 1 + len(rest)>>11
+	if *left >= 0 {
 		return nil
 	}
 	block.Advance(1)
@@ -76,7 +78,8 @@ var converter = goldmark.New(
 		})...),
 		parser.WithInlineParsers(util.Prioritized(marks{}, 0)),
 	)),
-	goldmark.WithExtensions(extension.Strikethrough, extension.NewTable(extension.WithTableCellAlignMethod(extension.TableCellAlignAttribute))),
+	goldmark.WithExtensions(extension.Strikethrough,
+		extension.NewTable(extension.WithTableCellAlignMethod(extension.TableCellAlignAttribute))),
 	goldmark.WithRendererOptions(htmlrenderer.WithHardWraps(), renderer.WithNodeRenderers(util.Prioritized(links{}, 1))),
 )
 

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"hash/fnv"
 	"html/template"
-	"net/http"
+	"slices"
 
-	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/projection/internal/access"
 )
 
@@ -24,7 +23,7 @@ type page struct {
 	// Frame names the template around the regions, and Data is for that.
 	Frame, Title string
 	Data         any
-	Regions      map[string][]part
+	Regions      regions
 
 	Who access.Principal
 	// Project is empty on a page about all of Projects.
@@ -32,6 +31,9 @@ type page struct {
 	Projects []string
 	err      error
 }
+
+// regions has the parts of each region of a page, by its name.
+type regions = map[string][]part
 
 // part is what the browser replaces as a whole, and only if its Version changes.
 type part struct {
@@ -84,76 +86,32 @@ type rights struct{ Send, Answer, Recover, Delete bool }
 
 func (p *page) Rights(project string) rights {
 	role := p.Who.Role(project)
-	return rights{Send: role >= access.Sender, Answer: role >= access.Approver, Recover: role >= access.Admin, Delete: role >= access.Admin}
+	admin := role >= access.Admin
+	return rights{Send: role >= access.Sender, Answer: role >= access.Approver, Recover: admin, Delete: admin}
 }
 
-func (c *console) serve(open func(*http.Request) view) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		project := r.PathValue("project")
-		if project != "" && (contracts.CheckName("project", project) != nil || access.From(r.Context()).Role(project) == access.Nobody) {
-			c.fail(w, r, contracts.Refuse(contracts.CodeNotFound, "there is no such project, or you have no role in it"))
-			return
-		}
-		// A replica that lags shows what it has, under a banner.
-		_ = c.models.CatchUp(r.Context())
-		pool := c.pools.Reads
-		if wantsStream(r) {
-			pool = c.pools.LivePages
-		}
-		leave, err := pool.Take(r.Context(), 1)
-		if err != nil {
-			c.fail(w, r, err)
-			return
-		}
-		defer leave()
-		draw := open(r)
-		if wantsStream(r) {
-			c.stream(w, r, project, draw)
-		} else if p, err := c.draw(r.Context(), project, draw); err != nil {
-			c.fail(w, r, err)
-		} else {
-			c.write(w, http.StatusOK, p.Frame, p)
+// differences lists all the parts of each region that differs, with HTML for those that do.
+func differences(before, after regions) regions {
+	changed := regions{}
+	for name := range before {
+		if after[name] == nil {
+			changed[name] = []part{}
 		}
 	}
-}
-
-func (c *console) draw(ctx context.Context, project string, draw view) (p *page, err error) {
-	p = &page{Regions: map[string][]part{}, Who: access.From(ctx), Project: project}
-	if p.Projects, err = c.projects(ctx); err != nil {
-		return nil, err
-	}
-	open := 0
-	for _, project := range p.Projects {
-		n, err := c.models.Open(ctx, project)
-		if err != nil {
-			return nil, err
+	for name, parts := range after {
+		if slices.EqualFunc(before[name], parts, func(a, b part) bool { return a.ID == b.ID && a.Version == b.Version }) {
+			continue
 		}
-		open += n
+		had := map[string]string{}
+		for _, p := range before[name] {
+			had[p.ID] = p.Version
+		}
+		for _, p := range parts {
+			if had[p.ID] == p.Version {
+				p.HTML = ""
+			}
+			changed[name] = append(changed[name], p)
+		}
 	}
-	p.set("badge", open)
-	if progress := c.models.Progress(); progress.Lagging {
-		p.set("lag", progress)
-	}
-	if err := draw(ctx, p); err != nil {
-		return nil, err
-	}
-	return p, p.err
-}
-
-func (c *console) projects(ctx context.Context) ([]string, error) {
-	existing, err := c.models.Projects(ctx)
-	return access.From(ctx).Projects(existing), err
-}
-
-func (c *console) write(w http.ResponseWriter, status int, name string, data any) {
-	var out bytes.Buffer
-	if err := templates.ExecuteTemplate(&out, name, data); err != nil {
-		c.log.Error("a page cannot be drawn", "template", name, "error", err)
-		http.Error(w, "This page cannot be drawn. The server's log says why.", http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Vary", "Accept")
-	w.WriteHeader(status)
-	_, _ = out.WriteTo(w) // The browser has gone.
+	return changed
 }

@@ -20,8 +20,8 @@ const (
 	slowStart = 2 * time.Second
 )
 
-// standing is a thread, and what the reader may do about it.
-type standing struct {
+// threadState is a thread, and what the reader may do about it.
+type threadState struct {
 	contracts.Thread
 	May rights
 	// Agents are those that the composer offers.
@@ -29,30 +29,35 @@ type standing struct {
 }
 
 // Active reports whether a Stop has more to end than a warm agent.
-func (s standing) Active() bool {
-	return s.Status != contracts.StatusIdle || len(s.Background) > 0 || slices.ContainsFunc(s.Children, func(c contracts.Child) bool { return c.Status != contracts.StatusIdle })
+func (s threadState) Active() bool {
+	busy := func(c contracts.Child) bool { return c.Status != contracts.StatusIdle }
+	return s.Status != contracts.StatusIdle || len(s.Background) > 0 || slices.ContainsFunc(s.Children, busy)
 }
 
-func (s standing) Archived() bool { return s.Status == contracts.StatusArchived }
+func (s threadState) Archived() bool { return s.Status == contracts.StatusArchived }
 
 // Steerable reports whether the reader can give the thread work.
-func (s standing) Steerable() bool { return s.May.Send && !s.Archived() }
+func (s threadState) Steerable() bool { return s.May.Send && !s.Archived() }
 
 // Saving reports whether a save or a rewind waits for a node.
-func (s standing) Saving() bool {
+func (s threadState) Saving() bool {
 	return slices.ContainsFunc(s.Folders, func(f contracts.Folder) bool { return f.Saving })
 }
 
 // Unsaved returns the folders with work that the store lacks.
-func (s standing) Unsaved() []contracts.Folder {
+func (s threadState) Unsaved() []contracts.Folder {
 	return slices.DeleteFunc(slices.Clone(s.Folders), func(f contracts.Folder) bool { return f.Unsaved == "" })
 }
 
 // AtRisk reports whether some work would be lost with a folder that Belay removes.
-func (s standing) AtRisk() bool { return s.Workspace.Dir == "" && len(s.Unsaved()) > 0 }
+func (s threadState) AtRisk() bool { return s.Workspace.Dir == "" && len(s.Unsaved()) > 0 }
+
+func refIn(r *http.Request) contracts.Ref {
+	return contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}
+}
 
 func (c *console) thread(r *http.Request) view {
-	t := &transcript{ref: contracts.Ref{Project: r.PathValue("project"), Thread: r.PathValue("thread")}, child: r.FormValue("child")}
+	t := &transcript{ref: refIn(r), child: r.FormValue("child")}
 	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
 	t.hit, _ = strconv.ParseUint(r.FormValue("hit"), 10, 63)
 	actions := c.wholeActions()
@@ -78,7 +83,7 @@ func (c *console) thread(r *http.Request) view {
 		if time.Since(thread.UpdatedAt) > slowStart {
 			relay.AddAbsences(ctx, c.bus.Conn, &thread)
 		}
-		s := standing{thread, p.Rights(p.Project), agents}
+		s := threadState{thread, p.Rights(p.Project), agents}
 		p.Frame, p.Title, p.Data = "thread", cmp.Or(thread.Title, t.ref.Thread), s
 
 		p.set("heading", s)
@@ -86,7 +91,8 @@ func (c *console) thread(r *http.Request) view {
 		t.draw(p, s, work.Rewinds)
 		defer actions.forgetUnused()
 		elsewhere := func(r contracts.Request) bool { return !within(thread, r.Child) }
-		p.addCards(ctx, actions, p.Project, slices.DeleteFunc(slices.Clone(thread.Requests), elsewhere), false)
+		open := slices.DeleteFunc(slices.Clone(thread.Requests), elsewhere)
+		p.addCards(ctx, actions, p.Project, contracts.RequestPage{Requests: open})
 		p.addQueue(s)
 		p.set("suggestions", thread.Offer)
 		p.set("plan", work.Plan)
@@ -110,7 +116,7 @@ func within(t contracts.Thread, child string) bool {
 	return child == t.Child
 }
 
-func (p *page) addQueue(s standing) {
+func (p *page) addQueue(s threadState) {
 	if len(s.Queue) == 0 {
 		return
 	}

@@ -239,7 +239,7 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 	return added
 }
 
-func (t *transcript) draw(p *page, s standing, rewinds []conversation.Rewind) {
+func (t *transcript) draw(p *page, s threadState, rewinds []conversation.Rewind) {
 	const region = "transcript"
 	var parts []part
 	for i, size := len(t.entries)-1, 0; i >= 0 && size < mostHTML; i-- {
@@ -261,7 +261,7 @@ func (t *transcript) draw(p *page, s standing, rewinds []conversation.Rewind) {
 	}
 }
 
-func (e *entry) draw(p *page, s standing, rewinds []conversation.Rewind) part {
+func (e *entry) draw(p *page, s threadState, rewinds []conversation.Rewind) part {
 	inTurn := slices.Contains([]string{"message", "reply", "thought", "call", "ended"}, e.Kind)
 	away := inTurn && conversation.RewoundAway(rewinds, e.Event.Seq)
 	mayRewind := s.Steerable() && s.Child == ""

@@ -65,7 +65,7 @@ func TestALongDiffSaysWhatItHides(t *testing.T) {
 	for n := range mostLines + 100 {
 		fmt.Fprintln(&file, n)
 	}
-	text := told(t, standing{}, &contracts.ToolStarted{ToolCall: contracts.ToolCall{Action: contracts.Action{
+	text := told(t, threadState{}, &contracts.ToolStarted{ToolCall: contracts.ToolCall{Action: contracts.Action{
 		Diffs: []contracts.Diff{{Path: "big", Old: file.String(), New: "one\n"}, {Path: "gone", Old: "a\nb\n"}},
 	}}})
 	for _, want := range []string{"big 5100 lines removed, 1 added", "Not shown: 101 lines removed, 1 added", "gone 2 lines removed, 0 added"} {
@@ -80,7 +80,7 @@ func TestAPageHoldsOnlySoMuchOfAThread(t *testing.T) {
 			tr.take([]contracts.Event{{Seq: seq + 1, Data: &contracts.ToolEnded{Call: fmt.Sprint(seq), Output: text}}})
 		}
 		require.Len(t, tr.entries, contracts.MaxPageBytes/len(text), name)
-		tr.draw(p, standing{}, nil)
+		tr.draw(p, threadState{}, nil)
 		parts, size := p.Regions["transcript"], 0
 		for _, drawn := range parts {
 			size += len(drawn.HTML)

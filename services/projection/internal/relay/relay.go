@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -20,9 +21,10 @@ const dispatchWithin = 2 * time.Second
 // its folders wait for a node that is gone. Without an answer, they are just slow.
 func AddAbsences(ctx context.Context, conn *nats.Conn, t *contracts.Thread) {
 	starting := func(c contracts.Child) bool { return c.Status == contracts.StatusStarting }
-	leaving := t.Status == contracts.StatusArchived && t.Workspace.Dir == ""
-	waiting := func(f contracts.Folder) bool { return f.Saving || leaving }
-	if t.Status != contracts.StatusStarting && !slices.ContainsFunc(t.Children, starting) && !slices.ContainsFunc(t.Folders, waiting) {
+	removing := t.Status == contracts.StatusArchived && t.Workspace.Dir == ""
+	waiting := func(f contracts.Folder) bool { return f.Saving || removing }
+	starts := t.Status == contracts.StatusStarting || slices.ContainsFunc(t.Children, starting)
+	if !starts && !slices.ContainsFunc(t.Folders, waiting) {
 		return
 	}
 	dispatch, err := client.New(conn, t.Project)
@@ -34,6 +36,22 @@ func AddAbsences(ctx context.Context, conn *nats.Conn, t *contracts.Thread) {
 	current, _ := dispatch.GetChild(ctx, t.Thread, t.Child)
 	t.WaitsFor = current.WaitsFor
 	for i, f := range t.Folders {
-		t.Folders[i].Away = slices.ContainsFunc(current.Folders, func(now contracts.Folder) bool { return now.Away && now.Child == f.Child })
+		away := func(now contracts.Folder) bool { return now.Away && now.Child == f.Child }
+		t.Folders[i].Away = slices.ContainsFunc(current.Folders, away)
 	}
+}
+
+// gitWithin is how long a diff or an export may last.
+const gitWithin = 10 * time.Minute
+
+// Git runs a job that starts git and puts checkpoints on the disk, once it has a seat.
+func Git(ctx context.Context, pools seats.Pools, job func(context.Context) error) error {
+	release, err := pools.Diffs.Take(ctx, 1)
+	if err != nil {
+		return err
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, gitWithin)
+	defer cancel()
+	return job(ctx)
 }

@@ -7,8 +7,11 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -57,7 +60,8 @@ func (c *console) threads(r *http.Request) view {
 			p.set("older", "?"+older.Encode())
 		} else if p.Regions["rows"] == nil {
 			narrowed := text != "" || status != "" || agent != ""
-			p.add("rows", "none", "no-threads", map[string]any{"Narrowed": narrowed, "Project": p.Project, "May": p.Rights(p.Project)})
+			data := map[string]any{"Narrowed": narrowed, "Project": p.Project, "May": p.Rights(p.Project)}
+			p.add("rows", "none", "no-threads", data)
 		}
 		return nil
 	}
@@ -74,7 +78,8 @@ func addressOf(hit contracts.Hit) string {
 	if end := hit.Seq + mostEntries; end < hit.Thread.Seq {
 		before = fmt.Sprint(end)
 	}
-	return fmt.Sprint(withQuery(address(hit.Thread.Ref, ""), "child", hit.Child, "before", before, "hit", fmt.Sprint(hit.Seq)), "#e", hit.Seq)
+	seq := fmt.Sprint(hit.Seq)
+	return withQuery(address(hit.Thread.Ref, ""), "child", hit.Child, "before", before, "hit", seq) + "#e" + seq
 }
 
 func (c *console) newThread(*http.Request) view {
@@ -96,4 +101,59 @@ func (c *console) agents(ctx context.Context) (names []string) {
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// fleet shares one look at the nodes among all the pages that are drawn in a second.
+type fleet struct {
+	bus *bus.Bus
+
+	mu     sync.Mutex
+	readAt time.Time
+	nodes  []client.Node
+	err    error
+}
+
+func (f *fleet) list(ctx context.Context) ([]client.Node, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Since(f.readAt) < time.Second {
+		return f.nodes, f.err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	var anyProject *client.Client
+	if anyProject, f.err = client.New(f.bus.Conn, contracts.DefaultProject); f.err == nil {
+		f.nodes, f.err = anyProject.Nodes(ctx)
+	}
+	f.readAt = time.Now()
+	return f.nodes, f.err
+}
+
+func (c *console) nodes(*http.Request) view {
+	return func(ctx context.Context, p *page) error {
+		p.Frame, p.Title = "nodes", "Nodes"
+		if nodes, err := c.fleet.list(ctx); err != nil || len(nodes) == 0 {
+			p.add("fleet", "none", "no-nodes", err != nil)
+		} else {
+			for _, node := range nodes {
+				p.add("fleet", "node-"+node.Name, "node", node)
+			}
+		}
+		query := contracts.ThreadsQuery{Status: contracts.StatusQuarantined}
+		query.Limit = rowsPerPage
+		for _, project := range p.Projects {
+			found, err := c.models.Threads(ctx, project, query)
+			if err != nil {
+				return err
+			}
+			for _, t := range found.Threads {
+				lost := threadState{Thread: contracts.Thread{Summary: t}, May: p.Rights(project)}
+				p.add("quarantined", "lost-"+t.Ref.String(), "lost", lost)
+			}
+		}
+		if p.Regions["quarantined"] == nil {
+			p.add("quarantined", "clear", "no-quarantines", nil)
+		}
+		return nil
+	}
 }
