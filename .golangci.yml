@@ -26,7 +26,7 @@ linters:
         state-machine:
           list-mode: strict
           files: ["**/internal/thread/**", "!$test"]
-          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/internal/wire$]
+          allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/internal/times$, github.com/belay-run/belay/internal/wire$]
         verify:
           files: ["**/internal/verify/**"]
           deny:

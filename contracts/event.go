@@ -76,6 +76,7 @@ var payloads = map[EventType]Payload{
 	"thread.archived":      (*ThreadArchived)(nil),
 	"thread.unarchived":    (*ThreadUnarchived)(nil),
 	"thread.deleted":       (*ThreadDeleted)(nil),
+	"deletion.requested":   (*DeletionRequested)(nil),
 	"thread.rewound":       (*ThreadRewound)(nil),
 	"thread.configured":    (*ThreadConfigured)(nil),
 	"thread.titled":        (*ThreadTitled)(nil),

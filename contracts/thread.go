@@ -178,11 +178,21 @@ type ThreadArchived struct {
 // ThreadUnarchived undoes ThreadArchived.
 type ThreadUnarchived struct{ event }
 
+// DeletionRequested accepts a Delete that must wait for the family's agents to be shown dead.
+// It cannot be called off, and the family takes no more work.
+type DeletionRequested struct {
+	event
+	// Command is the id of the Delete.
+	Command string `json:"command"`
+}
+
 // ThreadDeleted is the tombstone. The events before its commit are removed.
 type ThreadDeleted struct {
 	event
 	// Reason is set if no command asked for it.
 	Reason string `json:"reason,omitempty"`
+	// Receipt is that of the Delete, if a DeletionRequested came first.
+	Receipt *Receipt `json:"receipt,omitempty"`
 	// Nodes may have folders of the family, which had so many Children, and none
 	// of whose workspaces was made more than Generations times.
 	Nodes       []string `json:"nodes,omitempty"`

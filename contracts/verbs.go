@@ -527,8 +527,13 @@ type Unarchive struct{ Header }
 func (*Unarchive) Verb() Verb { return VerbUnarchive }
 
 // Delete erases all of a family but a tombstone, and its audit and usage, which lose their
-// texts. It needs every lease released.
-type Delete struct{ Header }
+// texts. The family is gone at its ThreadDeleted. If it has agents, a DeletionRequested comes
+// first, and Belay stops them.
+type Delete struct {
+	Header
+	// Stop ends the family's work too. Without it, a family that is at work is refused.
+	Stop bool `json:"stop,omitempty"`
+}
 
 // Verb returns VerbDelete.
 func (*Delete) Verb() Verb { return VerbDelete }

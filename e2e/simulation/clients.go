@@ -205,7 +205,9 @@ func (c *clients) invent(f *family) contracts.Command {
 		return c.takeBack(f)
 	case atRest && c.chance(c.tidiness):
 		archive := &contracts.Archive{Discard: c.chance(0.3)}
-		return pick[contracts.Command](c.world, archive, archive, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{})
+		return pick[contracts.Command](c.world, archive, archive, &contracts.Unarchive{}, &contracts.Delete{}, &contracts.Delete{Stop: true})
+	case f.seq > 0 && c.chance(c.tidiness/25):
+		return &contracts.Delete{Stop: c.chance(0.7)}
 	case c.chance(c.forking / 20):
 		return c.fork(f.ref.Thread)
 	case f.seq == 0 || roll < 38:

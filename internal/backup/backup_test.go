@@ -50,7 +50,7 @@ func (c cluster) do(name, id string, verb contracts.Verb, body string) contracts
 	c.t.Helper()
 	command, no := contracts.ParseCommand(verb, []byte(body))
 	require.Nil(c.t, no)
-	result, err := c.journal.Submit(c.t.Context(), named(name), thread.Command{ID: id, Verb: verb, Body: command})
+	result, err := c.journal.Submit(c.t.Context(), named(name), thread.Command{ID: id, Verb: verb, Body: command}, thread.World{})
 	require.NoError(c.t, err)
 	return *result.Receipt
 }
@@ -159,7 +159,7 @@ func TestARedactedThreadIsRestoredWithoutItsTextAndADeletedOneWithItsSpend(t *te
 	redact := thread.Command{ID: "x", Verb: contracts.VerbRedact, Body: &contracts.Redact{Message: "m1"}, Selection: thread.Selection{
 		Redaction: contracts.Redaction{Events: []contracts.EventRange{{First: 1, Last: 2}}}, Messages: []string{"m1"}, Through: old.family("redacted").Seq,
 	}}
-	pending, err := old.journal.Submit(ctx, named("redacted"), redact)
+	pending, err := old.journal.Submit(ctx, named("redacted"), redact, thread.World{})
 	require.NoError(t, err)
 	require.NoError(t, old.journal.Redact(ctx, pending.State))
 

@@ -192,7 +192,7 @@ func (a *Archive) decideFor(
 	ctx context.Context, b *bus.Bus, journals *journal.Journal, ref contracts.Ref,
 ) (*thread.Family, error) {
 	for {
-		result, err := journals.Submit(ctx, ref, thread.Restore{From: a.TakenAt})
+		result, err := journals.Submit(ctx, ref, thread.Restore{From: a.TakenAt}, thread.World{})
 		if err != nil {
 			return nil, err
 		}

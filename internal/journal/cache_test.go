@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/internal/thread"
 )
 
 func TestTheCacheKeepsOnlyAsManyFamiliesAsFit(t *testing.T) {
@@ -19,7 +20,7 @@ func TestTheCacheKeepsOnlyAsManyFamiliesAsFit(t *testing.T) {
 	named := func(n int) contracts.Ref { return contracts.Ref{Project: "p", Thread: fmt.Sprint("t", n)} }
 	for n := range 10 {
 		for m := range 3 {
-			_, err := writer.Submit(t.Context(), named(n), send(fmt.Sprint(m), text))
+			_, err := writer.Submit(t.Context(), named(n), send(fmt.Sprint(m), text), thread.World{})
 			require.NoError(t, err)
 			_, err = reader.Load(t.Context(), named(n))
 			require.NoError(t, err)

@@ -146,7 +146,7 @@ func TestTheSnapshotsOfAnEarlierReleaseAreDropped(t *testing.T) {
 func BenchmarkErase(b *testing.B) {
 	j := New(natstest.Bus(b, natstest.Server(b)), slog.New(slog.DiscardHandler))
 	submit := func(ref contracts.Ref, c thread.Command) {
-		_, err := j.Submit(b.Context(), ref, c)
+		_, err := j.Submit(b.Context(), ref, c, thread.World{})
 		require.NoError(b, err)
 	}
 	submit(ref, send("m1", "hi"))

@@ -79,20 +79,28 @@ type Result struct {
 	Before *thread.Family
 	State
 	// Since is the revision of Before.
-	Since uint64
+	Since   uint64
+	Outcome Outcome
 	// Receipt is set for a command.
 	Receipt *contracts.Receipt
-	// Unrecorded is set if no commit has the receipt.
-	Unrecorded bool
-	// Committed is empty unless this very call is known to have stored a commit.
+	// Committed is empty unless the outcome is Decided.
 	Committed thread.Change
-	// Decided is set if that commit has the receipt.
-	Decided bool
 }
 
-// Submit decides an input and commits what it causes. After an error the commit
-// may or may not have been stored, and it is safe to submit the input again.
-func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input) (Result, error) {
+// Outcome says what the journal did with an input.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Unchanged  Outcome = iota // it was no command, and changed nothing
+	Decided                   // this very call stored its commit
+	Repeated                  // an earlier commit has the command's receipt
+	Unrecorded                // no commit has the receipt: there is no thread, or no room for a refusal
+)
+
+// Submit decides an input and commits what it causes. It gives the world its time. After an
+// error the commit may or may not have been stored, and it is safe to submit the input again.
+func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input, w thread.World) (Result, error) {
 	e := j.lock(ref)
 	defer j.unlock(e)
 	for confirmed, conflict := !e.loaded, false; ; confirmed = true {
@@ -102,7 +110,7 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 			}
 		}
 		before := e.State
-		record, next, err := j.decide(ctx, e, in)
+		record, next, err := j.decide(ctx, e, in, w)
 		switch {
 		case errors.Is(err, ErrBehind) && !confirmed:
 			continue // It may be the cache that is behind: the journal may have been erased since.
@@ -116,15 +124,20 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 			continue
 		}
 		conflict = bus.IsConflict(err)
-		if !conflict {
-			// Only a receipt that was decided just now has its id in the record.
-			result := Result{Before: before.Family, Since: before.Revision, State: e.State, Receipt: record.Receipt}
-			result.Unrecorded = next == nil && record.ID != ""
-			if next != nil && err == nil {
-				result.Committed, result.Decided = record.Change(), record.ID != ""
-			}
-			return result, err
+		if conflict {
+			continue
 		}
+		result := Result{Before: before.Family, Since: before.Revision, State: e.State, Receipt: record.Receipt}
+		switch {
+		case err != nil:
+		case next != nil:
+			result.Outcome, result.Committed = Decided, record.Change()
+		case record.ID != "": // Only a receipt that was decided just now has its id in the record.
+			result.Outcome = Unrecorded
+		case record.Receipt != nil:
+			result.Outcome = Repeated
+		}
+		return result, err
 	}
 }
 
@@ -151,7 +164,9 @@ func (j *Journal) confirm(ctx context.Context, e *entry, conflict bool) error {
 var ErrExists = errors.New("the thread exists")
 
 // decide returns no family if there is nothing to commit.
-func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Record, next *thread.Family, err error) {
+func (j *Journal) decide(
+	ctx context.Context, e *entry, in thread.Input, w thread.World,
+) (r Record, next *thread.Family, err error) {
 	defer contain(&err)
 	c, isCommand := in.(thread.Command)
 	if isCommand {
@@ -166,20 +181,17 @@ func (j *Journal) decide(ctx context.Context, e *entry, in thread.Input) (r Reco
 		}
 		r.ID = c.ID
 	}
-	now := time.Now()
-	d := e.Family.DecideAfter(j.Sleeps(now), in, now)
-	r.describe(d.Next, now)
+	w.Now = time.Now()
+	w.Sleeps = j.Sleeps(w.Now)
+	d := e.Family.Decide(in, w)
+	r.describe(d.Next, w.Now)
 	r.Receipt, r.Mark, r.Events = d.Receipt, d.Mark, append(r.Events, d.Events...)
 	if d.Deletes() {
 		if r, err = r.withoutText(); err != nil {
 			return r, nil, err
 		}
 	}
-	if c.Cramped && d.Receipt.Status == contracts.Refused {
-		r.Receipt.Seq = 0 // That tells the sender that the id is still undecided.
-		return r, nil, nil
-	}
-	if d.Empty() && (d.Receipt == nil || !d.Next.Exists()) {
+	if d.Empty() && (d.Receipt == nil || d.Receipt.Seq == 0 || !d.Next.Exists()) {
 		return r, nil, nil
 	}
 	return r, d.Next, nil

@@ -32,7 +32,7 @@ func newWriter(t *testing.T, url string) writer {
 
 func (w writer) submit(in thread.Input) Result {
 	w.t.Helper()
-	result, err := w.Submit(w.t.Context(), ref, in)
+	result, err := w.Submit(w.t.Context(), ref, in, thread.World{})
 	require.NoError(w.t, err)
 	return result
 }
@@ -77,10 +77,10 @@ func TestRacingWritersDecideEachCommandOnce(t *testing.T) {
 		w := newWriter(t, url)
 		racers.Go(func() error {
 			for n := range each {
-				if _, err := w.Submit(t.Context(), ref, send(fmt.Sprint("own", i, "-", n), "hi")); err != nil {
+				if _, err := w.Submit(t.Context(), ref, send(fmt.Sprint("own", i, "-", n), "hi"), thread.World{}); err != nil {
 					return err
 				}
-				result, err := w.Submit(t.Context(), ref, send(fmt.Sprint("shared", n), "hi"))
+				result, err := w.Submit(t.Context(), ref, send(fmt.Sprint("shared", n), "hi"), thread.World{})
 				if err != nil {
 					return err
 				}
@@ -202,7 +202,7 @@ func TestEventsStartAfterAnySeq(t *testing.T) {
 	w := newWriter(t, natstest.Server(t))
 	for n := range 12 {
 		for i := range n % 4 {
-			_, err := w.Submit(t.Context(), contracts.Ref{Project: "p", Thread: "other"}, send(fmt.Sprint(n, "-", i), "hi"))
+			_, err := w.Submit(t.Context(), contracts.Ref{Project: "p", Thread: "other"}, send(fmt.Sprint(n, "-", i), "hi"), thread.World{})
 			require.NoError(t, err)
 		}
 		w.submit(send(fmt.Sprint("m", n), "hi"))
@@ -255,9 +255,9 @@ func TestAJournalThatCannotBeReadIsLeftAlone(t *testing.T) {
 			w.submit(send("m1", "hi"))
 			require.NoError(t, w.bus.Store(t.Context(), contracts.EventsSubject(ref), c.commit))
 
-			_, err := w.Submit(t.Context(), ref, send("m2", "hi"))
+			_, err := w.Submit(t.Context(), ref, send("m2", "hi"), thread.World{})
 			require.ErrorIs(t, err, c.want)
-			_, err = w.Submit(t.Context(), contracts.Ref{Project: "p", Thread: "other"}, send("m1", "hi"))
+			_, err = w.Submit(t.Context(), contracts.Ref{Project: "p", Thread: "other"}, send("m1", "hi"), thread.World{})
 			require.NoError(t, err)
 		})
 	}

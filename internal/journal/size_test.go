@@ -29,7 +29,7 @@ func TestTheLargestCommitFits(t *testing.T) {
 			w := newWriter(t, natstest.Server(t))
 			f := thread.New(ref)
 			accepts := func(in thread.Input) bool {
-				d := f.Decide(in, time.Now())
+				d := f.Decide(in, thread.World{Now: time.Now()})
 				f = d.Next
 				return d.Receipt == nil || d.Receipt.Err() == nil
 			}
@@ -67,7 +67,7 @@ func TestTheLargestCommitFits(t *testing.T) {
 				items = append(items, output(reportBytes/reportItems))
 			}
 			e := &entry{known: known{State: State{Family: f}, recent: map[string]answer{}}}
-			record, next, err := w.decide(t.Context(), e, report(append(items, output(itemBytes), wire.Item{Released: &wire.Released{}})...))
+			record, next, err := w.decide(t.Context(), e, report(append(items, output(itemBytes), wire.Item{Released: &wire.Released{}})...), thread.World{})
 			require.NoError(t, err)
 			require.Nil(t, next.Threads[0].Env)
 			require.NoError(t, w.commit(t.Context(), e, record, next))

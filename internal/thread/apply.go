@@ -1,6 +1,7 @@
 package thread
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -59,75 +60,60 @@ func (f *Family) mark(m wire.Mark) {
 	}
 }
 
-// apply changes f in place. The parts before the switch each keep an account of their
-// own, so one event can concern several of them and the switch too.
+// apply changes f in place. The switch has every event, grouped by the file with its rules.
 func (f *Family) apply(e contracts.Event) {
 	f.Seq, f.UpdatedAt = e.Seq, e.Time
 	if created, ok := e.Data.(*contracts.ChildCreated); ok {
-		f.childCreated(e.Child, created)
+		f.onChildCreated(e.Child, created)
+	}
+	if countsAsUse(e.Data) && !f.Archived {
+		f.ActiveAt = e.Time
 	}
 	t := f.thread(e.Child)
 	if t != nil {
-		f.applyLoss(t, e)
 		f.meter(t, e)
-		f.spend(t, e)
-		t.applySettings(e)
-		t.applyWaits(e)
-		f.applyKin(t, e)
-		f.applyFiles(t, e)
-		f.applySaves(t, e)
-		f.applyRewinds(t, e)
-		f.applyCause(t, e)
+		f.noteActivity(t, e)
+		t.noteProgress(e.Data)
+		t.noteTaskWork(e.Data)
 	}
-	f.applyRedactions(e)
-	f.applyTraces(e)
-	f.applyLifecycle(e)
 
 	switch data := e.Data.(type) {
+	// lifecycle.go
 	case *contracts.ThreadCreated:
-		f.CreatedAt = e.Time
-		root := &Thread{Setup: data.Setup, Plan: data.Plan, Untitled: data.Untitled, Tools: data.Tools}
-		if data.Fork != nil {
-			root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
-		}
-		f.Threads = append(f.Threads, root)
-	case *contracts.ThreadQuarantined:
-		t.Env.Lost = data.Detail
-		for i := range f.Stops {
-			if s := &f.Stops[i]; slices.Contains(s.Epochs, data.Epoch) {
-				s.Failure = data.Detail
-			}
-		}
-	case *contracts.ThreadRecovered:
-		// The agent is to hear what was lost, as part of its conversation.
-		if t.Env = nil; data.Lost != "" && t.History > 0 {
-			t.History = e.Seq
-		}
+		f.onCreated(e, data)
+	case *contracts.ThreadArchived:
+		f.Archived = true
+	case *contracts.ThreadUnarchived:
+		f.Archived, f.ActiveAt = false, e.Time
+	case *contracts.DeletionRequested:
+		f.Deleting = &Deletion{Command: data.Command, Actor: e.Actor, Seq: e.Seq}
+	case *contracts.ThreadDeleted:
+		*f = Family{Ref: f.Ref, Seq: e.Seq, UpdatedAt: e.Time, Era: f.Era, Deleted: true, Tombstone: *data}
+	case *contracts.RedactionRequested:
+		f.Redactions++
+		f.Redacting = &data.Redaction
+	case *contracts.ThreadRedacted:
+		f.onRedacted(data)
 
-	case *contracts.ThreadRestored:
-		for _, t := range f.Threads {
-			t.Restored = t.Held
-		}
-
-	case *contracts.ThreadSlept:
-		f.slept(millis(data.SleptMS))
-
-	case *contracts.RequestRaised:
-		f.raised(t, e, data)
-	case *contracts.RequestPending:
-		f.request(data.ID).screened(data)
-	case *contracts.RequestRepeated:
-		f.repeated(t, e, data)
-	case *contracts.RequestSettled:
-		f.settled(t, e, data)
-	case *contracts.RequestDropped:
-		t.uncarry(data.Request)
-
-	case *contracts.StopRequested:
-		f.stopRequested(t, e.Time, data)
-	case *contracts.StopSettled:
-		f.Stops = slices.DeleteFunc(f.Stops, func(s Stop) bool { return s.ID == data.Stop })
-
+	// messages.go
+	case *contracts.MessageQueued:
+		f.onQueued(t, e, data)
+	case *contracts.MessageDelivered:
+		f.onDelivered(t, e, data)
+	case *contracts.MessageReturned:
+		f.onReturned(t, data)
+	case *contracts.MessageMoved:
+		t.dequeue(data.ID)
+		t.enqueue(Queued{Message: data.Message, Lane: data.Lane}, data.Before)
+	case *contracts.MessageEdited:
+		t.queued(data.ID).Message = data.Message
+	case *contracts.MessageRemoved:
+		t.dequeue(data.ID)
+	case *contracts.QueueHeld:
+		t.onHeld()
+	case *contracts.QueueResumed:
+		f.Spent = Spent{}
+		t.Held, t.Restored, t.ResumesAt = false, false, time.Time{}
 	case *contracts.ScheduleAdded:
 		f.Schedules = append(f.Schedules, Schedule{Scheduled: data.Scheduled})
 	case *contracts.ScheduleFired:
@@ -135,10 +121,130 @@ func (f *Family) apply(e contracts.Event) {
 	case *contracts.ScheduleRemoved:
 		f.reschedule(data.Schedule, "", time.Time{})
 
-	default: // At most one of these knows the event. What none knows is for readers alone.
-		t.applyQueue(e)
-		f.applyRun(t, e)
-		t.applyCalls(e)
+	// run.go
+	case *contracts.RunDispatched:
+		f.onDispatched(t, e, data)
+	case *contracts.RunStarted:
+		f.onStarted(t, e, data)
+	case *contracts.RunContinued:
+		t.onContinued(e.Seq, data.Requests)
+	case *contracts.RunEnded:
+		f.onEnded(t, e, data)
+	case *contracts.ModelWaiting:
+		if e.Run != "" {
+			t.Run.Waiting = data
+		}
+	case *contracts.ToolStarted:
+		t.onToolStarted(e, data)
+	case *contracts.ToolUpdated:
+		t.call(e.Run, data.Call).Running = data.Running
+	case *contracts.ToolEnded:
+		t.onToolEnded(e, data)
+
+	// environment.go
+	case *contracts.EnvironmentReady:
+		f.onReady(t, data)
+	case *contracts.SessionChanged:
+		t.onSessionChanged(data)
+	case *contracts.AgentBackground:
+		t.Env.Background = data.Commands
+	case *contracts.EnvironmentClosing:
+		f.onClosing(t, e, data)
+	case *contracts.EnvironmentReleased:
+		f.onReleased(t, data)
+	case *contracts.ThreadQuarantined:
+		f.onQuarantined(t, data)
+	case *contracts.ThreadRecovered:
+		f.onRecovered(t, e, data)
+
+	// stop.go
+	case *contracts.StopRequested:
+		f.onStopRequested(t, e.Time, data)
+	case *contracts.StopSettled:
+		f.Stops = slices.DeleteFunc(f.Stops, func(s Stop) bool { return s.ID == data.Stop })
+
+	// requests.go
+	case *contracts.RequestRaised:
+		f.onRaised(t, e, data)
+	case *contracts.RequestPending:
+		f.request(data.ID).onScreened(data)
+	case *contracts.RequestRepeated:
+		f.onRepeated(t, e, data)
+	case *contracts.RequestSettled:
+		f.onSettled(t, e, data)
+	case *contracts.RequestDropped:
+		t.uncarry(data.Request)
+
+	// children.go
+	case *contracts.ChildCreated:
+		t.Spawn = f.thread(t.Parent).beneath()
+	case *contracts.ChildResumed:
+		f.onChildResumed(t, data)
+	case *contracts.ChildEnded:
+		t.Live, t.End, t.EndedAt, t.Due, t.Reply = false, *data, e.Time, t.delegated(), contracts.Words{}
+	case *contracts.ResultFetched, *contracts.ResultDiscarded:
+		t.Due = false
+	case *contracts.TaskAwaited:
+		t.Run.Awaits = append(t.Run.Awaits, *data)
+	case *contracts.TaskAnswered:
+		t.onTaskAnswered(e, data)
+
+	// settings.go
+	case *contracts.ThreadConfigured:
+		t.onConfigured(data)
+	case *contracts.ThreadTitled:
+		t.Setup.Title = data.Title
+	case *contracts.AgentOffered:
+		t.Offer = &data.Offer
+
+	// workspace.go
+	case *contracts.WorkspacePrepared:
+		f.files(t).onPrepared(t, data)
+	case *contracts.WorkspaceLost:
+		f.files(t).lacksNothing()
+		t.retell(e.Seq)
+	case *contracts.CheckpointTaken:
+		f.files(t).onCheckpoint(t, e, data)
+	case *contracts.CheckpointFailed:
+		f.files(t).Unsaved = "the last checkpoint failed: " + data.Error
+		f.files(t).mayHaveChanged()
+	case *contracts.SaveRequested:
+		f.files(t).Save = Save{Seq: e.Seq}
+	case *contracts.SaveEnded:
+		f.files(t).onSaveEnded(data)
+	case *contracts.WorkDiscarded:
+		f.onDiscarded(t, data)
+	case *contracts.ThreadMoved:
+		f.onMoved(t, e, data)
+
+	// rewind.go
+	case *contracts.RewindRequested:
+		f.RewindsAsked++
+		f.Rewinding = &Rewinding{Seq: e.Seq, RewindPoint: data.RewindPoint}
+	case *contracts.RewindFailed:
+		f.Rewinding = nil
+	case *contracts.ThreadRewound:
+		f.onRewound(t, e, data)
+
+	// loss.go, limits.go and world.go
+	case *contracts.ThreadRestored:
+		f.onRestored()
+	case *contracts.AgentNotice:
+		if e.TellsOfLoss() {
+			f.Strays, f.Untold = nil, false
+		}
+	case *contracts.AgentUsage:
+		if data.Cost > 0 {
+			t.Cost = data.Cost
+		}
+	case *contracts.ThreadSlept:
+		f.onSlept(millis(data.SleptMS))
+
+	// These are for readers alone.
+	case *contracts.AgentText, *contracts.AgentThought, *contracts.AgentPlan, *contracts.SetupOutput,
+		*contracts.CommandRefused, *contracts.Unknown:
+	default:
+		panic(fmt.Sprintf("apply has no case for %T", data))
 	}
 }
 

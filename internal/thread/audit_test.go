@@ -39,15 +39,21 @@ func newAudit(t *testing.T) *audit {
 	}
 }
 
-func (a *audit) decide(f *thread.Family, sleeps []thread.Sleep, in thread.Input, now time.Time) thread.Decision {
+func (a *audit) decide(f *thread.Family, in thread.Input, w thread.World) thread.Decision {
+	now := w.Now
 	before := a.print(f)
-	d := f.DecideAfter(sleeps, in, now)
+	d := f.Decide(in, w)
 	after := a.print(d.Next)
 	require.Equal(a.t, after, a.print(f.Apply(stored(a.t, d.Change))), "a replay gives another state")
 	require.Equal(a.t, after, a.print(stored(a.t, d.Next)), "a snapshot gives another state")
 	d.Next.Effects()
 	require.Equal(a.t, before, a.print(f), "the receiver was changed")
 
+	// No commit has a refusal that there is no room for, or a repeated delete's receipt.
+	if d.Receipt != nil && d.Next == f {
+		require.True(a.t, d.Empty() && (f.Deleted || d.Receipt.Seq == 0))
+		return d
+	}
 	if d.Receipt != nil && d.Receipt.Status == contracts.Refused {
 		// Deadlines pass whatever the command is.
 		expired := f.Apply(thread.Change{Events: d.Events[:max(0, len(d.Events)-1)]})
@@ -204,10 +210,10 @@ func (a *audit) watch(f *thread.Family, now time.Time) {
 	if at.IsZero() {
 		at = now.Add(forever)
 	} else {
-		require.False(a.t, f.Decide(thread.Tick{}, at).Empty(), "it wakes for nothing")
+		require.False(a.t, f.Decide(thread.Tick{}, thread.World{Now: at}).Empty(), "it wakes for nothing")
 	}
 	if at.After(now) {
-		require.Equal(a.t, "nothing", describe(f.Decide(thread.Tick{}, at.Add(-time.Nanosecond))), "it wakes too late")
+		require.Equal(a.t, "nothing", describe(f.Decide(thread.Tick{}, thread.World{Now: at.Add(-time.Nanosecond)})), "it wakes too late")
 	}
 }
 

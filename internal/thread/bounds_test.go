@@ -47,7 +47,7 @@ func TestANearlyFullStoreSkipsOnlyFiringsThatComeAgain(t *testing.T) {
 	for timing, fires := range map[string]bool{`"cron": "@daily"`: false, `"at": "` + start.Add(time.Hour).Format(time.RFC3339) + `"`: true} {
 		c := newCrowd(t)
 		c.command(contracts.VerbSchedule, `"text": "report", `+timing)
-		d := c.family.Decide(thread.Tick{Cramped: true}, start.Add(48*time.Hour))
+		d := c.family.Decide(thread.Tick{}, thread.World{Now: start.Add(48 * time.Hour), Store: thread.Store{Fill: thread.NearlyFull}})
 		fired := d.Events[0].Data.(*contracts.ScheduleFired)
 		require.Equal(t, fires, fired.Message != "", timing)
 		require.Equal(t, !fires, fired.Skipped == "the store is nearly full", timing)

@@ -4,7 +4,7 @@
 // A [Family] is a root thread with its children. It never changes once made.
 // Three functions work on it:
 //
-//   - [Family.Decide] turns one input into events, or refuses it.
+//   - [Family.Decide] turns one input, and the [World] around it, into events or a refusal.
 //   - [Family.Apply] turns committed events into the next Family.
 //   - [Family.Effects] says what must exist outside the journal for this state:
 //     work items, Stop markers, orders for nodes and a time to look again.
@@ -19,25 +19,28 @@
 //
 // # Where things are
 //
-// The rules are methods of draft. They change the state by emitting events, each of
-// which is applied at once.
+// The rules are methods of draft, a decision in the making. They change the state by
+// emitting events, each of which is applied at once.
 //
-//	state       family.go, thread.go, ids.go, view.go
-//	deciding    input.go, decide.go, command.go, report.go, advance.go
-//	applying    apply.go and apply_*.go
-//	effects     effects.go, orders.go
+//	family.go   the state
+//	world.go    what the rules know of nodes, drains, room and retention
+//	decide.go   the inputs, and the switch that gives each verb its rule
+//	apply.go    the switch that gives each event its change of state
+//	effects.go  what a state asks of the outside, and a node's orders
+//	view.go     what clients and traces are told
 //
-// The rules, by topic:
+// Each other file has one topic, with its state, its rules and what its events do:
 //
-//	messages    send.go, queue.go, schedules.go
-//	runs        run.go, environment.go, unprompted.go, waits.go
-//	settings    settings.go
-//	Stops       stop.go, stop_outcome.go
-//	requests    request.go, pause.go
-//	children    children.go, natives.go, tasks.go, task_ends.go, results.go
-//	workspaces  files.go, gate.go, chores.go, moving.go, rewind.go, fork.go
-//	retirement  lifecycle.go, redact.go, traces.go
-//	mishaps     restore.go, loss.go, sleep.go
-//	bounds      usage.go, limits.go, output_size.go, commit_size.go
-//	tracing     spans.go
+//	messages.go     sending, the queue, steering and schedules
+//	run.go          a run from its claim to its end, its tool calls, and usage limits
+//	environment.go  an agent's processes: their node's reports, and their teardown
+//	stop.go         Stops
+//	requests.go     approvals and questions, and pausing for them
+//	children.go     subagents, tasks and their results
+//	settings.go     the choice of agent, model and effort
+//	workspace.go    checkpoints, saves, and moving a folder off its node
+//	rewind.go       rewinds and forks
+//	lifecycle.go    creating, archiving, deleting and redacting
+//	limits.go       usage, and the limits on it
+//	loss.go         lost commits, and restores from a backup
 package thread

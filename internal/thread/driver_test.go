@@ -38,7 +38,11 @@ type driver struct {
 	child string
 
 	// What dispatch knows.
-	drained   thread.Drained
+	drained thread.Drained
+	// late is set while the next input is to know of no drain, and nodes are for that input alone.
+	late      bool
+	nodes     thread.Liveness
+	store     thread.Store
 	retention thread.Retention
 	sleeps    []thread.Sleep
 
@@ -120,14 +124,19 @@ func (d *driver) address(line string) string {
 }
 
 func (d *driver) decide(in thread.Input) thread.Decision {
+	world := thread.World{Now: d.now, Sleeps: d.sleeps, Nodes: d.nodes, Store: d.store, Retention: d.retention}
+	if !d.late {
+		world.Drained = d.drained
+	}
+	d.late, d.nodes = false, nil
 	var decision thread.Decision
 	if d.hurried {
-		decision = d.family.DecideAfter(d.sleeps, in, d.now)
+		decision = d.family.Decide(in, world)
 		for _, e := range decision.Events {
 			d.audit.event(e)
 		}
 	} else {
-		decision = d.audit.decide(d.family, d.sleeps, in, d.now)
+		decision = d.audit.decide(d.family, in, world)
 	}
 	d.audit.work(decision)
 	for _, bill := range d.family.Bills(decision.Change) {
@@ -167,25 +176,28 @@ func (d *driver) input(line string) thread.Input {
 		if gone := p.options["gone"]; gone != "" {
 			d.drained = thread.Drained{Nodes: append(p.words, gone), Gone: []string{gone}}
 		}
-		if p.options["tick"] == "late" { // The next input is the first to know.
-			return thread.Tick{}
-		}
-		return thread.Tick{Drained: d.drained}
+		d.late = p.options["tick"] == "late" // The next input is the first to know.
+		return thread.Tick{}
+	case "store": // store roomy, nearly or full
+		fill := map[string]thread.Fill{"nearly": thread.NearlyFull, "full": thread.Full}[p.word(0)]
+		d.store = thread.Store{Fill: fill, Refusal: contracts.Refuse(contracts.CodeBusy, "the store is nearly full")}
+		return thread.Tick{}
 	case "loss": // loss 2h, found that long after the last commit that is left
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))
 		return thread.Loss{From: d.family}
 	case "redacted":
-		return thread.Redacted{Redaction: p.word(0), Drained: d.drained}
+		return thread.Redacted{Redaction: p.word(0)}
 	case "restore": // restore 2h, that long after the backup
 		from := d.now
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))
 		return thread.Restore{From: from}
 	case "retain":
 		d.retention = thread.Retention{ArchiveAfter: d.duration(p.options["archive"], "0s"), DeleteAfter: d.duration(p.options["delete"], "0s")}
-		return thread.Tick{Retention: d.retention}
+		return thread.Tick{}
 	case "tick": // tick 5s n1=i2, where "n1=" is a node without a heartbeat
 		d.now = d.now.Add(d.duration(p.word(0), "0s"))
-		return thread.Tick{Nodes: p.options, Drained: d.drained, Retention: d.retention}
+		d.nodes = p.options
+		return thread.Tick{}
 	}
 	return d.command(p)
 }
@@ -214,14 +226,13 @@ func (d *driver) command(p phrase) thread.Command {
 	for i, word := range p.words {
 		fields[positions[verb][i]] = word
 	}
-	var nodes thread.Liveness
 	for key, value := range p.options {
 		switch key {
 		case "gone":
-			nodes = thread.Liveness{value: ""}
+			d.nodes = thread.Liveness{value: ""}
 		case "life":
-			nodes = thread.Liveness{"n1": value}
-		case "discard", "plan":
+			d.nodes = thread.Liveness{"n1": value}
+		case "discard", "plan", "stop":
 			fields[key] = value == "yes"
 		case "undo": // undo= is that of the latest rewind.
 			fields["undo"], fields["rewind"] = true, value
@@ -238,7 +249,7 @@ func (d *driver) command(p phrase) thread.Command {
 	body, err := contracts.JSON.Marshal(fields)
 	require.NoError(d.t, err)
 	cmd, no := contracts.ParseCommand(verb, body)
-	in := thread.Command{ID: fields["id"].(string), Verb: verb, Body: cmd, Objection: no, Nodes: nodes, Drained: d.drained}
+	in := thread.Command{ID: fields["id"].(string), Verb: verb, Body: cmd, Objection: no}
 	if rewind, ok := cmd.(*contracts.Rewind); ok && no == nil {
 		var target contracts.RewindPoint
 		target, in.Objection = d.target(rewind)

@@ -58,7 +58,24 @@ type Host struct {
 
 // Equal reports whether both watches wait for the same.
 func (w Watch) Equal(other Watch) bool {
-	return w.At.Equal(other.At) && w.Teardown == other.Teardown && slices.Equal(w.Hosts, other.Hosts) && slices.Equal(w.Chores, other.Chores)
+	return w.At.Equal(other.At) && w.Teardown == other.Teardown && slices.Equal(w.Hosts, other.Hosts) &&
+		slices.Equal(w.Chores, other.Chores)
+}
+
+// Deadline returns when the family needs a Tick, or zero for never.
+func (w Watch) Deadline(world World) time.Time {
+	if w.Teardown && world.OutOfTouch {
+		return time.Time{}
+	}
+	return w.At
+}
+
+// Due reports whether the family needs a Tick now.
+func (w Watch) Due(world World) bool {
+	leaves := func(h Host) bool { return world.ended(h) != "" || world.drained(h.Node) }
+	at := w.Deadline(world)
+	return !at.IsZero() && !world.Now.Before(at) ||
+		slices.ContainsFunc(w.Hosts, leaves) || slices.ContainsFunc(w.Chores, world.drainedAndGone)
 }
 
 func (w *Watch) wake(at time.Time) {
@@ -74,24 +91,28 @@ func earliest(a, b time.Time) time.Time {
 }
 
 // Effects returns what the state asks of the outside world.
-func (f *Family) Effects() Effects {
+func (f *Family) Effects() Effects { return f.EffectsIn(World{}) }
+
+// EffectsIn is Effects with those that a drain adds.
+func (f *Family) EffectsIn(w World) Effects {
 	fx := Effects{Seats: make([]SeatEffects, 0, len(f.Threads)), Work: f.remains(), Erase: f.Deleted}
 	if r := f.erasable(); r != nil {
 		fx.Redact = r.ID
 	}
 	for _, t := range f.Threads {
-		fx.Work = append(fx.Work, f.work(t)...)
-		fx.Seats = append(fx.Seats, SeatEffects{Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node, Unused: t.LastRun == "" && t.Run == nil && t.Env == nil})
+		fx.Work = append(fx.Work, f.work(t, w)...)
+		fx.Seats = append(fx.Seats, SeatEffects{
+			Orders: f.Orders(t.Child), Marker: f.marker(t), Home: t.Node,
+			Unused: t.LastRun == "" && t.Run == nil && t.Env == nil,
+		})
 		fx.Watch.wake(earliest(f.wakeUpAt(t), t.ResumesAt))
-		if f.heldUpByChore(t) && !slices.Contains(fx.Watch.Chores, f.home(t)) {
-			fx.Watch.Chores = append(fx.Watch.Chores, f.home(t))
+		if f.heldUpByChore(t) {
+			fx.Watch.Chores = including(fx.Watch.Chores, f.home(t))
 		}
 		if t.Env == nil || t.quarantined() {
 			continue
 		}
-		if host := (Host{t.Env.Node, t.Env.Incarnation}); !slices.Contains(fx.Watch.Hosts, host) {
-			fx.Watch.Hosts = append(fx.Watch.Hosts, host)
-		}
+		fx.Watch.Hosts = including(fx.Watch.Hosts, t.Env.host())
 		if t.closing() {
 			fx.Watch.wake(t.Env.deadline())
 			fx.Watch.Teardown = true
@@ -111,7 +132,9 @@ func (f *Family) Effects() Effects {
 		fx.Watch.wake(r.ExpiresAt)
 		if r.State == contracts.StateRaised {
 			t := f.thread(r.Child)
-			fx.Screenings = append(fx.Screenings, wire.Screening{Project: f.Ref.Project, Request: r.Request, Workspace: t.Workspace, Lineage: f.lineage(t)})
+			fx.Screenings = append(fx.Screenings, wire.Screening{
+				Project: f.Ref.Project, Request: r.Request, Workspace: t.Workspace, Lineage: f.lineage(t),
+			})
 		}
 	}
 	for _, s := range f.Settled {
@@ -134,8 +157,8 @@ func (f *Family) heldUpByChore(t *Thread) bool {
 func (f *Family) Nodes() []string {
 	var nodes []string
 	for _, t := range f.Threads {
-		if t.Node != "" && !slices.Contains(nodes, t.Node) {
-			nodes = append(nodes, t.Node)
+		if t.Node != "" {
+			nodes = including(nodes, t.Node)
 		}
 	}
 	return nodes
@@ -143,7 +166,7 @@ func (f *Family) Nodes() []string {
 
 // work has an item for a run only if that needs a new environment. The node holds the item
 // until it has reported that environment's teardown, and hears of all else from its orders.
-func (f *Family) work(t *Thread) []wire.Work {
+func (f *Family) work(t *Thread, w World) []wire.Work {
 	work := f.discards(t)
 	seat := wire.Seat{Ref: f.Ref, Child: t.Child}
 	if chore := f.chore(t); chore != nil {
@@ -152,8 +175,15 @@ func (f *Family) work(t *Thread) []wire.Work {
 	if t.Run != nil && t.Env == nil {
 		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: f.home(t), Pool: t.Setup.Pool, Depth: t.Depth})
 		if node := f.waitingNode(t); node != "" && f.home(t) == "" {
-			work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: node, Pool: t.Setup.Pool, Depth: t.Depth, Standby: true})
+			work = append(work, wire.Work{
+				Seat: seat, Run: t.Run.ID, Node: node, Pool: t.Setup.Pool, Depth: t.Depth, Standby: true,
+			})
 		}
+	}
+	// A node may have given up a claim, and returned the run's item to the pool, before a copy
+	// of that claim was granted. A drained node takes nothing from the pool, so it gets its own.
+	if t.claimed() && w.drained(t.Env.Node) {
+		work = append(work, wire.Work{Seat: seat, Run: t.Run.ID, Node: t.Env.Node})
 	}
 	// The item for a lost environment waits for the node to come back and prove it dead.
 	if t.quarantined() {
@@ -165,7 +195,8 @@ func (f *Family) work(t *Thread) []wire.Work {
 // waitingNode is that of t's nearest ancestor with a run in progress, if any.
 func (f *Family) waitingNode(t *Thread) string {
 	for t.Child != "" {
-		if t = f.thread(t.Parent); t.claimed() {
+		t = f.thread(t.Parent)
+		if t.claimed() {
 			return t.Node
 		}
 	}
@@ -177,9 +208,85 @@ func (f *Family) marker(t *Thread) *contracts.StopMarker {
 	if s == nil || t.Env == nil {
 		return nil
 	}
-	m := &contracts.StopMarker{Ref: f.Ref, Child: t.Child, Stop: s.ID, Node: t.Env.Node, Epoch: t.Env.Epoch, Since: s.Since}
+	m := &contracts.StopMarker{
+		Ref: f.Ref, Child: t.Child, Stop: s.ID, Node: t.Env.Node, Epoch: t.Env.Epoch, Since: s.Since,
+	}
 	if t.Run != nil {
 		m.Run = t.Run.ID
 	}
 	return m
+}
+
+// Orders returns what a node needs to know about one thread of the family.
+func (f *Family) Orders(child string) wire.Orders {
+	orders := wire.Orders{Seat: wire.Seat{Ref: f.Ref, Child: child}}
+	t := f.thread(child)
+	if t == nil {
+		return orders
+	}
+	if t.Run != nil {
+		orders.Run, orders.Claimed = t.Run.ID, t.claimed()
+	}
+	orders.Chore = f.chore(t)
+	env := t.Env
+	if env == nil {
+		return orders
+	}
+	orders.Epoch, orders.Node, orders.Incarnation, orders.Reports = env.Epoch, env.Node, env.Incarnation, env.Reports
+	orders.Teardown = t.closing() || t.quarantined()
+	if !t.quarantined() {
+		orders.Opener = env.Opener
+	}
+
+	switch {
+	case !orders.Teardown && !env.Ready:
+		orders.Launch = &wire.Launch{
+			Setup: t.Setup, Plan: t.Plan, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited,
+			Place: f.place(t),
+		}
+		if t.Session != "" {
+			orders.Launch.Reported = wire.Reported{Tokens: t.Tokens, Cost: t.Cost}
+		}
+		orders.Launch.Reverts = t.Worked.Model != "" && t.Setup.Model == "" || t.Worked.Effort != "" && t.Setup.Effort == ""
+		if t.Child == "" && len(f.Rewinds) > 0 && t.History > 0 {
+			orders.Launch.Spans = f.Conversation(t.Child, t.History)
+		}
+	case !orders.Teardown:
+		orders.Pending = firstOrders(env.Pending)
+		orders.More = len(orders.Pending) < len(env.Pending)
+	case env.Closing == contracts.CloseRestart && len(env.Pending) > 0 && env.Pending[0].Prompt != nil:
+		// The message that a restart overtook is still part of the conversation.
+		// Left out, it would come back and run after the one that replaced it.
+		orders.Pending = env.Pending[:1]
+	}
+	return orders
+}
+
+// firstOrders returns as many as surely fit a message. The rest follow when the
+// node has reported these.
+func firstOrders(pending []wire.Order) []wire.Order {
+	size := 0
+	for i, o := range pending {
+		if size > contracts.MaxBody {
+			return pending[:i]
+		}
+		switch m := messageOf(o); {
+		case m != nil:
+			size += sizeOf(*m)
+		case o.Reply != nil:
+			size += o.Reply.Size() + min(len(o.Reply.Tasks), 1)*contracts.MaxBody
+		default:
+			for _, outcome := range o.Continue.Outcomes {
+				size += outcome.Size()
+			}
+		}
+	}
+	return pending
+}
+
+func messageOf(o wire.Order) *contracts.Message {
+	if o.Prompt != nil {
+		return o.Prompt
+	}
+	return o.Steer
 }

@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 12
+const StateVersion = 13
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -25,6 +25,8 @@ type Family struct {
 	ActiveAt time.Time
 
 	Archived bool
+	// Deleting is a delete that waits for the family's agents to end.
+	Deleting *Deletion
 	// Deleted leaves nothing but the Tombstone.
 	Deleted   bool
 	Tombstone contracts.ThreadDeleted
@@ -48,8 +50,8 @@ type Family struct {
 	// Redacting is a redaction that is pending.
 	Redacting *contracts.Redaction
 	// Redacted are those that have ended.
-	Redacted []contracts.Redaction
-	Traces   Traces
+	Redacted  []contracts.Redaction
+	Footprint Footprint
 
 	Limits contracts.Limits
 	Spent  Spent
@@ -92,6 +94,14 @@ func find[T any](items []T, match func(*T) bool) *T {
 	return nil
 }
 
+// including returns list with item in it.
+func including[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
 // clone copies everything that apply changes in place.
 func (f *Family) clone() *Family {
 	next := *f
@@ -118,4 +128,138 @@ func (f *Family) clone() *Family {
 		next.Threads[i] = &t
 	}
 	return &next
+}
+
+// Thread is one conversation.
+type Thread struct {
+	// Child is empty for the root.
+	Child string
+	ChildState
+	// Children are places in Family.Threads.
+	Children []int
+	Setup    contracts.Setup
+	Plan     bool
+	// Worked are the settings of the last run that the agent took.
+	Worked       contracts.Settings
+	PriorSession PriorSession
+	// Untitled is set if the agent may give the thread its title.
+	Untitled bool
+	Offer    *contracts.Offer
+	Tools    []contracts.Tool
+	// Owner is the thread whose workspace it works in. Only an owner has Files.
+	Owner string
+	Files Files
+	// Node has the thread's workspace and the agent's session.
+	Node      string
+	Workspace string
+	Session   string
+	// History is the last event of the last run that reached the agent.
+	History uint64
+	// Inherited is the object with the conversation that a fork began with.
+	Inherited string
+	// Cost is the latest total that the agent gave for its session.
+	Cost float64
+	// Tokens are those that it has reported for that session.
+	Tokens contracts.Usage
+	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
+	Cause, Spawn Cause
+
+	Queue []Queued
+	Held  bool
+	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
+	Restored bool
+	// ResumesAt is set while the thread waits out the usage limit that ended the run
+	// Interrupted. Resumes counts such waits in a row.
+	ResumesAt   time.Time
+	Interrupted string
+	Resumes     int
+	// Carried are outcomes that wait for the agent to come back from a pause.
+	Carried []Carried
+
+	Run     *Run
+	LastRun string
+	LastEnd contracts.RunEnded
+	Env     *Env
+}
+
+// Queued is a message that waits.
+type Queued struct {
+	contracts.Message
+	Lane     contracts.Lane
+	Returned bool
+	// QueuedAt is zero once it has been moved or returned.
+	QueuedAt time.Time
+}
+
+// Carried is an outcome that is kept over a pause.
+type Carried struct {
+	wire.Outcome
+	// Stalled is set if a run failed before the agent was told, or if no person decided
+	// it after a restore. The next attempt then waits for the hold to be released.
+	Stalled bool
+}
+
+func (t *Thread) inDir() bool { return t.Setup.Workspace.Dir != "" }
+
+// retell drops the agent's session, which knows of files or turns that are gone. The
+// next agent gets the conversation up to the event seq as a transcript.
+func (t *Thread) retell(seq uint64) {
+	t.Session, t.PriorSession = "", PriorSession{}
+	if t.History > 0 {
+		t.History = seq
+	}
+}
+
+func (t *Thread) queued(id string) *Queued {
+	return find(t.Queue, func(q *Queued) bool { return q.ID == id })
+}
+
+// starts reports whether a run is on its way to deliver the message id.
+func (t *Thread) starts(id string) bool {
+	return t.Run != nil && t.Run.Phase < Prompted && t.Run.Message == id
+}
+
+func (t *Thread) claimed() bool { return t.Run != nil && t.Run.Phase >= Claimed }
+
+func (t *Thread) prompted() bool { return t.Run != nil && t.Run.Phase == Prompted }
+
+// gotPrompt reports whether the agent is known to have been given the run's prompt.
+func (t *Thread) gotPrompt() bool {
+	return t.prompted() && !slices.ContainsFunc(t.Env.Pending, wire.Order.Opens)
+}
+
+// mayHaveGotPrompt is also true if the node was lost before it could say.
+func (t *Thread) mayHaveGotPrompt() bool { return t.gotPrompt() || t.prompted() && t.quarantined() }
+
+// calls returns the open calls of a run or, without one, of t's life as a native child.
+func (t *Thread) calls(run string) *[]Call {
+	if run == "" {
+		return &t.Calls
+	}
+	return &t.Run.Calls
+}
+
+func (t *Thread) call(run, id string) *Call {
+	return find(*t.calls(run), func(c *Call) bool { return c.ID == id })
+}
+
+// The prefixes of the ids that a family counts out.
+const (
+	runPrefix       = "r"
+	requestPrefix   = "q"
+	rewindPrefix    = "w"
+	redactionPrefix = "x"
+)
+
+func numbered(prefix string, n uint64) string { return prefix + strconv.FormatUint(n, 10) }
+
+// givenOut reports whether id is among the first count ids with the prefix.
+func givenOut(id, prefix string, count uint64) bool {
+	n := numberOf(id, prefix)
+	return n >= 1 && n <= count && id == numbered(prefix, n)
+}
+
+func numberOf(id, prefix string) uint64 {
+	n, _ := strconv.ParseUint(id[min(len(id), len(prefix)):], 10, 64)
+	return n
 }

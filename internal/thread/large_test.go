@@ -23,7 +23,7 @@ type crowd struct {
 	// counts are by type of event.
 	counts  map[string]int
 	largest int
-	drained thread.Drained
+	world   thread.World
 }
 
 func newCrowd(tb testing.TB) *crowd {
@@ -42,7 +42,8 @@ func (c *crowd) fits(v any) {
 }
 
 func (c *crowd) decide(in thread.Input) {
-	d := c.family.Decide(in, start)
+	c.world.Now = start
+	d := c.family.Decide(in, c.world)
 	c.family = d.Next
 	c.fits(d.Events)
 	for _, e := range d.Events {
@@ -53,7 +54,7 @@ func (c *crowd) decide(in thread.Input) {
 func (c *crowd) command(verb contracts.Verb, fields string) {
 	body, no := contracts.ParseCommand(verb, fmt.Appendf(nil, `{"actor": "%0*d", %s}`, contracts.MaxLabel, 0, fields))
 	require.Nil(c.tb, no)
-	c.decide(thread.Command{ID: fmt.Sprint(verb, c.family.Seq), Verb: verb, Body: body, Drained: c.drained})
+	c.decide(thread.Command{ID: fmt.Sprint(verb, c.family.Seq), Verb: verb, Body: body})
 }
 
 func (c *crowd) from(child string, items ...wire.Item) thread.Report {
@@ -108,7 +109,9 @@ func (c *crowd) catchUp(nodes thread.Liveness) {
 			c.tb.Logf("the largest message has %d KiB", c.largest>>10)
 			return
 		}
-		c.decide(thread.Tick{Nodes: nodes})
+		c.world.Nodes = nodes
+		c.decide(thread.Tick{})
+		c.world.Nodes = nil
 	}
 	require.Fail(c.tb, "the family never catches up")
 }
@@ -162,7 +165,7 @@ func TestTheLargestFamilyGivesUpItsCheckouts(t *testing.T) {
 	c.command(contracts.VerbSave, `"discard": true`)
 	require.Equal(t, 1+contracts.MaxChildren, c.counts["save.requested"])
 
-	c.drained = thread.Drained{Nodes: []string{"n1"}, Gone: []string{"n1"}}
+	c.world.Drained = thread.Drained{Nodes: []string{"n1"}, Gone: []string{"n1"}}
 	c.command(contracts.VerbArchive, `"discard": true`)
 	require.Equal(t, 1+contracts.MaxChildren, c.counts["thread.moved"])
 	// Each names its node twice at most, and a name can be longer than these.
@@ -197,7 +200,7 @@ func TestManyParentsAreWokenOverSeveralCommits(t *testing.T) {
 	}
 	queued := c.counts["message.queued"]
 	for at := c.family.Effects().Watch.At; !at.IsZero(); at = c.family.Effects().Watch.At {
-		d := c.family.Decide(thread.Tick{}, at)
+		d := c.family.Decide(thread.Tick{}, thread.World{Now: at})
 		require.False(t, d.Empty())
 		c.fits(d.Events)
 		c.family = d.Next
@@ -211,13 +214,13 @@ func BenchmarkTheLargestFamily(b *testing.B) {
 	c := fullCrowd(b)
 	text := c.from("c250", wire.Item{Text: &contracts.AgentText{Text: "hi"}})
 	stop := thread.Command{ID: "s1", Verb: contracts.VerbStop, Body: &contracts.Stop{}}
-	stopping := c.family.Decide(stop, start).Next
+	stopping := c.family.Decide(stop, thread.World{Now: start}).Next
 	released := c.from("c250", wire.Item{Released: &wire.Released{}})
 	for name, work := range map[string]func(){
-		"output":  func() { c.family.Decide(text, start) },
+		"output":  func() { c.family.Decide(text, thread.World{Now: start}) },
 		"effects": func() { c.family.Effects() },
-		"stop":    func() { c.family.Decide(stop, start) },
-		"release": func() { stopping.Decide(released, start) },
+		"stop":    func() { c.family.Decide(stop, thread.World{Now: start}) },
+		"release": func() { stopping.Decide(released, thread.World{Now: start}) },
 		"markers": func() { stopping.Effects() },
 	} {
 		b.Run(name, func(b *testing.B) {

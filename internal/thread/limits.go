@@ -3,11 +3,128 @@ package thread
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 )
+
+// This file is the one place where agents' reports become usage. Limits, run.ended, a
+// thread's view and projection's sums all have their figures from it.
+
+const (
+	// mostReported caps an agent's figures, so that no sum of them overflows.
+	mostReported = 1e12
+	// mostCurrencies bounds the state, whatever an agent makes up.
+	mostCurrencies = 8
+)
+
+// Bills returns what each event of a change to f adds to the family's usage, but for
+// the count of runs.
+func (f *Family) Bills(c Change) iter.Seq2[contracts.Event, contracts.Usage] {
+	return func(yield func(contracts.Event, contracts.Usage) bool) {
+		if c.Deletes() || !slices.ContainsFunc(c.Events, billable) {
+			return
+		}
+		next := f.Apply(Change{Mark: c.Mark})
+		for _, e := range c.Events {
+			if billable(e) && !yield(e, next.bill(next.thread(e.Child), e)) {
+				return
+			}
+			next.apply(e)
+		}
+	}
+}
+
+func billable(e contracts.Event) bool {
+	switch data := e.Data.(type) {
+	case *contracts.AgentUsage:
+		return true
+	case *contracts.RunEnded:
+		return data.Usage != nil && data.Usage.Partial
+	}
+	return false
+}
+
+// bill returns what a billable event of t adds.
+func (f *Family) bill(t *Thread, e contracts.Event) contracts.Usage {
+	report, ok := e.Data.(*contracts.AgentUsage)
+	if !ok {
+		return contracts.Usage{Partial: true}
+	}
+	sane := func(tokens int64) int64 { return min(max(tokens, 0), mostReported) }
+	bill := contracts.Usage{
+		InputTokens: sane(report.InputTokens), OutputTokens: sane(report.OutputTokens),
+		ThoughtTokens:   sane(report.ThoughtTokens),
+		CacheReadTokens: sane(report.CacheReadTokens), CacheWriteTokens: sane(report.CacheWriteTokens),
+		Partial: report.Partial,
+	}
+	// A node that does not state the coverage is too old to pass on cached tokens.
+	if host := f.payer(t, e); bill.Tokens() > 0 && host != nil && host.Env != nil {
+		bill.Partial = bill.Partial || host.Env.Tokens == "" || host.Env.Tokens == contracts.CoverageSome
+	}
+
+	// The cost is a total. One that has fallen was started again by a new process.
+	cost := report.Cost
+	if cost >= t.Cost {
+		cost -= t.Cost
+	}
+	switch _, known := f.Usage.Cost[report.Currency]; {
+	case cost > 0 && (known || len(f.Usage.Cost) < mostCurrencies):
+		bill.Cost = map[string]float64{report.Currency: min(cost, mostReported)}
+	case cost > 0:
+		bill.Partial = true
+	}
+	return bill
+}
+
+// payer returns the thread whose process an event of t came from, or nil if that is gone.
+func (f *Family) payer(t *Thread, e contracts.Event) *Thread {
+	if e.Run == "" && t.native() && t.Live {
+		return f.host(t.Epoch)
+	}
+	return t
+}
+
+// usageOfRun is for the end of t's run.
+func (t *Thread) usageOfRun() *contracts.Usage {
+	usage := t.Run.Usage
+	if t.mayHaveGotPrompt() {
+		switch t.Env.Tokens {
+		case contracts.CoverageSome, contracts.CoverageNone:
+			usage.Partial = true
+		case contracts.CoverageUnknown:
+			usage.Partial = usage.Partial || usage.Tokens() == 0 || t.quarantined()
+		case contracts.CoverageAll:
+			usage.Partial = usage.Partial || t.quarantined()
+		case contracts.CoverageNoModel:
+		}
+	}
+	if usage.Tokens() == 0 && usage.Cost == nil && !usage.Partial {
+		return nil
+	}
+	usage.Runs = 1
+	return &usage
+}
+
+// meter adds what an event cost to the sums of its family, its run and its session.
+func (f *Family) meter(t *Thread, e contracts.Event) {
+	if !billable(e) {
+		return
+	}
+	bill := f.bill(t, e)
+	f.Usage = f.Usage.Plus(bill)
+	f.Spent.Tokens += bill.Tokens()
+	for _, cost := range bill.Cost {
+		f.Spent.Cost += cost
+	}
+	if payer := f.payer(t, e); payer != nil && payer.prompted() {
+		payer.Run.Usage = payer.Run.Usage.Plus(bill)
+	}
+	bill.Cost = nil
+	t.Tokens = t.Tokens.Plus(bill)
+}
 
 // Spent is what a family has used since its work was last begun from outside.
 type Spent struct {
@@ -16,27 +133,21 @@ type Spent struct {
 	Cost    float64
 }
 
-// spend notes what an event of t counts against the limits.
-func (f *Family) spend(t *Thread, e contracts.Event) {
-	switch data := e.Data.(type) {
-	case *contracts.MessageQueued:
-		// A program's message begins new work only if the old has come to rest.
-		// Otherwise a schedule would keep a runaway family going.
-		outside := data.Origin != contracts.OriginAgent && data.Origin != contracts.OriginMCP && data.Continues == ""
-		if data.Origin == contracts.OriginUser || outside && f.atRest() {
-			f.Spent = Spent{}
-		}
-	case *contracts.QueueResumed:
-		f.Spent = Spent{}
-	case *contracts.MessageDelivered:
-		if len(data.Results) > 0 || data.Unprompted {
-			f.Spent.Wakeups++
-		}
-	default:
-	}
+// beginsNewWork reports whether a message starts the count against the limits anew. A
+// program's does so only once the old work has come to rest. Otherwise a schedule would
+// keep a runaway family going.
+func (f *Family) beginsNewWork(m contracts.Message) bool {
+	outside := m.Origin != contracts.OriginAgent && m.Origin != contracts.OriginMCP && m.Continues == ""
+	atWork := func(t *Thread) bool { return t.Run != nil || t.Live || t.Due || t.resting() }
+	return m.Origin == contracts.OriginUser || outside && !slices.ContainsFunc(f.Threads, atWork)
+}
+
+// noteActivity counts an event against the limits on an agent's silence and output.
+func (f *Family) noteActivity(t *Thread, e contracts.Event) {
 	switch e.Data.(type) {
 	case *contracts.CommandRefused, *contracts.ModelWaiting: // Neither breaks the agent's silence.
 		return
+	default:
 	}
 	if e.Run == "" && t.native() {
 		t = f.host(t.Epoch)
@@ -47,10 +158,6 @@ func (f *Family) spend(t *Thread, e contracts.Event) {
 		t.Env.HeardAt = e.Time
 		t.Env.weigh(e.Data)
 	}
-}
-
-func (f *Family) atRest() bool {
-	return !slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.Run != nil || t.Live || t.Due || t.resting() })
 }
 
 // limitsFrom returns the family's limits once a node with the limits given has its root.
@@ -64,9 +171,12 @@ func (f *Family) limitsFrom(node contracts.Limits) *contracts.Limits {
 
 // shortfalls say why a limit cannot rest on an agent's reports.
 var shortfalls = map[contracts.Coverage]string{
-	contracts.CoverageNone:    "limits.%[1]s cannot stop agent %[2]s, which does not report its %[1]s. limits.run_time can.",
-	contracts.CoverageSome:    "limits.%[1]s may stop agent %[2]s late, as it reports only a part of its %[1]s. limits.run_time does not depend on reports.",
-	contracts.CoverageUnknown: "limits.%[1]s stops agent %[2]s only if that reports its %[1]s, which Belay cannot know. limits.run_time does not depend on reports.",
+	contracts.CoverageNone: "limits.%[1]s cannot stop agent %[2]s, which does not report its %[1]s. " +
+		"limits.run_time can.",
+	contracts.CoverageSome: "limits.%[1]s may stop agent %[2]s late, as it reports only a part of its %[1]s. " +
+		"limits.run_time does not depend on reports.",
+	contracts.CoverageUnknown: "limits.%[1]s stops agent %[2]s only if that reports its %[1]s, which Belay cannot know. " +
+		"limits.run_time does not depend on reports.",
 }
 
 // warnOfLimits says which limits an agent that is new to the thread could pass unnoticed.
@@ -84,13 +194,13 @@ func (d *draft) warnOfLimits(t *Thread, ready *contracts.EnvironmentReady) {
 func (d *draft) enforceLimits() {
 	for _, t := range d.Threads {
 		if reason := d.breach(t); reason != "" && !d.full() {
-			d.cover(d.culprit(t), true, d.ownID("limit"), reason)
+			d.cover(d.stoppedForLimit(t), true, d.ownID("limit"), reason)
 		}
 	}
 }
 
-// culprit is the root, except that what a person started on a child is stopped by itself.
-func (f *Family) culprit(t *Thread) *Thread {
+// stoppedForLimit is the root, except that what a person started on a child is stopped by itself.
+func (f *Family) stoppedForLimit(t *Thread) *Thread {
 	personal := t.Personal
 	if !f.active(t) {
 		personal = t.next().Origin == contracts.OriginUser
@@ -107,7 +217,7 @@ func (f *Family) stoppable(t *Thread) bool {
 }
 
 func (d *draft) breach(t *Thread) string {
-	passed := func(at time.Time) bool { return !at.IsZero() && !d.now.Before(at) }
+	passed := func(at time.Time) bool { return !at.IsZero() && !d.world.Now.Before(at) }
 	switch {
 	case !d.stoppable(t):
 		return ""
@@ -116,7 +226,8 @@ func (d *draft) breach(t *Thread) string {
 	case passed(d.silentAt(t)):
 		return fmt.Sprintf("agent %s said nothing for limits.silence, %s", t.Setup.Agent, millis(d.Limits.SilenceMS))
 	case d.Limits.Output > 0 && t.Env != nil && t.Env.Output > d.Limits.Output:
-		return fmt.Sprintf("agent %s put out %d bytes in one run, and limits.output is %d", t.Setup.Agent, t.Env.Output, d.Limits.Output)
+		return fmt.Sprintf(
+			"agent %s put out %d bytes in one run, and limits.output is %d", t.Setup.Agent, t.Env.Output, d.Limits.Output)
 	}
 	return d.overspent()
 }
@@ -144,10 +255,57 @@ func (f *Family) overtimeAt(t *Thread) time.Time {
 // silentAt is zero while the agent has reason to say nothing.
 func (f *Family) silentAt(t *Thread) time.Time {
 	silence := millis(f.Limits.SilenceMS)
-	if silence == 0 || t.closing() || !t.prompted() && len(f.natives(t)) == 0 || t.prompted() && len(t.Run.Awaits) > 0 || f.waitsForPeople(t) {
+	switch {
+	case silence == 0, t.closing(), !t.prompted() && len(f.natives(t)) == 0,
+		t.prompted() && len(t.Run.Awaits) > 0, f.waitsForPeople(t):
 		return time.Time{}
 	}
 	// In steps, so that the watch is not written anew for every piece of output.
 	step := silence / 8
 	return t.Env.HeardAt.Truncate(step).Add(step + silence)
+}
+
+// eventBytes is about what an event takes besides its text. It makes a flood of
+// empty events count too.
+const eventBytes = 128
+
+// weigh keeps count of a run's output, in the journal and in the object store.
+func (e *Env) weigh(data contracts.Payload) {
+	size := eventBytes
+	switch data := data.(type) {
+	case *contracts.RunDispatched, *contracts.RunEnded:
+		e.Output = 0
+		return
+	case *contracts.AgentText:
+		size += len(data.Text)
+	case *contracts.AgentThought:
+		size += len(data.Text)
+	case *contracts.AgentNotice:
+		size += len(data.Text)
+	case *contracts.SetupOutput:
+		size += len(data.Text)
+	case *contracts.AgentPlan:
+		for _, entry := range data.Entries {
+			size += len(entry.Text)
+		}
+	case *contracts.ToolStarted:
+		size += data.Size() + blobSize(data.Whole)
+	case *contracts.ToolUpdated:
+		size += data.Size() + blobSize(data.Whole)
+	case *contracts.RequestRaised:
+		size += data.Size() + blobSize(data.Whole) + len(data.Schema)
+	case *contracts.ToolEnded:
+		size += len(data.Output) + blobSize(data.Whole)
+	case *contracts.AgentUsage, *contracts.TaskAnswered, *contracts.ModelWaiting:
+	default:
+		return
+	}
+	e.Output += int64(size)
+}
+
+func blobSize(b *contracts.Blob) int {
+	if b == nil {
+		return 0
+	}
+	return b.Size
 }

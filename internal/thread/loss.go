@@ -44,9 +44,8 @@ func (f *Family) Stamp(sequence uint64) wire.Stamp {
 	return stamp
 }
 
-func (f *Family) afterLoss(in Loss, now time.Time) Decision {
-	// The usual draft could start a run.
-	d := &draft{Family: f.clone(), now: now.UTC()}
+func (f *Family) afterLoss(in Loss, w World) Decision {
+	d := f.draft(w) // The usual beginning could start a run.
 	if f != in.From || f.Deleted {
 		return d.decision()
 	}
@@ -60,7 +59,9 @@ func (f *Family) afterLoss(in Loss, now time.Time) Decision {
 		return d.decision()
 	}
 	past := func(n uint64) uint64 { return (n/skipped + 1) * skipped }
-	loss := &wire.Loss{Era: max(f.Era, in.Era) + 1, Epochs: past(max(f.Epochs, in.Epochs)), Asks: past(f.Asks), Untold: !f.Exists()}
+	loss := &wire.Loss{
+		Era: max(f.Era, in.Era) + 1, Epochs: past(max(f.Epochs, in.Epochs)), Asks: past(f.Asks), Untold: !f.Exists(),
+	}
 	for _, stray := range in.Strays {
 		known := slices.ContainsFunc(loss.Strays, func(s wire.Stray) bool { return s.Child == stray.Child })
 		if stray.Epoch > f.Epochs && f.thread(stray.Child) != nil && !known {
@@ -68,7 +69,8 @@ func (f *Family) afterLoss(in Loss, now time.Time) Decision {
 		}
 	}
 	d.change.Mark = &wire.Mark{Loss: loss}
-	if d.mark(*d.change.Mark); loss.Untold {
+	d.mark(*d.change.Mark)
+	if loss.Untold {
 		return d.decision()
 	}
 	for _, stray := range loss.Strays {
@@ -98,7 +100,8 @@ func (d *draft) distrust(t *Thread, at time.Time) {
 		d.endRun(t, t.failure(contracts.RunAbandoned, lostCommits, ""), contracts.ToolUnknown)
 	}
 	d.dropWhere(t, lostCommits, func(Carried) bool { return true })
-	fires := t.Child == "" && slices.ContainsFunc(d.Schedules, func(s Schedule) bool { return !s.NextAt.After(d.now) })
+	due := func(s Schedule) bool { return !s.NextAt.After(d.world.Now) }
+	fires := t.Child == "" && slices.ContainsFunc(d.Schedules, due)
 	if t.resting() || fires || d.awaitsChildren(t) || slices.ContainsFunc(t.Queue, inDoubt) {
 		d.hold(t)
 	}
@@ -119,24 +122,81 @@ func (f *Family) markLoss(loss wire.Loss) {
 	f.Strays, f.Untold = loss.Strays, loss.Untold
 }
 
-// applyLoss is the part of apply that concerns lost commits. It comes before the others.
-func (f *Family) applyLoss(t *Thread, e contracts.Event) {
-	switch e.Data.(type) {
-	case *contracts.ThreadQuarantined:
-		if t.Env != nil {
-			return
+// adoptStray gives t an environment that only lost commits knew of, so that it can be quarantined.
+func (f *Family) adoptStray(t *Thread) {
+	s := find(f.Strays, func(s *wire.Stray) bool { return s.Child == t.Child })
+	t.Env = &Env{Epoch: s.Epoch, Node: s.Node, Incarnation: s.Incarnation, Isolation: s.Isolation, Ready: true}
+	if home := f.home(t); home == "" || home == s.Node { // Its work is there.
+		t.Node = s.Node
+	}
+}
+
+// Restore says that the journal has come from a backup, and that the world which it
+// describes is gone. A large family takes several commits: decide it again until
+// thread.restored is among the events, with no other input between.
+type Restore struct {
+	// From is when the backup was taken.
+	From time.Time
+}
+
+func (Restore) input() {}
+
+const restored = "the thread was restored from a backup"
+
+func (f *Family) restore(in Restore, w World) Decision {
+	d := f.draft(w) // The usual beginning would start a continuation for a request that has expired since.
+	if !d.Exists() {
+		return d.decision()
+	}
+	d.expire()
+	if d.Rewinding != nil {
+		d.failRewind(restored)
+	}
+	for _, t := range d.Threads {
+		if !d.full() {
+			d.cutOff(t)
 		}
-		stray := find(f.Strays, func(s *wire.Stray) bool { return s.Child == t.Child })
-		t.Env = &Env{Epoch: stray.Epoch, Node: stray.Node, Incarnation: stray.Incarnation, Isolation: stray.Isolation, Ready: true}
-		if home := f.home(t); home == "" || home == stray.Node { // Its work is there.
-			t.Node = stray.Node
+	}
+	if !d.full() {
+		d.endTasks()
+		d.settleStops()
+	}
+	if !d.full() && len(d.Stops) == 0 {
+		d.emit(d.Threads[0], "", &contracts.ThreadRestored{From: in.From.UTC()})
+		d.advance()
+	}
+	return d.decision()
+}
+
+// cutOff leaves t nothing that could start by itself. Its agent may still be alive in
+// the old cluster, and may have acted since on any decision that is carried here.
+func (d *draft) cutOff(t *Thread) {
+	if t.Env != nil && !t.quarantined() {
+		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: restored})
+		d.endNatives(t)
+	}
+	if t.Run != nil {
+		end := t.failure(contracts.RunAbandoned, restored, "")
+		if t.Run.Message == "" && !t.mayHaveGotPrompt() {
+			end.Error = restored // The answers are not kept.
 		}
-	case *contracts.AgentNotice:
-		if e.TellsOfLoss() {
-			f.Strays, f.Untold = nil, false
-		}
-	case *contracts.ThreadRestored: // What nodes have seen of the old cluster is no further loss.
-		f.Era++
-	default:
+		d.endRun(t, end, contracts.ToolUnknown)
+	}
+	d.dropWhere(t, restored, func(Carried) bool { return true })
+	// A child that is done stays open to its parent, as after a Stop.
+	if t.Child == "" || len(t.Queue) > 0 || t.delegated() && t.Live || d.paused(t) || t.resting() || d.awaitsChildren(t) {
+		d.hold(t)
+	}
+}
+
+// awaitsChildren reports whether a child's result can yet wake t.
+func (f *Family) awaitsChildren(t *Thread) bool {
+	return slices.ContainsFunc(f.children(t), func(c *Thread) bool { return c.Live || c.Due })
+}
+
+func (f *Family) onRestored() {
+	f.Era++ // So what nodes have seen of the old cluster does not count as a further loss.
+	for _, t := range f.Threads {
+		t.Restored, t.Files.Save = t.Held, Save{}
 	}
 }

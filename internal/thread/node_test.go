@@ -63,7 +63,7 @@ func (d *driver) pass(o wire.Order) []wire.Item {
 // sender speaks as the node that the orders name, unless options say otherwise.
 func (d *driver) sender(p phrase) thread.Report {
 	orders := d.family.Orders(d.child)
-	return thread.Report{Node: cmp.Or(p.options["node"], orders.Node, "n1"), Drained: d.drained, Report: wire.Report{
+	return thread.Report{Node: cmp.Or(p.options["node"], orders.Node, "n1"), Report: wire.Report{
 		Child: d.child, Incarnation: cmp.Or(p.options["life"], orders.Incarnation, "i1"), Epoch: p.number("epoch", orders.Epoch),
 	}}
 }
@@ -122,6 +122,6 @@ func (d *driver) chore(p phrase) thread.Report {
 		done.Rewound, done.Inexact = new(*chore.Rewind), p.options["inexact"]
 		done.Rewound.Number = done.Saved.Number + 1
 	}
-	d.last = thread.Report{Node: cmp.Or(p.options["node"], chore.Node), Drained: d.drained, Report: wire.Report{Child: d.child, Chore: done}}
+	d.last = thread.Report{Node: cmp.Or(p.options["node"], chore.Node), Report: wire.Report{Child: d.child, Chore: done}}
 	return d.last
 }

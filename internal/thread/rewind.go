@@ -65,25 +65,17 @@ func (f *Family) Conversation(child string, through uint64) (spans []wire.Span) 
 // rewinds reports whether t works in a workspace that is about to be rewound.
 func (f *Family) rewinds(t *Thread) bool { return f.Rewinding != nil && t.Owner == "" }
 
-// AwaitsRewind returns a thread and its node, if it can run nothing until that node has
-// rewound its workspace.
-func (f *Family) AwaitsRewind(child string) (t *Thread, node string) {
-	if t = f.thread(child); f.rewinds(t) {
-		return t, f.home(t)
-	}
-	return nil, ""
-}
-
 // MayRewind returns the reason why the family cannot be rewound now, to any point.
 func (f *Family) MayRewind() *contracts.Refusal {
-	if no := f.whileArchived(new(contracts.Rewind)); no != nil {
+	if no := f.whileRetired(contracts.VerbRewind); no != nil {
 		return no
 	}
-	switch work := f.unrest(); {
+	switch work := f.unfinishedWork(); {
 	case work != "":
 		return contracts.Refuse(contracts.CodeBusy, "the thread cannot be rewound while %s", work)
 	case len(f.Rewinds) >= contracts.MaxRewinds:
-		return contracts.Refuse(contracts.CodeTooLarge, "the thread has been rewound %d times, which is the most: fork it at the run that you want", len(f.Rewinds))
+		return contracts.Refuse(contracts.CodeTooLarge,
+			"the thread has been rewound %d times, which is the most: fork it at the run that you want", len(f.Rewinds))
 	}
 	return nil
 }
@@ -92,7 +84,8 @@ func (f *Family) MayRewind() *contracts.Refusal {
 func (f *Family) RewindTo(end Point) (contracts.RewindPoint, *contracts.Refusal) {
 	if end.Child != "" {
 		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeInvalid,
-			"run %s belongs to child %s, and only the root can be rewound: name one of the root's runs, or fork this one", end.Run, end.Child)
+			"run %s belongs to child %s, and only the root can be rewound: name one of the root's runs, or fork this one",
+			end.Run, end.Child)
 	}
 	target, no := f.target(end)
 	target.To = end.Run
@@ -102,13 +95,15 @@ func (f *Family) RewindTo(end Point) (contracts.RewindPoint, *contracts.Refusal)
 // Undoing returns where the undo of a rewind leads. By default, that is the latest.
 func (f *Family) Undoing(rewind string) (contracts.RewindPoint, *contracts.Refusal) {
 	if len(f.Rewinds) == 0 {
-		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeNotFound, "thread %s has not been rewound, so there is nothing to undo: name a run to go back to", f.Ref.Thread)
+		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeNotFound,
+			"thread %s has not been rewound, so there is nothing to undo: name a run to go back to", f.Ref.Thread)
 	}
 	latest := f.Rewinds[len(f.Rewinds)-1].ID
 	undone := f.rewound(cmp.Or(rewind, latest))
 	if undone == nil {
 		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeNotFound,
-			"thread %s has no rewind %q that took place: its latest is %s, and its timeline has the others", f.Ref.Thread, rewind, latest)
+			"thread %s has no rewind %q that took place: its latest is %s, and its timeline has the others", f.Ref.Thread,
+			rewind, latest)
 	}
 	target, no := f.target(undone.Before)
 	target.Undoes = undone.ID
@@ -126,7 +121,8 @@ func (f *Family) target(p Point) (contracts.RewindPoint, *contracts.Refusal) {
 	}
 	if root.inDir() && p.Files.Start() != root.Files.Checkpoint.Start() {
 		return contracts.RewindPoint{}, contracts.Refuse(contracts.CodeDamaged,
-			"the node has lost the checkpoints that the folder %s had at that point, and has begun new ones: go back to a later run", root.Setup.Workspace.Dir)
+			"the node has lost the checkpoints that the folder %s had at that point, and has begun new ones: "+
+				"go back to a later run", root.Setup.Workspace.Dir)
 	}
 	return contracts.RewindPoint{Through: p.Through, Checkpoint: p.Files, Unsaved: p.Unsaved}, nil
 }
@@ -156,7 +152,7 @@ func (d *draft) advanceRewind() {
 			d.close(t, contracts.CloseRewind, "")
 		}
 	}
-	if slices.Contains(d.drained.Gone, d.home(root)) {
+	if d.world.drainedAndGone(d.home(root)) {
 		d.giveUp(root, nodeDrained)
 	}
 	if d.home(root) == "" {
@@ -200,31 +196,70 @@ func (d *draft) failRewind(why string) {
 	}
 }
 
-// applyRewinds is the part of apply that concerns rewinds.
-func (f *Family) applyRewinds(t *Thread, e contracts.Event) {
-	switch data := e.Data.(type) {
-	case *contracts.RewindRequested:
-		f.RewindsAsked++
-		f.Rewinding = &Rewinding{Seq: e.Seq, RewindPoint: data.RewindPoint}
-	case *contracts.RewindFailed:
-		f.Rewinding = nil
-	case *contracts.ThreadRewound:
-		before := Point{Run: t.LastRun, Through: e.Seq - 1, Files: data.Saved, Unsaved: contracts.Abridge(t.Files.omission(), contracts.MaxLabel)}
-		if f.RewoundTo != nil {
-			before.Run = f.RewoundTo.Run
-		}
-		f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved}
-		if undone := f.rewound(data.Undoes); undone != nil {
-			f.RewoundTo.Run = undone.Before.Run
-		}
-		f.Rewinding = nil
-		f.Rewinds = append(slices.Clip(f.Rewinds), Rewound{ID: data.Rewind, Seq: e.Seq, Through: data.Through, Before: before})
-		t.Files.Checkpoint, t.Files.Unsaved, t.Files.FilesOnly = data.Checkpoint, "", false
-		t.retell(e.Seq)
-	case *contracts.RunEnded:
-		if t.Child == "" {
-			f.RewoundTo = nil
-		}
-	default:
+func (f *Family) onRewound(t *Thread, e contracts.Event, data *contracts.ThreadRewound) {
+	omitted := contracts.Abridge(t.Files.omission(), contracts.MaxLabel)
+	before := Point{Run: t.LastRun, Through: e.Seq - 1, Files: data.Saved, Unsaved: omitted}
+	if f.RewoundTo != nil {
+		before.Run = f.RewoundTo.Run
 	}
+	f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved}
+	if undone := f.rewound(data.Undoes); undone != nil {
+		f.RewoundTo.Run = undone.Before.Run
+	}
+	f.Rewinding = nil
+	rewound := Rewound{ID: data.Rewind, Seq: e.Seq, Through: data.Through, Before: before}
+	f.Rewinds = append(slices.Clip(f.Rewinds), rewound)
+	t.Files.Checkpoint, t.Files.Unsaved, t.Files.FilesOnly = data.Checkpoint, "", false
+	t.retell(e.Seq)
+}
+
+// fork creates the root thread as another was. Only dispatch can read that other.
+func (d *draft) fork(in Command, c *contracts.Fork) *contracts.Refusal {
+	if d.Exists() {
+		return contracts.Refuse(contracts.CodeInvalid, "thread %s exists already: give the fork a new name", d.Ref.Thread)
+	}
+	d.emit(&Thread{}, "", in.Forked)
+	if strings.TrimSpace(c.Text) == "" {
+		return nil
+	}
+	return d.send(d.Threads[0], in, &contracts.Send{Header: c.Header, Text: c.Text, Mode: contracts.ModeAuto})
+}
+
+// Forking returns how a fork begins, at a point. The transcript is for the caller to add.
+func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated, *contracts.Refusal) {
+	t := f.thread(at.Child)
+	if f.Redacting != nil {
+		return nil, contracts.Refuse(contracts.CodeBusy,
+			"redaction %s of thread %s is under way: fork it when that has ended", f.Redacting.ID, f.Ref.Thread)
+	}
+	if dir := t.Setup.Workspace.Dir; dir != "" {
+		return nil, contracts.Refuse(contracts.CodeUnsupported,
+			"thread %s works in the folder %s, whose files stay on its node: "+
+				"only a thread with a repository or the default workspace can be forked", f.Ref.Thread, dir)
+	}
+	fork := &contracts.ForkPoint{Thread: f.Ref.Thread, Run: at.Run, Checkpoint: at.Files, Unsaved: at.Unsaved}
+	s := t.settings().With(&contracts.Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan})
+	created := &contracts.ThreadCreated{Setup: t.Setup, Plan: s.Plan, Tools: t.Tools, Fork: fork}
+	created.Agent, created.Model, created.Effort = s.Agent, s.Model, s.Effort
+	created.Title = cmp.Or(c.Title, titleOf(c.Text), created.Title)
+	return created, nil
+}
+
+// Inherited returns the object with the conversation that a thread began with, if any.
+func (f *Family) Inherited(child string) string { return f.thread(child).Inherited }
+
+// Ended returns a run that has ended, and its number. By default, that is the root's latest.
+func (f *Family) Ended(run string) (string, uint64, *contracts.Refusal) {
+	run = cmp.Or(run, f.Threads[0].LastRun)
+	switch {
+	case run == "":
+		return "", 0, contracts.Refuse(contracts.CodeBusy,
+			"no run of thread %s has ended yet: wait, or stop it", f.Ref.Thread)
+	case !givenOut(run, runPrefix, f.Runs):
+		return "", 0, contracts.Refuse(contracts.CodeNotFound,
+			"thread %s has no run %q: its runs are r1 to r%d", f.Ref.Thread, run, f.Runs)
+	case slices.ContainsFunc(f.Threads, func(t *Thread) bool { return t.activeRun() == run }):
+		return "", 0, contracts.Refuse(contracts.CodeBusy, "run %s has not ended: wait, or stop it", run)
+	}
+	return run, numberOf(run, runPrefix), nil
 }

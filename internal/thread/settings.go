@@ -2,6 +2,7 @@ package thread
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -35,7 +36,8 @@ func (d *draft) chose(t *Thread, c *contracts.Choice) {
 // planApproved reports whether t's plan was allowed during a pause. The agent goes on
 // outside plan mode, and is not asked to propose it again: a model would word it anew.
 func (t *Thread) planApproved() bool {
-	return t.Plan && find(t.Carried, func(c *Carried) bool { return c.Action.Plan != "" && c.Result == contracts.RequestAllowed }) != nil
+	approved := func(c Carried) bool { return c.Action.Plan != "" && c.Result == contracts.RequestAllowed }
+	return t.Plan && slices.ContainsFunc(t.Carried, approved)
 }
 
 // isOffered refuses a message that t's agent has said it cannot take. Only a live agent's
@@ -66,8 +68,8 @@ func (t *Thread) fallback() contracts.Settings {
 	return cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent})
 }
 
-// fateOfRefused says what becomes of the message of a run whose agent lacks t's settings.
-func (t *Thread) fateOfRefused() string {
+// refusedMessage says what becomes of the message of a run whose agent lacks t's settings.
+func (t *Thread) refusedMessage() string {
 	if t.queued(t.Run.Message) != nil && t.settings() == t.fallback() {
 		return "The message is still queued. To get past it, send another choice with the mode steer."
 	}
@@ -104,13 +106,14 @@ func (d *draft) offered(t *Thread, offered *contracts.AgentOffered) {
 }
 
 func (d *draft) entitle(t *Thread, title string) {
-	if title = titleOf(title); t.Untitled && title != "" && title != t.Setup.Title {
+	title = titleOf(title)
+	if t.Untitled && title != "" && title != t.Setup.Title {
 		d.emit(t, "", &contracts.ThreadTitled{Title: title})
 	}
 }
 
-// Former is the session of the agent that last worked on a thread, while another has yet to.
-type Former struct {
+// PriorSession is the session of the agent that last worked on a thread, while another has yet to.
+type PriorSession struct {
 	Session string
 	Cost    float64
 	Tokens  contracts.Usage
@@ -120,34 +123,18 @@ type Former struct {
 // one that last worked on it.
 func (t *Thread) changeAgent(next string) {
 	if t.Setup.Agent == t.Worked.Agent {
-		t.Former = Former{t.Session, t.Cost, t.Tokens}
+		t.PriorSession = PriorSession{t.Session, t.Cost, t.Tokens}
 	}
 	t.Session, t.Offer = "", nil
 	if next == t.Worked.Agent {
-		t.Session, t.Cost, t.Tokens, t.Former = t.Former.Session, t.Former.Cost, t.Former.Tokens, Former{}
+		t.Session, t.Cost, t.Tokens = t.PriorSession.Session, t.PriorSession.Cost, t.PriorSession.Tokens
+		t.PriorSession = PriorSession{}
 	}
 }
 
-// applySettings is the part of apply that concerns what a thread's agent is, and offers.
-func (t *Thread) applySettings(e contracts.Event) {
-	switch data := e.Data.(type) {
-	case *contracts.ThreadConfigured:
-		if data.Agent != t.Setup.Agent {
-			t.changeAgent(data.Agent)
-		}
-		t.Setup.Agent, t.Setup.Model, t.Setup.Effort, t.Plan = data.Agent, data.Model, data.Effort, data.Plan
-	case *contracts.RunEnded:
-		if t.gotPrompt() && data.Cause != contracts.CauseUnsupported {
-			t.Worked, t.Former = t.settings(), Former{}
-		}
-	case *contracts.ThreadTitled:
-		t.Setup.Title = data.Title
-	case *contracts.AgentOffered:
-		t.Offer = &data.Offer
-	case *contracts.EnvironmentReleased:
-		if t.Child != "" { // Those of hundreds of children would outgrow a snapshot.
-			t.Offer = nil
-		}
-	default:
+func (t *Thread) onConfigured(data *contracts.ThreadConfigured) {
+	if data.Agent != t.Setup.Agent {
+		t.changeAgent(data.Agent)
 	}
+	t.Setup.Agent, t.Setup.Model, t.Setup.Effort, t.Plan = data.Agent, data.Model, data.Effort, data.Plan
 }

@@ -38,19 +38,23 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 	}
 	for _, other := range d.Threads {
 		if other != t && other.Run != nil && other.Run.ID == c.Run {
-			return contracts.Refuse(contracts.CodeInvalid, `run %s belongs to %s: name that as "child", or leave the run out`, c.Run, cmp.Or(other.Child, "the root"))
+			return contracts.Refuse(contracts.CodeInvalid,
+				`run %s belongs to %s: name that as "child", or leave the run out`, c.Run, cmp.Or(other.Child, "the root"))
 		}
 	}
+	inSameProcess := func(c *Thread) bool { return c.Live && c.Epoch == t.Epoch }
 	switch latest := cmp.Or(t.activeRun(), t.LastRun); {
 	case c.Run != "" && c.Run != latest:
 		d.emit(t, "", &contracts.StopRequested{Stop: id, Named: c.Run, Stale: true})
 		d.staleRun = c.Run
 		return nil
 	case len(d.Stops) >= contracts.MaxOpenStops:
-		return contracts.Refuse(contracts.CodeBusy, "%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)
-	case c.Run == "" && t.native() && slices.ContainsFunc(d.subtree(t), func(c *Thread) bool { return c.Live && c.Epoch == t.Epoch }):
+		return contracts.Refuse(contracts.CodeBusy,
+			"%d Stops wait for this teardown already: wait for Stop %s to settle", len(d.Stops), d.Stops[0].ID)
+	case c.Run == "" && t.native() && slices.ContainsFunc(d.subtree(t), inSameProcess):
 		return contracts.Refuse(contracts.CodeUnsupported,
-			"child %s is a subagent inside its parent's process, and cannot be stopped alone: stop the parent, or name a run of the child's own", t.Child)
+			"child %s is a subagent inside its parent's process, and cannot be stopped alone: "+
+				"stop the parent, or name a run of the child's own", t.Child)
 	}
 	d.receipt.Run = t.activeRun()
 	d.cover(t, true, id, "").Named = c.Run
@@ -77,7 +81,8 @@ func (f *Family) reach(top *Thread, whole bool) (reached, spared []*Thread) {
 // It returns the event that accepts the Stop.
 func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.StopRequested {
 	reached, spared := d.reach(top, whole)
-	request, run := &contracts.StopRequested{Stop: id, Children: idsOf(reached[1:]), Spared: idsOf(spared), Reason: reason}, ""
+	request := &contracts.StopRequested{Stop: id, Children: idsOf(reached[1:]), Spared: idsOf(spared), Reason: reason}
+	run := ""
 	for _, t := range reached {
 		if slices.Contains(spared, t) {
 			continue
@@ -134,5 +139,73 @@ func (d *draft) halt(t *Thread) {
 	}
 	if t.Env != nil {
 		d.close(t, contracts.CloseStop, "")
+	}
+}
+
+func (f *Family) onStopRequested(top *Thread, at time.Time, data *contracts.StopRequested) {
+	s := Stop{ID: data.Stop, Child: top.Child, Since: at, Busy: data.Busy, Epochs: slices.Clone(data.Epochs)}
+	for _, child := range append([]string{top.Child}, data.Children...) {
+		if !slices.Contains(data.Spared, child) {
+			s.Threads = append(s.Threads, child)
+		}
+		if t := f.thread(child); t.delegated() && t.Live && !data.Stale {
+			t.Stopped, t.Silenced = true, t.Silenced || t != top
+		}
+	}
+	for _, child := range s.Threads {
+		if env := f.thread(child).Env; env != nil && !data.Stale {
+			s.Failure, env.Stopped = cmp.Or(s.Failure, env.Lost), true
+		}
+	}
+	slices.Sort(s.Threads)
+	f.Stops = append(f.Stops, s)
+}
+
+// settledAtOnce keeps a commit within a message. A Tick settles the rest.
+const settledAtOnce = 64
+
+// decided reports whether all of the Stop's environments are released, or one is lost.
+func (s Stop) decided() bool { return len(s.Epochs) == 0 || s.Failure != "" }
+
+func (d *draft) settleStops() {
+	for range settledAtOnce {
+		if !d.settleStop(func(*Stop) bool { return true }) {
+			return
+		}
+	}
+}
+
+// settleStop settles the first decided Stop that matches, and reports whether there was one.
+func (d *draft) settleStop(match func(*Stop) bool) bool {
+	s := find(d.Stops, func(s *Stop) bool { return s.decided() && match(s) })
+	if s == nil {
+		return false
+	}
+	settled := &contracts.StopSettled{Stop: s.ID, Outcome: contracts.StopNotRunning}
+	switch {
+	case d.staleRun != "":
+		settled.Detail = "run " + d.staleRun + " is not the thread's latest"
+	case s.Failure != "":
+		settled.Outcome, settled.Detail = contracts.StopFailed, s.Failure
+	case s.Busy:
+		settled.Outcome, settled.Proof = contracts.StopStopped, cmp.Or(s.Proof, contracts.ProofNoProcess)
+	}
+	d.emit(d.thread(s.Child), "", settled)
+	return true
+}
+
+// proofsByStrength starts with the weakest.
+var proofsByStrength = []contracts.Proof{
+	contracts.ProofProcessGroup, contracts.ProofSubreaper, contracts.ProofNamespace,
+}
+
+func (s *Stop) release(epoch uint64, proof contracts.Proof) {
+	i := slices.Index(s.Epochs, epoch)
+	if i < 0 {
+		return
+	}
+	s.Epochs = slices.Delete(s.Epochs, i, i+1)
+	if s.Proof == "" || slices.Index(proofsByStrength, proof) < slices.Index(proofsByStrength, s.Proof) {
+		s.Proof = proof
 	}
 }

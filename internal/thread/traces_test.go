@@ -37,7 +37,7 @@ func wandered() *thread.Family {
 
 func TestADeleteReachesEveryNodeAndNamesTheSessionsThatNoneHasListed(t *testing.T) {
 	f := wandered()
-	deleted := f.Apply(f.Decide(thread.Command{ID: "d", Verb: contracts.VerbDelete, Body: new(contracts.Delete)}, time.Time{}).Change)
+	deleted := f.Apply(f.Decide(thread.Command{ID: "d", Verb: contracts.VerbDelete, Body: new(contracts.Delete)}, thread.World{Now: time.Time{}}).Change)
 	work := deleted.Effects().Work
 	require.Len(t, work, 20)
 	for _, item := range work {

@@ -46,8 +46,8 @@ type Journal struct {
 	ref contracts.Ref
 	seq uint64
 	// epochs is the highest so far.
-	epochs            uint64
-	archived, deleted bool
+	epochs                      uint64
+	archived, deleting, deleted bool
 
 	// threads has the root first, and then the children as they were created.
 	threads  []*thread
@@ -261,7 +261,8 @@ func needsCommand(p contracts.Payload) bool {
 	case *contracts.MessageEdited:
 		return !isOwn(data.ID)
 	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived,
-		*contracts.WorkDiscarded, *contracts.RewindRequested, *contracts.RedactionRequested:
+		*contracts.WorkDiscarded, *contracts.RewindRequested, *contracts.RedactionRequested,
+		*contracts.DeletionRequested:
 		return true
 	default:
 		return false
@@ -287,10 +288,19 @@ func (j *Journal) enterLifecycle(e *contracts.Event) {
 		j.requireCause(e, "")
 	case *contracts.ThreadRestored:
 		j.requireAtRest(e)
+	case *contracts.DeletionRequested:
+		j.requireCause(e, "")
+		j.deleting = true
+	case *contracts.RunDispatched:
+		if j.deleting {
+			j.fault(stoppedMeansStopped, e, "starts a run in a family that is being deleted")
+		}
 	case *contracts.ThreadDeleted:
 		j.requireUnused(e, j.threads)
 		j.requireNoWork(e)
-		j.requireCause(e, data.Reason)
+		if !j.deleting {
+			j.requireCause(e, data.Reason)
+		}
 		j.markDeleted()
 	default:
 	}

@@ -183,7 +183,7 @@ func (j *Journal) enterWork(e *contracts.Event, t *thread) {
 	case *contracts.ThreadArchived:
 		j.requireNoneUnsaved(e)
 	case *contracts.ThreadDeleted:
-		if !j.commanded {
+		if !j.commanded && !j.deleting {
 			j.requireNoneUnsaved(e)
 		}
 	case *contracts.ThreadRestored:

@@ -2,39 +2,25 @@
 // threads: those are in package thread.
 //
 // Each family belongs to one replica (package replicas), where it has a queue of its own
-// (package queue). Input reaches that queue from four places:
+// (package queue). Every input takes one path, on which each part is a type in a file of
+// its name:
 //
-//   - A command on belay.api is put there, or passed to the replica that has it (api.go).
-//   - A report or a verdict comes as a request to every replica (direct.go).
-//   - What is stored, such as a command on belay.cmd, is read from the inbox (inbox.go).
-//   - Time enters as a tick, from the sweep (sweep.go), from drains (fleet.go, drain.go)
-//     and from retention (retention.go).
-//
-// From there every input takes one path. take.go says when it is tried again or refused,
-// and handle.go has the steps on one page:
-//
-//  1. It is decoded (letter.go), or kept among the dead letters (dead.go).
-//  2. It gets the facts that the state machine cannot look up (inform.go, with
-//     liveness.go, objections.go, fork.go and rewind.go), and how full the store is (room.go).
-//  3. It is decided and committed (package journal).
-//  4. Its effects are issued (effects.go), all of them unless memo.go knows the earlier ones to be in place.
-//  5. It is answered, a command with its receipt and a report with orders.
-//  6. Only then is it acked, if it was stored.
+//	inbox    reads stored input, such as a command on belay.cmd, in its order
+//	intake   queues that and all other input, as envelopes, and retries or refuses each
+//	decider  has one input decided and committed (package journal), and answers it
+//	effects  writes the work items, Stop markers and watches that follow, and sends orders
 //
 // After a crash at any step, the inbox or the sender repeats the input. Its commit is then
-// found rather than made again, and all of the family's outstanding effects are issued. For
-// a sender that does not repeat, the survey does that (survey.go).
+// found rather than made again, and all of the family's effects are issued again.
 //
-// A replica that was frozen or cut off distrusts what it sees for a while (vigil.go).
-// Where the whole deployment is this process, that time moves the deadlines (sleeps.go).
+// The decider draws on these:
 //
-// Before step 2, dispatch makes sure that the store has lost none of the family's commits
-// (loss.go, traces.go). The survey has that done for those at work.
+//	world    the nodes, their drains, and the room in the store
+//	clock    whether this process has stood still
+//	lookups  what a fork, a rewind, a redact or a send needs from the store
+//	loss     whether the store has lost commits
 //
-// Beside that path, dispatch answers queries about a thread (queries.go, changes.go,
-// absence.go), makes the consumers that nodes take their work from (consumers.go), carries
-// out deletes and redactions (erase.go), and gives metrics and traces (gauges.go, package observe).
-// It also removes the keys that a crash of NATS has brought back (mend.go).
-// Package orphans sweeps the object stores. Run, in dispatch.go, starts all of these.
-// Damaged values and items are replaced from the journal (damage.go).
+// Beside the path, ticks.go turns time, dead nodes and lost peers into input. The rest answer
+// questions (queries.go, status.go, package observe) and clean up (erase.go, repair.go,
+// package orphans). Run, in dispatch.go, puts all of them together.
 package dispatch

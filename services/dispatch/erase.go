@@ -15,7 +15,6 @@ import (
 	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/journal"
-	"github.com/belay-run/belay/internal/thread"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -29,7 +28,7 @@ type eraser struct {
 }
 
 const (
-	eraseAgain = 5 * time.Second
+	erasureAckWait = 5 * time.Second
 	// erasuresAtOnce take turns at the store, so that a long one keeps no short one waiting.
 	erasuresAtOnce = 16
 )
@@ -45,7 +44,7 @@ func (e eraser) run(ctx context.Context) error {
 
 func (e eraser) take(ctx context.Context, name, prefix string) error {
 	consumer, err := e.bus.Consumer(ctx, contracts.StreamRuns, jetstream.ConsumerConfig{
-		Durable: name, FilterSubject: prefix + ".>", AckWait: eraseAgain,
+		Durable: name, FilterSubject: prefix + ".>", AckWait: erasureAckWait,
 	})
 	if err != nil {
 		return err
@@ -54,7 +53,7 @@ func (e eraser) take(ctx context.Context, name, prefix string) error {
 	working.SetLimit(erasuresAtOnce)
 	defer func() { _ = working.Wait() }() // None of them returns an error.
 	return e.bus.Own(ctx, consumer, func(msg jetstream.Msg) error {
-		done := bus.KeepInProgress(msg, eraseAgain)
+		done := bus.KeepInProgress(msg, erasureAckWait)
 		working.Go(func() error {
 			defer done()
 			e.carryOut(ctx, msg)
@@ -86,20 +85,6 @@ func (e eraser) carryOut(ctx context.Context, msg jetstream.Msg) {
 	_ = msg.Ack() // It is harmless to repeat.
 }
 
-// eraseAfter erases a deleted family again after a late report. A node that was given
-// up stores its last checkpoint and outputs before it hears of that.
-func (d *dispatcher) eraseAfter(ctx context.Context, f *thread.Family, report thread.Report) error {
-	if !f.Deleted || len(report.Items) == 0 {
-		return nil
-	}
-	// An erasure that is under way may have looked too early.
-	subject := wire.ErasureSubject(f.Ref)
-	if err := d.bus.Withdraw(ctx, contracts.StreamRuns, subject); err != nil {
-		return err
-	}
-	return d.bus.Issue(ctx, subject, f.Ref)
-}
-
 func (e eraser) erase(ctx context.Context, ref contracts.Ref) error {
 	// That also makes sure that the family is deleted.
 	if err := e.journal.Erase(ctx, ref); err != nil {
@@ -108,7 +93,9 @@ func (e eraser) erase(ctx context.Context, ref contracts.Ref) error {
 	if err := e.untitle(ctx, ref, func(contracts.Grant) bool { return true }); err != nil {
 		return err
 	}
-	screenings := wire.Screening{Project: ref.Project, Request: contracts.Request{Thread: ref.Thread, Ask: contracts.Ask{ID: "*"}}}
+	screenings := wire.Screening{
+		Project: ref.Project, Request: contracts.Request{Thread: ref.Thread, Ask: contracts.Ask{ID: "*"}},
+	}
 	return errors.Join(
 		e.grants.Purge(ctx, wire.GrantKey(contracts.ScopeThread, ref, "*", "*")),
 		e.bus.Withdraw(ctx, contracts.StreamRequests, screenings.Subject()),
@@ -145,7 +132,8 @@ func (e eraser) redact(ctx context.Context, ref contracts.Ref, id string) error 
 		}
 	}
 	if len(pending.Grants) > 0 {
-		if err := e.untitle(ctx, ref, func(g contracts.Grant) bool { return slices.Contains(pending.Grants, g.ID) }); err != nil {
+		covered := func(g contracts.Grant) bool { return slices.Contains(pending.Grants, g.ID) }
+		if err := e.untitle(ctx, ref, covered); err != nil {
 			return err
 		}
 	}
@@ -169,7 +157,9 @@ func (e eraser) untitle(ctx context.Context, ref contracts.Ref, chosen func(cont
 		}
 		grants = append(grants, found...)
 	}
-	grants = slices.DeleteFunc(grants, func(g contracts.Grant) bool { return g.Ref != ref || g.Title == contracts.Erased || !chosen(g) })
+	grants = slices.DeleteFunc(grants, func(g contracts.Grant) bool {
+		return g.Ref != ref || g.Title == contracts.Erased || !chosen(g)
+	})
 	if len(grants) == 0 {
 		return nil
 	}
@@ -184,7 +174,8 @@ func (e eraser) untitle(ctx context.Context, ref contracts.Ref, chosen func(cont
 
 func (e eraser) retitle(ctx context.Context, grants []contracts.Grant, title string) error {
 	for _, g := range grants {
-		err := e.grants.Update(ctx, wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint), 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
+		key := wire.GrantKey(g.Scope, g.Ref, g.Agent, g.Fingerprint)
+		err := e.grants.Update(ctx, key, 0, 0, func(old *contracts.Grant) (*contracts.Grant, error) {
 			if old == nil || old.ID != g.ID {
 				return nil, bus.ErrSuperseded
 			}

@@ -42,8 +42,8 @@ type inbox struct {
 	group  *replicas.Group
 	queues *queue.Set
 	memos  memos
-	// take decides a letter, and reports whether a journal has its outcome.
-	take func(context.Context, letter) (recorded bool, err error)
+	// take decides an input, and reports whether a journal has its outcome.
+	take func(context.Context, envelope) (recorded bool, err error)
 
 	mu sync.Mutex
 	// latest has the sequence of each family's last notice that waits in its queue.
@@ -71,7 +71,8 @@ func (in *inbox) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return in.bus.Own(ctx, consumer, func(msg jetstream.Msg) error { return in.deliver(ctx, msg) }, jetstream.PullMaxMessages(batch))
+	deliver := func(msg jetstream.Msg) error { return in.deliver(ctx, msg) }
+	return in.bus.Own(ctx, consumer, deliver, jetstream.PullMaxMessages(batch))
 }
 
 // consumer removes any other, such as those of an earlier release, as a work queue allows
@@ -88,7 +89,9 @@ func (in *inbox) consumer(ctx context.Context) (consumer jetstream.Consumer, err
 				_ = stream.DeleteConsumer(ctx, name) // If it stays, the next step fails.
 			}
 		}
-		consumer, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{Durable: inboxConsumer, AckWait: times.Failover, MaxAckPending: -1})
+		consumer, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: inboxConsumer, AckWait: times.Failover, MaxAckPending: -1,
+		})
 		return errors.Join(err, names.Err())
 	})
 	return consumer, err
@@ -99,19 +102,21 @@ func (in *inbox) deliver(ctx context.Context, msg jetstream.Msg) error {
 	if err != nil {
 		return err
 	}
-	l := storedLetter(&bus.Stored{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data()})
+	e := storedEnvelope(&bus.Stored{
+		Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Time: meta.Timestamp, Header: msg.Headers(), Data: msg.Data(),
+	})
 	n := notice{position{meta.Sequence.Stream, meta.Timestamp}, msg.Reply()}
 	switch {
-	case l.misaddressed() != nil: // It belongs to no family, and so has no order.
-		in.queues.Add(contracts.Ref{}, queue.Job{Key: l.id, Kind: "stray", Bytes: len(l.body), Run: func() {
-			if _, err := in.take(ctx, l); err == nil {
+	case e.misaddressed != nil: // It belongs to no family, and so has no order.
+		in.queues.Add(contracts.Ref{}, queue.Job{Key: e.id, Kind: "stray", Bytes: len(e.body), Run: func() {
+			if _, err := in.take(ctx, e); err == nil {
 				_ = msg.Ack() // Without the ack it comes back.
 			}
 		}})
-	case in.group.Has(l.ref):
-		in.notify(ctx, l.ref, n)
+	case in.group.Has(e.ref):
+		in.notify(ctx, e.ref, n)
 	default:
-		passed, err := bus.Message(wire.DirectSubject(wire.FromSweep, l.ref, noticeVerb), n)
+		passed, err := bus.Message(wire.DirectSubject(wire.FromSweep, e.ref, noticeVerb), n)
 		if err != nil {
 			return err
 		}
@@ -188,7 +193,7 @@ func (in *inbox) drain(ctx context.Context, ref contracts.Ref, n notice) error {
 		if next == nil || next.Sequence > n.Seq {
 			return err
 		}
-		recorded, err := in.take(ctx, storedLetter(next))
+		recorded, err := in.take(ctx, storedEnvelope(next))
 		if errors.Is(err, journal.ErrExists) {
 			continue
 		}
@@ -198,7 +203,9 @@ func (in *inbox) drain(ctx context.Context, ref contracts.Ref, n notice) error {
 		// A refusal that no journal has must be gone for certain. A Stop for a thread that
 		// does not exist could otherwise be decided again, and hit the run of the next send.
 		if !recorded || next.Sequence != n.Seq || n.Ack == "" {
-			err := retry.Do(ctx, in.log, "remove input from the inbox", func() error { return in.bus.Remove(ctx, contracts.StreamInbox, next.Sequence) })
+			err := retry.Do(ctx, in.log, "remove input from the inbox", func() error {
+				return in.bus.Remove(ctx, contracts.StreamInbox, next.Sequence)
+			})
 			if err != nil {
 				return err
 			}

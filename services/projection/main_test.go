@@ -49,7 +49,7 @@ func ref(name string) contracts.Ref { return contracts.Ref{Project: "web", Threa
 
 func (w *world) submit(ref contracts.Ref, in thread.Input) contracts.Thread {
 	w.Helper()
-	result, err := w.journal.Submit(w.Context(), ref, in)
+	result, err := w.journal.Submit(w.Context(), ref, in, thread.World{})
 	require.NoError(w, err)
 	if result.Receipt != nil {
 		require.NoError(w, result.Receipt.Err())

@@ -5,7 +5,7 @@ const dispatch = "services/dispatch"
 var dispatchFaults = []fault{
 	{
 		"ack a command early", dispatch,
-		`case in.group.Has(l.ref):`, `case msg.Ack() == nil && in.group.Has(l.ref):`,
+		`case in.group.Has(e.ref):`, `case msg.Ack() == nil && in.group.Has(e.ref):`,
 	},
 	{
 		"decide a delivery without reading the family's first", dispatch,
@@ -13,19 +13,19 @@ var dispatchFaults = []fault{
 	},
 	{
 		"decide again what another replica has refused", dispatch,
-		`l.stored && !m.exists`, `false`,
+		`e.stored && !m.exists`, `false`,
 	},
 	{
 		"let a request pass a stored command", dispatch,
-		`case l.ahead != nil:`, `case l.ahead != nil && !l.isRequest():`,
+		`case e.ahead != nil:`, `case e.ahead != nil && !e.isRequest():`,
 	},
 	{
 		"take each repeat of a request for a new one", dispatch,
-		`if source != wire.FromClient {`, `if l.passed { l.id = newID() }; if source != wire.FromClient {`,
+		`e.open(msg)`, `e.open(msg); if e.passed { e.id = newID() }`,
 	},
 	{
 		"answer before the effects", dispatch,
-		`d.observer.Commit(result)`, `_ = d.answer(ctx, l, in, result, false)`,
+		`d.count(*e, in, result)`, `_ = d.answer(ctx, *e, in, result, false)`,
 	},
 	{
 		"no survey when a peer is lost", dispatch,
@@ -49,11 +49,11 @@ var dispatchFaults = []fault{
 	},
 	{
 		"skip the sweep", dispatch,
-		`g.Go(func() error { return d.sweep(ctx) })`, ``,
+		`s.once(ctx)`, `s.pick(s.world.now())`,
 	},
 	{
 		"skip the erasure", dispatch,
-		`want.Erase && !had.Erase`, `false`,
+		`wire.ErasureSubject(ref); set.Erase`, `wire.ErasureSubject(ref); false`,
 	},
 	{
 		"fork without copying the checkpoints", dispatch,

@@ -41,7 +41,7 @@ var kernelFaults = []fault{
 	},
 	{
 		"delete under a live agent", kernel,
-		`t.Env != nil || t.Run != nil || len(d.Stops) > 0`, `t.Run != nil || len(d.Stops) > 0`,
+		`alive := func(t *Thread) bool { return t.Env != nil || t.Run != nil }`, `alive := func(t *Thread) bool { return t.Run != nil }`,
 	},
 	{
 		"move under a live agent", kernel,
@@ -57,7 +57,7 @@ var kernelFaults = []fault{
 	},
 	{
 		"run during a rewind", kernel,
-		` || d.rewinds(t) {`, ` {`,
+		` || d.rewinds(t) || d.Deleting`, ` || d.Deleting`,
 	},
 	{
 		"retell what was rewound", kernel,
@@ -81,7 +81,7 @@ var kernelFaults = []fault{
 	},
 	{
 		"go on after a Stop, when the usage limit ends", kernel,
-		`case *contracts.QueueHeld, `, `case `,
+		`t.Held, t.ResumesAt = true, time.Time{}`, `t.Held = true`,
 	},
 	{
 		"drop a turn that the agent began", kernel,

@@ -32,7 +32,8 @@ func newMetrics(to *monitor.Monitor) *metrics {
 		return h
 	}
 	m := &metrics{
-		commands: counter("belay_commands_total", "Commands decided. The result is accepted, or a refusal's code.", "verb", "result"),
+		commands: counter("belay_commands_total",
+			"Commands decided. The result is accepted, or a refusal's code.", "verb", "result"),
 		runs:     counter("belay_runs_total", "Runs that ended.", "outcome"),
 		failures: counter("belay_run_failures_total", "Runs that failed.", "cause"),
 		waits:    counter("belay_model_waits_total", "Times that a turn said it waits on its model.", "cause"),
@@ -41,15 +42,19 @@ func newMetrics(to *monitor.Monitor) *metrics {
 		requests: counter("belay_requests_total", "Requests that were settled.", "outcome"),
 		tokens:   counter("belay_tokens_total", "Tokens that agents reported.", "direction"),
 		cost:     counter("belay_cost_total", "Cost that agents reported.", "currency"),
-		partial:  counter("belay_partial_usage_total", "Reports and runs for which the model may have billed more than is counted."),
-		unsaved:  counter("belay_unsaved_checkpoints_total", "Checkpoints that failed, or that omitted files.", "cause"),
-		start:    histogram("belay_run_start_seconds", "From the dispatch of a run until its agent is given the prompt."),
-		stop:     histogram("belay_stop_seconds", "From the acceptance of a Stop until it settles, if it had anything to stop."),
+		partial: counter(
+			"belay_partial_usage_total", "Reports and runs for which the model may have billed more than is counted."),
+		unsaved: counter("belay_unsaved_checkpoints_total", "Checkpoints that failed, or that omitted files.", "cause"),
+		start:   histogram("belay_run_start_seconds", "From the dispatch of a run until its agent is given the prompt."),
+		stop: histogram("belay_stop_seconds",
+			"From the acceptance of a Stop until it settles, if it had anything to stop."),
 	}
-	startAtZero(m.runs, contracts.RunCompleted, contracts.RunFailed, contracts.RunStopped, contracts.RunRestarted, contracts.RunPaused, contracts.RunAbandoned)
+	startAtZero(m.runs, contracts.RunCompleted, contracts.RunFailed, contracts.RunStopped, contracts.RunRestarted,
+		contracts.RunPaused, contracts.RunAbandoned)
 	startAtZero(m.stops, contracts.StopStopped, contracts.StopNotRunning, contracts.StopFailed)
 	startAtZero(m.calls, toolOutcomes...)
-	startAtZero(m.requests, contracts.RequestAllowed, contracts.RequestDenied, contracts.RequestAnswered, contracts.RequestCancelled, contracts.RequestExpired)
+	startAtZero(m.requests, contracts.RequestAllowed, contracts.RequestDenied, contracts.RequestAnswered,
+		contracts.RequestCancelled, contracts.RequestExpired)
 	startAtZero(m.failures, causes...)
 	startAtZero(m.waits, causes...)
 	startAtZero(m.cost, "USD")
@@ -60,14 +65,17 @@ func newMetrics(to *monitor.Monitor) *metrics {
 }
 
 var toolOutcomes = []contracts.ToolOutcome{
-	contracts.ToolCompleted, contracts.ToolFailed, contracts.ToolDenied, contracts.ToolNotExecuted, contracts.ToolInterrupted, contracts.ToolUnknown,
+	contracts.ToolCompleted, contracts.ToolFailed, contracts.ToolDenied, contracts.ToolNotExecuted,
+	contracts.ToolInterrupted, contracts.ToolUnknown,
 }
 
 const unknownCause contracts.Cause = "unknown"
 
 var causes = []contracts.Cause{
-	contracts.CauseCutOff, contracts.CauseRefused, contracts.CauseContextFull, contracts.CauseLogin, contracts.CauseRateLimit,
-	contracts.CauseUsageLimit, contracts.CauseModelUnreachable, contracts.CauseUnsupported, contracts.CauseBarred, unknownCause,
+	contracts.CauseCutOff, contracts.CauseRefused, contracts.CauseContextFull, contracts.CauseLogin,
+	contracts.CauseRateLimit,
+	contracts.CauseUsageLimit, contracts.CauseModelUnreachable, contracts.CauseUnsupported, contracts.CauseBarred,
+	unknownCause,
 }
 
 // startAtZero lets Prometheus see a counter's first increase.

@@ -68,7 +68,9 @@ func (t *tracer) span(ref contracts.Ref, s thread.Span) {
 	run, call := runID(ref, s.Run), spanID(ref, "call", s.End.Child, s.Run, s.Call)
 	f := finished{
 		ref: ref, traceparent: s.Cause.Traceparent, parent: run, from: s.Since, to: s.End.Time,
-		about: map[string]string{"child": s.End.Child, "run": s.Run, "agent": s.Agent, "call": contracts.Abridge(s.Call, 128)},
+		about: map[string]string{
+			"child": s.End.Child, "run": s.Run, "agent": s.Agent, "call": contracts.Abridge(s.Call, 128),
+		},
 	}
 	if s.Run == "" { // A native child works in its parent's run.
 		f.parent = cause
@@ -76,14 +78,16 @@ func (t *tracer) span(ref contracts.Ref, s thread.Span) {
 	switch data := s.End.Data.(type) {
 	case *contracts.RunEnded:
 		f.name, f.id, f.parent = "run", run, cause
-		f.outcome, f.failed = string(data.Outcome), data.Outcome == contracts.RunFailed || data.Outcome == contracts.RunAbandoned
+		f.outcome = string(data.Outcome)
+		f.failed = data.Outcome == contracts.RunFailed || data.Outcome == contracts.RunAbandoned
 		f.about["cause"] = oneOf(causes, data.Cause, "")
 	case *contracts.ToolEnded:
 		f.name, f.id = "tool "+oneOf(toolKinds, s.Kind, "other"), call
 		f.outcome, f.failed = oneOf(toolOutcomes, data.Outcome, contracts.ToolUnknown), data.Outcome == contracts.ToolFailed
 	case *contracts.RequestSettled:
 		f.name, f.id, f.outcome = "wait "+s.Kind, spanID(ref, "request", data.Request), string(data.Outcome)
-		if f.about["request"] = data.Request; s.Call != "" {
+		f.about["request"] = data.Request
+		if s.Call != "" {
 			f.parent = call
 		}
 	default:
@@ -93,7 +97,9 @@ func (t *tracer) span(ref contracts.Ref, s thread.Span) {
 }
 
 func (t *tracer) send(f finished) {
-	ctx := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{contracts.HeaderTraceparent: f.traceparent})
+	ctx := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{
+		contracts.HeaderTraceparent: f.traceparent,
+	})
 	sender := trace.SpanContextFromContext(ctx)
 	if !sender.IsValid() {
 		return
@@ -102,7 +108,8 @@ func (t *tracer) send(f finished) {
 	if f.parent.IsValid() {
 		ctx, kind = trace.ContextWithSpanContext(ctx, sender.WithSpanID(f.parent)), trace.SpanKindInternal
 	}
-	_, span := t.spans.Start(context.WithValue(ctx, chosenID{}, f.id), f.name, trace.WithTimestamp(f.from), trace.WithSpanKind(kind))
+	_, span := t.spans.Start(context.WithValue(ctx, chosenID{}, f.id), f.name, trace.WithTimestamp(f.from),
+		trace.WithSpanKind(kind))
 	f.about["project"], f.about["thread"], f.about["outcome"] = f.ref.Project, f.ref.Thread, f.outcome
 	for name, value := range f.about {
 		if value != "" {

@@ -31,7 +31,8 @@ func newTracer(ctx context.Context, log *slog.Logger) (*tracer, error) {
 	otel.SetLogger(logr.FromSlogHandler(log.Handler()))
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("spans were not sent", "error", err) }))
 
-	self, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "belay")), resource.WithFromEnv())
+	self, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "belay")),
+		resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("%w: give OTEL_RESOURCE_ATTRIBUTES as key=value,key=value", err)
 	}

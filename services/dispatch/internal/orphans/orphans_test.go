@@ -44,7 +44,7 @@ func named(name string) contracts.Ref { return contracts.Ref{Project: "web", Thr
 
 func (s store) do(name string, c contracts.Command) {
 	s.t.Helper()
-	result, err := s.Journal.Submit(s.t.Context(), named(name), thread.Command{ID: rand.Text(), Verb: c.Verb(), Body: c})
+	result, err := s.Journal.Submit(s.t.Context(), named(name), thread.Command{ID: rand.Text(), Verb: c.Verb(), Body: c}, thread.World{})
 	require.NoError(s.t, err)
 	require.NoError(s.t, result.Receipt.Err())
 }
