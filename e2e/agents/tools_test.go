@@ -78,7 +78,9 @@ func (c *conversation) hideToken() {
 	assert.Contains(c.t, string(variables), "PATH=")
 	assert.NotRegexp(c.t, "(?m)^npm_config_fetch", string(variables), "what a preset sets for the agent alone")
 	assert.Empty(c.t, regexp.MustCompile(`BELAY_MCP_TOKEN.{1,3}`+tokenShape.String()).Find(variables))
-	for _, arguments := range c.belay.AgentProcesses() {
+	processes := c.belay.AgentProcesses()
+	require.NotEmpty(c.t, processes, "the agent is warm")
+	for _, arguments := range processes {
 		assert.NotRegexp(c.t, tokenShape, arguments)
 	}
 }

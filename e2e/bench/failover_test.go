@@ -45,14 +45,14 @@ func BenchmarkFailover(b *testing.B) {
 					continue
 				}
 				survivor := r.Add("dispatch")
-				<-time.After(time.Second + rand.N(time.Second)) //nolint:gosec // They meet, and any phase of the heartbeats will do.
+				time.Sleep(time.Second + rand.N(time.Second)) //nolint:forbidigo,gosec // They meet, and any phase of the heartbeats will do.
 				for _, thread := range threads {
 					thread.Send("before")
 				}
 				start := time.Now()
 				fault.fail(failing)
 				// The worst case is a command that the frozen replica's last pull still gets.
-				<-time.After(rand.N(time.Second)) //nolint:gosec // As above.
+				time.Sleep(rand.N(time.Second)) //nolint:forbidigo,gosec // As above.
 				for who, at := range r.answers(threads) {
 					samples[who] = append(samples[who], at.Sub(start))
 				}

@@ -86,7 +86,7 @@ const warmUp = 50
 
 func delay(b *testing.B, turn contender) time.Duration {
 	b.Helper()
-	<-time.After(trivial.Lull) // The turn before may have work under way.
+	time.Sleep(trivial.Lull) //nolint:forbidigo // The turn before may have work under way.
 	sent := time.Now()
 	reply, err := turn(threadNames[0])
 	require.NoError(b, err)

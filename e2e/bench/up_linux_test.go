@@ -35,9 +35,9 @@ func BenchmarkUp(b *testing.B) {
 	b.ReportMetric(median(existing), "existing-ms")
 
 	up(b, home, "r3", func(pid int) {
-		<-time.After(*lasting / 5) // The work of starting is not idleness.
+		time.Sleep(*lasting / 5) //nolint:forbidigo // The work of starting is not idleness.
 		start, used := time.Now(), cpuTime(b, pid)
-		<-time.After(*lasting)
+		time.Sleep(*lasting) //nolint:forbidigo // This is what is measured.
 		b.ReportMetric(100*(cpuTime(b, pid)-used).Seconds()/time.Since(start).Seconds(), "idle-CPU-%")
 		b.ReportMetric(mebibytes(b, pid, "Rss"), "idle-RSS-MiB")
 		require.Empty(b, descendants(pid))

@@ -90,11 +90,14 @@ func TestTheChartRenders(t *testing.T) {
 			} {
 				requireWorkload(t, manifests[workload], creds)
 			}
+			rules := 0
 			for _, m := range manifests {
+				rules += len(m.Spec.Ingress)
 				for _, rule := range m.Spec.Ingress {
 					require.NotEmpty(t, rule.From, "%s admits everyone", m.Metadata.Name)
 				}
 			}
+			require.True(t, rules > 0 || name != "defaults", "no rule of a NetworkPolicy was read")
 			_, servers := manifests["StatefulSet belay-nats"]
 			if require.Equal(t, name != "another NATS", servers); servers {
 				requireServers(t, manifests, config)

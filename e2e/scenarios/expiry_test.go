@@ -2,13 +2,13 @@ package scenarios
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 func TestAnAllowPastTheDeadlineRunsNothingAndCreditsNoOne(t *testing.T) {
@@ -19,7 +19,7 @@ func TestAnAllowPastTheDeadlineRunsNothingAndCreditsNoOne(t *testing.T) {
 
 	// With dispatch down, the answer is in the inbox before any timer can fire.
 	d.Dispatch.Kill()
-	<-time.After(time.Until(deadline))
+	clocktest.Outlast(deadline)
 	late := &contracts.Answer{Header: contracts.Header{ID: "late", Actor: "ana"}, Request: "q1", Decision: contracts.Allow}
 	body, err := contracts.JSON.Marshal(late)
 	require.NoError(t, err)
@@ -49,7 +49,7 @@ func TestAPausedRequestExpiresAcrossARestartAndItsThreadMovesOn(t *testing.T) {
 				// Were the deadline counted anew, the test would never see it.
 				d.Reconfigure("approval: {expire_after: 1h}")
 				if downUntilDeadline {
-					<-time.After(time.Until(deadline))
+					clocktest.Outlast(deadline)
 				}
 			})
 

@@ -17,6 +17,8 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
+	"github.com/belay-run/belay/internal/clocktest"
+	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -108,6 +110,7 @@ func TestAReplicaThatWakesDoesNotPassOnTheCommandsThatItSleptOn(t *testing.T) {
 	d, thread := start(t, harness.Options{})
 	begin(d, thread, "work")
 	d.Dispatch.Freeze()
+	frozen := time.Now()
 	replies, err := d.Conn.SubscribeSync(nats.NewInbox())
 	require.NoError(t, err)
 	require.NoError(t, d.Conn.PublishRequest("belay.api.default.main.stop", replies.Subject, nil))
@@ -116,7 +119,7 @@ func TestAReplicaThatWakesDoesNotPassOnTheCommandsThatItSleptOn(t *testing.T) {
 	d.Add("dispatch")
 	requireStopped(t, thread, thread.Stop())
 	later := begin(d, thread, "later")
-	<-time.After(time.Second) // With the failover, the freeze surely outlasts what counts as a hiccup.
+	clocktest.Outlast(frozen.Add(times.Freeze + times.ReplicaBeat))
 	d.Dispatch.Thaw()
 
 	reply, err := replies.NextMsg(harness.Patience)

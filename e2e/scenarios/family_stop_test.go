@@ -55,7 +55,9 @@ func TestAStopEndsAWholeFamilyAndItsLateChildrenForGood(t *testing.T) {
 	parent.EndCancelled()
 	requireStopped(t, thread, stop)
 	require.False(t, parent.Alive() || child.Alive() || grandchild.Alive() || shell.Alive())
-	for _, c := range thread.Get().Children {
+	children := thread.Get().Children
+	require.NotEmpty(t, children)
+	for _, c := range children {
 		require.Equal(t, contracts.ChildStopped, c.Outcome, c.Title)
 		require.Less(t, thread.Await("child.ended", harness.OfChild(c.Child)).Seq, thread.Await("stop.settled").Seq, c.Title)
 	}
@@ -78,7 +80,9 @@ func TestAStopThatRacesWithStartingTasksLeavesNone(t *testing.T) {
 
 	requireStopped(t, thread, thread.Stop())
 	d.AwaitNoAgents()
-	for _, c := range thread.Get().Children {
+	children := thread.Get().Children
+	require.NotEmpty(t, children)
+	for _, c := range children {
 		require.Equal(t, contracts.ChildStopped, c.Outcome, c.Title)
 	}
 	d.Until("no work is left", func() bool { return len(thread.Work()) == 0 })

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/puppet"
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 func TestAnOutageOfHalfTheNodeTTLCostsNoRun(t *testing.T) {
@@ -45,12 +46,12 @@ func TestAnOutageOfHalfTheNodeTTLCostsNoRun(t *testing.T) {
 
 			awaitOldestHeartbeat(t, d)
 			speaker.Say("before, ")
-			over := time.After(ttl / 2)
+			over := time.Now().Add(ttl / 2)
 			fail()
 			speaker.Say("during, ")
 			stopped.EndCancelled()
 			require.NoError(t, os.Remove(gate))
-			<-over
+			clocktest.Outlast(over)
 			mend()
 
 			complete(t, d, starting, "r1", "start")
@@ -74,14 +75,17 @@ func TestAfterALongOutageTheNodesHaveTimeToReportWhatTheyKilled(t *testing.T) {
 	stop := holdStop(stopping, begin(d, stopping, "work"))
 
 	link.Cut()
-	expired := time.After(5 * time.Second)
+	expired := time.Now().Add(5 * time.Second)
 	d.NATS.Stop()
-	<-expired
+	clocktest.Outlast(expired)
 	d.NATS.Start()
 	require.False(t, turn.Alive())
 	// Dispatch is back first, and sees a key that has expired and a deadline that has passed.
-	thread.SendAs(contracts.ModeQueue, "later")
-	<-time.After(time.Second) // The node is away for two more sweeps.
+	// Only a sweep fires a schedule, so the second firing shows that a whole one has missed the node.
+	clock := schedule(thread, "later", contracts.Timing{Cron: "@every 1s"})
+	first := thread.Await("schedule.fired")
+	thread.Await("schedule.fired", func(e contracts.Event) bool { return e.Seq > first.Seq })
+	thread.Do(&contracts.Unschedule{Schedule: clock})
 	link.Mend()
 
 	require.Contains(t, thread.RequireEnd("r1", contracts.RunFailed).Error, "heartbeat")
@@ -103,5 +107,5 @@ func awaitOldestHeartbeat(t *testing.T, d *harness.Deployment) {
 	require.NoError(t, err)
 	last, _, next := <-renewals.Updates(), <-renewals.Updates(), <-renewals.Updates() // A nil ends the current values.
 	require.NoError(t, renewals.Stop())
-	<-time.After(time.Until(next.Created().Add(next.Created().Sub(last.Created()) * 9 / 10)))
+	clocktest.Outlast(next.Created().Add(next.Created().Sub(last.Created()) * 9 / 10))
 }

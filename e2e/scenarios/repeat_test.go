@@ -1,8 +1,11 @@
 package scenarios
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
@@ -20,15 +23,20 @@ func TestRepeatsOfACommandDoNotIssueItsEffectsAgain(t *testing.T) {
 
 	reads, err := d.Conn.SubscribeSync("$JS.API.STREAM.MSG.GET.KV_" + contracts.BucketStops)
 	require.NoError(t, err)
+	// The node reads that bucket too, once a second.
+	dispatchHasRead := func() bool {
+		require.NoError(t, d.Conn.Flush())
+		return slices.ContainsFunc(received(t, reads), func(read *nats.Msg) bool {
+			return strings.HasPrefix(read.Reply, bus.InboxPrefix("dispatch"))
+		})
+	}
 	for range 5 {
 		thread.Send("more")
 		require.Equal(t, first, thread.Do(send))
 	}
-	// The node reads that bucket too, once a second.
-	for _, read := range received(t, reads) {
-		require.NotContains(t, read.Reply, bus.InboxPrefix("dispatch"), "dispatch went over the thread's Stop marker again")
-	}
+	require.False(t, dispatchHasRead(), "dispatch went over the thread's Stop marker again")
 
 	thread.AwaitStop(thread.Stop())
+	require.True(t, dispatchHasRead(), "the test does not see the reads of a Stop either")
 	require.False(t, turn.Alive())
 }

@@ -70,7 +70,7 @@ func writeCrashed(t *testing.T) {
 	d.Node.Kill()
 	for n := 1; len(keysWith(t, d, false)) > 0; n++ {
 		require.Less(t, n, 10, "the markers do not expire")
-		<-time.After(25 * time.Second)
+		time.Sleep(25 * time.Second) //nolint:forbidigo // It paces the making of a fixture: the loop waits for the fact.
 		runAndStop(fmt.Sprint("late", n), func(*puppet.Turn) {})
 	}
 

@@ -199,7 +199,9 @@ func TestAReloadAddsAndRemovesReceivers(t *testing.T) {
 	w.commit(fix, 1, &contracts.RunEnded{})
 	assert.EqualValues(t, 1, added.next().Data.Event.Seq)
 	assert.Empty(t, removed.got)
-	for _, c := range w.consumers() {
+	consumers := w.consumers()
+	require.NotEmpty(t, consumers)
+	for _, c := range consumers {
 		assert.Positive(t, c.Config.InactiveThreshold)
 	}
 }

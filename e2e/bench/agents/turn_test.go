@@ -35,7 +35,7 @@ func BenchmarkRealTurn(b *testing.B) {
 			samples := map[string][]float64{}
 			sample := func(model, directive, reply string) {
 				for _, way := range []string{"belay", "direct"} {
-					<-time.After(50 * time.Millisecond) // The other agent may be tidying up.
+					time.Sleep(50 * time.Millisecond) //nolint:forbidigo // The other agent may be tidying up.
 					start := time.Now()
 					said := ways[way](directive)
 					unit := way + "-" + model + "-ms"
