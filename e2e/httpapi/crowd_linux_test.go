@@ -17,7 +17,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/internal/harness"
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 )
 
 // requireUnder checks the most memory that a service has had.
@@ -100,26 +100,26 @@ func TestThoseWhoStallKeepNeitherAStopNorAHealthyClientOut(t *testing.T) {
 	content := strings.Repeat("x", 1<<20)
 	object := project + "/objects/" + ok[contracts.Attachment](u.post(mainThread+"/attachments", content)).Object
 
-	// The server asks for a body when the request has its seat.
+	// The server asks for a body when the request has its slot.
 	slowBodies := func(n int, route string, size int) {
 		awaitAnswers(u.stall(n, "POST "+mainThread+route, fmt.Sprint("Content-Length: ", size), "Expect: 100-continue"))
 	}
-	slowBodies(seats.UploadBytes/contracts.MaxAttachment, "/attachments", contracts.MaxAttachment)
+	slowBodies(admission.UploadBytes/contracts.MaxAttachment, "/attachments", contracts.MaxAttachment)
 	ok[contracts.Attachment](u.post(mainThread+"/attachments", "small"))
-	awaitAnswers(u.stall(seats.Downloads, "GET "+object))
+	awaitAnswers(u.stall(admission.Downloads, "GET "+object))
 	require.Len(t, u.get(object).body, len(content))
-	awaitAnswers(u.stall(seats.Reads, "GET "+mainThread+"/events"))
+	awaitAnswers(u.stall(admission.Reads, "GET "+mainThread+"/events"))
 	ok[contracts.Thread](u.get(mainThread))
-	slowBodies(seats.Commands, "/send", 100)
+	slowBodies(admission.Commands, "/send", 100)
 	u.command("send", hello)
-	slowBodies(seats.Commands, "/answer", 100)
+	slowBodies(admission.Commands, "/answer", 100)
 	u.command("stop", "")
 }
 
 func TestPastTheLimitOfLivePagesTheRefusalSaysWhenToComeBack(t *testing.T) {
 	_, as := start(t)
 	u := as("sender")
-	awaitAnswers(u.stall(seats.LivePages, "GET /inbox", acceptStream))
+	awaitAnswers(u.stall(admission.LivePages, "GET /inbox", acceptStream))
 	refused := u.get("/inbox", "Accept", "text/event-stream")
 	require.Equal(t, http.StatusServiceUnavailable, refused.status)
 	require.Equal(t, "1", refused.header.Get("Retry-After"))

@@ -19,7 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 )
 
 // Monitor serves three paths at the address of `--monitor`, with no authentication and no TLS. It shows no
@@ -70,7 +70,7 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 		ErrorLog: warn, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8,
 	}))
 	m.server = &http.Server{Handler: mux, ErrorLog: warn} //nolint:gosec // Guard sets the time-outs.
-	seats.Guard(m.server)
+	admission.Guard(m.server)
 	go func() {
 		defer close(m.served)
 		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -106,8 +106,8 @@ var limits = []struct{ title, constants string }{
 		"internal/journal: CachedFamilies CachedBytes"},
 	{"Agents and workspaces", "services/execution/internal/rpc: MaxString MaxValues MaxFrame MaxFrameValues; " +
 		"services/execution/internal/workspace: BaselineTimeout"},
-	{"HTTP clients", "internal/seats: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
-		"DiffPatience Line Piece PieceWithin StalledAfter Backlog Lobby IdleWithin MaxHeader"},
+	{"HTTP clients", "internal/admission: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
+		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader"},
 }
 
 func TestGeneratedLimits(t *testing.T) {

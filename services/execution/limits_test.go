@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/journal"
-	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/services/execution/internal/rpc"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
@@ -88,10 +88,10 @@ func TestTheDocumentedLimitsOnHTTPClientsAreTheRealOnes(t *testing.T) {
 	for _, row := range regexp.MustCompile(`(?m)^\| .+? \| (.+?) \|`).FindAllStringSubmatch(section, -1) {
 		numbers = append(numbers, figuresIn(t, row[1])...)
 	}
-	require.Equal(t, []int{seats.Streams, seats.LivePages, seats.Reads, seats.Downloads, seats.Diffs, seats.Commands, seats.Commands, seats.UploadBytes}, numbers)
+	require.Equal(t, []int{admission.Streams, admission.LivePages, admission.Reads, admission.Downloads, admission.Diffs, admission.Commands, admission.Commands, admission.UploadBytes}, numbers)
 	require.Equal(t, []int{
-		seats.Piece, int(seats.PieceWithin.Seconds()), int(seats.StalledAfter.Seconds()), int(seats.Patience.Seconds()), int(seats.DiffPatience.Seconds()),
-		seats.Line, http.StatusServiceUnavailable, seats.Backlog, int(seats.IdleWithin.Minutes()), seats.Lobby,
+		admission.Piece, int(admission.PieceWithin.Seconds()), int(admission.StalledAfter.Seconds()), int(admission.Patience.Seconds()), int(admission.DiffPatience.Seconds()),
+		admission.Queue, http.StatusServiceUnavailable, admission.Backlog, int(admission.IdleWithin.Minutes()), admission.Unadmitted,
 	}, figuresIn(t, section[strings.LastIndex(section, "|"):]))
 }
 

@@ -27,8 +27,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/api"
-	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/console"
@@ -169,7 +169,7 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 		listening()
 		return nil
 	}
-	routes, pools := http.NewServeMux(), seats.NewPools()
+	routes, pools := http.NewServeMux(), admission.NewPools()
 	routes.Handle("/v1/", httpapi.New(models, env.Bus, pools, env.Log))
 	routes.Handle("/", console.New(models, env.Bus, pools, env.Log, cfg.OIDC != nil))
 	guarded, err := access.Guard(*cfg, env.Log, routes)
@@ -185,7 +185,7 @@ func serveHTTP(ctx context.Context, env service.Env, models model.Reader, listen
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ErrorLog:    slog.NewLogLogger(env.Log.Handler(), slog.LevelWarn),
 	}
-	seats.Guard(server)
+	admission.Guard(server)
 	// Nothing is worth waiting for: streams resume, and commands can be repeated.
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	env.Log.Info("serving HTTP", "address", listener.Addr().String())

@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/bus"
-	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -35,7 +35,7 @@ var templates = template.Must(template.New("").Funcs(functions).ParseFS(files, "
 type console struct {
 	models model.Reader
 	bus    *bus.Bus
-	pools  seats.Pools
+	pools  admission.Pools
 	log    *slog.Logger
 	fleet  *fleet
 	// redrawing has a value for each live page that is being drawn.
@@ -43,7 +43,7 @@ type console struct {
 }
 
 // New returns the console. With oidc, its sign-in page offers the identity provider.
-func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger, oidc bool) http.Handler {
+func New(models model.Reader, b *bus.Bus, pools admission.Pools, log *slog.Logger, oidc bool) http.Handler {
 	c := &console{models: models, bus: b, pools: pools, log: log, fleet: &fleet{bus: b}}
 	c.redrawing = make(chan struct{}, redrawsAtOnce)
 	mux := http.NewServeMux()

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -31,7 +31,7 @@ func (replica) CatchUp(context.Context) error {
 func TestAReplicaThatLagsShowsWhatItHasUnderABanner(t *testing.T) {
 	t.Parallel()
 	for _, lagging := range []bool{true, false} {
-		c := &console{pools: seats.NewPools(), models: replica{progress: model.Progress{Applied: 1200, Stored: 3400, Lagging: lagging}}}
+		c := &console{pools: admission.NewPools(), models: replica{progress: model.Progress{Applied: 1200, Stored: 3400, Lagging: lagging}}}
 		response := httptest.NewRecorder()
 		c.serve(c.inbox)(response, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/inbox", nil))
 		require.Contains(t, response.Body.String(), "Nothing is waiting for you")

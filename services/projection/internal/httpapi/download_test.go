@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 )
 
 func TestAFailedDownloadNeverLooksWhole(t *testing.T) {
@@ -39,6 +39,6 @@ func TestAFailedDownloadNeverLooksWhole(t *testing.T) {
 	require.Equal(t, mediaProblem, early.Header.Get("Content-Type"))
 	require.Empty(t, early.Header.Get("Content-Disposition"))
 
-	_, err = failAfter(3 * seats.Piece)
+	_, err = failAfter(3 * admission.Piece)
 	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/relay"
 )
@@ -95,7 +95,7 @@ func (c *call) downloadChanges(ctx context.Context, query contracts.ChangesQuery
 func (c *call) download(name string, write func(io.Writer) error) error {
 	file := &fileAnswer{call: c, name: name}
 	// The buffer also lets a failure near the start still be a problem with its cause.
-	buffer := bufio.NewWriterSize(file, seats.Piece)
+	buffer := bufio.NewWriterSize(file, admission.Piece)
 	err := write(buffer)
 	if err == nil {
 		err = buffer.Flush()

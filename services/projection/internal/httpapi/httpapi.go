@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/bus"
-	"github.com/belay-run/belay/internal/seats"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
@@ -24,7 +24,7 @@ import (
 type api struct {
 	models model.Reader
 	bus    *bus.Bus
-	pools  seats.Pools
+	pools  admission.Pools
 	log    *slog.Logger
 }
 
@@ -48,7 +48,7 @@ type call struct {
 // While dispatch is down, a thread lacks `waits_for` and its folders' `away`, and its `schedules`, `changes`,
 // `diff` and `export` are 503. `grants`, `revoke` and `policy` need the approval service, and `diff` and `export`
 // need git on the replica's machine.
-func New(models model.Reader, b *bus.Bus, pools seats.Pools, log *slog.Logger) http.Handler {
+func New(models model.Reader, b *bus.Bus, pools admission.Pools, log *slog.Logger) http.Handler {
 	a := &api{models: models, bus: b, pools: pools, log: log}
 	paths := map[string]map[string]route{}
 	for _, r := range routes() {
@@ -103,7 +103,7 @@ func (c *call) serve(ctx context.Context, methods map[string]route) (err error) 
 	if c.client, err = client.New(c.bus.Conn, project); err != nil {
 		return err
 	}
-	if pool, n := c.seatsFor(r); pool != nil {
+	if pool, n := c.slotsFor(r); pool != nil {
 		leave, err := pool.Take(ctx, n)
 		if err != nil {
 			return err
@@ -113,9 +113,9 @@ func (c *call) serve(ctx context.Context, methods map[string]route) (err error) 
 	return r.serve(ctx, c)
 }
 
-// seatsFor returns no pool for status, which must always answer, and for the routes that
-// get their seat from relay.Git.
-func (c *call) seatsFor(r route) (_ *seats.Pool, n int) {
+// slotsFor returns no pool for status, which must always answer, and for the routes that
+// get their slot from relay.Git.
+func (c *call) slotsFor(r route) (_ *admission.Pool, n int) {
 	switch bytes := reflect.TypeFor[file](); {
 	case r.id == "status", r.id == "diff", r.id == "export":
 		return nil, 0

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/fixture"
 	"github.com/belay-run/belay/internal/reference"
-	"github.com/belay-run/belay/internal/seats"
 )
 
 func TestGeneratedOpenAPI(t *testing.T) {
@@ -31,15 +31,15 @@ func TestEveryParameterHasATypeThatCanBeSet(t *testing.T) {
 	}
 }
 
-func TestEachKindOfRequestHasItsOwnSeats(t *testing.T) {
-	pools := seats.NewPools()
-	poolOf := func(id, accept string) *seats.Pool {
+func TestEachKindOfRequestHasItsOwnSlots(t *testing.T) {
+	pools := admission.NewPools()
+	poolOf := func(id, accept string) *admission.Pool {
 		all := routes()
 		c := &call{api: &api{pools: pools}, r: &http.Request{Header: http.Header{"Accept": {accept}}}}
-		pool, _ := c.seatsFor(all[slices.IndexFunc(all, func(r route) bool { return r.id == id })])
+		pool, _ := c.slotsFor(all[slices.IndexFunc(all, func(r route) bool { return r.id == id })])
 		return pool
 	}
-	for id, want := range map[string]*seats.Pool{
+	for id, want := range map[string]*admission.Pool{
 		"stop": pools.Urgent, "answer": pools.Urgent, "send": pools.Commands, "revoke": pools.Commands, "attach": pools.Uploads,
 		"object": pools.Downloads, "events": pools.Streams, "search": pools.Reads, "status": nil, "diff": nil, "export": nil,
 	} {

@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 )
 
 func TestJobsThatHangKeepOthersOutOnlyForAWhile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pools, quick := seats.NewPools(), func(context.Context) error { return nil }
+		pools, quick := admission.NewPools(), func(context.Context) error { return nil }
 		var hung sync.WaitGroup
-		for range seats.Diffs {
+		for range admission.Diffs {
 			require.NoError(t, Git(t.Context(), pools, quick))
 			hung.Go(func() {
 				assert.ErrorIs(t, Git(t.Context(), pools, func(ctx context.Context) error {

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/seats"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -44,8 +44,8 @@ func AddAbsences(ctx context.Context, conn *nats.Conn, t *contracts.Thread) {
 // gitWithin is how long a diff or an export may last.
 const gitWithin = 10 * time.Minute
 
-// Git runs a job that starts git and puts checkpoints on the disk, once it has a seat.
-func Git(ctx context.Context, pools seats.Pools, job func(context.Context) error) error {
+// Git runs a job that starts git and puts checkpoints on the disk, once it has a slot.
+func Git(ctx context.Context, pools admission.Pools, job func(context.Context) error) error {
 	release, err := pools.Diffs.Take(ctx, 1)
 	if err != nil {
 		return err

@@ -1,6 +1,6 @@
 //go:build linux || darwin
 
-package seats
+package admission
 
 import (
 	"net"
@@ -17,6 +17,8 @@ func limitUnsent(conn net.Conn) {
 	}
 	// If it fails, the kernel's own limit holds.
 	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 2*Piece) })
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 2*Piece)
+		})
 	}
 }

@@ -1,6 +1,6 @@
 //go:build !linux && !darwin
 
-package seats
+package admission
 
 import "net"
 

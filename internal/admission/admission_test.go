@@ -1,4 +1,4 @@
-package seats
+package admission
 
 import (
 	"bufio"
@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 // hall is a server whose connections are pipes, so that nothing is buffered and time is the test's.
@@ -23,7 +25,7 @@ type hall struct {
 	*testing.T
 	pool     *Pool
 	incoming chan net.Conn
-	// inside counts the requests that have a seat.
+	// inside counts the requests that have a slot.
 	inside atomic.Int32
 }
 
@@ -59,15 +61,15 @@ func (h *hall) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func inHall(t *testing.T, seats, lobby, backlog int, test func(*hall)) {
+func inHall(t *testing.T, slots, unadmitted, backlog int, test func(*hall)) {
 	t.Helper()
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		h := &hall{T: t, pool: NewPool("guests", seats), incoming: make(chan net.Conn)}
+		h := &hall{T: t, pool: NewPool("conns", slots), incoming: make(chan net.Conn)}
 		server := &http.Server{Handler: h} //nolint:gosec // guard sets the time-outs.
-		guard(server, lobby, backlog)
+		guard(server, unadmitted, backlog)
 		go func() { _ = server.Serve(h) }()
-		defer pass(time.Second) // The server lingers over a connection that has unread input.
+		defer clocktest.Pass(time.Second) // The server lingers over a connection that has unread input.
 		defer server.Close()
 		test(h)
 	})
@@ -104,11 +106,6 @@ func status(from io.Reader) int {
 	return response.StatusCode
 }
 
-func pass(d time.Duration) {
-	<-time.After(d)
-	synctest.Wait()
-}
-
 func isOpen(conn net.Conn) bool { return conn.SetDeadline(time.Time{}) == nil }
 
 const large = 10 * Piece
@@ -131,7 +128,7 @@ func TestThoseWhoStallGiveWayToANewcomer(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inHall(t, 2, Lobby, Backlog, func(h *hall) {
+			inHall(t, 2, Unadmitted, Backlog, func(h *hall) {
 				for range 50 {
 					stall(h)
 				}
@@ -143,17 +140,17 @@ func TestThoseWhoStallGiveWayToANewcomer(t *testing.T) {
 }
 
 func TestAClientThatStallsHasItsTimeAndNoMore(t *testing.T) {
-	inHall(t, 3, Lobby, Backlog, func(h *hall) {
+	inHall(t, 3, Unadmitted, Backlog, func(h *hall) {
 		reader, headers, quiet := h.get(large), h.begin("GET /"), h.get("quiet")
 		go status(quiet)
 		h.post(1)
-		pass(PieceWithin - time.Millisecond)
+		clocktest.Pass(PieceWithin - time.Millisecond)
 		require.EqualValues(h, 3, h.inside.Load())
-		pass(time.Millisecond)
+		clocktest.Pass(time.Millisecond)
 		require.EqualValues(h, 1, h.inside.Load())
 		require.Zero(h, status(reader))
 		require.NotEqual(h, http.StatusOK, status(headers))
-		pass(time.Hour)
+		clocktest.Pass(time.Hour)
 		require.EqualValues(h, 1, h.inside.Load(), "a stream may be quiet")
 	})
 }
@@ -163,18 +160,18 @@ type paced struct{ net.Conn }
 
 func (p paced) Read(b []byte) (int, error) {
 	n, err := p.Conn.Read(b)
-	<-time.After(StalledAfter / 2 * time.Duration(n) / Piece)
+	time.Sleep(StalledAfter / 2 * time.Duration(n) / Piece) //nolint:forbidigo // It paces a client, in virtual time.
 	return n, err
 }
 
-func TestThoseWhoKeepUpKeepTheirSeatsAndANewcomerIsRefused(t *testing.T) {
+func TestThoseWhoKeepUpKeepTheirSlotsAndANewcomerIsRefused(t *testing.T) {
 	const pieces = 100
-	inHall(t, 2, Lobby, Backlog, func(h *hall) {
+	inHall(t, 2, Unadmitted, Backlog, func(h *hall) {
 		reader, sender, ended := h.get(pieces*Piece), h.post(pieces*Piece), make(chan int, 2)
 		go func() { ended <- status(paced{reader}) }()
 		go func() {
 			for range pieces {
-				<-time.After(StalledAfter / 2)
+				time.Sleep(StalledAfter / 2) //nolint:forbidigo // It paces a client, in virtual time.
 				_, _ = sender.Write(make([]byte, Piece))
 			}
 			ended <- status(sender)
@@ -192,7 +189,7 @@ func TestPastTheLineARefusalComesAtOnce(t *testing.T) {
 		leave, err := pool.Take(t.Context(), 2)
 		require.NoError(t, err)
 		ctx, giveUp := context.WithCancel(t.Context())
-		for range Line {
+		for range Queue {
 			go func() { _, _ = pool.Take(ctx, 2) }()
 		}
 		synctest.Wait()
@@ -210,11 +207,11 @@ func TestPastTheLineARefusalComesAtOnce(t *testing.T) {
 }
 
 func TestTheBacklogDropsWhoeverHasWaitedLongest(t *testing.T) {
-	inHall(t, 100, Lobby, 3*large, func(h *hall) {
+	inHall(t, 100, Unadmitted, 3*large, func(h *hall) {
 		var readers []net.Conn
 		for range 10 {
 			readers = append(readers, h.get(large))
-			pass(time.Millisecond)
+			clocktest.Pass(time.Millisecond)
 		}
 		require.EqualValues(h, 3, h.inside.Load())
 		for i, reader := range readers {
@@ -225,7 +222,7 @@ func TestTheBacklogDropsWhoeverHasWaitedLongest(t *testing.T) {
 
 func TestIdleConnectionsKeepNoOneOut(t *testing.T) {
 	inHall(t, 2, 3, Backlog, func(h *hall) {
-		seated, used := h.get("quiet"), h.get(1)
+		admitted, used := h.get("quiet"), h.get(1)
 		require.Equal(h, http.StatusOK, status(used))
 		synctest.Wait()
 		idle := []net.Conn{used, h.begin("GET /"), h.begin(""), h.begin("GET /"), h.begin("")}
@@ -233,13 +230,13 @@ func TestIdleConnectionsKeepNoOneOut(t *testing.T) {
 		for i, conn := range idle {
 			require.Equal(h, i >= 3, isOpen(conn), i)
 		}
-		require.True(h, isOpen(seated))
+		require.True(h, isOpen(admitted))
 	})
 }
 
 func TestAStalledStreamOfHTTP2GivesWayAndLeavesItsConnection(t *testing.T) {
 	t.Parallel()
-	h := &hall{T: t, pool: NewPool("guests", 1)}
+	h := &hall{T: t, pool: NewPool("conns", 1)}
 	h.pool.patience = time.Minute
 	server := httptest.NewUnstartedServer(h)
 	server.EnableHTTP2 = true
