@@ -31,7 +31,7 @@ func TestACommitWithoutItsEffectsIsFinishedWhenItsInputComesAgain(t *testing.T) 
 	log := slog.New(slog.DiscardHandler)
 	b, err := bus.Open(t.Context(), d.Conn, 1, log)
 	require.NoError(t, err)
-	first, err := journal.New(b, log).Submit(t.Context(), thread.Ref, machine.Command{ID: send.ID, Verb: send.Verb(), Body: send})
+	first, err := journal.New(b, log).Submit(t.Context(), thread.Ref, machine.Command{ID: send.ID, Verb: send.Verb(), Body: send}, machine.World{})
 	require.NoError(t, err)
 
 	require.Equal(t, *first.Receipt, thread.Do(send))
