@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 )
 
 // Item is what one event does to the conversation of its thread.
@@ -149,7 +150,7 @@ type Fold struct {
 	threads map[string]*thread
 	// working has the children that have not ended.
 	working map[string]bool
-	figures figures
+	seq     uint64
 }
 
 // thread is what is open in the root or in one child.
@@ -161,6 +162,7 @@ type thread struct {
 	// planning is the last call with a plan, and askedPlan the last plan that a request had.
 	planning  contracts.ToolCall
 	askedPlan string
+	checkpoints
 }
 
 // Add takes the next event.
@@ -171,6 +173,7 @@ func (f *Fold) Add(e contracts.Event) Item {
 	if f.threads[e.Child] == nil {
 		f.threads[e.Child] = &thread{
 			messages: map[string]Message{}, calls: map[string]contracts.ToolCall{}, asks: map[string]contracts.Ask{},
+			checkpoints: checkpoints{numbers: map[string]uint64{"": 0}},
 		}
 	}
 	return Item{Event: e, Draft: draftAfter(e), Part: f.partOf(f.threads[e.Child], e)}
@@ -193,7 +196,7 @@ func draftAfter(e contracts.Event) Draft {
 }
 
 func (f *Fold) partOf(t *thread, e contracts.Event) Part {
-	figures := f.figures.see(e)
+	figures := f.figures(t, e)
 	switch d := e.Data.(type) {
 	case *contracts.ThreadCreated:
 		return Title{Text: d.Title, First: true, Forked: d.Fork != nil}
@@ -302,6 +305,61 @@ func (t *thread) endCall(result *contracts.ToolEnded) Call {
 	return call
 }
 
+// Children says who is who among a family's children, by id.
+type Children map[string]contracts.Child
+
+// ChildrenOf starts from a thread's state.
+func ChildrenOf(children []contracts.Child) Children {
+	all := Children{}
+	for _, c := range children {
+		all[c.Child] = c
+	}
+	return all
+}
+
+// See keeps each child's place and outcome up to date.
+func (all Children) See(e contracts.Event) {
+	c := all[e.Child]
+	switch d := e.Data.(type) {
+	case *contracts.ChildCreated:
+		c = contracts.Child{Child: e.Child, Parent: d.Parent, Kind: d.Kind, Title: d.Title, Agent: d.Agent}
+	case *contracts.ChildResumed:
+		c.Outcome = ""
+	case *contracts.ChildEnded:
+		c.Outcome = d.Outcome
+	default:
+		return
+	}
+	all[e.Child] = c
+}
+
+// Within reports whether child is top or under it. The root's id is empty.
+func (all Children) Within(child, top string) bool {
+	for child != top && child != "" {
+		child = all[child].Parent
+	}
+	return child == top
+}
+
+// AtWork reports whether any child has yet to end.
+func (all Children) AtWork() bool {
+	for _, c := range all {
+		if c.Outcome == "" {
+			return true
+		}
+	}
+	return false
+}
+
+// Asker is a clause that says which child asks, or nothing for the root.
+func (all Children) Asker(child string) string {
+	if child == "" {
+		return ""
+	}
+	c := all[child]
+	return ", for " + wording.Noun(c.Kind) + " " + child + wording.About(c.Agent, c.Title)
+}
+
 // Rewind is a thread.rewound, at Seq, which took the conversation back to the event Through.
 type Rewind struct{ Seq, Through uint64 }
 
@@ -329,4 +387,80 @@ func RewoundAway(rewinds []Rewind, seq uint64) bool {
 func Redacts(e contracts.Event) bool {
 	_, is := e.Data.(*contracts.ThreadRedacted)
 	return is
+}
+
+// recentCheckpoints is how far back the numbers of checkpoints are kept. Only the last
+// and the one before it are ever looked up.
+const recentCheckpoints = 16
+
+// checkpoints finds the files and lines that the diff of each of a thread's runs has.
+// It reads no checkpoint, so it cannot always tell.
+type checkpoints struct {
+	// numbers has the Number of each checkpoint that was named, by commit.
+	numbers map[string]uint64
+	last    *contracts.CheckpointTaken
+	// taken counts the family's checkpoints since the run's changes began. It means
+	// something only while counting is set: no event since then was missed.
+	taken    int
+	counting bool
+}
+
+// figures takes the next event. For the end of a run whose changes are exactly one
+// checkpoint, it returns that checkpoint. The figures of several do not add up, as
+// two can change the same line.
+func (f *Fold) figures(t *thread, e contracts.Event) (found *contracts.CheckpointTaken) {
+	if e.Seq != f.seq+1 {
+		for _, t := range f.threads {
+			t.counting = false
+		}
+	}
+	f.seq = e.Seq
+	switch data := e.Data.(type) {
+	case *contracts.RunStarted:
+		t.taken, t.counting = 0, true
+	case *contracts.WorkspacePrepared:
+		t.note(data.Checkpoint)
+	case *contracts.ThreadRewound:
+		t.note(data.Checkpoint)
+	case *contracts.CheckpointTaken:
+		f.take(t, data)
+	case *contracts.RunEnded:
+		if data.Changes != nil {
+			found = t.soleChange(*data.Changes)
+			t.note(data.Changes.Checkpoint)
+		}
+		t.counting = false
+	}
+	return found
+}
+
+func (f *Fold) take(t *thread, taken *contracts.CheckpointTaken) {
+	// A node repeats a checkpoint to say that the folder has nothing more.
+	if number, known := t.numbers[taken.Commit]; known && number == taken.Number {
+		return
+	}
+	t.note(taken.Checkpoint)
+	t.last = taken
+	for _, other := range f.threads {
+		other.taken++
+	}
+	if taken.Found {
+		t.taken = 0
+	}
+}
+
+func (t *checkpoints) note(c contracts.Checkpoint) {
+	maps.DeleteFunc(t.numbers, func(_ string, number uint64) bool { return number+recentCheckpoints < c.Number })
+	t.numbers[c.Commit] = c.Number
+}
+
+func (t *checkpoints) soleChange(changes contracts.Changes) *contracts.CheckpointTaken {
+	if changes.Empty() || t.last == nil || t.last.Found || t.last.Checkpoint != changes.Checkpoint {
+		return nil
+	}
+	from, known := t.numbers[changes.From]
+	if known && from+1 == changes.Number || t.counting && t.taken == 1 {
+		return t.last
+	}
+	return nil
 }

@@ -12,7 +12,7 @@ import (
 // last returns the part of the last of some events, all of which are ada's.
 func last(f *Fold, story ...contracts.Payload) (part Part) {
 	for _, data := range story {
-		part = f.Add(contracts.Event{Seq: f.figures.seq + 1, Actor: "ada", Data: data}).Part
+		part = f.Add(contracts.Event{Seq: f.seq + 1, Actor: "ada", Data: data}).Part
 	}
 	return part
 }
@@ -52,7 +52,7 @@ func TestAFoldKeepsOnlyWhatIsOpen(t *testing.T) {
 	assert.Empty(t, f.threads[""].messages)
 	assert.Empty(t, f.threads[""].calls)
 	assert.Empty(t, f.threads[""].asks)
-	assert.Len(t, f.figures.threads[""].numbers, recentCheckpoints+1)
+	assert.Len(t, f.threads[""].numbers, recentCheckpoints+1)
 }
 
 func TestRewindsDecideWhatIsLeftOfTheConversation(t *testing.T) {

@@ -3,6 +3,7 @@ package linediff
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	unified "github.com/rogpeppe/go-internal/diff"
@@ -44,6 +45,13 @@ func Files(diffs []contracts.Diff) (files []File) {
 		files, diffs = append(files, file), diffs[parts:]
 	}
 	return files
+}
+
+// OtherPaths returns the paths of a call that no diff names, such as where a link really leads.
+func OtherPaths(a contracts.Action) []string {
+	return slices.DeleteFunc(slices.Clone(a.Paths), func(path string) bool {
+		return slices.ContainsFunc(a.Diffs, func(d contracts.Diff) bool { return d.Path == path })
+	})
 }
 
 // compare is fast on any input. In return, a line that occurs many times may show as

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/internal/linediff"
 	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -74,10 +74,8 @@ func Action(out *screen.Writer, a contracts.Action) {
 	if a.Dir != "" {
 		out.Println(screen.Plain, "  in: "+screen.Line(a.Dir))
 	}
-	for _, path := range a.Paths {
-		if !slices.ContainsFunc(a.Diffs, func(d contracts.Diff) bool { return d.Path == path }) {
-			out.Println(screen.Plain, "  path: "+screen.Line(path))
-		}
+	for _, path := range linediff.OtherPaths(a) {
+		out.Println(screen.Plain, "  path: "+screen.Line(path))
 	}
 	if input := besidesPlan(a); len(a.Diffs) == 0 && a.Command == "" && input != "" {
 		out.Println(screen.Plain, "  input: "+string(input))
@@ -171,60 +169,8 @@ func brief(names []string) string {
 	return fmt.Sprintf("%s and %d more (--json has all)", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-// Cast is who is who among a family's children, by id.
-type Cast map[string]contracts.Child
-
-// CastOf starts a cast from a thread's state.
-func CastOf(children []contracts.Child) Cast {
-	cast := Cast{}
-	for _, c := range children {
-		cast[c.Child] = c
-	}
-	return cast
-}
-
-// See keeps each child's place and outcome up to date.
-func (cast Cast) See(e contracts.Event) {
-	c := cast[e.Child]
-	switch d := e.Data.(type) {
-	case *contracts.ChildCreated:
-		c = contracts.Child{Child: e.Child, Parent: d.Parent, Kind: d.Kind, Title: d.Title, Agent: d.Agent}
-	case *contracts.ChildResumed:
-		c.Outcome = ""
-	case *contracts.ChildEnded:
-		c.Outcome = d.Outcome
-	default:
-		return
-	}
-	cast[e.Child] = c
-}
-
-// Within reports whether child is top or under it. The root's id is empty.
-func (cast Cast) Within(child, top string) bool {
-	for child != top && child != "" {
-		child = cast[child].Parent
-	}
-	return child == top
-}
-
-// AtWork reports whether any child has yet to end.
-func (cast Cast) AtWork() bool {
-	for _, c := range cast {
-		if c.Outcome == "" {
-			return true
-		}
-	}
-	return false
-}
-
-// Asker is a clause that says which child asks, or nothing for the root.
-func (cast Cast) Asker(child string) string {
-	if child == "" {
-		return ""
-	}
-	c := cast[child]
-	return ", for " + wording.Noun(c.Kind) + " " + child + wording.About(c.Agent, c.Title)
-}
+// Cast is who is who among a family's children.
+type Cast = conversation.Children
 
 // Tree returns a table's rows for the children under top, which are given oldest first.
 func Tree(children []contracts.Child, top string) [][]string {
@@ -272,6 +218,7 @@ func Standing(c contracts.Child) string {
 
 // These phrases are those of the notices.
 var (
+	CastOf   = conversation.ChildrenOf
 	Stop     = wording.Stop
 	Gist     = wording.Gist
 	Deadline = wording.Deadline

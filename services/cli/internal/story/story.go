@@ -32,7 +32,7 @@ type Teller struct {
 	fold   conversation.Fold
 	voices map[string]*voice
 	// buffer is nil if text is told as it comes.
-	buffer buffer
+	buffer *buffer
 
 	// speaker is whose text is being joined, and speaking is its kind.
 	speaker  string
@@ -58,7 +58,7 @@ func Timeline(out *screen.Writer, lead string) *Teller { return Conversation(nil
 // History is a Timeline of the past. It leaves out the messages that were taken back.
 func History(out *screen.Writer, lead string) *Teller {
 	t := Timeline(out, lead)
-	t.buffer = &historyBuffer{since: map[string]int{}}
+	t.buffer = &buffer{since: map[string]int{}}
 	return t
 }
 
@@ -68,7 +68,7 @@ func Conversation(reply, aside *screen.Writer, lead string) *Teller {
 	t := &Teller{out: aside, reply: reply, lead: lead}
 	t.voices, t.unfinished = map[string]*voice{}, map[*screen.Writer]bool{}
 	if reply != nil && !reply.Terminal {
-		t.buffer = &pipeBuffer{lead: lead}
+		t.buffer = &buffer{pipe: true, lead: lead, since: map[string]int{}}
 	}
 	return t
 }
@@ -249,89 +249,63 @@ const (
 )
 
 // buffer keeps a message from being printed while its agent can still take it back.
-type buffer interface {
-	// take returns the items that may be told now.
-	take(conversation.Item) []conversation.Item
-	// flush returns all that is held.
-	flush() []conversation.Item
-}
-
-// pipeBuffer holds the lead's message alone, so that all other news is prompt.
-type pipeBuffer struct {
+// For a history it holds everything from the start of a message on, so that the order is
+// kept. For a pipe it holds the lead's message alone, so that all other news is prompt.
+type buffer struct {
+	pipe bool
 	lead string
-	held []conversation.Item
-	size int
-}
-
-func (b *pipeBuffer) take(e conversation.Item) (due []conversation.Item) {
-	if e.Child == b.lead && e.Draft == conversation.DraftEnds {
-		due = b.flush()
-	}
-	piece := textOf(e)
-	if e.Child != b.lead || piece.Stream != conversation.Reply {
-		return append(due, e)
-	}
-	if e.Draft == conversation.DraftRetracted && len(b.held) > 0 {
-		e = inPlaceOf(b.flush()[0], e)
-	}
-	b.held, b.size = append(b.held, e), b.size+len(piece.Text)
-	if piece.InCall || b.size > mostHeldBytes || len(b.held) > mostHeldItems {
-		due = append(due, b.flush()...)
-	}
-	return due
-}
-
-func (b *pipeBuffer) flush() []conversation.Item {
-	held := b.held
-	b.held, b.size = nil, 0
-	return held
-}
-
-// historyBuffer holds everything from the start of a message on, so that the order is kept.
-type historyBuffer struct {
 	held []conversation.Item
 	size int
 	// since has, for each thread that is writing a message, where in held that begins.
 	since map[string]int
 }
 
-func (b *historyBuffer) take(e conversation.Item) []conversation.Item {
-	if start, writing := b.since[e.Child]; writing && e.Draft == conversation.DraftRetracted {
-		e = inPlaceOf(b.held[start], e)
-		for i := start; i < len(b.held); i++ {
-			if b.held[i].Child == e.Child && textOf(b.held[i]).Stream == conversation.Reply {
-				b.held[i] = conversation.Item{} // It tells nothing, and keeps the others' places.
-			}
+// take returns the items that may be told now.
+func (b *buffer) take(e conversation.Item) (due []conversation.Item) {
+	if start, writing := b.since[e.Child]; writing && e.Draft != conversation.DraftGoesOn {
+		if e.Draft == conversation.DraftRetracted {
+			e.Draft = b.retract(start)
+		}
+		delete(b.since, e.Child)
+		if len(b.since) == 0 {
+			due = b.flush()
 		}
 	}
-	if e.Draft != conversation.DraftGoesOn {
-		delete(b.since, e.Child)
+	piece := textOf(e)
+	if b.pipe && (e.Child != b.lead || piece.Stream != conversation.Reply) {
+		return append(due, e)
 	}
-	if _, writing := b.since[e.Child]; !writing && textOf(e).Stream == conversation.Reply {
+	if _, writing := b.since[e.Child]; !writing && piece.Stream == conversation.Reply {
 		b.since[e.Child] = len(b.held)
 	}
 	if call, ok := e.Part.(conversation.Call); ok && call.Result != nil {
 		b.size += len(call.Result.Output)
 	}
-	b.held, b.size = append(b.held, e), b.size+len(textOf(e).Text)
-	if len(b.since) > 0 && b.size <= mostHeldBytes && len(b.held) <= mostHeldItems {
-		return nil
+	b.held, b.size = append(b.held, e), b.size+len(piece.Text)
+	if len(b.since) == 0 || b.pipe && piece.InCall || b.size > mostHeldBytes || len(b.held) > mostHeldItems {
+		due = append(due, b.flush()...)
 	}
-	return b.flush()
+	return due
 }
 
-func (b *historyBuffer) flush() []conversation.Item {
+// retract drops the held pieces of a message, and returns what the retry is to be told as.
+// If they were all of it, the retry takes its place. If not, what is out has to be marked as void.
+func (b *buffer) retract(start int) conversation.Draft {
+	first := b.held[start]
+	for i := start; i < len(b.held); i++ {
+		if b.held[i].Child == first.Child && textOf(b.held[i]).Stream == conversation.Reply {
+			b.held[i] = conversation.Item{} // It tells nothing, and keeps the others' places.
+		}
+	}
+	if first.Draft == conversation.DraftEnds {
+		return conversation.DraftEnds
+	}
+	return conversation.DraftRetracted
+}
+
+func (b *buffer) flush() []conversation.Item {
 	held := b.held
 	b.held, b.size = nil, 0
 	clear(b.since)
 	return held
-}
-
-// inPlaceOf returns a retry as it is told instead of an attempt that never was. If that
-// did not begin a message, the part that was told before it has to be marked as void.
-func inPlaceOf(attempt, retry conversation.Item) conversation.Item {
-	if attempt.Draft == conversation.DraftEnds {
-		retry.Draft = conversation.DraftEnds
-	}
-	return retry
 }

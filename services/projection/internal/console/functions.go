@@ -22,7 +22,7 @@ var functions = template.FuncMap{
 	"exact": exact, "plain": plain, "markdown": markdown, "diff": diff, "parsePatch": parsePatch,
 	"address": address, "api": apiAddress, "changesAddress": changesAddress,
 	"lasted": lasted, "short": short, "count": count, "abridge": contracts.Abridge, "indent": wording.Indent,
-	"saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": otherPaths,
+	"saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": linediff.OtherPaths,
 	"stall": wording.Stall, "lastOutcome": wording.LastOutcome, "inUse": wording.InUse, "settings": wording.Settings,
 	"choice": wording.Choice, "standIn": wording.StandIn,
 	"usage": wording.Usage, "kinds": wording.Kinds, "costs": wording.Costs,
@@ -65,13 +65,6 @@ func beyondSummary(a contracts.Action) contracts.Action {
 		a.Command, a.Input = "", ""
 	}
 	return a
-}
-
-// otherPaths returns those that no diff names, such as where a link really leads.
-func otherPaths(a contracts.Action) []string {
-	return slices.DeleteFunc(slices.Clone(a.Paths), func(path string) bool {
-		return slices.ContainsFunc(a.Diffs, func(d contracts.Diff) bool { return d.Path == path })
-	})
 }
 
 type diffLine struct{ Kind, Text string }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/projection/internal/model"
 	"github.com/belay-run/belay/services/projection/internal/relay"
 )
@@ -90,7 +91,8 @@ func (c *console) thread(r *http.Request) view {
 		p.set("trouble", s)
 		t.draw(p, s, work.Rewinds)
 		defer actions.forgetUnused()
-		elsewhere := func(r contracts.Request) bool { return !within(thread, r.Child) }
+		children := conversation.ChildrenOf(thread.Children)
+		elsewhere := func(r contracts.Request) bool { return !children.Within(r.Child, thread.Child) }
 		open := slices.DeleteFunc(slices.Clone(thread.Requests), elsewhere)
 		p.addCards(ctx, actions, p.Project, contracts.RequestPage{Requests: open})
 		p.addQueue(s)
@@ -103,17 +105,6 @@ func (c *console) thread(r *http.Request) view {
 		p.set("timeline", barsOf(work.Runs))
 		return nil
 	}
-}
-
-// within reports whether a child is the thread itself, or under it.
-func within(t contracts.Thread, child string) bool {
-	// A parent is older than its children.
-	for _, c := range slices.Backward(t.Children) {
-		if c.Child == child && child != t.Child {
-			child = c.Parent
-		}
-	}
-	return child == t.Child
 }
 
 func (p *page) addQueue(s threadState) {
