@@ -22,14 +22,8 @@ import (
 // Role is what someone may do in a project. Each includes those before it.
 type Role = contracts.Role
 
-// The roles. The table of verbs in package contracts says what each may do.
-const (
-	Nobody   Role = 0
-	Viewer        = contracts.RoleViewer
-	Sender        = contracts.RoleSender
-	Approver      = contracts.RoleApprover
-	Admin         = contracts.RoleAdmin
-)
+// Nobody is the role of someone who has none.
+const Nobody Role = 0
 
 // EveryProject stands for all projects in [Principal.Roles].
 const EveryProject = "*"

@@ -26,7 +26,7 @@ func TestOnlyAScreenedRequestCanBeAllowedOrAnswered(t *testing.T) {
 	t.Parallel()
 	for kind, button := range map[contracts.RequestKind]string{contracts.KindApproval: "Allow", contracts.KindQuestion: "Answer"} {
 		for state, disabled := range map[contracts.RequestState]bool{contracts.StateRaised: true, contracts.StatePending: false} {
-			p := &page{Regions: map[string][]part{}, Who: access.Principal{Roles: map[string]access.Role{"web": access.Approver}}}
+			p := &page{Regions: map[string][]part{}, Who: access.Principal{Roles: map[string]access.Role{"web": contracts.RoleApprover}}}
 			p.addCard("web", contracts.Request{State: state, Ask: contracts.Ask{Kind: kind}})
 			require.NoError(t, p.err)
 			card := string(p.Regions["cards"][0].HTML)

@@ -86,8 +86,8 @@ type rights struct{ Send, Answer, Recover, Delete bool }
 
 func (p *page) Rights(project string) rights {
 	role := p.Who.Role(project)
-	admin := role >= access.Admin
-	return rights{Send: role >= access.Sender, Answer: role >= access.Approver, Recover: admin, Delete: admin}
+	admin := role >= contracts.RoleAdmin
+	return rights{Send: role >= contracts.RoleSender, Answer: role >= contracts.RoleApprover, Recover: admin, Delete: admin}
 }
 
 // differences lists all the parts of each region that differs, with HTML for those that do.
