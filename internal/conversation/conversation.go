@@ -147,10 +147,9 @@ type Reset struct{}
 // the reader of one child does: its items then lack what those events had. It keeps
 // only what is still open, and a little for each child. Its zero value is ready.
 type Fold struct {
-	threads map[string]*thread
-	// working has the children that have not ended.
-	working map[string]bool
-	seq     uint64
+	threads  map[string]*thread
+	children Children
+	seq      uint64
 }
 
 // thread is what is open in the root or in one child.
@@ -168,7 +167,7 @@ type thread struct {
 // Add takes the next event.
 func (f *Fold) Add(e contracts.Event) Item {
 	if f.threads == nil {
-		f.threads, f.working = map[string]*thread{}, map[string]bool{}
+		f.threads, f.children = map[string]*thread{}, Children{}
 	}
 	if f.threads[e.Child] == nil {
 		f.threads[e.Child] = &thread{
@@ -176,6 +175,13 @@ func (f *Fold) Add(e contracts.Event) Item {
 			checkpoints: checkpoints{numbers: map[string]uint64{"": 0}},
 		}
 	}
+	if e.Seq != f.seq+1 { // Among the events that were missed, there may be checkpoints.
+		for _, t := range f.threads {
+			t.counting = false
+		}
+	}
+	f.seq = e.Seq
+	f.children.See(e)
 	return Item{Event: e, Draft: draftAfter(e), Part: f.partOf(f.threads[e.Child], e)}
 }
 
@@ -196,19 +202,14 @@ func draftAfter(e contracts.Event) Draft {
 }
 
 func (f *Fold) partOf(t *thread, e contracts.Event) Part {
-	figures := f.figures(t, e)
 	switch d := e.Data.(type) {
 	case *contracts.ThreadCreated:
 		return Title{Text: d.Title, First: true, Forked: d.Fork != nil}
 	case *contracts.ThreadTitled:
 		return Title{Text: d.Title}
 	case *contracts.ChildCreated:
-		f.working[e.Child] = true
 		return Title{Text: d.Title, First: true}
-	case *contracts.ChildResumed:
-		f.working[e.Child] = true
 	case *contracts.ChildEnded:
-		delete(f.working, e.Child)
 		if d.Diff != nil {
 			return Patch
 		}
@@ -251,23 +252,28 @@ func (f *Fold) partOf(t *thread, e contracts.Event) Part {
 		defer delete(t.asks, d.Request)
 		return Request{Ask: t.asks[d.Request], Settled: d}
 
+	case *contracts.RunStarted:
+		t.taken, t.counting = 0, true
 	case *contracts.RunEnded:
 		maps.DeleteFunc(t.messages, func(_ string, m Message) bool { return m.Stage == Delivered })
 		unheard := d.Cause == contracts.CauseUnsupported || d.Cause == contracts.CauseBarred
-		return RunEnd{Figures: figures, Unheard: unheard}
+		return RunEnd{Figures: t.endRun(d.Changes), Unheard: unheard}
 	case *contracts.SessionChanged:
 		if d.Cleared {
 			return Reset{}
 		}
 	case *contracts.WorkspacePrepared:
+		t.note(d.Checkpoint)
 		if d.Checkpoint != (contracts.Checkpoint{}) {
 			return Prepared
 		}
 	case *contracts.CheckpointTaken:
+		f.countCheckpoint(t, d)
 		if d.Files > 0 && (d.Found || e.Run == "") {
 			return Saved
 		}
 	case *contracts.ThreadRewound:
+		t.note(d.Checkpoint)
 		return Rewound
 	}
 	return nil
@@ -275,7 +281,7 @@ func (f *Fold) partOf(t *thread, e contracts.Event) Part {
 
 func (f *Fold) text(e contracts.Event, piece Text) Text {
 	piece.InCall = len(f.threads[e.Child].calls) > 0
-	piece.Concurrent = len(f.working) > 1 || len(f.working) == 1 && !f.working[e.Child]
+	piece.Concurrent = f.children.atWorkBesides(e.Child)
 	return piece
 }
 
@@ -342,9 +348,11 @@ func (all Children) Within(child, top string) bool {
 }
 
 // AtWork reports whether any child has yet to end.
-func (all Children) AtWork() bool {
-	for _, c := range all {
-		if c.Outcome == "" {
+func (all Children) AtWork() bool { return all.atWorkBesides("") }
+
+func (all Children) atWorkBesides(child string) bool {
+	for id, c := range all {
+		if c.Outcome == "" && id != child {
 			return true
 		}
 	}
@@ -405,36 +413,7 @@ type checkpoints struct {
 	counting bool
 }
 
-// figures takes the next event. For the end of a run whose changes are exactly one
-// checkpoint, it returns that checkpoint. The figures of several do not add up, as
-// two can change the same line.
-func (f *Fold) figures(t *thread, e contracts.Event) (found *contracts.CheckpointTaken) {
-	if e.Seq != f.seq+1 {
-		for _, t := range f.threads {
-			t.counting = false
-		}
-	}
-	f.seq = e.Seq
-	switch data := e.Data.(type) {
-	case *contracts.RunStarted:
-		t.taken, t.counting = 0, true
-	case *contracts.WorkspacePrepared:
-		t.note(data.Checkpoint)
-	case *contracts.ThreadRewound:
-		t.note(data.Checkpoint)
-	case *contracts.CheckpointTaken:
-		f.take(t, data)
-	case *contracts.RunEnded:
-		if data.Changes != nil {
-			found = t.soleChange(*data.Changes)
-			t.note(data.Changes.Checkpoint)
-		}
-		t.counting = false
-	}
-	return found
-}
-
-func (f *Fold) take(t *thread, taken *contracts.CheckpointTaken) {
+func (f *Fold) countCheckpoint(t *thread, taken *contracts.CheckpointTaken) {
 	// A node repeats a checkpoint to say that the folder has nothing more.
 	if number, known := t.numbers[taken.Commit]; known && number == taken.Number {
 		return
@@ -454,12 +433,18 @@ func (t *checkpoints) note(c contracts.Checkpoint) {
 	t.numbers[c.Commit] = c.Number
 }
 
-func (t *checkpoints) soleChange(changes contracts.Changes) *contracts.CheckpointTaken {
-	if changes.Empty() || t.last == nil || t.last.Found || t.last.Checkpoint != changes.Checkpoint {
+// endRun returns the checkpoint that is all of a run's changes, if there is one. The
+// figures of several do not add up, as two can change the same line.
+func (t *checkpoints) endRun(changes *contracts.Changes) *contracts.CheckpointTaken {
+	counted := t.counting && t.taken == 1
+	t.counting = false
+	if changes == nil {
 		return nil
 	}
 	from, known := t.numbers[changes.From]
-	if known && from+1 == changes.Number || t.counting && t.taken == 1 {
+	t.note(changes.Checkpoint)
+	isLast := t.last != nil && !t.last.Found && t.last.Checkpoint == changes.Checkpoint
+	if isLast && !changes.Empty() && (counted || known && from+1 == changes.Number) {
 		return t.last
 	}
 	return nil

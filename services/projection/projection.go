@@ -2,14 +2,13 @@
 // events, requests and runs, and what was said in them.
 //
 // Each replica has a follower (follower.go), which reads the journals and folds them
-// (fold.go, index.go) into a SQLite database of its own (database.go, schema.go). A
-// reader (reader.go, queries.go, search.go, feeds.go) answers from that, over NATS and HTTP.
-// The rows and the stream sequence that they reflect change in one transaction,
-// so a crash neither skips a commit nor repeats one.
+// (fold.go) into a SQLite database of its own (database.go, schema.go), with a full-text
+// index (search.go). A reader (reader.go, queries.go, feeds.go) answers from that, over
+// NATS and HTTP. The rows and the stream sequence that they reflect change in one
+// transaction, so a crash neither skips a commit nor repeats one.
 //
-// The database holds nothing that the journals do not, so a deleted family leaves it
-// too. It is deleted and made anew whenever it cannot be trusted, or takes
-// room that the store needs.
+// The database holds nothing that the journals do not, so a deleted family leaves it too.
+// It is deleted and made anew whenever it cannot be trusted, or takes room that the store needs.
 package projection
 
 import (

@@ -8,6 +8,7 @@ import (
 	"html/template"
 	"slices"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/projection/internal/access"
 )
 
@@ -87,7 +88,8 @@ type rights struct{ Send, Answer, Recover, Delete bool }
 func (p *page) Rights(project string) rights {
 	role := p.Who.Role(project)
 	admin := role >= contracts.RoleAdmin
-	return rights{Send: role >= contracts.RoleSender, Answer: role >= contracts.RoleApprover, Recover: admin, Delete: admin}
+	send, answer := role >= contracts.RoleSender, role >= contracts.RoleApprover
+	return rights{Send: send, Answer: answer, Recover: admin, Delete: admin}
 }
 
 // differences lists all the parts of each region that differs, with HTML for those that do.
