@@ -87,6 +87,7 @@ RunStarted.Node SaveEnded.Unsaved SaveRequested.Node ScheduleFired.Message Sched
 ScheduleRemoved.Schedule Scheduled.ID SessionChanged.Session Settings.Agent Settings.Effort Settings.Model Setup.Agent
 Setup.Effort Setup.Model Setup.Pool SetupOutput.Command StopRequested.Children StopRequested.Named StopRequested.Reason
 StopRequested.Spared StopRequested.Stop StopSettled.Detail StopSettled.Stop Task.Status Task.Task TaskAwaited.Children
+DeletionRequested.Command Receipt.Detail Receipt.ID Receipt.Message Receipt.Run
 ThreadArchived.Reason ThreadConfigured.Reason ThreadDeleted.Nodes ThreadDeleted.Reason ThreadDeleted.Sessions ThreadMoved.LeftNode ThreadMoved.Lost
 ThreadMoved.Reason ThreadQuarantined.Detail ThreadQuarantined.Node ThreadRecovered.LeftNode ThreadRecovered.Lost Timing.At
 Timing.Cron Timing.Zone Tool.Description Tool.InputSchema Tool.Name Tool.OutputSchema ToolCall.Call ToolCall.Kind ToolEnded.Call
