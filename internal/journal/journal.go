@@ -132,7 +132,8 @@ func (j *Journal) Submit(ctx context.Context, ref contracts.Ref, in thread.Input
 		case err != nil:
 		case next != nil:
 			result.Outcome, result.Committed = Decided, record.Change()
-		case record.ID != "": // Only a receipt that was decided just now has its id in the record.
+		// Only a receipt that was decided just now has its id in the record.
+		case record.ID != "" && record.Receipt.Status == contracts.Refused:
 			result.Outcome = Unrecorded
 		case record.Receipt != nil:
 			result.Outcome = Repeated

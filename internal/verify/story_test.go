@@ -123,6 +123,7 @@ var words = map[string]contracts.Payload{
 	"archive":   &contracts.ThreadArchived{},
 	"unarchive": &contracts.ThreadUnarchived{},
 	"delete":    &contracts.ThreadDeleted{},
+	"doom":      &contracts.DeletionRequested{Command: "d"},
 	"age":       &contracts.ThreadDeleted{Reason: "unused"},
 
 	"text":   &contracts.AgentText{},
