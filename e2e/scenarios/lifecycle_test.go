@@ -166,6 +166,23 @@ func TestDeleteLeavesOnlyATombstone(t *testing.T) {
 	require.Equal(t, harness.Files(t, kept.Dir), exported(t, neighbour))
 }
 
+func TestDeleteEndsAWarmAgentFirstAndKeepsItsReceipt(t *testing.T) {
+	d, thread := start(t, harness.Options{})
+	turn := begin(d, thread, "work")
+	background := turn.Shell("sleep 600")
+	turn.End()
+	thread.RequireEnd("r1", contracts.RunCompleted)
+
+	remove := &contracts.Delete{Header: contracts.Header{ID: "d1", Actor: "ann"}}
+	receipt := thread.Do(remove)
+	require.Equal(t, "ann", thread.Await("thread.deleted").Actor)
+	require.False(t, background.Alive())
+	awaitErased(d, thread)
+	d.Dispatch.Restart()
+	require.Equal(t, receipt, thread.Do(remove))
+	require.Equal(t, contracts.CodeDeleted, thread.Try(new(contracts.Delete)).Code)
+}
+
 // streamsWith returns the subjects of all stored messages that contain a text.
 func streamsWith(t *testing.T, d *harness.Deployment, text string) (subjects []string) {
 	t.Helper()

@@ -92,6 +92,9 @@ func (it Item) Notice() Notice {
 	case *contracts.ThreadUnarchived:
 		n.log(Quiet, "unarchived"+by)
 		n.page(Plain, "Unarchived"+by, "")
+	case *contracts.DeletionRequested:
+		n.log(Warn, "to be deleted"+by+", once its agents have ended")
+		n.page(Warn, "Being deleted"+by, "It goes once its agents have ended.")
 	case *contracts.RedactionRequested:
 		n.routine(Quiet, "redaction "+d.ID+" requested"+by)
 		n.page(Plain, "Redaction "+d.ID+" requested"+by, "")
