@@ -37,6 +37,7 @@ const (
 const (
 	VerbGet        Verb = "get"
 	VerbEvents     Verb = "events"
+	VerbOutcome    Verb = "outcome"
 	VerbSchedules  Verb = "schedules"
 	VerbChanges    Verb = "changes"
 	VerbCheckpoint Verb = "checkpoint"
@@ -76,6 +77,8 @@ var verbs = []VerbSpec{
 
 	query[Header, Thread](VerbGet, OnThread, RoleViewer, "The state of a thread, or of one of its children"),
 	query[EventsQuery, EventPage](VerbEvents, OnFamily, RoleViewer, "A page of events"),
+	query[OutcomeQuery, Outcome](VerbOutcome, OnFamily, RoleViewer,
+		"Whether a message is finished, and how, and whether all that it left going is over"),
 	query[none, ScheduleList](VerbSchedules, OnFamily, RoleViewer, "A thread's schedules"),
 	query[ChangesQuery, Changes](VerbChanges, OnThread, RoleViewer, "The checkpoints between which files changed"),
 	query[PartQuery, Part](VerbCheckpoint, OnFamily, RoleViewer, "A part of a checkpoint that stays on its node"),

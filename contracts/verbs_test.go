@@ -15,7 +15,7 @@ import (
 func TestWhichRoleMayUseEachVerb(t *testing.T) {
 	want := map[string]string{}
 	for role, verbs := range map[string]string{
-		"viewer":   "get events schedules changes checkpoint threads requests audit search usage grants policy",
+		"viewer":   "get events outcome schedules changes checkpoint threads requests audit search usage grants policy",
 		"sender":   "send stop promote remove edit move resume schedule unschedule fork rewind save archive unarchive store",
 		"approver": "answer revoke",
 		"admin":    "recover delete redact",

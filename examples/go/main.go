@@ -35,36 +35,39 @@ func converse(ctx context.Context, project, thread, text string) error {
 	}
 	defer belay.Close()
 
-	sent, err := belay.Do(ctx, thread, &contracts.Send{Text: text, Mode: contracts.ModeQueue, Setup: contracts.Setup{Agent: "shell"}})
+	send := &contracts.Send{Text: text, Mode: contracts.ModeQueue, Setup: contracts.Setup{Agent: "shell"}}
+	sent, err := belay.Do(ctx, thread, send)
 	if err != nil {
 		return err
 	}
-	run := sent.Run // It is empty while the message waits in the queue.
-	for event, err := range belay.Watch(ctx, thread, sent.Seq) {
+	// A program that neither shows nor answers anything would call belay.Await instead.
+	for step, err := range belay.Follow(ctx, thread, contracts.OutcomeQuery{Message: sent.Message}, sent.Seq) {
+		if err == nil && step.Outcome.Owns(step.Event) {
+			err = attend(ctx, belay, thread, step.Event)
+		}
 		if err != nil {
 			return err
 		}
-		if next, ok := event.Data.(*contracts.RunDispatched); ok && next.Message == sent.Message {
-			run = event.Run
-		}
-		if run == "" || event.Run != run {
-			continue
-		}
-		switch data := event.Data.(type) {
-		case *contracts.RequestPending:
-			fmt.Fprintln(os.Stderr, "allowing", data.Command)
-			if _, err := belay.Do(ctx, thread, &contracts.Answer{Request: data.ID, Decision: contracts.Allow}); err != nil {
-				return err
-			}
-		case *contracts.AgentText:
-			fmt.Print(data.Text)
-		case *contracts.RunEnded:
-			if data.Outcome != contracts.RunCompleted {
-				return fmt.Errorf("the run ended as %s %s", data.Outcome, data.Error)
-			}
+		switch outcome := step.Outcome; {
+		case outcome.UntilFinished() == 0 || step.Seq < outcome.UntilFinished():
+		case outcome.Result == contracts.RunCompleted:
 			return nil
 		default:
+			return fmt.Errorf("the message is %s: %s%s %s", outcome.Stage, outcome.Result, outcome.Blocked, outcome.Error)
 		}
 	}
 	return ctx.Err()
+}
+
+// attend prints the reply, and allows whatever the agent asks.
+func attend(ctx context.Context, belay *client.Client, thread string, event contracts.Event) (err error) {
+	switch data := event.Data.(type) {
+	case *contracts.RequestPending:
+		fmt.Fprintln(os.Stderr, "allowing", data.Command)
+		_, err = belay.Do(ctx, thread, &contracts.Answer{Request: data.ID, Decision: contracts.Allow})
+	case *contracts.AgentText:
+		fmt.Print(data.Text)
+	default:
+	}
+	return err
 }

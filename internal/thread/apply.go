@@ -75,6 +75,7 @@ func (f *Family) apply(e contracts.Event) {
 		f.noteActivity(t, e)
 		t.noteProgress(e.Data)
 		t.noteTaskWork(e.Data)
+		f.trackBackground(e)
 	}
 
 	switch data := e.Data.(type) {
@@ -246,6 +247,7 @@ func (f *Family) apply(e contracts.Event) {
 	default:
 		panic(fmt.Sprintf("apply has no case for %T", data))
 	}
+	f.trackOutcomes(e)
 }
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

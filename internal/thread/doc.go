@@ -28,6 +28,7 @@
 //	apply.go    the switch that gives each event its change of state
 //	effects.go  what a state asks of the outside, and a node's orders
 //	view.go     what clients and traces are told
+//	outcome.go  when a message is finished, and how, and when all that it left going is over
 //
 // Each other file has one topic, with its state, its rules and what its events do:
 //

@@ -22,13 +22,16 @@ var (
 // driver plays the clients, the node and the clock around one family. Every
 // decision passes its audit.
 type driver struct {
-	t      *testing.T
-	family *thread.Family
-	now    time.Time
-	audit  *audit
-	ids    int
-	events []contracts.Event
-	billed contracts.Usage
+	t       *testing.T
+	family  *thread.Family
+	now     time.Time
+	audit   *audit
+	ids     int
+	events  []contracts.Event
+	billed  contracts.Usage
+	changes []thread.Change
+	// joined is the seq at which the client without a message has joined.
+	joined uint64
 	// refusal is the detail of the last.
 	refusal string
 	// hurried leaves out all of the audit but that of the events.
@@ -111,6 +114,9 @@ func (d *driver) do(line string) string {
 	if query, ok := queries[d.address(line)]; ok {
 		return cmp.Or(strings.Join(query(d), ", "), "nothing")
 	}
+	if answer, ok := d.aboutOutcome(parsePhrase(line)); ok {
+		return answer
+	}
 	return describe(d.decide(d.input(line)))
 }
 
@@ -145,6 +151,7 @@ func (d *driver) decide(in thread.Input) thread.Decision {
 	if decision.Receipt != nil {
 		d.refusal = decision.Receipt.Detail
 	}
+	d.changes = append(d.changes, decision.Change)
 	d.family, d.events = decision.Next, append(d.events, decision.Events...)
 	return decision
 }

@@ -40,6 +40,7 @@ type Family struct {
 	// Stops are the unsettled ones.
 	Stops     []Stop
 	Schedules []Schedule
+	Outcomes  Outcomes
 
 	// Rewinds are those that have happened, in order, and Rewinding one that is pending.
 	Rewinds   []Rewound
@@ -108,6 +109,7 @@ func (f *Family) clone() *Family {
 	next.Requests = slices.Clone(f.Requests)
 	next.Settled = slices.Clone(f.Settled)
 	next.Schedules = slices.Clone(f.Schedules)
+	next.Outcomes.Open = slices.Clone(f.Outcomes.Open)
 	next.Stops = slices.Clone(f.Stops)
 	for i := range next.Stops {
 		next.Stops[i].Epochs = slices.Clone(next.Stops[i].Epochs)
@@ -164,8 +166,9 @@ type Thread struct {
 	// Cause is that of the latest run, and Spawn that of a child's work for its parent.
 	Cause, Spawn Cause
 
-	Queue []Queued
-	Held  bool
+	Queue    []Queued
+	Held     bool
+	LastHold Hold
 	// Restored is set while the hold is that of a restore. Only a person's answer passes it.
 	Restored bool
 	// ResumesAt is set while the thread waits out the usage limit that ended the run

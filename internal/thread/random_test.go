@@ -165,7 +165,8 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 				}
 			}()
 			d.given(when(seed%5 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
-			for range 150 {
+			told := outcomes{}
+			for n := range 150 {
 				step := r.step(d, kinds[seed%5])
 				transcript = append(transcript, step)
 				// A node settles each steer before it reports the end of the turn.
@@ -175,6 +176,7 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 					}
 				}
 				transcript[len(transcript)-1] += " -> " + d.do(step)
+				told.requireSteady(d, n%10 == 0)
 			}
 
 			d.drained = thread.Drained{}
@@ -184,7 +186,9 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 			}
 			d.heal()
 			require.Empty(t, those(d.audit.stops, "waiting"))
+			told.requireEnded(d, true)
 			d.resumeAll()
+			told.requireEnded(d, false)
 			require.Empty(t, those(d.audit.messages, "queued"))
 			for d.child = range d.audit.members {
 				require.Equal(t, contracts.StatusIdle, d.view().Status)

@@ -5,13 +5,19 @@
 //		Text:  "fix the tests",
 //		Setup: contracts.Setup{Agent: "codex"},
 //	})
-//	for event, err := range c.Watch(ctx, "fix-tests", receipt.Seq) { … }
+//	outcome, err := c.Await(ctx, "fix-tests", contracts.OutcomeQuery{Message: receipt.Message})
 //
+// Follow yields the events on the way there, and Watch those of a whole thread.
 // When Belay turns something down, the error is a *contracts.Refusal.
 package client
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -79,4 +85,53 @@ func (c *Client) ref(thread string) (contracts.Ref, error) {
 		return ref, no
 	}
 	return ref, nil
+}
+
+func refusedAs(err error, code contracts.Code) bool {
+	no, refused := errors.AsType[*contracts.Refusal](err)
+	return refused && no.Code == code
+}
+
+// isOutage reports whether a query may succeed if it is only asked again.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) || refusedAs(err, contracts.CodeBusy)
+}
+
+// ErrForbidden means that the connection's credentials do not allow what was asked.
+var ErrForbidden = errors.New("the credentials do not allow this")
+
+// refusals ends the calls that the server has turned down. It tells the connection,
+// not the caller, who would wait for an answer until its time was up.
+type refusals struct {
+	// waiting maps each call's cancel function to the beginnings of its subjects.
+	waiting sync.Map
+}
+
+func (r *refusals) hear(_ *nats.Conn, _ *nats.Subscription, err error) {
+	if !errors.Is(err, nats.ErrPermissionViolation) {
+		return // Watch mends what a slow reader misses, so that is nothing to print.
+	}
+	_, rest, _ := strings.Cut(err.Error(), ` to "`)
+	subject, _, _ := strings.Cut(rest, `"`)
+	forbidden := fmt.Errorf("%w (%s): use those of a role that does, in this project", ErrForbidden, subject)
+	begins := func(prefix string) bool { return strings.HasPrefix(subject, prefix) }
+	for cancel, prefixes := range r.waiting.Range {
+		if slices.ContainsFunc(prefixes.([]string), begins) {
+			(*cancel.(*context.CancelCauseFunc))(forbidden)
+		}
+	}
+}
+
+// guard returns a context that ends if a subject with one of the prefixes is forbidden, and
+// a function to defer, which then makes that the call's error.
+func (r *refusals) guard(ctx context.Context, prefixes ...string) (context.Context, func(*error)) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	r.waiting.Store(&cancel, prefixes)
+	return ctx, func(err *error) {
+		if cause := context.Cause(ctx); *err != nil && errors.Is(cause, ErrForbidden) {
+			*err = cause
+		}
+		r.waiting.Delete(&cancel)
+		cancel(nil)
+	}
 }

@@ -48,7 +48,8 @@ func (c *Client) Do(ctx context.Context, thread string, cmd contracts.Command) (
 		try, cancel := context.WithTimeout(ctx, times.Exchange)
 		_, err := c.js.PublishMsg(try, msg)
 		cancel()
-		if stored = stored || err == nil; !stored && !errors.Is(err, context.DeadlineExceeded) {
+		stored = stored || err == nil
+		if !stored && !errors.Is(err, context.DeadlineExceeded) {
 			return receipt, notStored(err)
 		}
 		select {
@@ -93,21 +94,25 @@ func notStored(err error) error {
 	case bus.IsStoreFull(err):
 		return bus.StoreFull()
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
-		return fmt.Errorf("%w: the server has no stream %s yet: start a Belay service against it", ErrUnavailable, contracts.StreamInbox)
+		return fmt.Errorf("%w: the server has no stream %s yet: start a Belay service against it",
+			ErrUnavailable, contracts.StreamInbox)
 	}
 	return fmt.Errorf("the command may not have been stored; send it again with the same id: %w", err)
 }
 
-// AwaitStop waits for the outcome of the Stop that got the receipt.
-func (c *Client) AwaitStop(ctx context.Context, thread string, receipt contracts.Receipt) (*contracts.StopSettled, error) {
-	// A Stop that settles at once does so in the last event of its own commit.
-	for event, err := range c.Watch(ctx, thread, max(receipt.Seq, 1)-1) {
-		if err != nil {
-			return nil, err
-		}
-		if settled, ok := event.Data.(*contracts.StopSettled); ok && settled.Stop == receipt.ID {
-			return settled, nil
-		}
+type traceKey struct{}
+
+// WithTraceparent returns a context whose commands belong to a W3C trace. A value
+// that is not valid is ignored.
+func WithTraceparent(ctx context.Context, traceparent string) context.Context {
+	if valid := contracts.Traceparent(traceparent); valid != "" {
+		return context.WithValue(ctx, traceKey{}, valid)
 	}
-	return nil, ctx.Err()
+	return ctx
+}
+
+func addTrace(ctx context.Context, header nats.Header) {
+	if traceparent, ok := ctx.Value(traceKey{}).(string); ok {
+		header.Set(contracts.HeaderTraceparent, traceparent)
+	}
 }

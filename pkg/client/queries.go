@@ -35,35 +35,64 @@ func (c *Client) Events(ctx context.Context, thread string, q contracts.EventsQu
 	return aboutThread[contracts.EventPage](ctx, c, thread, contracts.VerbEvents, q)
 }
 
+// Outcome says how far a message has got. Await waits for its end.
+func (c *Client) Outcome(ctx context.Context, thread string, q contracts.OutcomeQuery) (contracts.Outcome, error) {
+	return aboutThread[contracts.Outcome](ctx, c, thread, contracts.VerbOutcome, q)
+}
+
 // Threads returns a page of the project's threads.
 func (c *Client) Threads(ctx context.Context, q contracts.ThreadsQuery) (contracts.ThreadPage, error) {
-	return ask[contracts.ThreadPage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbThreads), q)
+	return aboutProject[contracts.ThreadPage](ctx, c, "projection", contracts.VerbThreads, q)
 }
 
 // Requests returns a page of the project's open requests.
 func (c *Client) Requests(ctx context.Context, q contracts.ListQuery) (contracts.RequestPage, error) {
-	return ask[contracts.RequestPage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbRequests), q)
+	return aboutProject[contracts.RequestPage](ctx, c, "projection", contracts.VerbRequests, q)
 }
 
 // ProjectSchedules returns a page of the schedules of all the project's threads.
 func (c *Client) ProjectSchedules(ctx context.Context, q contracts.ListQuery) (contracts.SchedulePage, error) {
-	return ask[contracts.SchedulePage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSchedules), q)
+	return aboutProject[contracts.SchedulePage](ctx, c, "projection", contracts.VerbSchedules, q)
 }
 
 // Search returns a page of the places in the project's conversations that have all the words.
 func (c *Client) Search(ctx context.Context, q contracts.SearchQuery) (contracts.SearchPage, error) {
-	return ask[contracts.SearchPage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbSearch), q)
+	return aboutProject[contracts.SearchPage](ctx, c, "projection", contracts.VerbSearch, q)
 }
 
 // Usage sums up what the project's agents have reported.
 func (c *Client) Usage(ctx context.Context, q contracts.UsageQuery) (contracts.ProjectUsage, error) {
-	return ask[contracts.ProjectUsage](ctx, c, "projection", contracts.ProjectSubject(c.project, contracts.VerbUsage), q)
+	return aboutProject[contracts.ProjectUsage](ctx, c, "projection", contracts.VerbUsage, q)
 }
 
-func aboutThread[T any](ctx context.Context, c *Client, thread string, verb contracts.Verb, query any) (answer T, err error) {
+// Audit returns a page of the project's settled requests.
+func (c *Client) Audit(ctx context.Context, q contracts.AuditQuery) (contracts.AuditPage, error) {
+	return aboutProject[contracts.AuditPage](ctx, c, "projection", contracts.VerbAudit, q)
+}
+
+// Grants returns a page of the project's remembered decisions.
+func (c *Client) Grants(ctx context.Context, q contracts.GrantsQuery) (contracts.GrantPage, error) {
+	return aboutProject[contracts.GrantPage](ctx, c, "approval", contracts.VerbGrants, q)
+}
+
+// Revoke ends a grant, and returns it as it is then.
+func (c *Client) Revoke(ctx context.Context, r contracts.Revocation) (contracts.Grant, error) {
+	return aboutProject[contracts.Grant](ctx, c, "approval", contracts.VerbRevoke, r)
+}
+
+// Policy returns the state of the rules in one replica of the approval service.
+func (c *Client) Policy(ctx context.Context) (contracts.PolicyStatus, error) {
+	return aboutProject[contracts.PolicyStatus](ctx, c, "approval", contracts.VerbPolicy, struct{}{})
+}
+
+func aboutProject[T any](ctx context.Context, c *Client, service string, verb contracts.Verb, query any) (T, error) {
+	return ask[T](ctx, c, service, contracts.ProjectSubject(c.project, verb), query)
+}
+
+func aboutThread[T any](ctx context.Context, c *Client, thread string, verb contracts.Verb, query any) (T, error) {
 	ref, err := c.ref(thread)
 	if err != nil {
-		return answer, err
+		return *new(T), err
 	}
 	return ask[T](ctx, c, "dispatch", contracts.APISubject(ref, verb), query)
 }

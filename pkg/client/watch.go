@@ -81,17 +81,13 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 }
 
-// goesOn reports whether a watch that is under way outlasts err, as it does an outage.
+// goesOn reports whether a watch that is under way outlasts err.
 func goesOn(err error, live *nats.Subscription) bool {
-	switch no, refused := errors.AsType[*contracts.Refusal](err); {
-	case !refused:
-		return errors.Is(err, ErrUnavailable)
-	case no.Code == contracts.CodeDeleted: // The last commits may have come while the journal was asked.
+	if refusedAs(err, contracts.CodeDeleted) { // The last commits may have come while the journal was asked.
 		waiting, _, _ := live.Pending()
 		return waiting > 0
-	default:
-		return no.Code == contracts.CodeBusy
 	}
+	return isOutage(err)
 }
 
 // next returns the next live commit, or nil if one may have been missed.
@@ -144,7 +140,8 @@ func (w *watcher) lookBack(ctx context.Context) error {
 		w.reconnects = reconnects
 	default: // Either the server that answered is behind, or the journal's end tells of a loss.
 		const end = 16
-		if page, err = w.client.Events(ctx, w.thread, contracts.EventsQuery{After: page.Seq - min(page.Seq, end)}); err != nil {
+		page, err = w.client.Events(ctx, w.thread, contracts.EventsQuery{After: page.Seq - min(page.Seq, end)})
+		if err != nil {
 			return err
 		}
 	}
@@ -159,7 +156,8 @@ func (w *watcher) pass(events []contracts.Event) error {
 			}
 			continue
 		}
-		if w.seen, w.seenAt = e.Seq, e.Time; !w.yield(e, nil) {
+		w.seen, w.seenAt = e.Seq, e.Time
+		if !w.yield(e, nil) {
 			return errEnough
 		}
 	}

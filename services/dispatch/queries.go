@@ -31,6 +31,8 @@ func (q queries) answer(ctx context.Context, c api.Call) (any, error) {
 		return q.get(ctx, c)
 	case contracts.VerbEvents:
 		return q.events(ctx, c)
+	case contracts.VerbOutcome:
+		return q.outcome(ctx, c)
 	case contracts.VerbSchedules:
 		return q.schedules(ctx, c)
 	case contracts.VerbChanges:
@@ -148,6 +150,15 @@ func (q queries) events(ctx context.Context, c api.Call) (any, error) {
 		}
 	}
 	return page, nil
+}
+
+func (q queries) outcome(ctx context.Context, c api.Call) (any, error) {
+	var query contracts.OutcomeQuery
+	state, err := q.parseAndLoad(ctx, c, &query)
+	if err != nil {
+		return nil, err
+	}
+	return q.journal.Outcome(ctx, state, query)
 }
 
 func (q queries) schedules(ctx context.Context, c api.Call) (any, error) {

@@ -63,7 +63,7 @@ func New(models model.Reader, b *bus.Bus, pools admission.Pools, log *slog.Logge
 	}
 	mux.Handle(threadPath+"/{verb}", a.handler(func(_ context.Context, c *call) error {
 		return contracts.Refuse(contracts.CodeNotFound,
-			"a thread has no %q: GET events, schedules, changes, diff or export, or POST attachments or one of %v",
+			"a thread has no %q: GET events, outcome, schedules, changes, diff or export, or POST attachments or one of %v",
 			contracts.Abridge(c.r.PathValue("verb"), contracts.MaxName), contracts.CommandVerbs())
 	}))
 	mux.Handle("/", a.handler(func(_ context.Context, c *call) error {

@@ -116,6 +116,10 @@ func thread(ctx context.Context, c *call, query threadQuery) (state contracts.Th
 	return state, err
 }
 
+func outcome(ctx context.Context, c *call, query contracts.OutcomeQuery) (contracts.Outcome, error) {
+	return c.client.Outcome(ctx, c.ref.Thread, query)
+}
+
 func threadSchedules(ctx context.Context, c *call, _ none) (contracts.ScheduleList, error) {
 	return c.client.Schedules(ctx, c.ref.Thread)
 }

@@ -71,6 +71,7 @@ func routes() []route {
 		get(thread).of(threadVerb(contracts.VerbGet)).at("thread", threadPath),
 		get(threadSchedules).of(threadVerb(contracts.VerbSchedules)).at("threadSchedules", threadPath+"/schedules"),
 		streaming(events).of(threadVerb(contracts.VerbEvents)).does("A page of events, or a stream of them"),
+		get(outcome).of(threadVerb(contracts.VerbOutcome)),
 		get(changes).of(threadVerb(contracts.VerbChanges)),
 		raw[contracts.ChangesQuery, file](diff).of(threadVerb(contracts.VerbChanges)).at("diff", threadPath+"/diff").
 			does("Those changes as a patch to read, with binary files only named"),
