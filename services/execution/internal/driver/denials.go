@@ -21,18 +21,21 @@ const (
 	mostUntold    = 16
 )
 
-// denials are the reasons that a turn's model has yet to hear. An answer to a request
-// cannot carry them, so they go in a steer or in a prompt of their own.
+// denialTeller gives the model the reasons for denials. ACP's answer to a request has no
+// place for one, so they go in a steer or in a prompt of their own, as suits the agent.
+type denialTeller struct {
+	link      *link
+	turns     *turns
+	requests  *requests
+	subagents *subagents
+	how       agents.Telling
+}
+
+// denials are those of one turn.
 type denials struct {
 	untold    []denial
 	followUps int
-
-	// The rest is about the latest step. Denied counts requests that expired too.
-	denied bool
-	// cancelled is set if Belay has cancelled it, and aborted once it has ended as cancelled.
-	cancelled, aborted bool
-	// steered is set from a steer until the agent has taken it.
-	steered bool
+	step      stepDenials
 }
 
 type denial struct {
@@ -41,108 +44,118 @@ type denial struct {
 	endsTurn bool
 }
 
-func (d *denials) beginStep() { *d = denials{untold: d.untold, followUps: d.followUps} }
+// stepDenials says what denials have done to the latest step.
+type stepDenials struct {
+	// denied counts requests that expired too.
+	denied bool
+	// interrupted is set if Belay has cancelled the step, and aborted once it has ended as cancelled.
+	interrupted, aborted bool
+	// steered is set from a steer until the agent has taken it.
+	steered bool
+}
 
-// noteDenial sees the outcome of a request just before the agent does. No agent takes
+// note sees the outcome of a request just before the agent does. No agent takes
 // words for a subagent, so its parent hears the reason.
-func (a *Agent) noteDenial(v *voice, o wire.Outcome) {
-	t := a.current()
+func (dt *denialTeller) note(s *speaker, o wire.Outcome) {
+	t := dt.turns.current()
 	if t == nil || o.Result != contracts.RequestDenied && o.Result != contracts.RequestExpired {
 		return
 	}
 	d := &t.denials
-	d.denied = d.denied || v.key == ""
-	if o.Told || o.Result == contracts.RequestExpired || strings.TrimSpace(o.Reason) == "" || a.launch.Denials == agents.TellNothing {
+	d.step.denied = d.step.denied || s.key == ""
+	hasReason := o.Result == contracts.RequestDenied && strings.TrimSpace(o.Reason) != ""
+	if !hasReason || o.Told || dt.how == agents.TellNothing {
 		return
 	}
 	what := "This call of yours was denied, and has not run:"
 	switch {
 	case o.Kind == contracts.KindQuestion:
 		what = "This question was declined:"
-	case v.key != "":
+	case s.key != "":
 		what = "This call of a subagent of yours was denied, and has not run:"
 	}
-	told := denial{endsTurn: o.Action.Plan != "", text: fmt.Sprintf("%s\n%s\nThe reason given:\n%s\n\n",
-		what, transcript.Quote(contracts.Abridge(Reminder(o.Action), transcript.Output)), transcript.Quote(o.Reason))}
-	if len(d.untold) < mostUntold && !slices.Contains(d.untold, told) {
-		d.untold = append(d.untold, told)
+	call := transcript.Quote(contracts.Abridge(Reminder(o.Action), transcript.Output))
+	text := fmt.Sprintf("%s\n%s\nThe reason given:\n%s\n\n", what, call, transcript.Quote(o.Reason))
+	reason := denial{text: text, endsTurn: o.Action.Plan != ""}
+	if len(d.untold) < mostUntold && !slices.Contains(d.untold, reason) {
+		d.untold = append(d.untold, reason)
 	}
-	a.cancelForReasons()
+	dt.interrupt()
 }
 
-// cancelForReasons cancels a turn that would go on without the reasons, and reports
-// whether it has been cancelled for that. It is called while the agent waits for an
-// answer, the one moment at which Gemini keeps the turn in its history. Even then it
-// would lose the results that its model has not read, so those put it off until the
-// next request.
-func (a *Agent) cancelForReasons() bool {
-	t := a.turn
-	if t == nil || t.step != promptStep || a.launch.Denials != agents.TellByCancel {
+// interrupt cancels a step that would go on without the reasons, and reports whether it
+// has been cancelled for that. It is called while the agent waits for an answer, the one
+// moment at which Gemini keeps a cancelled turn in its history. Even then Gemini would lose
+// a result that its model has not read, so such a result puts it off until the next request.
+func (dt *denialTeller) interrupt() bool {
+	if dt.how != agents.TellByCancel || !dt.turns.inPrompt() {
 		return false
 	}
-	if d := &t.denials; !d.cancelled && len(d.untold) > 0 && d.followUps < mostFollowUps && !t.freshResult {
-		d.denied, d.cancelled = true, true
-		a.conn.Notify(acp.AgentMethodSessionCancel, acp.CancelNotification{SessionId: a.session})
+	t := dt.turns.run
+	d := &t.denials
+	if !d.step.interrupted && len(d.untold) > 0 && d.followUps < mostFollowUps && !t.unreadResult {
+		d.step.denied, d.step.interrupted = true, true
+		dt.link.sendCancel()
 	}
-	return t.denials.cancelled
+	return d.step.interrupted
 }
 
-// steerWithReasons interrupts the model as it begins its reply to a denial. Any sooner,
-// Claude would move a running call to the background, or keep the steer for later.
-func (a *Agent) steerWithReasons() {
-	t := a.turn
-	if t == nil || len(t.denials.untold) == 0 || t.step != promptStep || a.cancelled || a.launch.Denials != agents.TellBySteer {
+// steer gives the reasons as the model begins its reply to a denial, when nothing else is
+// open. Any sooner, Claude would move a running call to the background, or keep the steer for later.
+func (dt *denialTeller) steer() {
+	if dt.how != agents.TellBySteer || !dt.turns.inPrompt() || dt.link.cancelled {
 		return
 	}
+	t := dt.turns.run
 	d := &t.denials
-	if d.steered || len(a.waits) > 0 || slices.ContainsFunc(d.untold, func(d denial) bool { return d.endsTurn }) || len(a.working) > 0 {
+	if len(d.untold) == 0 || d.step.steered || slices.ContainsFunc(d.untold, func(d denial) bool { return d.endsTurn }) {
 		return
 	}
-	for _, c := range t.calls {
-		if !c.ended {
-			return
-		}
+	if dt.requests.any() || dt.subagents.any() || t.calls.any(func(c *call) bool { return !c.ended }) {
+		return
 	}
 	told, followUps := len(d.untold), d.followUps
-	d.steered = true
-	a.inject(d.words(), func(declined bool) {
+	d.step.steered = true
+	dt.link.sendSteer(d.prompt(), func(declined bool) {
 		if !declined && d.followUps == followUps { // Otherwise a follow-up has them.
-			d.untold, d.steered = d.untold[told:], false
+			d.untold, d.step.steered = d.untold[told:], false
 		}
 	})
 }
 
-// followUp gives the reasons in another prompt after a step that ended well, and
-// reports whether it has.
-func (a *Agent) followUp(t *turn) bool {
+// followUp returns a prompt with the reasons that are still untold after a step that
+// ended well, or nil. It fails a turn that has had too many such prompts.
+func (dt *denialTeller) followUp(t *turn) []acp.ContentBlock {
 	d := &t.denials
 	switch {
 	case len(d.untold) == 0 || t.last.Err != nil || t.last.StopReason != string(acp.StopReasonEndTurn):
-		return false
+		return nil
 	case d.followUps == mostFollowUps:
-		t.last.Err = &Failure{Cause: contracts.CauseCutOff, Text: fmt.Sprintf(
-			"the agent was denied again after it had been told %d times why: change the rules, or tell it how to go on", mostFollowUps)}
-		return false
+		const text = "the agent was denied again after it had been told %d times why: " +
+			"change the rules, or tell it how to go on"
+		t.last.Err = &Failure{Cause: contracts.CauseCutOff, Text: fmt.Sprintf(text, mostFollowUps)}
+		return nil
 	}
-	a.giveUpAll(&t.voice) // Codex leaves the requests of the denied call's siblings open.
-	words := d.words()
+	dt.requests.each(&t.speaker, dt.requests.withdraw) // Codex leaves the requests of the denied call's siblings open.
+	reasons := d.prompt()
 	d.untold, d.followUps = nil, d.followUps+1
-	a.write(t, words)
-	return true
+	return reasons
 }
 
-func (d *denials) words() []acp.ContentBlock {
+func (d *denials) prompt() []acp.ContentBlock {
 	var text strings.Builder
-	for _, told := range d.untold {
-		text.WriteString(told.text)
+	for _, reason := range d.untold {
+		text.WriteString(reason.text)
 	}
 	switch {
-	case d.cancelled:
+	case d.step.interrupted:
 		text.WriteString("Your turn was interrupted to tell you this. A call whose result was lost has not run.\n")
-	case d.aborted: // Codex kills those that run, and may call one aborted that has ended.
-		text.WriteString("Any calls that you made together with it may have run, in whole or in part, whatever their results say.\n")
+	case d.step.aborted: // Codex kills those that run, and may call one aborted that has ended.
+		text.WriteString("Any calls that you made together with it may have run, in whole or in part, " +
+			"whatever their results say.\n")
 	}
-	text.WriteString("Follow the reason, and go on with the task if it lets you. Do not try a denied call again, or in another way, unless the reason says so.\n")
+	text.WriteString("Follow the reason, and go on with the task if it lets you. " +
+		"Do not try a denied call again, or in another way, unless the reason says so.\n")
 	block := acp.TextBlock(text.String())
 	// The shell agent may be configured under any name, and must never take this for a command.
 	_ = block.Text.Meta.Set(shellagent.Resumes, "") // A string always encodes.

@@ -18,9 +18,7 @@ func toldBy(how agents.Telling) agents.Launch {
 
 // settle ends the latest wait, which is about the command.
 func (p *peer) settle(command string, result contracts.RequestOutcome, reason string) {
-	p.mu.Lock()
-	wait := p.lastWait
-	p.mu.Unlock()
+	wait := locked(p.link, func() uint64 { return p.requests.last })
 	p.Answer(wire.Reply{Wait: wait, Outcome: wire.Outcome{Result: result, Reason: reason, Action: contracts.Action{Command: command}}})
 }
 

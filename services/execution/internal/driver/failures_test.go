@@ -19,7 +19,7 @@ func explained(t *testing.T, answer string) error {
 	t.Helper()
 	refused := new(acp.RequestError)
 	require.NoError(t, json.Unmarshal([]byte(answer), refused))
-	return new(Agent).explain(refused)
+	return explainer{}.explain(refused)
 }
 
 // The real agents' tests have the usual forms. These are rarer, or easy to mistake.
@@ -131,7 +131,7 @@ func TestAForgottenPromptGoesWithTheNext(t *testing.T) {
 func FuzzExplain(f *testing.F) {
 	f.Add(`API Error: 429 {"error":{"message":"try again at Jan 2nd, 2027 8:00 AM"}}`, `{"details":["{\"code\":401}"]}`)
 	f.Fuzz(func(t *testing.T, message, data string) {
-		err := new(Agent).explain(&acp.RequestError{Code: -32603, Message: message, Data: json.RawMessage(data)})
+		err := explainer{}.explain(&acp.RequestError{Code: -32603, Message: message, Data: json.RawMessage(data)})
 		require.LessOrEqual(t, len(err.Error()), contracts.MaxReason)
 	})
 }

@@ -26,7 +26,9 @@ func asking(t *testing.T, launch agents.Launch, toolCalls ...string) contracts.A
 		require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c",`+toolCall+`}`), &update))
 		c.describe(update, false, launch.Showing)
 	}
-	return (&Agent{launch: launch, dir: "/ws", workspace: workspacePattern("/ws")}).approvalOf(c, update)
+	w := &workspace{Showing: launch.Showing}
+	w.setDir("/ws")
+	return w.approvalOf(c, update)
 }
 
 // finding is a launch in whose workspace every file has a text.

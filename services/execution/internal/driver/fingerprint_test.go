@@ -13,15 +13,17 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
-// approvalFor is what Belay asks when an agent in the workspace sends the tool call.
-func approvalFor(t *testing.T, workspace, toolCall string) contracts.Ask {
+// approvalFor is what Belay asks when an agent in dir sends the tool call.
+func approvalFor(t *testing.T, dir, toolCall string) contracts.Ask {
 	t.Helper()
 	var update acp.ToolCallUpdate
 	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c",`+toolCall+`}`), &update))
 	c := new(call)
 	update = withoutCodexForm(update)
 	c.describe(update, false, agents.Showing{})
-	return (&Agent{dir: workspace, workspace: workspacePattern(workspace)}).approvalOf(c, update)
+	w := new(workspace)
+	w.setDir(dir)
+	return w.approvalOf(c, update)
 }
 
 func command(input string) string {

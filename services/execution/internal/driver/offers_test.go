@@ -293,7 +293,7 @@ func TestABarredCommandIsFoundWhereverAnAgentWouldFindIt(t *testing.T) {
 			for text := range strings.SplitSeq(prompt, "|") {
 				content = append(content, acp.TextBlock(text))
 			}
-			assert.Equal(t, barred, FailureOf(s.offers.bars(content)).Cause == contracts.CauseBarred, "%.40q", prompt)
+			assert.Equal(t, barred, FailureOf(s.settings.admit(content)).Cause == contracts.CauseBarred, "%.40q", prompt)
 		}
 	})
 }

@@ -6,17 +6,30 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
-// Greet shakes hands, and refuses a program that its preset cannot make ask.
-// It is the first step of Open.
-func (a *Agent) Greet(ctx context.Context) (hello acp.InitializeResponse, err error) {
-	err = a.conn.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
-		ProtocolVersion: acp.ProtocolVersionNumber, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
+// opener shakes hands, opens or restores the session, and gives it the thread's settings.
+// Unlike the other parts it waits for the agent, so it takes the link's lock step by step.
+type opener struct {
+	link      *link
+	launch    *agents.Launch
+	settings  *settings
+	workspace *workspace
+	explainer
+
+	accepts acp.PromptCapabilities
+}
+
+func (o *opener) greet(ctx context.Context) (hello acp.InitializeResponse, err error) {
+	const ours = acp.ProtocolVersionNumber
+	err = o.link.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
+		ProtocolVersion: ours, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
 		ClientCapabilities: acp.ClientCapabilities{
 			Elicitation: &acp.ElicitationCapabilities{Form: &acp.ElicitationFormCapabilities{}},
 			Subagents:   &acp.SubagentCapabilities{},
@@ -24,55 +37,53 @@ func (a *Agent) Greet(ctx context.Context) (hello acp.InitializeResponse, err er
 	}, &hello)
 	switch {
 	case err != nil:
-		return hello, a.explain(err)
-	case hello.ProtocolVersion != acp.ProtocolVersionNumber:
-		return hello, fmt.Errorf("the agent speaks version %d of ACP, and Belay version %d", hello.ProtocolVersion, acp.ProtocolVersionNumber)
+		return hello, o.explain(err)
+	case hello.ProtocolVersion != ours:
+		return hello, fmt.Errorf("the agent speaks version %d of ACP, and Belay version %d", hello.ProtocolVersion, ours)
 	}
 	program := cmp.Or(hello.AgentInfo, &acp.Implementation{})
-	return hello, a.launch.Identity.Verify(program.Name, program.Version)
+	return hello, o.launch.Identity.Verify(program.Name, program.Version)
 }
 
-// Open shakes hands and gives the agent a session in dir. It restores the session
-// earlier if there is one and the agent can. Restored is empty if it did not.
-func (a *Agent) Open(ctx context.Context, dir, earlier string) (ready contracts.EnvironmentReady, err error) {
-	hello, err := a.Greet(ctx)
+func (o *opener) open(ctx context.Context, dir, earlier string) (ready contracts.EnvironmentReady, err error) {
+	hello, err := o.greet(ctx)
 	if err != nil {
 		return ready, err
 	}
 	var steering struct{ Supported bool }
 	_ = hello.Meta.Get("steering", &steering) // Most agents say nothing of it.
-	a.accepts, ready.CanSteer = hello.AgentCapabilities.PromptCapabilities, steering.Supported
-	a.dir, a.workspace = dir, workspacePattern(dir)
-	ready.Workspace, ready.BatchApprovals = dir, a.launch.BatchApprovals
-	ready.Tokens, ready.Cost = a.launch.Tokens, a.launch.Cost
+	o.accepts = hello.AgentCapabilities.PromptCapabilities
+	o.link.do(func() { o.workspace.setDir(dir) })
+	ready = contracts.EnvironmentReady{
+		Workspace: dir, CanSteer: steering.Supported,
+		BatchApprovals: o.launch.BatchApprovals, Tokens: o.launch.Tokens, Cost: o.launch.Cost,
+	}
 
-	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: a.launch.SessionMeta}
-	if s := a.launch.ToolServer; s != nil {
+	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: o.launch.SessionMeta}
+	if s := o.launch.ToolServer; s != nil {
 		params.Servers = append(params.Servers, acp.McpServer{Stdio: &acp.McpServerStdio{
 			Name: s.Name, Command: s.Command, Args: s.Args, Env: []acp.EnvVariable{{Name: s.SecretName, Value: s.Secret}},
 		}})
 	}
 	var usual controls
-	if earlier != "" && a.launch.Reverts {
-		if usual, err = a.defaults(ctx, params); err != nil {
+	if earlier != "" && o.launch.Reverts {
+		if usual, err = o.defaults(ctx, params); err != nil {
 			return ready, err
 		}
 	}
 	if earlier != "" {
-		ready.Restored = a.restore(ctx, hello.AgentCapabilities, params, earlier)
+		ready.Restored = o.restore(ctx, hello.AgentCapabilities, params, earlier)
 	}
-	if ready.Restored != "" && a.launch.Model == "" && !a.canUse(usual.model.current) {
+	if ready.Restored != "" && o.launch.Model == "" && !o.canUse(usual.model.current) {
 		ready.Restored = "" // A new session has that model, and gets a transcript.
 	}
 	if ready.Restored == "" {
-		if err := a.attach(ctx, acp.AgentMethodSessionNew, params); err != nil {
-			return ready, a.explain(err)
+		if err := o.attach(ctx, acp.AgentMethodSessionNew, params); err != nil {
+			return ready, o.explain(err)
 		}
 	}
-	a.mu.Lock()
-	a.session, ready.Session = a.offers.session, string(a.offers.session)
-	a.mu.Unlock()
-	return ready, a.configure(ctx, ready.Restored != "", usual)
+	o.link.do(func() { o.link.session, ready.Session = o.settings.session, string(o.settings.session) })
+	return ready, o.configure(ctx, ready.Restored != "", usual)
 }
 
 // sessionParams serves session/new, session/resume and session/load alike.
@@ -84,49 +95,49 @@ type sessionParams struct {
 }
 
 // restore returns the way that worked, if one did.
-func (a *Agent) restore(ctx context.Context, can acp.AgentCapabilities, params sessionParams, session string) string {
+func (o *opener) restore(ctx context.Context, can acp.AgentCapabilities, params sessionParams, session string) string {
 	params.Session = session
 	switch {
-	case can.SessionCapabilities.Resume != nil && a.attach(ctx, acp.AgentMethodSessionResume, params) == nil:
+	case can.SessionCapabilities.Resume != nil && o.attach(ctx, acp.AgentMethodSessionResume, params) == nil:
 		return "resume"
-	case can.LoadSession && a.attach(ctx, acp.AgentMethodSessionLoad, params) == nil:
+	case can.LoadSession && o.attach(ctx, acp.AgentMethodSessionLoad, params) == nil:
 		return "load"
 	}
 	return ""
 }
 
 // defaults opens a session only to see what it is set to. ACP has no other way to tell.
-func (a *Agent) defaults(ctx context.Context, params sessionParams) (controls, error) {
+func (o *opener) defaults(ctx context.Context, params sessionParams) (controls, error) {
 	params.Servers = []acp.McpServer{}
-	if err := a.attach(ctx, acp.AgentMethodSessionNew, params); err != nil {
-		return controls{}, a.explain(err)
+	if err := o.attach(ctx, acp.AgentMethodSessionNew, params); err != nil {
+		return controls{}, o.explain(err)
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	now := o.current()
 	// An agent that cannot close it keeps it until the teardown.
-	a.conn.Go(acp.AgentMethodSessionClose, map[string]any{"sessionId": a.offers.session}, func(json.RawMessage, error) {})
-	return a.offers.controls, nil
+	o.link.Go(acp.AgentMethodSessionClose, map[string]any{"sessionId": now.session}, func(json.RawMessage, error) {})
+	return now.controls, nil
+}
+
+func (o *opener) current() sessionSettings {
+	return locked(o.link, func() sessionSettings { return o.settings.sessionSettings })
 }
 
 // canUse reports whether the session has a model, or offers it. Any will do for "".
-func (a *Agent) canUse(model string) bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return model == "" || model == a.offers.model.current || a.offers.model.has(model)
+func (o *opener) canUse(model string) bool {
+	s := o.settings
+	return model == "" || locked(o.link, func() bool { return model == s.model.current || s.model.has(model) })
 }
 
-// attach asks for a session, and has offers follow it from the first word.
-func (a *Agent) attach(ctx context.Context, method string, params sessionParams) error {
-	o := &a.offers
-	return a.await(ctx, func(done func(error)) {
-		*o = offers{agent: a, session: acp.SessionId(params.Session), quit: o.quit}
-		a.conn.Go(method, params, func(result json.RawMessage, err error) {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			if err == nil && o.session == "" {
-				o.session, err = sessionIn(result)
+// attach asks for a session, and has the settings follow it from the first word.
+func (o *opener) attach(ctx context.Context, method string, params sessionParams) error {
+	s := o.settings
+	return o.link.await(ctx, func(done func(error)) {
+		s.sessionSettings = sessionSettings{session: acp.SessionId(params.Session)}
+		o.link.request(method, params, func(result json.RawMessage, err error) {
+			if err == nil && s.session == "" {
+				s.session, err = sessionIn(result)
 			}
-			o.read(result)
+			s.read(result)
 			done(err)
 		})
 	})
@@ -140,16 +151,91 @@ func sessionIn(result json.RawMessage) (acp.SessionId, error) {
 	return created.SessionID, nil
 }
 
-// await calls begin with the lock held, and waits until that is done.
-func (a *Agent) await(ctx context.Context, begin func(done func(error))) error {
-	result := make(chan error, 1)
-	a.mu.Lock()
-	begin(func(err error) { result <- err })
-	a.mu.Unlock()
-	select {
-	case err := <-result:
+// configure gives a session the thread's settings, whatever it was left with. The
+// model comes first, as it decides which efforts and modes there are. Usual is what a
+// new session has, if the thread goes back to that.
+func (o *opener) configure(ctx context.Context, restored bool, usual controls) error {
+	if err := o.chooseModel(ctx, usual.model.current); err != nil {
 		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	offer, modes := locked(o.link, o.settings.offer), o.current().mode
+	if o.launch.NoModel != "" && offer.Model == o.launch.NoModel {
+		return o.loggedOut()
+	}
+	wanted := o.launch.Chosen
+	wanted.Model = "" // It is in use, whatever the agent calls it.
+	if err := offer.Lacks(wanted); err != nil {
+		return &Failure{Cause: contracts.CauseUnsupported, Text: err.Error()}
+	}
+	usualEffort := cmp.Or(usual.effort.current, contracts.Default)
+	if wanted.Effort == "" && o.launch.Reverts && slices.Contains(offer.Efforts, usualEffort) {
+		wanted.Effort = usualEffort
+	}
+	if wanted.Effort != "" {
+		if err := o.link.await(ctx, func(done func(error)) { o.settings.setEffort(wanted.Effort, done) }); err != nil {
+			return fmt.Errorf("the agent did not take %q as its effort: %w", wanted.Effort, o.explain(err))
+		}
+	}
+	for _, mode := range modesToSet(modes, o.launch.AskMode, wanted.Plan, restored) {
+		if err := o.link.await(ctx, func(done func(error)) { o.settings.setMode(mode, done) }); err != nil {
+			return fmt.Errorf("the agent did not take %q as its mode: %w", mode, o.explain(err))
+		}
+	}
+	o.link.do(func() { o.settings.startReporting(wanted.Plan) })
+	return nil
+}
+
+// modesToSet returns the modes to go through, in order. The way to a plan leads through the
+// mode that asks, as an agent returns to the mode from which it began to plan. If no such mode
+// is known, it only takes a restored session out of a plan that the thread has left.
+func modesToSet(modes control, ask string, plan, restored bool) (path []string) {
+	if ask != "" {
+		path = append(path, ask)
+	} else if !plan && restored && modes.current == agents.PlanMode {
+		// Agents list their usual mode first.
+		if i := slices.IndexFunc(modes.values, func(mode string) bool { return mode != agents.PlanMode }); i >= 0 {
+			path = append(path, modes.values[max(i, slices.Index(modes.values, "default"))])
+		}
+	}
+	if plan {
+		path = append(path, agents.PlanMode)
+	}
+	return path
+}
+
+// chooseModel lets the agent judge the name, as some take more than they list.
+func (o *opener) chooseModel(ctx context.Context, usual string) error {
+	s, launch, before := o.settings, o.launch, o.current().model
+	id, listed := cmp.Or(launch.Model, usual), launch.Model == ""
+	if i := slices.IndexFunc(before.values, func(value string) bool { return s.modelName(value) == id }); i >= 0 {
+		id, listed = before.values[i], true
+	}
+	if id == "" || id == before.current || launch.Model != "" && launch.StartsWithModel && !launch.MayIgnoreModel {
+		return nil
+	}
+	err := o.link.await(ctx, func(done func(error)) { s.setModel(id, done) })
+
+	o.link.Lock()
+	defer o.link.Unlock()
+	_, refused := errors.AsType[*acp.RequestError](err)
+	ignored := err == nil && !listed && s.model.current == before.current
+	switch {
+	case err == nil && !ignored:
+		s.takesUnlisted = !listed
+		return nil
+	case launch.NoModel != "" && before.current == launch.NoModel:
+		return o.loggedOut()
+	case listed || !refused && !ignored || FailureOf(o.explain(err)).Cause == contracts.CauseLogin:
+		return fmt.Errorf("the agent did not take %q as its model: %w", id, o.explain(err))
+	}
+	wanted := contracts.Settings{Agent: launch.Chosen.Agent, Model: launch.Model}
+	lacks := contracts.Offer{Models: s.offer().Models}.Lacks(wanted)
+	if launch.Chosen.Model == "" {
+		return fmt.Errorf("correct the `model` of its entry in the node's configuration: %w", lacks)
+	}
+	return &Failure{Cause: contracts.CauseUnsupported, Text: fmt.Sprint(lacks)}
+}
+
+func (o *opener) loggedOut() error {
+	return &Failure{Cause: contracts.CauseLogin, Text: "the agent is not logged in, and has no model. " + o.login}
 }

@@ -178,6 +178,6 @@ func TestIdleSubagentsTakeBoundedRoom(t *testing.T) {
 			p.setState("main", fmt.Sprint("old", n), "idle", "")
 		}
 		p.expect()
-		assert.Len(t, p.subagents, contracts.MaxChildren)
+		assert.Len(t, p.subagents.known, contracts.MaxChildren)
 	})
 }

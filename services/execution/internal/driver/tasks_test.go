@@ -62,7 +62,7 @@ func TestResultIsNotFetchedByACallThatIsOver(t *testing.T) {
 func TestWaitBecomesACheckBeforeTheAgentWouldGiveUp(t *testing.T) {
 	inTurn(t, func(p *peer) {
 		done := p.waitForTask(p.t.Context(), 24*time.Hour)
-		<-time.After(p.launch.ToolTimeout - time.Minute)
+		<-time.After(p.asker.launch.ToolTimeout - time.Minute)
 		p.expect("turn check_task 1 c1")
 		p.decide(contracts.RequestAnswered)
 		assert.NoError(t, <-done)
