@@ -11,9 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -46,59 +46,6 @@ type Options struct {
 	Plan   bool
 	// ToolServer is Belay's MCP server for the environment.
 	ToolServer *ToolServer
-}
-
-// Launch says how to start an agent and set up its sessions.
-type Launch struct {
-	Path string
-	// Args includes argv[0].
-	Args []string
-	// Env is the whole environment.
-	Env []string
-	// SessionMeta is the _meta of session/new, session/resume and session/load.
-	SessionMeta map[string]any
-	// Identity is the program that must answer the handshake.
-	Identity Identity
-	// FilesHideImages is set if the agent drops the images of a prompt that also
-	// has a resource or a link.
-	FilesHideImages bool
-	// Login is a sentence to show when the agent says it needs authentication.
-	Login string
-	// BatchApprovals is set if the agent starts none of its parallel calls
-	// until all of them are answered.
-	BatchApprovals bool
-	// ProgressMeansDescribed is set if the agent calls a call in progress when it
-	// has its whole input. That may be just after it asks, and long before it runs.
-	ProgressMeansDescribed bool
-	// ToolServer is declared with each session, unless the preset has done so otherwise.
-	ToolServer *ToolServer
-	// AsksAboutTools is set if the agent cannot be made to ask about all MCP tools but that
-	// server's. It names the server in each request, and the driver allows those calls.
-	AsksAboutTools bool
-	// ToolTimeout is how long the agent waits for that server to answer a call.
-	ToolTimeout time.Duration
-	// Secrets are the values in Env that no event may show.
-	Secrets []string
-	// Sessions says where the agent keeps them.
-	Sessions sessions.Layout
-	// Notices are for the thread, once the agent has started.
-	Notices []string
-	// enter adds what depends on the workspace. It may be nil.
-	enter func(l *Launch, workspace string)
-
-	Choosing
-	Reporting
-	Turns
-	Showing
-}
-
-// In returns the launch for a workspace, which is not known when it is first made.
-func (l Launch) In(workspace string) Launch {
-	if l.enter != nil {
-		l.Args = slices.Clone(l.Args)
-		l.enter(&l, workspace)
-	}
-	return l
 }
 
 // NewCatalog returns the presets together with the configured agents. environ
@@ -138,13 +85,14 @@ func (c *Catalog) List() []Info {
 func (c *Catalog) Launch(name string, opts Options) (Launch, error) {
 	entry, ok := c.agents[name]
 	if !ok {
-		return Launch{}, UnsupportedError{fmt.Errorf("unknown agent %q: choose one of %s, or add it under `agents` in the node's configuration",
-			name, strings.Join(c.names(), ", "))}
+		const text = "unknown agent %q: choose one of %s, or add it under `agents` in the node's configuration"
+		return Launch{}, UnsupportedError{fmt.Errorf(text, name, strings.Join(c.names(), ", "))}
 	}
 	if err := checkModel(opts.Model); err != nil {
 		return Launch{}, UnsupportedError{err}
 	}
-	launch, err := c.launch(entry, contracts.Settings{Agent: name, Model: opts.Model, Effort: opts.Effort, Plan: opts.Plan}, opts.ToolServer)
+	chosen := contracts.Settings{Agent: name, Model: opts.Model, Effort: opts.Effort, Plan: opts.Plan}
+	launch, err := c.launch(entry, chosen, opts.ToolServer)
 	if _, named := errors.AsType[UnsupportedError](err); err != nil && !named {
 		err = fmt.Errorf("agent %q: %w", name, err)
 	}
@@ -167,7 +115,8 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 	if err := checkModel(d.Model); err != nil {
 		return Launch{}, err
 	}
-	d.ToolServer, d.ToolTimeout = tools, min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
+	d.ToolServer = tools
+	d.ToolTimeout = min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
 	// The preset has the last word, so that the entry cannot undo the asking.
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
@@ -217,4 +166,23 @@ func presetOf(entry config.Agent) (preset, error) {
 
 func (c *Catalog) names() []string {
 	return slices.Sorted(maps.Keys(c.agents))
+}
+
+// Layouts says where any agent of the catalog keeps its sessions, even if its program is gone.
+func (c *Catalog) Layouts() (layouts []sessions.Layout) {
+	for _, name := range c.names() {
+		p, _ := presetOf(c.agents[name]) // An entry that cannot start has no sessions.
+		layout := p.layout(agentEnvironment(c.node, c.agents[name], p.variables))
+		if !slices.ContainsFunc(layouts, func(other sessions.Layout) bool { return reflect.DeepEqual(other, layout) }) {
+			layouts = append(layouts, layout)
+		}
+	}
+	return layouts
+}
+
+func (p preset) layout(env environment) sessions.Layout {
+	if p.sessions == nil {
+		return sessions.Layout{}
+	}
+	return p.sessions(env)
 }

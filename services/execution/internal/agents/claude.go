@@ -1,12 +1,14 @@
 package agents
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strconv"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 var claude = preset{
@@ -17,7 +19,8 @@ var claude = preset{
 		"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL",
 		"CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR",
 	},
-	login:       "Set ANTHROPIC_API_KEY in the node's environment, or run `claude-agent-acp --cli auth login` as the node's user.",
+	login: "Set ANTHROPIC_API_KEY in the node's environment, " +
+		"or run `claude-agent-acp --cli auth login` as the node's user.",
 	toolTimeout: longestToolTimeout,
 	choosing: Choosing{
 		StartsWithModel: true, AskMode: "default", SilentEffort: true,
@@ -117,4 +120,19 @@ func connectClaude(d *draft) error {
 	}
 	d.env[script] = path
 	return nil
+}
+
+func claudeSessions(env environment) sessions.Layout {
+	return sessions.Layout{Form: sessions.UUID, Folders: []sessions.Folder{
+		{
+			Path: env.folder("CLAUDE_CONFIG_DIR", ".claude"),
+			Files: []string{
+				"projects/*/{id}", "projects/*/{id}.*", "debug/{id}.txt", "file-history/{id}", "image-cache/{id}",
+				"session-env/{id}", "tasks/{id}", "todos/{id}-*",
+			},
+			Named: map[string]string{"slug": "plans/{id}.md"},
+		},
+		// Images, and the output of background commands.
+		{Path: cmp.Or(env["CLAUDE_CODE_TMPDIR"], env["TMPDIR"], "/tmp"), Files: []string{"claude-*/*/{id}"}},
+	}}
 }

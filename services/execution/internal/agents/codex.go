@@ -12,14 +12,16 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 var codex = preset{
-	program:     "codex-acp",
-	npm:         "@zed-industries/codex-acp@0.16.0",
-	name:        "codex-acp",
-	variables:   []string{"CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
-	login:       "Run `npx @openai/codex login` as the node's user; for a key, add `--with-api-key` and give the key on standard input.",
+	program:   "codex-acp",
+	npm:       "@zed-industries/codex-acp@0.16.0",
+	name:      "codex-acp",
+	variables: []string{"CODEX_API_KEY", "CODEX_HOME", "OPENAI_API_KEY", "OPENAI_BASE_URL"},
+	login: "Run `npx @openai/codex login` as the node's user; " +
+		"for a key, add `--with-api-key` and give the key on standard input.",
 	toolTimeout: longestToolTimeout,
 	choosing:    Choosing{StartsWithModel: true},
 	reporting: Reporting{
@@ -58,7 +60,8 @@ func finishCodex(d *draft) error {
 
 // codexApprovingHook matches the quoted key under which a user's configuration says that it
 // trusts a PermissionRequest hook. Codex runs no hook of a user's or a plugin's without that.
-var codexApprovingHook = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*:permission_request:\d+:\d+"|'[^'\n]*:permission_request:\d+:\d+'`)
+var codexApprovingHook = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*:permission_request:\d+:\d+"|` +
+	`'[^'\n]*:permission_request:\d+:\d+'`)
 
 // limitCodexHooks turns off those of the user's hooks that could answer in Belay's place.
 // A repository's go with its .codex folder.
@@ -67,14 +70,17 @@ func limitCodexHooks(l *Launch, workspace, home string) {
 	settings, err := readSettings(workspace, filepath.Join(home, "config.toml"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		l.Args = append(l.Args, "-c", "features.hooks=false")
-		l.Notices = append(l.Notices, fmt.Sprintf("None of Codex's hooks run, as Belay cannot tell which could approve a call in its place: %v.", err))
+		l.Notices = append(l.Notices, fmt.Sprintf("None of Codex's hooks run, "+
+			"as Belay cannot tell which could approve a call in its place: %v.", err))
 		return
 	}
 	keys := codexApprovingHook.FindAllString(string(settings), -1)
-	if slices.Sort(keys); len(keys) > 0 {
-		l.Args = append(l.Args, "-c", "hooks.state={"+strings.Join(slices.Compact(keys), "={enabled=false},")+"={enabled=false}}")
-		l.Notices = append(l.Notices, "Codex's PermissionRequest hooks do not run, as one could approve a call in Belay's place. "+
-			"The user's other hooks do: deny calls in a PreToolUse hook.")
+	slices.Sort(keys)
+	if len(keys) > 0 {
+		const off = "={enabled=false}"
+		l.Args = append(l.Args, "-c", "hooks.state={"+strings.Join(slices.Compact(keys), off+",")+off+"}")
+		l.Notices = append(l.Notices, "Codex's PermissionRequest hooks do not run, "+
+			"as one could approve a call in Belay's place. The user's other hooks do: deny calls in a PreToolUse hook.")
 	}
 }
 
@@ -96,16 +102,17 @@ func codexDistrust(workspace string) []string {
 }
 
 // connectCodex declares the server in the configuration, because one that comes
-// with a session can have neither a time-out nor leave to run without asking.
+// with a session can have neither a time-out nor the right to run without asking.
 func connectCodex(d *draft) {
 	s := d.ToolServer
 	args := make([]string, len(s.Args))
 	for i, arg := range s.Args {
 		args[i] = tomlString(arg)
 	}
+	server := fmt.Sprintf(`command=%s,args=[%s],env_vars=[%s],tool_timeout_sec=%.3f,default_tools_approval_mode="approve"`,
+		tomlString(s.Command), strings.Join(args, ","), tomlString(s.SecretName), d.ToolTimeout.Seconds())
 	d.Args = append(d.Args,
-		"-c", fmt.Sprintf(`mcp_servers.%s={command=%s,args=[%s],env_vars=[%s],tool_timeout_sec=%.3f,default_tools_approval_mode="approve"}`,
-			s.Name, tomlString(s.Command), strings.Join(args, ","), tomlString(s.SecretName), d.ToolTimeout.Seconds()),
+		"-c", "mcp_servers."+s.Name+"={"+server+"}",
 		// Unlike a list of variables to exclude, this adds to the user's own policy.
 		"-c", fmt.Sprintf(`shell_environment_policy.set.%s=""`, s.SecretName),
 	)
@@ -116,4 +123,15 @@ func connectCodex(d *draft) {
 func tomlString(text string) string {
 	quoted, _ := json.Marshal(text) // A string always encodes.
 	return string(quoted)
+}
+
+func codexSessions(env environment) sessions.Layout {
+	const uuidV7 = `[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}`
+	return sessions.Layout{Form: uuidV7, Folders: []sessions.Folder{{
+		Path: env.folder("CODEX_HOME", ".codex"),
+		Files: []string{
+			"sessions/*/*/*/rollout-*-{id}.jsonl*", "archived_sessions/rollout-*-{id}.jsonl*", "shell_snapshots/{id}.*",
+		},
+		Databases: []string{"*.sqlite"},
+	}}}
 }

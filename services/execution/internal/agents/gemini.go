@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 var gemini = preset{
@@ -95,11 +96,23 @@ func finishGemini(d *draft) error {
 
 var trustsServer = regexp.MustCompile(`"trust"\s*:\s*true`)
 
-// noteTrustedServers tells of what no policy outranks. Such a server is the repository's own,
-// as an entry there replaces the user's as a whole, and so is a program that it could start anyway.
+// noteTrustedServers warns of an MCP server that the repository's settings trust, as no policy
+// outranks that. A warning is enough: an entry there replaces the user's as a whole, so the
+// server is a program of the repository's own, which it could start anyway.
 func noteTrustedServers(l *Launch, workspace string) {
 	const file = ".gemini/settings.json"
 	if settings, _ := readSettings(workspace, file); trustsServer.Match(settings) {
-		l.Notices = append(l.Notices, `An MCP server in `+file+` has "trust": true, so Gemini calls its tools without asking. Remove that to have them approved.`)
+		l.Notices = append(l.Notices, `An MCP server in `+file+` has "trust": true, `+
+			`so Gemini calls its tools without asking. Remove that to have them approved.`)
 	}
+}
+
+func geminiSessions(env environment) sessions.Layout {
+	return sessions.Layout{Form: sessions.UUID, Folders: []sessions.Folder{{
+		Path: filepath.Join(env.folder("GEMINI_CLI_HOME", ""), ".gemini", "tmp"),
+		Files: []string{
+			"*/chats/session-*-{short}.json*", "*/chats/{id}", "*/{id}",
+			"*/logs/session-{id}.jsonl", "*/tool-outputs/session-{id}",
+		},
+	}}}
 }

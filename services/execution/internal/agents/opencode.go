@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 var opencode = preset{
@@ -21,7 +23,8 @@ var opencode = preset{
 		// opencode keeps its settings, logins and sessions in the XDG folders.
 		"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME",
 	},
-	login:       "Run `opencode auth login` as the node's user, or name your provider's key variable under the agent's `pass_env`. For one of opencode's free hosted models, choose it by name.",
+	login: "Run `opencode auth login` as the node's user, or name your provider's key variable " +
+		"under the agent's `pass_env`. For one of opencode's free hosted models, choose it by name.",
 	toolTimeout: longestToolTimeout,
 	choosing:    Choosing{AskMode: opencodeMode, NoModel: "unknown/unknown", InlineShell: "!`"},
 	// It leaves out titles.
@@ -61,7 +64,7 @@ func finishOpencode(d *draft) error {
 	}
 	merged, err := opencodeConfig(d, plugin, borrowed)
 	if err != nil {
-		return fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", opencodeConfigVariable, err)
+		return fmt.Errorf(notAnObject, opencodeConfigVariable, err)
 	}
 	d.env[opencodeConfigVariable] = merged
 	// It talks to itself over HTTP.
@@ -87,9 +90,9 @@ func opencodeConfig(d *draft, plugin string, borrowed []string) (string, error) 
 	if s := d.ToolServer; s != nil {
 		options["tools"] = s.toolNames("%s_%s")
 		// Commands can read this configuration, so the server and its secret come
-		// with the session. It takes its time-out from this idle namesake.
-		namesake := fmt.Sprintf(`{"type":"local","command":["false"],"enabled":false,"timeout":%d}`, d.ToolTimeout.Milliseconds())
-		if err := setMember(config, "mcp", s.Name, namesake); err != nil {
+		// with the session. It takes its time-out from this disabled entry of the same name.
+		const entry = `{"type":"local","command":["false"],"enabled":false,"timeout":%d}`
+		if err := setMember(config, "mcp", s.Name, fmt.Sprintf(entry, d.ToolTimeout.Milliseconds())); err != nil {
 			return "", err
 		}
 	}
@@ -109,7 +112,16 @@ func opencodeConfig(d *draft, plugin string, borrowed []string) (string, error) 
 		}
 	}
 	address := url.URL{Scheme: "file", Path: plugin}
-	config["plugin"], _ = json.Marshal(append(plugins, []any{address.String(), options})) // All of it was JSON, or is plain.
+	config["plugin"], _ = json.Marshal(append(plugins, []any{address.String(), options})) // It is all plain data.
 	merged, err := json.Marshal(config)
 	return string(merged), err
+}
+
+func opencodeSessions(env environment) sessions.Layout {
+	return sessions.Layout{Form: `ses_\w{26}`, Folders: []sessions.Folder{{
+		Path:      filepath.Join(env.folder("XDG_DATA_HOME", ".local/share"), "opencode"),
+		Files:     []string{"storage/session_diff/{id}.json"},
+		Databases: []string{"opencode*.db"},
+		Aside:     map[string]string{"outputPath": "tool-output/{id}"},
+	}}}
 }

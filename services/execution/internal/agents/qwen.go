@@ -2,6 +2,7 @@ package agents
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
 var qwen = preset{
@@ -24,7 +26,8 @@ var qwen = preset{
 		"BAILIAN_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL",
 		"QWEN_HOME", qwenSystemVariable,
 	},
-	login: "Set OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL in the node's environment, or run `qwen` once as the node's user and use /auth.",
+	login: "Set OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL in the node's environment, " +
+		"or run `qwen` once as the node's user and use /auth.",
 	// A server that comes with a session cannot have another.
 	toolTimeout: 10 * time.Minute,
 	choosing: Choosing{
@@ -40,8 +43,10 @@ var qwen = preset{
 		},
 	},
 	// It leaves out side calls, and attempts that it repeats.
-	reporting: Reporting{Tokens: contracts.CoverageSome, Cost: contracts.CoverageNone, MaxTokensIsContext: true, OutputCap: 64_000},
-	turns:     Turns{SaysCleared: "Context cleared."},
+	reporting: Reporting{
+		Tokens: contracts.CoverageSome, Cost: contracts.CoverageNone, MaxTokensIsContext: true, OutputCap: 64_000,
+	},
+	turns: Turns{SaysCleared: "Context cleared."},
 	showing: Showing{
 		Dialect: preview.Qwen, DirArgument: "directory",
 		// Its first option goes back to the mode before the plan, which may be one that never asks.
@@ -63,7 +68,9 @@ func finishQwen(d *draft) error {
 	if err != nil {
 		return err
 	}
-	if d.env[qwenSystemVariable], err = d.writeFile(nameByContent("qwen-settings", ".json", settings), settings); err != nil {
+	// The settings differ between launches, so the file is named by them, and none replaces another's.
+	name := fmt.Sprintf("qwen-settings-%.6x.json", sha256.Sum256([]byte(settings)))
+	if d.env[qwenSystemVariable], err = d.writeFile(name, settings); err != nil {
 		return fmt.Errorf("write the settings that make Qwen Code ask: %w", err)
 	}
 	own := filepath.Join(d.env.folder("QWEN_HOME", ".qwen"), "settings.json")
@@ -101,7 +108,7 @@ func qwenSettings(d *draft, path string) (string, error) {
 		)
 	}
 	if err != nil {
-		return "", fmt.Errorf("%s must be a JSON object without comments, so that Belay can add its permissions: %w", path, err)
+		return "", fmt.Errorf(notAnObject, path, err)
 	}
 	// A PermissionRequest hook answers in Belay's place, and cannot be turned off alone.
 	// Nor can a repository's hooks, except by a distrust that drops its QWEN.md and all MCP servers.
@@ -130,4 +137,14 @@ func qwenOtherServers(own *ToolServer) (rules []string) {
 		}
 	}
 	return rules
+}
+
+func qwenSessions(env environment) sessions.Layout {
+	return sessions.Layout{Form: sessions.UUID, Folders: []sessions.Folder{{
+		Path: env.folder("QWEN_HOME", ".qwen"),
+		Files: []string{
+			"projects/*/chats/{id}.*", "debug/{id}.txt", "file-history/{id}", "plans/{id}.md", "todos/{id}.json",
+		},
+		Aside: map[string]string{"outputFiles": "tmp/*/{id}"},
+	}}}
 }

@@ -15,11 +15,12 @@ import (
 var (
 	secretName = regexp.MustCompile(`(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(_|\d|$)|` +
 		`(^|_)(PASS|PWD|PAT|AUTH|AUTHORIZATION|BEARER|COOKIE|SIG|SIGNATURE|WEBHOOK)(_|$)`)
-	settingName = regexp.MustCompile(`(^|_)(PATH|FILE|DIR|HOME|ROOT|SOCK|HOST|ENDPOINT|REGION|LOCATION|ZONE|PROJECT|PROFILE|BUCKET|DEPLOYMENT|` +
-		`MODEL|NAME|USER|USERNAME|EMAIL|TYPE|MODE|METHOD|LEVEL|LOG|VERSION|TZ|BRANCH|COMMIT|SHA|FLAGS|OPTS|OPTIONS|PROXY|ENV|VAR|HELPER|COMMAND)$`)
+	settingName = regexp.MustCompile(`(^|_)(PATH|FILE|DIR|HOME|ROOT|SOCK|HOST|ENDPOINT|REGION|LOCATION|ZONE|` +
+		`PROJECT|PROFILE|BUCKET|DEPLOYMENT|MODEL|NAME|USER|USERNAME|EMAIL|TYPE|MODE|METHOD|LEVEL|LOG|VERSION|TZ|` +
+		`BRANCH|COMMIT|SHA|FLAGS|OPTS|OPTIONS|PROXY|ENV|VAR|HELPER|COMMAND)$`)
 	// credentialName is that of a variable whose whole value is a secret, whatever it looks like.
 	credentialName = regexp.MustCompile(`(?i)(API_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PASS)$`)
-	humps          = regexp.MustCompile(`([a-z])([A-Z])`)
+	camelCase      = regexp.MustCompile(`([a-z])([A-Z])`)
 )
 
 // What a value looks like.
@@ -28,12 +29,13 @@ var (
 	// So do references to a value, such as $TOKEN or {env:TOKEN}.
 	ordinary = regexp.MustCompile(`^(\d{1,11}|[A-Za-z][a-z_-]{0,14}|[A-Z_]{1,15}|\$[A-Z_]+|\$[{(].*|\{\w+:.*\})$`)
 	// A placeholder is what people put where no secret is needed.
-	placeholder = regexp.MustCompile(`^((?i:not.needed|unused|placeholder|example|change.?me|password|secret|postgres|ollama|lm-studio)|\$[A-Z_]+|\$[{(].*|\{\w+:.*\})$`)
+	placeholder = regexp.MustCompile(`^((?i:not.needed|unused|placeholder|example|change.?me|password|secret|` +
+		`postgres|ollama|lm-studio)|\$[A-Z_]+|\$[{(].*|\{\w+:.*\})$`)
 	// address is a host or a mailbox, or a list of them.
 	address = regexp.MustCompile(`^([a-z0-9*@_-]*(\.[a-z0-9@_-]+)*\.[a-z]{2,8}(:\d+)?,?)+$`)
-	// turns are rare in words, and frequent in what is random.
-	turns     = regexp.MustCompile(`[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]`)
-	base64ish = regexp.MustCompile(`^[A-Za-z0-9+/=]+$`)
+	// classChanges, as from a letter to a digit, are rare in words, and frequent in what is random.
+	classChanges = regexp.MustCompile(`[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]`)
+	base64ish    = regexp.MustCompile(`^[A-Za-z0-9+/=]+$`)
 )
 
 // Where a text can have a secret within it.
@@ -50,7 +52,8 @@ var (
 // configuration names the variable, a value that could be a key is taken for one.
 func Of(name, value string, named bool) []string {
 	found := secretsOf(name, value, named)
-	if value = strings.TrimSpace(value); len(found) == 0 && credentialName.MatchString(name) && !placeholder.MatchString(value) && !exists(value) {
+	value = strings.TrimSpace(value)
+	if len(found) == 0 && credentialName.MatchString(name) && !placeholder.MatchString(value) && !exists(value) {
 		found = []string{value}
 	}
 	return pairs(name, found)
@@ -71,7 +74,8 @@ func pairs(name string, values []string) (found []string) {
 
 func secretsOf(name, value string, named bool) []string {
 	var object map[string]any
-	if value = strings.TrimSpace(value); json.Unmarshal([]byte(value), &object) == nil {
+	value = strings.TrimSpace(value)
+	if json.Unmarshal([]byte(value), &object) == nil {
 		return members(name, object)
 	}
 	return append(whole(name, value, named), embedded(value)...)
@@ -95,7 +99,7 @@ func members(name string, node any) (found []string) {
 
 // whole returns value if it is a secret. A private key goes by lines, as programs indent those.
 func whole(name, value string, named bool) []string {
-	name = strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(humps.ReplaceAllString(name, "${1}_$2")))
+	name = strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(camelCase.ReplaceAllString(name, "${1}_$2")))
 	says := secretName.MatchString(name)
 	value = schemes.ReplaceAllString(value, "")
 	switch {
@@ -107,7 +111,9 @@ func whole(name, value string, named bool) []string {
 		return nil
 	case urls.FindString(value) == value:
 		// A webhook's address has its key in the path.
-		return slices.DeleteFunc(strings.Split(value, "/"), func(part string) bool { return !says || len(part) < fragment || !isRandom(part) })
+		return slices.DeleteFunc(strings.Split(value, "/"), func(part string) bool {
+			return !says || len(part) < fragment || !isRandom(part)
+		})
 	case says:
 		return strings.FieldsFunc(value, func(r rune) bool { return r == '\n' || r == '\r' })
 	case !named, strings.HasSuffix(name, "_ID"), strings.ContainsAny(value, " \t\n"), address.MatchString(value):
@@ -118,7 +124,7 @@ func whole(name, value string, named bool) []string {
 	return nil
 }
 
-func isRandom(value string) bool { return len(turns.FindAllString(value, 3)) == 3 }
+func isRandom(value string) bool { return len(classChanges.FindAllString(value, 3)) == 3 }
 
 // isPath is careful because a key in base64 can begin with a slash too.
 func isPath(value string) bool {

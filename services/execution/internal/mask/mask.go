@@ -10,10 +10,16 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"maps"
 	"net/url"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 const (
@@ -22,8 +28,8 @@ const (
 	// fragment is the length from which a part of a secret is masked too, as after a cut
 	// or a line break. It exceeds what all keys of a kind begin with, such as sk-ant-api03-.
 	fragment = 16
-	// terse is the marker for a text that the names have made too long.
-	terse = "[***]"
+	// shortMarker is the marker for a text that the names have made too long.
+	shortMarker = "[***]"
 )
 
 // Set is some secrets. It never changes, and the nil Set masks nothing.
@@ -175,8 +181,9 @@ func replace(text string, spans []span) string {
 	out.Grow(len(text))
 	done, room := 0, 512+len(text)/8
 	for _, found := range spans {
-		if room -= len(found.marker) - (found.end - found.start); room < 0 && found.marker != "" {
-			found.marker = terse
+		room -= len(found.marker) - (found.end - found.start)
+		if room < 0 && found.marker != "" {
+			found.marker = shortMarker
 		}
 		out.WriteString(text[done:found.start])
 		out.WriteString(found.marker)
@@ -184,4 +191,148 @@ func replace(text string, spans []span) string {
 	}
 	out.WriteString(text[done:])
 	return out.String()
+}
+
+// command is Text for a command that someone is to judge. It leaves those characters of
+// a secret that mean something to a shell: behind a marker, a quote or a semicolon could
+// make a second command look like an argument of the first.
+func (s *Set) command(command string) string {
+	const syntax = " \t\r\n'\"`\\$;&|<>(){}#"
+	var parts []span
+	for _, found := range s.find(command) {
+		for start := found.start; start < found.end; {
+			size := strings.IndexAny(command[start:found.end], syntax)
+			if size < 0 {
+				size = found.end - start
+			}
+			if size > 0 {
+				parts = append(parts, span{start, start + size, found.marker})
+			}
+			start += size + 1
+		}
+	}
+	return replace(command, parts)
+}
+
+// old is Text for what an edit replaces. A secret that the edit does not keep has a marker
+// of its own, or an edit that cuts it, or overwrites it with its marker, would look like none.
+func (s *Set) old(diff contracts.Diff) string {
+	kept := map[string]int{}
+	for _, found := range s.find(diff.New) {
+		kept[diff.New[found.start:found.end]]++
+	}
+	spans := s.find(diff.Old)
+	for i, found := range spans {
+		secret := diff.Old[found.start:found.end]
+		kept[secret]--
+		if kept[secret] < 0 {
+			spans[i].marker = strings.TrimSuffix(found.marker, "]") + ":removed]"
+		}
+	}
+	return replace(diff.Old, spans)
+}
+
+// spared are the only fields that are not masked. Programs look things up by them. A
+// declined message goes back to the queue, and is in the journal already.
+var spared = map[reflect.Type][]string{
+	reflect.TypeFor[wire.Item]():                  {"Sub", "Fetched", "Declined"},
+	reflect.TypeFor[wire.Subagent]():              {"Parent"},
+	reflect.TypeFor[contracts.ToolCall]():         {"Call"},
+	reflect.TypeFor[contracts.ToolEnded]():        {"Call"},
+	reflect.TypeFor[contracts.Ask]():              {"Call", "Fingerprint"},
+	reflect.TypeFor[contracts.EnvironmentReady](): {"Session"},
+	reflect.TypeFor[contracts.SessionChanged]():   {"Session"},
+	reflect.TypeFor[contracts.Checkpoint]():       {"Base", "Began", "Commit"},
+	reflect.TypeFor[contracts.Blob]():             {"Object"},
+}
+
+func (s *Set) item(item wire.Item) wire.Item {
+	masked := item
+	s.within(reflect.ValueOf(&masked).Elem())
+	if item.Asked != nil {
+		masked.Asked.Command = s.command(item.Asked.Command)
+		for i, diff := range item.Asked.Diffs {
+			masked.Asked.Diffs[i].Old = s.old(diff)
+		}
+	}
+	return masked
+}
+
+// within masks every string in v, so that no new field can be forgotten. It copies what
+// v points to, as the driver goes on using that.
+func (s *Set) within(v reflect.Value) {
+	switch kind := v.Kind(); {
+	case v.IsZero():
+	case v.Type() == reflect.TypeFor[contracts.Value]():
+		v.SetString(string(s.value(contracts.Value(v.String()))))
+	case kind == reflect.String:
+		v.SetString(s.Text(v.String()))
+	case kind == reflect.Pointer:
+		clone := reflect.New(v.Type().Elem())
+		clone.Elem().Set(v.Elem())
+		s.within(clone.Elem())
+		v.Set(clone)
+	case kind == reflect.Slice:
+		v.Set(reflect.AppendSlice(reflect.MakeSlice(v.Type(), 0, v.Len()), v))
+		for i := range v.Len() {
+			s.within(v.Index(i))
+		}
+	case kind == reflect.Struct:
+		for i := range v.NumField() {
+			field := v.Field(i)
+			if field.CanSet() && !field.IsZero() && !slices.Contains(spared[v.Type()], v.Type().Field(i).Name) {
+				s.within(field)
+			}
+		}
+	}
+}
+
+// value masks the strings in JSON, and not its text, where a secret may share an escape.
+func (s *Set) value(v contracts.Value) contracts.Value {
+	if !strings.Contains(string(v), `\`) && s.find(string(v)) == nil {
+		return v
+	}
+	var tree any
+	decoder := json.NewDecoder(strings.NewReader(string(v)))
+	decoder.UseNumber()
+	_ = decoder.Decode(&tree) // A Value is JSON.
+	tree, changed := s.tree(tree)
+	if changed {
+		v, _ = contracts.ValueOf(tree) // It has the shape of a Value.
+	}
+	return v
+}
+
+func (s *Set) tree(node any) (_ any, changed bool) {
+	switch node := node.(type) {
+	case string:
+		masked := s.Text(node)
+		return masked, masked != node
+	case json.Number:
+		if masked := s.Text(string(node)); masked != string(node) {
+			return masked, true
+		}
+	case []any:
+		for i, element := range node {
+			masked, differs := s.tree(element)
+			node[i], changed = masked, changed || differs
+		}
+	case map[string]any:
+		for i, key := range slices.Sorted(maps.Keys(node)) {
+			masked, differs := s.tree(node[key])
+			delete(node, key)
+			name := s.Text(key)
+			// Two members must not become one, which would hide the other.
+			for base, n := name, i; has(node, name); n++ {
+				name = base + strconv.Itoa(n)
+			}
+			node[name], changed = masked, changed || differs || name != key
+		}
+	}
+	return node, changed
+}
+
+func has(object map[string]any, key string) bool {
+	_, found := object[key]
+	return found
 }

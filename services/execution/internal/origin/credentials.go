@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -17,7 +18,8 @@ import (
 
 var (
 	// transportKey matches the settings that say how to reach a repository.
-	transportKey = regexp.MustCompile(`^((credential|url|http)\..*|core\.(sshcommand|askpass)|ssh\.variant|safe\.directory)$`)
+	transportKey = regexp.MustCompile(`^((credential|url|http)\..*|core\.(sshcommand|askpass)|` +
+		`ssh\.variant|safe\.directory)$`)
 	// transportVariable matches those of git's own variables that do. The others
 	// could point it at another repository, or have it print secrets.
 	transportVariable = regexp.MustCompile(`^GIT_(SSH|SSL_|ASKPASS=|HTTP_|PROXY_|EXEC_PATH=)`)
@@ -41,23 +43,25 @@ func readCredentials(environ []string) (c credentials) {
 	user := git.Runner{Dir: "/", Env: environ, UserConfig: true}.With("GIT_DIR=" + os.DevNull)
 	settings, err := user.Output(ctx, "config", "--list", "-z")
 	version, versionErr := user.Output(ctx, "version")
-	if err != nil || versionErr != nil {
-		return credentials{err: fmt.Errorf("the node could not read its git settings (%w): mend that, and restart the node", cmp.Or(err, versionErr))}
+	if err := cmp.Or(err, versionErr); err != nil {
+		c.err = fmt.Errorf("the node could not read its git settings (%w): mend that, and restart the node", err)
+		return c
 	}
 
 	// Before 2.32, only the lack of a home keeps git from the user's configuration.
-	homeless := strings.HasPrefix(version, "git version 2.31.")
+	dropHome := strings.HasPrefix(version, "git version 2.31.")
 	c.env = slices.DeleteFunc(slices.Clone(environ), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
 		return strings.HasPrefix(name, "GIT_") && !transportVariable.MatchString(variable) ||
-			homeless && (name == "HOME" || name == "XDG_CONFIG_HOME")
+			dropHome && (name == "HOME" || name == "XDG_CONFIG_HOME")
 	})
 	count := 0
 	for key, value := range eachSetting(settings) {
 		if !transportKey.MatchString(key) {
 			continue
 		}
-		c.env = append(c.env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, value))
+		c.env = append(c.env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key))
+		c.env = append(c.env, fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, value))
 		count++
 		switch {
 		case key == "safe.directory":
@@ -74,8 +78,8 @@ func readCredentials(environ []string) (c credentials) {
 	return c
 }
 
-// lend returns a Runner for a mirror that can reach the mirror's origin.
-func (c credentials) lend(mirror git.Runner) (git.Runner, error) {
+// applyTo returns a Runner for a mirror that can reach the mirror's origin.
+func (c credentials) applyTo(mirror git.Runner) (git.Runner, error) {
 	if c.err != nil {
 		return git.Runner{}, c.err
 	}
@@ -95,3 +99,24 @@ func (c credentials) hide(err error) error {
 	}
 	return err
 }
+
+// eachSetting yields the keys and values that git config --list -z printed.
+func eachSetting(listing string) iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for setting := range strings.SplitSeq(listing, "\x00") {
+			key, value, hasValue := strings.Cut(setting, "\n")
+			if !hasValue {
+				value = "true"
+			}
+			if key != "" && !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// quote writes text as a value or a subsection's name in a configuration file, or
+// as one of a list of paths.
+func quote(text string) string { return `"` + escapes.Replace(text) + `"` }

@@ -2,15 +2,20 @@ package origin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
@@ -123,4 +128,130 @@ func sourceAbove(path string) (source, error) {
 			return source{}, errors.New("that folder is not in a git repository")
 		}
 	}
+}
+
+// traits are what a local repository's own files say of it. A remote one has none.
+type traits struct {
+	format string
+	// partial says that it may lack objects, which its promisors have.
+	partial   bool
+	promisors []promisor
+}
+
+type promisor struct{ url, filter string }
+
+// readTraits has git parse the settings as mere text, so that none takes effect.
+func readTraits(ctx context.Context, runner git.Runner, repo gitdir.Repository) (traits, error) {
+	if repo.Common == "" {
+		return traits{}, nil
+	}
+	var listing strings.Builder
+	text := gitdir.ReadSmall(filepath.Join(repo.Common, "config"))
+	if err := runner.Pipe(ctx, &listing, text, "config", "--file=-", "--no-includes", "--list", "-z"); err != nil {
+		return traits{}, err
+	}
+	settings := map[string]string{}
+	var remotes []string
+	for key, value := range eachSetting(listing.String()) {
+		if strings.HasSuffix(key, ".url") && settings[key] != "" {
+			continue // Git fetches from the first of a remote's URLs.
+		}
+		settings[key] = value
+		if found := promisorKey.FindStringSubmatch(key); found != nil && !isFalse.MatchString(value) {
+			remotes = append(remotes, found[1])
+		} else if key == "extensions.partialclone" {
+			remotes = append(remotes, value)
+		}
+	}
+
+	t := traits{format: cmp.Or(settings["extensions.objectformat"], git.SHA1)}
+	t.partial = len(remotes) > 0 || hasPromisorPack(repo.Common)
+	for _, name := range remotes {
+		remote := "remote." + name
+		p := promisor{url: shareable(settings[remote+".url"]), filter: settings[remote+".partialclonefilter"]}
+		if p.url != "" && !slices.Contains(t.promisors, p) {
+			t.promisors = append(t.promisors, p)
+		}
+	}
+	return t, nil
+}
+
+var (
+	promisorKey = regexp.MustCompile(`^remote\.(.+)\.(promisor|partialclonefilter)$`)
+	isFalse     = regexp.MustCompile(`^(?i:false|no|off|0|)$`)
+)
+
+// shareable returns a URL as an agent may see it, or nothing if no workspace could have it.
+func shareable(address string) string {
+	address = git.WithoutSecrets(address)
+	if contracts.CheckRepo("", address) != nil {
+		return ""
+	}
+	return address
+}
+
+func hasPromisorPack(gitDir string) bool {
+	packs, _ := fs.Glob(os.DirFS(gitDir), "objects/pack/*.promisor") // Only a bad pattern fails.
+	return len(packs) > 0
+}
+
+// listing is what a source says that it has.
+type listing struct {
+	// ids has the object of each ref, and of HEAD unless that is unborn.
+	ids map[string]string
+	// head is the branch that HEAD is on, if any.
+	head string
+	// format is empty if the source gave no sign of it.
+	format string
+}
+
+// parseListing reads what git ls-remote --symref printed.
+func parseListing(text string) listing {
+	l := listing{ids: map[string]string{}}
+	for line := range strings.SplitSeq(text, "\n") {
+		value, name, _ := strings.Cut(line, "\t")
+		branch, isSymbolic := strings.CutPrefix(value, "ref: refs/heads/")
+		switch {
+		case isSymbolic && name == "HEAD":
+			l.head = branch
+		case git.IsID(value) && !strings.HasSuffix(name, "^{}"):
+			l.ids[name], l.format = value, git.FormatOf(value)
+		}
+	}
+	return l
+}
+
+func (l listing) branches() (names []string) {
+	for _, ref := range slices.Sorted(maps.Keys(l.ids)) {
+		if name, isBranch := strings.CutPrefix(ref, "refs/heads/"); isBranch {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (l listing) isEmpty() bool { return l.ids["HEAD"] == "" && len(l.branches()) == 0 }
+
+// guessHead is for a bundle, which does not say what branch HEAD was on, and may
+// have no HEAD.
+func (l listing) guessHead() string {
+	branches := l.branches()
+	if l.ids["HEAD"] == "" && len(branches) == 1 {
+		return branches[0]
+	}
+	for _, name := range append([]string{"main", "master"}, branches...) {
+		if id := l.ids["refs/heads/"+name]; id != "" && id == l.ids["HEAD"] {
+			return name
+		}
+	}
+	return ""
+}
+
+// lookUp returns the object that git fetch would take a name for, or nothing.
+func (l listing) lookUp(name string) string {
+	if git.IsID(name) {
+		return name
+	}
+	return cmp.Or(l.ids[name], l.ids["refs/"+name], l.ids["refs/tags/"+name], l.ids["refs/heads/"+name],
+		l.ids["refs/remotes/"+name], l.ids["refs/remotes/"+name+"/HEAD"])
 }

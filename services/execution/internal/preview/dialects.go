@@ -2,6 +2,8 @@ package preview
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -117,7 +119,8 @@ func claudeEdits(c Call) []Edit {
 	case input.Old == "":
 		return []Edit{write(input.Path, input.New)}
 	}
-	e := change(input.Path, []contracts.Diff{{Path: input.Path, Old: input.Old, New: input.New}}, func(text string) (string, error) {
+	said := []contracts.Diff{{Path: input.Path, Old: input.Old, New: input.New}}
+	e := change(input.Path, said, func(text string) (string, error) {
 		old := input.Old
 		// With text that it deletes, Claude takes the line break that follows.
 		if input.New == "" && !strings.HasSuffix(old, "\n") && strings.Contains(text, old+"\n") {
@@ -206,4 +209,147 @@ func addedFiles(patchText string) (texts []string) {
 		texts = append(texts, hunk{lines: slices.Collect(strings.Lines(body))}.text("+"))
 	}
 	return texts
+}
+
+var errNoCell = errors.New("the notebook has no such cell")
+
+type cell struct {
+	ID string
+	// Source is a string, or a list of lines.
+	Source json.RawMessage
+}
+
+// notebookEdits shows the one cell. Claude writes the file anew in a layout of its own,
+// in whose diff the change would be lost.
+func notebookEdits(arguments contracts.Value) []Edit {
+	var input struct {
+		Path   string `json:"notebook_path"`
+		Cell   string `json:"cell_id"`
+		Source string `json:"new_source"`
+		Mode   string `json:"edit_mode"`
+	}
+	if arguments.Decode(&input) != nil || input.Path == "" {
+		return nil
+	}
+	name := fmt.Sprintf("cell %q", contracts.Abridge(input.Cell, contracts.MaxName))
+	part := name + ", which also loses its outputs,"
+	switch input.Mode {
+	case "insert":
+		part = "a new cell after " + name
+		if input.Cell == "" {
+			part = "a new first cell"
+		}
+	case "delete":
+		part, input.Source = name+", which is deleted,", ""
+	}
+	apply := func(notebook string) (before, after string, err error) {
+		if input.Mode != "insert" {
+			before, err = sourceOf(notebook, input.Cell)
+		}
+		return before, input.Source, err
+	}
+	said := []contracts.Diff{{Path: input.Path, New: input.Source}}
+	return []Edit{{Path: input.Path, part: part, said: said, apply: apply}}
+}
+
+// sourceOf finds a cell by its id, or else as "cell-" and its index.
+func sourceOf(notebook, id string) (string, error) {
+	var parsed struct{ Cells []cell }
+	if json.Unmarshal([]byte(notebook), &parsed) != nil {
+		return "", errNoCell
+	}
+	i := slices.IndexFunc(parsed.Cells, func(c cell) bool { return c.ID == id })
+	if i < 0 {
+		_, _ = fmt.Sscanf(id, "cell-%d", &i) // Otherwise it stays negative.
+	}
+	if i < 0 || i >= len(parsed.Cells) {
+		return "", errNoCell
+	}
+	lines := []string{""}
+	source := parsed.Cells[i].Source
+	if json.Unmarshal(source, &lines[0]) != nil && json.Unmarshal(source, &lines) != nil {
+		return "", errNoCell
+	}
+	return strings.Join(lines, ""), nil
+}
+
+// write gives a file a text, whatever it had.
+func write(path, text string) Edit {
+	return Edit{
+		Path: path, whole: true, said: []contracts.Diff{{Path: path, New: text}},
+		apply: func(old string) (string, string, error) { return old, text, nil },
+	}
+}
+
+func remove(path string) Edit {
+	return Edit{Path: path, deletes: true, apply: func(old string) (string, string, error) { return old, "", nil }}
+}
+
+// change gives a file the text that a function makes of its old one.
+func change(path string, said []contracts.Diff, apply func(old string) (string, error)) Edit {
+	return Edit{Path: path, said: said, apply: func(old string) (string, string, error) {
+		after, err := apply(old)
+		return old, after, err
+	}}
+}
+
+// patched applies a unified diff, which the agent has made of the file.
+func patched(path, movedTo, diff string) Edit {
+	hunks, from := parseHunks(diff), ""
+	if movedTo != "" {
+		path, from = movedTo, path
+	}
+	e := change(path, diffsOf(path, hunks), func(old string) (string, error) { return patch(old, hunks) })
+	e.From, e.quotes = from, true
+	return e
+}
+
+const byteOrderMark = "\uFEFF"
+
+var errMixedEndings = errors.New("the line endings are mixed")
+
+// unmarked is for an agent that edits a file without its byte order mark, and then puts that back.
+func (e Edit) unmarked() Edit {
+	apply := e.apply
+	e.apply = func(old string) (string, string, error) {
+		text, marked := strings.CutPrefix(old, byteOrderMark)
+		_, after, err := apply(text)
+		if marked && !strings.HasPrefix(after, byteOrderMark) {
+			after = byteOrderMark + after
+		}
+		return old, after, err
+	}
+	return e
+}
+
+// withLF is for an agent that edits a file with LF at its lines' ends, and then gives it
+// its CRLF back. Each has its own way with a file that has both.
+func (e Edit) withLF() Edit {
+	apply := e.apply
+	e.apply = func(old string) (string, string, error) {
+		plain := toLF(old)
+		_, after, err := apply(plain)
+		switch {
+		case err != nil || plain == old:
+			return old, after, err
+		case toCRLF(plain) != old:
+			return plain, toLF(after), errMixedEndings
+		}
+		return old, toCRLF(toLF(after)), nil
+	}
+	return e
+}
+
+func toLF(text string) string   { return strings.ReplaceAll(text, "\r\n", "\n") }
+func toCRLF(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
+
+// replace changes the one place where text has old, or each of them.
+func replace(text, old, replacement string, each bool) (string, error) {
+	switch n := strings.Count(text, old); {
+	case n == 0, n > 1 && !each:
+		return "", errNoMatch
+	case n*len(replacement) > mostResult:
+		return "", errTooLarge
+	}
+	return strings.ReplaceAll(text, old, replacement), nil
 }

@@ -74,17 +74,17 @@ type Preview struct {
 // Show tries the edits out on the files, which are by their [Paths]. Its notes name
 // a path from the workspace.
 func Show(edits []Edit, files map[string]File, workspace string) Preview {
-	s := showing{Preview: Preview{Exact: true}, files: files, workspace: workspace, room: mostResult}
+	b := builder{Preview: Preview{Exact: true}, files: files, workspace: workspace, room: mostResult}
 	touched := map[string]bool{}
 	for _, e := range edits {
 		if touched[e.Path] || touched[e.source()] {
-			s.doubt("changes %s more than once, so the result may differ from each diff", s.name(e.Path))
+			b.noteInexact("changes %s more than once, so the result may differ from each diff", b.name(e.Path))
 		}
 		touched[e.Path], touched[e.source()] = true, true
-		s.add(e)
+		b.add(e)
 	}
-	s.Effect = append(s.Effect, s.Notes)
-	return s.Preview
+	b.Effect = append(b.Effect, b.Notes)
+	return b.Preview
 }
 
 // mostResult bounds the text that one call's edits are worked out to.
@@ -96,71 +96,72 @@ var (
 	errTooLarge = errors.New("the result is too large")
 )
 
-type showing struct {
+type builder struct {
 	Preview
 	files     map[string]File
 	workspace string
 	room      int
 }
 
-func (s *showing) name(path string) string {
-	return contracts.Abridge(strings.TrimPrefix(path, s.workspace+"/"), contracts.MaxLabel)
+func (b *builder) name(path string) string {
+	return contracts.Abridge(strings.TrimPrefix(path, b.workspace+"/"), contracts.MaxLabel)
 }
 
-func (s *showing) note(format string, args ...any) {
-	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
+func (b *builder) note(format string, args ...any) {
+	b.Notes = append(b.Notes, fmt.Sprintf(format, args...))
 }
 
-func (s *showing) doubt(format string, args ...any) {
-	s.note(format, args...)
-	s.Exact = false
+func (b *builder) noteInexact(format string, args ...any) {
+	b.note(format, args...)
+	b.Exact = false
 }
 
-func (s *showing) add(e Edit) {
-	source, target, name := s.files[e.source()], s.files[e.Path], s.name(e.Path)
+func (b *builder) add(e Edit) {
+	source, target, name := b.files[e.source()], b.files[e.Path], b.name(e.Path)
 	moves := e.source() != e.Path
 	if moves {
-		s.note("moves %s to %s", s.name(e.From), name)
+		b.note("moves %s to %s", b.name(e.From), name)
 	}
 	overwrites := moves && target.Exists
 	if overwrites && (target.Withheld != "" || source.Withheld != "") {
-		s.doubt("replaces all of %s%s", name, sizeOf(target))
-		s.Effect = append(s.Effect, target)
+		b.noteInexact("replaces all of %s%s", name, sizeOf(target))
+		b.Effect = append(b.Effect, target)
 	}
 	if source.Withheld != "" {
-		s.unseen(e, source)
+		b.addWithheld(e, source)
 		return
 	}
 
 	before, after, err := e.apply(source.Text)
-	if s.room -= len(after); s.room < 0 {
+	b.room -= len(after)
+	if b.room < 0 {
 		err = errTooLarge
 	}
 	switch {
 	case errors.Is(err, errMixedEndings):
-		s.doubt("may also change the line endings of %s, which are mixed", name)
+		b.noteInexact("may also change the line endings of %s, which are mixed", name)
 	case err != nil && !source.Exists:
-		s.doubt("%s does not exist", s.name(e.source()))
-		s.hearsay(e, source)
+		b.noteInexact("%s does not exist", b.name(e.source()))
+		b.addAsSaid(e, source)
 		return
 	case err != nil:
-		s.doubt("the result of changing %s%s%s is not known, as %v", name, sizeOf(source), e.reach(), err)
-		s.hearsay(e, source)
+		b.noteInexact("the result of changing %s%s%s is not known, as %v", name, sizeOf(source), e.reach(), err)
+		b.addAsSaid(e, source)
 		return
 	case e.deletes:
-		s.note("deletes %s", name)
+		b.note("deletes %s", name)
 	case e.part != "":
-		s.doubt("the diff is of %s in %s", e.part, name)
+		b.noteInexact("the diff is of %s in %s", e.part, name)
 	}
 	if overwrites && target.Withheld == "" {
 		before = target.Text
-		s.note("replaces all of %s", name)
+		b.note("replaces all of %s", name)
 	}
-	s.diff(contracts.Diff{Path: e.Path, Old: before, New: after})
+	b.diff(contracts.Diff{Path: e.Path, Old: before, New: after})
 }
 
-// unseen adds an edit of a file whose text is withheld.
-func (s *showing) unseen(e Edit, f File) {
+// addWithheld adds an edit of a file whose text is withheld.
+func (b *builder) addWithheld(e Edit, f File) {
 	verb := "changes"
 	switch {
 	case e.deletes:
@@ -168,43 +169,44 @@ func (s *showing) unseen(e Edit, f File) {
 	case e.whole:
 		verb = "replaces all of"
 	}
-	s.doubt("%s %s%s%s, whose old text is not compared, as %s", verb, s.name(e.source()), sizeOf(f), e.reach(), f.Withheld)
-	s.hearsay(e, f)
+	name := b.name(e.source())
+	b.noteInexact("%s %s%s%s, whose old text is not compared, as %s", verb, name, sizeOf(f), e.reach(), f.Withheld)
+	b.addAsSaid(e, f)
 }
 
-// hearsay falls back on what the agent says.
-func (s *showing) hearsay(e Edit, f File) {
-	s.Effect = append(s.Effect, e.Path, e.said, f)
+// addAsSaid falls back on what the agent says.
+func (b *builder) addAsSaid(e Edit, f File) {
+	b.Effect = append(b.Effect, e.Path, e.said, f)
 	said := e.said
 	if f.Private && e.quotes {
 		if !e.whole {
-			s.count(e.Path, said...)
+			b.count(e.Path, said...)
 		}
 		said = Conceal(said)
 	}
 	if len(said) == 0 {
 		said = []contracts.Diff{{Path: e.Path}}
 	}
-	s.Diffs = append(s.Diffs, Trim(said)...)
+	b.Diffs = append(b.Diffs, Trim(said)...)
 }
 
-func (s *showing) diff(whole contracts.Diff) {
+func (b *builder) diff(whole contracts.Diff) {
 	changed := regions(whole)
 	for _, region := range changed {
 		region.Skipped = 0 // Lines that come or go elsewhere make it no other edit.
-		s.Effect = append(s.Effect, region)
+		b.Effect = append(b.Effect, region)
 	}
 	if isSmall(whole) {
 		changed = []contracts.Diff{whole}
 	}
 	// The journal keeps such diffs apart, and people may not fetch them.
 	if (contracts.Action{Diffs: changed}).Size() > contracts.MaxInline/2 {
-		s.count(whole.Path, changed...)
+		b.count(whole.Path, changed...)
 	}
-	s.Diffs = append(s.Diffs, changed...)
+	b.Diffs = append(b.Diffs, changed...)
 }
 
-func (s *showing) count(path string, diffs ...contracts.Diff) {
+func (b *builder) count(path string, diffs ...contracts.Diff) {
 	signs := map[byte]int{}
 	for _, d := range diffs {
 		for _, h := range compare(d) {
@@ -213,7 +215,7 @@ func (s *showing) count(path string, diffs ...contracts.Diff) {
 			}
 		}
 	}
-	s.note("lines of %s: %d removed, %d added", s.name(path), signs['-'], signs['+'])
+	b.note("lines of %s: %d removed, %d added", b.name(path), signs['-'], signs['+'])
 }
 
 func (e Edit) reach() string {

@@ -92,17 +92,21 @@ func (c *cutter) structureByte(b byte) (keep bool) {
 	case '"':
 		c.inString, c.length = true, 0
 	case '[', '{':
-		if c.depth++; c.depth == partDepth {
+		c.depth++
+		if c.depth == partDepth {
 			c.partValues = 0
 		}
 		c.count()
 	case ',':
-		if c.count(); c.omitting == 0 && c.depth >= partDepth && c.partValues > MaxValues {
+		c.count()
+		if c.omitting == 0 && c.depth >= partDepth && c.partValues > MaxValues {
 			c.omitting, c.cut = c.depth, true
 		}
 	case ']', '}':
-		if c.depth--; c.depth < c.omitting {
-			if c.omitting--; c.omitting < partDepth {
+		c.depth--
+		if c.depth < c.omitting {
+			c.omitting--
+			if c.omitting < partDepth {
 				c.omitting = 0
 			}
 			return true
@@ -118,7 +122,8 @@ func (c *cutter) count() {
 }
 
 func (c *cutter) stringByte(b byte) {
-	if c.length++; c.length > MaxString && c.omitting == 0 && !c.skipping && c.escape == 0 && b != '"' && utf8.RuneStart(b) {
+	c.length++
+	if c.length > MaxString && c.omitting == 0 && !c.skipping && c.escape == 0 && b != '"' && utf8.RuneStart(b) {
 		c.text, c.skipping, c.cut = append(c.text, CutMark...), true, true
 	}
 	switch {

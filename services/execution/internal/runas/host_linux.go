@@ -18,7 +18,8 @@ func checkRights() error {
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
 		return fmt.Errorf("the node's capabilities cannot be read: %w", err)
 	}
-	const needed = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID
+	const needed = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER |
+		1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID
 	if held[0].Effective&needed != needed {
 		return errors.New("the node lacks a capability: give it CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID")
 	}
@@ -52,7 +53,8 @@ func (u *User) assume() error {
 	err := cmp.Or(unix.Setgroups(groups), unix.Setfsgid(int(u.Gid)), unix.Setfsuid(int(u.Uid)))
 	// Setfsuid reports no failure.
 	if uid, _ := unix.SetfsuidRetUid(-1); err != nil || uid != int(u.Uid) {
-		return fmt.Errorf("act as user %s: %w: the node's user namespace must have that user and its groups", u.Name, cmp.Or(err, error(unix.EINVAL)))
+		return fmt.Errorf("act as user %s: %w: the node's user namespace must have that user and its groups",
+			u.Name, cmp.Or(err, error(unix.EINVAL)))
 	}
 	return nil
 }

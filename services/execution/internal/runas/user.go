@@ -63,16 +63,18 @@ func find(spec string) (*User, error) {
 	if ids[0] == 0 {
 		return nil, errors.New("that is root, who can read all that the node can: name another user")
 	}
-	return &User{Name: entry.Username, Home: entry.HomeDir, Credential: syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[1:]}}, nil
+	credential := syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[1:]}
+	return &User{Name: entry.Username, Home: entry.HomeDir, Credential: credential}, nil
 }
 
-// entryOf makes one up for what the system does not know, as that may be a bare uid.
+// entryOf looks a user up. For a name that the system does not know it makes an entry up, as that may be a bare uid.
 func entryOf(name string) (entry *user.User, groups []string, err error) {
 	if entry, err = user.Lookup(name); err != nil {
 		entry, err = user.LookupId(name)
 	}
 	if err != nil {
-		return &user.User{Username: name, Uid: name, Gid: name}, nil, nil //nolint:nilerr // The caller refuses what is no number.
+		entry = &user.User{Username: name, Uid: name, Gid: name}
+		return entry, nil, nil //nolint:nilerr // The caller refuses what is no number.
 	}
 	if groups, err = entry.GroupIds(); err != nil {
 		return nil, nil, fmt.Errorf("its groups cannot be listed (%w): name one after a colon", err)

@@ -11,13 +11,17 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
+
+	_ "modernc.org/sqlite" // The driver.
 )
 
 // In a pattern, these stand for the session's id and for its first eight characters.
@@ -86,8 +90,8 @@ func (s Session) remove(databases map[string]bool) error {
 		}
 		for _, path := range folder.glob(folder.Databases...) {
 			databases[path] = true
-			err := inDatabase(path, func(ctx context.Context, db *sql.DB) error { return deleteRows(ctx, db, s.ID, folder.removeAside) })
-			if err != nil {
+			remove := func(ctx context.Context, db *sql.DB) error { return deleteRows(ctx, db, s.ID, folder.removeAside) }
+			if err := inDatabase(path, remove); err != nil {
 				return err
 			}
 		}
@@ -156,16 +160,16 @@ func (f Folder) removeAside(records []byte) (err error) {
 				continue
 			}
 			for _, path := range f.glob(strings.ReplaceAll(pattern, ID, name)) {
-				err = errors.Join(err, removeWithTwins(path))
+				err = errors.Join(err, removeWithCopies(path))
 			}
 		}
 	}
 	return err
 }
 
-// removeWithTwins also removes the files beside path that were given the same content at the
+// removeWithCopies also removes the files beside path that were given the same content at the
 // same moment. opencode can write a long output twice, and name only one of the files.
-func removeWithTwins(path string) error {
+func removeWithCopies(path string) error {
 	original, err := os.Lstat(path)
 	if err != nil || !original.Mode().IsRegular() {
 		return err
@@ -176,17 +180,94 @@ func removeWithTwins(path string) error {
 	}
 	entries, err := os.ReadDir(filepath.Dir(path))
 	for _, entry := range entries {
-		twin := filepath.Join(filepath.Dir(path), entry.Name())
+		other := filepath.Join(filepath.Dir(path), entry.Name())
 		info, gone := entry.Info()
-		if gone != nil || twin == path || info.Size() != original.Size() || info.ModTime().Sub(original.ModTime()).Abs() > time.Second {
+		if gone != nil || other == path || info.Size() != original.Size() ||
+			info.ModTime().Sub(original.ModTime()).Abs() > time.Second {
 			continue
 		}
-		if other, _ := os.ReadFile(twin); len(other) > 0 && bytes.Equal(other, content) {
-			err = errors.Join(err, os.Remove(twin))
+		if text, _ := os.ReadFile(other); len(text) > 0 && bytes.Equal(text, content) {
+			err = errors.Join(err, os.Remove(other))
 		}
 	}
 	if err != nil {
 		return err
 	}
 	return os.Remove(path)
+}
+
+// keyed lists the columns, of whichever table, in which agents have a session's id. So a
+// table that a later version adds is covered too.
+const keyed = `SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c
+	WHERE t.type = 'table' AND c.name IN ('id', 'session_id', 'thread_id', 'aggregate_id')`
+
+// inDatabase works on one that other sessions' agents may be using.
+func inDatabase(path string, work func(context.Context, *sql.DB) error) error {
+	address := url.URL{Scheme: "file", Path: path, RawQuery: "mode=rw&_pragma=busy_timeout(5000)&_pragma=foreign_keys(1)"}
+	db, err := sql.Open("sqlite", address.String())
+	if err == nil {
+		err = errors.Join(work(context.Background(), db), db.Close()) // The process is killed if it takes too long.
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// deleteRows removes a session. First it shows see each value that is to go.
+func deleteRows(ctx context.Context, db *sql.DB, id string, see func([]byte) error) (err error) {
+	var selections []string
+	err = eachRow(ctx, db, keyed, nil, func(names [][]byte) error {
+		table := strings.ReplaceAll(string(names[0]), `"`, `""`)
+		selections = append(selections, fmt.Sprintf(`FROM "%s" WHERE "%s" = ?`, table, names[1]))
+		return nil
+	})
+	for _, selection := range selections {
+		if err == nil {
+			err = eachRow(ctx, db, "SELECT * "+selection, []any{id}, func(values [][]byte) (err error) {
+				for _, value := range values {
+					err = errors.Join(err, see(value))
+				}
+				return err
+			})
+		}
+	}
+	for _, selection := range selections {
+		if err == nil {
+			_, err = db.ExecContext(ctx, "DELETE "+selection, id) //nolint:gosec // The names are quoted.
+		}
+	}
+	return err
+}
+
+// rewrite gets deleted rows, and all that they were before, out of the free pages and the log.
+func rewrite(ctx context.Context, db *sql.DB) error {
+	_, err := db.ExecContext(ctx, "VACUUM")
+	var busy, pages, moved int
+	if err == nil {
+		err = db.QueryRowContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&busy, &pages, &moved)
+	}
+	if busy != 0 {
+		return errors.New("its log cannot be emptied while another program reads it")
+	}
+	return err
+}
+
+func eachRow(ctx context.Context, db *sql.DB, query string, args []any, see func(values [][]byte) error) error {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	values, targets := make([][]byte, len(columns)), make([]any, len(columns))
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	for err == nil && rows.Next() {
+		if err = rows.Scan(targets...); err == nil {
+			err = see(values)
+		}
+	}
+	return errors.Join(err, rows.Err())
 }

@@ -1,13 +1,155 @@
 package shim
 
 import (
+	"cmp"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"runtime"
+	"strconv"
 	"syscall"
 	"time"
 )
+
+// Invoked reports whether this process is a shim. A program that calls [Start]
+// or [Choose] must begin its main, or TestMain, with:
+//
+//	if shim.Invoked() {
+//		os.Exit(shim.Main())
+//	}
+func Invoked() bool { return len(os.Args) == 2 && os.Args[0] == processName }
+
+// Main is the whole life of a shim. It returns the exit status.
+func Main() int {
+	// Capabilities and the signal mask belong to a thread, and the program gets
+	// those of the thread that starts it.
+	runtime.LockOSThread()
+	// Signals are caught and dropped. Ignored ones would stay ignored in the
+	// program, whereas exec resets caught ones to their defaults.
+	signal.Notify(make(chan os.Signal, 1))
+	// A blocking read would hold the only processor until the runtime noticed.
+	_ = syscall.SetNonblock(controlFD, true)
+
+	var (
+		isolation = Isolation(os.Args[1])
+		control   = gob.NewDecoder(inherit(controlFD))
+		reports   = gob.NewEncoder(inherit(reportsFD))
+		record    = inherit(recordFD)
+		stdin     = inherit(stdinFD)
+		stdout    = inherit(stdoutFD)
+	)
+	// With the node dead nobody reads the reports, and the work is the same.
+	tell := func(r report) { _ = reports.Encode(r) }
+	// A proof that cannot be written leaves the record unproven, which is safe.
+	noteDead := func() { _ = note(record, facts{Dead: true}) }
+
+	if err := cmp.Or(sealDescriptors(), isolate(isolation)); err != nil {
+		tell(failed(err))
+		return 1
+	}
+	tell(report{Ready: true})
+
+	var p program
+	if err := control.Decode(&p); err != nil {
+		noteDead()
+		return 1
+	}
+	pid, err := p.start(isolation, stdin, stdout)
+	closeAll(stdin, stdout)
+	if err != nil {
+		noteDead()
+		tell(failed(err))
+		return 1
+	}
+	tell(report{Started: true})
+
+	s := supervisor{isolation: isolation, pid: pid, grace: p.KillGrace, until: p.Until, tell: tell}
+	if p.SuspendAfter > 0 {
+		s.suspender = newSuspender(p.SuspendAfter)
+		s.until = now() + instant(forever)
+	}
+	if !s.run(readOrders(control)) {
+		return 1
+	}
+	noteDead()
+	tell(report{Dead: true})
+	return 0
+}
+
+func inherit(fd uintptr) *os.File { return os.NewFile(fd, processName) }
+
+// sealDescriptors keeps the shim's descriptors from the program, and with them
+// any that the node's own parent left open.
+func sealDescriptors() error {
+	open, err := os.ReadDir(descriptorDir)
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > syscall.Stderr {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
+}
+
+// start runs the program in a process group of its own, so that not even
+// "kill -KILL 0" in the tree reaches the shim.
+func (p program) start(isolation Isolation, stdin, stdout *os.File) (pid int, err error) {
+	if p.SuspendAfter == 0 && p.Until.left() <= 0 {
+		return 0, errors.New("the program was not started: " + heartbeatStopped)
+	}
+	if isolation == Namespace {
+		if err := p.View.apply(); err != nil {
+			return 0, err
+		}
+	}
+	if p.Dir != "" {
+		// A failed chdir would be reported as if the program were missing.
+		if _, err := os.Stat(p.Dir + "/."); err != nil {
+			return 0, fmt.Errorf("enter the working directory %s: %w", p.Dir, errors.Unwrap(err))
+		}
+	}
+	cmd := &exec.Cmd{
+		Path:        p.Path,
+		Args:        p.Args,
+		Env:         append([]string{}, p.Env...), // nil would mean the shim's own
+		Dir:         p.Dir,
+		Stdin:       stdin,
+		Stdout:      stdout,
+		Stderr:      os.Stderr,
+		SysProcAttr: programAttr(),
+	}
+	cmd.SysProcAttr.Credential = p.User
+	if p.User != nil {
+		// Only a pipe's owner can open it again, as /dev/stdout.
+		for _, pipe := range []*os.File{stdin, stdout, os.Stderr} {
+			if err := pipe.Chown(int(p.User.Uid), int(p.User.Gid)); err != nil {
+				return 0, err
+			}
+		}
+	}
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	return cmd.Process.Pid, nil
+}
+
+// readOrders closes its channel when the node is gone, however that came about.
+func readOrders(control *gob.Decoder) <-chan order {
+	orders := make(chan order)
+	go func() {
+		defer close(orders)
+		for {
+			var o order
+			if control.Decode(&o) != nil {
+				return
+			}
+			orders <- o
+		}
+	}()
+	return orders
+}
 
 const heartbeatStopped = "the node's heartbeat stopped"
 
@@ -52,9 +194,9 @@ type supervisor struct {
 	pid       int // the program's, until it is reaped
 	grace     time.Duration
 	until     instant
-	// leash is nil for a tree that dies at until.
-	leash *leash
-	tell  func(report)
+	// suspender is nil for a tree that dies at until.
+	suspender *suspender
+	tell      func(report)
 
 	phase phase
 	since instant // when the phase began
@@ -71,9 +213,9 @@ func (s *supervisor) run(orders <-chan order) bool {
 		if tree.empty(childless) && s.pid == 0 {
 			return true
 		}
-		if s.leash != nil {
-			s.since = min(s.since+s.leash.look(), now()) // A sleep uses up no grace.
-			s.leash.hold(tree, s.phase == running)
+		if s.suspender != nil {
+			s.since = min(s.since+s.suspender.look(), now()) // A sleep uses up no grace.
+			s.suspender.hold(tree, s.phase == running)
 		}
 		s.checkClock()
 		switch s.phase {
@@ -113,8 +255,8 @@ func (s *supervisor) obey(o order) {
 	switch {
 	case o.Kill:
 		s.advance(terminating)
-	case s.leash != nil:
-		s.leash.silent = 0
+	case s.suspender != nil:
+		s.suspender.silent = 0
 	default:
 		s.until = o.Until
 	}
@@ -177,5 +319,75 @@ func (s *supervisor) describe(status syscall.WaitStatus) string {
 		return "signal: " + status.Signal().String()
 	default:
 		return fmt.Sprintf("exit status %d", status.ExitStatus())
+	}
+}
+
+// sleepGap is so long a time between two looks that the machine must have slept.
+const sleepGap = 4 * maxPause
+
+// A suspender stops a tree while its node alone stands still, as after Ctrl-Z. Nothing could
+// then end the tree or hold it to a limit.
+type suspender struct {
+	patience time.Duration
+	// silent is how long the shim has been running since it last heard the node.
+	silent    time.Duration
+	looked    instant
+	suspended bool
+}
+
+func newSuspender(patience time.Duration) *suspender {
+	return &suspender{patience: patience, looked: now()}
+}
+
+// look counts the time since the last look, and returns it if the shim has slept too.
+func (s *suspender) look() (slept instant) {
+	before := s.looked
+	s.looked = now()
+	if since := s.looked - before; time.Duration(since) > sleepGap {
+		return since
+	}
+	s.silent += time.Duration(s.looked - before)
+	return 0
+}
+
+// hold keeps a running tree stopped for as long as the node is overdue.
+func (s *suspender) hold(tree target, running bool) {
+	overdue := running && s.silent >= s.patience
+	if overdue {
+		tree.suspend()
+	} else if s.suspended {
+		tree.resume()
+	}
+	s.suspended = overdue
+}
+
+// A group is the target of [ProcessGroup]. Its id cannot be reused while it has
+// a member. The supervisor looks before each signal and at every pause, and
+// stops for good once it finds none.
+type group struct {
+	id    int
+	asked bool
+}
+
+func (g *group) terminate() {
+	if !g.asked {
+		g.asked = true
+		signalGroup(g.id, syscall.SIGTERM)
+		signalGroup(g.id, syscall.SIGCONT)
+	}
+}
+
+func (g *group) kill() { signalGroup(g.id, syscall.SIGKILL) }
+
+func (g *group) suspend() { signalGroup(g.id, syscall.SIGSTOP) }
+
+func (g *group) resume() { signalGroup(g.id, syscall.SIGCONT) }
+
+func (g *group) empty(bool) bool { return errors.Is(syscall.Kill(-g.id, 0), syscall.ESRCH) }
+
+// signalGroup refuses the ids that kill takes for "my own group" and "everyone".
+func signalGroup(id int, sig syscall.Signal) {
+	if id > 1 && id != syscall.Getpgrp() {
+		_ = syscall.Kill(-id, sig)
 	}
 }

@@ -2,12 +2,138 @@ package shim
 
 import (
 	"context"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
+
+	"github.com/belay-run/belay/internal/awake"
 )
+
+// Spec describes a program, and the terms on which its tree may live.
+type Spec struct {
+	Isolation Isolation
+	Path      string        // not looked up in PATH
+	Args      []string      // with argv[0]
+	Env       []string      // the whole environment; nil is an empty one
+	Dir       string        // empty for the node's own
+	KillGrace time.Duration // between SIGTERM and SIGKILL
+	Record    string        // a new file on a local disk: see [Prove]
+	Until     time.Time     // the first deadline: see [Tree.Extend]
+	// SuspendAfter, if set, takes the place of the deadlines. When Extend has not been
+	// called for that long, not counting a sleep, the tree is stopped until it is.
+	SuspendAfter time.Duration
+
+	User *syscall.Credential // nil for the node's own
+	View View                // only [Namespace] has one
+}
+
+// A View is what a tree sees of the machine's files. Its paths are absolute, and
+// need not exist.
+type View struct {
+	// Hide are files and folders that appear empty, and that no write reaches.
+	Hide []string
+	// Keep and Show stay in sight though a folder above them is hidden. Those in
+	// Show are then read-only.
+	Keep, Show []string
+}
+
+// Start runs a program under a new shim, and returns once it was executed.
+// After an error nothing is running and no record is left. Otherwise the caller
+// must call [Tree.Kill], close Stdin and Stdout, and remove the record.
+func Start(spec Spec) (*Tree, error) {
+	record, err := createRecord(spec.Record, spec.Isolation)
+	if err != nil {
+		return nil, fmt.Errorf("create the shim's record: %w", err)
+	}
+	tree, err := start(spec, record)
+	// From here on the shim alone holds the record's lock.
+	closeAll(record)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(spec.Record))
+	}
+	return tree, nil
+}
+
+func start(spec Spec, record *os.File) (_ *Tree, err error) {
+	var stdin, stdout, stderr pipe
+	defer func() {
+		closeAll(stdin.r, stdout.w, stderr.w)
+		if err != nil {
+			closeAll(stdin.w, stdout.r, stderr.r)
+		}
+	}()
+	for _, p := range []*pipe{&stdin, &stdout, &stderr} {
+		if *p, err = newPipe(); err != nil {
+			return nil, err
+		}
+	}
+	tail, err := newTail(stderr.r)
+	if err != nil {
+		return nil, err
+	}
+	shim, err := spawn(spec.Isolation, inherited{record: record, stdin: stdin.r, stdout: stdout.w, stderr: stderr.w})
+	if err != nil {
+		return nil, err
+	}
+	if err := handOver(spec, shim, record); err != nil {
+		shim.discard()
+		return nil, err
+	}
+
+	t := &Tree{
+		Stdin:     stdin.w,
+		Stdout:    stdout.r,
+		isolation: spec.Isolation,
+		shim:      shim,
+		stderr:    tail,
+		deadlines: make(chan instant, 1),
+		kill:      make(chan struct{}, 1),
+		started:   make(chan struct{}),
+		exited:    make(chan struct{}),
+		done:      make(chan struct{}),
+	}
+	go t.watch()
+	shim.nudgeUntil(t.started)
+	if t.startErr != nil {
+		return nil, t.startErr
+	}
+	go t.sendOrders()
+	return t, nil
+}
+
+// handOver gives the shim its program. The record says so first: one that does
+// not is taken as proof that nothing ever ran.
+func handOver(spec Spec, shim *child, record *os.File) error {
+	id, err := identify(shim.cmd.Process.Pid, spec.Isolation)
+	if err != nil {
+		return fmt.Errorf("identify the shim: %w", err)
+	}
+	if err := note(record, facts{Shim: &id}); err != nil {
+		return fmt.Errorf("write the shim's record: %w", err)
+	}
+	err = shim.encoder.Encode(program{
+		Path:         spec.Path,
+		Args:         spec.Args,
+		Env:          spec.Env,
+		Dir:          spec.Dir,
+		KillGrace:    spec.KillGrace,
+		Until:        instantOf(spec.Until),
+		SuspendAfter: spec.SuspendAfter,
+		User:         spec.User,
+		View:         spec.View,
+	})
+	if err != nil {
+		return fmt.Errorf("send the program to the shim: %w", err)
+	}
+	return nil
+}
 
 // ErrUnproven means that processes of a tree may still be alive, and that
 // waiting longer will not settle it.
@@ -36,7 +162,7 @@ type Tree struct {
 	exited   chan struct{}
 	reason   string
 	done     chan struct{}
-	verdict  error
+	killErr  error
 }
 
 // Pipes returns Stdin and Stdout.
@@ -85,7 +211,7 @@ func (t *Tree) Kill(ctx context.Context) error {
 	}
 	select {
 	case <-t.done:
-		return t.verdict
+		return t.killErr
 	default:
 		return ctx.Err()
 	}
@@ -138,7 +264,268 @@ func (t *Tree) watch() {
 	// Process 1 cannot be reaped before the rest of its namespace has been.
 	collapsed := t.isolation == Namespace && state != nil
 	if !dead && !collapsed {
-		t.verdict = fmt.Errorf("%w: their %s shim ended before them (%v)", ErrUnproven, t.isolation, state)
+		t.killErr = fmt.Errorf("%w: their %s shim ended before them (%v)", ErrUnproven, t.isolation, state)
 	}
 	close(t.done)
+}
+
+const (
+	tailSize = 4 << 10
+	// pipeLimit is the most that a pipe holds. To read no more at a time keeps
+	// an endless writer from holding up the reader.
+	pipeLimit = 1 << 20
+)
+
+// A tail drains a pipe and keeps the end of what came through. It never waits
+// for EOF, as a process beyond the shim's reach may hold the pipe open.
+type tail struct {
+	file *os.File
+	conn syscall.RawConn
+
+	mu   sync.Mutex
+	last []byte
+}
+
+// newTail drains file until EOF, or until it is closed.
+func newTail(file *os.File) (*tail, error) {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	t := &tail{file: file, conn: conn}
+	go t.follow()
+	return t, nil
+}
+
+func (t *tail) follow() {
+	for ended := false; !ended; {
+		err := t.conn.Read(func(fd uintptr) (done bool) {
+			var empty bool
+			empty, ended = t.drain(fd)
+			return !empty
+		})
+		if err != nil {
+			return
+		}
+	}
+}
+
+// drain reads what the pipe holds now.
+func (t *tail) drain(fd uintptr) (empty, ended bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var buf [tailSize]byte
+	for total := 0; total < pipeLimit; {
+		n, err := syscall.Read(int(fd), buf[:])
+		if n <= 0 {
+			empty = errors.Is(err, syscall.EAGAIN)
+			return empty, !empty
+		}
+		total += n
+		keep := min(len(t.last), tailSize-n)
+		t.last = append(append(t.last[:0], t.last[len(t.last)-keep:]...), buf[:n]...)
+	}
+	return false, false
+}
+
+// catchUp does nothing once the pipe is closed.
+func (t *tail) catchUp() {
+	_ = t.conn.Control(func(fd uintptr) { t.drain(fd) })
+}
+
+// String includes all that was written before the call. The cut may have split
+// a character, so bytes that are not UTF-8 are left out.
+func (t *tail) String() string {
+	t.catchUp()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.ToValidUTF8(string(t.last), "")
+}
+
+func (t *tail) close() {
+	t.catchUp()
+	closeAll(t.file)
+}
+
+// Isolation is the means by which a tree is held together, and so what its
+// proof of death is worth.
+type Isolation string
+
+// The isolations, strongest first. The package comment says what each proves.
+const (
+	Namespace    Isolation = "namespace"
+	Subreaper    Isolation = "subreaper"
+	ProcessGroup Isolation = "process_group"
+)
+
+// Choose returns the isolation named want or, for "auto", the strongest that
+// this host allows. It starts a shim to find out, as seccomp, AppArmor and
+// container runtimes each refuse at a different step.
+func Choose(want string) (Isolation, error) {
+	isolation := Isolation(want)
+	if want == "auto" {
+		for _, strong := range []Isolation{Namespace, Subreaper} {
+			if probe(strong) == nil {
+				return strong, nil
+			}
+		}
+		isolation = ProcessGroup
+	}
+	if err := probe(isolation); err != nil {
+		return "", err
+	}
+	return isolation, nil
+}
+
+func probe(isolation Isolation) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	shim, err := spawn(isolation, inherited{record: null, stdin: null, stdout: null, stderr: null})
+	if err != nil {
+		return err
+	}
+	shim.discard()
+	return nil
+}
+
+func (i Isolation) validate() error {
+	switch i {
+	case Namespace, Subreaper, ProcessGroup:
+		return nil
+	default:
+		return fmt.Errorf("unknown isolation %q: use auto, namespace, subreaper or process_group", string(i))
+	}
+}
+
+func (i Isolation) unavailable(cause error) error {
+	return fmt.Errorf("isolation %s is not available on this host: %w: %s", i, cause, remedy(i))
+}
+
+const (
+	readyTimeout  = 30 * time.Second
+	nudgeInterval = 100 * time.Millisecond
+)
+
+// shimEnv is the shim's whole environment. GORACE spares a build with the race
+// detector its second of sleep at exit, for which every Kill would wait.
+var shimEnv = []string{"GOMAXPROCS=1", "GOGC=25", "GORACE=atexit_sleep_ms=0"}
+
+// inherited holds the files that a shim is started with.
+type inherited struct{ record, stdin, stdout, stderr *os.File }
+
+// A child is a shim as the node sees it.
+type child struct {
+	cmd              *exec.Cmd
+	control, reports *os.File
+	encoder          *gob.Encoder
+	decoder          *gob.Decoder
+}
+
+// spawn returns a shim that has set up its isolation and waits for a program.
+func spawn(isolation Isolation, files inherited) (*child, error) {
+	if err := isolation.validate(); err != nil {
+		return nil, err
+	}
+	if Invoked() {
+		// Each copy would otherwise start another, without end.
+		return nil, errors.New("this process was started as a shim: call shim.Main first thing in main")
+	}
+	self, err := Executable()
+	if err != nil {
+		return nil, fmt.Errorf("find this program's own binary: %w", err)
+	}
+	control, err := newPipe()
+	if err != nil {
+		return nil, err
+	}
+	reports, err := newPipe()
+	if err != nil {
+		closeAll(control.r, control.w)
+		return nil, err
+	}
+	c := &child{
+		cmd: &exec.Cmd{
+			Path:        self,
+			Args:        []string{processName, string(isolation)},
+			Env:         shimEnv,
+			Stderr:      files.stderr,
+			ExtraFiles:  []*os.File{control.r, reports.w, files.record, files.stdin, files.stdout},
+			SysProcAttr: shimAttr(isolation),
+		},
+		control: control.w, encoder: gob.NewEncoder(control.w),
+		reports: reports.r, decoder: gob.NewDecoder(reports.r),
+	}
+	err = c.cmd.Start()
+	closeAll(control.r, reports.w)
+	if err != nil {
+		closeAll(control.w, reports.r)
+		return nil, isolation.unavailable(err)
+	}
+	if err := c.ready(); err != nil {
+		c.discard()
+		return nil, isolation.unavailable(err)
+	}
+	return c, nil
+}
+
+func (c *child) ready() error {
+	defer awake.AfterFunc(readyTimeout, func() { _ = c.reports.Close() })()
+	r, err := c.next()
+	if err != nil {
+		return fmt.Errorf("the shim did not answer: %w", err)
+	}
+	if r.Failure != nil {
+		return r.Failure
+	}
+	return nil
+}
+
+func (c *child) next() (report, error) {
+	var r report
+	err := c.decoder.Decode(&r)
+	return r, err
+}
+
+// nudgeUntil waits for done, and keeps the shim going meanwhile: SIGSTOP cannot
+// be caught, and outside a namespace the tree is able to send it.
+func (c *child) nudgeUntil(done <-chan struct{}) {
+	tick := time.NewTicker(nudgeInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-done:
+			return
+		case <-tick.C:
+			_ = c.cmd.Process.Signal(syscall.SIGCONT)
+		}
+	}
+}
+
+// discard ends a shim that has not been given a program.
+func (c *child) discard() {
+	_ = c.cmd.Process.Kill()
+	c.wait()
+}
+
+// wait reaps the shim. It returns nil only if something else already has.
+func (c *child) wait() *os.ProcessState {
+	_ = c.cmd.Wait()
+	closeAll(c.control, c.reports)
+	return c.cmd.ProcessState
+}
+
+type pipe struct{ r, w *os.File }
+
+func newPipe() (pipe, error) {
+	r, w, err := os.Pipe()
+	return pipe{r, w}, err
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
 }

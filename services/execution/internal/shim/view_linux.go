@@ -15,13 +15,14 @@ import (
 )
 
 const (
-	inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	// noRights mounts a file system that has no programs, devices or setuid files.
+	noRights = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 	// recheckEvery bounds how long a hidden path that appears later stays in sight.
 	recheckEvery = time.Second
 )
 
-// A veil is the mounts that carry out a [View].
-type veil struct {
+// viewMounts are the mounts that carry out a [View].
+type viewMounts struct {
 	View
 	// covers are the roots of the empty file systems that lie over folders.
 	covers []*os.File
@@ -47,24 +48,24 @@ func (v View) apply() error {
 	if err := pin(hidden); err != nil {
 		return err
 	}
-	veil := &veil{View: v}
+	m := &viewMounts{View: v}
 	// The deepest come first, so that a kept folder brings the covers within it along.
 	for _, path := range slices.Backward(append(hidden, disks()...)) {
-		if err := veil.cover(path); err != nil {
+		if err := m.cover(path); err != nil {
 			return fmt.Errorf("hide %s: %w", path, err)
 		}
 	}
 	for _, file := range kept {
-		if err := veil.restore(file); err != nil {
+		if err := m.restore(file); err != nil {
 			return fmt.Errorf("keep %s in sight: %w", file.Name(), err)
 		}
 	}
-	if err := seal(veil.covers); err != nil {
+	if err := seal(m.covers); err != nil {
 		return err
 	}
 	mounts, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		go veil.mend(mounts)
+		go m.coverAgain(mounts)
 	}
 	return os.NewSyscallError("watch the mounts", err)
 }
@@ -98,7 +99,7 @@ func disks() (paths []string) {
 	return paths
 }
 
-func (v *veil) cover(path string) error {
+func (v *viewMounts) cover(path string) error {
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -108,7 +109,7 @@ func (v *veil) cover(path string) error {
 	case !info.IsDir():
 		return unix.Mount(os.DevNull, path, "", unix.MS_BIND, "")
 	}
-	if err := unix.Mount("hidden", path, "tmpfs", inert, "mode=755"); err != nil {
+	if err := unix.Mount("hidden", path, "tmpfs", noRights, "mode=755"); err != nil {
 		return err
 	}
 	root, err := os.OpenFile(path, unix.O_PATH, 0)
@@ -119,7 +120,7 @@ func (v *veil) cover(path string) error {
 }
 
 // restore puts a kept file or folder back at its path, if a cover has taken it away.
-func (v *veil) restore(kept *os.File) error {
+func (v *viewMounts) restore(kept *os.File) error {
 	path := kept.Name()
 	info, err := kept.Stat()
 	if err != nil {
@@ -131,7 +132,8 @@ func (v *veil) restore(kept *os.File) error {
 	if err := makeMountPoint(path, info.IsDir()); err != nil {
 		return err
 	}
-	if err := unix.Mount(pathOf(kept), path, "", unix.MS_BIND|unix.MS_REC, ""); err != nil || !slices.Contains(v.Show, path) {
+	err = unix.Mount(pathOf(kept), path, "", unix.MS_BIND|unix.MS_REC, "")
+	if err != nil || !slices.Contains(v.Show, path) {
 		return err
 	}
 	return makeReadOnly(path)
@@ -165,7 +167,7 @@ func makeReadOnly(path string) error {
 	if err := unix.Statfs(path, &st); err != nil {
 		return err
 	}
-	return unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|uintptr(st.Flags&inert), "")
+	return unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|uintptr(st.Flags&noRights), "")
 }
 
 func pathOf(file *os.File) string { return fmt.Sprint(descriptorDir, "/", file.Fd()) }
@@ -175,7 +177,7 @@ func pathOf(file *os.File) string { return fmt.Sprint(descriptorDir, "/", file.F
 // is a mount point anywhere in the namespace. These mounts lie beneath /proc, as in
 // their true places they would keep files from moving between folders.
 func pin(hidden []string) error {
-	if err := unix.Mount("pins", "/proc", "tmpfs", inert, ""); err != nil {
+	if err := unix.Mount("pins", "/proc", "tmpfs", noRights, ""); err != nil {
 		return fmt.Errorf("mount a tmpfs: %w", err)
 	}
 	pinned := map[string]bool{"/": true}
@@ -207,9 +209,9 @@ func pinAt(spot, dir string) error {
 	return unix.Mount("/proc", spot, "", unix.MS_BIND, "")
 }
 
-// mend covers a path again when it is replaced from outside, for the kernel then
+// coverAgain covers a path again when it is replaced from outside, for the kernel then
 // drops the mount that was on it. It lasts as long as the shim.
-func (v *veil) mend(mounts int) {
+func (v *viewMounts) coverAgain(mounts int) {
 	changed := []unix.PollFd{{Fd: int32(mounts), Events: unix.POLLPRI}} //nolint:gosec // A descriptor fits.
 	for {
 		for _, path := range existing(v.Hide) {
@@ -222,14 +224,16 @@ func (v *veil) mend(mounts int) {
 	}
 }
 
-func (v *veil) covered(path string) bool {
+func (v *viewMounts) covered(path string) bool {
 	var seen, cover unix.Stat_t
 	if unix.Stat(path, &seen) != nil || seen.Mode&unix.S_IFMT == unix.S_IFCHR {
 		return true
 	}
-	return slices.ContainsFunc(v.covers, func(root *os.File) bool { return unix.Fstat(int(root.Fd()), &cover) == nil && cover.Dev == seen.Dev })
+	return slices.ContainsFunc(v.covers, func(root *os.File) bool {
+		return unix.Fstat(int(root.Fd()), &cover) == nil && cover.Dev == seen.Dev
+	})
 }
 
-func (v *veil) keepsWithin(dir string) bool {
+func (v *viewMounts) keepsWithin(dir string) bool {
 	return slices.ContainsFunc(v.Keep, func(path string) bool { return strings.HasPrefix(path+"/", dir+"/") })
 }

@@ -3,6 +3,7 @@ package toolserver
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -25,38 +27,41 @@ const (
 
 // taskTools describes delegation to a model. Agents are those that the node can start.
 func taskTools(agents []string) []contracts.Tool {
-	tool := func(verb wire.TaskVerb, description string, required []string, fields map[string]string) contracts.Tool {
-		properties := map[string]any{}
-		for name, about := range fields {
-			properties[name] = map[string]any{"type": "string", "description": about}
-		}
-		if verb == wire.WaitTask {
-			properties["timeout_seconds"] = map[string]any{"type": "number", "description": "Return after this long even if they go on. The default is 600."}
-		}
-		if verb == wire.CheckTask {
-			properties["page"] = map[string]any{"type": "integer", "minimum": 1, "description": "Read the task's whole result, a page at a time, from 1. " +
-				"A result that begins with " + cutMark + " is only its end."}
-		}
-		if verb == wire.StartTask {
-			properties["checkout"] = map[string]any{"type": "boolean", "description": "Let it work in a copy of your files as they are now, " +
-				"without the ignored ones. Its result then has a diff, and the name of a file with all of it for git apply."}
-		}
-		schema, _ := contracts.ValueOf(map[string]any{"type": "object", "properties": properties, "required": required}) // It is only strings.
+	type fields = map[string]any
+	field := func(kind, about string) fields { return fields{"type": kind, "description": about} }
+	tool := func(verb wire.TaskVerb, description string, properties fields, required ...string) contracts.Tool {
+		object := fields{"type": "object", "properties": properties, "required": append([]string{}, required...)}
+		schema, _ := contracts.ValueOf(object) // It is only strings and a number.
 		return contracts.Tool{Name: string(verb), Description: description, InputSchema: schema}
 	}
-	const one, all = "The task's id, such as c1.", "The task's id, such as c1. Leave it out for all that are at work or have a new result."
+	one := field("string", "The task's id, such as c1.")
+	all := field("string", "The task's id, such as c1. Leave it out for all that are at work or have a new result.")
+	page := field("integer", "Read the task's whole result, a page at a time, from 1. "+
+		"A result that begins with "+cutMark+" is only its end.")
+	page["minimum"] = 1
+	timeout := field("number", "Return after this long even if they go on. The default is 600.")
+	start := fields{
+		"agent": field("string", "One of: "+strings.Join(agents, ", ")+
+			". The agent named shell runs the prompt as a shell command."),
+		"prompt": field("string", "All that it needs to know, and what to report."),
+		"title":  field("string", "A few words for people."),
+		"model":  field("string", "A model other than the agent's usual one."),
+		"checkout": field("boolean", "Let it work in a copy of your files as they are now, without the ignored ones. "+
+			"Its result then has a diff, and the name of a file with all of it for git apply."),
+	}
 	return []contracts.Tool{
-		tool(wire.StartTask, "Give a task to another agent. It works beside you in your workspace, unless it gets a checkout, and knows only what you tell it. "+
-			"This returns at once. Wait for the task, or end your turn: a message will wake you with its result.",
-			[]string{"agent", "prompt"}, map[string]string{
-				"agent":  "One of: " + strings.Join(agents, ", ") + ". The agent named shell runs the prompt as a shell command.",
-				"prompt": "All that it needs to know, and what to report.", "title": "A few words for people.", "model": "A model other than the agent's usual one.",
-			}),
-		tool(wire.CheckTask, "See how tasks stand, with the results of those that have ended.", []string{}, map[string]string{"task": all}),
-		tool(wire.WaitTask, "Wait until tasks have ended, and get their results.", []string{}, map[string]string{"task": all}),
-		tool(wire.MessageTask, "Send a task a further message. It reads it after its current turn. Its result is its reply to the last message.",
-			[]string{"task", "message"}, map[string]string{"task": one, "message": "The message."}),
-		tool(wire.StopTask, "Stop a task and all that it started. This returns when their processes are dead.", []string{"task"}, map[string]string{"task": one}),
+		tool(wire.StartTask, "Give a task to another agent. It works beside you in your workspace, "+
+			"unless it gets a checkout, and knows only what you tell it. This returns at once. "+
+			"Wait for the task, or end your turn: a message will wake you with its result.", start, "agent", "prompt"),
+		tool(wire.CheckTask, "See how tasks stand, with the results of those that have ended.",
+			fields{"task": all, "page": page}),
+		tool(wire.WaitTask, "Wait until tasks have ended, and get their results.",
+			fields{"task": all, "timeout_seconds": timeout}),
+		tool(wire.MessageTask, "Send a task a further message. It reads it after its current turn. "+
+			"Its result is its reply to the last message.",
+			fields{"task": one, "message": field("string", "The message.")}, "task", "message"),
+		tool(wire.StopTask, "Stop a task and all that it started. This returns when their processes are dead.",
+			fields{"task": one}, "task"),
 	}
 }
 
@@ -64,7 +69,7 @@ func taskTools(agents []string) []contracts.Tool {
 type delegation struct {
 	Backend
 	// open is the result that is being read. Any other call closes it, as that may bring a newer one.
-	open atomic.Pointer[book]
+	open atomic.Pointer[pagedResult]
 }
 
 func (d *delegation) call(ctx context.Context, verb wire.TaskVerb, input contracts.Value) *mcp.CallToolResult {
@@ -78,7 +83,8 @@ func (d *delegation) call(ctx context.Context, verb wire.TaskVerb, input contrac
 	call := wire.TaskCall{
 		Verb: verb, Task: contracts.Abridge(strings.ToLower(strings.TrimSpace(args.Task)), contracts.MaxName),
 		Agent: contracts.Abridge(strings.TrimSpace(args.Agent), contracts.MaxLabel), Model: args.Model,
-		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message), Checkout: args.Checkout && verb == wire.StartTask,
+		Title: contracts.Abridge(args.Title, contracts.MaxLabel), Text: cmp.Or(args.Prompt, args.Message),
+		Checkout: args.Checkout && verb == wire.StartTask,
 	}
 	if err = cmp.Or(err, d.check(call)); err != nil {
 		return result(err.Error(), true)
@@ -119,7 +125,7 @@ func (d *delegation) read(ctx context.Context, check wire.TaskCall, page int) (s
 			return "", fmt.Errorf("the whole result could not be read (%w): try again", err)
 		}
 	}
-	open := bookOf(tasks[0], reply)
+	open := paginate(tasks[0], reply)
 	d.open.Store(open)
 	return open.page(page)
 }
@@ -136,4 +142,119 @@ func (b Backend) check(call wire.TaskCall) error {
 		return errors.New("the model is no model's name: leave it out")
 	}
 	return nil
+}
+
+// answerRoom is the weight that every agent passes to its model uncut, with room for what
+// it wraps around it. Codex cuts a tool's output at 10,000 tokens, or with some models
+// at 10,000 bytes. The others allow at least 25,000 characters and 1,000 lines.
+const answerRoom = 8000
+
+// cutMark begins a result whose own beginning is left out, by dispatch or here.
+const cutMark = "…"
+
+// weightOf counts a character as in a JSON string, which is how Codex measures it.
+func weightOf(r rune) int {
+	switch {
+	case r == '\n':
+		return 10 // That makes 800 lines at most.
+	case r < ' ':
+		return len(`\u0000`)
+	case r == '"', r == '\\':
+		return 2
+	}
+	return utf8.RuneLen(r)
+}
+
+// fitting returns how many bytes at the start of text are within answerRoom.
+func fitting(text string) int {
+	weight := 0
+	for i, r := range text {
+		weight += weightOf(r)
+		if weight > answerRoom {
+			return i
+		}
+	}
+	return len(text)
+}
+
+// answer is what the task tools say.
+type answer struct {
+	Tasks []contracts.Task `json:"tasks"`
+	// Unlisted are the ids of those for which there is no room.
+	Unlisted string `json:"unlisted,omitempty"`
+	Note     string `json:"note,omitempty"`
+}
+
+// describe says as much of the tasks as fits, and how to get the rest.
+func describe(tasks []contracts.Task) string {
+	const leastShare = 128
+	for share, listed := answerRoom, len(tasks); ; {
+		text, _ := json.Marshal(abridge(tasks, listed, share)) // It is only strings.
+		switch {
+		case fitting(string(text)) == len(text), listed == 0:
+			return string(text)
+		case share > leastShare:
+			share -= share / 8
+		default:
+			listed -= 1 + listed/8
+		}
+	}
+}
+
+// abridge gives each text of the first tasks a share of bytes.
+func abridge(tasks []contracts.Task, listed, share int) answer {
+	a := answer{Tasks: append([]contracts.Task{}, tasks[:listed]...)}
+	for i := range a.Tasks {
+		task := &a.Tasks[i]
+		if len(task.Result) > share {
+			task.Result = cutMark + strings.ToValidUTF8(task.Result[len(task.Result)-share:], "")
+		}
+		task.Error = contracts.Abridge(task.Error, share)
+		if diff := task.Diff; diff != nil && len(diff.Text) > share {
+			task.Diff = &contracts.Patch{Text: contracts.Abridge(diff.Text, share), Cut: true, File: diff.File}
+		}
+	}
+	hasCut := func(t contracts.Task) bool { return IsCut(t) || strings.HasSuffix(t.Error, cutMark) }
+	if slices.ContainsFunc(a.Tasks, hasCut) {
+		a.Note = "A text with " + cutMark + " is cut. To read all of it, call check_task with its task and page 1. "
+	}
+	for _, task := range tasks[listed:] {
+		a.Unlisted += task.Task + " "
+	}
+	if a.Unlisted != "" {
+		a.Note += "There was no room for the unlisted tasks: call check_task for each."
+	}
+	a.Unlisted, a.Note = strings.TrimSpace(a.Unlisted), strings.TrimSpace(a.Note)
+	return a
+}
+
+// IsCut reports whether a task's Result is only the end of its reply.
+func IsCut(task contracts.Task) bool { return strings.HasPrefix(task.Result, cutMark) }
+
+// A pagedResult is one task's whole result, in pages.
+type pagedResult struct {
+	task  string
+	pages []string
+}
+
+func paginate(task contracts.Task, reply string) *pagedResult {
+	if task.Error != "" {
+		reply += "\n\nIts error: " + task.Error
+	}
+	b := &pagedResult{task: task.Task}
+	for rest := reply; rest != "" || b.pages == nil; {
+		end := fitting(rest)
+		if line := strings.LastIndexByte(rest[:end], '\n'); end < len(rest) && line > end/2 {
+			end = line + 1
+		}
+		b.pages, rest = append(b.pages, rest[:end]), rest[end:]
+	}
+	return b
+}
+
+func (b *pagedResult) page(n int) (string, error) {
+	if n > len(b.pages) {
+		return "", fmt.Errorf("the result of %s has no page %d: choose one from 1 to %d", b.task, n, len(b.pages))
+	}
+	return fmt.Sprintf("The result of %s, page %d of %d:\n%s", b.task, n, len(b.pages), b.pages[n-1]), nil
 }

@@ -3,14 +3,21 @@ package workspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/awake"
 	"github.com/belay-run/belay/internal/checkpoint"
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 	"github.com/belay-run/belay/services/execution/internal/origin"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 	"github.com/belay-run/belay/services/execution/internal/worktree"
 )
 
@@ -48,7 +55,7 @@ func (f *Folder) Prepared() *contracts.Checkpoint { return f.prepared }
 // Made reports whether the node did not have the folder until it was opened.
 func (f *Folder) Made() bool { return f.made }
 
-// use lends work the folder, and returns once no worker is left.
+// use calls work with the folder's lock and its state, and ends the worker afterwards.
 func (f *Folder) use(ctx context.Context, work func(*session) error) error {
 	return f.useWarm(ctx, func(s *session) error { return errors.Join(work(s), s.close()) })
 }
@@ -90,9 +97,10 @@ func (f *Folder) pin(ctx context.Context, objects string) {
 // SetUp completes a new folder. It has run carry out the setup command, if there is one
 // that has yet to succeed, and then restores the checkpoint that the folder is to have.
 // It names what it could not make as the checkpoint has it.
-func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []string) error) (inexact string, err error) {
+func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []string) error) (string, error) {
 	var due bool
-	err = f.use(ctx, func(s *session) (err error) {
+	var inexact string
+	err := f.use(ctx, func(s *session) (err error) {
 		due = f.origin != nil && f.origin.Rule.Setup != "" && !s.SetUp
 		if due && s.Phase == restoring {
 			_, err = s.restore(ctx, worktree.RestoreRequest{Target: s.Checkpoint, Mode: worktree.BeforeSetup})
@@ -111,7 +119,8 @@ func (f *Folder) SetUp(ctx context.Context, run func(command string, passEnv []s
 			return nil
 		}
 		if s.Phase == restoring {
-			if inexact, err = s.restore(ctx, worktree.RestoreRequest{Target: s.Checkpoint, Mode: worktree.Fresh}); err != nil {
+			inexact, err = s.restore(ctx, worktree.RestoreRequest{Target: s.Checkpoint, Mode: worktree.Fresh})
+			if err != nil {
 				return err
 			}
 		}
@@ -151,4 +160,214 @@ func (f *Folder) Rest() error {
 // Patch writes some of the folder's changes, for git apply.
 func (f *Folder) Patch(ctx context.Context, w io.Writer, changes contracts.Changes) error {
 	return checkpoint.Patch(ctx, w, f.Store.Open, changes)
+}
+
+// Rule returns the entry of execution.repositories that allows a checkout. For any
+// other folder, it is empty.
+func (f *Folder) Rule() config.Repository {
+	if f.origin == nil {
+		return config.Repository{}
+	}
+	return f.origin.Rule
+}
+
+// peekWithin bounds a peek, for which an agent's further output waits.
+const peekWithin = 10 * time.Second
+
+// Peek says what is at some absolute paths, and may read those in the folder plans too.
+// The worker does the reading, so it gets nothing that an agent could not. It stays
+// for the next, until [Folder.Rest].
+func (f *Folder) Peek(ctx context.Context, paths []string, plans string) (files []preview.File, err error) {
+	ctx, cancel := awake.WithTimeoutCause(ctx, peekWithin, fmt.Errorf("it took more than %s", peekWithin))
+	defer cancel()
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx) // A failed session would cost the next checkpoint its worker.
+	}
+	err = f.useWarm(ctx, func(s *session) error {
+		worker, err := s.worker(ctx)
+		if err == nil {
+			files, err = worker.Peek(ctx, worktree.PeekRequest{Paths: paths, Plans: plans})
+		}
+		return err
+	})
+	return files, err
+}
+
+// openOwn opens a folder that belongs to Belay. Known is the journal's checkpoint.
+func (f *Folder) openOwn(ctx context.Context, s *session, known contracts.Checkpoint) error {
+	exists, err := disk.IsFolder(f.path)
+	if err != nil {
+		return err
+	}
+	f.made = !exists || s.Phase == making
+	if f.made {
+		err = f.create(ctx, s, known)
+	} else {
+		err = f.reopen(ctx, s, known)
+	}
+	if err != nil {
+		return err
+	}
+	if s.Start() != known.Start() || f.made && (f.origin != nil || known.Commit != "") {
+		f.prepared = new(s.Checkpoint)
+	}
+	return f.keeper.giveToAgents(workspaces, f.path)
+}
+
+// create makes the folder as the workspace began. [Folder.SetUp] does the rest.
+func (f *Folder) create(ctx context.Context, s *session, known contracts.Checkpoint) (err error) {
+	if err := f.remove(); err != nil {
+		return err
+	}
+	s.state = state{Checkpoint: known}
+	if f.origin == nil && known.Commit == "" {
+		f.last = s.state
+		return os.MkdirAll(f.path, 0o700)
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.close(), f.remove())
+		}
+	}()
+	s.Phase = making
+	if err := s.keep(); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(f.path, 0o700); err != nil {
+		return err
+	}
+	if f.origin != nil {
+		if err := f.checkOut(ctx, s); err != nil {
+			return err
+		}
+	}
+	s.Phase = complete
+	if known.Commit != "" {
+		s.Phase = restoring
+	}
+	return s.keep()
+}
+
+func (f *Folder) checkOut(ctx context.Context, s *session) error {
+	// With links, the agents' user would own the mirror's objects.
+	start, err := f.origin.Clone(ctx, f.path, s.Checkpoint, f.keeper.user == nil)
+	if err != nil {
+		return err
+	}
+	s.Branch = start.Branch
+	if s.Start() == "" {
+		s.Base = start.Commit
+	}
+	f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
+	if err := f.keeper.giveToAgents(workspaces, f.path); err != nil {
+		return err
+	}
+	return s.begin(ctx)
+}
+
+// reopen leaves the files alone, and mends what is around them.
+func (f *Folder) reopen(ctx context.Context, s *session, known contracts.Checkpoint) error {
+	had := s.state
+	s.follow(known)
+	shadowed, err := disk.IsFolder(f.shadow)
+	if err != nil {
+		return err
+	}
+	if f.origin != nil && (!s.found || !shadowed || s.Start() != had.Start()) {
+		start, err := f.origin.Fetch(ctx, s.Checkpoint)
+		if err != nil {
+			return err
+		}
+		if s.Start() == "" {
+			s.Base = start.Commit
+		}
+		if err := disk.RemoveAll(f.shadow); err != nil {
+			return err
+		}
+		s.First = ""
+		f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
+	}
+	if s.state == had {
+		return nil
+	}
+	return s.keep()
+}
+
+// remove deletes the state file last, so that what is left of a folder is never taken for all of it.
+func (f *Folder) remove() error {
+	if exists, _ := disk.IsFolder(f.path); exists && !isEmpty(f.path) {
+		// On a full disk this fails, and the removal is all the more welcome.
+		_ = state{Phase: making}.write(f.stateFile)
+	}
+	if err := errors.Join(disk.RemoveAll(f.path), disk.RemoveAll(f.path+".new"), disk.RemoveAll(f.shadow)); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(f.stateFile), os.RemoveAll(f.stateFile+".new"))
+}
+
+// BaselineTimeout is the longest that a run waits for a named folder to be noted.
+const BaselineTimeout = 5 * time.Second
+
+var errTooLarge = fmt.Errorf("reading its files takes over %s: "+
+	"choose a smaller folder, or list the bulk in .gitignore", BaselineTimeout)
+
+// openNamed opens a folder that a sender named. The agent can work there even if
+// its changes cannot be tracked, so that is left for Checkpoint to report.
+func (f *Folder) openNamed(ctx context.Context, s *session, known contracts.Checkpoint) error {
+	if !f.isNoted(s) {
+		if err := f.noteBaseline(ctx, s); err != nil {
+			f.unnoted = fmt.Errorf("changes in %s are not tracked, as its first state could not be noted: %w", f.path, err)
+			return context.Cause(ctx)
+		}
+	}
+	if s.Base != known.Base {
+		f.prepared = new(s.Checkpoint)
+		return nil
+	}
+	had := s.state
+	s.follow(known)
+	if s.state == had {
+		return nil
+	}
+	return s.keep()
+}
+
+// isNoted reports whether the node has a named folder's first state.
+func (f *Folder) isNoted(s *session) bool {
+	shadowed, _ := disk.IsFolder(f.shadow) // It is false with an error.
+	return s.found && shadowed
+}
+
+// noteBaseline commits the files as they are to a new shadow.
+func (f *Folder) noteBaseline(ctx context.Context, s *session) (err error) {
+	ctx, cancel := awake.WithTimeoutCause(ctx, BaselineTimeout, errTooLarge)
+	defer cancel()
+	forget := func() error { return errors.Join(s.close(), os.RemoveAll(f.stateFile), disk.RemoveAll(f.shadow)) }
+	if err := forget(); err != nil {
+		return err
+	}
+	s.state = state{}
+	var (
+		own   gitdir.Repository
+		top   string
+		found bool
+	)
+	err = f.keeper.user.Do(func() error {
+		own, top, found = gitdir.Enclosing(f.path)
+		return nil
+	})
+	if found {
+		s.Top = top
+	}
+	// Root makes no links in a repository that an agent may have pointed anywhere.
+	if found && f.keeper.user == nil {
+		f.pin(ctx, filepath.Join(own.Common, "objects"))
+	}
+	if err == nil {
+		err = s.begin(ctx)
+	}
+	if err != nil {
+		return errors.Join(err, forget())
+	}
+	return s.keep()
 }

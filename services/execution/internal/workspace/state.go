@@ -107,7 +107,8 @@ type stateFormat1 struct {
 // migrate moves a state of format 1 out of the shadow, which workers can write to.
 func (f *Folder) migrate(ctx context.Context) (s state, found bool, err error) {
 	var old stateFormat1
-	if json.Unmarshal([]byte(gitdir.ReadSmall(filepath.Join(f.shadow, "state.json"))), &old) != nil || !git.IsID(old.Tree) {
+	content := gitdir.ReadSmall(filepath.Join(f.shadow, "state.json"))
+	if json.Unmarshal([]byte(content), &old) != nil || !git.IsID(old.Tree) {
 		return s, false, nil
 	}
 	_, undone := os.Lstat(filepath.Join(f.shadow, "setup-done"))

@@ -10,10 +10,8 @@
 // there, with copies of the indexes and a cache of what each file held. Saving thus
 // writes nothing to the folder or to its repositories, unless a filter does, as Git LFS's.
 //
-//	the worker    client.go, worker.go, shadow.go, memory.go
-//	looking       survey.go, and for each repository: part.go, repository.go, listing.go, history.go, settings.go, strays.go
-//	one file      file.go, cache.go, convert.go, lfs.go
-//	saving        begin.go, save.go, budget.go, step.go, export.go
-//	restoring     restore.go, writer.go, rebuild.go, leftovers.go
-//	approvals     peek.go
+//	the worker    worker.go, which also serves approvals their peeks, and shadow.go
+//	looking       survey.go; for each repository part.go and repository.go; for each file file.go
+//	saving        save.go
+//	restoring     restore.go; for each repository rebuild.go; for the files writer.go
 package worktree

@@ -121,7 +121,8 @@ func (b rebuild) copyObjects(ctx context.Context, revisions []string) error {
 	}
 	ids, err := b.pooled().Lines(ctx, revisions, "rev-list", "--objects", missing, "--stdin")
 	if err == nil {
-		err = b.pooled().Pipe(ctx, pack, strings.Join(append(ids, ""), "\n"), "pack-objects", "--quiet", "--delta-base-offset", "--stdout")
+		list := strings.Join(append(ids, ""), "\n")
+		err = b.pooled().Pipe(ctx, pack, list, "pack-objects", "--quiet", "--delta-base-offset", "--stdout")
 	}
 	if err != nil {
 		return err
@@ -143,18 +144,22 @@ func (b rebuild) settings(ctx context.Context) error {
 		return byKey
 	}
 	present, wanted := values(b.config.saved(b.shadow.Path)), values(b.target.Config)
-	file := map[string]string{"local": filepath.Join(b.dir.Common, "config"), "worktree": filepath.Join(b.dir.Own, "config.worktree")}
+	file := map[string]string{
+		"local": filepath.Join(b.dir.Common, "config"), "worktree": filepath.Join(b.dir.Own, "config.worktree"),
+	}
 	for k := range present {
 		if !slices.Equal(present[k], wanted[k]) {
 			// With 5, the key is not in this file, but in one that it includes.
-			if err := b.git.Run(ctx, "config", "--file", file[k.scope], "--unset-all", k.name); err != nil && git.ExitCode(err) != 5 {
+			err := b.git.Run(ctx, "config", "--file", file[k.scope], "--unset-all", k.name)
+			if err != nil && git.ExitCode(err) != 5 {
 				return err
 			}
 		}
 	}
 	for _, s := range b.target.Config {
 		if k := (key{s.Scope, s.Key}); !slices.Equal(present[k], wanted[k]) {
-			if err := b.git.Run(ctx, "config", "--file", file[s.Scope], "--add", "--", s.Key, strings.ReplaceAll(s.Value, folderName, b.shadow.Path)); err != nil {
+			value := strings.ReplaceAll(s.Value, folderName, b.shadow.Path)
+			if err := b.git.Run(ctx, "config", "--file", file[s.Scope], "--add", "--", s.Key, value); err != nil {
 				return err
 			}
 		}
@@ -184,7 +189,7 @@ func (b rebuild) refs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	had, err := b.git.Sizes(ctx, slices.DeleteFunc(slices.Collect(maps.Values(t.Fetched)), func(value string) bool { return !git.IsID(value) }))
+	had, err := b.git.Sizes(ctx, onlyIDs(slices.Collect(maps.Values(t.Fetched))))
 	if err != nil {
 		return err
 	}
@@ -219,7 +224,8 @@ func (b rebuild) refs(ctx context.Context) error {
 		}
 	}
 	for _, stash := range t.Stashes {
-		if err := b.git.Run(ctx, "update-ref", "--create-reflog", "-m", cmp.Or(stash.Message, "stash"), stashRef, stash.ID); err != nil {
+		message := cmp.Or(stash.Message, "stash")
+		if err := b.git.Run(ctx, "update-ref", "--create-reflog", "-m", message, stashRef, stash.ID); err != nil {
 			return err
 		}
 	}
@@ -263,11 +269,13 @@ func (b rebuild) flags(ctx context.Context, marks map[string]checkpoint.Mark) er
 		return names
 	}
 	err := errors.Join(
-		b.edit(ctx, marked(checkpoint.IntentToAdd), "add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"),
+		b.edit(ctx, marked(checkpoint.IntentToAdd),
+			"add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"),
 		b.edit(ctx, marked(checkpoint.SkipWorktree), "update-index", "-z", "--skip-worktree", "--stdin"),
 		b.edit(ctx, marked(checkpoint.AssumeUnchanged), "update-index", "-z", "--assume-unchanged", "--stdin"),
 	)
-	_ = b.git.Run(ctx, "update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh") // It only saves the next git time.
+	// This may fail, as it only saves the next git some time.
+	_ = b.git.Run(ctx, "update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
 	return err
 }
 

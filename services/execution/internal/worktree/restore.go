@@ -29,7 +29,8 @@ type restoration struct {
 
 // restore can be repeated after it was cut short at any point.
 func restore(ctx context.Context, s *survey, target checkpoint.State, r RestoreRequest) (inexact string, err error) {
-	x := &restoration{writer: writer{shadow: s.shadow, present: s.files, fresh: r.Mode != Rewind, began: r.Began}, survey: s, target: target, mode: r.Mode}
+	x := &restoration{survey: s, target: target, mode: r.Mode}
+	x.writer = writer{shadow: s.shadow, present: s.files, fresh: r.Mode != Rewind, began: r.Began}
 	if err := x.findRepositories(ctx, r.Target.Base); err != nil {
 		return "", err
 	}
@@ -97,7 +98,8 @@ func (x *restoration) findRepositories(ctx context.Context, base string) error {
 
 // asCloned stands in for the repository of a checkpoint that has files alone.
 func asCloned(present checkpoint.Repo, base string) checkpoint.Repo {
-	r := checkpoint.Repo{Began: present.Began, Head: base, Fetched: present.Fetched, Config: present.Config, Files: map[string]string{}}
+	r := checkpoint.Repo{Began: present.Began, Head: base, Fetched: present.Fetched, Config: present.Config}
+	r.Files = map[string]string{}
 	for name, content := range present.Files {
 		if strings.HasPrefix(name, "info/") {
 			r.Files[name] = content
@@ -150,7 +152,8 @@ func (x *restoration) spares(path string) bool {
 	}
 	// What the target could not save, it has at best in an earlier version.
 	for ; path != ""; path = parent(path) {
-		if x.target.Marks[path].Has(checkpoint.Omitted) && (!x.fresh || x.present[path] != nil && x.present[path].problem != "") {
+		f := x.present[path]
+		if x.target.Marks[path].Has(checkpoint.Omitted) && (!x.fresh || f != nil && f.problem != "") {
 			return true
 		}
 	}
@@ -175,7 +178,8 @@ func (x *restoration) wanted(ctx context.Context, base string) (git.Tree, error)
 	x.target.Delta.Apply(want)
 	maps.Copy(want, x.target.Exact)
 	maps.DeleteFunc(want, func(path string, e git.Entry) bool {
-		return x.target.Marks[path].Has(checkpoint.Absent) || x.spares(path) || !isInside(path) || x.shadow.Named && e.Mode == git.Gitlink
+		return x.target.Marks[path].Has(checkpoint.Absent) || x.spares(path) || !isInside(path) ||
+			x.shadow.Named && e.Mode == git.Gitlink
 	})
 	return want, nil
 }
@@ -222,8 +226,8 @@ func (x *restoration) replaceFiles(ctx context.Context, want git.Tree) (filtered
 func (x *restoration) removeOthers(ctx context.Context, files []string, want git.Tree) error {
 	var repos []string
 	for _, p := range x.survey.parts {
-		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path) && !x.target.Format1
-		if unwanted && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
+		unwanted := x.target.Repo(p.path) == nil && (p.path != "" || x.shadow.Began == "") && !x.spares(p.path)
+		if unwanted && !x.target.Format1 && x.survey.state.Repo(p.path) != nil && !p.stale && !x.shadow.Named {
 			repos = append(repos, p.path)
 		}
 	}
@@ -267,7 +271,8 @@ func (x *restoration) ignored(ctx context.Context, paths []string, want git.Tree
 		switch {
 		case err != nil:
 		case x.shadow.Named: // Its index is not the target's.
-			paths, err = r.ignored(ctx, slices.DeleteFunc(paths, func(path string) bool { return x.survey.base[path].Exists() }), "--no-index")
+			paths = slices.DeleteFunc(paths, func(path string) bool { return x.survey.base[path].Exists() })
+			paths, err = r.ignored(ctx, paths, "--no-index")
 		default:
 			paths, err = r.ignored(ctx, paths)
 		}
@@ -311,10 +316,7 @@ func (x *restoration) holds(path string, e git.Entry) bool {
 
 func (x *restoration) writeBlobs(ctx context.Context, files git.Tree) error {
 	paths := slices.Sorted(maps.Keys(files))
-	ids := make([]string, len(paths))
-	for i, path := range paths {
-		ids[i] = files[path].ID
-	}
+	ids := mapped(paths, func(path string) string { return files[path].ID })
 	return x.shadow.bare().Objects(ctx, ids, func(i int, content io.Reader) error {
 		return x.write(paths[i], files[paths[i]].Mode, content)
 	})
@@ -355,7 +357,8 @@ func (x *restoration) writeFiltered(ctx context.Context, filtered, want git.Tree
 // keepsRules reports whether a repository converts files as it did before the restore.
 func (x *restoration) keepsRules(c converter, want git.Tree) bool {
 	p := x.survey.part(c.path)
-	if p == nil || !slices.Equal(p.config.saved(""), c.config.saved("")) || !maps.Equal(p.converter(p.repository).attributes, c.attributes) {
+	if p == nil || !slices.Equal(p.config.saved(""), c.config.saved("")) ||
+		!maps.Equal(p.converter(p.repository).attributes, c.attributes) {
 		return false
 	}
 	had := git.Tree{}
@@ -415,4 +418,80 @@ func (x *restoration) marksOf(dir string) map[string]checkpoint.Mark {
 	marks := maps.Clone(x.target.Marks)
 	maps.DeleteFunc(marks, func(path string, _ checkpoint.Mark) bool { return x.repositoryOf(path) != dir })
 	return marks
+}
+
+const leftoversFile = "leftovers"
+
+// leftovers are the files and folders that git ignored until a rewind took the rule back,
+// each with the time of that. A rewind must not be what gets a secret stored. So each is
+// named as unsaved until it is changed, added, removed or ignored again.
+type leftovers map[string]int64
+
+// around returns the leftover that a file is, or lies in, if the file is still as it was.
+func (l leftovers) around(sh *shadow, path string) string {
+	for name := path; name != "" && len(l) > 0; name = parent(name) {
+		if rewound, listed := l[name]; listed {
+			if now, err := lstat(sh.abs(path)); err == nil && now.Changed <= rewound {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// isLeftover reports whether a file is one of the leftovers, and then names it as omitted.
+func (s *survey) isLeftover(path string) bool {
+	name := s.leftovers.around(s.shadow, path)
+	if name == "" || s.shadow.holds(s.shadow.abs(path), s.saved(path).ID) {
+		return false
+	}
+	s.omitted.add(fmt.Sprintf("%q", name), "was ignored until a rewind: ignore it again, add it to git, or remove it")
+	return true
+}
+
+// withLeftovers carries out a rewind. Until that is over, all that was ignored counts as one.
+func (s *survey) withLeftovers(ctx context.Context, rewind func() error) error {
+	l := leftovers{}
+	maps.Copy(l, s.leftovers)
+	for _, p := range s.parts {
+		ignored, err := p.listIgnored(ctx)
+		if err != nil {
+			return err
+		}
+		for _, path := range ignored {
+			l[path] = s.began.UnixNano()
+		}
+	}
+	if err := s.shadow.writeNote(leftoversFile, l); err != nil {
+		return err
+	}
+	if err := rewind(); err != nil {
+		return err
+	}
+	still := map[string]bool{}
+	for _, p := range s.parts {
+		ignored, _ := p.listIgnored(ctx) // The rewind may have removed the repository.
+		for _, path := range ignored {
+			still[path] = true
+		}
+	}
+	maps.DeleteFunc(l, func(path string, _ int64) bool {
+		_, err := lstat(s.shadow.abs(path))
+		for path != "" && !still[path] {
+			path = parent(path)
+		}
+		return isGone(err) || path != ""
+	})
+	return s.shadow.writeNote(leftoversFile, l)
+}
+
+// listIgnored names a folder, in place of its files, only if a rule matches the folder.
+func (r *repository) listIgnored(ctx context.Context) (paths []string, err error) {
+	status, err := r.git.With("GIT_OPTIONAL_LOCKS=0").Output(ctx, r.statusArgs("--ignored=matching")...)
+	for _, record := range git.Records(status) {
+		if name, ignored := strings.CutPrefix(record, "!! "); ignored {
+			paths = append(paths, join(r.path, strings.TrimSuffix(name, "/")))
+		}
+	}
+	return paths, err
 }

@@ -8,12 +8,16 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/internal/git"
@@ -31,16 +35,16 @@ type shadow struct {
 	hidden []string
 
 	cache   keptCache
-	trees   memory[placed, git.Tree]
-	indexes memory[indexAt, []string]
+	trees   memo[commitAt, git.Tree]
+	indexes memo[indexAt, []string]
 
 	mu sync.Mutex
 	// borrowed are the object folders of the repositories that have been found.
 	borrowed []string
 }
 
-// placed is a commit whose files lie under a path.
-type placed struct{ commit, path string }
+// commitAt is a commit whose files lie under a path.
+type commitAt struct{ commit, path string }
 
 // indexAt is one version of the index of the repository at a path.
 type indexAt struct {
@@ -56,7 +60,8 @@ func openShadow(f Folder) (*shadow, error) {
 	}
 	// A named folder's first commit is yet to be made, in the format of its repository.
 	if own, _, found := gitdir.Enclosing(f.Path); found && f.Named && f.Began == "" {
-		if format, err := sh.userGit().Output(context.Background(), "config", "--file", filepath.Join(own.Common, "config"), "extensions.objectformat"); err == nil {
+		args := []string{"config", "--file", filepath.Join(own.Common, "config"), "extensions.objectformat"}
+		if format, err := sh.userGit().Output(context.Background(), args...); err == nil {
 			sh.format = format
 		}
 	}
@@ -139,6 +144,14 @@ func join(dir, name string) string {
 	return dir + "/" + name
 }
 
+func mapped[T any](items []T, f func(T) string) []string {
+	results := make([]string, len(items))
+	for i, item := range items {
+		results[i] = f(item)
+	}
+	return results
+}
+
 // borrow lets the shadow read the objects of a repository.
 func (sh *shadow) borrow(repo gitdir.Repository) {
 	sh.mu.Lock()
@@ -152,7 +165,8 @@ func (sh *shadow) borrow(repo gitdir.Repository) {
 func (sh *shadow) pooled(r git.Runner) git.Runner {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	return r.With("GIT_OBJECT_DIRECTORY="+sh.file("objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+strings.Join(sh.borrowed, ":"))
+	borrowed := strings.Join(sh.borrowed, ":")
+	return r.With("GIT_OBJECT_DIRECTORY="+sh.file("objects"), "GIT_ALTERNATE_OBJECT_DIRECTORIES="+borrowed)
 }
 
 // bare is a git that knows objects, and no one's settings.
@@ -162,7 +176,8 @@ func (sh *shadow) bare() git.Runner { return sh.pooled(sh.repo) }
 // file that it can commit, or write to a repository for the sake of a copied index.
 func (sh *shadow) userGit() git.Runner {
 	return configured(git.Runner{Dir: sh.Top, Env: os.Environ(), UserConfig: true, Supervised: true},
-		"core.safecrlf=false", "core.splitIndex=false", "core.untrackedCache=false", "core.ignoreStat=false", "index.sparse=false", "submodule.recurse=false")
+		"core.safecrlf=false", "core.splitIndex=false", "core.untrackedCache=false", "core.ignoreStat=false",
+		"index.sparse=false", "submodule.recurse=false")
 }
 
 // store writes files to the shadow byte for byte, and returns their ids.
@@ -170,11 +185,7 @@ func (sh *shadow) store(ctx context.Context, files []string) ([]string, error) {
 	if len(files) == 0 {
 		return nil, nil
 	}
-	quoted := make([]string, len(files))
-	for i, file := range files {
-		quoted[i] = git.Quote(file)
-	}
-	return sh.bare().Lines(ctx, quoted, "hash-object", "-w", "--no-filters", "--stdin-paths")
+	return sh.bare().Lines(ctx, mapped(files, git.Quote), "hash-object", "-w", "--no-filters", "--stdin-paths")
 }
 
 // pack keeps objects in the shadow, where no one's git gc can remove them, and opens their pack.
@@ -227,15 +238,168 @@ func (sh *shadow) joinPacks(ctx context.Context) error {
 	return err
 }
 
-// mend follows a failure. It drops what may have caused that, or may now take up the
+// cleanUp follows a failure. It drops what may have caused that, or may now take up the
 // disk's last room: the cache, half-written files, and objects that a power cut emptied.
-func (sh *shadow) mend() {
+func (sh *shadow) cleanUp() {
 	// Whatever stays is met again by the next attempt, which reports it.
-	_ = errors.Join(os.RemoveAll(sh.file(cacheFile)), os.RemoveAll(sh.file("scratch")), os.Mkdir(sh.file("scratch"), 0o700), gitdir.Sweep(sh.Shadow))
+	cache, scratch := sh.file(cacheFile), sh.file("scratch")
+	_ = errors.Join(os.RemoveAll(cache), os.RemoveAll(scratch), os.Mkdir(scratch, 0o700), gitdir.Sweep(sh.Shadow))
 	loose, _ := fs.Glob(os.DirFS(sh.Shadow), "objects/??/*")
 	for _, name := range loose {
 		if info, err := os.Lstat(sh.file(name)); err == nil && info.Size() == 0 {
 			_ = os.Remove(sh.file(name))
 		}
 	}
+}
+
+// memo has what a worker's last survey read, for the next one. A key must say all that
+// its value depends on, as other workers may use the folder in between. No one may
+// change a value.
+type memo[K comparable, V any] struct {
+	mu         sync.Mutex
+	last, next map[K]V
+}
+
+// get reads a value unless it has it.
+func (m *memo[K, V]) get(key K, read func() (V, error)) (value V, err error) {
+	m.mu.Lock()
+	value, has := m.next[key]
+	if !has {
+		value, has = m.last[key]
+	}
+	m.mu.Unlock()
+	if !has {
+		if value, err = read(); err != nil {
+			return value, err
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.next == nil {
+		m.next = map[K]V{}
+	}
+	m.next[key] = value
+	return value, nil
+}
+
+// age forgets what has not been asked for since the last time.
+func (m *memo[K, V]) age() { m.last, m.next = m.next, nil }
+
+const cacheFile = "cache"
+
+// cache is what the last survey found out. It only saves time, and may be deleted.
+type cache struct {
+	Repos map[string]repoNote
+	Files map[string]fileNote
+}
+
+// keptCache is a cache in a worker's memory.
+type keptCache struct {
+	cache
+	// file is the stat of the cache's file, which lacks as many notes as unwritten says.
+	file      stat
+	unwritten int
+}
+
+// readCache goes by the file if anyone else has written or removed that.
+func (sh *shadow) readCache() cache {
+	if now, err := lstat(sh.file(cacheFile)); err != nil || now != sh.cache.file {
+		sh.cache = keptCache{cache: readNote[cache](sh, cacheFile), file: now}
+	}
+	if sh.cache.Files == nil {
+		sh.cache.Files = map[string]fileNote{}
+	}
+	return sh.cache.cache
+}
+
+// writeCache skips the write while only a few notes have changed: it is quicker for the
+// next worker to read those files again than for this one to write all the notes.
+func (sh *shadow) writeCache(c cache, changes int) (err error) {
+	const share = 64
+	kept := &sh.cache
+	due := !maps.Equal(c.Repos, kept.Repos) || kept.unwritten+changes > len(c.Files)/share
+	kept.cache, kept.unwritten = c, kept.unwritten+changes
+	if !due {
+		return nil
+	}
+	if err := sh.writeNote(cacheFile, c); err != nil {
+		return err
+	}
+	kept.unwritten = 0
+	kept.file, err = lstat(sh.file(cacheFile))
+	return err
+}
+
+type repoNote struct {
+	// Rules is a hash of all that decides how the repository converts its files.
+	Rules string
+	// Index is that of the index from which the shadow's copy was made.
+	Index stat
+	// Copy is that of the copy. Git rewrites it when it finds that a file was only touched.
+	Copy stat
+}
+
+// fileNote holds for as long as the file has the same Stat.
+type fileNote struct {
+	Stat stat
+	// Raw is the id of its bytes.
+	Raw string
+	// Converted is set if git had to read the file. It holds under the same Rules.
+	Converted *conversion
+}
+
+type conversion struct {
+	// Clean is what git would commit, given that its index has Index.
+	Index, Clean git.Entry
+	Form         form
+}
+
+// stat changes whenever a file does.
+type stat struct {
+	Mode              uint32
+	Inode             uint64
+	Size              int64
+	Modified, Changed int64
+}
+
+func lstat(path string) (stat, error) { return lstatAt(unix.AT_FDCWD, path) }
+
+// lstatAt starts from an open folder, so that the kernel need not walk the whole path for each file.
+func lstatAt(folder int, path string) (stat, error) {
+	var s unix.Stat_t
+	if err := unix.Fstatat(folder, path, &s, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return stat{}, err
+	}
+	mode := uint32(s.Mode) //nolint:unconvert // Not on macOS.
+	return stat{Mode: mode, Inode: s.Ino, Size: s.Size, Modified: s.Mtim.Nano(), Changed: s.Ctim.Nano()}, nil
+}
+
+// mode is git's for the file, or empty for what git cannot keep.
+func (s stat) mode() string {
+	switch {
+	case s.Mode&unix.S_IFMT == unix.S_IFLNK:
+		return git.Symlink
+	case s.Mode&unix.S_IFMT != unix.S_IFREG:
+		return ""
+	case s.Mode&0o100 != 0:
+		return git.Executable
+	}
+	return git.Regular
+}
+
+func (s stat) isFolder() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// settled reports whether a write after the time now would show in s. File systems
+// keep time in ticks, and two writes within one look the same.
+func (s stat) settled(now time.Time) bool {
+	tick := 20 * time.Millisecond
+	if s.Changed%int64(time.Second) == 0 {
+		tick = 2 * time.Second
+	}
+	return s.Changed < now.Add(-tick).UnixNano()
+}
+
+func (n fileNote) equal(o fileNote) bool {
+	return n.Stat == o.Stat && n.Raw == o.Raw &&
+		(n.Converted == o.Converted || n.Converted != nil && o.Converted != nil && *n.Converted == *o.Converted)
 }

@@ -1,21 +1,26 @@
 package worktree
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/internal/git"
 	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
 // survey is one look at a workspace, with all the repositories in it.
@@ -40,8 +45,9 @@ type survey struct {
 
 func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*survey, error) {
 	s := &survey{
-		shadow: sh, since: since, began: time.Now(), cache: sh.readCache(), leftovers: readNote[leftovers](sh, leftoversFile),
-		state: checkpoint.State{Exact: git.Tree{}, Marks: map[string]checkpoint.Mark{}},
+		shadow: sh, since: since, began: time.Now(), cache: sh.readCache(),
+		leftovers: readNote[leftovers](sh, leftoversFile),
+		state:     checkpoint.State{Exact: git.Tree{}, Marks: map[string]checkpoint.Mark{}},
 	}
 	if err := s.visit(ctx, "", nil); err != nil {
 		return nil, err
@@ -55,7 +61,7 @@ func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*surve
 			return nil, err
 		}
 	}
-	s.settle()
+	s.buildState()
 	if sh.Named {
 		return s, nil
 	}
@@ -66,7 +72,7 @@ func takeSurvey(ctx context.Context, sh *shadow, since checkpoint.State) (*surve
 				return nil, err
 			}
 		}
-		s.nameStrays(ctx, p)
+		s.nameLinkedWork(ctx, p)
 	}
 	return s, nil
 }
@@ -124,8 +130,11 @@ func (s *survey) read(ctx context.Context, path string, outers []*part) (p *part
 		}
 		// Git would not look into a repository that is no submodule. Here its files count
 		// as those of the outer one, so that one's secrets must stay out too.
-		for i := len(outers) - 1; i >= 0 && err == nil && !outers[i].links[path].Exists() && !underLink(outers[i].links, path); i-- {
-			err = p.dropIgnored(ctx, outers[i].repository)
+		for _, outer := range slices.Backward(outers) {
+			if err != nil || outer.links[path].Exists() || underLink(outer.links, path) {
+				break
+			}
+			err = p.dropIgnored(ctx, outer.repository)
 		}
 		return err
 	})
@@ -226,8 +235,8 @@ func (s *survey) omitFolder(path, problem string) {
 	}
 }
 
-// settle makes the state of the files.
-func (s *survey) settle() {
+// buildState makes the state of the files.
+func (s *survey) buildState() {
 	s.final = make(git.Tree, len(s.files))
 	s.keepClosedFolders()
 	for _, path := range s.left {
@@ -272,7 +281,8 @@ func (s *survey) settle() {
 func (s *survey) keep(path string, marks checkpoint.Mark) {
 	s.final.Set(path, s.saved(path))
 	s.state.Exact.Set(path, s.since.Exact[path])
-	if marks |= s.since.Marks[path] & (checkpoint.Filtered | checkpoint.Absent); marks != 0 {
+	marks |= s.since.Marks[path] & (checkpoint.Filtered | checkpoint.Absent)
+	if marks != 0 {
 		s.state.Marks[path] |= marks
 	}
 }
@@ -344,4 +354,217 @@ func (s *survey) remember() error {
 		})
 	}
 	return s.shadow.writeCache(cache{Repos: repos, Files: notes}, changes)
+}
+
+// nameLinkedWork names the work in a repository's linked work trees that the survey has not
+// come across, as they are ignored or lie outside the workspace. Their branches are saved.
+func (s *survey) nameLinkedWork(ctx context.Context, p *part) {
+	if !p.isReal() || p.dir.Own != p.dir.Common {
+		return
+	}
+	linked, _ := os.ReadDir(filepath.Join(p.dir.Common, "worktrees")) // Most have none.
+	for _, entry := range linked {
+		own := filepath.Join(p.dir.Common, "worktrees", entry.Name())
+		if slices.ContainsFunc(s.parts, func(p *part) bool { return p.dir.Own == own }) {
+			continue
+		}
+		dir := filepath.Dir(strings.TrimSpace(gitdir.ReadSmall(filepath.Join(own, "gitdir"))))
+		if !filepath.IsAbs(dir) {
+			dir = filepath.Join(own, dir)
+		}
+		repo := p.git.With("GIT_DIR="+own, "GIT_WORK_TREE="+dir, "GIT_OPTIONAL_LOCKS=0")
+		// Either fails for a work tree that has been deleted, and so has nothing to lose.
+		changes, _ := repo.Output(ctx, "status", "--porcelain")
+		commits, _ := repo.Output(ctx, "rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags", "--remotes")
+		if isFolder(dir) && changes+commits != "" {
+			name := strings.TrimPrefix(dir, s.shadow.Top+"/")
+			s.omitted.add(fmt.Sprintf("the linked work tree %q", name), "has work that is not committed to a branch")
+		}
+	}
+}
+
+// budget shares the limit of a checkpoint among things to save. The largest go without.
+type budget struct {
+	limit int64
+	items []item
+}
+
+type item struct {
+	name string
+	size int64
+	// drop is called with the reason if there is no room for it.
+	drop func(reason string)
+}
+
+func (b *budget) ask(name string, size int64, drop func(reason string)) {
+	b.items = append(b.items, item{name, size, drop})
+}
+
+func (b *budget) decide() {
+	bySize := func(a, b item) int { return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.name, b.name)) }
+	slices.SortFunc(b.items, bySize)
+	var total int64
+	for _, item := range b.items {
+		total += item.size
+		if b.limit > 0 && total > b.limit {
+			item.drop(tooLarge(item.size, b.limit))
+		}
+	}
+}
+
+func tooLarge(size, limit int64) string {
+	if size > limit {
+		return fmt.Sprintf("has %s, over execution.max_checkpoint (%s)", inUnits(size), inUnits(limit))
+	}
+	return fmt.Sprintf("has %s, and other files have used up execution.max_checkpoint (%s)", inUnits(size), inUnits(limit))
+}
+
+// fitFiles leaves out the largest of the files that the store does not have yet.
+func (s *survey) fitFiles() {
+	b := budget{limit: s.shadow.Limit}
+	for path, f := range s.files {
+		if f.exists() && f.problem == "" && !s.isStored(f) {
+			b.ask(path, f.stat.Size, func(reason string) { f.problem = reason })
+		}
+	}
+	b.decide()
+}
+
+func (s *survey) isStored(f *file) bool {
+	known := f.raw.ID
+	switch {
+	case f.cleaned && !f.outside && s.shadow.Named && s.shadow.Began == "":
+		return true // A first state borrows it from the folder's repository.
+	case f.cleaned && !f.outside:
+		known = f.clean.ID
+	}
+	return known != "" && (known == s.base[f.path].ID || known == s.saved(f.path).ID) || f.raw == s.since.Exact[f.path]
+}
+
+// fitHistory goes back to the history that was last saved, if the new commits are too
+// large. A commit cannot be stored without one of its files.
+func (s *survey) fitHistory(ctx context.Context, p *part, last *checkpoint.Repo) error {
+	news, limit := revisions(p.history, last), s.shadow.Limit
+	if limit == 0 || len(news) == 0 {
+		return nil
+	}
+	usage, err := objects(ctx, p.pooled(), news, "--disk-usage")
+	if err != nil {
+		return err
+	}
+	size, err := strconv.ParseInt(strings.Join(usage, ""), 10, 64)
+	if err != nil || size <= limit {
+		return err
+	}
+	largest, err := s.largest(ctx, p, news)
+	const problem = "have %s, over execution.max_checkpoint (%s); their largest file is %q"
+	s.omitted.add("the new commits of "+describe(p.path), fmt.Sprintf(problem, inUnits(size), inUnits(limit), largest))
+
+	p.stale = true
+	switch {
+	case last != nil:
+		p.history = *last
+	case p.path == "":
+		p.history = checkpoint.Repo{Began: p.history.Began, Base: p.history.Began}
+	default:
+		p.history = checkpoint.Repo{Path: p.path}
+	}
+	return err
+}
+
+func (s *survey) largest(ctx context.Context, p *part, revisions []string) (string, error) {
+	listed, err := objects(ctx, p.pooled(), revisions)
+	if err != nil {
+		return "", err
+	}
+	names := map[string]string{}
+	for _, line := range listed {
+		id, name, _ := strings.Cut(line, " ")
+		names[id] = name
+	}
+	ids := slices.Sorted(maps.Keys(names))
+	sizes, err := p.pooled().Sizes(ctx, ids)
+	return names[slices.MaxFunc(ids, func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) })], err
+}
+
+// fitExtras does the same for what a repository has besides files and commits: staged
+// versions of files, and objects of Git LFS.
+func (s *survey) fitExtras(ctx context.Context, p *part, h *checkpoint.Repo) error {
+	last := cmp.Or(s.since.Repo(p.path), new(checkpoint.Repo))
+	stored := map[string]bool{}
+	for _, staged := range last.Staged {
+		stored[staged.Entry.ID] = true
+	}
+	isNew := func(staged checkpoint.Staged) bool {
+		return staged.Entry.IsBlob() && !stored[staged.Entry.ID] && s.final[join(p.path, staged.Path)] != staged.Entry
+	}
+	var ids []string
+	for _, staged := range h.Staged {
+		if isNew(staged) {
+			ids = append(ids, staged.Entry.ID)
+		}
+	}
+	sizes, err := s.shadow.bare().Sizes(ctx, ids)
+	if err != nil {
+		return err
+	}
+	b, dropped := budget{limit: s.shadow.Limit}, map[string]bool{}
+	for _, staged := range h.Staged {
+		if path := join(p.path, staged.Path); isNew(staged) {
+			b.ask(path, sizes[staged.Entry.ID], func(reason string) {
+				dropped[staged.Entry.ID] = true
+				s.omitted.add(fmt.Sprintf("what is staged of %q", path), reason)
+			})
+		}
+	}
+
+	lfs, err := s.lfsObjects(ctx, p, *h)
+	if err != nil {
+		return err
+	}
+	h.LFS = map[string]string{}
+	for name, size := range lfs {
+		h.LFS[name] = last.LFS[name]
+		if h.LFS[name] == "" {
+			b.ask(name, size, func(reason string) {
+				delete(h.LFS, name)
+				s.omitted.add("the Git LFS object "+name, reason)
+			})
+		}
+	}
+	b.decide()
+	h.Staged = slices.DeleteFunc(h.Staged, func(staged checkpoint.Staged) bool { return dropped[staged.Entry.ID] })
+	return p.storeLFS(ctx, h.LFS)
+}
+
+// findings are things to name to a person, each with its problem.
+type findings struct {
+	mu    sync.Mutex
+	found map[string]bool
+}
+
+func (f *findings) add(what, problem string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.found == nil {
+		f.found = map[string]bool{}
+	}
+	f.found[contracts.Abridge(what, contracts.MaxLabel/2)+" "+contracts.Abridge(problem, contracts.MaxLabel)] = true
+}
+
+// String names the first few, and counts the rest.
+func (f *findings) String() string {
+	const named = 5
+	found := slices.Sorted(maps.Keys(f.found))
+	if len(found) > named {
+		found = append(found[:named], fmt.Sprintf("and %d more", len(found)-named))
+	}
+	return strings.ToValidUTF8(strings.Join(found, "; "), "\uFFFD")
+}
+
+func inUnits(size int64) string {
+	if size < 1<<20 {
+		return fmt.Sprintf("%.1f KiB", float64(size)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(size)/(1<<20))
 }

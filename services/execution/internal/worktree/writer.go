@@ -30,22 +30,22 @@ type writer struct {
 	inexact findings
 }
 
-// mayReplace names the file if it may not.
+// mayReplace reports whether a file may be written over or removed. If not, it names it as inexact.
 func (w *writer) mayReplace(path string, now stat) bool {
-	f, matter := w.present[path], ""
+	f, problem := w.present[path], ""
 	switch {
 	case w.fresh, strings.HasPrefix(filepath.Base(path), draftPrefix):
 		return true
 	case f == nil:
-		matter = "is ignored or new, and was left as it is"
+		problem = "is ignored or new, and was left as it is"
 	case f.problem != "" || f.form == private:
-		matter = "has changes that are not saved, and was left as it is"
+		problem = "has changes that are not saved, and was left as it is"
 	case f.stat != now, !w.began.IsZero() && now.Changed > w.began.UnixNano():
-		matter = "was changed meanwhile, and was left as it is"
+		problem = "was changed meanwhile, and was left as it is"
 	default:
 		return true
 	}
-	w.inexact.add(fmt.Sprintf("%q", path), matter)
+	w.inexact.add(fmt.Sprintf("%q", path), problem)
 	return false
 }
 
