@@ -101,9 +101,6 @@ func (it Item) Notice() Notice {
 	case *contracts.ThreadRedacted:
 		n.log(Warn, "redacted ("+d.ID+"): "+wording.Events(d.Events))
 		n.page(Warn, "Redacted", "The texts of "+wording.Events(d.Events)+" are erased.")
-	case *contracts.DeletionRequested:
-		n.routine(Warn, "deletion requested"+by)
-		n.page(Warn, "Deletion requested"+by, "")
 	case *contracts.ThreadDeleted:
 		n.log(Bad, "deleted"+by+clause(": ", d.Reason))
 	case *contracts.CommandRefused:
