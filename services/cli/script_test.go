@@ -21,6 +21,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/belay-run/belay/internal/natstest"
+	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/local"
 )
 
@@ -41,7 +42,7 @@ func scripts(t *testing.T, dir string) testscript.Params {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"up": up, "down": down, "exits": exits, "await": await, "keep": keep, "forge": forge, "browse": browse, "repository": repository,
+			"up": up, "down": down, "exits": exits, "await": await, "keep": keepMatch, "forge": forge, "browse": browse, "repository": repository,
 			"keep_path": keepPath, "bury": bury, "await_letters": awaitLetters,
 			// empty points NATS_URL at a server that has nothing.
 			"empty": func(ts *testscript.TestScript, _ bool, _ []string) { ts.Setenv("NATS_URL", natstest.Server(t)) },
@@ -156,16 +157,16 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 func await(ts *testscript.TestScript, _ bool, args []string) {
 	watch := append([]string{"watch", args[0], "--until", args[1]}, args[2:]...)
 	code := exitOf(ts, "belay", watch...)
-	for deadline := time.Now().Add(time.Minute); (code == exitNotFound || code == exitUnreachable) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(time.Minute); (code == exit.NotFound || code == exit.Unreachable) && time.Now().Before(deadline); {
 		code = exitOf(ts, "belay", watch...)
 	}
-	if code != exitOK {
+	if code != exit.OK {
 		ts.Fatalf("exit code %d", code)
 	}
 }
 
 // keep NAME REGEXP sets a variable to what the first group matches in stdout.
-func keep(ts *testscript.TestScript, _ bool, args []string) {
+func keepMatch(ts *testscript.TestScript, _ bool, args []string) {
 	found := regexp.MustCompile(args[1]).FindStringSubmatch(ts.ReadFile("stdout"))
 	if found == nil {
 		ts.Fatalf("no match for %s", args[1])

@@ -20,6 +20,8 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/natstest"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/exit"
+	"github.com/belay-run/belay/services/cli/internal/follow"
 )
 
 // allowingAll starts a Belay that asks no one, and returns a client of it.
@@ -47,7 +49,7 @@ func (d desk) connect() *client.Client {
 	return c
 }
 
-func lastResult(t *testing.T, stdout []byte) (last result) {
+func lastResult(t *testing.T, stdout []byte) (last follow.Result) {
 	t.Helper()
 	lines := bytes.Split(bytes.TrimSpace(stdout), []byte("\n"))
 	require.NoError(t, json.Unmarshal(lines[len(lines)-1], &last), "%s", stdout)
@@ -239,5 +241,5 @@ func TestAStdinThatStaysSilent(t *testing.T) {
 	require.EqualError(t, late.Wait(), "exit status 16")
 	require.Equal(t, "timed_out", lastResult(t, lateOut.Bytes()).Outcome)
 	_, err = c.Get(t.Context(), "never")
-	require.True(t, refusedAs(err, contracts.CodeNotFound), err)
+	require.True(t, exit.RefusedAs(err, contracts.CodeNotFound), err)
 }

@@ -197,3 +197,63 @@ func (f Folder) replace(path string, content []byte) error {
 	}
 	return os.Rename(file.Name(), path)
 }
+
+// ForDeployment is InForce for a command that looks at a deployment. This machine's files say
+// nothing of one that NATS_URL names.
+func ForDeployment(named string) (Configuration, error) {
+	if named == "" && os.Getenv("NATS_URL")+os.Getenv("NATS_CREDS")+os.Getenv("NATS_NKEY") != "" {
+		return Configuration{Config: config.Default(), Source: FromDefaults}, nil
+	}
+	return InForce(named)
+}
+
+// Describe says which file it is, and why that one.
+func (c Configuration) Describe() string {
+	switch {
+	case c.File == "" && c.Source == FromRunning:
+		return "the defaults, which the running Belay was started with"
+	case c.File == "":
+		return "the defaults, as there is no " + UserFile()
+	case c.Source == FromRunning:
+		return c.File + ", which the running Belay was started with"
+	case c.Source == FromFolder:
+		return c.File + ", which the data folder remembers"
+	}
+	return c.File
+}
+
+// ConfigChange is a command's --config, and what the data folder remembered before it.
+type ConfigChange struct {
+	Configuration
+	folder  Folder
+	earlier string
+}
+
+// ChangeConfig reads the configuration that the folder is about to run with.
+func (f Folder) ChangeConfig(named string) (ConfigChange, error) {
+	next, err := f.Configuration(named)
+	if err != nil {
+		return ConfigChange{}, err
+	}
+	earlier, err := f.Remembered()
+	return ConfigChange{next, f, earlier}, err
+}
+
+// Remark says what the user may not expect of a Belay that runs with the file inUse, if anything.
+func (c ConfigChange) Remark(inUse string) string {
+	forget := c.folder.HowToForget() + " ends that."
+	own := UserFile()
+	_, err := os.Stat(own)
+	switch named := c.Source == FromFlag; {
+	case named && c.earlier != "" && c.earlier != inUse:
+		return "All threads in the data folder now run under " + inUse + ", in place of " + c.earlier + "."
+	case inUse == own, named && c.earlier == inUse:
+	case named:
+		return "The data folder remembers " + inUse + " for later commands. " + forget
+	case inUse != "":
+		return "The configuration is " + inUse + ", which the data folder remembers. Once Belay has shut down, " + forget
+	case err == nil:
+		return "The running Belay was started without " + own + ", so its rules are not in force until the next start."
+	}
+	return ""
+}

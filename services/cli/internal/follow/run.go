@@ -1,0 +1,298 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/services/cli/internal/command"
+	"github.com/belay-run/belay/services/cli/internal/complete"
+	"github.com/belay-run/belay/services/cli/internal/draft"
+	"github.com/belay-run/belay/services/cli/internal/exit"
+	"github.com/belay-run/belay/services/cli/internal/input"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/screen"
+	"github.com/belay-run/belay/services/cli/internal/session"
+	"github.com/belay-run/belay/services/cli/internal/signals"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+// stdinUse is what `belay run` does with a stdin that is no terminal.
+type stdinUse string
+
+const (
+	stdinAuto    stdinUse = "auto"
+	stdinText    stdinUse = "text"
+	stdinAnswers stdinUse = "answers"
+	stdinNone    stdinUse = "none"
+)
+
+// runner is one `belay run`. Whatever ends it early ends its context, with the exit as
+// the cause, and the brake turns that into a Stop.
+type runner struct {
+	*session.Thread
+	signals      *signals.Handler
+	draft        draft.Draft
+	thread, file string
+	stdin        stdinUse
+	// onAsk is empty unless the flag is given.
+	onAsk   onAsk
+	maxTime time.Duration
+
+	answers *answers
+	brake   brake
+	abort   context.CancelCauseFunc
+	// follower is set once there is something to follow.
+	follower *follower
+}
+
+// Run returns `belay run`.
+func Run(t *session.Thread, interrupts *signals.Handler) *cobra.Command {
+	r := &runner{Thread: t, signals: interrupts, stdin: stdinAuto}
+	cmd := &cobra.Command{
+		Use:   "run TEXT...",
+		Short: "Have an agent do something in this folder, and watch it",
+		Long: `Have an agent do something in this folder. Its reply goes to stdout and all else
+to stderr. You approve its tool calls and answer its questions at the terminal, and
+Ctrl-C is a real Stop. It stays until the agent's subagents, tasks and background
+commands are done too, and through a usage limit. With --thread and no TEXT, it
+picks up a thread in any of those states, or a paused one.
+With --repo it works in a checkout of its own, which has only what is committed.
+
+Piped text joins the message. With --json, the last line is the result.
+If no Belay is running, one is started and lasts as long as commands use it.
+Put -- before text that starts with a dash.`,
+		Example: `  belay run "fix the tests" --agent codex --thread fix
+  belay run "now the linter" --thread fix --effort high
+  belay run "try it with sqlite" --agent codex --repo . --ref main
+  cat build.log | belay run "why did it fail?" --agent codex --on-ask deny --max-time 10m`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("max-time") && r.maxTime <= 0 {
+				return r.finish(exit.Usagef("--max-time is %s: give a time such as 10m, or leave the flag out", r.maxTime))
+			}
+			return r.finish(r.runWithin(cmd.Context(), args))
+		},
+	}
+	r.draft.AddFlags(cmd, t, "this one")
+	flags := cmd.Flags()
+	flags.StringVar(&r.thread, "thread", "", "the `name` of the thread to continue or create (default: a new one)")
+	command.ConfigFlag(cmd, &r.file, ", if Belay has to be started")
+	flags.DurationVar(&r.maxTime, "max-time", 0, "stop the thread after this `duration`, and exit with 16")
+	command.WordFlag(cmd, &r.stdin, "stdin", "the `use` of piped stdin: auto (text, unless it stays silent), text, answers (a line for each request) or none",
+		stdinAuto, stdinText, stdinAnswers, stdinNone)
+	command.WordFlag(cmd, &r.onAsk, "on-ask", "`what` to do with a request instead of asking at the terminal: wait (as without one), deny, or fail with 17",
+		askWait, askDeny, askFail)
+	complete.Flag(cmd, "thread", t, complete.Threads)
+	return cmd
+}
+
+// runWithin does the work under all that can end it early.
+func (r *runner) runWithin(ctx context.Context, args []string) error {
+	ctx, r.abort = context.WithCancelCause(ctx)
+	defer r.abort(nil)
+	r.signals.Guard(func() { _, _ = r.brake.pull() })
+	for _, w := range []*screen.Writer{r.Out, r.Err} {
+		w.OnClosed(func() { r.abort(exit.Fail(exit.Stopped, "output_closed", "no one reads the output any more")) })
+	}
+	if r.maxTime > 0 {
+		late := exit.Fail(exit.TimedOut, "timed_out", "the time is up (--max-time %s)", r.maxTime)
+		defer awake.AfterFunc(r.maxTime, func() { r.abort(late) })()
+	}
+
+	sent, err := r.begin(ctx, args)
+	if err != nil && ctx.Err() != nil && !exit.IsRefusal(err) {
+		return context.Cause(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	r.follower = newFollower(r.Thread, sent, r.answers, aftermathOf(sent.start(), !sent.isMessage()))
+	err = r.follower.follow(ctx)
+	if err != nil && exit.Explain(err).Exit == exit.Unanswered {
+		r.abort(err)
+	}
+	if r.brake.release(ctx) {
+		return err
+	}
+	if stopped := r.stopped(context.Cause(ctx)); err != nil {
+		return stopped
+	}
+	return nil // It had completed by then.
+}
+
+// begin sends the message, or picks the thread up. If it succeeds, the brake is armed.
+func (r *runner) begin(ctx context.Context, args []string) (sent Posted, err error) {
+	r.answers = &answers{input.OpenAnswers(r.stdin == stdinAnswers, r.Err.Terminal && r.onAsk == ""), r.onAsk}
+	if err := r.read(ctx, args); err != nil {
+		return sent, err
+	}
+	pickUp := len(args) == 0 && r.draft.Empty() && r.thread != ""
+	if !pickUp {
+		if err := r.draft.Check(); err != nil {
+			return sent, err
+		}
+	}
+	if r.draft.DefaultDir, err = os.Getwd(); err != nil {
+		return sent, err
+	}
+	if err := r.ConnectWith(ctx, local.Agents, r.file); err != nil {
+		return sent, err
+	}
+	if pickUp {
+		return r.pickUp(ctx)
+	}
+	return r.sendDraft(ctx)
+}
+
+// read takes the message from the arguments and stdin.
+func (r *runner) read(ctx context.Context, args []string) (err error) {
+	if slices.ContainsFunc(append([]string{r.file, r.draft.ToolsFile}, r.draft.Files...), input.IsStdin) {
+		if input.IsDash(args) || r.stdin == stdinText || r.stdin == stdinAnswers {
+			return exit.Usagef("a flag takes stdin as its file, and stdin can be read only once").Try("Give that flag a file.")
+		}
+		r.stdin = stdinNone
+	}
+	if input.IsDash(args) {
+		if r.stdin == stdinAnswers || r.stdin == stdinNone {
+			return exit.Usagef("a TEXT of - is read from stdin, which does not go with --stdin %s", r.stdin).Try("Give the text as an argument.")
+		}
+		return r.draft.Read(ctx, r, args)
+	}
+	switch r.draft.Text = strings.Join(args, " "); {
+	case screen.IsTerminal(os.Stdin):
+	// With no other text and no thread to pick up, stdin is the message.
+	case r.stdin == stdinText, r.stdin == stdinAuto && r.draft.Empty() && r.thread == "":
+		r.draft.Piped, err = input.ReadStdin(r, contracts.MaxAttachment).All(ctx)
+	case r.stdin == stdinAuto:
+		r.draft.Piped, err = input.ReadStdin(r, contracts.MaxAttachment).IfAny(ctx, r.answers.Typed)
+	}
+	return err
+}
+
+func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
+	d := &r.draft
+	r.Name = cmp.Or(r.thread, r.NewName())
+	if sent.Before, err = d.Pack(ctx, r.Thread); err != nil {
+		return sent, err
+	}
+	r.thread = r.Name
+	err = r.brake.arm(ctx, func() (err error) {
+		sent.Receipt, err = r.Do(ctx, &d.Send)
+		return err
+	}, r.stopThread)
+	if err != nil {
+		return sent, err
+	}
+	sent.Receipt.Message = d.ID // The receipt may not have come.
+	if sent.Before.Seq == 0 {
+		r.Note("Thread %s. To continue it later: %s", r.thread, r.Suggest("run --thread %s TEXT", r.thread))
+	}
+	if sent.Before.Seq == 0 && d.Workspace.Repo != "" {
+		r.Note("It works in a checkout of its own. %s shows what it changes, and %s hands that over.", r.Suggest("diff %s", r.thread), r.Suggest("export %s", r.thread))
+	}
+	return sent, nil
+}
+
+// pickUp attends to what a thread was in the middle of, with no new message.
+func (r *runner) pickUp(ctx context.Context) (sent Posted, err error) {
+	r.Name = r.thread
+	before, err := r.Get(ctx)
+	_, goesOn := fateOfUnfinished(before)
+	has := before.Settings(before.Plan)
+	switch {
+	case err != nil && !exit.RefusedAs(err, contracts.CodeNotFound):
+		return sent, err
+	case !goesOn && aftermathOf(before, true).over():
+		return sent, exit.Usagef("the message is empty, and thread %s is not paused or at work", r.thread).Try("Give its text, or pipe it in.")
+	case has.With(r.draft.Choice()) != has:
+		return sent, exit.Usagef("only a message can change the agent, the model, the effort or plan mode").Try("Give its text, or leave those flags out.")
+	case before.Status == contracts.StatusPaused && len(before.Requests) == 0 && aftermathOf(before, true).over():
+		return sent, exit.Fail(exit.Held, "held", "thread %s has its answers, but is held", r.thread).Try("%s lets it go on.", r.Suggest("run --thread %s TEXT", r.thread))
+	}
+	if err := r.KeepConfig(ctx); err != nil {
+		return sent, err
+	}
+	return Posted{Before: before}, r.brake.arm(ctx, func() error { return nil }, r.stopThread)
+}
+
+func (r *runner) stopThread() (contracts.Receipt, error) {
+	return r.Issue(context.Background(), &contracts.Stop{})
+}
+
+// stopped waits for the brake's Stop, takes the message back if it has not run, and returns the exit.
+func (r *runner) stopped(why error) error {
+	receipt, err := r.brake.pull()
+	cause, explained := errors.AsType[*exit.Failure](why)
+	if !explained && r.Err.Terminal {
+		fmt.Fprintln(r.Err) // The terminal has echoed ^C.
+	}
+	switch {
+	case exit.RefusedAs(err, contracts.CodeNotFound): // The message was to create the thread, and never left.
+		return why
+	case err != nil && exit.Explain(err).Exit == exit.Undecided:
+		return exit.Explain(err).Try("That is the Stop, which takes effect when dispatch runs. %s shows if your message is still queued then.", r.Suggest("queue list %s", r.thread))
+	case err != nil:
+		return exit.Explain(err).Try("The thread may go on. %s ends it.", r.Suggest("stop %s", r.thread))
+	}
+	r.Note("Stop accepted. Waiting for the agent's processes to end; another Ctrl-C only ends the wait.")
+	settled, err := r.AwaitStop(r.signals.Forced, receipt)
+	r.takeBack()
+	if err != nil {
+		return err
+	}
+	if r.JSON {
+		_ = r.WriteJSON(settled)
+		r.follower.catchUp(r.signals.Forced)
+	}
+	if err := r.StopFailure(settled); err != nil {
+		return err
+	}
+	if explained {
+		return exit.Fail(cause.Exit, cause.Code, "%s: %s", cause.Detail, story.Stop(settled)).Try("%s", cause.Hint)
+	}
+	return exit.Fail(exit.Stopped, "stopped", "%s", story.Stop(settled))
+}
+
+// takeBack keeps a message that the Stop has left in the queue from running before the next one.
+func (r *runner) takeBack() {
+	ctx, cancel := context.WithTimeout(context.Background(), r.Timeout)
+	defer cancel()
+	thread, _ := r.Client.Get(ctx, r.thread) // Dispatch has only just answered.
+	for _, q := range thread.Queue {
+		if q.ID != r.draft.ID {
+			continue
+		}
+		if _, err := r.Issue(ctx, &contracts.Remove{Message: q.ID}); err != nil {
+			r.Note("Your message is still queued. %s drops it.", r.Suggest("queue remove %s %s", r.thread, q.ID))
+		} else {
+			r.Note("Your message had not reached the agent, and is taken back.")
+		}
+	}
+}
+
+// finish is the one way out. It prints the result, and returns err.
+func (r *runner) finish(err error) error {
+	if r.JSON {
+		sum := Result{Thread: r.thread}
+		if r.follower != nil {
+			sum = r.follower.account.result()
+			sum.Thread, sum.Message = r.thread, r.draft.ID
+			completeResult(r.signals.Forced, r.Thread, &sum)
+		}
+		_ = r.WriteJSON(sum.EndedBy(err))
+	}
+	if r.Disconnect(context.Background()) && r.follower != nil {
+		r.Note("Belay and its agents stay until the other belay commands have ended.")
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package follow
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/cli/internal/command"
+	"github.com/belay-run/belay/services/cli/internal/complete"
+	"github.com/belay-run/belay/services/cli/internal/exit"
+	"github.com/belay-run/belay/services/cli/internal/local"
+	"github.com/belay-run/belay/services/cli/internal/session"
+	"github.com/belay-run/belay/services/cli/internal/story"
+)
+
+// Watch returns `belay watch`.
+func Watch(t *session.Thread) *cobra.Command {
+	var (
+		after uint64
+		run   string
+		until []string
+	)
+	cmd := &cobra.Command{
+		Use:               "watch THREAD",
+		Short:             "Show the timeline of a thread and its children, and follow it live",
+		Example:           "  belay watch fix --run r2 --until request.pending,run.ended",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: complete.Args(t, complete.Threads),
+		PreRunE:           func(*cobra.Command, []string) error { return checkEventTypes(until) },
+		RunE: command.OnThread(t, local.History, func(ctx context.Context, _ []string) error {
+			thread, err := t.Get(ctx)
+			if err != nil {
+				return err
+			}
+			teller, scope := story.Timeline(t.Out, thread.Child), session.SubtreeOf(thread)
+			defer teller.Pause()
+			defer noteAbsences(ctx, t)()
+			for e, err := range t.Live(ctx, after) {
+				// A watch that has fallen behind learns of the tombstone only from the refusal.
+				if exit.RefusedAs(err, contracts.CodeDeleted) && (len(until) == 0 || slices.Contains(until, "thread.deleted")) {
+					return nil
+				}
+				if err != nil {
+					return err
+				}
+				if !scope.Takes(e) || run != "" && e.Run != run {
+					continue
+				}
+				awaited := slices.Contains(until, string(e.Type)) && (run != "" || concerns(thread.Child, e))
+				if err := t.Print(e, func() error { teller.Tell(e); return nil }); err != nil || awaited {
+					return err
+				}
+			}
+			if len(until) > 0 { // A script must not take Ctrl-C for the event.
+				return ctx.Err()
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().Uint64Var(&after, "after", 0, "start after this `seq`")
+	cmd.Flags().StringVar(&run, "run", "", "take only the events of this `run`")
+	cmd.Flags().StringSliceVar(&until, "until", nil, "exit after the first event, past or new, of one of these `types`")
+	return command.WithChild(t, cmd)
+}
+
+// concerns reports whether an event of a thread, or from under it, can end a wait
+// on that thread. A script that waits for run.ended does not mean a task's.
+func concerns(child string, e contracts.Event) bool {
+	topic, _, _ := strings.Cut(string(e.Type), ".")
+	return e.Child == child || topic == "request" || child == "" && (topic == "child" || topic == "result")
+}
+
+// checkEventTypes keeps a typo from becoming an endless wait.
+func checkEventTypes(types []string) error {
+	for _, name := range types {
+		var probe contracts.Event
+		text, _ := json.Marshal(map[string]string{"type": name})
+		if json.Unmarshal(text, &probe) != nil || contracts.TypeOf(probe.Data) == "" {
+			return exit.Usagef("%q is no type of event", name).Try("Try request.pending, run.ended or stop.settled. `belay events THREAD` shows more.")
+		}
+	}
+	return nil
+}

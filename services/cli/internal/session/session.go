@@ -1,0 +1,205 @@
+// Package session is what all subcommands share. A Session has the output, the project and
+// the connection. A Thread is one subcommand's handle for reading a thread and sending to it.
+package session
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/times"
+	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/exit"
+	"github.com/belay-run/belay/services/cli/internal/local"
+)
+
+// Session is one run of the belay command.
+type Session struct {
+	Output
+	Project string
+
+	// Client is set by Connect, and so is Dial, which opens another client for any project.
+	Client *client.Client
+	Dial   func(project string) (*client.Client, error)
+	// Local is the Belay on this machine, if that is the one in use. It is nil with NATS_URL.
+	Local *local.Visit
+	// namedConfig is set if the command line has named the configuration.
+	namedConfig bool
+}
+
+// Suggest returns a command line to suggest, in backquotes, which keeps to the project.
+func (s *Session) Suggest(format string, args ...any) string {
+	line := "belay " + fmt.Sprintf(format, args...)
+	if s.Project != contracts.DefaultProject {
+		line += " --project " + s.Project
+	}
+	return "`" + line + "`"
+}
+
+// Connect reaches the server that the environment names, or else the Belay on this machine.
+func (s *Session) Connect(ctx context.Context, need local.Need) error {
+	return s.connect(ctx, need, local.Configuration{})
+}
+
+// ConnectWith is Connect for a command that has --config.
+func (s *Session) ConnectWith(ctx context.Context, need local.Need, file string) (err error) {
+	var change local.ConfigChange
+	s.namedConfig = file != ""
+	if s.namedConfig {
+		folder, _ := local.ChooseFolder("") // Join reports that, if the folder is needed.
+		change, err = folder.ChangeConfig(file)
+		if err != nil {
+			return err
+		}
+	}
+	switch err := s.connect(ctx, need, change.Configuration); {
+	case err != nil:
+		return err
+	case s.Local == nil && s.namedConfig:
+		s.Note("--config has no effect, because NATS_URL names a Belay that has its own.")
+	case s.Local == nil:
+	// To go on would run the agent under rules other than the ones asked for.
+	case s.namedConfig && s.Local.Config != change.File:
+		return exit.Usagef("the Belay that is running was not started with %s", file).
+			Try("Leave --config out to use it as it is, or set BELAY_DATA to another folder to start a second one.")
+	case s.Local.OnDemand, s.Local.Config == "": // `belay up` has itself named any file that it runs with.
+		s.Remark(change.Remark(s.Local.Config))
+	}
+	return nil
+}
+
+// Remote returns the server that the environment names, and how to sign in. The URL is empty if it names none.
+func Remote() (url string, options []nats.Option, err error) {
+	url = os.Getenv("NATS_URL")
+	options, err = bus.Credentials()
+	if len(options) > 0 {
+		url = cmp.Or(url, nats.DefaultURL)
+	}
+	return url, options, err
+}
+
+func (s *Session) connect(ctx context.Context, need local.Need, named local.Configuration) error {
+	if err := exit.CheckName("project", s.Project); err != nil {
+		return err
+	}
+	url, options, err := Remote()
+	if err != nil {
+		return exit.Usagef("%v", err)
+	}
+	hint := "Check NATS_URL, NATS_CREDS or NATS_NKEY, and for TLS NATS_CA, NATS_CERT and NATS_KEY.\n" +
+		"Unset them to use the Belay on this machine."
+	if url == "" {
+		s.Local, err = local.Join(ctx, need, named)
+		if err != nil {
+			return err
+		}
+		url, hint = s.Local.NATSURL, "Look at what `belay up` has printed."
+	}
+	options = append(options, nats.Name("belay-cli"))
+	s.Dial = func(project string) (*client.Client, error) { return client.Connect(url, project, options...) }
+	s.Client, err = s.Dial(s.Project)
+	if err != nil && s.Local != nil {
+		s.Client, err = s.redial(ctx)
+	}
+	if err != nil {
+		return exit.Unreachablef("cannot reach NATS: %v", err).Try("%s", hint)
+	}
+	return nil
+}
+
+// redial waits out a restart of the local server, which a full disk causes, and then for
+// the services to have joined it again.
+func (s *Session) redial(ctx context.Context) (c *client.Client, err error) {
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
+	defer cancel()
+	quiet := slog.New(slog.DiscardHandler)
+	_ = retry.Do(ctx, quiet, "", func() error {
+		c, err = s.Dial(s.Project)
+		return err
+	})
+	if err == nil {
+		_ = retry.Do(ctx, quiet, "", func() error { // If they have not, the command itself fails and says so.
+			_, err := bus.AskRoom(ctx, c.Conn())
+			return err
+		})
+	}
+	return c, err
+}
+
+// Disconnect reports whether a Belay that was started on demand stays for others.
+func (s *Session) Disconnect(ctx context.Context) (stays bool) {
+	if s.Client != nil {
+		s.Client.Close()
+	}
+	stays = s.Local != nil && s.Local.Leave(ctx)
+	s.Client, s.Local = nil, nil
+	return stays
+}
+
+// OnDemand reports whether Belay was started by a command, and so ends with the last one that uses it.
+func (s *Session) OnDemand() bool { return s.Local != nil && s.Local.OnDemand }
+
+// WarnIfOnDemand is for commands that count on Belay staying after they end.
+func (s *Session) WarnIfOnDemand() {
+	if s.OnDemand() {
+		s.Note("This Belay was started on demand, and ends with the last command that uses it. " +
+			"`belay up` runs one that stays.")
+	}
+}
+
+// Bus is for a command that looks at the streams themselves.
+func (s *Session) Bus() (*bus.Bus, error) {
+	js, err := jetstream.New(s.Client.Conn())
+	if err != nil {
+		return nil, err
+	}
+	return bus.Over(js), nil
+}
+
+// AllPages joins the pages of a list. The list is not nil, so that an empty one is [] in JSON.
+func AllPages[T any](fetch func(cursor string) (page []T, next string, err error)) ([]T, error) {
+	for all, cursor := []T{}, ""; ; {
+		page, next, err := fetch(cursor)
+		if err != nil {
+			return nil, err
+		}
+		all, cursor = append(all, page...), next
+		if cursor == "" {
+			return all, nil
+		}
+	}
+}
+
+// OpenRequests returns those of the whole project.
+func (s *Session) OpenRequests(ctx context.Context) ([]contracts.Request, error) {
+	return AllPages(func(cursor string) ([]contracts.Request, string, error) {
+		page, err := s.Client.Requests(ctx, contracts.ListQuery{Cursor: cursor})
+		return page.Requests, page.Next, err
+	})
+}
+
+// WholeAction fetches an action that was too large for the journal. Failing
+// that, the part stays marked as cut.
+func (s *Session) WholeAction(ctx context.Context, part contracts.Action) (whole contracts.Action) {
+	if part.Whole == nil {
+		return part
+	}
+	stored, err := s.Client.Open(ctx, part.Whole.Object)
+	if err != nil {
+		return part
+	}
+	defer stored.Close()
+	if json.NewDecoder(stored).Decode(&whole) != nil {
+		return part
+	}
+	return whole
+}
