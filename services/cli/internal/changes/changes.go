@@ -17,6 +17,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/exit"
@@ -145,7 +146,7 @@ func (r *reader) showStat(ctx context.Context) error {
 	if err := r.Out.Table(rows); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(r.Out, story.Tally(len(files), added, removed))
+	_, err = fmt.Fprintln(r.Out, wording.Tally(len(files), added, removed))
 	return err
 }
 

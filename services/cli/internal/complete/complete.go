@@ -11,12 +11,12 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/fleet"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 // Lookup finds the choices for a word, given the thread that the line has named so far, if any.
@@ -128,7 +128,7 @@ func threads(ctx context.Context, t *session.Thread, status contracts.Status) []
 // Requests offers the thread's open ones.
 func Requests(ctx context.Context, t *session.Thread) []string {
 	state, _ := t.Get(ctx)
-	return each(state.Requests, func(r contracts.Request) string { return choice(r.ID, story.Gist(r.Action)) })
+	return each(state.Requests, func(r contracts.Request) string { return choice(r.ID, wording.Gist(r.Action)) })
 }
 
 // Messages offers those in the thread's queue.
@@ -163,7 +163,7 @@ func EndedRuns(ctx context.Context, t *session.Thread) (ids []string) {
 func Rewinds(ctx context.Context, t *session.Thread) (ids []string) {
 	for e, err := range t.History(ctx, 0) {
 		if rewound, ok := e.Data.(*contracts.ThreadRewound); err == nil && ok {
-			ids = append(ids, choice(rewound.Rewind, "to "+story.Point(rewound.RewindPoint)))
+			ids = append(ids, choice(rewound.Rewind, "to "+wording.Point(rewound.RewindPoint)))
 		}
 	}
 	return ids

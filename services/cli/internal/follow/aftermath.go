@@ -6,16 +6,16 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 // aftermath follows what the root's runs leave going: children at work, their
 // results, background commands, and the runs in which the root wakes to any of those.
 type aftermath struct {
-	cast story.Cast
+	cast conversation.Children
 	// due are the root's tasks whose results no wake-up has yet.
 	due map[string]bool
 	// share is the part of it all that is the command's own.
@@ -43,7 +43,7 @@ type wakeup struct {
 
 // aftermathOf starts from a thread's state. With all, what it has under way is the command's own.
 func aftermathOf(before contracts.Thread, all bool) *aftermath {
-	m := &aftermath{cast: story.CastOf(before.Children), due: map[string]bool{}, share: shareOf(before, all), root: fateFrom(before)}
+	m := &aftermath{cast: conversation.ChildrenOf(before.Children), due: map[string]bool{}, share: shareOf(before, all), root: fateFrom(before)}
 	for _, q := range before.Queue {
 		m.expect(q.Message)
 	}

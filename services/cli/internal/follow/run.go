@@ -14,6 +14,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/draft"
@@ -23,7 +24,6 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
 	"github.com/belay-run/belay/services/cli/internal/signals"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 // stdinUse is what `belay run` does with a stdin that is no terminal.
@@ -258,9 +258,9 @@ func (r *runner) stopped(why error) error {
 		return err
 	}
 	if explained {
-		return exit.Fail(cause.Exit, cause.Code, "%s: %s", cause.Detail, story.Stop(settled)).Try("%s", cause.Hint)
+		return exit.Fail(cause.Exit, cause.Code, "%s: %s", cause.Detail, wording.Stop(settled)).Try("%s", cause.Hint)
 	}
-	return exit.Fail(exit.Stopped, "stopped", "%s", story.Stop(settled))
+	return exit.Fail(exit.Stopped, "stopped", "%s", wording.Stop(settled))
 }
 
 // takeBack keeps a message that the Stop has left in the queue from running before the next one.

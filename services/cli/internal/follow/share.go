@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/services/cli/internal/story"
+	"github.com/belay-run/belay/internal/conversation"
 )
 
 // share tells one message's part of a thread's work from that of other people's messages.
@@ -46,7 +46,7 @@ func (s *share) hasWakeup(m contracts.Message) bool {
 	return s.all || slices.ContainsFunc(m.Results, func(child string) bool { return s.children[child] })
 }
 
-func (s *share) see(e contracts.Event, cast story.Cast) {
+func (s *share) see(e contracts.Event, cast conversation.Children) {
 	switch d := e.Data.(type) {
 	case *contracts.ChildCreated, *contracts.ChildResumed:
 		c := cast[e.Child]

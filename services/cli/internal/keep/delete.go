@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/session"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func deleteCommand(t *session.Thread) *cobra.Command {
@@ -52,7 +52,7 @@ The name cannot be used again.`,
 // thread hold leases too, for as long as they are kept warm.
 func prepareDelete(ctx context.Context, t *session.Thread, state contracts.Thread, yes, stop bool) error {
 	running := slices.DeleteFunc(slices.Clone(state.Children), func(c contracts.Child) bool { return c.Run == "" })
-	if atWork := state.Run != "" || len(running) > 0 || story.CastOf(state.Children).AtWork(); atWork && !stop {
+	if atWork := state.Run != "" || len(running) > 0 || conversation.ChildrenOf(state.Children).AtWork(); atWork && !stop {
 		return exit.Fail(exit.Refused, string(contracts.CodeBusy), "thread %s is at work", t.Name).
 			Try("Wait for it, or give --stop to end that work.")
 	}

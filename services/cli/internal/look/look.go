@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/changes"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -180,7 +181,7 @@ func printAudit(ctx context.Context, s *session.Session, query contracts.AuditQu
 			if !s.JSON {
 				rows = append(rows, []string{
 					e.Time.Local().Format(time.RFC3339), e.Thread, e.ID, string(e.Kind), string(e.Outcome), e.By, e.Rule,
-					describe.Asker(e.Agent, e.Child), story.Gist(e.Action), contracts.Abridge(e.Reason, 100),
+					describe.Asker(e.Agent, e.Child), wording.Gist(e.Action), contracts.Abridge(e.Reason, 100),
 				})
 			} else if err := s.WriteJSON(e); err != nil {
 				return err

@@ -74,7 +74,7 @@ func showState(ctx context.Context, t *session.Thread, state contracts.Thread) e
 			continue
 		}
 		t.Out.Println(screen.Yellow, fmt.Sprintf("\n%s %s is %s%s%s: %s",
-			r.Kind, r.ID, r.State, story.Deadline(r.ExpiresAt), scope.Cast.Asker(r.Child), describe.WaysToAnswer(t, r.Ask)))
+			r.Kind, r.ID, r.State, wording.Deadline(r.ExpiresAt), scope.Cast.Asker(r.Child), describe.WaysToAnswer(t, r.Ask)))
 		r.Action = t.WholeAction(ctx, r.Action)
 		story.Ask(t.Out, r.Ask)
 	}
@@ -138,7 +138,7 @@ func status(t contracts.Summary) string {
 // delay is a clause for a thread that waits for its model, and not for a person.
 func delay(t contracts.Summary) string {
 	if !t.ResumesAt.IsZero() {
-		return ", usage limit" + story.Deadline(t.ResumesAt)
+		return ", usage limit" + wording.Deadline(t.ResumesAt)
 	}
 	if stall := wording.Stall(t); stall != "" {
 		return ", " + stall

@@ -10,10 +10,10 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/local"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 // Thread is the thread that a command line names, and the flags that say how to send to it.
@@ -111,11 +111,13 @@ func (t *Thread) Live(ctx context.Context, after uint64) iter.Seq2[contracts.Eve
 // Subtree picks the events of one thread and of all under it.
 type Subtree struct {
 	top  string
-	Cast story.Cast
+	Cast conversation.Children
 }
 
 // SubtreeOf starts from the state of a thread, or of a child.
-func SubtreeOf(t contracts.Thread) Subtree { return Subtree{t.Child, story.CastOf(t.Children)} }
+func SubtreeOf(t contracts.Thread) Subtree {
+	return Subtree{t.Child, conversation.ChildrenOf(t.Children)}
+}
 
 // Takes reports whether an event is from the subtree. It must see every event, since any may add a child.
 func (s Subtree) Takes(e contracts.Event) bool {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/internal/linediff"
 	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/screen"
@@ -169,9 +168,6 @@ func brief(names []string) string {
 	return fmt.Sprintf("%s and %d more (--json has all)", strings.Join(names[:most], ", "), len(names)-most)
 }
 
-// Cast is who is who among a family's children.
-type Cast = conversation.Children
-
 // Tree returns a table's rows for the children under top, which are given oldest first.
 func Tree(children []contracts.Child, top string) [][]string {
 	return branches(children, top, "")
@@ -215,15 +211,3 @@ func Standing(c contracts.Child) string {
 	}
 	return standing
 }
-
-// These phrases are those of the notices.
-var (
-	CastOf   = conversation.ChildrenOf
-	Stop     = wording.Stop
-	Gist     = wording.Gist
-	Deadline = wording.Deadline
-	Timing   = wording.Timing
-	Next     = wording.Next
-	Point    = wording.Point
-	Tally    = wording.Tally
-)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -20,7 +21,6 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func fork(t *session.Thread) *cobra.Command {
@@ -187,7 +187,7 @@ func sendRewind(ctx context.Context, t *session.Thread, rewind *contracts.Rewind
 			Rewound *contracts.ThreadRewound `json:"rewound"`
 		}{receipt, rewound})
 	}
-	point := story.Point(rewound.RewindPoint)
+	point := wording.Point(rewound.RewindPoint)
 	t.Out.Println(screen.Plain, "rewound "+t.Name+" to "+point+": its files and its conversation")
 	if rewound.Unsaved != "" {
 		t.Note("Not all is as it was then: %s", rewound.Unsaved)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -19,7 +20,6 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/input"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/session"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 func schedule(s *session.Session) *cobra.Command {
@@ -87,7 +87,7 @@ func completeTiming(t *contracts.Timing, in time.Duration, hasIn bool, now time.
 	case err != nil:
 		return exit.Usagef("%v", err)
 	case next.Before(now): // Dispatch would fire it at once, which a mistyped date should not bring about.
-		return exit.Usagef("%s has passed", story.Next(contracts.Scheduled{Timing: *t, NextAt: next})).
+		return exit.Usagef("%s has passed", wording.Next(contracts.Scheduled{Timing: *t, NextAt: next})).
 			Try("Give a later time, or send it now with `belay send`.")
 	}
 	return nil
@@ -143,7 +143,7 @@ func addSchedule(ctx context.Context, t *session.Thread, d *draft.Draft, timing 
 			return err
 		}
 		if added, ok := e.Data.(*contracts.ScheduleAdded); ok && added.ID == receipt.ID {
-			when, next := story.Timing(added.Timing), story.Next(added.Scheduled)
+			when, next := wording.Timing(added.Timing), wording.Next(added.Scheduled)
 			return t.Say(added, "schedule %s added: %s, next at %s", added.ID, when, next)
 		}
 	}
@@ -171,7 +171,7 @@ func scheduleList(s *session.Session) *cobra.Command {
 			}
 			rows := [][]string{{"THREAD", "SCHEDULE", "WHEN", "NEXT", "TEXT"}}
 			for _, one := range all {
-				when, next := story.Timing(one.Timing), story.Next(one.Scheduled)
+				when, next := wording.Timing(one.Timing), wording.Next(one.Scheduled)
 				rows = append(rows, []string{one.Thread, one.ID, when, next, contracts.Abridge(one.Text, 100)})
 			}
 			if len(all) > 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/describe"
@@ -17,7 +18,6 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/session"
 	"github.com/belay-run/belay/services/cli/internal/signals"
-	"github.com/belay-run/belay/services/cli/internal/story"
 )
 
 // Commands returns the group "Work".
@@ -113,7 +113,7 @@ func stop(t *session.Thread) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cmp.Or(t.Say(settled, "%s", story.Stop(settled)), t.StopFailure(settled))
+			return cmp.Or(t.Say(settled, "%s", wording.Stop(settled)), t.StopFailure(settled))
 		}),
 	})
 	cmd.Flags().StringVar(&stop.Run, "run", "", "do nothing if a `run` later than this one exists")
