@@ -8,7 +8,9 @@ linters:
     - exhaustive
     - forbidigo
     - gochecksumtype
+    - gocritic
     - gosec
+    - lll
     - nilerr
     - noctx
     - nolintlint
@@ -65,6 +67,13 @@ linters:
         - {pattern: '^(os\.Exit|log\.Fatal.*)$', msg: only main exits}
         - {pattern: '^time\.(Now|Since|Until|After|AfterFunc|NewTimer|NewTicker|Tick)$', msg: the state machine has no clock}
         - {pattern: '^time\.Sleep$', msg: wait for an event or a context}
+    gocritic:
+      # The test of internal/conventions also finds an assignment that hides in an if.
+      disable-all: true
+      enabled-checks: [initClause]
+    lll:
+      line-length: 120
+      tab-width: 1
     gosec:
       # Belay's job is to run the programs and open the files that its configuration names.
       excludes: [G204, G304, G702, G703]
@@ -79,6 +88,7 @@ linters:
     rules:
       - {linters: [forbidigo], text: only main exits, path: '(^|/)main(_test)?\.go$'}
       - {linters: [forbidigo], text: the state machine has no clock, path-except: internal/thread/}
+      - {linters: [gocritic, lll], path: '_test\.go$|^e2e/'}
 
 formatters:
   enable: [gofumpt]
@@ -88,4 +98,6 @@ issues:
   max-same-issues: 0
 
 run:
+  # So the paths above also hold when it runs in e2e.
+  relative-path-mode: cfg
   allow-parallel-runners: true

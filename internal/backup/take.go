@@ -132,7 +132,7 @@ func (c *commit) isTombstone() bool {
 		return false
 	}
 	r, err := journal.Decode(c.Body)
-	return err == nil && r.Buries()
+	return err == nil && r.IsTombstone()
 }
 
 // mayHave looks for a type of event in the commit's header, which spares most commits their decoding.

@@ -61,7 +61,7 @@ func (j *Journal) survey(ctx context.Context, ref contracts.Ref) (*erasure, erro
 			return nil, ErrNotDeleted
 		case next.Remains != nil:
 			found.stored = append(found.stored, *next.Remains)
-		case !next.Buries() && !found.Family.Deleted:
+		case !next.IsTombstone() && !found.Family.Deleted:
 			found.toShred = append(found.toShred, next.Revision)
 		}
 		found.Revision = next.Revision

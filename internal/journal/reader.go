@@ -65,7 +65,7 @@ func (r Reader) Commits(ctx context.Context, ref contracts.Ref, seq, revision ui
 // If one is lost, the commit does not apply.
 func (r Reader) UpTo(ctx context.Context, ref contracts.Ref, seq uint64, next Stored) iter.Seq2[Stored, error] {
 	return func(yield func(Stored, error) bool) {
-		for seq := seq; seq < next.follows() && !next.Buries(); {
+		for seq := seq; seq < next.follows() && !next.IsTombstone(); {
 			copied, err := r.awaitCopy(ctx, wire.CopySubject(ref, seq+1))
 			if err == nil && copied.Seq <= seq {
 				break

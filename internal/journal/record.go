@@ -48,8 +48,8 @@ type Record struct {
 // Change is what the commit does to its family.
 func (r Record) Change() thread.Change { return thread.Change{Mark: r.Mark, Events: r.Events} }
 
-// Buries reports whether the commit is a tombstone, or follows one.
-func (r Record) Buries() bool { return r.Remains != nil || r.Change().Deletes() }
+// IsTombstone reports whether the commit is a tombstone, or follows one.
+func (r Record) IsTombstone() bool { return r.Remains != nil || r.Change().Deletes() }
 
 // Redacts reports whether the commit ends a redaction. What was read before it must then
 // be read again.

@@ -123,12 +123,16 @@ func (p *Provider) redeem(w http.ResponseWriter, r *http.Request) {
 	id, secret, _ := r.BasicAuth()
 	g, issued := p.codes[r.PostFormValue("code")]
 	delete(p.codes, r.PostFormValue("code"))
-	if !issued || id != ClientID || secret != ClientSecret || r.PostFormValue("redirect_uri") != g.request.Get("redirect_uri") ||
+	if !issued || id != ClientID || secret != ClientSecret ||
+		r.PostFormValue("redirect_uri") != g.request.Get("redirect_uri") ||
 		oauth2.S256ChallengeFromVerifier(r.PostFormValue("code_verifier")) != g.request.Get("code_challenge") {
 		reply(w, http.StatusBadRequest, map[string]string{"error": "invalid_grant"})
 		return
 	}
-	claims := map[string]any{"iss": p.Issuer, "aud": ClientID, "sub": "subject", "nonce": g.request.Get("nonce"), "exp": time.Now().Add(time.Hour).Unix()}
+	claims := map[string]any{
+		"iss": p.Issuer, "aud": ClientID, "sub": "subject", "nonce": g.request.Get("nonce"),
+		"exp": time.Now().Add(time.Hour).Unix(),
+	}
 	maps.Copy(claims, g.claims)
 	token, err := jwt.Signed(p.signer).Claims(claims).Serialize()
 	if err != nil {

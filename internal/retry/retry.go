@@ -39,7 +39,8 @@ func Do(ctx context.Context, log *slog.Logger, what string, try func() error) er
 
 // jitter keeps all who met the same outage from trying again at the same moments.
 func jitter(d time.Duration) time.Duration {
-	factor := 1 + times.RetryJitter*(2*rand.Float64()-1) //nolint:gosec // It guards no secret.
+	const share = float64(times.RetryJitter) / float64(times.RetryLongest)
+	factor := 1 + share*(2*rand.Float64()-1) //nolint:gosec // It guards no secret.
 	return time.Duration(factor * float64(d))
 }
 

@@ -57,7 +57,7 @@ func TestThePausesDoubleAndDiffer(t *testing.T) {
 		longest := map[time.Duration]bool{}
 		for n := range tries - 1 {
 			pause, usual := at[n+1].Sub(at[n]), min(times.RetryFirst<<n, times.RetryLongest)
-			require.InEpsilon(t, usual, pause, times.RetryJitter)
+			require.InEpsilon(t, usual, pause, float64(times.RetryJitter)/float64(times.RetryLongest))
 			if usual == times.RetryLongest {
 				longest[pause] = true
 			}

@@ -24,13 +24,16 @@ const (
 
 // Trying again.
 const (
-	// RetryFirst is the pause after a first failure. It doubles up to RetryLongest.
-	RetryFirst   = 20 * time.Millisecond
+	// RetryFirst is the pause after a first failure. It doubles with each further one.
+	RetryFirst = 20 * time.Millisecond
+	// RetryLongest is where that doubling ends.
 	RetryLongest = time.Second
-	// RetryJitter is the share by which chance makes such a pause shorter or longer.
-	RetryJitter = 0.25
-	// ReconnectWait is the pause between two attempts to reach NATS. Chance adds up to ReconnectJitter.
-	ReconnectWait   = 200 * time.Millisecond
+	// RetryJitter is the most by which chance makes the longest pause shorter or longer. The
+	// others vary by the same share.
+	RetryJitter = 250 * time.Millisecond
+	// ReconnectWait is the pause between two attempts to reach NATS.
+	ReconnectWait = 200 * time.Millisecond
+	// ReconnectJitter is the most that chance adds to that pause.
 	ReconnectJitter = 100 * time.Millisecond
 )
 
@@ -44,8 +47,9 @@ func Reminder(ackWait time.Duration) time.Duration { return ackWait / 3 }
 
 // Health.
 const (
-	// Probe is how long dispatch tries the store, and AskHealth how long others wait for its finding.
-	Probe     = 3 * time.Second
+	// Probe is how long dispatch tries whether the store takes writes.
+	Probe = 3 * time.Second
+	// AskHealth is how long others wait for its finding.
 	AskHealth = 4 * time.Second
 )
 
@@ -61,8 +65,11 @@ const (
 	TransferStall = 15 * time.Second
 )
 
-// ScreenAckWait is how long a request waits for a replica of approval that took it and died.
-const ScreenAckWait = 3 * time.Second
+// Approval.
+const (
+	// ScreenAckWait is how long a request waits for a replica of approval that took it and died.
+	ScreenAckWait = 3 * time.Second
+)
 
 // What `belay verify` allows by default.
 const (
@@ -92,9 +99,10 @@ const (
 	Sweep = 500 * time.Millisecond
 	// TickAgain is how long a tick has to take effect before another follows.
 	TickAgain = 5 * time.Second
-	// HearAfterStart and HearAfterOutage give the nodes time to reconnect, renew their
-	// heartbeats and repeat their reports, before dispatch takes their silence for death.
-	HearAfterStart  = 4 * time.Second
+	// HearAfterStart is how long a dispatch that has started gives the nodes to reconnect, renew
+	// their heartbeats and repeat their reports, before it takes their silence for death.
+	HearAfterStart = 4 * time.Second
+	// HearAfterOutage is the same, after it has failed to read the heartbeats for longer than Freeze.
 	HearAfterOutage = 8 * time.Second
 )
 

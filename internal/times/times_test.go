@@ -42,7 +42,7 @@ const (
 	leastSafeTTL = 5 * time.Second
 )
 
-const longestRetry = time.Duration(float64(times.RetryLongest) * (1 + times.RetryJitter))
+const longestRetry = times.RetryLongest + times.RetryJitter
 
 // reconnection is the longest that a service takes to be back once NATS is: one silent attempt, and a pause.
 func reconnection(nodeTTL time.Duration) time.Duration {

@@ -232,7 +232,7 @@ func lastCommits(ctx context.Context, b *bus.Bus, group *replicas.Group, see fun
 // overdue reports whether a family is worth a tick, going by its last commit.
 func (r retainer) overdue(commit []byte, activeAt time.Time) bool {
 	last, err := journal.Decode(commit)
-	if last.Buries() {
+	if last.IsTombstone() {
 		return false
 	}
 	archived := last.Archived

@@ -138,7 +138,7 @@ func (f *family) fold(c commit) {
 		f.apply(next, err)
 	case record.Remains != nil:
 		f.inherit(next)
-	case record.Buries():
+	case record.IsTombstone():
 		f.erase(next)
 	case record.Redacts():
 		f.refold(c.sequence)

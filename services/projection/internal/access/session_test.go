@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/internal/clocktest"
 	"github.com/belay-run/belay/services/projection/internal/access"
 )
 
@@ -74,7 +75,7 @@ func TestALinkSignsInForAShortTime(t *testing.T) {
 		assert.Equal(t, "/signin?error=link", location(b.get(link[:len(link)-4])))
 
 		assert.Equal(t, "/nodes", location(b.get(link+"&next=/nodes")))
-		<-time.After(access.LinkTTL)
+		clocktest.Pass(access.LinkTTL)
 		assert.Equal(t, "/signin?error=link", location(b.get(link)))
 		assert.Equal(t, "ada approver nobody", b.who(), "the session outlasts the link")
 	})
