@@ -21,23 +21,28 @@ import (
 
 // The sizes of a replica's pools.
 const (
-	Streams   = 4096
+	// Streams is the number of streams of events. Each holds about 32 KiB of events, or one that is larger.
+	Streams = 4096
+	// LivePages is the number of live pages of the console. Each holds about 1 MiB of its thread.
 	LivePages = 256
-	Reads     = 32
+	// Reads is the number of other reads and pages. `/v1/status` needs no slot.
+	Reads = 32
+	// Downloads is the number of downloads of objects. Each holds about 256 KiB.
 	Downloads = 64
-	Diffs     = 4
-	// Commands is also the size of a second pool, for Stops and answers alone.
+	// Diffs is the number of diffs and exports. Each is a git process.
+	Diffs = 4
+	// Commands is the number of commands. Stops and answers have as many slots again, for themselves.
 	Commands = 128
-	// UploadBytes is the size of the uploads that are under way.
+	// UploadBytes is the declared size of the uploads that are under way.
 	UploadBytes = 128 << 20
 )
 
 const (
-	// Patience is how long a request waits for a slot: long enough for the holders to stall.
+	// Patience is how long a request waits for a slot, which is long enough for the holders to stall. Past it: 503.
 	Patience = 2 * StalledAfter
 	// DiffPatience is how long a diff or an export waits, as they have few slots and each takes a while.
 	DiffPatience = 5 * time.Second
-	// Queue is the number of requests that may wait for one pool.
+	// Queue is the number of requests that may wait for one kind of slot. Past it: 503.
 	Queue = 1024
 	// lookEvery is how often a pool with a queue looks for those who have stalled.
 	lookEvery = StalledAfter / 10

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Unadmitted is the number of connections that hold no slot: those that are idle, are still
-	// sending their headers, or have not signed in.
+	// Unadmitted is the number of connections that hold no slot: those that are idle, are still sending their headers,
+	// or have not signed in. Past it, the oldest is closed.
 	Unadmitted = 2048
 	// IdleWithin is how long a connection may be idle.
 	IdleWithin = 2 * time.Minute
@@ -127,12 +127,12 @@ func (g *connection) addSlots(n int) {
 const (
 	// Piece is the number of bytes for which a client is timed.
 	Piece = 32 << 10
-	// PieceWithin is how long it has to take or to send them.
+	// PieceWithin is how long it has to take or to send them, before it is dropped.
 	PieceWithin = 10 * time.Second
 	// StalledAfter is how long a client may take for a piece, before it keeps its slot
 	// only while no one else wants that.
 	StalledAfter = time.Second
-	// Backlog is the size in bytes of all the answers that wait for their clients.
+	// Backlog is the size of all the answers that wait for their clients. Past it, the longest wait is dropped.
 	Backlog = 64 << 20
 )
 

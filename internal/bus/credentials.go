@@ -15,8 +15,11 @@ func InboxPrefix(service string) string { return "_INBOX." + service }
 // SecretVariables name the files that let their reader act as this process.
 var SecretVariables = []string{"NATS_CREDS", "NATS_NKEY", "NATS_KEY"}
 
-// Credentials reads the variables that the nats CLI does: NATS_CREDS or NATS_NKEY,
-// and for TLS, NATS_CA, NATS_CERT and NATS_KEY. Each names a file.
+// Credentials reads the variables that the nats CLI does.
+//
+//   - `NATS_CREDS` or `NATS_NKEY` is the path of a credentials file, or of a user's seed.
+//   - `NATS_CA` is the path of the servers' certificate authority. The default is the system's.
+//   - `NATS_CERT` and `NATS_KEY` are the paths of a client certificate and its key.
 func Credentials() ([]nats.Option, error) {
 	for _, name := range append([]string{"NATS_CA", "NATS_CERT"}, SecretVariables...) {
 		if file := os.Getenv(name); file != "" {

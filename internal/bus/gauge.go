@@ -19,9 +19,14 @@ import (
 
 // The marks, in percent of the store's limit.
 const (
-	// WorkMark is where new work is refused. What was accepted goes on.
+	// WorkMark is where `send`, `schedule`, `edit`, `fork` and `rewind` are refused as `busy`. Agents can give their
+	// tasks no new work, attachments and checkpoints that would pass it are refused, and cron firings are skipped.
+	// Queued messages still run. No refusal is journaled and no dead letter kept, so each has `seq` 0 and is no
+	// decision: send the id again. A copy that is still in the inbox may be accepted once there is room.
 	WorkMark = 80
-	// ReserveMark is where agents are made to wait. The rest is for Stops and answers.
+	// ReserveMark is where only `stop`, `answer`, `recover`, `remove`, `unschedule` and `delete` are taken. Agents
+	// wait for room, while `run_time` and `silence` go on counting, and a large output that would pass it is kept only
+	// in its cut form. The rest should hold 1 MiB for each running agent, which a teardown may still report.
 	ReserveMark = 90
 )
 
@@ -101,6 +106,15 @@ type Limits struct {
 }
 
 // Gauge knows how full the store is, without making anyone wait for the server.
+//
+// Dispatch and the nodes measure the store every second, against the nearest of these limits. At 100% every
+// command is refused as `busy`, a Stop too, and agents are killed as in an outage.
+//
+//   - Under `belay up` and `belay run`, what is free of the disk's last GiB, less a reserve of 32 MiB (a quarter
+//     of a disk under 128 MiB). So on a large disk the marks are at 205 and 102 MiB free.
+//   - The servers' `max_file_store`, for one copy of the account's data. Belay finds it with the accounts of
+//     `belay admin creds`, and on any single server.
+//   - The account's storage limit, for every replica; the `max_bytes` of `BELAY_EVENTS`; and `nats.max_store`.
 type Gauge struct {
 	bus    *Bus
 	limits Limits

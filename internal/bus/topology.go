@@ -20,16 +20,21 @@ import (
 // belay.inbox.NUMBER.SOURCE.…. That is part of the stored format, and has no other meaning.
 const Partitions = 32
 
-// Backlog is how many undecided inputs one inbox subject holds. Each verb of a
-// thread has its own subject, so a flood of sends leaves room for a Stop.
+// Backlog is how many undecided inputs one inbox subject holds. Each verb of a thread has its own subject, so a
+// flood of sends leaves room for a Stop. Past it: `busy`, or the publish fails. Made-up threads and verbs get a
+// backlog each, so give untrusted clients permission for named ones only.
 const Backlog = 2000
 
 // Buckets that only the services use.
 const (
-	BucketWatches   = "belay_watches"
+	// BucketWatches has the threads with an environment or a deadline, for dispatch to give them ticks.
+	BucketWatches = "belay_watches"
+	// BucketSnapshots has dispatch's snapshots of long journals. They may be deleted.
 	BucketSnapshots = "belay_snapshots"
-	BucketReceipts  = "belay_receipts"
-	BucketGrants    = "belay_grants"
+	// BucketReceipts has the receipts from before a snapshot. They may be deleted only together with those.
+	BucketReceipts = "belay_receipts"
+	// BucketGrants has the remembered decisions.
+	BucketGrants = "belay_grants"
 )
 
 // StreamRestore exists, empty, from the start of a restore until it is complete. No

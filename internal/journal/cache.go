@@ -12,8 +12,10 @@ import (
 // The limits of the cache. Most families take a few KiB, but one with its requests,
 // its queues and its tools all full takes many MiB.
 const (
+	// CachedFamilies is the number of families that a replica of dispatch caches.
 	CachedFamilies = 16384
-	CachedBytes    = 256 << 20
+	// CachedBytes is their size together. The one used longest ago is loaded again when it is needed.
+	CachedBytes = 256 << 20
 )
 
 // entry is what is known of one journal.

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/belay-run/belay/contracts"
 )
 
@@ -165,6 +167,7 @@ func TestGeneratedSubjects(t *testing.T) {
 		b.Table(kind, "Holds")
 		for _, source := range []*Source{b.source, bus} {
 			for _, d := range source.Constants(kind) {
+				assert.NotEmpty(t, d.Doc, "give %s a comment", d.Name)
 				b.Row(Code(source.Value(d.Value)), source.Meaning(d))
 			}
 		}

@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"cmp"
 	"fmt"
 	"go/ast"
 	"go/token"
@@ -100,14 +101,16 @@ func typed(v reflect.Value) string {
 }
 
 // limits names the constants outside package contracts that a user can meet, by their folders.
+// A type stands for the details in its comment.
 var limits = []struct{ title, constants string }{
-	{"The store, in percent", "internal/bus: WorkMark ReserveMark"},
+	{"The store, in percent", "internal/bus: Gauge WorkMark ReserveMark"},
 	{"Floods", "internal/bus: Backlog; internal/api: WaitingBytes VerbBytes concurrency queryTimeout; " +
-		"internal/journal: CachedFamilies CachedBytes"},
+		"services/dispatch: quickSlots slowSlots erasuresAtOnce; internal/journal: CachedFamilies CachedBytes"},
 	{"Agents and workspaces", "services/execution/internal/rpc: MaxString MaxValues MaxFrame MaxFrameValues; " +
 		"services/execution/internal/workspace: BaselineTimeout"},
 	{"HTTP clients", "internal/admission: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
-		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader"},
+		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader; " +
+		"services/projection/internal/relay: gitWithin"},
 }
 
 func TestGeneratedLimits(t *testing.T) {
@@ -115,6 +118,7 @@ func TestGeneratedLimits(t *testing.T) {
 	page.Text("These limits are fixed. Those that you can set, such as a family's depth, tokens and cost, " +
 		"are in the [configuration](configuration.md#limits).")
 	addLimit := func(source *Source, d Decl) {
+		assert.NotEmpty(t, d.Doc, "give %s a comment", d.Name)
 		assert.NotEmpty(t, source.Value(d.Value), "%s is no constant that this test can work out", d.Name)
 		page.Row(source.Value(d.Value), source.Meaning(d))
 	}
@@ -126,7 +130,11 @@ func TestGeneratedLimits(t *testing.T) {
 			dir, names, _ := strings.Cut(part, ": ")
 			source := Read(t, dir)
 			for name := range strings.FieldsSeq(names) {
-				addLimit(source, source.Decl(name))
+				if d := source.Decl(name); d.Kind == token.CONST {
+					addLimit(source, d)
+				} else {
+					page.Text(source.Details(name))
+				}
 			}
 		}
 	}
@@ -189,10 +197,11 @@ func TestGeneratedMetrics(t *testing.T) {
 					page.Text("## From " + service)
 				}
 				// A block's comment is about all of its metrics, and so is a function's but for its first paragraph.
-				if d := declsOf(decl)[0]; d.Kind == token.FUNC {
+				d := declsOf(decl)[0]
+				if d.Kind == token.FUNC {
 					page.Text(source.Details(d.Name))
 				} else {
-					page.Text(d.Group)
+					page.Text(cmp.Or(d.Group, strings.Replace(d.Doc, d.Name, "This", 1)))
 				}
 				page.Table("Metric", "Labels", "Meaning")
 				for _, cells := range rows {
@@ -201,6 +210,7 @@ func TestGeneratedMetrics(t *testing.T) {
 			}
 		}
 	}
+	page.Text("## Traces", Read(t, "services/dispatch/internal/observe").Details("newTracer"))
 	page.Check(t, "metrics.md")
 }
 

@@ -73,6 +73,13 @@ func (e Env) StoreLimits(servers func(context.Context) (int64, error)) bus.Limit
 type Run func(ctx context.Context, env Env) error
 
 // Main runs a service as a process of its own, and returns the exit code.
+//
+// Each service keeps a subfolder with its name under `--data`, so the four can share one. Projection's has a
+// database for each replica, which you can delete while they are stopped. The services and the `belay` command
+// read these variables:
+//
+//   - `NATS_URL` is the server, or several with commas between them. The default is `nats://127.0.0.1:4222`. A
+//     service waits until it can be reached.
 func Main(name string, run Run) int {
 	flags := flag.NewFlagSet("belay-"+name, flag.ContinueOnError)
 	file := flags.String("config", "", "the configuration `file`")

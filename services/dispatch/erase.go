@@ -29,7 +29,8 @@ type eraser struct {
 
 const (
 	erasureAckWait = 5 * time.Second
-	// erasuresAtOnce take turns at the store, so that a long one keeps no short one waiting.
+	// erasuresAtOnce is the number of erasures of each kind that a replica carries out at a time. They take turns at
+	// the store, so that a long one keeps no short one waiting.
 	erasuresAtOnce = 16
 )
 

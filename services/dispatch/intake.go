@@ -338,9 +338,10 @@ func (in *intake) overtaken(e envelope, m *memo) bool {
 }
 
 const (
-	// A replica works on so many inputs at a time, which NATS can answer well within times.Exchange.
+	// quickSlots is the number of inputs that a replica of dispatch decides at a time, which NATS can answer promptly.
 	quickSlots = 512
-	// slowSlots are for each verb that reads a whole journal or checkpoint.
+	// slowSlots is the number of forks, of rewinds and of redactions besides, which read a whole journal or
+	// checkpoint.
 	slowSlots = 32
 	// mostFailures take about ten seconds, which outlasts a server that answers reads
 	// without knowing that it has lost the lead.

@@ -16,7 +16,8 @@ import (
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
 
-// These are about the whole deployment, so every replica gives the same.
+// These are about the whole deployment, so take the max of the replicas. One that cannot be read is absent.
+// The backlog of `runs` has new environments, saves and removals of folders, but no run of a warm agent.
 var (
 	backlog = monitor.Gauge{
 		Name: "belay_backlog", Help: "What waits for dispatch (inbox), a node (runs) or approval (screening).",

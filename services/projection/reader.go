@@ -230,10 +230,11 @@ func readPage[T any](
 	return page.items, page.next, err
 }
 
-var (
-	lagGauge = monitor.Gauge{Name: "belay_projection_lag_commits", Help: "How far this replica is behind the journals."}
+// lagGauge is about one replica. It is 0 if that catches up within a second.
+var lagGauge = monitor.Gauge{Name: "belay_projection_lag_commits", Help: "How far this replica is behind the journals."}
 
-	// These are about the whole deployment, so every replica gives the same.
+// These are about the whole deployment, so take the max of the replicas. They are absent on one that lags.
+var (
 	threadsGauge     = monitor.Gauge{Name: "belay_threads", Help: "Root threads.", Label: "status"}
 	quarantinesGauge = monitor.Gauge{Name: "belay_quarantines", Help: "Quarantined threads, children too."}
 	requestsGauge    = monitor.Gauge{Name: "belay_open_requests", Help: "Requests that wait for an answer."}

@@ -19,6 +19,18 @@ type metrics struct {
 	start, stop                                                      prometheus.Histogram
 }
 
+// newMetrics registers the counters and histograms.
+//
+// These come from the replica that wrote the commit, so sum them. A retry, a redelivery or a rebuild counts
+// nothing twice, and a commit whose acknowledgement is lost is not counted at all.
+//
+//   - A command that cannot be read and has no legible id is only a dead letter. A failure of no known cause is
+//     `unknown`.
+//   - A token's `direction` is `input`, `output`, `cache_read`, `cache_write` or `thought`, and the currency `XXX`
+//     is any without an ISO code. While partial usage rises, tokens and cost are lower bounds.
+//   - An unsaved checkpoint's cause is `failed` or `omitted`. One that repeats the last is not counted again.
+//   - The time to start covers the wait for a node, the workspace and the agent's start, but not the thread's
+//     queue.
 func newMetrics(to *monitor.Monitor) *metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		c := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)

@@ -25,7 +25,19 @@ type tracer struct {
 	log      *slog.Logger
 }
 
-// newTracer takes its settings from the standard OTEL_ variables.
+// newTracer takes its settings from the environment.
+//
+// Dispatch alone sends spans, as OTLP over HTTP, if `OTEL_EXPORTER_OTLP_ENDPOINT` is set. It takes the standard
+// `OTEL_` variables for headers, TLS, batching and the service's name (`belay`).
+//
+//   - A command with a valid, sampled `traceparent` gets the span `command VERB`. Under it is its `run`, with
+//     `start`, `tool KIND` for each call, `wait KIND` for each request, and a `run` for each task and wake-up.
+//   - The value is stored as the message's `traceparent`, without `tracestate`. A run that continues after a pause
+//     stands beside the one that paused. A steer leaves its run in that run's trace, and a schedule's runs are in
+//     none.
+//   - The attributes are `belay.project`, `.thread`, `.child`, `.command`, `.run`, `.call`, `.request`, `.agent`,
+//     `.outcome`, `.cause` and `.code`. No span has a prompt, a title, a command line, a path or output.
+//   - A span is sent when it ends. Those that wait for their batch are lost if dispatch is killed.
 func newTracer(ctx context.Context, log *slog.Logger) (*tracer, error) {
 	// The library has only global ways to complain.
 	otel.SetLogger(logr.FromSlogHandler(log.Handler()))

@@ -86,10 +86,11 @@ func (p *page) Home() string {
 type rights struct{ Send, Answer, Recover, Delete bool }
 
 func (p *page) Rights(project string) rights {
-	role := p.Who.Role(project)
-	admin := role >= contracts.RoleAdmin
-	send, answer := role >= contracts.RoleSender, role >= contracts.RoleApprover
-	return rights{Send: send, Answer: answer, Recover: admin, Delete: admin}
+	may := map[contracts.Verb]bool{}
+	for _, spec := range contracts.Verbs() {
+		may[spec.Verb] = p.Who.Role(project) >= spec.Role
+	}
+	return rights{may[contracts.VerbSend], may[contracts.VerbAnswer], may[contracts.VerbRecover], may[contracts.VerbDelete]}
 }
 
 // differences lists all the parts of each region that differs, with HTML for those that do.
