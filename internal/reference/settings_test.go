@@ -27,6 +27,8 @@ func TestGeneratedConfiguration(t *testing.T) {
 	defaults.HTTP.OIDC = new(config.DefaultOIDC())
 	section(t, page, source, "", reflect.ValueOf(defaults))
 
+	page.Text("## Which file", Read(t, "services/cli/internal/session").Details("KeepConfig"))
+
 	service := Read(t, "internal/service")
 	page.Text("## Flags and variables", "The four services take these flags. They read only the file that `--config` names.")
 	page.Table("Flag", "Default", "Meaning")
@@ -105,9 +107,10 @@ func typed(v reflect.Value) string {
 var limits = []struct{ title, constants string }{
 	{"The store, in percent", "internal/bus: Gauge WorkMark ReserveMark"},
 	{"Floods", "internal/bus: Backlog; internal/api: WaitingBytes VerbBytes concurrency queryTimeout; " +
-		"services/dispatch: quickSlots slowSlots erasuresAtOnce; internal/journal: CachedFamilies CachedBytes"},
+		"services/dispatch: quickSlots slowSlots erasuresAtOnce; internal/journal: CachedFamilies CachedBytes; " +
+		"services/projection: catchUpWithin"},
 	{"Agents and workspaces", "services/execution/internal/rpc: MaxString MaxValues MaxFrame MaxFrameValues; " +
-		"services/execution/internal/workspace: BaselineTimeout"},
+		"services/execution/internal/workspace: BaselineTimeout; services/execution: checkpointTime findingTime"},
 	{"HTTP clients", "internal/admission: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
 		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader; " +
 		"services/projection/internal/relay: gitWithin"},

@@ -24,7 +24,7 @@ const (
 	batchSize, foldBytes = 512, 1 << 20
 	// A batch gathers for between these times, which a watcher over HTTP waits longer.
 	gatherLeast, gatherMost = 20 * time.Millisecond, 200 * time.Millisecond
-	// catchUpWithin is how long a query waits for the replica to catch up.
+	// catchUpWithin is how long a query waits for a replica of projection to catch up. Past it: `busy`.
 	catchUpWithin = 3 * time.Second
 )
 

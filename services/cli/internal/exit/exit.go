@@ -15,24 +15,48 @@ import (
 
 // The exit codes are a contract: add to them, and renumber none.
 const (
-	OK = iota
-	RunFailed
-	Usage
-	Refused
-	Stopped
-	StopFailed
-	Unreachable
-	NotFound
-	Undecided
-	Held
-	Error
-	Violated
-	Overdue
-	Unwell
-	Unsaved
-	Damaged
-	TimedOut
-	Unanswered
+	// OK is done. For `run` and `send --wait`, the run completed, even if a call in it failed or was denied. For
+	// `stop`, nothing that it covers runs.
+	OK = 0
+	// RunFailed says that the run failed or was abandoned. The error names the `cause`, if that is known.
+	RunFailed = 1
+	// Usage is a mistake in the command line or the configuration.
+	Usage = 2
+	// Refused says that the command was refused, the agent lacks a setting that the message chose, or a rewind failed.
+	Refused = 3
+	// Stopped says that the run was stopped or restarted, or the message was removed.
+	Stopped = 4
+	// StopFailed says that the Stop failed: the agent may be alive, and the thread is quarantined.
+	StopFailed = 5
+	// Unreachable says that NATS or a service cannot be reached, or the node that a `rewind` or a `save` waits for is
+	// gone. A wait for a node also ends so after about 20 s in which the store takes no write.
+	Unreachable = 6
+	// NotFound is no such thread, child, request, message, run, schedule, grant, node or object; a deleted thread; or
+	// nothing to export.
+	NotFound = 7
+	// Undecided says that the command is stored but undecided. Repeat it with the `--id` that was printed.
+	Undecided = 8
+	// Held says that the message is queued behind a hold or a quarantine. If the thread's node is back, the command
+	// first waits for the quarantine to lift, for `stop_timeout` and 6 s at most.
+	Held = 9
+	// Error is any other error.
+	Error = 10
+	// Violated says that `verify` found a broken guarantee, or `admin backup` a damaged checkpoint.
+	Violated = 11
+	// Overdue says that `verify` found none, but work is overdue.
+	Overdue = 12
+	// Unwell says that `doctor`, `admin init` or `admin consumer` found something that is left to mend.
+	Unwell = 13
+	// Unsaved says that some work is not saved, or may not be: from `save`, `archive` and `admin drain --wait`. From
+	// `diff` and `export`, what is saved has no change and the rest is unknown.
+	Unsaved = 14
+	// Damaged says that a checkpoint is damaged.
+	Damaged = 15
+	// TimedOut says that `run` has stopped the thread, as `--max-time` had passed.
+	TimedOut = 16
+	// Unanswered says that `run --on-ask fail` has stopped the thread at a request.
+	Unanswered = 17
+	// Interrupted is Ctrl-C or another signal, or a no to `approve --all`, `redact` or `delete`.
 	Interrupted = 130
 )
 

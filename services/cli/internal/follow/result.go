@@ -19,22 +19,27 @@ const (
 // Result is the last line of `belay run --json`.
 type Result struct {
 	// Type is "result", which no event has.
-	Type    string          `json:"type"`
-	Thread  string          `json:"thread,omitempty"`
-	Message string          `json:"message,omitempty"`
-	Outcome string          `json:"outcome"`
-	Cause   contracts.Cause `json:"cause,omitempty"`
-	Exit    int             `json:"exit"`
-	Error   *exit.Failure   `json:"error,omitempty"`
-	// Answer is the agent's final message. AnswerCut is set if it is only the end of that.
-	Answer    string   `json:"answer"`
-	AnswerCut bool     `json:"answer_cut,omitempty"`
-	Denials   []denial `json:"denials"`
+	Type    string `json:"type"`
+	Thread  string `json:"thread,omitempty"`
+	Message string `json:"message,omitempty"`
+	// Outcome is one of completed, failed, refused, stopped, held, timed_out, unanswered, interrupted or error.
+	Outcome string `json:"outcome"`
+	// Cause, Exit and Error are that of a failed run, the exit code, and the error as stderr has it.
+	Cause contracts.Cause `json:"cause,omitempty"`
+	Exit  int             `json:"exit"`
+	Error *exit.Failure   `json:"error,omitempty"`
+	// Answer is the agent's final message. AnswerCut is set if it is only the last MiB of that.
+	Answer    string `json:"answer"`
+	AnswerCut bool   `json:"answer_cut,omitempty"`
+	// Denials are the denied requests, up to 1,000, each with what it asked, `by`, `rule` and `reason`.
+	Denials []denial `json:"denials"`
 	// MoreDenials counts those that are left out.
 	MoreDenials int `json:"more_denials,omitempty"`
-	// Changes is nil if no run has ended that has a checkpoint.
-	Changes *changedFiles   `json:"changes"`
-	Usage   contracts.Usage `json:"usage"`
+	// Changes are those from the first run on, as `diff --stat --json` gives them. It is null if no run
+	// has ended that has a checkpoint.
+	Changes *changedFiles `json:"changes"`
+	// Usage is the sum of the message's runs, their continuations, the wake-ups and the tasks.
+	Usage contracts.Usage `json:"usage"`
 	// ThreadUsage includes earlier messages.
 	ThreadUsage *contracts.Usage `json:"thread_usage,omitempty"`
 }

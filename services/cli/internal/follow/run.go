@@ -70,7 +70,21 @@ With --repo it works in a checkout of its own, which has only what is committed.
 
 Piped text joins the message. With --json, the last line is the result.
 If no Belay is running, one is started and lasts as long as commands use it.
-Put -- before text that starts with a dash.`,
+Put -- before text that starts with a dash.
+
+- You are asked at the terminal even if stdin is piped, but not if stderr is, in a
+  background job, or with --on-ask. That and --stdin answers (y, n or a value on each
+  line) cover the requests of the message's runs, with their children and wake-ups.
+- If piped stdin stays silent for 3 s, --stdin auto says so. It then waits if it would
+  ask you at a terminal or, on Linux, if the pipe is another program's stdout.
+- Piped input becomes an attachment if the message would pass 224 KiB, if it is neither
+  UTF-8 nor marked as UTF-16, or if it follows a command for the shell agent.
+- A failed wake-up exits 1, a Stop 4, and a wake-up behind a hold 9. A failed task
+  changes nothing. If the agent's environment ends before its background commands do,
+  this names them and exits 1, or 4 after a restart.
+- SIGTERM, SIGHUP, SIGQUIT and a closed pipe stop the thread too, and remove a message
+  that has not reached the agent. Another signal, a second or more later, ends the wait
+  for the outcome. SIGKILL sends no Stop.`,
 		Example: `  belay run "fix the tests" --agent codex --thread fix
   belay run "now the linter" --thread fix --effort high
   belay run "try it with sqlite" --agent codex --repo . --ref main

@@ -25,8 +25,12 @@ func Watch(t *session.Thread) *cobra.Command {
 		until []string
 	)
 	cmd := &cobra.Command{
-		Use:               "watch THREAD",
-		Short:             "Show the timeline of a thread and its children, and follow it live",
+		Use:   "watch THREAD",
+		Short: "Show the timeline of a thread and its children, and follow it live",
+		Long: `Follow the timeline of a thread and its children, until it is deleted.
+--until waits for an event of the thread that is watched, so a task's run.ended does not
+end a wait on the root. The exceptions are request.* from anywhere under it, child.* and
+result.* when the root is watched, and every event of the run that --run names.`,
 		Example:           "  belay watch fix --run r2 --until request.pending,run.ended",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.Threads),

@@ -29,7 +29,12 @@ func up(s *session.Session) *cobra.Command {
 		Short: "Run NATS and the four services in this process",
 		Long: `Run NATS and the four services in this process, on loopback, behind a token.
 It prints a link to the console, and the other commands find it by themselves.
-Ctrl-C ends its agents and shuts it down.`,
+Ctrl-C ends its agents and shuts it down.
+
+It allows any repository, and any folder unless execution.workspace_roots is set. Over
+HTTP, the token in the data folder is an admin of every project, under your user name.
+The http section of --config applies, but for listen and the TLS files. A second signal
+exits at once.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			folder, err := local.ChooseFolder(data)

@@ -11,6 +11,35 @@ import (
 )
 
 // Output writes results to Out and all else to Err, as text or as JSON.
+//
+// With `--json`, each line of stdout is one object, in the shapes of the [verbs](subjects.md) and
+// [events](events.md). Stderr gets `{"error": {"exit", "code", "detail", "cause", "hint"}}` and `{"note"}`.
+//
+//   - A command that changes a thread gives its receipt, also of a refusal. `fork` adds `thread` and `fork` to it,
+//     `recover` adds `left_node` and `lost`, `rewind` adds `rewound`, and `save` and `archive` add the `folders`
+//     that nodes still have.
+//   - After the receipt, `stop` gives the data of `stop.settled`, and `schedule add` that of `schedule.added`.
+//     `run` and `send --wait` give events, and `run` also the data of `stop.settled` after a Stop of its own.
+//   - `events` and `watch` give events, `show` the thread's state, `audit` each entry, and `grants revoke` the
+//     grant.
+//   - `ls`, `requests`, `nodes`, `agents`, `grants` and `schedule list` give a list under `threads`, `requests`,
+//     `nodes`, `agents`, `grants` or `schedules`. `queue list` gives `{"held", "queue"}`.
+//   - `approve --all` gives `{"request", "receipt"}` for each approval, and `blob` gives `{"object", "size",
+//     "text"}`.
+//   - `diff` and `export` give the answer to `changes`, with `patch`, or `files` for `--stat`, or `file` and
+//     `format`.
+//   - `config` gives `{"file", "source", "user_file"}`, where `source` is `running`, `remembered`, `user` or
+//     `defaults`. `env` gives the variables by name, and `up` gives `{"nats_url", "http_url", "token"}` once it is
+//     ready.
+//   - `doctor` gives `findings`, each with `check`, `state`, `detail` and `remedy`. `verify` gives its counts, and
+//     `violations` and `overdue`, each with `guarantee`, `ref`, `seq` and `detail`.
+//   - `admin drain` gives `node`, `draining`, `drained` (once `--wait` has succeeded), `stays` (a reason for each
+//     of this project's threads that stays) and `folders` (of every project: `project`, `thread`, `child`,
+//     `reason`, and a `kind` of `dir`, `unsaved`, `discarded` or `unknown`).
+//
+// Without it, control characters but newline and tab, bidirectional controls and invalid UTF-8 are shown as
+// escapes, in pipes too. `blob --raw`, `diff` and `export` give the exact bytes to all but a terminal. Colour
+// needs a terminal and no `NO_COLOR`.
 type Output struct {
 	Out, Err *screen.Writer
 	JSON     bool

@@ -51,6 +51,20 @@ func (s *Session) Connect(ctx context.Context, need local.Need) error {
 }
 
 // ConnectWith is Connect for a command that has --config.
+//
+// The `belay` command takes the first of these. On Windows it needs the first, and has no `up` or `console`.
+//
+//   - `NATS_URL` and the credentials, if any is set.
+//   - The Belay that runs in the data folder: `BELAY_DATA`, or else `$XDG_STATE_HOME/belay/data`
+//     (`~/.local/state/belay/data`).
+//   - Unless `BELAY_DATA` is set, the latest running `belay up` that has another `--data`.
+//   - One that is started on demand in the data folder, with no HTTP and its log in `on-demand.log`. It ends its
+//     agents and shuts down when the last command that uses it has ended or been killed.
+//
+// Only `run` starts one that runs agents. `rewind`, `save`, `archive`, `redact` and `delete` start one whose node
+// does their work and starts no run. Commands that read threads, `queue edit|move|remove`, `schedule`, `grants`,
+// `verify`, `recover`, `unarchive`, `admin` and a `fork` without text start one without a node, if the folder has
+// data. The rest exit 6.
 func (s *Session) ConnectWith(ctx context.Context, need local.Need, file string) (err error) {
 	var change local.ConfigChange
 	s.namedConfig = file != ""

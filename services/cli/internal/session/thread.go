@@ -198,6 +198,19 @@ func (t *Thread) send(ctx context.Context, cmd contracts.Command) (receipt contr
 
 // KeepConfig records that the thread runs under the configuration of a Belay that was started
 // on demand. It refuses if the thread last had another, and this command names none.
+//
+// The Belay on your machine takes the first of these files, and so do `policy check` and `agents`, and unless
+// `NATS_URL` or credentials are set, `doctor` and `admin init`:
+//
+//   - The one that `--config` names. For `run`, that is an error if Belay is already running without it.
+//   - The one that the data folder last ran with. If it is gone, emptied or broken, nothing starts until you mend
+//     it, name another, or run `belay config forget`. The content of a pipe is kept in the folder.
+//   - `$XDG_CONFIG_HOME/belay/config.yaml`, by default under `~/.config`. The working folder is never searched, as
+//     agents write there.
+//
+// The folder records which file each thread last ran under, and a fork inherits its source's. A command that could
+// set a thread to work under another exits 2, until `belay run --thread T --config FILE TEXT` names one for it.
+// `belay up` and `belay config forget` choose for all threads.
 func (t *Thread) KeepConfig(ctx context.Context) error {
 	if !t.OnDemand() {
 		return nil

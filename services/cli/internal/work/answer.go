@@ -34,7 +34,9 @@ func approve(t *session.Thread) *cobra.Command {
 	cmd.Long += `
 
 With --all, it shows each pending approval of the project, or of THREAD, and
-approves those and no newer one. It asks first at a terminal, and needs --yes elsewhere.`
+approves those and no newer one. It asks first at a terminal, and needs --yes elsewhere.
+It skips questions, tool calls, unscreened requests and any that it cannot show in full.
+One that someone else settles first is reported. Any other refusal exits 3, after the rest.`
 	cmd.Example = "  belay approve fix q2 --remember thread\n  belay approve --all"
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if all {

@@ -44,7 +44,11 @@ func send(t *session.Thread) *cobra.Command {
 		Short: "Send a message to a thread; the first one creates it",
 		Long: `Send a message to a thread. The first one creates it, and needs --agent.
 A later one may change the agent, the model, the effort or plan mode, from its own run on.
-A TEXT of - is read from stdin. Put -- before text that starts with a dash.`,
+A TEXT of - is read from stdin. Put -- before text that starts with a dash.
+
+A setting that the agent lacks exits 3 with the choices that it has, and the message is
+dropped. If the thread had that setting already, the message stays queued behind a hold.
+--wait ends with the message's own run, and follows it through a pause or a usage limit.`,
 		Example: `  belay send fix "fix the tests" --agent codex --dir .
   belay send fix "only the unit tests" --mode steer
   belay send fix "how would you split this file?" --plan --effort high`,

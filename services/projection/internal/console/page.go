@@ -90,7 +90,10 @@ func (p *page) Rights(project string) rights {
 	for _, spec := range contracts.Verbs() {
 		may[spec.Verb] = p.Who.Role(project) >= spec.Role
 	}
-	return rights{may[contracts.VerbSend], may[contracts.VerbAnswer], may[contracts.VerbRecover], may[contracts.VerbDelete]}
+	return rights{
+		Send: may[contracts.VerbSend], Answer: may[contracts.VerbAnswer],
+		Recover: may[contracts.VerbRecover], Delete: may[contracts.VerbDelete],
+	}
 }
 
 // differences lists all the parts of each region that differs, with HTML for those that do.
