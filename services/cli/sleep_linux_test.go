@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 // laptop is a desk whose processes can be stopped. Its folder work has a FIFO, gate, at
@@ -166,7 +167,7 @@ func TestASleepOfTheMachineCostsNoRunAndNoRequest(t *testing.T) {
 			start := l.reached("start")
 
 			wake := l.stop(append(all, tool, asking, watch, starting)...)
-			<-time.After(sleep)
+			clocktest.Outlast(time.Now().Add(sleep))
 			wake()
 
 			if api != nil { // A replica in a fleet would be busy.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/clocktest"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 )
@@ -20,20 +21,20 @@ var patient = reporting(agents.Reporting{Patience: 10 * time.Second, RetryLog: r
 
 func TestASilenceIsReportedOnce(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
-		<-time.After(9 * time.Second)
+		clocktest.Pass(9 * time.Second)
 		p.expect()
-		<-time.After(time.Second)
+		clocktest.Pass(time.Second)
 		p.expect(silent)
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.say("main", "a")
-		<-time.After(9 * time.Second)
+		clocktest.Pass(9 * time.Second)
 		p.expect("turn says a")
-		<-time.After(time.Second)
+		clocktest.Pass(time.Second)
 		p.expect(silent)
 
 		p.say("main", "b")
 		p.replyToPrompt()
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.expect("turn says b")
 	})
 }
@@ -41,18 +42,18 @@ func TestASilenceIsReportedOnce(t *testing.T) {
 func TestASilenceWithAnotherReasonIsNoWait(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
 		p.startCall("main", "a")
-		<-time.After(time.Minute)
+		clocktest.Pass(time.Minute)
 		p.endCall("main", "a", "completed")
 		p.setState("main", "child", "running", "")
-		<-time.After(time.Minute)
+		clocktest.Pass(time.Minute)
 		p.setState("main", "child", "idle", "end_turn")
-		<-time.After(9 * time.Second)
+		clocktest.Pass(9 * time.Second)
 		p.expect("turn calls a", "turn completed a", `s1 begins "child" under turn`, "s1 ends completed")
-		<-time.After(time.Second)
+		clocktest.Pass(time.Second)
 		p.expect(silent)
 	})
 	inTurnOf(t, reporting(agents.Reporting{Tokens: contracts.CoverageNoModel}), func(p *peer) {
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.expect()
 	})
 }
@@ -61,7 +62,7 @@ func TestRetriesAreReportedOnceAMinute(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
 		for range 100 {
 			p.report(`"type":"system","subtype":"api_retry","error":"rate_limit","error_status":429`)
-			<-time.After(time.Second)
+			clocktest.Pass(time.Second)
 		}
 		p.expect(limited, limited)
 	})
@@ -72,13 +73,13 @@ func TestARetryInTheLogCountsUntilTheAgentSpeaks(t *testing.T) {
 		var stderr atomic.Value
 		p.Follow(func() string { return stderr.Load().(string) }, false, wire.Reported{})
 		stderr.Store("1 retry: status 429 Too Many Requests\n")
-		<-time.After(time.Second)
+		clocktest.Pass(time.Second)
 		p.expect(limited)
 
 		stderr.Store("2 retry: status 500\n")
 		p.say("main", "it has worked")
 		stderr.Store(" retry: status 500\nnoise\n")
-		<-time.After(time.Second)
+		clocktest.Pass(time.Second)
 		p.expect("turn says it has worked")
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 func under(call string) string {
@@ -25,7 +26,7 @@ func TestAnnouncedSubagentOutlivesTheTurn(t *testing.T) {
 
 		p.replyToPrompt()
 		p.EndTurn()
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.say("main", "out of turn")
 		p.request("main", "stray")
 		p.request("scout", "ls")
@@ -63,7 +64,7 @@ func TestSubagentsBehindCalls(t *testing.T) {
 
 		p.decide(contracts.RequestAllowed)
 		p.endCall("main", "ls", "completed")
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.endCall("main", "inner", "failed")
 		p.endCall("main", "outer", "completed")
 		p.expect("s2 completed ls", "s2 ends failed", "s1 failed inner", "s1 ends completed", "turn completed outer")
@@ -147,9 +148,9 @@ func TestSubagentsWhoseEndIsNeverAnnounced(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inTurn(t, func(p *peer) {
 				leave(p)
-				<-time.After(quietSubagent - time.Second)
+				clocktest.Pass(quietSubagent - time.Second)
 				assert.True(t, p.HasSubagents())
-				<-time.After(quietSubagent)
+				clocktest.Pass(quietSubagent)
 				assert.False(t, p.HasSubagents())
 			})
 		})
@@ -159,15 +160,15 @@ func TestSubagentsWhoseEndIsNeverAnnounced(t *testing.T) {
 func TestQuietSubagentLastsWhileItsCallDoesAndCanComeBack(t *testing.T) {
 	inTurn(t, func(p *peer) {
 		p.startCall("scout", "make")
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.endCall("scout", "make", "completed")
-		<-time.After(2 * quietSubagent)
+		clocktest.Pass(2 * quietSubagent)
 		p.say("scout", "still here")
 		p.expect(`s1 begins "" under turn`, "s1 calls make", "s1 completed make", "s1 ends completed",
 			`s1 begins "" under turn`, "s1 says still here")
 
 		_ = p.stdout.Close()
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.expect() // No timer outlives the agent.
 	})
 }

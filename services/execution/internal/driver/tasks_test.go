@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/clocktest"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -33,7 +34,7 @@ func TestResultIsFetchedByACallThatWaits(t *testing.T) {
 		p.Answer(taskResults)
 		p.Answer(taskResults)
 		assert.NoError(t, <-done)
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.expect("turn fetched [c1]")
 	})
 }
@@ -62,7 +63,7 @@ func TestResultIsNotFetchedByACallThatIsOver(t *testing.T) {
 func TestWaitBecomesACheckBeforeTheAgentWouldGiveUp(t *testing.T) {
 	inTurn(t, func(p *peer) {
 		done := p.waitForTask(p.t.Context(), 24*time.Hour)
-		<-time.After(p.asker.launch.ToolTimeout - time.Minute)
+		clocktest.Pass(p.asker.launch.ToolTimeout - time.Minute)
 		p.expect("turn check_task 1 c1")
 		p.decide(contracts.RequestAnswered)
 		assert.NoError(t, <-done)

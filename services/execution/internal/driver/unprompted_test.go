@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 var unprompted = contracts.Message{Text: "never written", Unprompted: true}
@@ -154,10 +155,10 @@ func TestACommandIsListedUntilItsEndHasWokenTheAgent(t *testing.T) {
 		p.inBackground(sleeper, `{"task_id":"a","task_type":"local_agent"}`, `{"task_id":"w","ambient":true}`)
 		p.replyToPrompt()
 		p.EndTurn()
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.inBackground()
 		p.become("running")
-		<-time.After(time.Hour)
+		clocktest.Pass(time.Hour)
 		p.expect("turn calls c", "turn waits for [sleep 25]")
 
 		p.claude("init")
@@ -173,7 +174,7 @@ func TestACommandWhoseEndWakesNoOneIsForgotten(t *testing.T) {
 		p.replyToPrompt()
 		p.become("idle")
 		p.expect("turn waits for [Wait]")
-		<-time.After(wakesWithin)
+		clocktest.Pass(wakesWithin)
 		p.expect("turn waits for []")
 		require.False(t, p.HasBackground())
 	})

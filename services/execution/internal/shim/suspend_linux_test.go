@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/internal/clocktest"
 )
 
 func TestATreeOnALeashStopsWhileItsNodeIsSilentAndThenGoesOn(t *testing.T) {
@@ -63,9 +65,9 @@ func TestASleepUsesUpNoGraceOfATreeOnALeash(t *testing.T) {
 	r.expect("cleaning")
 
 	require.NoError(t, tree.shim.cmd.Process.Signal(syscall.SIGSTOP))
-	<-time.After(spec.KillGrace)
+	clocktest.Outlast(time.Now().Add(spec.KillGrace))
 	require.NoError(t, tree.shim.cmd.Process.Signal(syscall.SIGCONT))
-	<-time.After(maxPause)
+	clocktest.Outlast(time.Now().Add(maxPause))
 	require.NoError(t, tree.Stdin.Close())
 	require.Equal(t, "exit status 7", r.exitReason(tree))
 }
