@@ -173,7 +173,7 @@ func (d *draft) delete(id string, c *contracts.Delete) *contracts.Refusal {
 		d.tombstone(&contracts.ThreadDeleted{})
 	case !c.Stop && slices.ContainsFunc(d.Threads, atWork):
 		return contracts.Refuse(contracts.CodeBusy,
-			"thread %s is at work: wait for it, or delete it with stop to end that work", d.Ref.Thread)
+			"thread %s is at work: wait for it, or have the delete stop it", d.Ref.Thread)
 	default:
 		d.emit(d.Threads[0], "", &contracts.DeletionRequested{Command: id})
 	}

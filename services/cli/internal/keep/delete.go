@@ -3,12 +3,10 @@ package keep
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/exit"
@@ -16,7 +14,10 @@ import (
 )
 
 func deleteCommand(t *session.Thread) *cobra.Command {
-	var yes, stop bool
+	var (
+		yes    bool
+		remove contracts.Delete
+	)
 	cmd := command.OnFolders(t, &cobra.Command{
 		Use:   "delete THREAD",
 		Short: "Erase a thread for good: its history, its checkpoints and its checkout",
@@ -27,14 +28,21 @@ The name cannot be used again.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.AllThreads),
 	}, func(ctx context.Context, _ []string) error {
-		state, err := t.Get(ctx)
+		_, err := t.Get(ctx)
 		if err == nil {
-			err = prepareDelete(ctx, t, state, yes, stop)
+			question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Name)
+			err = consent(ctx, t, yes, question, ", or use "+t.Suggest("archive %s", t.Name))
 		}
 		if err != nil && !exit.RefusedAs(err, contracts.CodeDeleted) { // A retry still gets its receipt.
 			return err
 		}
-		receipt, err := t.Do(ctx, &contracts.Delete{})
+		receipt, err := t.Do(ctx, &remove)
+		if exit.RefusedAs(err, contracts.CodeBusy) && !remove.Stop {
+			return exit.Explain(err).Try("To end its work, give --stop.")
+		}
+		if err == nil {
+			err = awaitDeleted(ctx, t, &remove, receipt)
+		}
 		if err == nil {
 			err = awaitErasure(ctx, t, nil)
 		}
@@ -44,47 +52,31 @@ The name cannot be used again.`,
 		return t.Say(receipt, "deleted %s", t.Name)
 	})
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
-	cmd.Flags().BoolVar(&stop, "stop", false, "stop the thread first, if it is at work")
+	cmd.Flags().BoolVar(&remove.Stop, "stop", false, "stop the thread first, if it is at work")
 	return cmd
 }
 
-// prepareDelete gets the user's consent, and ends the thread's agents. Those of an idle
-// thread hold leases too, for as long as they are kept warm.
-func prepareDelete(ctx context.Context, t *session.Thread, state contracts.Thread, yes, stop bool) error {
-	running := slices.DeleteFunc(slices.Clone(state.Children), func(c contracts.Child) bool { return c.Run == "" })
-	if atWork := state.Run != "" || len(running) > 0 || conversation.ChildrenOf(state.Children).AtWork(); atWork && !stop {
-		return exit.Fail(exit.Refused, string(contracts.CodeBusy), "thread %s is at work", t.Name).
-			Try("Wait for it, or give --stop to end that work.")
-	}
-	question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Name)
-	if err := consent(ctx, t, yes, question, ", or use "+t.Suggest("archive %s", t.Name)); err != nil {
-		return err
-	}
-	if !stop {
-		if state.LastRun == "" {
-			return nil
+// awaitDeleted waits while Belay ends the thread's agents, if it has any.
+func awaitDeleted(ctx context.Context, t *session.Thread, remove *contracts.Delete, receipt contracts.Receipt) error {
+	lost, err := session.Await(ctx, t, "the agent's processes to end", func(ctx context.Context) (string, error) {
+		for e, err := range t.Client.Watch(ctx, t.Name, receipt.Seq-1) {
+			if lost, ok := e.Data.(*contracts.ThreadQuarantined); ok {
+				return lost.Detail, nil
+			}
+			if _, deleted := e.Data.(*contracts.ThreadDeleted); deleted || err != nil {
+				return "", err
+			}
 		}
-		return halt(ctx, t, &contracts.Stop{Run: state.LastRun}) // It spares a run that has begun since.
+		return "", ctx.Err()
+	})
+	switch {
+	case err != nil && !exit.RefusedAs(err, contracts.CodeDeleted):
+		return exit.Explain(err).Try("The delete stands. To wait for it, repeat it with --id %s.", receipt.ID)
+	case lost != "":
+		t.Note("The delete stands, and is carried out once the agent is known to be dead.")
+		return t.StopFailure(&contracts.StopSettled{Outcome: contracts.StopFailed, Detail: lost})
 	}
-	if err := halt(ctx, t, &contracts.Stop{}); err != nil {
-		return err
-	}
-	for _, c := range running { // The root's Stop spares what a person started on a child.
-		if err := halt(ctx, t, &contracts.Stop{Header: contracts.Header{Child: c.Child}}); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func halt(ctx context.Context, t *session.Thread, stop *contracts.Stop) error {
-	receipt, err := t.Issue(ctx, stop)
-	if err != nil {
-		return err
-	}
-	settled, err := t.AwaitStop(ctx, receipt)
-	if err != nil {
-		return err
-	}
-	return t.StopFailure(settled)
+	// The tombstone can be seen before the work items of its erasure are stored. A receipt comes after them.
+	_, err = t.Issue(ctx, remove)
+	return err
 }
