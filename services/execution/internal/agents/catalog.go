@@ -1,9 +1,3 @@
-// Package agents turns an agent's name and the configuration into a launch:
-// the program, its arguments and environment, and what to tell it over ACP.
-//
-// Belay can only gate the calls that an agent asks about, and every vendor's
-// agent can be set never to ask. A preset therefore overrides the settings of the user
-// and of the repository for one launch, without touching the files that hold them.
 package agents
 
 import (
