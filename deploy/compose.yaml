@@ -1,4 +1,4 @@
-# Three NATS servers and two of each service, on one machine. docs/deployment.md
+# Three NATS servers and two of each service, on one machine. docs/deploying.md
 # says how to make the creds and tls folders, store.key and .env.
 name: belay
 

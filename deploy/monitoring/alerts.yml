@@ -1,5 +1,5 @@
-# Each alert has an entry in docs/runbook.md. The rules assume one deployment for each
-# Prometheus. Test them with `promtool test rules alerts_test.yml`.
+# Each alert has a row in docs/operating.md#runbook. The rules assume one deployment for
+# each Prometheus. Test them with `promtool test rules alerts_test.yml`.
 groups:
   - name: belay
     rules:

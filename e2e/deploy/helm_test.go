@@ -75,7 +75,7 @@ func TestTheChartRenders(t *testing.T) {
 	t.Parallel()
 	for name, values := range map[string]string{
 		"defaults":     images,
-		"the guide's":  regexp.MustCompile("(?s)```yaml\n(# values.yaml.*?)```").FindStringSubmatch(read(t, shipped, "../docs/deployment.md"))[1],
+		"the guide's":  regexp.MustCompile("(?s)```yaml\n(# values.yaml.*?)```").FindStringSubmatch(read(t, shipped, "../docs/deploying.md"))[1],
 		"long drain":   images + "execution: {drainSeconds: 3600000, storageClass: fast}\nnats: {maxStore: 1TB}\nnetworkPolicy: {enabled: false}",
 		"another NATS": images + "nats: {url: 'tls://nats.example.com:4222'}\nnetworkPolicy: {egress: [{ports: [{port: 4222}]}]}",
 	} {

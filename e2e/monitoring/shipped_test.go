@@ -21,8 +21,8 @@ const (
 	alerts     = "../../deploy/monitoring/alerts.yml"
 	alertTests = "../../deploy/monitoring/alerts_test.yml"
 	dashboard  = "../../deploy/monitoring/dashboard.json"
-	reference  = "../../docs/monitoring.md"
-	runbook    = "../../docs/runbook.md"
+	reference  = "../../docs/reference/metrics.md"
+	runbook    = "../../docs/operating.md"
 
 	metricName = `\b(belay_\w+)`
 )
@@ -85,7 +85,7 @@ func TestEveryMetricThatIsNamedIsServed(t *testing.T) {
 func TestEveryAlertHasATestAndARunbookEntry(t *testing.T) {
 	names := found(t, `- alert: (\w+)`, read(t, alerts))
 	assert.Equal(t, names, found(t, `- alertname: (\w+)`, read(t, alertTests)))
-	assert.Equal(t, names, found(t, `(?m)^## (\w+)$`, read(t, runbook)))
+	assert.Equal(t, names, found(t, "`(Belay[A-Z]\\w+)`", read(t, runbook)))
 }
 
 func TestPromtoolAcceptsTheAlertsAndTheDashboard(t *testing.T) {
