@@ -106,7 +106,8 @@ func (before outcomes) queries(d *driver) []contracts.OutcomeQuery {
 	return all
 }
 
-// requireSteady asks about everything again. Nothing that a client has acted on may have changed.
+// requireSteady asks about everything again. Nothing that a client has acted on may have
+// changed, and none may be left waiting for an idle thread.
 func (before outcomes) requireSteady(d *driver, joins bool) {
 	queries := before.queries(d)
 	if joins {
@@ -117,6 +118,10 @@ func (before outcomes) requireSteady(d *driver, joins bool) {
 		was, asked := before[q]
 		if known {
 			before[q] = now
+		}
+		if known && now.UntilFinished() == 0 {
+			view, _ := d.family.ViewOf(now.Child)
+			require.NotEqual(d.t, contracts.StatusIdle, view.Status, "%v waits for nothing", q)
 		}
 		if !known || !asked || was.Seq == now.Seq {
 			continue

@@ -64,7 +64,7 @@ func (c *Client) Follow(
 ) iter.Seq2[Step, error] {
 	q.At = cmp.Or(q.At, after)
 	return func(yield func(Step, error) bool) {
-		var outcome contracts.Outcome
+		outcome := contracts.Outcome{Progress: contracts.Progress{Message: q.Message}}
 		for e, err := range c.Watch(ctx, thread, after) {
 			if err == nil && (outcome.Seq == 0 || e.MovesOutcomes() && e.Seq > outcome.Seq) {
 				err = c.refresh(ctx, thread, q, &outcome, e.Seq)

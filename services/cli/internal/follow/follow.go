@@ -1,13 +1,16 @@
-// Package follow streams a thread until a message has had all its effects: `belay run`, `belay watch` and --wait.
+// Package follow streams a thread's events as they happen: `belay run`, `belay watch` and --wait.
+//
+// Dispatch says which events are a message's own, and when its work is over. This package shows
+// the events, asks about requests, and turns the outcome into words and an exit code.
 package follow
 
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/describe"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/input"
@@ -20,92 +23,85 @@ type Posted struct {
 	Receipt contracts.Receipt
 	// Before is the thread just before, or the zero value if it is new.
 	Before contracts.Thread
+	// outcome is set if the thread was picked up, as no event may come to bring one.
+	outcome contracts.Outcome
 }
 
 // isMessage is false if nothing was sent, and the thread was only picked up.
 func (p Posted) isMessage() bool { return p.Receipt.Message != "" }
 
-// start is the state from which the message's story is told.
-func (p Posted) start() contracts.Thread {
-	if p.isMessage() && p.Receipt.Seq <= p.Before.Seq { // It was a retry, so its story lies in the past.
-		return contracts.Thread{}
-	}
-	return p.Before
+// isRetry reports whether the message had been accepted before, so that its events may be of any age.
+func (p Posted) isRetry() bool { return p.isMessage() && p.Receipt.Seq <= p.Before.Seq }
+
+func (p Posted) query() contracts.OutcomeQuery {
+	return contracts.OutcomeQuery{Message: p.Receipt.Message, At: p.Before.Seq}
 }
 
 // ExplainPause says why a message to a paused thread has not started.
 func ExplainPause(t *session.Thread, sent Posted) {
-	if sent.isMessage() && sent.Receipt.Run == "" && sent.Before.Status == contracts.StatusPaused && sent.Receipt.Seq > sent.Before.Seq {
-		t.Note("The thread is paused, so the message waits until its requests are settled. %s has them, and %s cancels them and starts it.",
+	if sent.isMessage() && !sent.isRetry() && sent.Receipt.Run == "" && sent.Before.Status == contracts.StatusPaused {
+		t.Note("The thread is paused, so the message waits until its requests are settled. "+
+			"%s has them, and %s cancels them and starts it.",
 			t.Suggest("show %s", t.Name), t.Suggest("queue promote %s %s", t.Args(), sent.Receipt.Message))
 	}
 }
 
 // Await is --wait: it streams the reply to a message, and returns as its run ends.
 func Await(ctx context.Context, t *session.Thread, sent Posted) error {
-	err := newFollower(t, sent, &answers{Answers: &input.Answers{Ended: true}}, nil).follow(ctx)
+	err := newFollower(t, sent, answers{Answers: &input.Answers{Ended: true}}, false).follow(ctx)
 	if errors.Is(err, context.Canceled) {
 		return exit.Explain(err).Try("The thread goes on. %s ends it.", t.Suggest("stop %s", t.Args()))
 	}
 	return err
 }
 
-// follower streams a thread until one message has met its fate, or until its aftermath is over too.
+// follower streams a thread until one message is finished or, with untilQuiet, until all that it left going is over.
 type follower struct {
 	*session.Thread
-	progress
-	sent    Posted
-	scope   session.Subtree
-	teller  *story.Teller
-	answers *answers
-	// staysFor is the last reason to stay that the user was given.
-	staysFor string
-	// blocked is set while only a quarantine stands between the command and its end.
-	blocked  bool
-	reprieve reprieve
+	sent       Posted
+	untilQuiet bool
+	scope      session.Subtree
+	terminal   *terminal
+	// account is nil unless the command ends with a result.
+	account *account
 
-	// pending are the requests that wait for a person, and asking is the one of
-	// them that the user is being asked about.
-	pending []contracts.Request
-	asking  *contracts.Request
-	// postponed are those to ask about once the terminal is ours again.
-	postponed []contracts.Request
-	// withheld are the events that came while the prompt was up. To show them
-	// then would let the agent put words between a request and its answer.
-	withheld []contracts.Event
+	// seq is that of the last event taken. The outcome may know of later ones.
+	seq     uint64
+	outcome contracts.Outcome
+	// explained is the last reason to wait that the user was given.
+	explained string
+	// quarantined is set while only a quarantine stands between the command and its end, and
+	// liftsBy once its node is known to be about to lift that.
+	quarantined bool
+	liftsBy     time.Time
 }
 
-// newFollower returns one that stays for the aftermath, unless that is nil.
-func newFollower(t *session.Thread, sent Posted, answers *answers, aftermath *aftermath) *follower {
-	before := sent.start()
-	before.Child = t.Child
-	f := &follower{
-		Thread: t, progress: progressOf(before, sent.Receipt, aftermath), sent: sent,
-		scope: session.SubtreeOf(before), answers: answers, teller: story.Conversation(t.Out, t.Err, before.Child),
+func newFollower(t *session.Thread, sent Posted, in answers, untilQuiet bool) *follower {
+	start := sent.Before
+	if sent.isRetry() {
+		start = contracts.Thread{}
 	}
-	f.reprieve = reprieve{
-		get: func(ctx context.Context) (contracts.Thread, error) {
-			return t.Client.GetChild(ctx, f.Name, before.Child)
-		},
-		begin: func(node string) {
-			f.teller.Pause()
-			f.Note("The thread is quarantined. Waiting for node %s, which is to show that its earlier agent is dead.", node)
-		},
+	start.Child = t.Child
+	f := &follower{Thread: t, sent: sent, untilQuiet: untilQuiet, scope: session.SubtreeOf(start), seq: start.Seq}
+	f.outcome = sent.outcome
+	f.outcome.Message = sent.Receipt.Message
+	f.terminal = &terminal{
+		Thread: t, answers: in, scope: f.scope, teller: story.Conversation(t.Out, t.Err, t.Child),
+		own: map[string]bool{}, ownsAll: !sent.isMessage(),
 	}
-	if t.JSON && aftermath != nil {
-		f.account = accountFrom(before, !sent.isMessage())
-	}
-	for _, r := range before.Requests {
+	for _, r := range start.Requests {
 		if r.State == contracts.StatePending && f.scope.Has(r.Child) {
-			f.pending = append(f.pending, r)
+			f.terminal.pending = append(f.terminal.pending, r)
 		}
+	}
+	if t.JSON && untilQuiet {
+		f.account = accountFrom(start, !sent.isMessage())
 	}
 	return f
 }
 
-// follow returns nil if the message's run completed, after any pauses, and ctx's error if ctx ends first.
+// follow returns nil if the work completed, and ctx's error if ctx ends first.
 func (f *follower) follow(ctx context.Context) error {
-	defer f.teller.Pause()
 	switch receipt := f.sent.Receipt; {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -118,171 +114,184 @@ func (f *follower) follow(ctx context.Context) error {
 		f.Note("Message %s is queued, and waits for its turn.", receipt.Message)
 	}
 	ExplainPause(f.Thread, f.sent)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	return f.loop(ctx, max(f.sent.Before.Seq, f.sent.Receipt.Seq))
+	defer f.terminal.close()
+	if err := f.loop(ctx); err != nil {
+		return err
+	}
+	if f.untilQuiet {
+		return quietVerdict(f.Thread, f.outcome)
+	}
+	return verdict(f.Thread, f.outcome.Progress)
 }
 
-// loop takes the events. It asks nothing before the event present, since older
-// requests may have been settled.
-func (f *follower) loop(ctx context.Context, present uint64) error {
-	events, failed := make(chan contracts.Event), make(chan error, 1)
-	go func(watch func(func(contracts.Event, error) bool)) {
-		for e, err := range watch {
-			if err != nil {
-				failed <- err
-				return
-			}
-			select {
-			case events <- e:
-			case <-ctx.Done():
-			}
-		}
-	}(f.Live(ctx, f.seq))
-
-	// A local deployment can end under us, and a watch would wait for it for ever.
-	health := time.NewTicker(time.Second)
-	defer health.Stop()
+// loop returns nil once there is nothing left to wait for.
+func (f *follower) loop(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	steps, failed := f.steps(ctx)
 	absences := absences(ctx, f.Thread)
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
 	for {
-		for f.seq >= present && f.asking == nil && len(f.pending) > 0 {
-			if err := f.ask(ctx); err != nil {
+		// Requests from before the present may have been settled since.
+		if f.seq >= max(f.sent.Before.Seq, f.sent.Receipt.Seq) {
+			if err := f.terminal.askPending(ctx); err != nil {
 				return err
 			}
+			f.explainWait()
 		}
-		if f.seq >= present && f.asking == nil {
-			f.explainStay()
-		}
-		var lines <-chan input.Line
-		remarks := absences
-		if f.asking != nil {
-			lines, remarks = f.answers.Lines, nil
+		lines, remarks := f.terminal.lines(), absences
+		if f.terminal.asking != nil {
+			remarks = nil
 		}
 		select {
-		case e := <-events:
-			if over := f.see(e); f.ends(ctx, over) {
-				f.closePrompt()
-				return f.exit()
+		case step := <-steps:
+			f.outcome = step.Outcome
+			f.show(step.Event)
+			f.take(step.Event)
+			if f.isOver(ctx) {
+				return nil
 			}
-		case l, ok := <-lines:
-			if err := f.hear(ctx, l, ok); err != nil {
+		case line, ok := <-lines:
+			if err := f.terminal.hear(ctx, line, ok); err != nil {
 				return err
 			}
 		case remark, ok := <-remarks:
 			if ok {
-				f.teller.Pause()
-				f.Note("%s", remark)
+				f.terminal.remark("%s", remark)
 			}
-		case <-health.C:
-			if len(f.postponed) > 0 && !f.answers.Away() {
-				f.pending, f.postponed = append(f.postponed, f.pending...), nil
+		case <-tick.C:
+			f.terminal.retryPostponed()
+			if f.quarantined && f.isOver(ctx) {
+				return nil
 			}
-			if f.blocked && f.ends(ctx, true) {
-				f.closePrompt()
-				return f.exit()
-			}
-			if f.Local != nil && f.Local.Gone() {
-				f.closePrompt()
-				return exit.Fail(exit.Unreachable, "unreachable", "Belay has shut down").Try("%s tells how far the run got.", f.Suggest("show %s", f.Name))
+			if f.Local != nil && f.Local.Gone() { // A watch would wait for it for ever.
+				return exit.Unreachablef("Belay has shut down").
+					Try("%s tells how far the run got.", f.Suggest("show %s", f.Name))
 			}
 		case err := <-failed:
-			f.closePrompt()
 			return err
 		case <-ctx.Done():
-			f.closePrompt()
 			return ctx.Err()
 		}
 	}
 }
 
-func (f *follower) see(e contracts.Event) (over bool) {
-	if f.scope.Takes(e) {
-		if f.track(e); f.JSON || !f.repliesToAnother(e) {
-			f.tell(e)
+// steps passes the events on through a channel, until one error or the end of ctx.
+func (f *follower) steps(ctx context.Context) (<-chan client.Step, <-chan error) {
+	steps, failed := make(chan client.Step), make(chan error, 1)
+	all := f.Client.Follow(ctx, f.Name, f.sent.query(), f.seq)
+	go func() {
+		for step, err := range all {
+			if err != nil {
+				failed <- err
+				return
+			}
+			select {
+			case steps <- step:
+			case <-ctx.Done():
+			}
 		}
-	}
-	return f.advance(e)
+	}()
+	return steps, failed
 }
 
-// ends reports whether the command is to exit, given whether the events leave nothing to wait for.
-func (f *follower) ends(ctx context.Context, over bool) bool {
-	// A run that has paused has all its answers, and cannot go on.
-	answered := f.fate.paused && f.asking == nil && len(f.pending)+len(f.postponed) == 0
-	if f.blocked = (over || answered) && f.quarantined(); f.blocked {
-		return !f.reprieve.lasts(ctx, f.seq) && ctx.Err() == nil
+// show leaves out the replies to other messages, as stdout is for the reply to this one and its wake-ups.
+func (f *follower) show(e contracts.Event) {
+	if !f.scope.Takes(e) {
+		return
 	}
-	f.reprieve.until = time.Time{}
-	return over
-}
-
-// catchUp takes the events since the follower ended, and shows none.
-func (f *follower) catchUp(ctx context.Context) {
-	for e, err := range f.History(ctx, f.seq) {
-		if err == nil { // Otherwise the account has a run that never ended, and says that it is partial.
-			f.advance(e)
-		}
-	}
-}
-
-// explainStay says what the command waits for while no run of its own is under way.
-func (f *follower) explainStay() {
-	var why string
-	switch m := f.aftermath; {
-	case m != nil && m.stop != nil:
-	case m != nil && !m.root.resumesAt.IsZero():
-		why = describe.UsageLimit(f.Thread, m.root.resumesAt)
-	case m == nil && !f.fate.resumesAt.IsZero():
-		why = describe.UsageLimit(f.Thread, f.fate.resumesAt)
-	case !f.lingers():
-	case m.cast.AtWork():
-		why = "The run has ended, but its children are still at work. Ctrl-C stops them all."
-	case len(m.share.background) > 0 && len(m.wakeups) == 0:
-		why = "The agent waits for what it runs in the background (" + contracts.Abridge(brief(m.share.background), 200) + "). Ctrl-C stops that."
-	}
-	if why != "" && why != f.staysFor {
-		f.staysFor = why
-		f.teller.Pause()
-		f.Note("%s", why)
-	}
-}
-
-func (f *follower) exit() error {
-	if err := verdict(f.Thread, &f.fate); err != nil || f.aftermath == nil {
-		return err
-	}
-	return lastWord(f.Thread, f.aftermath)
-}
-
-// track keeps the list of pending requests.
-func (f *follower) track(e contracts.Event) {
-	switch d := e.Data.(type) {
-	case *contracts.RequestPending:
-		f.pending = append(f.pending, contracts.Request{Ask: d.Ask, Child: e.Child})
-	case *contracts.RequestSettled:
-		settled := func(r contracts.Request) bool { return r.ID == d.Request }
-		f.pending, f.postponed = slices.DeleteFunc(f.pending, settled), slices.DeleteFunc(f.postponed, settled)
-		if f.asking != nil && f.asking.ID == d.Request {
-			f.answers.Interrupt()
-			f.closePrompt()
-		}
-	default:
-	}
-}
-
-// repliesToAnother picks the text that does not belong on stdout, which is for
-// the reply to this message and to its wake-ups alone.
-func (f *follower) repliesToAnother(e contracts.Event) bool {
+	f.terminal.track(e)
 	_, isText := e.Data.(*contracts.AgentText)
-	return isText && e.Child == f.fate.child && !f.owns(e.Run)
+	if f.JSON || !isText || e.Child != f.Child || e.Run != "" && f.outcome.Owns(e) {
+		f.terminal.show(e)
+	}
 }
 
-func (f *follower) tell(e contracts.Event) {
-	switch {
-	case f.asking != nil && f.answers.Typed:
-		f.withheld = append(f.withheld, e)
-	case f.JSON:
-		_ = f.WriteJSON(e)
+// take accounts for an event. A request belongs to the run that raised it, whenever it is settled.
+func (f *follower) take(e contracts.Event) {
+	ours := f.outcome.Owns(e)
+	switch data := e.Data.(type) {
+	case *contracts.RequestRaised:
+		f.terminal.own[data.ID] = ours
+	case *contracts.RequestSettled:
+		ours = f.terminal.owns(data.Request)
+		delete(f.terminal.own, data.Request)
 	default:
-		f.teller.Tell(e)
+	}
+	f.seq = e.Seq
+	if f.account != nil {
+		f.account.see(e, ours)
+	}
+}
+
+// catchUp takes the events since the follower ended, and shows none. If they cannot be had, the
+// account has a run that never ended, and says that it is partial.
+func (f *follower) catchUp(ctx context.Context) {
+	outcome, err := f.Client.Outcome(ctx, f.Name, f.sent.query())
+	if err != nil {
+		return
+	}
+	f.outcome = outcome
+	for e, err := range f.History(ctx, f.seq) {
+		if err == nil {
+			f.take(e)
+		}
+	}
+}
+
+// isOver reports whether the command is to exit after the events that it has taken.
+func (f *follower) isOver(ctx context.Context) bool {
+	until, awaited := f.outcome.UntilFinished(), &f.outcome.Progress
+	if f.untilQuiet {
+		until = f.outcome.UntilQuiet()
+		if f.outcome.BlockedWakeup != nil {
+			awaited = f.outcome.BlockedWakeup
+		}
+	}
+	reached := until != 0 && f.seq >= until && (awaited.Blocked == "" || f.seq >= f.sent.Receipt.Seq)
+	// The requests of a paused run can be answered in a quarantine too.
+	over := reached && (awaited.Stage != contracts.StagePaused || !f.terminal.hasRequests())
+	f.quarantined = over && awaited.Blocked == contracts.BlockQuarantined
+	if !f.quarantined {
+		f.liftsBy = time.Time{}
+		return over
+	}
+	return !f.mayLift(ctx) && ctx.Err() == nil
+}
+
+// mayLift reports whether to wait for a quarantine to lift by itself, as one does a moment
+// after its node has restarted. No event says that it will, so dispatch is asked.
+func (f *follower) mayLift(ctx context.Context) bool {
+	state, err := f.Get(ctx)
+	if err == nil && state.LiftsWithinMS == 0 {
+		return state.Seq > f.seq // The event that has lifted it may be on its way.
+	}
+	if err == nil && f.liftsBy.IsZero() {
+		f.liftsBy = time.Now().Add(time.Duration(state.LiftsWithinMS) * time.Millisecond)
+		f.terminal.remark(
+			"The thread is quarantined. Waiting for node %s, which is to show that its earlier agent is dead.",
+			state.Node)
+	}
+	return time.Now().Before(f.liftsBy)
+}
+
+// explainWait says what the command waits for while no run of its own is under way.
+func (f *follower) explainWait() {
+	var why string
+	switch o := f.outcome; {
+	case f.terminal.asking != nil:
+	case !o.ResumesAt.IsZero() && f.seq >= o.Seq: // It comes after the end of the run that met the limit.
+		why = describe.UsageLimit(f.Thread, o.ResumesAt)
+	case !f.untilQuiet || f.seq < o.FinishedSeq || !o.ResumesAt.IsZero():
+	case o.Awaits == contracts.AwaitsChildren:
+		why = "The run has ended, but its children are still at work. Ctrl-C stops them all."
+	case o.Awaits == contracts.AwaitsBackground:
+		commands := contracts.Abridge(inOneLine(o.Background), 200)
+		why = "The agent waits for what it runs in the background (" + commands + "). Ctrl-C stops that."
+	}
+	if why != "" && why != f.explained {
+		f.explained = why
+		f.terminal.remark("%s", why)
 	}
 }

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -63,8 +64,8 @@ type changedFiles struct {
 
 // outcomes name the exit codes that say what became of the work. The others are "error".
 var outcomes = map[int]string{
-	exit.OK: "completed", exit.RunFailed: "failed", exit.Refused: "refused", exit.Stopped: "stopped", exit.Held: "held",
-	exit.TimedOut: "timed_out", exit.Unanswered: "unanswered", exit.Interrupted: "interrupted",
+	exit.OK: "completed", exit.RunFailed: "failed", exit.Refused: "refused", exit.Stopped: "stopped",
+	exit.Held: "held", exit.TimedOut: "timed_out", exit.Unanswered: "unanswered", exit.Interrupted: "interrupted",
 }
 
 // EndedBy returns r for a command that ends with err, which may be nil.
@@ -73,16 +74,14 @@ func (r Result) EndedBy(err error) Result {
 		r.Error = exit.Explain(err)
 		r.Exit, r.Cause = r.Error.Exit, r.Error.Cause
 	}
-	if r.Type, r.Outcome = "result", outcomes[r.Exit]; r.Outcome == "" {
-		r.Outcome = "error"
-	}
+	r.Type, r.Outcome = "result", cmp.Or(outcomes[r.Exit], "error")
 	if r.Denials == nil {
 		r.Denials = []denial{}
 	}
 	return r
 }
 
-// account gathers a result from the events of a message and its aftermath.
+// account gathers a result from the events of a message and of all that it left going.
 type account struct {
 	sum Result
 	// words are the agent's latest, and closed is set once a call or another run has followed them.
@@ -115,6 +114,8 @@ func (c *account) see(e contracts.Event, ours bool) {
 			c.deny(e.Child, d)
 		}
 		delete(c.asks, d.Request)
+	case *contracts.RunEnded: // A run can cease to be ours, as when it gives a steer back.
+		delete(c.running, e.Child)
 	default:
 	}
 	if !ours {
@@ -134,7 +135,6 @@ func (c *account) see(e contracts.Event, ours bool) {
 		spent := d.InputTokens+d.OutputTokens+d.CacheReadTokens+d.CacheWriteTokens+d.ThoughtTokens > 0 || d.Cost > 0
 		c.sum.Usage.Partial = c.sum.Usage.Partial || spent && e.Run == "" && c.running[""] == ""
 	case *contracts.RunEnded:
-		delete(c.running, e.Child)
 		c.end(e.Child, d)
 	default:
 	}
@@ -149,7 +149,8 @@ func (c *account) deny(child string, settled *contracts.RequestSettled) {
 	if ask.Size() > mostDenialSize {
 		ask.Action = ask.Abridge(mostDenialSize)
 	}
-	c.sum.Denials = append(c.sum.Denials, denial{settled.Request, ask.Kind, child, ask.Action, settled.By, settled.Rule, settled.Reason})
+	denied := denial{settled.Request, ask.Kind, child, ask.Action, settled.By, settled.Rule, settled.Reason}
+	c.sum.Denials = append(c.sum.Denials, denied)
 }
 
 func (c *account) hear(piece *contracts.AgentText) {
@@ -205,7 +206,8 @@ func completeResult(ctx context.Context, t *session.Thread, r *Result) {
 		return
 	}
 	// A task in the same folder can outlast the root's last run.
-	if latest, err := t.Client.Changes(asking, r.Thread, contracts.ChangesQuery{}); err == nil && len(thread.Children) > 0 {
+	latest, err := t.Client.Changes(asking, r.Thread, contracts.ChangesQuery{})
+	if err == nil && len(thread.Children) > 0 {
 		latest.From = r.Changes.From
 		r.Changes.Changes = latest
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,7 +38,7 @@ const (
 )
 
 // runner is one `belay run`. Whatever ends it early ends its context, with the exit as
-// the cause, and the brake turns that into a Stop.
+// the cause, and the stopper turns that into a Stop.
 type runner struct {
 	*session.Thread
 	signals      *signals.Handler
@@ -48,8 +49,8 @@ type runner struct {
 	onAsk   onAsk
 	maxTime time.Duration
 
-	answers *answers
-	brake   brake
+	answers answers
+	stopper stopper
 	abort   context.CancelCauseFunc
 	// follower is set once there is something to follow.
 	follower *follower
@@ -92,7 +93,8 @@ Put -- before text that starts with a dash.
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("max-time") && r.maxTime <= 0 {
-				return r.finish(exit.Usagef("--max-time is %s: give a time such as 10m, or leave the flag out", r.maxTime))
+				const remedy = "give a time such as 10m, or leave the flag out"
+				return r.finish(exit.Usagef("--max-time is %s: %s", r.maxTime, remedy))
 			}
 			return r.finish(r.runWithin(cmd.Context(), args))
 		},
@@ -102,9 +104,12 @@ Put -- before text that starts with a dash.
 	flags.StringVar(&r.thread, "thread", "", "the `name` of the thread to continue or create (default: a new one)")
 	command.ConfigFlag(cmd, &r.file, ", if Belay has to be started")
 	flags.DurationVar(&r.maxTime, "max-time", 0, "stop the thread after this `duration`, and exit with 16")
-	command.WordFlag(cmd, &r.stdin, "stdin", "the `use` of piped stdin: auto (text, unless it stays silent), text, answers (a line for each request) or none",
+	command.WordFlag(cmd, &r.stdin, "stdin",
+		"the `use` of piped stdin: auto (text, unless it stays silent), text, "+
+			"answers (a line for each request) or none",
 		stdinAuto, stdinText, stdinAnswers, stdinNone)
-	command.WordFlag(cmd, &r.onAsk, "on-ask", "`what` to do with a request instead of asking at the terminal: wait (as without one), deny, or fail with 17",
+	command.WordFlag(cmd, &r.onAsk, "on-ask",
+		"`what` to do with a request instead of asking at the terminal: wait (as without one), deny, or fail with 17",
 		askWait, askDeny, askFail)
 	complete.Flag(cmd, "thread", t, complete.Threads)
 	return cmd
@@ -114,7 +119,7 @@ Put -- before text that starts with a dash.
 func (r *runner) runWithin(ctx context.Context, args []string) error {
 	ctx, r.abort = context.WithCancelCause(ctx)
 	defer r.abort(nil)
-	r.signals.Guard(func() { _, _ = r.brake.pull() })
+	r.signals.Guard(func() { _, _ = r.stopper.flush() })
 	for _, w := range []*screen.Writer{r.Out, r.Err} {
 		w.OnClosed(func() { r.abort(exit.Fail(exit.Stopped, "output_closed", "no one reads the output any more")) })
 	}
@@ -130,12 +135,12 @@ func (r *runner) runWithin(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	r.follower = newFollower(r.Thread, sent, r.answers, aftermathOf(sent.start(), !sent.isMessage()))
+	r.follower = newFollower(r.Thread, sent, r.answers, true)
 	err = r.follower.follow(ctx)
 	if err != nil && exit.Explain(err).Exit == exit.Unanswered {
 		r.abort(err)
 	}
-	if r.brake.release(ctx) {
+	if r.stopper.release(ctx) {
 		return err
 	}
 	if stopped := r.stopped(context.Cause(ctx)); err != nil {
@@ -144,9 +149,9 @@ func (r *runner) runWithin(ctx context.Context, args []string) error {
 	return nil // It had completed by then.
 }
 
-// begin sends the message, or picks the thread up. If it succeeds, the brake is armed.
+// begin sends the message, or picks the thread up. If it succeeds, the stopper is armed.
 func (r *runner) begin(ctx context.Context, args []string) (sent Posted, err error) {
-	r.answers = &answers{input.OpenAnswers(r.stdin == stdinAnswers, r.Err.Terminal && r.onAsk == ""), r.onAsk}
+	r.answers = answers{input.OpenAnswers(r.stdin == stdinAnswers, r.Err.Terminal && r.onAsk == ""), r.onAsk}
 	if err := r.read(ctx, args); err != nil {
 		return sent, err
 	}
@@ -156,7 +161,8 @@ func (r *runner) begin(ctx context.Context, args []string) (sent Posted, err err
 			return sent, err
 		}
 	}
-	if r.draft.DefaultDir, err = os.Getwd(); err != nil {
+	r.draft.DefaultDir, err = os.Getwd()
+	if err != nil {
 		return sent, err
 	}
 	if err := r.ConnectWith(ctx, local.Agents, r.file); err != nil {
@@ -172,17 +178,20 @@ func (r *runner) begin(ctx context.Context, args []string) (sent Posted, err err
 func (r *runner) read(ctx context.Context, args []string) (err error) {
 	if slices.ContainsFunc(append([]string{r.file, r.draft.ToolsFile}, r.draft.Files...), input.IsStdin) {
 		if input.IsDash(args) || r.stdin == stdinText || r.stdin == stdinAnswers {
-			return exit.Usagef("a flag takes stdin as its file, and stdin can be read only once").Try("Give that flag a file.")
+			return exit.Usagef("a flag takes stdin as its file, and stdin can be read only once").
+				Try("Give that flag a file.")
 		}
 		r.stdin = stdinNone
 	}
 	if input.IsDash(args) {
 		if r.stdin == stdinAnswers || r.stdin == stdinNone {
-			return exit.Usagef("a TEXT of - is read from stdin, which does not go with --stdin %s", r.stdin).Try("Give the text as an argument.")
+			return exit.Usagef("a TEXT of - is read from stdin, which does not go with --stdin %s", r.stdin).
+				Try("Give the text as an argument.")
 		}
 		return r.draft.Read(ctx, r, args)
 	}
-	switch r.draft.Text = strings.Join(args, " "); {
+	r.draft.Text = strings.Join(args, " ")
+	switch {
 	case screen.IsTerminal(os.Stdin):
 	// With no other text and no thread to pick up, stdin is the message.
 	case r.stdin == stdinText, r.stdin == stdinAuto && r.draft.Empty() && r.thread == "":
@@ -196,11 +205,12 @@ func (r *runner) read(ctx context.Context, args []string) (err error) {
 func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
 	d := &r.draft
 	r.Name = cmp.Or(r.thread, r.NewName())
-	if sent.Before, err = d.Pack(ctx, r.Thread); err != nil {
+	sent.Before, err = d.Pack(ctx, r.Thread)
+	if err != nil {
 		return sent, err
 	}
 	r.thread = r.Name
-	err = r.brake.arm(ctx, func() (err error) {
+	err = r.stopper.arm(ctx, func() (err error) {
 		sent.Receipt, err = r.Do(ctx, &d.Send)
 		return err
 	}, r.stopThread)
@@ -212,7 +222,8 @@ func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
 		r.Note("Thread %s. To continue it later: %s", r.thread, r.Suggest("run --thread %s TEXT", r.thread))
 	}
 	if sent.Before.Seq == 0 && d.Workspace.Repo != "" {
-		r.Note("It works in a checkout of its own. %s shows what it changes, and %s hands that over.", r.Suggest("diff %s", r.thread), r.Suggest("export %s", r.thread))
+		r.Note("It works in a checkout of its own. %s shows what it changes, and %s hands that over.",
+			r.Suggest("diff %s", r.thread), r.Suggest("export %s", r.thread))
 	}
 	return sent, nil
 }
@@ -220,32 +231,39 @@ func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
 // pickUp attends to what a thread was in the middle of, with no new message.
 func (r *runner) pickUp(ctx context.Context) (sent Posted, err error) {
 	r.Name = r.thread
-	before, err := r.Get(ctx)
-	_, goesOn := fateOfUnfinished(before)
-	has := before.Settings(before.Plan)
-	switch {
-	case err != nil && !exit.RefusedAs(err, contracts.CodeNotFound):
+	var outcome contracts.Outcome
+	sent.Before, err = r.Get(ctx)
+	if err == nil {
+		outcome, err = r.Client.Outcome(ctx, r.Name, sent.query())
+	}
+	missing := exit.RefusedAs(err, contracts.CodeNotFound)
+	wasOver := outcome.UntilQuiet() != 0 && outcome.UntilQuiet() <= sent.Before.Seq
+	switch has := sent.Before.Settings(sent.Before.Plan); {
+	case err != nil && !missing:
 		return sent, err
-	case !goesOn && aftermathOf(before, true).over():
-		return sent, exit.Usagef("the message is empty, and thread %s is not paused or at work", r.thread).Try("Give its text, or pipe it in.")
+	case missing, outcome.Stage == contracts.StageIdle && wasOver:
+		return sent, exit.Usagef("the message is empty, and thread %s is not paused or at work", r.thread).
+			Try("Give its text, or pipe it in.")
 	case has.With(r.draft.Choice()) != has:
-		return sent, exit.Usagef("only a message can change the agent, the model, the effort or plan mode").Try("Give its text, or leave those flags out.")
-	case before.Status == contracts.StatusPaused && len(before.Requests) == 0 && aftermathOf(before, true).over():
-		return sent, exit.Fail(exit.Held, "held", "thread %s has its answers, but is held", r.thread).Try("%s lets it go on.", r.Suggest("run --thread %s TEXT", r.thread))
+		return sent, exit.Usagef("only a message can change the agent, the model, the effort or plan mode").
+			Try("Give its text, or leave those flags out.")
+	case outcome.Blocked == contracts.BlockHeld:
+		return sent, verdict(r.Thread, outcome.Progress)
 	}
 	if err := r.KeepConfig(ctx); err != nil {
 		return sent, err
 	}
-	return Posted{Before: before}, r.brake.arm(ctx, func() error { return nil }, r.stopThread)
+	sent.outcome = outcome
+	return sent, r.stopper.arm(ctx, func() error { return nil }, r.stopThread)
 }
 
 func (r *runner) stopThread() (contracts.Receipt, error) {
 	return r.Issue(context.Background(), &contracts.Stop{})
 }
 
-// stopped waits for the brake's Stop, takes the message back if it has not run, and returns the exit.
+// stopped waits for the stopper's Stop, takes the message back if it has not run, and returns the exit.
 func (r *runner) stopped(why error) error {
-	receipt, err := r.brake.pull()
+	receipt, err := r.stopper.flush()
 	cause, explained := errors.AsType[*exit.Failure](why)
 	if !explained && r.Err.Terminal {
 		fmt.Fprintln(r.Err) // The terminal has echoed ^C.
@@ -254,7 +272,8 @@ func (r *runner) stopped(why error) error {
 	case exit.RefusedAs(err, contracts.CodeNotFound): // The message was to create the thread, and never left.
 		return why
 	case err != nil && exit.Explain(err).Exit == exit.Undecided:
-		return exit.Explain(err).Try("That is the Stop, which takes effect when dispatch runs. %s shows if your message is still queued then.", r.Suggest("queue list %s", r.thread))
+		return exit.Explain(err).Try("That is the Stop, which takes effect when dispatch runs. "+
+			"%s shows if your message is still queued then.", r.Suggest("queue list %s", r.thread))
 	case err != nil:
 		return exit.Explain(err).Try("The thread may go on. %s ends it.", r.Suggest("stop %s", r.thread))
 	}
@@ -309,4 +328,51 @@ func (r *runner) finish(err error) error {
 		r.Note("Belay and its agents stay until the other belay commands have ended.")
 	}
 	return err
+}
+
+// stopper sends a thread's Stop as soon as a context ends. It does so from a goroutine that
+// prints nothing, so a reader that has stalled or gone cannot keep the Stop back.
+type stopper struct {
+	// mu is held while a message is on its way, which the Stop must not overtake.
+	mu sync.Mutex
+	// stop sends the Stop once, and is nil while none is owed.
+	stop   func() (contracts.Receipt, error)
+	disarm func() bool
+}
+
+// arm calls begin, unless ctx has ended. From then on stop is owed when ctx ends, also if
+// that cuts begin short, as its message may have been stored all the same.
+func (s *stopper) arm(ctx context.Context, begin func() error, stop func() (contracts.Receipt, error)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err := begin(); err != nil && (ctx.Err() == nil || exit.IsRefusal(err)) {
+		return err
+	}
+	once := sync.OnceValues(stop)
+	s.stop, s.disarm = once, context.AfterFunc(ctx, func() { _, _ = once() })
+	return nil
+}
+
+// release reports whether the command has ended by itself, in which case no Stop is owed any more.
+func (s *stopper) release(ctx context.Context) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.disarm() || ctx.Err() != nil {
+		return false
+	}
+	s.stop = nil
+	return true
+}
+
+// flush returns once the Stop, if one is owed, has been sent.
+func (s *stopper) flush() (contracts.Receipt, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stop == nil {
+		return contracts.Receipt{}, nil
+	}
+	return s.stop()
 }

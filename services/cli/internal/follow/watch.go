@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
+	"github.com/belay-run/belay/services/cli/internal/describe"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/session"
@@ -45,7 +47,8 @@ result.* when the root is watched, and every event of the run that --run names.`
 			defer noteAbsences(ctx, t)()
 			for e, err := range t.Live(ctx, after) {
 				// A watch that has fallen behind learns of the tombstone only from the refusal.
-				if exit.RefusedAs(err, contracts.CodeDeleted) && (len(until) == 0 || slices.Contains(until, "thread.deleted")) {
+				endsThere := len(until) == 0 || slices.Contains(until, "thread.deleted")
+				if endsThere && exit.RefusedAs(err, contracts.CodeDeleted) {
 					return nil
 				}
 				if err != nil {
@@ -84,8 +87,62 @@ func checkEventTypes(types []string) error {
 		var probe contracts.Event
 		text, _ := json.Marshal(map[string]string{"type": name})
 		if json.Unmarshal(text, &probe) != nil || contracts.TypeOf(probe.Data) == "" {
-			return exit.Usagef("%q is no type of event", name).Try("Try request.pending, run.ended or stop.settled. `belay events THREAD` shows more.")
+			return exit.Usagef("%q is no type of event", name).
+				Try("Try request.pending, run.ended or stop.settled. `belay events THREAD` shows more.")
 		}
 	}
 	return nil
+}
+
+// absences sends a remark each time that the thread begins to wait for a node or a
+// pool that is not there, or for the store, until ctx ends. No event tells of that, so it asks.
+func absences(ctx context.Context, t *session.Thread) <-chan string {
+	const askEvery = 2 * time.Second
+	remarks := make(chan string)
+	say := func(remark string) {
+		select {
+		case remarks <- remark:
+		case <-ctx.Done():
+		}
+	}
+	c, thread, child := t.Client, t.Name, t.Child // The command may disconnect before this has ended.
+	go func() {
+		defer close(remarks)
+		var told contracts.Absence
+		for stalled := session.NewStallDetector(c, thread); ; {
+			if remark := stalled.Check(ctx); remark != "" {
+				say(remark)
+			}
+			switch state, err := c.GetChild(ctx, thread, child); {
+			case err != nil: // Only a remark depends on it.
+			case state.WaitsFor == nil:
+				told = contracts.Absence{}
+			case *state.WaitsFor != told:
+				told = *state.WaitsFor
+				say(describe.Absence(t, told))
+			}
+			select {
+			case <-time.After(askEvery):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return remarks
+}
+
+// noteAbsences prints those remarks, until the function that it returns is called.
+func noteAbsences(ctx context.Context, t *session.Thread) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for remark := range absences(ctx, t) {
+			t.Note("%s", remark)
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
 }
