@@ -156,7 +156,8 @@ func (d *drainer) report(findings []drain.Finding, drained bool) error {
 				stays[f.Thread] = cmp.Or(stays[f.Thread], f.Reason)
 			}
 		}
-		return d.WriteJSON(drainResult{Node: d.survey.Node, Draining: true, Drained: drained, Stays: stays, Folders: findings})
+		result := drainResult{Node: d.survey.Node, Draining: true, Drained: drained, Stays: stays, Folders: findings}
+		return d.WriteJSON(result)
 	}
 	state := "draining"
 	if drained {

@@ -125,7 +125,8 @@ func Sending(t *session.Thread, cmd *cobra.Command) *cobra.Command {
 
 // WithChild adds --child to a subcommand whose first argument is a thread.
 func WithChild(t *session.Thread, cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().Func("child", "the `id` of a child of the thread, such as c1, to take in its place", func(id string) error {
+	const help = "the `id` of a child of the thread, such as c1, to take in its place"
+	cmd.Flags().Func("child", help, func(id string) error {
 		t.Child = strings.ToLower(strings.TrimSpace(id))
 		if t.Child == "" { // A script's unset variable must not turn a Stop of one child into a Stop of all.
 			return exit.Usagef("give an id such as c1, or leave the flag out for the root")

@@ -35,8 +35,8 @@ type Deployment struct {
 
 const asAdmin = "To check that, run this with NATS_CREDS set to admin.creds."
 
-// visit is the connection that the checks share.
-type visit struct {
+// examiner runs the checks that share a connection.
+type examiner struct {
 	*Report
 	Deployment
 	bus *bus.Bus
@@ -46,10 +46,12 @@ type visit struct {
 
 // Examine checks a deployment, and reports whether it could be reached.
 func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
-	v := &visit{Report: r, Deployment: d}
-	conn, err := nats.Connect(d.URL, append(slices.Clip(d.Options), nats.Name("belay-doctor"), nats.CustomInboxPrefix(d.User.Inbox(d.Project)), nats.ErrorHandler(v.hear))...)
+	e := &examiner{Report: r, Deployment: d}
+	options := append(slices.Clip(d.Options),
+		nats.Name("belay-doctor"), nats.CustomInboxPrefix(d.User.Inbox(d.Project)), nats.ErrorHandler(e.onError))
+	conn, err := nats.Connect(d.URL, options...)
 	if err != nil {
-		r.Add("connection", Failed, connectionRemedy(err), "%v", err)
+		r.Add("connection", Failed, "%v", err).Try(connectionRemedy(err))
 		return false
 	}
 	defer conn.Close()
@@ -59,18 +61,20 @@ func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
 	}
 	r.ok("connection", "nats-server %s at %s, %s", conn.ConnectedServerVersion(), conn.ConnectedAddr(), privacy)
 	if needs := int64(1 << 20); conn.MaxPayload() < needs {
-		r.Add("connection", Failed, "Raise max_payload to 1MB on each server.", "max_payload is %d bytes, and a commit can have %d", conn.MaxPayload(), needs)
+		r.Add("connection", Failed, "max_payload is %d bytes, and a commit can have %d", conn.MaxPayload(), needs).
+			Try("Raise max_payload to 1MB on each server.")
 	}
 	if d.User != "" && semver.Compare("v"+conn.ConnectedServerVersion(), "v"+auth.LeastServer) < 0 {
-		r.Add("connection", Failed, "Upgrade the servers to "+auth.LeastServer+" or later.", "nats-server %s may let a node pass its rights", conn.ConnectedServerVersion())
+		r.Add("connection", Failed, "nats-server %s may let a node pass its rights", conn.ConnectedServerVersion()).
+			Try("Upgrade the servers to " + auth.LeastServer + " or later.")
 	}
 	js, _ := jetstream.New(conn) // It fails only for an option.
-	v.bus = bus.Over(js)
-	if v.permissions(ctx) {
-		v.streams(ctx)
-		v.store(ctx)
-		v.services(ctx)
-		v.nodes(ctx)
+	e.bus = bus.Over(js)
+	if e.permissions(ctx) {
+		e.streams(ctx)
+		e.store(ctx)
+		e.services(ctx)
+		e.nodes(ctx)
 	}
 	return true
 }
@@ -78,24 +82,25 @@ func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
 func connectionRemedy(err error) string {
 	switch text := strings.ToLower(err.Error()); {
 	case strings.Contains(text, "authorization"), strings.Contains(text, "authentication"):
-		return "Set NATS_CREDS to a file from `belay admin creds` that is not revoked, and reload the servers if its user is new."
+		return "Set NATS_CREDS to a file from `belay admin creds` that is not revoked, " +
+			"and reload the servers if its user is new."
 	case strings.Contains(text, "tls"), strings.Contains(text, "x509"):
 		return "Set NATS_CA to the authority of the server's certificate, and use a host name that the certificate has."
 	}
 	return "Check NATS_URL, and that the server runs and its port is open to this machine."
 }
 
-func (v *visit) hear(_ *nats.Conn, _ *nats.Subscription, err error) {
-	if refuse := v.refuse.Load(); refuse != nil && errors.Is(err, nats.ErrPermissionViolation) {
+func (e *examiner) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
+	if refuse := e.refuse.Load(); refuse != nil && errors.Is(err, nats.ErrPermissionViolation) {
 		(*refuse)(err)
 	}
 }
 
 // probe runs a read. The server does not answer one that it forbids, but tells the connection.
-func (v *visit) probe(ctx context.Context, read func(context.Context) error) (forbidden bool, err error) {
+func (e *examiner) probe(ctx context.Context, read func(context.Context) error) (forbidden bool, err error) {
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
-	v.refuse.Store(&refuse)
+	e.refuse.Store(&refuse)
 	timed, cancel := context.WithTimeout(ctx, 2*times.Exchange)
 	defer cancel()
 	if err = read(timed); err != nil && ctx.Err() != nil {
@@ -105,53 +110,59 @@ func (v *visit) probe(ctx context.Context, read func(context.Context) error) (fo
 }
 
 // permissions reports whether the other checks can get answers.
-func (v *visit) permissions(ctx context.Context) bool {
-	const reissue = "Run `belay admin creds` again with this release (for a node, with its --pool), use the new file, and reload the servers."
-	if v.User == auth.System {
-		v.Add("permissions", Failed, "Set NATS_CREDS to another file, and give this one to --system-creds.", "the system user has no access to Belay")
+func (e *examiner) permissions(ctx context.Context) bool {
+	const reissue = "Run `belay admin creds` again with this release (for a node, with its --pool), " +
+		"use the new file, and reload the servers."
+	if e.User == auth.System {
+		e.Add("permissions", Failed, "the system user has no access to Belay").
+			Try("Set NATS_CREDS to another file, and give this one to --system-creds.")
 		return false
 	}
-	forbidden, err := v.probe(ctx, func(ctx context.Context) error {
-		_, err := v.bus.JS.AccountInfo(ctx)
+	forbidden, err := e.probe(ctx, func(ctx context.Context) error {
+		_, err := e.bus.JS.AccountInfo(ctx)
 		return err
 	})
 	switch {
 	case forbidden:
-		v.Add("permissions", Failed, reissue, "%v", err)
+		e.Add("permissions", Failed, "%v", err).Try(reissue)
 	case err != nil:
-		v.Add("streams", Failed, "Enable JetStream on the servers, and check that most of them are up. One that has run out of room turns it off until it restarts.", "JetStream does not answer: %v", err)
-	case len(v.Lacks) > 0:
-		v.Add("permissions", Failed, reissue, "user %s lacks %s", v.User, strings.Join(v.Lacks, ", "))
-	case v.User == "":
-		v.Add("permissions", Unseen, "", "JetStream answers, but these credentials are not from `belay admin creds`, so what they may write is unknown")
+		e.Add("streams", Failed, "JetStream does not answer: %v", err).
+			Try("Enable JetStream on the servers, and check that most of them are up. " +
+				"One that has run out of room turns it off until it restarts.")
+	case len(e.Lacks) > 0:
+		e.Add("permissions", Failed, "user %s lacks %s", e.User, strings.Join(e.Lacks, ", ")).Try(reissue)
+	case e.User == "":
+		e.Add("permissions", Unseen, "JetStream answers, but these credentials are not from `belay admin creds`, "+
+			"so what they may write is unknown")
 	default:
-		v.ok("permissions", "user %s has all that this release needs", v.User)
+		e.ok("permissions", "user %s has all that this release needs", e.User)
 	}
 	return err == nil
 }
 
-func (v *visit) streams(ctx context.Context) {
+func (e *examiner) streams(ctx context.Context) {
 	var standings []bus.Standing
 	var restoring bool
-	forbidden, err := v.probe(ctx, func(ctx context.Context) (err error) {
-		if standings, err = v.bus.Survey(ctx, v.Replicas); err == nil {
-			restoring, err = v.bus.Restoring(ctx)
+	forbidden, err := e.probe(ctx, func(ctx context.Context) (err error) {
+		if standings, err = e.bus.Survey(ctx, e.Replicas); err == nil {
+			restoring, err = e.bus.Restoring(ctx)
 		}
 		return err
 	})
-	before := len(v.Findings)
+	before := len(e.Findings)
 	switch {
 	case forbidden:
-		v.Add("streams", Unseen, asAdmin, "these credentials may not read the streams' settings")
+		e.Add("streams", Unseen, "these credentials may not read the streams' settings").Try(asAdmin)
 		return
 	case err != nil:
-		v.Add("streams", Failed, "Check that most of the servers are up.", "%v", err)
+		e.Add("streams", Failed, "%v", err).Try("Check that most of the servers are up.")
 		return
 	case restoring:
-		v.Add("streams", Failed, "Wait for `belay admin restore`, or run it again.", "a restore has not finished, and no service starts until it has")
+		e.Add("streams", Failed, "a restore has not finished, and no service starts until it has").
+			Try("Wait for `belay admin restore`, or run it again.")
 	}
 	const replicate = "Run `belay admin init --replicas 3`."
-	create, clustered := "Run `belay admin init`.", v.bus.Conn.ConnectedClusterName() != ""
+	create, clustered := "Run `belay admin init`.", e.bus.Conn.ConnectedClusterName() != ""
 	if clustered {
 		create = replicate
 	}
@@ -168,47 +179,53 @@ func (v *visit) streams(ctx context.Context) {
 		}
 		for _, d := range s.Differences {
 			if d.Remedy != bus.Keep {
-				v.Add("streams", Failed, "Run `belay admin init`, which mends it or says how to.", "%s: %s is %s, and Belay's is %s", s.Stream, d.Setting, d.Has, d.Wants)
+				e.Add("streams", Failed, "%s: %s is %s, and Belay's is %s", s.Stream, d.Setting, d.Has, d.Wants).
+					Try("Run `belay admin init`, which mends it or says how to.")
 			}
 		}
 	}
 	for _, trouble := range slices.Sorted(maps.Keys(troubled)) {
-		v.Add("streams", Failed, "Bring that server back, and let it catch up.", "%s, for each of %s", trouble, strings.Join(troubled[trouble], ", "))
+		e.Add("streams", Failed, "%s, for each of %s", trouble, strings.Join(troubled[trouble], ", ")).
+			Try("Bring that server back, and let it catch up.")
 	}
 	if len(missing) > 0 {
-		v.Add("streams", Failed, create, "missing: %s", strings.Join(missing, ", "))
+		e.Add("streams", Failed, "missing: %s", strings.Join(missing, ", ")).Try(create)
 	}
 	if len(single) > 0 {
-		v.Add("streams", Warning, replicate, "the loss of one server can stop %s", strings.Join(single, ", "))
+		e.Add("streams", Warning, "the loss of one server can stop %s", strings.Join(single, ", ")).Try(replicate)
 	}
-	if len(v.Findings) == before {
-		v.ok("streams", "all %d are in order, and the journals have replicas: %d", len(standings), standings[0].Replicas)
+	if len(e.Findings) == before {
+		e.ok("streams", "all %d are in order, and the journals have replicas: %d", len(standings), standings[0].Replicas)
 	}
 }
 
 // store has dispatch try every stream, which no other user may.
-func (v *visit) store(ctx context.Context) {
+func (e *examiner) store(ctx context.Context) {
 	var health bus.Health
-	forbidden, err := v.probe(ctx, func(ctx context.Context) (err error) {
-		health, err = bus.AskHealth(ctx, v.bus.Conn)
+	forbidden, err := e.probe(ctx, func(ctx context.Context) (err error) {
+		health, err = bus.AskHealth(ctx, e.bus.Conn)
 		return err
 	})
 	const works = "every stream takes writes"
 	switch usage := health.Usage; {
 	case forbidden:
-		v.Add("store", Unseen, asAdmin, "these credentials may not have it tried")
+		e.Add("store", Unseen, "these credentials may not have it tried").Try(asAdmin)
 	case err != nil:
-		v.Add("store", Unseen, "Start belay-dispatch of this release.", "dispatch tries the writes, and does not answer: %v", err)
+		e.Add("store", Unseen, "dispatch tries the writes, and does not answer: %v", err).
+			Try("Start belay-dispatch of this release.")
 	case health.Problem != "":
-		v.Add("store", Failed, sentence(health.Remedy), "%s", health.Problem)
+		e.Add("store", Failed, "%s", health.Problem).Try(sentence(health.Remedy))
 	case usage.Past(bus.ReserveMark):
-		v.Add("store", Warning, sentence(usage.Remedy()), "%s, but it is nearly full, %s: new work is refused, and agents wait", works, usage)
+		e.Add("store", Warning, "%s, but it is nearly full, %s: new work is refused, and agents wait", works, usage).
+			Try(sentence(usage.Remedy()))
 	case usage.Past(bus.WorkMark):
-		v.Add("store", Warning, sentence(usage.Remedy()), "%s, but it is nearly full, %s: new work is refused", works, usage)
+		e.Add("store", Warning, "%s, but it is nearly full, %s: new work is refused", works, usage).
+			Try(sentence(usage.Remedy()))
 	case usage.Limit <= 0:
-		v.Add("store", Warning, "Use the accounts of `belay admin creds`, or set nats.max_store.", "%s, but its limit is unknown, so no room is kept for Stops", works)
+		e.Add("store", Warning, "%s, but its limit is unknown, so no room is kept for Stops", works).
+			Try("Use the accounts of `belay admin creds`, or set nats.max_store.")
 	default:
-		v.ok("store", "%s, %s", works, usage)
+		e.ok("store", "%s, %s", works, usage)
 	}
 }
 
@@ -218,30 +235,32 @@ func sentence(clause string) string {
 }
 
 // services asks each a question that changes nothing. A refusal is an answer too.
-func (v *visit) services(ctx context.Context) {
+func (e *examiner) services(ctx context.Context) {
+	anyThread := contracts.Ref{Project: e.Project, Thread: "belay-doctor"}
 	for _, s := range []struct{ name, subject, body string }{
-		{"dispatch", contracts.APISubject(contracts.Ref{Project: v.Project, Thread: "belay-doctor"}, contracts.VerbEvents), `{"limit":1}`},
-		{"approval", contracts.ProjectSubject(v.Project, contracts.VerbPolicy), ""},
-		{"projection", contracts.ProjectSubject(v.Project, contracts.VerbThreads), `{"limit":1}`},
+		{"dispatch", contracts.APISubject(anyThread, contracts.VerbEvents), `{"limit":1}`},
+		{"approval", contracts.ProjectSubject(e.Project, contracts.VerbPolicy), ""},
+		{"projection", contracts.ProjectSubject(e.Project, contracts.VerbThreads), `{"limit":1}`},
 	} {
-		switch forbidden, err := v.probe(ctx, func(ctx context.Context) error {
-			_, err := v.bus.Conn.RequestWithContext(ctx, s.subject, []byte(s.body))
+		forbidden, err := e.probe(ctx, func(ctx context.Context) error {
+			_, err := e.bus.Conn.RequestWithContext(ctx, s.subject, []byte(s.body))
 			return err
-		}); {
+		})
+		switch {
 		case forbidden:
-			v.Add(s.name, Unseen, asAdmin, "these credentials may not ask it")
+			e.Add(s.name, Unseen, "these credentials may not ask it").Try(asAdmin)
 		case err != nil:
-			v.Add(s.name, Failed, fmt.Sprintf("Start belay-%s, or read its log.", s.name), "it does not answer: %v", err)
+			e.Add(s.name, Failed, "it does not answer: %v", err).Try(fmt.Sprintf("Start belay-%s, or read its log.", s.name))
 		default:
-			v.ok(s.name, "it answers")
+			e.ok(s.name, "it answers")
 		}
 	}
 }
 
-func (v *visit) nodes(ctx context.Context) {
+func (e *examiner) nodes(ctx context.Context) {
 	var nodes []client.Node
-	forbidden, err := v.probe(ctx, func(ctx context.Context) error {
-		c, err := client.New(v.bus.Conn, v.Project)
+	forbidden, err := e.probe(ctx, func(ctx context.Context) error {
+		c, err := client.New(e.bus.Conn, e.Project)
 		if err == nil {
 			nodes, err = c.Nodes(ctx)
 		}
@@ -257,13 +276,15 @@ func (v *visit) nodes(ctx context.Context) {
 	}
 	switch {
 	case forbidden:
-		v.Add("nodes", Unseen, asAdmin, "these credentials may not list them")
+		e.Add("nodes", Unseen, "these credentials may not list them").Try(asAdmin)
 	case len(taking) == 0:
-		v.Add("nodes", Failed, "Start belay-execution, or end a drain with `belay admin drain NODE --undo`.", "%v", cmp.Or(err, errors.New("none takes threads")))
+		e.Add("nodes", Failed, "%v", cmp.Or(err, errors.New("none takes threads"))).
+			Try("Start belay-execution, or end a drain with `belay admin drain NODE --undo`.")
 	default:
-		v.ok("nodes", "%s", strings.Join(taking, ", "))
+		e.ok("nodes", "%s", strings.Join(taking, ", "))
 	}
 	if len(gone) > 0 {
-		v.Add("nodes", Warning, "Start each with its data folder, or `belay recover` its threads.", "gone: %s", strings.Join(gone, ", "))
+		e.Add("nodes", Warning, "gone: %s", strings.Join(gone, ", ")).
+			Try("Start each with its data folder, or `belay recover` its threads.")
 	}
 }

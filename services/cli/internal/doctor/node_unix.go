@@ -16,16 +16,17 @@ func (r *Report) Node(ctx context.Context, cfg config.Config, file string) {
 	r.Git(ctx, Failed)
 	isolation, greetings, err := execution.Rehearse(ctx, service.Env{Config: cfg, ConfigFile: file})
 	if err != nil {
-		r.Add("isolation", Failed, "Change execution.isolation or execution.run_as, or run this as the node's own user.", "a node would not start: %v", err)
+		r.Add("isolation", Failed, "a node would not start: %v", err).
+			Try("Change execution.isolation or execution.run_as, or run this as the node's own user.")
 		return
 	}
 	r.ok("isolation", "%s", isolation)
 	switch exposure, err := execution.Exposure(cfg.Execution); {
 	case err != nil:
-		r.Add("secrets", Failed, "", "%v", err)
+		r.Add("secrets", Failed, "%v", err)
 	case exposure != "":
 		cause, remedy, _ := strings.Cut(exposure, ": ")
-		r.Add("secrets", Warning, remedy, "%s", cause)
+		r.Add("secrets", Warning, "%s", cause).Try(remedy)
 	default:
 		r.ok("secrets", "agents cannot read Belay's")
 	}
@@ -36,14 +37,16 @@ func (r *Report) Node(ctx context.Context, cfg config.Config, file string) {
 		case g.Missing != "" && !configured:
 			absent = append(absent, g.Agent)
 		case g.Missing != "":
-			r.Add(check, Failed, "Install it, or mend its entry under agents.", "%s", g.Missing)
+			r.Add(check, Failed, "%s", g.Missing).Try("Install it, or mend its entry under agents.")
 		case g.Err != nil:
-			r.Add(check, Failed, "Check that its command speaks ACP on stdin and stdout, and that pass_env names what it needs.", "%v", g.Err)
+			r.Add(check, Failed, "%v", g.Err).
+				Try("Check that its command speaks ACP on stdin and stdout, and that pass_env names what it needs.")
 		default:
 			r.ok(check, "it speaks ACP")
 		}
 	}
 	if len(absent) > 0 {
-		r.Add("agents", Unseen, "`belay agents` says how to install each.", "not installed: %s", strings.Join(absent, ", "))
+		r.Add("agents", Unseen, "not installed: %s", strings.Join(absent, ", ")).
+			Try("`belay agents` says how to install each.")
 	}
 }

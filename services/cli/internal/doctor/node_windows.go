@@ -9,5 +9,5 @@ import (
 // Node checks only what a client needs.
 func (r *Report) Node(ctx context.Context, _ config.Config, _ string) {
 	r.Git(ctx, Warning)
-	r.Add("agents", Unseen, "Run `belay doctor` on a node.", "no agent runs on Windows")
+	r.Add("agents", Unseen, "no agent runs on Windows").Try("Run `belay doctor` on a node.")
 }

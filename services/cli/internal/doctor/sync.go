@@ -33,8 +33,9 @@ func (r *Report) sync(server string, says jsz) {
 		r.ok("sync", "%s syncs every write", server)
 		return
 	}
-	r.Add("sync", Failed, "Set `sync_interval: always` in its jetstream block, and restart it.",
-		"%s syncs every %s, so a power cut can lose what it has acknowledged", server, says.Config.Interval)
+	r.Add("sync", Failed, "%s syncs every %s, so a power cut can lose what it has acknowledged",
+		server, says.Config.Interval).
+		Try("Set `sync_interval: always` in its jetstream block, and restart it.")
 }
 
 // SyncAt reads the sync setting from a server's monitoring port.
@@ -42,12 +43,12 @@ func (r *Report) SyncAt(ctx context.Context, address string) {
 	const remedy = "Give the address of the server's http_port, such as http://nats-0:8222."
 	base, err := url.Parse(address)
 	if err != nil || base.Host == "" {
-		r.Add("sync", Failed, remedy, "--monitor-url is no URL")
+		r.Add("sync", Failed, "--monitor-url is no URL").Try(remedy)
 		return
 	}
 	says, err := fetch(ctx, base.JoinPath("jsz").String())
 	if err != nil {
-		r.Add("sync", Failed, remedy, "%s could not be read: %v", base.Redacted(), err)
+		r.Add("sync", Failed, "%s could not be read: %v", base.Redacted(), err).Try(remedy)
 		return
 	}
 	r.sync(base.Host, says)
@@ -74,14 +75,15 @@ func (r *Report) SyncAs(ctx context.Context, address string, options ...nats.Opt
 	heard, size, err := r.askServers(ctx, address, options)
 	switch {
 	case err != nil:
-		r.Add("sync", Failed, "Give --system-creds the file system.creds.", "the servers could not be asked: %v", err)
+		r.Add("sync", Failed, "the servers could not be asked: %v", err).Try("Give --system-creds the file system.creds.")
 	case heard < size:
-		r.Add("sync", Unseen, "Bring the others back.", "only %d of %d servers answered", heard, size)
+		r.Add("sync", Unseen, "only %d of %d servers answered", heard, size).Try("Bring the others back.")
 	}
 }
 
 func (r *Report) askServers(ctx context.Context, address string, options []nats.Option) (heard, size int, err error) {
-	conn, err := nats.Connect(address, append(slices.Clip(options), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
+	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	conn, err := nats.Connect(address, append(slices.Clip(options), quiet)...)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -105,8 +105,8 @@ func (d *Draft) CheckSetup(
 	case (isNew || changes) && len(nodes) > 0 && !known:
 		return agent, exit.Usagef("%s agent %q", lacking, d.Agent).Try("%s", choose)
 	case changes && agent.Problem != "":
-		return agent, exit.Usagef("the thread stays with %s, as %s cannot start: %s", thread.Agent, agent.Name, agent.Problem).
-			Try("%s", choose)
+		return agent, exit.Usagef("the thread stays with %s, as %s cannot start: %s",
+			thread.Agent, agent.Name, agent.Problem).Try("%s", choose)
 	case err == nil && len(nodes) == 0 && !s.OnDemand() && !d.Empty():
 		s.Note("No live node serves pool %s, so the message waits for one. See `belay nodes`.", pool)
 	}

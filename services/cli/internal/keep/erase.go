@@ -22,7 +22,6 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/input"
-	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
 )
@@ -242,12 +241,11 @@ func awaitWorkItems(ctx context.Context, t *session.Thread, item string) error {
 	}
 	nodes, err := t.Client.Nodes(ctx)
 	for _, node := range nodes {
-		subject := wire.NodeWork(node.Name) + "." + ref.String() + "." + item
 		if node.Alive {
-			if err := local.AwaitTidy(ctx, b, ref, node.Name, item); err != nil {
+			if err := awaitNode(ctx, b, nodeWork(t, node.Name, item)); err != nil {
 				return err
 			}
-		} else if left, _ := b.Next(ctx, contracts.StreamRuns, subject, 0); left != nil {
+		} else if left, _ := b.Next(ctx, contracts.StreamRuns, nodeWork(t, node.Name, item), 0); left != nil {
 			t.Note("Node %s is gone, and keeps its files of the thread until it is back.", node.Name)
 		}
 	}

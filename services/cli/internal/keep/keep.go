@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/changes"
 	"github.com/belay-run/belay/services/cli/internal/command"
@@ -185,10 +188,26 @@ func awaitRemoval(ctx context.Context, t *session.Thread, decided contracts.Comm
 	}
 	for _, node := range nodes {
 		if node.Alive && err == nil {
-			err = local.AwaitTidy(ctx, b, contracts.Ref{Project: t.Project, Thread: t.Name}, node.Name, "*")
+			err = awaitNode(ctx, b, nodeWork(t, node.Name, "*"))
 		}
 	}
 	if err != nil {
 		t.Note("No lasting Belay is running, so the disk may not be freed until the next `belay run` or `belay up`.")
 	}
+}
+
+// nodeWork is the subject of a family's work item on a node, or with * that of all its items there.
+func nodeWork(t *session.Thread, node, item string) string {
+	return wire.NodeWork(node) + "." + contracts.Ref{Project: t.Project, Thread: t.Name}.String() + "." + item
+}
+
+// awaitNode waits until a node has done the work on a subject. No event tells that a folder
+// is removed, and a Belay that was started on demand ends with this command.
+//
+// An item follows its commit, so to have seen the event does not prove that the item is there. The
+// receipt of a command does: it comes after the effects of all that the family has committed.
+func awaitNode(ctx context.Context, b *bus.Bus, subject string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return b.AwaitNone(ctx, contracts.StreamRuns, subject)
 }

@@ -105,8 +105,8 @@ func (f Folder) readRemembered() (c Configuration, err error) {
 		lost = "has been emptied"
 	}
 	if lost != "" {
-		return c, fmt.Errorf("%s %s, and the threads in %s ran under its rules: put it back, give --config another file, or go on without it after %s",
-			c.File, lost, f, f.HowToForget())
+		return c, fmt.Errorf("%s %s, and the threads in %s ran under its rules: "+
+			"put it back, give --config another file, or go on without it after %s", c.File, lost, f, f.HowToForget())
 	}
 	c.Source = FromFolder
 	c.Config, err = config.Load(c.File)
@@ -256,4 +256,43 @@ func (c ConfigChange) Remark(inUse string) string {
 		return "The running Belay was started without " + own + ", so its rules are not in force until the next start."
 	}
 	return ""
+}
+
+// A deployment has one configuration for all its threads, though one that is started on
+// demand was given it for a single thread. So the folder keeps which each last ran under.
+const (
+	// threadsDir has a file for each thread, which holds the path of its configuration.
+	threadsDir = "config.threads"
+	// othersFile holds that of the threads which have none there.
+	othersFile = "config.others"
+)
+
+func (f Folder) threadFile(project, thread string) string {
+	return filepath.Join(f.path(threadsDir), fmt.Sprintf("%.16x", sha256.Sum256([]byte(project+"/"+thread))))
+}
+
+// RanUnder returns the configuration file that a thread last ran under. It is empty for the defaults.
+func (f Folder) RanUnder(project, thread string) (string, error) {
+	for _, record := range []string{f.threadFile(project, thread), f.path(othersFile)} {
+		if file, err := os.ReadFile(record); !errors.Is(err, fs.ErrNotExist) {
+			return string(file), err
+		}
+	}
+	return "", nil
+}
+
+// RunsUnder records a thread's configuration file.
+func (f Folder) RunsUnder(project, thread, file string) error {
+	if err := os.MkdirAll(f.path(threadsDir), 0o700); err != nil {
+		return err
+	}
+	return f.replace(f.threadFile(project, thread), []byte(file))
+}
+
+// allRunUnder is RunsUnder for every thread, and is for the holder of the host's lock.
+func (f Folder) allRunUnder(file string) error {
+	if err := f.replace(f.path(othersFile), []byte(file)); err != nil {
+		return err
+	}
+	return os.RemoveAll(f.path(threadsDir))
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/belay-run/belay/services/projection"
 )
 
+// host is the process that runs a deployment.
 type host struct {
 	Options
 	server *broker
@@ -123,7 +125,8 @@ func (f Folder) inUse() error {
 	case d.OnDemand:
 		return fmt.Errorf("a command such as `belay run` is using %s: wait for it to end, or give --data another folder", f)
 	default:
-		return fmt.Errorf("another `belay up` (pid %d) is using %s: use that one, stop it, or give --data another folder", d.PID, f)
+		return fmt.Errorf("another `belay up` (pid %d) is using %s: "+
+			"use that one, stop it, or give --data another folder", d.PID, f)
 	}
 }
 
@@ -146,7 +149,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 		h.start(ctx, "execution", execution.ServeCheckpoints) // A folder's diff is read from its node.
 		var end func()
 		var err error
-		if ctx, end, err = h.attend(ctx, guests, startNode); err != nil {
+		if ctx, end, err = h.serveVisitors(ctx, guests, startNode); err != nil {
 			return err
 		}
 		defer end()
@@ -182,9 +185,9 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	ready, done := make(chan struct{}), make(chan struct{})
 	h.stops = append(h.stops, func() { stop(); <-done })
 	env := service.Env{
-		Config: h.Config.Config, ConfigFile: h.Config.File, Secrets: h.secrets, Listener: h.listener, Monitor: h.Monitor, Tracing: service.Tracing(),
-		Data: h.Folder.path(name), Agents: h.agents, Disk: h.server.reserve.usage, Log: h.Log.With("service", name), Ready: func() { close(ready) },
-		Resident: &h.resident,
+		Config: h.Config.Config, ConfigFile: h.Config.File, Secrets: h.secrets, Data: h.Folder.path(name),
+		Listener: h.listener, Agents: h.agents, Disk: h.server.reserve.usage, Resident: &h.resident,
+		Log: h.Log.With("service", name), Monitor: h.Monitor, Tracing: service.Tracing(), Ready: func() { close(ready) },
 	}
 	go func() {
 		defer close(done)
@@ -205,4 +208,59 @@ func (h *host) stopServices() {
 	for i := len(h.stops) - 1; i >= 0; i-- {
 		h.stops[i]()
 	}
+}
+
+// listenHTTP takes the first of the ports that is free, and has projection serve
+// there, with the folder's token as an admin of every project.
+func (h *host) listenHTTP(ctx context.Context) (err error) {
+	for _, port := range h.HTTPPorts {
+		if h.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w: give --http-port another port, or 0 for a free one", err)
+	}
+	cfg := config.DefaultHTTP()
+	if h.Config.HTTP != nil {
+		cfg = *h.Config.HTTP
+	}
+	owner := config.Token{Name: h.User, Token: h.token, Rights: config.Rights{Role: "admin", Projects: []string{"*"}}}
+	cfg.Listen, cfg.Tokens = h.listener.Addr().String(), append(slices.Clip(cfg.Tokens), owner)
+	h.Config.HTTP = &cfg
+	return nil
+}
+
+// serveVisitors starts the node when a visitor asks for it. The context that it returns
+// ends when the last visitor has left.
+func (h *host) serveVisitors(
+	ctx context.Context, guests *os.File, startNode func(agents bool),
+) (_ context.Context, end func(), err error) {
+	conn, err := nats.Connect("", nats.InProcessServer(h.server), nats.Token(h.token))
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	end = func() { cancel(); running.Wait(); conn.Close() }
+	calls, err := conn.SubscribeSync(wakeSubject)
+	if err = errors.Join(err, conn.Flush()); err != nil {
+		end()
+		return nil, nil, err
+	}
+	running.Go(func() {
+		for call, err := calls.NextMsgWithContext(ctx); err == nil; call, err = calls.NextMsgWithContext(ctx) {
+			var problem []byte
+			startNode(string(call.Data) != onlyFolders)
+			if ctx.Err() != nil {
+				problem = []byte(context.Cause(ctx).Error())
+			}
+			_ = call.Respond(problem)
+		}
+	})
+	running.Go(func() {
+		defer cancel()
+		_ = poll(ctx, func() bool { return tryLock(guests, unix.LOCK_EX) })
+	})
+	return ctx, end, nil
 }

@@ -6,7 +6,8 @@ import (
 )
 
 // ErrWindows means that a command needs the services, which do not run here.
-var ErrWindows = errors.New("on Windows, belay is only a client: set NATS_URL to a Belay that runs on Linux, macOS or WSL")
+var ErrWindows = errors.New("on Windows, belay is only a client: " +
+	"set NATS_URL to a Belay that runs on Linux, macOS or WSL")
 
 // Visit is never made on Windows.
 type Visit struct{ Deployment }

@@ -20,22 +20,21 @@ import (
 // the server restarts, so the broker restarts it, on the same port, once a write can
 // work again. To the services and the commands that is a short outage.
 type broker struct {
-	folder  Folder
 	token   string
 	log     *slog.Logger
 	reserve *reserve
 	address *net.TCPAddr
 	current atomic.Pointer[server.Server]
-	// wedged is set when the current server has met a write error.
-	wedged atomic.Bool
+	// writeFailed is set when the current server has met a write error.
+	writeFailed atomic.Bool
 
-	stopTending context.CancelFunc
-	tended      chan struct{}
+	stopWatching context.CancelFunc
+	watched      chan struct{}
 }
 
 // startBroker starts NATS on the first of the ports that is free.
-func startBroker(ctx context.Context, reserve *reserve, token string, ports []int, log *slog.Logger) (b *broker, err error) {
-	b = &broker{folder: reserve.folder, token: token, log: log.With("service", "nats"), reserve: reserve, tended: make(chan struct{})}
+func startBroker(ctx context.Context, r *reserve, token string, ports []int, log *slog.Logger) (b *broker, err error) {
+	b = &broker{token: token, log: log.With("service", "nats"), reserve: r, watched: make(chan struct{})}
 	for _, port := range ports {
 		if err = b.listen(port); err == nil {
 			break
@@ -45,8 +44,8 @@ func startBroker(ctx context.Context, reserve *reserve, token string, ports []in
 		return nil, err
 	}
 	b.address = b.current.Load().Addr().(*net.TCPAddr)
-	ctx, b.stopTending = context.WithCancel(context.WithoutCancel(ctx)) // The services need it to shut down.
-	go b.tend(ctx)
+	ctx, b.stopWatching = context.WithCancel(context.WithoutCancel(ctx)) // The services need it to shut down.
+	go b.watchDisk(ctx)
 	return b, nil
 }
 
@@ -54,8 +53,8 @@ func startBroker(ctx context.Context, reserve *reserve, token string, ports []in
 func (b *broker) InProcessConn() (net.Conn, error) { return b.current.Load().InProcessConn() }
 
 func (b *broker) close() {
-	b.stopTending()
-	<-b.tended
+	b.stopWatching()
+	<-b.watched
 	shutDown(b.current.Load())
 }
 
@@ -64,8 +63,9 @@ func shutDown(s *server.Server) {
 	s.WaitForShutdown()
 }
 
-func (b *broker) tend(ctx context.Context) {
-	defer close(b.tended)
+// watchDisk keeps the reserve at its size, and restarts a server whose write has failed.
+func (b *broker) watchDisk(ctx context.Context) {
+	defer close(b.watched)
 	const lookEvery, restartEvery = 250 * time.Millisecond, time.Second
 	for pause := time.Duration(0); ; {
 		select {
@@ -76,7 +76,7 @@ func (b *broker) tend(ctx context.Context) {
 		pause = lookEvery
 		b.reserve.adjust()
 		// Until there is room, the old server still answers those who only read.
-		if b.wedged.Load() && b.reserve.makeRoom() == nil {
+		if b.writeFailed.Load() && b.reserve.makeRoom() == nil {
 			b.restart()
 			pause = restartEvery
 		}
@@ -86,10 +86,10 @@ func (b *broker) tend(ctx context.Context) {
 func (b *broker) restart() {
 	b.log.Warn("restarting the server, as a write failed and there is room now")
 	shutDown(b.current.Load())
-	b.wedged.Store(false)
+	b.writeFailed.Store(false)
 	if err := b.listen(b.address.Port); err != nil {
 		b.log.Error("the server did not restart, and is tried again", "error", err)
-		b.wedged.Store(true)
+		b.writeFailed.Store(true)
 	}
 }
 
@@ -99,7 +99,7 @@ func (b *broker) listen(port int) error {
 	}
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: port, Authorization: b.token, NoSigs: true,
-		JetStream: true, StoreDir: b.folder.path(storeDir), SyncAlways: true,
+		JetStream: true, StoreDir: b.reserve.folder.path(storeDir), SyncAlways: true,
 		// The gauge watches the disk. The server's own limit would be three quarters of what
 		// the store and the free space come to at the start, which a full store is past.
 		JetStreamMaxStore: 1 << 60,
@@ -108,7 +108,7 @@ func (b *broker) listen(port int) error {
 		return err
 	}
 	fatal := make(chan error, 1)
-	s.SetLogger(serverLog{b.log, fatal, &b.wedged}, false, false)
+	s.SetLogger(serverLog{b.log, fatal, &b.writeFailed}, false, false)
 	s.Start()
 	select {
 	case err = <-fatal:
@@ -126,9 +126,9 @@ func (b *broker) listen(port int) error {
 // serverLog passes on the server's warnings. The server reports a failed start, and
 // some failed writes, to its logger and nowhere else.
 type serverLog struct {
-	log    *slog.Logger
-	fatal  chan error
-	wedged *atomic.Bool
+	log         *slog.Logger
+	fatal       chan error
+	writeFailed *atomic.Bool
 }
 
 func (l serverLog) Fatalf(format string, args ...any) {
@@ -152,14 +152,15 @@ func (l serverLog) Warnf(format string, args ...any) {
 // noteFailedWrite goes by the format and the errors, as other arguments may be a client's
 // words. A stream or a consumer that found no room when the server started is missing.
 func (l serverLog) noteFailedWrite(format string, args []any) {
-	failed := strings.Contains(strings.ToLower(format), "critical write error") || strings.Contains(format, "will be DISABLED")
+	failed := strings.Contains(strings.ToLower(format), "critical write error") ||
+		strings.Contains(format, "will be DISABLED")
 	for _, arg := range args {
 		if err, ok := arg.(error); ok && strings.HasSuffix(err.Error(), syscall.ENOSPC.Error()) {
 			failed = true
 		}
 	}
 	if failed {
-		l.wedged.Store(true)
+		l.writeFailed.Store(true)
 	}
 }
 

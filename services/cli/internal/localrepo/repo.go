@@ -38,7 +38,8 @@ func Find(ctx context.Context, address string) (Repo, error) {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
 	})
-	r := Repo{git: git.Runner{Dir: dir, Env: env, UserConfig: true}.With("GIT_OPTIONAL_LOCKS=0", "GIT_DISCOVERY_ACROSS_FILESYSTEM=1")}
+	runner := git.Runner{Dir: dir, Env: env, UserConfig: true}
+	r := Repo{git: runner.With("GIT_OPTIONAL_LOCKS=0", "GIT_DISCOVERY_ACROSS_FILESYSTEM=1")}
 	place, err := r.git.Output(ctx, "rev-parse", "--is-inside-work-tree", "--show-prefix")
 	if err != nil {
 		if strings.Contains(err.Error(), "not a git repository (or any") {
@@ -94,7 +95,8 @@ func (r Repo) Uncommitted(ctx context.Context) (u Uncommitted, err error) {
 	if err != nil {
 		return u, err
 	}
-	status, err := plain.Output(ctx, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+	status, err := plain.Output(ctx,
+		"status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
 	if err != nil {
 		return u, err
 	}
@@ -121,7 +123,8 @@ func (r Repo) withoutOwnFilters(ctx context.Context) (git.Runner, error) {
 	// The person's own settings in the environment come first. Most have none.
 	count, _ := strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
 	for records := git.Records(keys); len(records) > 1; records = records[2:] {
-		if scope, key := records[0], records[1]; strings.HasPrefix(key, "filter.") && (scope == "local" || scope == "worktree") {
+		scope, key := records[0], records[1]
+		if strings.HasPrefix(key, "filter.") && (scope == "local" || scope == "worktree") {
 			plain = plain.With(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=", count))
 			count++
 		}

@@ -78,7 +78,7 @@ func (c *checkup) run(ctx context.Context, s *session.Session) error {
 		return err
 	}
 	if cfg.File != "" {
-		c.Add("configuration", doctor.OK, "", "%s", cfg.Describe())
+		c.Add("configuration", doctor.OK, "%s", cfg.Describe())
 	}
 	user, lacks := auth.Inspect(os.Getenv("NATS_CREDS"), cfg.Execution.Pool)
 	deployment := doctor.Deployment{
@@ -86,7 +86,7 @@ func (c *checkup) run(ctx context.Context, s *session.Session) error {
 		Project: cmp.Or(user.Project(), s.Project), User: user, Lacks: lacks,
 	}
 	if unreachable != nil {
-		c.Add("connection", doctor.Failed, remedy, "%v", unreachable)
+		c.Add("connection", doctor.Failed, "%v", unreachable).Try(remedy)
 	} else if c.Examine(ctx, deployment) {
 		c.checkSync(ctx, url, s.Local != nil)
 	}
@@ -108,15 +108,17 @@ func (c *checkup) checkSync(ctx context.Context, url string, embedded bool) {
 		c.SyncAs(ctx, url, append(options, nats.UserCredentials(c.systemCreds))...)
 	case len(c.monitors) > 0:
 	case embedded:
-		c.Add("sync", doctor.OK, "", "the server in `belay up` always syncs every write")
+		c.Add("sync", doctor.OK, "the server in `belay up` always syncs every write")
 	default:
-		c.Add("sync", doctor.Unseen, "Give --system-creds, or --monitor-url for each server.",
-			"no client can see whether the servers sync every write")
+		c.Add("sync", doctor.Unseen, "no client can see whether the servers sync every write").
+			Try("Give --system-creds, or --monitor-url for each server.")
 	}
 }
 
 func (c *checkup) print(to *screen.Writer) error {
-	styles := map[doctor.State]screen.Style{doctor.OK: screen.Green, doctor.Warning: screen.Bold, doctor.Failed: screen.Red}
+	styles := map[doctor.State]screen.Style{
+		doctor.OK: screen.Green, doctor.Warning: screen.Bold, doctor.Failed: screen.Red,
+	}
 	for _, f := range c.Findings {
 		to.Println(styles[f.State], screen.Line(fmt.Sprintf("%-8s %s: %s", f.State, f.Check, f.Detail)))
 		if f.Remedy != "" {

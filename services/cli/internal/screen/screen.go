@@ -6,12 +6,15 @@
 package screen
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
+	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
 
@@ -31,7 +34,7 @@ const (
 	Yellow Style = "33"
 )
 
-// Writer is the guard. It is safe for concurrent use.
+// Writer shows the control characters that are written to it as text. It is safe for concurrent use.
 type Writer struct {
 	// Terminal is set if a terminal shows the output.
 	Terminal bool
@@ -45,11 +48,12 @@ type Writer struct {
 	closed  func()
 }
 
-// New guards to. It uses colour on a terminal, unless NO_COLOR says not to.
+// New returns a Writer to a file or a buffer. It uses colour on a terminal, unless NO_COLOR says not to.
 func New(to io.Writer) *Writer {
 	file, ok := to.(*os.File)
 	terminal := ok && IsTerminal(file)
-	return &Writer{Terminal: terminal, to: to, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	colour := terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return &Writer{Terminal: terminal, to: to, colour: colour}
 }
 
 // IsTerminal reports whether file is a terminal.
@@ -120,4 +124,33 @@ func (w *Writer) escape(p []byte) (safe []byte) {
 	}
 	w.partial = rest
 	return safe
+}
+
+// Gutter starts each line of a quotation.
+const Gutter = "  │ "
+
+// These also end a cell or a row in a tabwriter.
+var flatten = strings.NewReplacer("\n", `\n`, "\t", `\t`, "\v", `\u000b`, "\f", `\u000c`)
+
+// Line keeps text on one line.
+func Line(text string) string { return flatten.Replace(text) }
+
+// Quote writes text with a gutter before each of its lines.
+func (w *Writer) Quote(style Style, text string) {
+	for line := range strings.Lines(text) {
+		w.Println(style, Gutter+strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// Table writes rows in columns. An empty cell shows as a dash.
+func (w *Writer) Table(rows [][]string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = strings.ToValidUTF8(Line(cmp.Or(cell, "-")), "\ufffd")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
 }

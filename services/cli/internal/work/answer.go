@@ -29,7 +29,7 @@ func approve(t *session.Thread) *cobra.Command {
 		if all {
 			return approveAll(ctx, t, args, answer, yes)
 		}
-		return decide(ctx, t, args[1:], &answer, "approved")
+		return decide(ctx, t, args[1:], answer, "approved")
 	})
 	cmd.Long += `
 
@@ -57,7 +57,7 @@ One that someone else settles first is reported. Any other refusal exits 3, afte
 
 func deny(t *session.Thread) *cobra.Command {
 	answer := contracts.Answer{Decision: contracts.Deny}
-	do := func(ctx context.Context, args []string) error { return decide(ctx, t, args[1:], &answer, "denied") }
+	do := func(ctx context.Context, args []string) error { return decide(ctx, t, args[1:], answer, "denied") }
 	return deciding(t, "deny", "Keep a tool call from running, or decline a question", &answer, do)
 }
 
@@ -78,7 +78,7 @@ func deciding(t *session.Thread, name, short string, answer *contracts.Answer, d
 	return cmd
 }
 
-func decide(ctx context.Context, t *session.Thread, named []string, answer *contracts.Answer, done string) error {
+func decide(ctx context.Context, t *session.Thread, named []string, answer contracts.Answer, done string) error {
 	request, err := chooseRequest(ctx, t, named)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func answerWith(ctx context.Context, t *session.Thread, named []string, typed st
 		value, err = input.ParseJSON(text)
 	}
 	if err == nil {
-		return settle(ctx, t, request, &contracts.Answer{Value: value}, "answered")
+		return settle(ctx, t, request, contracts.Answer{Value: value}, "answered")
 	}
 	failure := exit.Usagef("the value is no usable JSON: %v", err)
 	if request.Schema != "" {
@@ -189,9 +189,9 @@ func chooseRequest(ctx context.Context, t *session.Thread, named []string) (cont
 }
 
 // settle sends an answer, and shows what it answered.
-func settle(ctx context.Context, t *session.Thread, request contracts.Ask, answer *contracts.Answer, done string) error {
+func settle(ctx context.Context, t *session.Thread, request contracts.Ask, answer contracts.Answer, done string) error {
 	answer.Request = request.ID
-	err := t.DoAndSay(ctx, answer, "%s %s", done, request.ID)
+	err := t.DoAndSay(ctx, &answer, "%s %s", done, request.ID)
 	// An approval takes a decision and no value, and any other request the reverse.
 	wrongVerb := request.Kind != "" && (request.Kind == contracts.KindApproval) == (answer.Value != "")
 	if wrongVerb && exit.RefusedAs(err, contracts.CodeInvalid) {

@@ -172,9 +172,10 @@ func sendRewind(ctx context.Context, t *session.Thread, rewind *contracts.Rewind
 	if err != nil {
 		return err
 	}
-	rewound, err := session.Await(ctx, t, "the node to rewind", func(ctx context.Context) (*contracts.ThreadRewound, error) {
+	wait := func(ctx context.Context) (*contracts.ThreadRewound, error) {
 		return t.Client.AwaitRewind(ctx, t.Name, receipt)
-	})
+	}
+	rewound, err := session.Await(ctx, t, "the node to rewind", wait)
 	switch {
 	case errors.Is(err, client.ErrRewindFailed):
 		return exit.Explain(err).Try("The conversation is as it was, and so are the files unless this says otherwise.")
