@@ -1,7 +1,7 @@
 // Package cli is the belay command. Its code is in the packages under internal:
 //
 //   - work, keep, look and operate are the groups of `belay --help`. Each lists its subcommands in
-//     Commands. They draw on admin, changes (diff and export) and follow (run, watch and --wait).
+//     Commands. They draw on admin, drain, changes (diff and export) and follow (run, watch and --wait).
 //   - session is the output and the connection, and the handle by which a subcommand reads a thread
 //     and sends to it. exit has the exit codes, and signals what Ctrl-C does.
 //   - command and complete are the parts that subcommands are made of. A simple verb is one
@@ -20,6 +20,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/version"
+	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/follow"
 	"github.com/belay-run/belay/services/cli/internal/keep"
@@ -96,5 +97,6 @@ func newRoot(s *session.Session, interrupts *signals.Handler) *cobra.Command {
 	group("Keep", keep.Commands(s))
 	group("Look", look.Commands(s))
 	group("Operate", operate.Commands(s))
+	command.CountArgs(root)
 	return root
 }

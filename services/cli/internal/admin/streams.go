@@ -103,8 +103,7 @@ setting that differs. It is safe to repeat, and while Belay is at work.
 It never lowers replicas, and leaves the limits that you chose.
 It exits with 13 if something is left to mend.`,
 		Example: "  belay admin init --replicas 3\n  belay admin init --config belay.yaml --check",
-		Args:    cobra.NoArgs,
-		RunE: onStreams(s, func(ctx context.Context, b *bus.Bus, _ []string) error {
+		RunE: command.OnStreams(s, func(ctx context.Context, b *bus.Bus, _ []string) error {
 			standings, err := l.apply(ctx, b, check)
 			if err != nil {
 				return err
@@ -166,8 +165,7 @@ The file holds every prompt and output, and only you can read it.
 If a thread's latest checkpoint is damaged or missing, the file has all else, and the
 command names the thread and exits with 11.`,
 		Example: "  belay admin backup belay-$(date +%F).backup",
-		Args:    cobra.ExactArgs(1),
-		RunE: onStreams(s, func(ctx context.Context, b *bus.Bus, args []string) error {
+		RunE: command.OnStreams(s, func(ctx context.Context, b *bus.Bus, args []string) error {
 			var summary backup.Summary
 			err := writePrivately(args[0], func(to io.Writer) (err error) {
 				summary, err = backup.Take(ctx, b, to)
@@ -232,8 +230,7 @@ func restore(s *session.Session) *cobra.Command {
 Active runs are abandoned, carried decisions are dropped and every queue is held, so
 nothing starts by itself. If it is interrupted, the services wait: run it again.`,
 		Example: "  belay admin restore belay.backup --replicas 3",
-		Args:    cobra.ExactArgs(1),
-		RunE: onStreams(s, func(ctx context.Context, b *bus.Bus, args []string) error {
+		RunE: command.OnStreams(s, func(ctx context.Context, b *bus.Bus, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
 				return exit.Usagef("%v", err)

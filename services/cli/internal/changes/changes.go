@@ -35,7 +35,6 @@ type reader struct {
 
 // command adds --run and --child, and has cmd run do once the changes are known.
 func (r *reader) command(cmd *cobra.Command, runHelp string, do func(context.Context) error) *cobra.Command {
-	cmd.Args = cobra.ExactArgs(1)
 	cmd.ValidArgsFunction = complete.Args(r.Thread, complete.AllThreads)
 	cmd.RunE = command.OnThread(r.Thread, local.History, func(ctx context.Context, _ []string) (err error) {
 		r.changes, err = r.Client.Changes(ctx, r.Name, contracts.ChangesQuery{Child: r.Child, Run: r.run})

@@ -4,6 +4,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -12,9 +13,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/local"
@@ -43,7 +48,6 @@ func Simple(t *session.Thread, v Verb) *cobra.Command {
 	cmd := Sending(t, &cobra.Command{
 		Use:               v.Use,
 		Short:             v.Short,
-		Args:              cobra.ExactArgs(len(v.Args)),
 		ValidArgsFunction: complete.Args(t, v.Args...),
 		RunE: OnThread(t, v.Need, func(ctx context.Context, args []string) error {
 			object := t.Args()
@@ -66,9 +70,24 @@ func Simple(t *session.Thread, v Verb) *cobra.Command {
 // Parent makes a subcommand that only holds others.
 func Parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	help := func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: help}
+	cmd := &cobra.Command{Use: name, Short: short, RunE: help}
 	cmd.AddCommand(children...)
 	return cmd
+}
+
+// CountArgs has each subcommand under parent take just the arguments that its usage line names,
+// unless it sets Args itself or the line has a "...".
+func CountArgs(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		switch n := strings.Count(cmd.Use, " "); {
+		case cmd.Args != nil, strings.Contains(cmd.Use, "..."):
+		case n == 0:
+			cmd.Args = cobra.NoArgs
+		default:
+			cmd.Args = cobra.ExactArgs(n)
+		}
+		CountArgs(cmd)
+	}
 }
 
 type (
@@ -108,6 +127,34 @@ func OnFolders(t *session.Thread, cmd *cobra.Command, do Action) *cobra.Command 
 		return do(cmd.Context(), args)
 	}
 	return Sending(t, cmd)
+}
+
+// OnStreams connects for a subcommand that works on the streams themselves. The server
+// does not answer what it forbids, so the first violation ends the wait.
+func OnStreams(s *session.Session, do func(ctx context.Context, b *bus.Bus, args []string) error) RunE {
+	return Connected(s, local.History, func(ctx context.Context, args []string) error {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		s.Client.Conn().SetErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				cancel(fmt.Errorf("%w (%w)", client.ErrForbidden, err))
+			}
+		})
+		b, err := s.Bus()
+		if err == nil {
+			err = do(ctx, b, args)
+		}
+		switch cause := context.Cause(ctx); {
+		case err != nil && errors.Is(cause, client.ErrForbidden):
+			return exit.Explain(cause).Try("Set NATS_CREDS to admin.creds.")
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			return exit.Unreachablef("this NATS has none of Belay's streams: %v", err).
+				Try("Check NATS_URL and NATS_CREDS, or run `belay admin init`.")
+		case errors.Is(err, nats.ErrNoResponders):
+			return exit.Unreachablef("JetStream does not answer: %v", err).Try("Start nats-server with JetStream enabled.")
+		}
+		return err
+	})
 }
 
 // Sending adds the flags of a subcommand that changes a thread.

@@ -25,7 +25,6 @@ func deleteCommand(t *session.Thread) *cobra.Command {
 and checkouts. Who decided what, and what was spent, stay in the audit and the usage,
 without any text. A folder that was given with --dir is left alone, and so are forks.
 The name cannot be used again.`,
-		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.AllThreads),
 	}, func(ctx context.Context, _ []string) error {
 		_, err := t.Get(ctx)

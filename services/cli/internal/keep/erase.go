@@ -239,15 +239,9 @@ func awaitWorkItems(ctx context.Context, t *session.Thread, item string) error {
 	if err := b.AwaitNone(ctx, contracts.StreamInbox, bus.FamilyInbox(ref, wire.FromSweep)); err != nil {
 		return err
 	}
-	nodes, err := t.Client.Nodes(ctx)
-	for _, node := range nodes {
-		if node.Alive {
-			if err := awaitNode(ctx, b, nodeWork(t, node.Name, item)); err != nil {
-				return err
-			}
-		} else if left, _ := b.Next(ctx, contracts.StreamRuns, nodeWork(t, node.Name, item), 0); left != nil {
-			t.Note("Node %s is gone, and keeps its files of the thread until it is back.", node.Name)
-		}
+	gone, err := awaitNodes(ctx, t, b, item)
+	for _, node := range gone {
+		t.Note("Node %s is gone, and keeps its files of the thread until it is back.", node)
 	}
 	return err
 }

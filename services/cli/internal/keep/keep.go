@@ -59,7 +59,6 @@ func save(t *session.Thread) *cobra.Command {
 		Long: `Take a checkpoint of a thread's folder and of its tasks' checkouts, and read all of
 it back. Use it once the cause of a failed checkpoint is mended. It exits with 14,
 and names the work, if some cannot be saved.`,
-		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.AllThreads),
 	}, func(ctx context.Context, _ []string) error { return sendSave(ctx, t, &save) })
 	cmd.Flags().BoolVar(&save.Discard, "discard", false,
@@ -120,7 +119,6 @@ func archive(t *session.Thread) *cobra.Command {
 and then removed, with the files that git ignores. If some work cannot be saved,
 this names it and exits with 14, and the folder stays. A folder that was given
 with --dir is left alone. ` + "`belay ls --status archived`" + ` lists such threads.`,
-		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.Threads),
 	}, func(ctx context.Context, _ []string) error { return sendArchive(ctx, t, &archive) })
 	cmd.Flags().BoolVar(&archive.Discard, "discard", false, "give up what cannot be saved; it is recorded")
@@ -182,32 +180,30 @@ func awaitRemoval(ctx context.Context, t *session.Thread, decided contracts.Comm
 		// To repeat a command that is decided changes nothing. Its receipt shows that the removals are in the queue.
 		_, err = t.Issue(ctx, decided)
 	}
-	var nodes []client.Node
 	if err == nil {
-		nodes, err = t.Client.Nodes(ctx)
-	}
-	for _, node := range nodes {
-		if node.Alive && err == nil {
-			err = awaitNode(ctx, b, nodeWork(t, node.Name, "*"))
-		}
+		_, err = awaitNodes(ctx, t, b, "*")
 	}
 	if err != nil {
 		t.Note("No lasting Belay is running, so the disk may not be freed until the next `belay run` or `belay up`.")
 	}
 }
 
-// nodeWork is the subject of a family's work item on a node, or with * that of all its items there.
-func nodeWork(t *session.Thread, node, item string) string {
-	return wire.NodeWork(node) + "." + contracts.Ref{Project: t.Project, Thread: t.Name}.String() + "." + item
-}
-
-// awaitNode waits until a node has done the work on a subject. No event tells that a folder
-// is removed, and a Belay that was started on demand ends with this command.
+// awaitNodes waits until the live nodes have done a family's work item of that name, or with * all
+// of them, as no event tells that a folder is removed. It returns the nodes that are gone and have some left.
 //
 // An item follows its commit, so to have seen the event does not prove that the item is there. The
 // receipt of a command does: it comes after the effects of all that the family has committed.
-func awaitNode(ctx context.Context, b *bus.Bus, subject string) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	return b.AwaitNone(ctx, contracts.StreamRuns, subject)
+func awaitNodes(ctx context.Context, t *session.Thread, b *bus.Bus, item string) (gone []string, err error) {
+	nodes, err := t.Client.Nodes(ctx)
+	for _, node := range nodes {
+		subject := wire.NodeWork(node.Name) + "." + contracts.Ref{Project: t.Project, Thread: t.Name}.String() + "." + item
+		if node.Alive && err == nil {
+			timed, cancel := context.WithTimeout(ctx, time.Minute)
+			err = b.AwaitNone(timed, contracts.StreamRuns, subject)
+			cancel()
+		} else if left, _ := b.Next(ctx, contracts.StreamRuns, subject, 0); left != nil && !node.Alive {
+			gone = append(gone, node.Name)
+		}
+	}
+	return gone, err
 }

@@ -43,7 +43,6 @@ It exits with 13 if a check fails.`,
 		Example: `  belay doctor
   NATS_CREDS=node.n1.creds belay doctor --config belay.yaml
   NATS_CREDS=admin.creds belay doctor --system-creds system.creds`,
-		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error { return exit.CheckName("project", s.Project) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := c.run(cmd.Context(), s); err != nil {

@@ -68,14 +68,12 @@ func configCommand(s *session.Session) *cobra.Command {
 		Long: `Say which configuration file the Belay on this machine uses, and check it. That is
 the file that its data folder last ran with, until --config names another. At first it
 is $XDG_CONFIG_HOME/belay/config.yaml (~/.config/belay/config.yaml), if that exists.`,
-		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return show(local.InForce("")) },
 	}
 	var data string
 	forget := &cobra.Command{
 		Use:   "forget",
 		Short: "Have the data folder go back to your own file, or else to the defaults",
-		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			folder, err := local.ChooseFolder(data)
 			if err != nil {
@@ -97,7 +95,6 @@ func env(s *session.Session) *cobra.Command {
 		Use:     "env",
 		Short:   "Print the exports that the nats CLI needs",
 		Example: "  eval \"$(belay env)\"\n  nats sub 'belay.live.>' --translate 'belay decode'",
-		Args:    cobra.NoArgs,
 		RunE: command.Connected(s, local.Running, func(context.Context, []string) error {
 			vars := map[string]string{"NATS_URL": os.Getenv("NATS_URL"), "NATS_CREDS": os.Getenv("NATS_CREDS")}
 			if s.Local != nil {
@@ -123,7 +120,6 @@ func decode(s *session.Session) *cobra.Command {
 		Long: `Turn a body on stdin, in MessagePack or JSON, into one line of JSON. Other bytes
 give {"undecodable": WHY, "bytes": N} and exit 0, so that a subscription goes on.`,
 		Example: "  nats sub 'belay.live.>' --translate 'belay decode'",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			const largestPayload = 64 << 20 // No NATS server allows more.
 			body, err := input.ReadStdin(s, largestPayload).All(cmd.Context())
@@ -148,7 +144,6 @@ func nodes(s *session.Session) *cobra.Command {
 	return &cobra.Command{
 		Use:   "nodes",
 		Short: "List the machines that run agents",
-		Args:  cobra.NoArgs,
 		RunE: command.Connected(s, local.Running, func(ctx context.Context, _ []string) error {
 			nodes, err := s.Client.Nodes(ctx)
 			if err != nil {
@@ -176,7 +171,6 @@ func agents(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "agents",
 		Short: "List the agents that the nodes offer, and what is missing",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			nodes, err := liveNodes(cmd.Context(), s, file)
 			if err != nil {
@@ -241,7 +235,6 @@ not, two agents may work in one folder. A node that returns lifts it by itself.
 
 If the node is gone, the thread goes on elsewhere from its last checkpoint, and
 this says what stays behind.`,
-		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(t, complete.Threads),
 		RunE: command.OnThread(t, local.History, func(ctx context.Context, _ []string) error {
 			return sendRecover(ctx, t)

@@ -123,7 +123,6 @@ func policyStatus(s *session.Session) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show the rules in force, and fail if their file is broken",
-		Args:  cobra.NoArgs,
 		RunE: command.Connected(s, local.Running, func(ctx context.Context, _ []string) error {
 			status, err := s.Client.Policy(ctx)
 			if err != nil {
@@ -144,7 +143,6 @@ func grants(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "grants",
 		Short: "List the decisions that are remembered, or revoke one",
-		Args:  cobra.NoArgs,
 		RunE: command.Connected(s, local.History, func(ctx context.Context, _ []string) error {
 			all, err := session.AllPages(func(cursor string) ([]contracts.Grant, string, error) {
 				query.Cursor = cursor
@@ -176,7 +174,6 @@ func revoke(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "revoke GRANT",
 		Short:             "Forget a decision, so that the call is asked about again",
-		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: complete.Args(s.Thread(), complete.Grants),
 		RunE: command.Connected(s, local.History, func(ctx context.Context, args []string) error {
 			grant, err := s.Client.Revoke(ctx, contracts.Revocation{Grant: strings.TrimSpace(args[0]), Actor: actor})

@@ -35,7 +35,6 @@ It allows any repository, and any folder unless execution.workspace_roots is set
 HTTP, the token in the data folder is an admin of every project, under your user name.
 The http section of --config applies, but for listen and the TLS files. A second signal
 exits at once.`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			folder, err := local.ChooseFolder(data)
 			if err != nil {
@@ -111,7 +110,6 @@ func console(s *session.Session) *cobra.Command {
 		Use:   "console",
 		Short: "Print a link that signs you in to the console",
 		Long:  "Print a link that signs a browser in to the console of `belay up`, as an admin. It works for five minutes.",
-		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if os.Getenv("NATS_URL") != "" || os.Getenv("NATS_CREDS") != "" {
 				return exit.Usagef("NATS_URL or NATS_CREDS names another Belay, and links are only for `belay up`").
