@@ -29,6 +29,10 @@ linters:
           list-mode: strict
           files: ["**/internal/thread/**", "!$test"]
           allow: [cmp$, crypto/sha256$, encoding/hex$, fmt$, iter$, maps$, slices$, strconv$, strings$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/internal/times$, github.com/belay-run/belay/internal/wire$]
+        lifecycle:
+          list-mode: strict
+          files: ["**/services/execution/internal/lifecycle/**", "!$test"]
+          allow: [cmp$, fmt$, slices$, time$, github.com/belay-run/belay/contracts$, github.com/belay-run/belay/internal/wire$]
         verify:
           files: ["**/internal/verify/**"]
           deny:
@@ -87,7 +91,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - {linters: [forbidigo], text: only main exits, path: '(^|/)main(_test)?\.go$'}
-      - {linters: [forbidigo], text: the state machine has no clock, path-except: internal/thread/}
+      - {linters: [forbidigo], text: the state machine has no clock, path-except: 'internal/(thread|lifecycle)/'}
       - {linters: [gocritic, lll], path: '_test\.go$|^e2e/'}
 
 formatters:

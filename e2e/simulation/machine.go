@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution"
 )
 
@@ -29,15 +30,21 @@ func newMachine(p *process, self *incarnation) *machine {
 	return &machine{process: p, self: self, backends: map[string]execution.ToolBackend{}, shadows: map[string]string{}}
 }
 
-func (*machine) Isolation() contracts.Proof { return contracts.ProofNamespace }
+// choose puts every environment on the machine itself.
+func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return m }
 
-func (m *machine) OfferTools(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.ToolServer, error) {
+func (*machine) Walls() []string { return nil }
+
+func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.ToolServer, error) {
 	secret := m.unique("secret")
 	m.backends[secret] = backend
 	return execution.ToolServer{Name: "belay", Secret: secret}, nil
 }
 
-func (m *machine) Start(spec execution.Spec) (execution.Tree, error) {
+func (m *machine) Start(ctx context.Context, spec execution.Spec) (execution.Tree, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if m.self.dead || m.storm.Err() == nil && m.chance(0.01) {
 		return nil, fs.ErrPermission
 	}

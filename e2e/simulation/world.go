@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/e2e/simulation/broker"
 	"github.com/belay-run/belay/e2e/simulation/repeatable"
 	"github.com/belay-run/belay/internal/config"
@@ -157,7 +158,7 @@ func (p *process) start() {
 	case "execution":
 		env.Data = p.folder()
 		run = func(ctx context.Context, env service.Env) error {
-			return execution.RunOn(ctx, env, newMachine(p, self))
+			return execution.RunOn(ctx, env, contracts.ProofNamespace, newMachine(p, self).choose)
 		}
 	}
 	p.running.Go(func() {

@@ -33,10 +33,10 @@ func ServeCheckpoints(ctx context.Context, env service.Env) error {
 }
 
 // serveParts lets dispatch read the checkpoints that stay on a node, a part at a time.
-func serveParts(ctx context.Context, conn *nats.Conn, node string, keeper *workspace.Keeper) (*nats.Subscription, error) {
+func serveParts(ctx context.Context, conn *nats.Conn, node string, k *workspace.Keeper) (*nats.Subscription, error) {
 	return conn.Subscribe(wire.PartSubject(node), func(msg *nats.Msg) {
 		var reply wire.PartReply
-		if err := readPart(ctx, keeper, msg.Data, &reply.Part); err != nil {
+		if err := readPart(ctx, k, msg.Data, &reply.Part); err != nil {
 			reply.Error = err.Error()
 		}
 		if answer, err := bus.Message(msg.Reply, reply); err == nil {
@@ -63,6 +63,7 @@ func readPart(ctx context.Context, keeper *workspace.Keeper, body []byte, part *
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	part.Data, err = io.ReadAll(io.NewSectionReader(file, int64(min(request.Offset, 1<<62)), size)) //nolint:gosec // The min makes it fit.
+	offset := int64(min(request.Offset, 1<<62)) //nolint:gosec // The min makes it fit.
+	part.Data, err = io.ReadAll(io.NewSectionReader(file, offset, size))
 	return err
 }

@@ -1,43 +1,54 @@
 package execution
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/belay-run/belay/services/execution/internal/lifecycle"
 )
 
-// ask asks for a slot, and returns a function that says whether it was given.
-func ask(t *testing.T, s *slots, depth int) (given func() bool) {
+// request is a thread that has asked for a slot.
+type request struct {
+	*slot
+	taken chan error
+}
+
+func ask(t *testing.T, s *slots, depth int) request {
 	t.Helper()
-	taken := make(chan error, 1)
-	go func() { taken <- s.take(t.Context(), depth) }()
-	return func() bool {
-		synctest.Wait()
-		return len(taken) > 0
-	}
+	r := request{newSlot(), make(chan error, 1)}
+	go func() { r.taken <- s.take(t.Context(), r.slot, depth) }()
+	synctest.Wait()
+	return r
+}
+
+func (r request) given() bool {
+	synctest.Wait()
+	return len(r.taken) > 0
 }
 
 func TestTasksStartAlthoughWaitingParentsFillTheNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlots(2)
-		require.True(t, ask(t, s, 0)())
-		require.True(t, ask(t, s, 0)())
+		require.True(t, ask(t, s, 0).given())
+		require.True(t, ask(t, s, 0).given())
 		thirdParent := ask(t, s, 0)
-		require.False(t, thirdParent())
+		require.False(t, thirdParent.given())
 
-		require.True(t, ask(t, s, 1)(), "a task")
+		task := ask(t, s, 1)
+		require.True(t, task.given())
 		sibling := ask(t, s, 1)
-		require.False(t, sibling(), "a level has only one slot beyond the limit")
-		require.True(t, ask(t, s, 2)(), "the task's own task")
+		require.False(t, sibling.given(), "a level has only one slot beyond the limit")
+		ownTask := ask(t, s, 2)
+		require.True(t, ownTask.given())
 
-		s.free()
-		assert.False(t, sibling())
-		s.free()
-		assert.True(t, sibling())
-		assert.False(t, thirdParent())
+		s.mark(ownTask.slot, lifecycle.Free)
+		assert.False(t, sibling.given())
+		s.mark(task.slot, lifecycle.Free)
+		assert.True(t, sibling.given())
+		assert.False(t, thirdParent.given())
 		assert.Equal(t, 3, s.inUse())
 	})
 }
@@ -45,17 +56,40 @@ func TestTasksStartAlthoughWaitingParentsFillTheNode(t *testing.T) {
 func TestATaskEvictsBeforeItExceedsTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlots(1)
-		require.True(t, ask(t, s, 0)())
-		idle := &environment{gone: make(chan struct{})}
-		idle.ctx, idle.end = context.WithCancelCause(t.Context())
-		s.offer(idle, false)
+		idle := ask(t, s, 0)
+		s.mark(idle.slot, lifecycle.Spare)
 
 		task := ask(t, s, 1)
-		require.False(t, task())
-		require.ErrorIs(t, context.Cause(idle.ctx), errIdle)
-		s.free()
-		close(idle.gone)
-		assert.True(t, task())
+		require.Len(t, idle.evicted, 1)
+		s.mark(idle.slot, lifecycle.Leaving)
+		require.False(t, task.given())
+		s.mark(idle.slot, lifecycle.Free)
+		assert.True(t, task.given())
 		assert.Equal(t, 1, s.inUse())
+	})
+}
+
+func TestAnEvictionMovesOnFromAThreadThatHasWoken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlots(2)
+		waiting, spare := ask(t, s, 0), ask(t, s, 0)
+		s.mark(waiting.slot, lifecycle.Waiting)
+		s.mark(spare.slot, lifecycle.Spare)
+
+		next := ask(t, s, 0)
+		require.Len(t, spare.evicted, 1)
+		require.Empty(t, waiting.evicted, "one with background commands goes last")
+		s.mark(spare.slot, lifecycle.Busy)
+		require.False(t, next.given())
+		assert.Empty(t, spare.evicted)
+		assert.Len(t, waiting.evicted, 1)
+	})
+}
+
+func TestNoTaskStartsOnceAShutdownHasFoundTheNodeEmpty(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlots(1)
+		require.NoError(t, s.shut(t.Context()))
+		assert.False(t, ask(t, s, 1).given())
 	})
 }

@@ -2,229 +2,278 @@ package execution
 
 import (
 	"context"
-	"log/slog"
+	"slices"
 	"time"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
+	"github.com/belay-run/belay/services/execution/internal/environment"
+	"github.com/belay-run/belay/services/execution/internal/lifecycle"
+	"github.com/belay-run/belay/services/execution/internal/presence"
+	"github.com/belay-run/belay/services/execution/internal/uplink"
 )
 
-// worker does all that this node does for one seat, one thing at a time.
+// stages has, for each stage of a shutdown, a channel that is closed when it is over. The last is nil.
+type stages [lifecycle.GivingUp + 1]<-chan struct{}
+
+// shared is what all of a node's workers use.
+type shared struct {
+	environment.Resources
+	// terms are those of every claim.
+	terms    wire.Claim
+	slots    *slots
+	drain    *presence.Drain
+	shutdown stages
+}
+
+// worker runs one thread's state machine. Its goroutine waits only in next, and so a Stop is
+// never held up. A slow action has a goroutine of its own, and may use the fields below, which
+// do not change until its result is in.
 type worker struct {
-	node *node
-	seat wire.Seat
-	log  *slog.Logger
-	link *link
-	// jobs is guarded by node.mu.
-	jobs     []*job
-	assigned chan struct{}
-	// env is nil while the seat has no environment here. Otherwise it has a slot.
-	env *environment
+	shared
+	seat  wire.Seat
+	link  *uplink.Link
+	inbox inbox
+	slot  *slot
+
+	site *environment.Site
+	// env and its events are nil while the thread has no environment.
+	env    *environment.Environment
+	events <-chan lifecycle.Event
+	// term is the fence's, from when the slot was reserved.
+	term uint64
+
+	// Only the worker's own goroutine uses the rest.
+	state      lifecycle.State
+	deliveries map[uint64]*delivery
+	lastID     uint64
+	result     chan lifecycle.Event
+	interrupt  context.CancelFunc
+	expired    chan struct{}
+	stopTimer  func()
 }
 
-func newWorker(n *node, seat wire.Seat) *worker {
-	return &worker{node: n, seat: seat, log: n.log.With("thread", seat.Key()), link: newLink(n, seat), assigned: make(chan struct{}, 1)}
+func newWorker(s shared, seat wire.Seat, link *uplink.Link) *worker {
+	return &worker{
+		shared: s, seat: seat, link: link,
+		inbox: inbox{filled: make(chan struct{}, 1)}, slot: newSlot(), site: s.Site(seat, nil),
+		deliveries: map[uint64]*delivery{}, result: make(chan lifecycle.Event, 1), stopTimer: func() {},
+		state: lifecycle.State{
+			Node: s.Node, Incarnation: s.Incarnation, IdleTimeout: s.Config.IdleTimeout, Phase: lifecycle.Idle,
+		},
+	}
 }
 
-// run returns when the seat has neither a job nor an environment. A work item only ever
-// opens an environment. What starts a run is that the orders name it.
-func (w *worker) run() {
+// run returns when the thread is idle.
+func (w *worker) run(ctx context.Context) {
 	for {
-		orders := w.link.latest()
+		event := w.next()
+		// What is already known comes first. Above all, the answer to a report precedes the
+		// result of the action that sent it, and a lapse precedes the orders that it forbids.
+		for ready(w.shutdown[w.state.Stage]) {
+			w.step(ctx, lifecycle.Shutdown{Stage: w.state.Stage + 1})
+		}
+		if w.env != nil && w.env.Lapsed() != w.state.Env.Lapsed {
+			w.step(ctx, lifecycle.Heartbeat{Lapsed: !w.state.Env.Lapsed})
+		}
+		if _, isOrders := event.(lifecycle.Ordered); !isOrders && ready(w.link.Changed()) {
+			w.step(ctx, lifecycle.Ordered{Orders: w.link.Orders()})
+		}
+		if event != nil {
+			w.step(ctx, event)
+		}
+		if w.state.Phase == lifecycle.Idle {
+			return
+		}
+	}
+}
+
+// next waits for an event. It returns nil for a new stage of the shutdown, which run looks for anyway.
+func (w *worker) next() lifecycle.Event {
+	select {
+	case <-w.inbox.filled:
+		d := w.inbox.take()
+		w.lastID++
+		w.deliveries[w.lastID] = d
+		return lifecycle.Delivered{Item: lifecycle.Item{Work: d.Work, ID: w.lastID, Redelivered: d.count > 1}}
+	case <-w.link.Changed():
+		return lifecycle.Ordered{Orders: w.link.Orders()}
+	case epoch := <-w.link.Stops():
+		return lifecycle.Stop{Epoch: epoch}
+	case event := <-w.result:
+		return event
+	case event := <-w.events:
+		return event
+	case <-w.expired:
+		return lifecycle.Expired{}
+	case <-w.slot.evicted:
+		return lifecycle.Expired{}
+	case <-w.shutdown[w.state.Stage]:
+		return nil
+	}
+}
+
+func (w *worker) step(ctx context.Context, event lifecycle.Event) {
+	var actions []lifecycle.Action
+	w.state, actions = lifecycle.Step(w.state, event)
+	for _, action := range actions {
+		w.do(ctx, action)
+	}
+}
+
+// do carries out an action, or starts a slow one.
+func (w *worker) do(ctx context.Context, action lifecycle.Action) {
+	switch a := action.(type) {
+	case lifecycle.Ack:
+		w.release(a.Item).ack()
+	case lifecycle.GiveBack:
+		w.release(a.Item).giveBack()
+	case lifecycle.Drop:
+		w.release(a.Item).drop()
+	case lifecycle.Expect:
+		w.link.Expect(a.Revision)
+	case lifecycle.Ask:
+		w.env.Outbox.Ask()
+	case lifecycle.Report:
+		w.env.Outbox.Flush(a.Items...)
+	case lifecycle.Mark:
+		w.mark(a)
+	case lifecycle.Interrupt:
+		w.interrupt()
 		if w.env != nil {
-			w.env.held.ackServed(orders)
+			w.env.Interrupt()
 		}
-		switch {
-		case w.env != nil && w.env.ended():
-			w.teardown()
-			continue
-		case w.env != nil && orders.Claimed:
-			w.env.runTurn()
-			continue
-		}
-		switch j := w.nextJob(); {
-		case j != nil:
-			w.do(j)
-		case w.env == nil:
-			return
-		case w.wanted(orders):
-			w.claimWarm(orders.Run)
-		default:
-			w.stayWarm()
-		}
-	}
-}
-
-func (w *worker) do(j *job) {
-	switch {
-	case j.Run != "" && w.env != nil:
-		w.env.held.add(j)
-		if !w.link.latest().Follows(j.Work) {
-			signal(w.env.outbox.due)
-		}
-	case j.Run != "":
-		w.openFor(j)
-		if w.env == nil {
-			j.finish(w.served(j))
-		}
-	case j.Chore > 0:
-		j.finish(w.doChore(j.Chore))
-	case j.Discard != wire.Discard{}:
-		j.finish(w.discard(j.Discard, j.Forget))
-	case j.Forget != wire.Forget{}:
-		j.finish(w.forget(j.Forget))
+	case lifecycle.EndTurn:
+		w.env.EndTurn(a)
+	case lifecycle.Dispose:
+		w.env.Dispose()
+		w.site, w.env, w.events = w.Site(w.seat, nil), nil, nil
+	case lifecycle.RemoveRecord:
+		w.site.RemoveRecord(a.Epoch)
+	case lifecycle.Warn:
+		w.site.Log.Warn(a.Text, "epoch", a.Epoch)
+	case lifecycle.Open:
+		w.site = w.Site(w.seat, a.Launch)
+		grant := environment.Grant{Open: a, Link: w.link, Term: w.term, GiveUp: w.shutdown[lifecycle.Ending]}
+		env, open := environment.New(ctx, w.site, grant)
+		w.env, w.events = env, env.Events()
+		go func() { w.result <- open() }()
 	default:
-		j.finish(w.endEnvironment(j.Epoch))
+		item := w.deliveries[w.state.Item.ID]
+		ctx, cancel := context.WithCancel(ctx)
+		w.interrupt = cancel
+		go func() {
+			defer cancel()
+			w.result <- w.perform(ctx, action, item)
+		}()
 	}
 }
 
-// nextJob also retires a worker that has neither a job nor an environment, under
-// the same lock, so that no job can be given to one that has left.
-func (w *worker) nextJob() (j *job) {
-	w.node.mu.Lock()
-	defer w.node.mu.Unlock()
-	switch {
-	case len(w.jobs) > 0:
-		j, w.jobs = w.jobs[0], w.jobs[1:]
-		w.link.expect(j.Revision)
-	case w.env == nil:
-		delete(w.node.workers, w.seat.Key())
-		w.link.retire()
-	}
-	return j
+func (w *worker) release(item lifecycle.Item) *delivery {
+	defer delete(w.deliveries, item.ID)
+	return w.deliveries[item.ID]
 }
 
-// backgroundTimeout is the least idle time-out of an agent that waits for a command in
-// the background. That may be a server which never ends, so the wait has a limit.
-const backgroundTimeout = time.Hour
-
-// stayWarm returns when there may be something else to do. An environment is not idle
-// while a subagent is at work, or the agent has begun a turn that no run has yet.
-func (w *worker) stayWarm() {
-	e := w.env
-	var shutdown, idle <-chan struct{}
-	if !e.agent.HasSubagents() {
-		// In this order: a command is listed until the turn that its end causes has begun.
-		waits := e.agent.HasBackground()
-		begun, timeout := e.agent.HasOwnTurn(), w.node.config.IdleTimeout
-		if waits || begun { // A dispatch of an earlier release never gives such a turn its run.
-			timeout = max(timeout, backgroundTimeout)
-		}
-		if !begun {
-			defer w.node.slots.offer(e, waits)()
-		}
-		limit, cancel := awake.WithTimeout(context.Background(), timeout)
-		defer cancel()
-		shutdown, idle = w.node.taking.Done(), limit.Done()
-	}
-	// Orders that name no run leave the time-out running, as the pump keeps asking for them.
-	for orders := w.link.latest(); !e.ended() && !w.wanted(orders); orders = w.link.latest() {
-		e.held.ackServed(orders)
-		// Dispatch keeps its answers to a subagent, an ended one too, until they have been passed.
-		if err := e.pass(e.ctx, orders); err != nil {
-			e.end(err)
-		}
-		select {
-		case <-w.assigned:
-			return
-		case <-e.agent.Changed():
-			return
-		case <-w.link.changed:
-		case <-e.ctx.Done():
-		case <-shutdown:
-			e.end(errShutdown)
-		case <-idle:
-			e.end(errIdle)
-		}
+func (w *worker) mark(mark lifecycle.Mark) {
+	w.slots.mark(w.slot, mark.Use)
+	w.stopTimer()
+	w.expired = nil
+	if mark.Timeout > 0 {
+		expired := make(chan struct{}, 1)
+		w.expired, w.stopTimer = expired, awake.AfterFunc(mark.Timeout, func() { expired <- struct{}{} })
 	}
 }
 
-// wanted reports whether the orders name a run that the warm environment may begin.
-func (w *worker) wanted(orders wire.Orders) bool {
-	return orders.Run != "" && w.node.admits(w.env.held.opener).Err() == nil
+// perform does a slow action, and returns its result. Item is the one being worked on, if any.
+func (w *worker) perform(ctx context.Context, action lifecycle.Action, item *delivery) lifecycle.Event {
+	var err error
+	switch a := action.(type) {
+	case lifecycle.Check:
+		return w.check(ctx, item)
+	case lifecycle.Reserve:
+		err = w.reserve(ctx, item)
+	case lifecycle.Claim:
+		claim := w.terms
+		claim.Run = a.Run
+		err = w.link.Exchange(ctx, wire.Report{Epoch: a.Epoch, Claim: &claim})
+	case lifecycle.Pass:
+		return w.env.Pass(ctx, a)
+	case lifecycle.Save:
+		return lifecycle.Saved{Items: w.env.Save(ctx, a)}
+	case lifecycle.Finish:
+		err = w.env.Finish(ctx, a.Saved)
+	case lifecycle.Cancel:
+		return w.env.Cancel(ctx, a.First)
+	case lifecycle.Kill:
+		return w.env.Kill(ctx, a.Crashed)
+	case lifecycle.EndGit:
+		err = w.env.EndGit(ctx)
+	case lifecycle.Release:
+		err = w.site.Release(ctx, a.Epoch)
+	case lifecycle.Flush:
+		err = w.env.Flush(ctx, a.Items...)
+	case lifecycle.Prove:
+		err = w.site.Prove(ctx, a.Epoch)
+	case lifecycle.Send:
+		err = w.exchangeForProof(ctx, a.Report)
+	case lifecycle.DoChore:
+		w.stopGit()
+		done := w.site.Chore(ctx, a.Chore)
+		err = w.link.Exchange(ctx, wire.Report{Chore: &done}) // It sends nothing once ctx has ended.
+	case lifecycle.Remove:
+		w.stopGit()
+		err = w.site.Remove(ctx, a.Work, a.InUse)
+	default:
+		panic("an action that the worker does not know")
+	}
+	return lifecycle.Done{Err: err}
 }
 
-// served reports whether the item of a run is known to be of no more use. One on standby is
-// as soon as any node has the run, for the pool's item then stands for the environment.
-func (w *worker) served(j *job) bool {
-	orders := w.link.latest()
-	return orders.Outlives(j.Work) || j.Standby && orders.Follows(j.Work) && (orders.Run != j.Run || orders.Claimed)
-}
-
-// openFor claims the run of an item, and opens an environment if that is granted. The
-// environment then holds the item.
-func (w *worker) openFor(j *job) {
-	n := w.node
-	if !w.needsSlot(j) {
-		return
-	}
-	admitted := n.admits(j.Work)
-	if admitted.Err() != nil || n.slots.take(admitted, j.Depth) != nil {
-		return
-	}
-	// Dispatch would abandon the run of a node that it finds missing.
-	if term, err := n.heart.await(admitted); err == nil {
-		j.placed()
-		// Orders that ask for neither take the agent to be running, so they are out of date.
-		if orders, granted := w.claim(n.hearing, j.Run, 0); granted && (orders.Launch != nil || orders.Teardown) {
-			w.env = w.open(j, orders, term)
-			return
-		}
-	}
-	n.slots.free()
-}
-
-// needsSlot reports whether the claim of an item's run may be granted. An item that comes
-// again often stands for an environment elsewhere, and is not worth an eviction or a wait.
-func (w *worker) needsSlot(j *job) bool {
-	n := w.node
-	if j.Standby {
-		return w.standsIn(j)
-	}
-	if j.deliveries() > 1 {
-		// The node takes nothing else from its pool meanwhile, unless the family is slow to answer.
-		slow := time.AfterFunc(times.Repeat, j.placed)
-		_, err := w.link.exchange(n.admits(j.Work), wire.Report{})
-		roomTaken := !slow.Stop() && j.Node == "" && n.slots.room() == 0
-		if err != nil || roomTaken {
-			return false
-		}
-	}
-	orders := w.link.latest()
-	return !orders.Follows(j.Work) || orders.Run == j.Run && (!orders.Claimed || orders.Incarnation == n.incarnation)
-}
-
-// claimWarm claims a run for the environment that the worker has. A teardown cannot wait
-// for dispatch. If the claim is granted after all, the release gives the message back.
-func (w *worker) claimWarm(run string) {
-	e := w.env
-	switch orders, granted := w.claim(e.ctx, run, e.epoch); {
-	case granted:
-		e.unprompted = true
-	// Dispatch will not give this environment the run, which gets an item once that is gone.
-	case orders.Run == run:
-		e.end(errOrdered)
+// stopGit makes way for the git of a chore.
+func (w *worker) stopGit() {
+	if w.env != nil {
+		w.env.StopGit()
 	}
 }
 
-// claim asks for a run, on behalf of the environment with that epoch or of a new one.
-func (w *worker) claim(ctx context.Context, run string, epoch uint64) (orders wire.Orders, granted bool) {
-	n := w.node
-	orders, err := w.link.exchange(ctx, wire.Report{Epoch: epoch, Claim: &wire.Claim{
-		Run: run, Isolation: n.machine.Isolation(), StopTimeout: n.config.StopTimeout, Limits: n.limits,
-	}})
-	return orders, err == nil && orders.Run == run && orders.Claimed && orders.Incarnation == n.incarnation
+func (w *worker) reserve(ctx context.Context, item *delivery) (err error) {
+	defer item.placed()
+	if err = w.slots.take(ctx, w.slot, item.Depth); err == nil {
+		w.term, err = w.Fence.Await(ctx)
+	}
+	return err
 }
 
-// endEnvironment does a work item that asks for the end of an environment, and reports
-// whether that is done.
-func (w *worker) endEnvironment(epoch uint64) bool {
-	if w.env != nil && w.env.epoch == epoch {
-		w.env.end(errOrdered)
-		return w.teardown()
+// check asks for orders, and finds out whether a run is better left to another node.
+func (w *worker) check(ctx context.Context, item *delivery) lifecycle.Checked {
+	if item.Epoch > 0 {
+		return lifecycle.Checked{Err: w.exchangeForProof(ctx, wire.Report{})}
 	}
-	ctx, cancel := awake.WithTimeout(w.node.serving, w.node.config.StopTimeout)
+	// The node takes nothing else from its pool meanwhile, unless the family is slow to answer.
+	slow := time.AfterFunc(times.Repeat, item.placed)
+	err := w.link.Exchange(ctx, wire.Report{})
+	roomTaken := !slow.Stop() && item.Node == "" && (w.slots.room() == 0 || w.drain.Drained())
+	return lifecycle.Checked{Err: err, Yield: roomTaken || err == nil && item.Standby && w.othersMayTake(ctx, item)}
+}
+
+// othersMayTake gives the pool's other nodes the time to live in which to take a task that this
+// one has on standby. Past that, they may be full of parents that wait, as this one may.
+func (w *worker) othersMayTake(ctx context.Context, item *delivery) bool {
+	if time.Since(item.issued) > w.Config.NodeTTL {
+		return false
+	}
+	nodes, err := bus.NewBucket[contracts.Node](w.Bus, contracts.BucketNodes).List(ctx, "*")
+	return err != nil || slices.ContainsFunc(nodes, func(other contracts.Node) bool {
+		return other.Name != w.Node && other.Pool == item.Pool && !other.Draining
+	})
+}
+
+// exchangeForProof gives up after stop_timeout. The item then comes again.
+func (w *worker) exchangeForProof(ctx context.Context, report wire.Report) error {
+	ctx, cancel := awake.WithTimeout(ctx, w.Config.StopTimeout)
 	defer cancel()
-	return w.proveDead(ctx, epoch)
+	return w.link.Exchange(ctx, report)
 }

@@ -5,14 +5,16 @@ const node = "services/execution"
 var nodeFaults = []fault{
 	{
 		"release before the kill is done", node,
-		`err = e.tree.Kill(ctx)`, `go e.tree.Kill(ctx)`,
+		`err := e.site.killTree(ctx, e.tree, e.site.Config.KillGrace)`,
+		`var err error; go e.site.killTree(ctx, e.tree, e.site.Config.KillGrace)`,
 	},
 	{
 		"ack a run early", node,
-		`w.env = w.open(j, orders, term)`, `_ = j.msg.Ack(); w.env = w.open(j, orders, term)`,
+		`open.Launch = orders.Launch`, `open.Launch = orders.Launch; m.do(Ack{m.Env.Held[0]}); m.Env.Held = nil`,
 	},
 	{
 		"ack an environment's item when its first run ends", node,
-		`j.Run != h.opener.Run && orders.Outlives(j.Work)`, `orders.Revision >= j.Revision && orders.Run != j.Run`,
+		`item.Run != m.Env.Opener.Run && m.Orders.Outlives(item.Work)`,
+		`m.Orders.Revision >= item.Revision && m.Orders.Run != item.Run`,
 	},
 }
