@@ -110,7 +110,8 @@ var limits = []struct{ title, constants string }{
 		"services/dispatch: quickSlots slowSlots erasuresAtOnce; internal/journal: CachedFamilies CachedBytes; " +
 		"services/projection: catchUpWithin"},
 	{"Agents and workspaces", "services/execution/internal/rpc: MaxString MaxValues MaxFrame MaxFrameValues; " +
-		"services/execution/internal/workspace: BaselineTimeout; services/execution: checkpointTime findingTime"},
+		"services/execution/internal/workspace: BaselineTimeout; " +
+		"services/execution/internal/environment: checkpointTime findingTime"},
 	{"HTTP clients", "internal/admission: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
 		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader; " +
 		"services/projection/internal/relay: gitWithin"},

@@ -280,15 +280,22 @@ func (n *node) describe(taking context.Context) *contracts.Node {
 	return described
 }
 
-func (n *node) readGauges(taking context.Context, set monitor.Set) {
-	gauge := func(name, help string, value int) {
-		set(monitor.Gauge{Name: name, Help: help, Label: "pool"}, float64(value), n.Config.Pool)
+var (
+	slotsGauge = monitor.Gauge{Name: "belay_node_slots", Help: "The node's max_environments.", Label: "pool"}
+	freeGauge  = monitor.Gauge{
+		Name: "belay_node_free_slots", Help: "New threads that the node can take now.", Label: "pool",
 	}
+	aliveGauge = monitor.Gauge{
+		Name: "belay_node_environments", Help: "Agents that are alive on the node, idle ones too.", Label: "pool",
+	}
+)
+
+func (n *node) readGauges(taking context.Context, set monitor.Set) {
 	free := n.slots.room()
 	if taking.Err() != nil || n.drain.Drained() {
 		free = 0
 	}
-	gauge("belay_node_slots", "The node's max_environments.", n.slots.limit)
-	gauge("belay_node_free_slots", "New threads that the node can take now.", free)
-	gauge("belay_node_environments", "Agents that are alive on the node, idle ones too.", n.slots.inUse())
+	set(slotsGauge, float64(n.slots.limit), n.Config.Pool)
+	set(freeGauge, float64(free), n.Config.Pool)
+	set(aliveGauge, float64(n.slots.inUse()), n.Config.Pool)
 }

@@ -28,8 +28,12 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/workspace"
 )
 
-// CheckpointTime is how long the end of a run waits for its checkpoint.
-const CheckpointTime = 2 * time.Minute
+const (
+	// checkpointTime is how long the end of a run waits for its checkpoint.
+	checkpointTime = 2 * time.Minute
+	// findingTime is how long a prompt waits for the checkpoint before it.
+	findingTime = checkpointTime / 4
+)
 
 // Environment is an agent's process tree, from the claim to the release. Of the methods that
 // take a context, one runs at a time, and none before the opening has had its result.
@@ -264,13 +268,13 @@ func (e *Environment) Save(ctx context.Context, save lifecycle.Save) []wire.Item
 	within := max((cfg.StopTimeout-cfg.CancelGrace-cfg.KillGrace)/2, cfg.StopTimeout/4)
 	verify := workspace.Never
 	switch save.Occasion {
-	case lifecycle.BeforeRun: // A prompt waits for it. If it fails, the run's own checkpoint covers it.
-		e.vacate, within = e.folder.Occupy(), CheckpointTime/4
+	case lifecycle.BeforeRun: // If it fails, the run's own checkpoint covers it.
+		e.vacate, within = e.folder.Occupy(), findingTime
 	case lifecycle.AfterRun:
 		if !e.awaitSteers(ctx) {
 			return nil
 		}
-		within, verify = CheckpointTime, workspace.WhenDue
+		within, verify = checkpointTime, workspace.WhenDue
 	case lifecycle.AtShutdown: // Afterwards the node cannot be asked to mend a damaged chain.
 		verify = workspace.Always
 	case lifecycle.AtTeardown:

@@ -389,7 +389,7 @@ func (e *Environment) task(
 		saving, cancel := context.WithCancel(live)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
-		saved := e.checkpoint(saving, CheckpointTime, workspace.Never)
+		saved := e.checkpoint(saving, checkpointTime, workspace.Never)
 		if saving.Err() != nil {
 			return nil, saving.Err()
 		}
