@@ -39,5 +39,5 @@ func TestAViewerLearnsWhatBecameOfAMessage(t *testing.T) {
 	require.Equal(t, outcome("?message="+second.Message), got)
 
 	as("viewer").get(mainThread+"/outcome?message=none").problem(404, "not_found", `no message "none"`)
-	as("stranger").get(mainThread+"/outcome").problem(403, "forbidden", "")
+	as("stranger").get(mainThread+"/outcome").problem(404, "not_found", "no such project")
 }
