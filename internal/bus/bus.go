@@ -12,6 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -178,4 +180,126 @@ func Header(header nats.Header, name string) string {
 		}
 	}
 	return ""
+}
+
+const (
+	codeAccountFull       = 10002
+	codeNoLeader          = 10008
+	codeServerFull        = 10023
+	codeStoreFailed       = 10077
+	codeDuplicateInFlight = 10158
+)
+
+// IsUnanswered reports whether err is what an election or a lost server looks like.
+// The request may have been carried out all the same.
+func IsUnanswered(err error) bool {
+	if refused, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refused.ErrorCode == codeNoLeader || refused.ErrorCode == codeDuplicateInFlight ||
+			refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "store is closed")
+	}
+	return slices.ContainsFunc([]error{
+		context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders, nats.ErrDisconnected,
+		nats.ErrReconnectBufExceeded, jetstream.ErrNoStreamResponse,
+	}, func(silence error) bool { return errors.Is(err, silence) })
+}
+
+// IsOutage reports whether err is about NATS as a whole, and not about what was asked of it:
+// it did not answer, cannot store anything, or lacks one of Belay's streams.
+func IsOutage(err error) bool {
+	const serverError = 500
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return IsUnanswered(err) || IsStoreFull(err) ||
+		errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, nats.ErrConnectionReconnecting) ||
+		ok && (refused.Code >= serverError || refused.ErrorCode == jetstream.JSErrCodeStreamNotFound)
+}
+
+// IsConflict reports whether a write lost to another on its expected sequence.
+// A replicated stream has three ways to say so.
+func IsConflict(err error) bool {
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains([]jetstream.ErrorCode{
+		jetstream.JSErrCodeStreamWrongLastSequence,
+		jetstream.JSErrCodeStreamWrongLastSequenceConstant,
+		codeDuplicateInFlight,
+	}, refused.ErrorCode)
+}
+
+// IsSubjectFull reports whether a write met the stream's cap for its subject.
+// The code is shared with every other failure to store, so the text decides.
+func IsSubjectFull(err error) bool {
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refused.ErrorCode == codeStoreFailed &&
+		strings.Contains(refused.Description, "maximum messages per subject")
+}
+
+// BacklogFull is the refusal for a command that met the inbox's cap.
+func BacklogFull() *contracts.Refusal {
+	return contracts.Refuse(contracts.CodeBusy,
+		"%d commands like this one wait for the thread already: send it again when dispatch has caught up", Backlog)
+}
+
+// IsStoreFull reports whether a write met the storage limit of the server, the
+// account or the stream.
+func IsStoreFull(err error) bool {
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && (refused.ErrorCode == codeAccountFull || refused.ErrorCode == codeServerFull ||
+		refused.ErrorCode == codeStoreFailed && strings.Contains(refused.Description, "maximum bytes"))
+}
+
+// StoreFull is the refusal for a command that the server had no room for.
+func StoreFull() *contracts.Refusal {
+	return contracts.Refuse(contracts.CodeBusy,
+		"the store is full: raise its limit in NATS or free some room, then send the command again with the same id")
+}
+
+// InboxPrefix starts the inboxes of a service, so that permissions can keep each
+// from reading another's answers.
+func InboxPrefix(service string) string { return "_INBOX." + service }
+
+// SecretVariables name the files that let their reader act as this process.
+var SecretVariables = []string{"NATS_CREDS", "NATS_NKEY", "NATS_KEY"}
+
+// Credentials reads the variables that the nats CLI does.
+//
+//   - `NATS_CREDS` or `NATS_NKEY` is the path of a credentials file, or of a user's seed.
+//   - `NATS_CA` is the path of the servers' certificate authority. The default is the system's.
+//   - `NATS_CERT` and `NATS_KEY` are the paths of a client certificate and its key.
+func Credentials() ([]nats.Option, error) {
+	for _, name := range append([]string{"NATS_CA", "NATS_CERT"}, SecretVariables...) {
+		if file := os.Getenv(name); file != "" {
+			if _, err := os.ReadFile(file); err != nil {
+				// The path is left out, as the variable may hold the secret itself.
+				return nil, fmt.Errorf("%s must name a file that this user can read: %w", name, errors.Unwrap(err))
+			}
+		}
+	}
+	var options []nats.Option
+	switch creds, nkey := os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY"); {
+	case creds != "" && nkey != "":
+		return nil, errors.New("both NATS_CREDS and NATS_NKEY are set: unset one")
+	case creds != "":
+		options = append(options, nats.UserCredentials(creds))
+	case nkey != "":
+		option, err := nats.NkeyOptionFromSeed(nkey)
+		if err != nil {
+			return nil, fmt.Errorf("NATS_NKEY must name a file with a user's seed: %w", err)
+		}
+		options = append(options, option)
+	}
+	secure, err := TLS()
+	return append(options, secure...), err
+}
+
+// TLS is the part of Credentials that names no user.
+func TLS() (options []nats.Option, err error) {
+	switch cert, key := os.Getenv("NATS_CERT"), os.Getenv("NATS_KEY"); {
+	case (cert == "") != (key == ""):
+		return nil, errors.New("only one of NATS_CERT and NATS_KEY is set: a client certificate needs both")
+	case cert != "":
+		options = append(options, nats.ClientCert(cert, key))
+	}
+	if ca := os.Getenv("NATS_CA"); ca != "" {
+		options = append(options, nats.RootCAs(ca))
+	}
+	return options, nil
 }

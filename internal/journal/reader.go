@@ -11,6 +11,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/thread"
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
@@ -124,18 +125,23 @@ func (r Reader) Events(ctx context.Context, at State, after uint64) iter.Seq2[co
 				yield(contracts.Event{}, err)
 				return
 			}
-			c.without(at.Family.Redacted)
-			for _, e := range c.Events {
-				if e.Seq > after && !yield(e, nil) {
-					return
-				}
-			}
-			if c.Seq >= at.Family.Seq {
+			if !c.yieldEvents(at, after, yield) {
 				return
 			}
 		}
 		yield(contracts.Event{}, ErrBehind)
 	}
+}
+
+// yieldEvents yields the commit's events after a seq, and reports whether a reading up to at goes on.
+func (r Record) yieldEvents(at State, after uint64, yield func(contracts.Event, error) bool) bool {
+	r.without(at.Family.Redacted)
+	for _, e := range r.Events {
+		if e.Seq > after && !yield(e, nil) {
+			return false
+		}
+	}
+	return r.Seq < at.Family.Seq
 }
 
 // place is where a reading begins: after an event, and after a revision.
@@ -195,16 +201,10 @@ func (r Reader) Scan(ctx context.Context, at State, after uint64) iter.Seq2[cont
 			if c.follows() > after {
 				break
 			}
-			c.without(at.Family.Redacted)
-			for _, e := range c.Events {
-				if e.Seq > after && !yield(e, nil) {
-					return
-				}
-			}
-			after = max(after, c.Seq)
-			if after >= at.Family.Seq {
+			if !c.yieldEvents(at, after, yield) {
 				return
 			}
+			after = max(after, c.Seq)
 		}
 		// Whatever has ended the push, the slow way gets past it or says what is wrong.
 		r.Events(ctx, at, after)(yield)
@@ -243,4 +243,37 @@ func (r Reader) pushed(ctx context.Context, at State, after uint64) iter.Seq[Rec
 			}
 		}
 	}
+}
+
+// Outcome answers a query about the family at a state. The state knows only its latest messages,
+// so for any other the journal is replayed, for as long as a client waits for an answer.
+func (j *Journal) Outcome(ctx context.Context, at State, q contracts.OutcomeQuery) (contracts.Outcome, error) {
+	if outcome, known := at.Family.Outcome(q); known {
+		return outcome, nil
+	}
+	f, deadline := thread.Replay(at.Family.Ref, q), time.Now().Add(times.Exchange)
+	for c, err := range j.Commits(ctx, f.Ref, 0, 0) {
+		if err == nil {
+			c.without(at.Family.Redacted)
+			f, err = c.ApplyTo(f)
+		}
+		if err != nil {
+			return contracts.Outcome{}, err
+		}
+		outcome, known := f.Outcome(q)
+		switch isLast := f.Seq >= at.Family.Seq; {
+		case known && (isLast || outcome.QuietSeq != 0 && f.Seq >= q.At):
+			outcome.Seq = max(f.Seq, at.Family.Seq)
+			return outcome, nil
+		case isLast:
+			return outcome, contracts.Refuse(contracts.CodeNotFound,
+				"thread %s has had no message %q: give the id that its receipt has",
+				f.Ref.Thread, contracts.Abridge(q.Message, contracts.MaxLabel))
+		case time.Now().After(deadline):
+			return outcome, contracts.Refuse(contracts.CodeTooLarge,
+				"that is not among the latest outcomes of thread %s, whose journal is too long to replay: read its events",
+				f.Ref.Thread)
+		}
+	}
+	return contracts.Outcome{}, ErrBehind
 }

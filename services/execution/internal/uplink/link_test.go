@@ -3,10 +3,10 @@ package uplink
 import (
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/internal/clocktest"
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 )
@@ -24,8 +24,7 @@ func TestASeatsNextLinkTakesNoOrdersThatTheLastHadOutlived(t *testing.T) {
 		next.receive(wire.Orders{Revision: 9, Run: "r2"})
 		require.Equal(t, "r2", next.Orders().Run)
 
-		<-time.After(times.RememberEpoch)
-		synctest.Wait()
+		clocktest.Pass(times.RememberEpoch)
 		require.Empty(t, links.closed)
 	})
 }
