@@ -75,10 +75,11 @@ const kept = `
 Action.Tool AgentCommand.Description AgentCommand.Name AgentUsage.Currency Ask.Call Ask.Fingerprint Ask.ID Ask.ToolKind
 Changes.From Changes.Node Changes.Unsaved Checkpoint.Base Checkpoint.Began Checkpoint.Commit CheckpointFailed.Error
 CheckpointTaken.Omitted ChildCreated.Cohort ChildCreated.Key ChildCreated.Parent ChildResumed.Cohort Choice.Agent Choice.Effort
-Choice.Model CommandRefused.ID EnvironmentReady.Restored EnvironmentReady.Session EnvironmentReady.Workspace ForkPoint.Run
+Choice.Model CommandRefused.ID DeletionRequested.Command EnvironmentReady.Restored EnvironmentReady.Session EnvironmentReady.Workspace ForkPoint.Run
 ForkPoint.Thread ForkPoint.Unsaved Grant.Agent Grant.By Grant.Fingerprint Grant.ID Grant.Request
 Grant.RevokedBy Grant.ToolKind Message.Continues Message.ID Message.Results Message.Traceparent MessageMoved.Before Offer.Barred
 Offer.Effort Offer.Efforts Offer.Mode Offer.Model Offer.Models Offer.Modes Patch.File PlanEntry.Status QueueHeld.Reason
+Receipt.Detail Receipt.ID Receipt.Message Receipt.Run
 Redaction.Grants Redaction.ID Redaction.Objects Ref.Project Ref.Thread RequestDropped.Reason RequestDropped.Request
 RequestPending.Rule RequestRepeated.Call RequestRepeated.Request RequestSettled.By RequestSettled.Request RequestSettled.Rule
 ResultDiscarded.Reason RewindFailed.Error RewindFailed.Rewind RewindPoint.Rewind RewindPoint.To RewindPoint.Undoes
@@ -87,7 +88,6 @@ RunStarted.Node SaveEnded.Unsaved SaveRequested.Node ScheduleFired.Message Sched
 ScheduleRemoved.Schedule Scheduled.ID SessionChanged.Session Settings.Agent Settings.Effort Settings.Model Setup.Agent
 Setup.Effort Setup.Model Setup.Pool SetupOutput.Command StopRequested.Children StopRequested.Named StopRequested.Reason
 StopRequested.Spared StopRequested.Stop StopSettled.Detail StopSettled.Stop Task.Status Task.Task TaskAwaited.Children
-DeletionRequested.Command Receipt.Detail Receipt.ID Receipt.Message Receipt.Run
 ThreadArchived.Reason ThreadConfigured.Reason ThreadDeleted.Nodes ThreadDeleted.Reason ThreadDeleted.Sessions ThreadMoved.LeftNode ThreadMoved.Lost
 ThreadMoved.Reason ThreadQuarantined.Detail ThreadQuarantined.Node ThreadRecovered.LeftNode ThreadRecovered.Lost Timing.At
 Timing.Cron Timing.Zone Tool.Description Tool.InputSchema Tool.Name Tool.OutputSchema ToolCall.Call ToolCall.Kind ToolEnded.Call
