@@ -347,9 +347,6 @@ func (all Children) Within(child, top string) bool {
 	return child == top
 }
 
-// AtWork reports whether any child has yet to end.
-func (all Children) AtWork() bool { return all.atWorkBesides("") }
-
 func (all Children) atWorkBesides(child string) bool {
 	for id, c := range all {
 		if c.Outcome == "" && id != child {
