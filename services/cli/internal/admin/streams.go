@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -166,11 +164,7 @@ If a thread's latest checkpoint is damaged or missing, the file has all else, an
 command names the thread and exits with 11.`,
 		Example: "  belay admin backup belay-$(date +%F).backup",
 		RunE: command.OnStreams(s, func(ctx context.Context, b *bus.Bus, args []string) error {
-			var summary backup.Summary
-			err := writePrivately(args[0], func(to io.Writer) (err error) {
-				summary, err = backup.Take(ctx, b, to)
-				return err
-			})
+			summary, err := takeBackup(ctx, b, args[0])
 			if err != nil {
 				return err
 			}
@@ -194,31 +188,20 @@ func contents(s backup.Summary) string {
 	return fmt.Sprintf("threads %d, commits %d, objects %d, as of %s", s.Threads, s.Commits, s.Objects, taken)
 }
 
-// writePrivately leaves the earlier file until the new one is whole and on the disk.
-func writePrivately(path string, write func(io.Writer) error) error {
+func takeBackup(ctx context.Context, b *bus.Bus, path string) (summary backup.Summary, err error) {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return exit.Usagef("%s is no plain file", path).Try("Name a file to create or replace.")
+		return summary, exit.Usagef("%s is no plain file", path).Try("Name a file to create or replace.")
 	}
-	part, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return exit.Usagef("cannot write %s: %v", path, errors.Unwrap(err)).Try("Name a file in a folder that you can write.")
-	}
-	defer os.Remove(part.Name())
-	defer part.Close()
-	buffered := bufio.NewWriter(part)
-	if err := write(buffered); err != nil {
+	created := false
+	err = local.ReplaceFile(path, func(to io.Writer) (err error) {
+		created = true
+		summary, err = backup.Take(ctx, b, to)
 		return err
+	})
+	if !created {
+		err = exit.Usagef("cannot write %s: %v", path, errors.Unwrap(err)).Try("Name a file in a folder that you can write.")
 	}
-	if err := errors.Join(buffered.Flush(), part.Sync(), part.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(part.Name(), path); err != nil {
-		return err
-	}
-	if folder, err := os.Open(filepath.Dir(path)); err == nil {
-		_, _ = folder.Sync(), folder.Close() // Not every file system syncs a folder.
-	}
-	return nil
+	return summary, err
 }
 
 func restore(s *session.Session) *cobra.Command {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -230,7 +229,7 @@ func (x *export) write(ctx context.Context) (err error) {
 }
 
 func (x *export) writeFile(content []byte, format string) error {
-	if err := replaceFile(x.file, content); err != nil {
+	if err := local.WriteFile(x.file, content); err != nil {
 		if cause, ok := errors.AsType[syscall.Errno](err); ok { // The rest would name the temporary file.
 			return fmt.Errorf("cannot write %s: %w", x.file, cause)
 		}
@@ -242,20 +241,6 @@ func (x *export) writeFile(content []byte, format string) error {
 		Format string `json:"format"`
 	}{x.changes, x.file, format}
 	return x.Say(result, "wrote the %s %s", format, x.file)
-}
-
-// replaceFile leaves the file as it was if it cannot write all of the content.
-func replaceFile(name string, content []byte) error {
-	part, err := os.CreateTemp(filepath.Dir(name), ".belay-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(part.Name())
-	_, err = part.Write(content)
-	if err := errors.Join(err, part.Close()); err != nil {
-		return err
-	}
-	return os.Rename(part.Name(), name)
 }
 
 // advice says how to use what was written.

@@ -38,8 +38,19 @@ type result struct {
 // drainer is one `belay admin drain`.
 type drainer struct {
 	*session.Session
+	bus  *bus.Bus
+	node string
+
 	undo, wait bool
-	survey     Survey
+	// discard gives up what cannot be saved, in the journal of each family.
+	discard bool
+	// actor is the name on the saves, and saveTimeout how long each may take.
+	actor       string
+	saveTimeout time.Duration
+
+	// Once --wait has found the node empty, saving has each folder saved and read back, and gone
+	// says that the node can save nothing more. With neither, the survey goes by what is known.
+	saving, gone bool
 }
 
 // Command returns `belay admin drain`.
@@ -62,10 +73,10 @@ from the folders that were given with --dir.`,
 	flags.BoolVar(&d.undo, "undo", false, "let the node take threads again")
 	flags.BoolVar(&d.wait, "wait", false,
 		"exit once no agent of any project is left on the node, and its folders are saved")
-	flags.BoolVar(&d.survey.Discard, "discard", false,
+	flags.BoolVar(&d.discard, "discard", false,
 		"with --wait, give up what cannot be saved; each thread records that")
-	flags.DurationVar(&d.survey.Patience, "save-timeout", 10*time.Minute, "how long the save of one thread may take")
-	command.ActorFlag(cmd, &d.survey.Actor)
+	flags.DurationVar(&d.saveTimeout, "save-timeout", 10*time.Minute, "how long the save of one thread may take")
+	command.ActorFlag(cmd, &d.actor)
 	return cmd
 }
 
@@ -73,34 +84,33 @@ func (d *drainer) run(ctx context.Context, b *bus.Bus, args []string) error {
 	switch {
 	case d.undo && d.wait:
 		return exit.Usagef("--undo leaves nothing to wait for").Try("Leave --wait out.")
-	case d.survey.Discard && !d.wait:
+	case d.discard && !d.wait:
 		return exit.Usagef("--discard gives up what --wait cannot save").Try("Give --wait too, without --undo.")
-	case d.survey.Patience <= 0:
-		return exit.Usagef("--save-timeout is %s: give a time such as 10m", d.survey.Patience)
+	case d.saveTimeout <= 0:
+		return exit.Usagef("--save-timeout is %s: give a time such as 10m", d.saveTimeout)
 	}
-	name := args[0]
-	node, replaceable, err := d.findNode(ctx, name)
+	d.node, d.bus = args[0], b
+	node, replaceable, err := d.findNode(ctx)
 	if err != nil {
 		return err
 	}
 	if d.undo {
-		if err := d.Client.Undrain(ctx, name); err != nil {
+		if err := d.Client.Undrain(ctx, d.node); err != nil {
 			return err
 		}
-		return d.Say(result{Node: name}, "node %s takes threads again", name)
+		return d.Say(result{Node: d.node}, "node %s takes threads again", d.node)
 	}
-	if err := d.Client.Drain(ctx, name); err != nil {
+	if err := d.Client.Drain(ctx, d.node); err != nil {
 		return err
 	}
 	if !replaceable {
 		d.Note("Pool %s has no other live node that takes threads. Until it has, new threads wait and no thread leaves %s.",
-			node.Pool, name)
+			node.Pool, d.node)
 	}
-	d.survey.Node, d.survey.Bus, d.survey.Connect = name, b, d.Dial
 	if d.wait {
-		return d.finish(ctx, name)
+		return d.finish(ctx)
 	}
-	findings, err := d.survey.Run(ctx)
+	findings, err := d.survey(ctx)
 	if err != nil {
 		d.Note("Cannot tell which threads stay: %v", err)
 	}
@@ -108,33 +118,33 @@ func (d *drainer) run(ctx context.Context, b *bus.Bus, args []string) error {
 }
 
 // finish waits for the node's agents, saves its folders, and returns nil only if the node can then go.
-func (d *drainer) finish(ctx context.Context, name string) error {
-	stands := fmt.Sprintf("The drain stands, until `belay admin drain %s --undo`.", name)
-	node, err := d.awaitEmpty(ctx, name)
+func (d *drainer) finish(ctx context.Context) error {
+	stands := fmt.Sprintf("The drain stands, until `belay admin drain %s --undo`.", d.node)
+	node, err := d.awaitEmpty(ctx)
 	if err != nil {
 		return exit.Explain(err).Try("%s", stands)
 	}
-	d.survey.Save, d.survey.Gone = node.Alive, !node.Alive
+	d.saving, d.gone = node.Alive, !node.Alive
 	if !node.Alive {
-		d.Note("Node %s is gone, so nothing is saved now: this goes by what it last reported.", name)
+		d.Note("Node %s is gone, so nothing is saved now: this goes by what it last reported.", d.node)
 	}
-	findings, err := d.survey.Run(ctx)
+	findings, err := d.survey(ctx)
 	agents := 0
 	if err == nil {
-		agents, err = d.Client.Environments(ctx, name)
+		agents, err = d.Client.Environments(ctx, d.node)
 	}
 	switch lost, unknown := threadsWith(findings, Unsaved), threadsWith(findings, Unknown); {
 	case err != nil:
 		f := exit.Explain(err)
-		err = exit.Fail(f.Exit, f.Code, "cannot tell whether node %s has unsaved work: %v", name, err).Try("%s", stands)
+		err = exit.Fail(f.Exit, f.Code, "cannot tell whether node %s has unsaved work: %v", d.node, err).Try("%s", stands)
 	case unknown != "":
 		err = exit.Unsavedf("cannot tell whether the work of %s is saved", unknown).
 			Try("Repeat this once the cause is mended. %s", stands)
 	case lost != "":
-		err = exit.Unsavedf("node %s has work that is saved nowhere else, in %s", name, lost).
+		err = exit.Unsavedf("node %s has work that is saved nowhere else, in %s", d.node, lost).
 			Try("Mend the causes and repeat this, or add --discard to give that work up. %s", stands)
 	case agents > 0:
-		err = exit.Unsavedf("an agent has started on %s again, in a thread that could not leave", name).
+		err = exit.Unsavedf("an agent has started on %s again, in a thread that could not leave", d.node).
 			Try("Repeat this. %s", stands)
 	}
 	return cmp.Or(d.report(findings, err == nil), err)
@@ -159,13 +169,13 @@ func (d *drainer) report(findings []Finding, drained bool) error {
 				stays[f.Thread] = cmp.Or(stays[f.Thread], f.Reason)
 			}
 		}
-		return d.WriteJSON(result{Node: d.survey.Node, Draining: true, Drained: drained, Stays: stays, Folders: findings})
+		return d.WriteJSON(result{Node: d.node, Draining: true, Drained: drained, Stays: stays, Folders: findings})
 	}
 	state := "draining"
 	if drained {
 		state = "drained: it has no agent left"
 	}
-	fmt.Fprintf(d.Out, "node %s is %s\n", d.survey.Node, state)
+	fmt.Fprintf(d.Out, "node %s is %s\n", d.node, state)
 	outcomes := map[Kind]string{
 		Dir: "stays", Unsaved: "stays", Discarded: "gives up", Unknown: "may stay",
 	}
@@ -177,35 +187,35 @@ func (d *drainer) report(findings []Finding, drained bool) error {
 }
 
 // findNode also reports whether another node could take its threads.
-func (d *drainer) findNode(ctx context.Context, name string) (node client.Node, replaceable bool, err error) {
+func (d *drainer) findNode(ctx context.Context) (node client.Node, replaceable bool, err error) {
 	nodes, err := d.Client.Nodes(ctx)
 	if err != nil {
 		return node, false, err
 	}
-	i := slices.IndexFunc(nodes, func(n client.Node) bool { return n.Name == name })
+	i := slices.IndexFunc(nodes, func(n client.Node) bool { return n.Name == d.node })
 	if i < 0 {
-		return node, false, exit.NotFoundf("no node %q has joined", name).Try("`belay nodes` lists them.")
+		return node, false, exit.NotFoundf("no node %q has joined", d.node).Try("`belay nodes` lists them.")
 	}
-	takesOver := func(n client.Node) bool { return n.Name != name && n.Pool == nodes[i].Pool && n.Alive && !n.Draining }
+	takesOver := func(n client.Node) bool { return n.Name != d.node && n.Pool == nodes[i].Pool && n.Alive && !n.Draining }
 	return nodes[i], slices.ContainsFunc(nodes, takesOver), nil
 }
 
 // awaitEmpty returns the node as it is once it has no agent.
-func (d *drainer) awaitEmpty(ctx context.Context, name string) (client.Node, error) {
+func (d *drainer) awaitEmpty(ctx context.Context) (client.Node, error) {
 	const askEvery = 250 * time.Millisecond
 	for told := false; ; told = true {
-		node, _, err := d.findNode(ctx, name)
+		node, _, err := d.findNode(ctx)
 		if err != nil {
 			return node, err
 		}
-		switch left, err := d.Client.Environments(ctx, name); {
+		switch left, err := d.Client.Environments(ctx, d.node); {
 		case err != nil || left == 0:
 			return node, err
 		case !node.Alive:
 			return node, exit.Unreachablef(
-				"node %s is gone, and some of its agents may be alive: bring it back, or recover their threads", name)
+				"node %s is gone, and some of its agents may be alive: bring it back, or recover their threads", d.node)
 		case !told:
-			d.Note("Waiting for the agents on %s to finish (%d).", name, left)
+			d.Note("Waiting for the agents on %s to finish (%d).", d.node, left)
 		}
 		select {
 		case <-time.After(askEvery):
@@ -217,24 +227,6 @@ func (d *drainer) awaitEmpty(ctx context.Context, name string) (client.Node, err
 
 // atOnce is how many families are asked at a time. Each save has the node run git.
 const atOnce = 4
-
-// Survey looks at the folders on one node. It needs an admin's credentials.
-type Survey struct {
-	Node string
-	Bus  *bus.Bus
-	// Connect opens a client for a project. The survey closes it.
-	Connect func(project string) (*client.Client, error)
-
-	// Save has each folder saved and read back first. Without it, the survey goes by what is known.
-	Save bool
-	// Gone says that the node can save nothing more.
-	Gone bool
-	// Discard gives up what cannot be saved, in the journal of each family.
-	Discard bool
-	// Actor is the name on those commands, and Patience how long each may take.
-	Actor    string
-	Patience time.Duration
-}
 
 // Finding is a folder whose work cannot all leave the node.
 type Finding struct {
@@ -260,14 +252,15 @@ const (
 	Unknown Kind = "unknown"
 )
 
-// Run returns the findings by project and thread. With an error, there may be more.
-func (s Survey) Run(ctx context.Context) (findings []Finding, err error) {
-	projects, err := s.projects(ctx)
+// survey looks at the folders on the node, and returns the findings by project and thread.
+// With an error, there may be more.
+func (d *drainer) survey(ctx context.Context) (findings []Finding, err error) {
+	projects, err := d.projects(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list the projects: %w", err)
 	}
 	for _, project := range projects {
-		found, err := s.project(ctx, project)
+		found, err := d.project(ctx, project)
 		findings = append(findings, found...)
 		if err != nil {
 			return findings, fmt.Errorf("project %s: %w", project, err)
@@ -277,22 +270,22 @@ func (s Survey) Run(ctx context.Context) (findings []Finding, err error) {
 }
 
 // projects lists those that have a journal.
-func (s Survey) projects(ctx context.Context) (projects []string, err error) {
+func (d *drainer) projects(ctx context.Context) (projects []string, err error) {
 	every := contracts.EventsSubject(contracts.Ref{Project: "*", Thread: "*"})
-	subjects, err := s.Bus.Subjects(ctx, contracts.StreamEvents, every)
+	subjects, err := d.bus.Subjects(ctx, contracts.StreamEvents, every)
 	for _, subject := range subjects {
 		projects = append(projects, contracts.RefOf(strings.TrimPrefix(subject, strings.TrimSuffix(every, "*.*"))).Project)
 	}
 	return slices.Compact(projects), err
 }
 
-func (s Survey) project(ctx context.Context, name string) ([]Finding, error) {
-	c, err := s.Connect(name)
+func (d *drainer) project(ctx context.Context, name string) ([]Finding, error) {
+	c, err := d.Dial(name)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
-	threads, err := s.threads(ctx, c)
+	threads, err := d.threads(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -302,7 +295,7 @@ func (s Survey) project(ctx context.Context, name string) ([]Finding, error) {
 	for i, thread := range threads {
 		g.Go(func() error {
 			ref := contracts.Ref{Project: name, Thread: thread}
-			findings, err := s.family(ctx, c, ref)
+			findings, err := d.family(ctx, c, ref)
 			if err != nil && !exit.RefusedAs(err, contracts.CodeDeleted) {
 				findings = []Finding{{Ref: ref, Kind: Unknown, Reason: err.Error()}}
 			}
@@ -319,10 +312,10 @@ func (s Survey) project(ctx context.Context, name string) ([]Finding, error) {
 // threads lists the project's families with a folder on the node. The list is by
 // latest activity, so a family that is used meanwhile jumps to the pages that have
 // been read. A list of several pages is therefore read until it has nothing new.
-func (s Survey) threads(ctx context.Context, c *client.Client) (names []string, err error) {
+func (d *drainer) threads(ctx context.Context, c *client.Client) (names []string, err error) {
 	for {
 		known, pages := len(names), 0
-		for query := (contracts.ThreadsQuery{Node: s.Node}); pages == 0 || query.Cursor != ""; pages++ {
+		for query := (contracts.ThreadsQuery{Node: d.node}); pages == 0 || query.Cursor != ""; pages++ {
 			page, err := c.Threads(ctx, query)
 			if err != nil {
 				return nil, err
@@ -340,22 +333,22 @@ func (s Survey) threads(ctx context.Context, c *client.Client) (names []string, 
 	}
 }
 
-func (s Survey) family(ctx context.Context, c *client.Client, ref contracts.Ref) (findings []Finding, err error) {
+func (d *drainer) family(ctx context.Context, c *client.Client, ref contracts.Ref) (findings []Finding, err error) {
 	t, err := c.Get(ctx, ref.Thread)
 	if err != nil {
 		return nil, err
 	}
-	folders := slices.DeleteFunc(t.Folders, func(f contracts.Folder) bool { return f.Node != s.Node })
+	folders := slices.DeleteFunc(t.Folders, func(f contracts.Folder) bool { return f.Node != d.node })
 	if t.Workspace.Dir != "" && len(folders) > 0 {
 		return []Finding{{Ref: ref, Kind: Dir, Reason: cmp.Or(t.Stays, "its workspace is the folder "+t.Workspace.Dir)}}, nil
 	}
-	if len(folders) > 0 && (s.Save || s.Discard) {
-		if folders, err = s.save(ctx, c, ref.Thread); err != nil {
+	if len(folders) > 0 && (d.saving || d.discard) {
+		if folders, err = d.save(ctx, c, ref.Thread); err != nil {
 			return nil, err
 		}
 	}
 	for _, f := range folders {
-		if s.Gone && f.FilesOnly {
+		if d.gone && f.FilesOnly {
 			f.Unsaved = cmp.Or(f.Unsaved, contracts.UnsavedCommits)
 		}
 		switch {
@@ -363,24 +356,24 @@ func (s Survey) family(ctx context.Context, c *client.Client, ref contracts.Ref)
 			findings = append(findings, Finding{ref, f.Child, Discarded, f.Unsaved})
 		case f.Unsaved != "":
 			findings = append(findings, Finding{ref, f.Child, Unsaved, f.Unsaved})
-		case f.Away && s.Save:
+		case f.Away && d.saving:
 			findings = append(findings, Finding{ref, f.Child, Unknown, "the node went away before it had saved the folder"})
 		}
 	}
 	return findings, nil
 }
 
-func (s Survey) save(ctx context.Context, c *client.Client, thread string) (folders []contracts.Folder, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Patience)
+func (d *drainer) save(ctx context.Context, c *client.Client, thread string) (folders []contracts.Folder, err error) {
+	ctx, cancel := context.WithTimeout(ctx, d.saveTimeout)
 	defer cancel()
-	save := &contracts.Save{Node: s.Node, Discard: s.Discard}
-	save.Actor = s.Actor
+	save := &contracts.Save{Node: d.node, Discard: d.discard}
+	save.Actor = d.actor
 	receipt, err := c.Do(ctx, thread, save)
 	if err == nil {
-		folders, err = c.AwaitSave(ctx, thread, s.Node, receipt)
+		folders, err = c.AwaitSave(ctx, thread, d.node, receipt)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("its save had no answer within %s", s.Patience)
+		return nil, fmt.Errorf("its save had no answer within %s", d.saveTimeout)
 	}
 	return folders, err
 }

@@ -1,9 +1,12 @@
 package local
 
 import (
+	"bufio"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -167,35 +170,51 @@ func (f Folder) remember(c Configuration) error {
 	case err != nil:
 		return err
 	case earlier == c.File:
-		return f.keepPiped(c)
+		return c.keepPiped()
 	case earlier != "" && c.Source != FromFlag:
 		return fmt.Errorf("another Belay has just given %s the configuration %s: try again", f, earlier)
 	}
-	if err := f.keepPiped(c); err != nil {
+	if err := c.keepPiped(); err != nil {
 		return err
 	}
-	return f.replace(f.path(memoryFile), []byte(c.File+"\n"))
+	return WriteFile(f.path(memoryFile), []byte(c.File+"\n"))
 }
 
-func (f Folder) keepPiped(c Configuration) error {
+// keepPiped writes the file that stands in for a pipe.
+func (c Configuration) keepPiped() error {
 	if _, err := os.Stat(c.File); c.piped == nil || err == nil { // Its name comes from its content.
 		return nil
 	}
-	return f.replace(c.File, c.piped)
+	return WriteFile(c.File, c.piped)
 }
 
-// replace writes a file that no reader and no crash can find empty.
-func (f Folder) replace(path string, content []byte) error {
-	file, err := os.CreateTemp(string(f), filepath.Base(path))
+// ReplaceFile writes a file that only its owner can read. It leaves the earlier one until
+// the new one is whole and on the disk, so that no reader and no crash finds a part.
+func ReplaceFile(path string, write func(io.Writer) error) error {
+	part, err := os.CreateTemp(filepath.Dir(path), ".belay-*")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(content)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	defer os.Remove(part.Name())
+	buffered := bufio.NewWriter(part)
+	if err := cmp.Or(write(buffered), buffered.Flush(), part.Sync(), part.Close()); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	if err := os.Rename(part.Name(), path); err != nil {
+		return err
+	}
+	if folder, err := os.Open(filepath.Dir(path)); err == nil {
+		_, _ = folder.Sync(), folder.Close() // Not every file system syncs a folder.
+	}
+	return nil
+}
+
+// WriteFile is ReplaceFile for content that is at hand.
+func WriteFile(path string, content []byte) error {
+	return ReplaceFile(path, func(to io.Writer) error {
+		_, err := to.Write(content)
+		return err
+	})
 }
 
 // ForDeployment is InForce for a command that looks at a deployment. This machine's files say
@@ -286,12 +305,12 @@ func (f Folder) RunsUnder(project, thread, file string) error {
 	if err := os.MkdirAll(f.path(threadsDir), 0o700); err != nil {
 		return err
 	}
-	return f.replace(f.threadFile(project, thread), []byte(file))
+	return WriteFile(f.threadFile(project, thread), []byte(file))
 }
 
 // allRunUnder is RunsUnder for every thread, and is for the holder of the host's lock.
 func (f Folder) allRunUnder(file string) error {
-	if err := f.replace(f.path(othersFile), []byte(file)); err != nil {
+	if err := WriteFile(f.path(othersFile), []byte(file)); err != nil {
 		return err
 	}
 	return os.RemoveAll(f.path(threadsDir))

@@ -102,7 +102,7 @@ func (f Folder) ensure(ctx context.Context, mayStart bool, named Configuration) 
 	if !mayStart {
 		return Deployment{}, ErrNone
 	}
-	if err := f.keepPiped(named); err != nil {
+	if err := named.keepPiped(); err != nil {
 		return Deployment{}, err
 	}
 	return f.spawn(ctx, named.File)
