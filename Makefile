@@ -35,7 +35,8 @@ dist: ## Build an archive for each of PLATFORMS into dist/, named for VERSION or
 generate: ## Write docs/reference from the code
 	@# The documents are made from the notes.
 	BELAY_GENERATE=1 go test -count=1 -run TestGeneratedNotes ./internal/schema
-	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./internal/reference ./services/cli ./services/projection/internal/httpapi ./e2e/agents
+	BELAY_GENERATE=1 go test -count=1 -run TestGenerated ./internal/schema ./internal/reference ./services/cli ./services/projection/internal/httpapi \
+		./services/execution/internal/toolserver ./e2e/agents
 
 demo: build ## Run a shell command through an approval, a restart and a Stop
 	scripts/demo.sh

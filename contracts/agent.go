@@ -71,7 +71,8 @@ type AgentThought struct {
 	Text string `json:"text"`
 }
 
-// AgentNotice is Belay's remark on the agent's output, such as a cut.
+// AgentNotice is Belay's remark, such as that an output was cut. One that has neither a run nor a child
+// says that the store has lost events of the thread. Their seqs are given out again, so read it anew.
 type AgentNotice struct {
 	event
 	Text string `json:"text"`
@@ -86,7 +87,7 @@ type AgentPlan struct {
 // PlanEntry is one step of a plan.
 type PlanEntry struct {
 	Text string `json:"text"`
-	// Status is pending, in_progress or completed.
+	// Status is `pending`, `in_progress` or `completed`.
 	Status string `json:"status"`
 }
 
@@ -104,7 +105,7 @@ type Action struct {
 	// Plan is the text of a plan that the agent wants to carry out. To allow the call ends plan mode.
 	Plan string `json:"plan,omitempty"`
 	// Cut is set if the fields above are incomplete. Whole, if it is set too,
-	// holds the complete Action as JSON.
+	// holds them all as JSON.
 	Cut   bool  `json:"cut,omitempty"`
 	Whole *Blob `json:"whole,omitempty"`
 }
@@ -148,14 +149,15 @@ type Diff struct {
 	New     string `json:"new"`
 }
 
-// Blob points to an object in the project's BlobBucket.
+// Blob points to an object in the project's object store.
 type Blob struct {
 	Object string `json:"object"`
 	Size   int    `json:"size"`
 }
 
-// ToolCall describes one call. Its id is the agent's own, and unique in the run.
+// ToolCall describes one call.
 type ToolCall struct {
+	// Call is the agent's own id for it, which is unique in the run.
 	Call string `json:"call"`
 	// Kind is ACP's: read, edit, delete, move, search, execute, think, fetch, other.
 	Kind string `json:"kind"`
@@ -227,7 +229,7 @@ type Offer struct {
 	Modes   []string `json:"modes,omitempty"`
 	CanPlan bool     `json:"can_plan,omitempty"`
 
-	// Commands are used by starting a message with a slash and the name.
+	// Commands are the agent's own. A message uses one by starting with a slash and its name.
 	Commands []AgentCommand `json:"commands,omitempty"`
 	// Barred are the names of the commands that Belay does not pass on, as they would
 	// reach past the thread or its approvals.
@@ -284,8 +286,8 @@ func (o Offer) Bars(text string) error {
 }
 
 // AgentUsage holds whichever figures the agent reported. Its tokens are those since
-// the report before, and no token is of two kinds. To add these events up is
-// dispatch's job: RunEnded and Thread have the sums.
+// the report before, and no token is of two kinds. Do not add these events up:
+// RunEnded and the answer to VerbGet have the sums.
 type AgentUsage struct {
 	event
 	InputTokens      int64 `json:"input_tokens,omitempty"`

@@ -27,7 +27,7 @@ func FormatOf(body []byte) int {
 // Commit is one message in a journal: everything that one decision caused, which may be no
 // events. It is stored as MessagePack, with private fields besides these.
 type Commit struct {
-	// Version is the format, FormatVersion in this release.
+	// Version is the format, FormatVersion in this release. In Go, `contracts.FormatOf` reads it from any commit.
 	Version int `json:"v"`
 	// ID and Receipt are set if the decision was about a command.
 	ID      string   `json:"id,omitempty"`
@@ -46,7 +46,7 @@ type Event struct {
 	Child string    `json:"child,omitempty"`
 	Run   string    `json:"run,omitempty"`
 	Actor string    `json:"actor,omitempty"`
-	// Data has the fields that go with Type. In Go, it points to that struct, or to an Unknown.
+	// Data has the fields that go with Type. In Go, it points to that struct, or is a `*contracts.Unknown`.
 	Data Payload `json:"data"`
 }
 

@@ -11,8 +11,8 @@ type OutcomeQuery struct {
 	// Message is the id of a message to the root or to a child. Without one, the query is about
 	// whatever the root is in the middle of, and all that the family has going counts as its work.
 	Message string `json:"message,omitempty"`
-	// At is the seq at which a query without a Message looks, by default the latest. To ask
-	// about the same work again, give the Seq of the first answer.
+	// At is the seq at which a query without `message` looks, by default the latest. To ask
+	// about the same work again, give the `seq` of the first answer.
 	At uint64 `json:"at,omitempty"`
 }
 
@@ -63,7 +63,7 @@ type Progress struct {
 	Continuation string `json:"continuation,omitempty"`
 	// Blocked is set while the message cannot go on until a person acts.
 	Blocked Block `json:"blocked,omitempty"`
-	// FinishedSeq is the event at which it was finished or removed. The fields of Progress then stay as they are.
+	// FinishedSeq is the event at which it was finished or removed. Its stage and its result then stay as they are.
 	FinishedSeq uint64 `json:"finished_seq,omitempty"`
 	// Result is how it finished. It is never RunPaused.
 	Result RunOutcome `json:"result,omitempty"`
@@ -85,13 +85,13 @@ type Stage string
 const (
 	// StageQueued waits for a run, or has come back from one unread.
 	StageQueued Stage = "queued"
-	// StageRunning has a run.
+	// StageRunning is in a run.
 	StageRunning Stage = "running"
 	// StagePaused waits for answers, or for the run that takes them to the agent.
 	StagePaused Stage = "paused"
 	// StageLimited waits out a usage limit.
 	StageLimited Stage = "limited"
-	// StageFinished has a result.
+	// StageFinished is over, and has a result.
 	StageFinished Stage = "finished"
 	// StageRemoved was taken out of the queue.
 	StageRemoved Stage = "removed"

@@ -91,7 +91,7 @@ type Absence struct {
 type Queued struct {
 	Message
 	Lane Lane `json:"lane,omitempty"`
-	// Cut is set if Text was shortened to fit the answer. The journal has it all.
+	// Cut is set if the text was shortened to fit the answer. The journal has it all.
 	Cut bool `json:"cut,omitempty"`
 }
 
@@ -206,6 +206,6 @@ type UsageQuery struct {
 // ProjectUsage answers VerbUsage.
 type ProjectUsage struct {
 	Usage
-	// Agents has the same by the agent that each run ran with.
+	// Agents has the same sums for each agent.
 	Agents map[string]Usage `json:"agents"`
 }

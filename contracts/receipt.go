@@ -7,7 +7,7 @@ import (
 
 // Receipt is the answer to a command. A command's id always gets the same one, so give a
 // refused command a new id to try it again. A query that fails is answered with a refusal too,
-// which has the header Nats-Service-Error-Code.
+// which has the header `Nats-Service-Error-Code`.
 type Receipt struct {
 	ID     string        `json:"id"`
 	Status ReceiptStatus `json:"status"`

@@ -10,7 +10,7 @@ type RequestKind string
 // The kinds of request.
 const (
 	KindApproval RequestKind = "approval"
-	// KindQuestion has the question as its title.
+	// KindQuestion is a question for a person, which the title holds.
 	KindQuestion RequestKind = "question"
 	// KindTool is a call of one of the thread's own tools.
 	KindTool RequestKind = "tool"
@@ -18,7 +18,7 @@ const (
 
 // Ask is what a request asks.
 type Ask struct {
-	// ID is q1, q2, … through the family.
+	// ID is `q1`, `q2`, … through the family.
 	ID   string      `json:"request"`
 	Kind RequestKind `json:"kind"`
 	Call string      `json:"call,omitempty"`
@@ -84,7 +84,7 @@ type RequestSettled struct {
 	event
 	Request string         `json:"request"`
 	Outcome RequestOutcome `json:"outcome"`
-	// By is the actor who decided, or ByPolicy. It is empty if no one did.
+	// By is the actor who decided, ByAnonymous if the answer named none, or ByPolicy. It is empty if no one did.
 	By     string `json:"by,omitempty"`
 	Rule   string `json:"rule,omitempty"`
 	Reason string `json:"reason,omitempty"`
@@ -161,7 +161,7 @@ type GrantPage struct {
 	Next   string  `json:"next,omitempty"`
 }
 
-// Revocation is the body of VerbRevoke, which answers with the Grant.
+// Revocation is the body of VerbRevoke, which answers with the grant.
 type Revocation struct {
 	Grant string `json:"grant"`
 	Actor string `json:"actor,omitempty"`
@@ -169,9 +169,10 @@ type Revocation struct {
 
 // PolicyStatus answers VerbPolicy, for the replica that got the question.
 type PolicyStatus struct {
-	// Rules counts those in force, which were read at LoadedAt.
-	Rules    int       `json:"rules"`
-	Default  string    `json:"default"`
+	// Rules is the number of rules in force.
+	Rules   int    `json:"rules"`
+	Default string `json:"default"`
+	// LoadedAt is when the rules were read.
 	LoadedAt time.Time `json:"loaded_at"`
 	// Error says why the file as it is now is not in force.
 	Error string `json:"error,omitempty"`

@@ -23,7 +23,7 @@ type Mode string
 
 // The modes.
 const (
-	// ModeAuto, the default, steers where that costs nothing, and otherwise queues.
+	// ModeAuto is the default. It steers if that needs no restart, a user sent it and the queue is empty.
 	ModeAuto Mode = "auto"
 	// ModeQueue waits for its turn.
 	ModeQueue Mode = "queue"
@@ -154,7 +154,7 @@ type RunStarted struct {
 	Limits *Limits `json:"limits,omitempty"`
 }
 
-// RunContinued is to a continuation what MessageDelivered is to other runs.
+// RunContinued says that the agent is given the answers, in a run that continues a paused one.
 type RunContinued struct {
 	event
 	// Requests are those whose outcome the agent is told.
@@ -171,11 +171,11 @@ type RunEnded struct {
 	// ResumesAt is set if the thread goes on by itself then, after a usage limit. Its
 	// queue is not held, but waits.
 	ResumesAt time.Time `json:"resumes_at,omitempty,omitzero"`
-	// Usage is the run's own and its native subagents'. It is nil if there is nothing to report.
+	// Usage is the run's own and its native subagents'. It is absent if there is nothing to report.
 	Usage *Usage `json:"usage,omitempty"`
 	// StopReason is the agent's word for why it ended its turn.
 	StopReason string `json:"stop_reason,omitempty"`
-	// Changes are those of the workspace during the run. Nil is an empty folder that stayed so.
+	// Changes are those of the workspace during the run. They are absent if an empty folder stayed empty.
 	Changes *Changes `json:"changes,omitempty"`
 }
 
@@ -279,7 +279,7 @@ type Proof string
 const (
 	// ProofNamespace covers every process of a PID namespace.
 	ProofNamespace Proof = "namespace"
-	// ProofSubreaper covers every descendant of the shim.
+	// ProofSubreaper covers every descendant of the shim, the process that supervises the agent.
 	ProofSubreaper Proof = "subreaper"
 	// ProofProcessGroup covers the agent's own process group alone.
 	ProofProcessGroup Proof = "process_group"
@@ -326,7 +326,7 @@ type StopOutcome string
 const (
 	// StopStopped says that the processes are dead.
 	StopStopped StopOutcome = "stopped"
-	// StopNotRunning says that there was nothing to stop, or that the Stop named a run that is not the latest.
+	// StopNotRunning says that there was nothing to stop, or the Stop named a run that is not the latest.
 	StopNotRunning StopOutcome = "not_running"
 	// StopFailed says that the processes may be alive. The thread is quarantined.
 	StopFailed StopOutcome = "failed"

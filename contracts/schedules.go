@@ -60,9 +60,9 @@ type ScheduleRemoved struct {
 
 // Timing says when a schedule fires: once At a time, or on a Cron line.
 type Timing struct {
-	// At is RFC 3339, or a date and a time of day in Zone.
+	// At is RFC 3339, or a date and a time of day in Zone. A time in the past fires at once.
 	At string `json:"at,omitempty"`
-	// Cron has five fields, or is a word such as @daily, or "@every 90m".
+	// Cron is minute, hour, day, month and weekday; or `@hourly`, `@daily` and the like; or `@every 90m`.
 	Cron string `json:"cron,omitempty"`
 	// Zone is an IANA name, such as Europe/Paris. The default is UTC.
 	Zone string `json:"zone,omitempty"`

@@ -95,7 +95,7 @@ const (
 
 // Key-value buckets that operators read. Their values are JSON.
 const (
-	// BucketStops has each StopMarker, by project.thread, with .child added for a child's.
+	// BucketStops has the marker of each Stop, by project.thread, with .child added for a child's.
 	BucketStops = "belay_stops"
 	// BucketLeases has each Lease, by the same keys.
 	BucketLeases = "belay_leases"
@@ -109,16 +109,16 @@ const (
 
 // Headers.
 const (
-	// HeaderReplyTo, on a command, names an inbox for its receipt.
+	// HeaderReplyTo is the inbox for a command's receipt.
 	HeaderReplyTo = "Belay-Reply-To"
-	// HeaderRepeat, on a query, is "true" if it was sent before with the same reply subject, which must
+	// HeaderRepeat is "true" if a query was sent before with the same reply subject, which must
 	// serve for nothing else. A replica that is still working on the query then ignores the repeat.
 	HeaderRepeat = "Belay-Repeat"
-	// HeaderEvents, on a commit, lists the types of its events.
+	// HeaderEvents has the types of a commit's events.
 	HeaderEvents = "Belay-Events"
-	// HeaderSubject, on a dead letter, is the subject that it was sent to.
+	// HeaderSubject is the subject that a dead letter was sent to.
 	HeaderSubject = "Belay-Subject"
-	// HeaderReason, on a dead letter, says what was wrong with it.
+	// HeaderReason is what was wrong with a dead letter.
 	HeaderReason = "Belay-Reason"
 )
 
@@ -143,7 +143,7 @@ func EventsSubject(r Ref) string { return "belay.events." + r.String() }
 // gap fills it with the query VerbEvents.
 func LiveSubject(r Ref) string { return "belay.live." + r.String() }
 
-// ReplyPrefix starts the inboxes that belong to a project. Replies go only there and to _INBOX.
+// ReplyPrefix starts the inboxes that belong to a project. Replies go only under it and to `_INBOX.>`.
 func ReplyPrefix(project string) string { return "belay.reply." + project }
 
 // BlobBucket is the object store for a project's attachments, large outputs and checkpoints.

@@ -45,7 +45,7 @@ func (s Setup) Settings(plan bool) Settings {
 	return Settings{Agent: s.Agent, Model: s.Model, Effort: s.Effort, Plan: plan}
 }
 
-// Choice is a change to Settings. What it leaves out stays as it is.
+// Choice is a change to a thread's settings. What it leaves out stays as it is.
 type Choice struct {
 	Agent  string `json:"agent,omitempty"`
 	Model  string `json:"model,omitempty"`
@@ -79,7 +79,7 @@ func chosen(next, earlier string) string {
 	return cmp.Or(next, earlier)
 }
 
-// ThreadConfigured gives a thread new Settings: those of the message that is about
+// ThreadConfigured gives a thread new settings: those of the message that is about
 // to run, those that its agent has switched to, or after a refusal the earlier ones.
 type ThreadConfigured struct {
 	event
@@ -99,7 +99,7 @@ type ThreadCreated struct {
 	event
 	Setup
 	Plan bool `json:"plan,omitempty"`
-	// Untitled is set if Title is only the start of the first message. The agent may then give one.
+	// Untitled is set if the title is only the start of the first message. The agent may then give one.
 	Untitled bool   `json:"untitled,omitempty"`
 	Tools    []Tool `json:"tools,omitempty"`
 	// Fork is set if the thread began as a copy of another.
@@ -193,8 +193,8 @@ type ThreadDeleted struct {
 	Reason string `json:"reason,omitempty"`
 	// Receipt is that of the Delete, if a DeletionRequested came first.
 	Receipt *Receipt `json:"receipt,omitempty"`
-	// Nodes may have folders of the family, which had so many Children, and none
-	// of whose workspaces was made more than Generations times.
+	// Nodes, Children and Generations tell the nodes what to remove: which of them may have folders, how many
+	// children there were, and how often a workspace was made at most.
 	Nodes       []string `json:"nodes,omitempty"`
 	Children    int      `json:"children,omitempty"`
 	Generations uint64   `json:"generations,omitempty"`
@@ -207,9 +207,9 @@ const Erased = "[erased]"
 
 // Redaction is what a Redact erases.
 type Redaction struct {
-	// ID is x1, x2, … through the family.
+	// ID is `x1`, `x2`, … through the family.
 	ID string `json:"redaction"`
-	// Events keep their types, ids and figures, and lose their texts.
+	// Events are those that lose their texts. They keep their types, ids and figures.
 	Events []EventRange `json:"events"`
 	// Objects are the attachments and large outputs that those events refer to.
 	Objects []string `json:"objects,omitempty"`
@@ -261,7 +261,7 @@ const (
 
 // Child is a thread under a thread, at a glance.
 type Child struct {
-	// Child is c1, c2, … through the family. Parent is empty under the root.
+	// Child is `c1`, `c2`, … through the family. Parent is empty under the root.
 	Child  string    `json:"child"`
 	Parent string    `json:"parent,omitempty"`
 	Kind   ChildKind `json:"kind"`
@@ -342,7 +342,7 @@ type TaskAnswered struct {
 type Task struct {
 	Task  string `json:"task"`
 	Title string `json:"title"`
-	// Status is a Status until the task ends, and then a ChildOutcome.
+	// Status is that of a thread until the task ends, and then its outcome as a child.
 	Status string `json:"status"`
 	Result string `json:"result,omitempty"`
 	Error  string `json:"error,omitempty"`
@@ -352,14 +352,13 @@ type Task struct {
 	New bool `json:"new,omitempty"`
 }
 
-// Limits are the operator's bounds on a family. They come from the node of its root.
+// Limits are the operator's bounds on a family. They come from the node of its root. From Tokens on, 0 is no limit.
 type Limits struct {
 	// Depth is how deep tasks may nest, and Tasks how many may be at work at once.
 	Depth int `json:"depth"`
 	Tasks int `json:"tasks"`
-	// The next three count from when the family's work was last begun from outside.
-	Wakeups int `json:"wakeups"`
-	// From here on, 0 is no limit.
+	// Wakeups, Tokens and Cost count from when the family's work was last begun from outside.
+	Wakeups   int     `json:"wakeups"`
 	Tokens    int64   `json:"tokens,omitempty"`
 	Cost      float64 `json:"cost,omitempty"`
 	RunTimeMS int64   `json:"run_time_ms,omitempty"`

@@ -19,7 +19,8 @@ const AskPerson = "ask_person"
 var ownTools = []string{AskPerson, "start_task", "check_task", "wait_task", "message_task", "stop_task"}
 
 // Tool is a tool that the thread's client executes. A call of it becomes a
-// request, whose answer is the result.
+// request, whose answer is the result. A schema has at most MaxInline. It may refer to its own
+// `$defs` or `definitions`, without recursion, and its patterns are Go's, without lookahead.
 type Tool struct {
 	Name        string `json:"name"`
 	Description string `json:"description,omitempty"`

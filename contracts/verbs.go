@@ -346,14 +346,14 @@ func (c *Move) check() *Refusal {
 	return firstOf(required("message", c.Message), checkLabel("before", c.Before))
 }
 
-// Answer settles a request: an approval with a Decision, and a question or a tool
-// call with a Value, or with Deny to decline it.
+// Answer settles a request. An approval takes Decision. A question or a tool call takes
+// Value, or the decision Deny to decline it.
 type Answer struct {
 	Header
 	Request  string   `json:"request"`
 	Decision Decision `json:"decision,omitempty"`
 	Reason   string   `json:"reason,omitempty"`
-	// Remember turns the decision on an approval into a Grant.
+	// Remember turns the decision on an approval into a grant.
 	Remember Scope `json:"remember,omitempty"`
 	Value    Value `json:"value,omitempty"`
 }
@@ -389,14 +389,14 @@ type Resume struct{ Header }
 // Verb returns VerbResume.
 func (*Resume) Verb() Verb { return VerbResume }
 
-// Recover lifts a quarantine, on an operator's word that the agent is dead. If the
-// node is gone, the thread goes on elsewhere from its last checkpoint.
+// Recover lifts the quarantines of a thread and of all under it, on an operator's word that their agents
+// are dead. If the node is gone, the thread goes on elsewhere from its last checkpoint, even if it was idle.
 type Recover struct{ Header }
 
 // Verb returns VerbRecover.
 func (*Recover) Verb() Verb { return VerbRecover }
 
-// Schedule has a message sent to the thread later, with OriginSchedule. Like a
+// Schedule queues a message for a root thread later, with the origin OriginSchedule. Like a
 // Send, it may create the thread. The schedule's id is the command's.
 type Schedule struct {
 	Header
@@ -445,11 +445,11 @@ func (c *Unschedule) check() *Refusal { return required("schedule", c.Schedule) 
 type Fork struct {
 	Header
 	From string `json:"from"`
-	// Run is the latest of From's root that has ended, by default.
+	// Run is the run at whose end the fork begins. The default is the last that has ended in the source's root.
 	Run string `json:"run,omitempty"`
-	// Text, if any, is the new thread's first message.
+	// Text is the new thread's first message, if it is to have one.
 	Text string `json:"text,omitempty"`
-	// Agent, Model, Effort, Plan and Title are From's by default.
+	// Agent, Model, Effort, Plan and Title are the source's by default.
 	Agent  string `json:"agent,omitempty"`
 	Model  string `json:"model,omitempty"`
 	Effort string `json:"effort,omitempty"`
@@ -470,7 +470,8 @@ func (c *Fork) check() *Refusal {
 }
 
 // Rewind takes a root thread's files and conversation back, in place. The present is
-// saved first. A ThreadRewound or a RewindFailed follows the receipt.
+// saved first. A ThreadRewound or a RewindFailed follows the receipt. A Stop does not end it, and
+// a failure holds the queue. In a `dir`, it fails while another thread's agent works there.
 type Rewind struct {
 	Header
 	// Run is the run to whose end the thread goes back.
@@ -496,7 +497,7 @@ func (c *Rewind) check() *Refusal {
 	return firstOf(checkLabel("run", c.Run), checkLabel("rewind", c.Rewind))
 }
 
-// Save has the nodes take a checkpoint of each of a family's folders now, and read
+// Save makes the nodes take a checkpoint of each of a family's folders now, and read
 // all of it back from the store. A SaveEnded gives each result, unless a run starts
 // in that folder first.
 type Save struct {

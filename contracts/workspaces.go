@@ -12,9 +12,10 @@ import (
 type Workspace struct {
 	// Dir is a folder on the node, under one of its workspace_roots.
 	Dir string `json:"dir,omitempty"`
-	// Repo is checked out for the thread alone, if the node allows it.
+	// Repo is checked out for the thread alone, if the node allows it. It is an https, http, ssh, git or file URL,
+	// `user@host:path`, or an absolute path on the node. It may have no password, as every viewer sees it.
 	Repo string `json:"repo,omitempty"`
-	// Ref is a branch, a tag or a commit. The default is the default branch.
+	// Ref is a branch, a tag, a commit or a name such as `refs/pull/7/head`. The default is the default branch.
 	Ref string `json:"ref,omitempty"`
 }
 
@@ -90,7 +91,7 @@ type Checkpoint struct {
 	Base string `json:"base,omitempty"`
 	// Began is the commit that the workspace began with. It is set if Base is another.
 	Began string `json:"began,omitempty"`
-	// Commit is empty while the workspace is as it began. CheckpointObject holds it.
+	// Commit is empty while the workspace is as it began. It is stored as the object `<thread>/checkpoints/<commit>`.
 	Commit string `json:"commit,omitempty"`
 	// Number rises with each checkpoint and each rewind.
 	Number uint64 `json:"number,omitempty"`
@@ -103,7 +104,7 @@ func (c Checkpoint) Start() string { return cmp.Or(c.Began, c.Base) }
 func CheckpointObject(thread, commit string) string { return thread + "/checkpoints/" + commit }
 
 // WorkspacePrepared says that a node has made a folder: a checkout, the files of
-// a checkpoint, or both. For a Workspace with Dir, it has noted what is there.
+// a checkpoint, or both. For a `dir` workspace, it has noted what is there.
 type WorkspacePrepared struct {
 	event
 	Checkpoint
@@ -156,10 +157,10 @@ type CheckpointFailed struct {
 
 // Patch is all that a task changed in its own checkout, for git apply.
 type Patch struct {
-	// Text has at most MaxResult bytes. If that is not all, Cut is set.
+	// Text is the first MaxResult of the patch. If that is not all, Cut is set.
 	Text string `json:"text"`
 	Cut  bool   `json:"cut,omitempty"`
-	// Whole is nil if the patch is larger than MaxAttachment.
+	// Whole holds all of the patch, unless that is larger than MaxAttachment.
 	Whole *Blob `json:"whole,omitempty"`
 	// File is where the parent's node has put Whole. Only the parent's agent sees it.
 	File string `json:"file,omitempty"`
@@ -177,14 +178,14 @@ func (q *ChangesQuery) foldIDs() {
 	fold(&q.Run)
 }
 
-// Changes answers VerbChanges. They lead from one checkpoint to a later one.
+// Changes answers VerbChanges. It names two checkpoints, between which the files changed.
 type Changes struct {
-	// From is the earlier one's Commit, and Checkpoint the later one.
+	// From is the commit of the earlier checkpoint. The next four fields are of the later one.
 	From string `json:"from,omitempty"`
 	Checkpoint
 	// Unsaved says why the workspace may have changed further.
 	Unsaved string `json:"unsaved,omitempty"`
-	// Node is set for a Workspace with Dir, whose checkpoints stay on that node.
+	// Node is set for a `dir` workspace, whose checkpoints stay on that node.
 	Node string `json:"node,omitempty"`
 }
 

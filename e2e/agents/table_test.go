@@ -7,6 +7,7 @@ import (
 	"go/ast"
 	"go/types"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -103,19 +104,98 @@ func TestGeneratedTablesOfAgents(t *testing.T) {
 	source := reference.Read(t, "services/execution/internal/agents")
 	page.Table("Agent", "Install", "Log in")
 	for _, p := range withModel {
-		fields := map[string]string{}
-		for _, field := range source.Decl(p.name).Value.(*ast.CompositeLit).Elts {
-			pair := field.(*ast.KeyValueExpr)
-			fields[types.ExprString(pair.Key)] = source.Value(pair.Value)
-		}
-		require.NotContains(t, []string{fields["npm"], fields["login"]}, "", "the preset %s", p.name)
-		page.Row(reference.Code(p.name), reference.Code("npm install -g "+fields["npm"]), fields["login"])
+		declared := source.Decl(p.name).Value
+		npm, login := source.Value(field(declared, "npm")), source.Value(field(declared, "login"))
+		require.NotContains(t, []string{npm, login}, "", "the preset %s", p.name)
+		page.Row(reference.Code(p.name), reference.Code("npm install -g "+npm), login)
 	}
+	page.Text("Claude and Qwen Code need Node.js 22, and Gemini needs 20. A running node finds an agent that is newly "+
+		"installed on its `PATH`.",
+		"A preset runs only its own program, at that version or a later one with the same major number. It checks "+
+			"that in the ACP handshake, so a wrapper in `command` must pass the handshake on. In particular it refuses "+
+			"`@agentclientprotocol/codex-acp`, which has the same file name as Codex's adapter and would act unasked.")
 	page.Text("## How they differ", "Each cell is a result that [one suite](../../e2e/agents/suite_test.go) asserts "+
 		"against the real agent at that version, with a scripted model.")
 	table(t, page, behaviours, presets, "n/a")
 	page.Text("## When the model fails", "The run fails with a `cause`, if the agent tells it. Where it is hidden, "+
 		"the run completes as if all were well. Where it is not tested, the agent tries again for too long.")
 	table(t, page, troubles, withModel, "not tested")
+	addLaunches(t, page, source, withModel)
+	page.Text("## The shell agent",
+		reference.Read(t, "services/execution/internal/shellagent").Fill(aboutShell),
+		"## Your own agent",
+		reference.Read(t, "services/execution/internal/driver").Fill(aboutOwnAgents))
 	page.Check(t, "agents.md")
 }
+
+// addLaunches adds what each preset gives its agent, and what it keeps from it.
+func addLaunches(t *testing.T, page *reference.Page, source *reference.Source, columns []preset) {
+	t.Helper()
+	list := func(prefix string, literal ast.Expr) string {
+		if literal == nil {
+			return ""
+		}
+		var items []string
+		for _, item := range literal.(*ast.CompositeLit).Elts {
+			require.NotEmpty(t, source.Value(item), "%s is no constant", types.ExprString(item))
+			items = append(items, reference.Code(prefix+source.Value(item)))
+		}
+		return strings.Join(items, ", ")
+	}
+	page.Text("## Inherited variables", "An agent gets only these of the node's variables, and those that its `pass_env` "+
+		"names. Its `env` is laid over them. With `run_as`, the folders that they name must be open to that user.")
+	page.Table("For", "Variables")
+	page.Row("Every agent and setup command", list("", source.Decl("system").Value)+", `LC_*`")
+	for _, group := range []string{"proxies", "certificates", "toolchains"} {
+		page.Row("The same, for "+group, list("", source.Decl(group).Value))
+	}
+	for _, p := range columns {
+		page.Row(reference.Code(p.name), list("", field(source.Decl(p.name).Value, "variables")))
+	}
+
+	page.Text("## Barred commands", "Belay does not pass these on, whoever sends them, as they reach beyond the thread "+
+		"or its approvals. Nor does it pass on an opencode command that has ``!` `` in its arguments, as opencode "+
+		"would run what follows unasked.")
+	page.Table("Agent", "Commands")
+	page.Row("All but `shell`", list("/", source.Decl("loginCommands").Value))
+	for _, p := range columns {
+		if barred := field(field(source.Decl(p.name).Value, "choosing"), "Barred"); barred != nil {
+			page.Row(reference.Code(p.name), list("/", barred))
+		}
+	}
+
+	page.Text("## Time-outs of MCP calls", "An agent gives up on a call of [Belay's tools](tools.md) after this long. "+
+		"See [`tool_timeout`](configuration.md#agentsname) to change that. Claude's applies to your other MCP servers too.")
+	page.Table("Agent", "Time-out")
+	for _, p := range columns {
+		page.Row(reference.Code(p.name), source.Value(field(source.Decl(p.name).Value, "toolTimeout")))
+	}
+	page.Row("Any other", source.Fill("{{usualToolTimeout}}, Belay assumes"))
+}
+
+// field returns what a struct's literal gives the named field, or nil.
+func field(literal ast.Expr, name string) ast.Expr {
+	for _, element := range literal.(*ast.CompositeLit).Elts {
+		if pair := element.(*ast.KeyValueExpr); types.ExprString(pair.Key) == name {
+			return pair.Value
+		}
+	}
+	return nil
+}
+
+const aboutShell = "- Each message runs with a new `/bin/sh -c` in the workspace, with no standard input, so `cd` and " +
+	"variables do not carry over. Context that Belay adds to a message, and attachments, are never run.\n" +
+	"- Its standard output and error stream back as the reply. The call ends as `completed` or `failed`, with " +
+	"`exit_code` and the last {{tailSize}} bytes of output.\n" +
+	"- The turn ends when the shell does. Background processes go on until the environment is torn down, and their " +
+	"later output is dropped.\n" +
+	"- Commands stay in the agent's process group, so every isolation reaches them, and `kill 0` ends the agent too."
+
+const aboutOwnAgents = "- A thread's model and effort go to the agent's ACP configuration options of the categories " +
+	"`model` and `thought_level`. Plan mode is its mode `plan`.\n" +
+	"- A steer joins the turn, by the request `_session/steering`, if the agent's answer to `initialize` has " +
+	"`_meta.steering.supported`.\n" +
+	"- Belay knows a native subagent by ACP's `subagent_update`, by `_meta.claudeCode.parentToolUseId` on an update, " +
+	"or by a session id that was never announced. The first ends when its state is `idle`, and the second with that " +
+	"call, unless the call asked for `run_in_background`. Any other counts as `completed` after {{quietSubagent}} " +
+	"with no output, open call or request, and later output resumes it."

@@ -18,4 +18,24 @@
 // write-ahead log, eager activities, a faster transfer queue and 16 pollers of each kind.
 // Local activities are not used, as their start is not recorded. Restate's service and
 // Temporal's worker are in the benchmark's process, as NATS is.
+//
+// # The other figures
+//
+// A send's delay ends when the agent has read the prompt. A Stop is sent in mid-turn, and
+// timed until stop.settled. A real agent's turns alternate between Belay and a direct drive:
+// 5 with a model that takes a second, and 30 with one that answers at once.
+//
+// The time until `belay up` is ready is the median of 5, and its idling is watched for 10 s.
+// A warm environment's memory is the mean PSS of 100, without the agent or its MCP bridge.
+// Other memory is the four services' RSS, without NATS. A cold load is the first command
+// after a restart of dispatch, as the median of 16, and is mostly the server's reading of
+// the thread's whole 8 MB block. The many threads are copies of one real turn. The long
+// thread and the paused requests are measured with nats-server's default sync.
+//
+// A failover signals one of two replicas, and times the last answer to clients that start
+// on 16 threads within the next second. The checkpoint's repository has 10,000 files of 2 KB
+// in 100 folders, and its time runs from the reply to run.ended, 200 times.
+//
+// For the shares of CPU, run `perf record -g` around one benchmark, and then
+// `perf report --sort comm`.
 package bench

@@ -15,6 +15,9 @@
 // that each run found the right files, that each schedule fired once for each of its times,
 // that erased text is gone from the disks, and that no removed key is back.
 //
+// A second test takes all three servers back by a few seconds. Each thread must go on, and
+// must say that it has lost events if its agents did more than its journal has.
+//
 // It does not cover recover, repositories, attachments, retention, orderly shutdowns,
 // encrypted stores, or any isolation but the host's default. No erasure meets a fault of a
 // server, and Raft's logs are not searched for erased text.
@@ -23,4 +26,5 @@
 // how the processes are scheduled, so a failed test keeps its folder and says where.
 // That has each process's log and disk, each thread's events, the agents' evidence, a
 // diary of the faults, and the servers' own view at each wait that was in vain.
+// -chaos.only and -chaos.except then narrow the kinds of fault.
 package chaos

@@ -25,6 +25,12 @@ const Partitions = 32
 // backlog each, so give untrusted clients permission for named ones only.
 const Backlog = 2000
 
+// How long dead letters are kept, and how much of the store is reserved for them.
+const (
+	deadLetterAge   = 14 * 24 * time.Hour
+	deadLetterBytes = 64 << 20
+)
+
 // Buckets that only the services use.
 const (
 	// BucketWatches has the threads with an environment or a deadline, for dispatch to give them ticks.
@@ -103,7 +109,7 @@ func streams() []jetstream.StreamConfig {
 		queue(contracts.StreamRequests, "Requests that wait to be screened", 1, "belay.screen.>"),
 		{
 			Name: contracts.StreamDead, Description: "Input that could not be decided, with the reason",
-			Subjects: []string{"belay.dead.>"}, MaxAge: 14 * 24 * time.Hour, MaxBytes: 64 << 20,
+			Subjects: []string{"belay.dead.>"}, MaxAge: deadLetterAge, MaxBytes: deadLetterBytes,
 		},
 	}
 }

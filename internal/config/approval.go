@@ -36,9 +36,11 @@ type Rule struct {
 	Project string `yaml:"project,omitempty"`
 	Agent   string `yaml:"agent,omitempty"`
 	Tool    string `yaml:"tool,omitempty"`
-	// Kind is one of read, edit, delete, move, search, execute, think, fetch, switch_mode or other.
+	// Kind is one of read, edit, delete, move, search, execute, think, fetch, switch_mode or other (any unknown kind).
 	Kind string `yaml:"kind,omitempty"`
-	// Path is a glob, which is absolute or relative to the workspace.
+	// Path is a glob, which is absolute or relative to the workspace. `{a,b}` is either, and a final `/` is the
+	// folder with all in it. Deny and ask rules ignore case, and with a first `**/` also match outside the workspace.
+	// A path never allows a command, or a call that names no path.
 	Path string `yaml:"path,omitempty"`
 	// Command is one simple command, which may end in `*` for any arguments. It cannot be combined with Path.
 	Command string `yaml:"command,omitempty"`
@@ -231,7 +233,7 @@ type Webhook struct {
 	// URL starts with https:// or http://. A user and a password in it are sent as basic authentication.
 	URL string `yaml:"url"`
 	// Secret signs what is sent: base64, with or without `whsec_` before it. SecretEnv names a variable of the
-	// approval service that holds it instead.
+	// approval service that holds it instead. If that is not set, the whole file counts as broken.
 	Secret    string `yaml:"secret,omitempty"`
 	SecretEnv string `yaml:"secret_env,omitempty"`
 	// Events (`request.pending`, `run.ended`) and Projects narrow what is sent. The default is all.

@@ -39,9 +39,10 @@ type Config struct {
 }
 
 // Agent says how to start an ACP agent. An entry that has a preset's name, or
-// names one in Preset, adjusts that preset. Any other needs a Command.
+// names one in Preset, adjusts that preset. Any other needs a `command`.
 type Agent struct {
-	// Preset is the preset to start from: claude, codex, gemini, opencode, qwen or shell.
+	// Preset is the preset to start from: claude, codex, gemini, opencode, qwen or shell. It is taken as it is
+	// shipped, without what another entry has adjusted.
 	Preset string `yaml:"preset"`
 	// Command is the program and its arguments, with no shell. A bare name is looked for on the agent's PATH, and
 	// a relative path starts at the node's working directory. With a preset it replaces the program alone: the
@@ -54,9 +55,10 @@ type Agent struct {
 	// Model is used for threads that choose none. The start fails if the agent refuses it.
 	Model string `yaml:"model"`
 	// BatchApprovals marks an agent that starts none of its parallel calls
-	// until all of them are answered.
+	// until all of them are answered. If it does start one, a pause allows that call again.
 	BatchApprovals bool `yaml:"batch_approvals"`
-	// ToolTimeout is how long the agent waits for an MCP tool.
+	// ToolTimeout is how long the agent waits for an MCP tool, up to 24d. Belay sets that for claude, codex and
+	// opencode. For any other, this only tells Belay the agent's own limit, so do not overstate it.
 	ToolTimeout time.Duration `yaml:"tool_timeout,omitempty"`
 }
 
@@ -75,7 +77,7 @@ type Execution struct {
 	// Node is the node's name, which no other may have. By default it is that of its credentials, or else one is
 	// made from the host name and kept in the data folder.
 	Node string `yaml:"node"`
-	// Pool is the one whose threads the node takes.
+	// Pool is the pool whose threads the node takes.
 	Pool string `yaml:"pool"`
 	// WorkspaceRoots are the folders under which a thread's `workspace.dir` may lie: absolute, or under `~/`.
 	WorkspaceRoots []string `yaml:"workspace_roots"`
@@ -107,14 +109,16 @@ type Execution struct {
 	// `belay up` does not wait.
 	DrainTimeout time.Duration `yaml:"drain_timeout"`
 	// RunAs is the user of agents and setup commands: a name or a uid, and then perhaps a colon and a group. The
-	// node must be root. By default it is the node's own user.
+	// node must be root. By default it is the node's own user. One that owns no home gets `execution/home` in the
+	// data folder. The node's `TMPDIR` is not passed on, and the owner of a `workspace.dir` is never changed.
 	RunAs string `yaml:"run_as,omitempty"`
 	// Hide are files and folders that `namespace` isolation hides from agents, besides Belay's own. Each is
 	// absolute or under `~/`, and is no pattern.
 	Hide []string `yaml:"hide,omitempty"`
-	// Projects are the only ones whose threads the node runs, or else all. A run of another fails there.
+	// Projects are the only projects whose threads the node runs. The default is all. A run of another fails there.
 	Projects []string `yaml:"projects"`
-	// Repositories are those that a thread may check out. The first that matches counts.
+	// Repositories are the repositories that a thread may check out. The first that matches counts. The node
+	// fetches with the git settings for credentials, URLs, HTTP and ssh that its user had when it started.
 	Repositories []Repository `yaml:"repositories"`
 	// CheckoutTimeout bounds a checkout with its setup command, a save and a rewind. Past it, that fails.
 	CheckoutTimeout time.Duration `yaml:"checkout_timeout"`
@@ -127,8 +131,10 @@ type Execution struct {
 // Repository allows threads to check out a repository, or several. An entry may be an address alone.
 type Repository struct {
 	// URL may have `*` within any one part of the path, and end in `**` for the rest. A path may start with `~/`.
+	// `'**'` alone allows any.
 	URL string `yaml:"url"`
-	// Setup is a shell command that runs once in each new checkout, before the agent.
+	// Setup is a `/bin/sh` command that runs in each new checkout, before the agent and with its rights. After a
+	// move or a fork it finds the checkpoint's files. What it leaves in the background is killed.
 	Setup string `yaml:"setup"`
 	// PassEnv names variables of the node's own environment that Setup gets.
 	PassEnv []string `yaml:"pass_env"`
@@ -148,9 +154,9 @@ type Retention struct {
 type Approval struct {
 	// Default settles a request for permission that no rule covers: `allow`, `deny`, or `ask` for a person.
 	Default string `yaml:"default"`
-	// ParkAfter is how long a run waits for an answer before it pauses, and
-	// ClosureTimeout how much longer for calls that are still working.
-	ParkAfter      time.Duration `yaml:"park_after"`
+	// ParkAfter is how long a run waits for an answer before it pauses. With 0, it pauses at once.
+	ParkAfter time.Duration `yaml:"park_after"`
+	// ClosureTimeout is how much longer it waits for calls that are still working.
 	ClosureTimeout time.Duration `yaml:"closure_timeout"`
 	// ExpireAfter is how long a request stays pending.
 	ExpireAfter time.Duration `yaml:"expire_after"`
@@ -158,7 +164,7 @@ type Approval struct {
 	Webhooks    []Webhook     `yaml:"webhooks"`
 }
 
-// Limits bound each family whose root the node runs, from the root's next new environment. A limit that a
+// Limits are the bounds on each family whose root the node runs, from the root's next new environment. A limit that a
 // node leaves unset stays as it was, so that no move lifts it: to lift one, set it higher.
 //
 // Wake-ups, tokens and cost count from the last `resume`, the last message of origin `user`, or the last of

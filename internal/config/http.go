@@ -33,7 +33,7 @@ type HTTP struct {
 	// needs a restart.
 	TLSCert string `yaml:"tls_cert,omitempty"`
 	TLSKey  string `yaml:"tls_key,omitempty"`
-	// SessionTTL is how long a sign-in lasts.
+	// SessionTTL is how long a sign-in lasts. It holds on every replica, and through restarts.
 	SessionTTL time.Duration `yaml:"session_ttl"`
 	Tokens     []Token       `yaml:"tokens,omitempty"`
 	OIDC       *OIDC         `yaml:"oidc,omitempty"`
@@ -123,16 +123,17 @@ var Roles = []string{"viewer", "sender", "approver", "admin"}
 type Rights struct {
 	// Role is `viewer`, `sender`, `approver` or `admin`.
 	Role string `yaml:"role"`
-	// Projects are those in which the role holds, or `["*"]` for all.
+	// Projects are the projects in which the role holds, or `["*"]` for all.
 	Projects []string `yaml:"projects"`
 }
 
-// Token admits whoever holds it. Of `token`, TokenEnv and TokenSHA256, one is set.
+// Token admits whoever holds it. Of `token`, TokenEnv and TokenSHA256, one is set. To replace a token
+// without a gap, list both under one name for a while.
 type Token struct {
 	// Name is the actor of the token's commands.
 	Name string `yaml:"name"`
 	// Token has at least 20 ASCII characters. TokenEnv names a variable of projection that holds it instead, and
-	// TokenSHA256 is its digest in hex.
+	// TokenSHA256 is what `printf %s "$TOKEN" | sha256sum` prints, which by itself admits no one.
 	Token       string `yaml:"token,omitempty"`
 	TokenEnv    string `yaml:"token_env,omitempty"`
 	TokenSHA256 string `yaml:"token_sha256,omitempty"`
@@ -224,7 +225,7 @@ func exactlyOne(choices ...string) bool {
 	return given == 1
 }
 
-// OIDC lets people sign in with an OpenID Connect provider.
+// OIDC lets people sign in with an OpenID Connect provider. Projection's log says why a sign-in failed.
 type OIDC struct {
 	// Issuer and ClientID are required, as the provider has them. The issuer needs https, except on loopback.
 	Issuer   string `yaml:"issuer"`
@@ -232,7 +233,7 @@ type OIDC struct {
 	// ClientSecret has at least 20 characters. ClientSecretEnv names a variable that holds it instead.
 	ClientSecret    string `yaml:"client_secret,omitempty"`
 	ClientSecretEnv string `yaml:"client_secret_env,omitempty"`
-	// Scopes are asked for besides openid.
+	// Scopes are asked for besides `openid`. Some providers need `groups` here.
 	Scopes []string `yaml:"scopes"`
 	// NameClaim is the claim of the ID token that gives the actor. If it is missing or unverified, `sub` is used.
 	NameClaim string `yaml:"name_claim"`
@@ -244,7 +245,7 @@ type OIDC struct {
 // Group gives rights to the members of one of the provider's groups. In each project, a person gets the
 // highest role of their groups. Someone in none cannot sign in.
 type Group struct {
-	// Group is its name, as the provider has it.
+	// Group is the group's name, as the provider has it.
 	Group  string `yaml:"group"`
 	Rights `yaml:",inline"`
 }

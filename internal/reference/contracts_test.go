@@ -6,6 +6,7 @@ import (
 	"go/types"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -89,10 +90,15 @@ func (b bodies) fields(t reflect.Type) {
 	}
 }
 
-// nameEvents puts run.ended in place of RunEnded.
+// nameEvents puts run.ended in place of RunEnded, and "a delete" in place of "a Delete".
 func (bodies) nameEvents(text string) string {
 	for name, payload := range contracts.PayloadTypes() {
 		text = strings.ReplaceAll(text, payload.Name(), Code(name))
+	}
+	for verb, body := range contracts.CommandTypes() {
+		if verb != contracts.VerbStop { // The manual says "a Stop" too.
+			text = regexp.MustCompile(`\b([Aa]|the) `+body.Name()+`\b`).ReplaceAllString(text, "$1 "+Code(verb))
+		}
 	}
 	return text
 }
@@ -145,8 +151,11 @@ func TestGeneratedSubjects(t *testing.T) {
 	b.Text("### Every command")
 	b.describe(reflect.TypeFor[contracts.Header]())
 	for _, spec := range commands {
-		b.Text("### "+Code(spec.Verb), map[contracts.Target]string{contracts.OnFamily: "It takes no `child`."}[spec.Target])
+		b.Text("### " + Code(spec.Verb))
 		b.describe(spec.Body)
+		if spec.Target == contracts.OnFamily {
+			b.Text("It takes no `child`.")
+		}
 	}
 
 	b.Text("## Queries")

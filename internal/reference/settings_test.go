@@ -27,10 +27,13 @@ func TestGeneratedConfiguration(t *testing.T) {
 	defaults.HTTP.OIDC = new(config.DefaultOIDC())
 	section(t, page, source, "", reflect.ValueOf(defaults))
 
-	page.Text("## Which file", Read(t, "services/cli/internal/session").Details("KeepConfig"))
+	page.Text("## Which file", Read(t, "services/cli/internal/session").Details("KeepConfig"),
+		"Messages that are already queued or scheduled run under whichever file is in force by then. To try other "+
+			"rules without changing the folder's, set `BELAY_DATA` to another folder.")
 
 	service := Read(t, "internal/service")
-	page.Text("## Flags and variables", "The four services take these flags. They read only the file that `--config` names.")
+	page.Text("## Flags and variables", "`belay-dispatch`, `belay-execution`, `belay-approval` and `belay-projection` "+
+		"take these flags. They read only the file that `--config` names.")
 	page.Table("Flag", "Default", "Meaning")
 	for _, file := range service.Files {
 		for node := range ast.Preorder(file) {
@@ -40,7 +43,7 @@ func TestGeneratedConfiguration(t *testing.T) {
 			}
 		}
 	}
-	page.Text(service.Details("Main"), Read(t, "internal/bus").Details("Credentials"))
+	page.Text(service.Details("Main") + "\n" + Read(t, "internal/bus").Details("Credentials"))
 	page.Check(t, "configuration.md")
 }
 
@@ -115,6 +118,57 @@ var limits = []struct{ title, constants string }{
 	{"HTTP clients", "internal/admission: Streams LivePages Reads Downloads Diffs Commands UploadBytes Patience " +
 		"DiffPatience Queue Piece PieceWithin StalledAfter Backlog Unadmitted IdleWithin MaxHeader; " +
 		"services/projection/internal/relay: gitWithin"},
+	{title: "Webhooks"},
+	{title: "The console"},
+}
+
+// A note is a paragraph for the page of limits, or goes on with the last if it starts with a space.
+// Its {{NAME}}s are constants of the package in dir.
+type note struct{ dir, text string }
+
+// notes follow the table of the same title in limits.
+var notes = map[string][]note{
+	"The store, in percent": {
+		{"internal/bus", "Dead letters are kept for {{deadLetterAge}}. They reserve {{deadLetterBytes}} of the store, " +
+			"which must be larger than that. Belay cannot protect the store's last tenth from a flood of Stops, from " +
+			"`nats object put`, or from commands that wait on `belay.cmd` to be refused. A cluster that has reached " +
+			"`max_file_store` gives up its leaders, so a client may see a time-out in place of `busy`."},
+	},
+	"Agents and workspaces": {
+		{"services/execution/internal/rpc", "A frame is one ACP message from an agent. In a teardown, a checkpoint " +
+			"has about half of `stop_timeout`. A checkpoint that runs out of time fails, but its run does not."},
+		{"services/execution/internal/driver", "To show an edit's diff, the node looks at up to {{mostPeeked}} files " +
+			"of one call. With more, the request is marked `cut`, and no rule allows it."},
+		{"services/execution/internal/workspace", " The same holds if the look takes over {{peekWithin}}."},
+		{"services/execution/internal/worktree", " It reads up to {{mostOfOneFile}} of one file, and " +
+			"{{mostOfAllFiles}} of all. It does not compare a file that is past those, is not UTF-8, or is not " +
+			"matched exactly by the edit."},
+		{"internal/transcript", "An agent that cannot restore its session gets a transcript of at most {{mostBytes}}, " +
+			"with up to {{Output}} of each call's output."},
+	},
+	"Webhooks": {
+		{"services/approval/internal/webhook", "An attempt has {{timeout}}, and at most {{maxResponse}} of the " +
+			"response is read. The first retry comes after {{firstDelay}}, and the wait doubles up to {{lastDelay}}. " +
+			"An event is given up at its first failure after it is {{giveUpAfter}} old. Each replica of approval has " +
+			"at most {{concurrency}} requests open to a receiver. While {{window}} commits are being tried, later " +
+			"ones wait in the journal. A backlog that no replica reads is kept for {{consumerTTL}}."},
+	},
+	"The console": {
+		{"services/projection/internal/console", "- A thread opens on its last {{mostEntries}} entries or " +
+			"{{mostEvents}} events, and \"Earlier\" leads back. Its timeline has the last {{timelineRuns}} runs.\n" +
+			"- The inbox has the oldest {{mostCards}} requests of each project.\n" +
+			"- A request shows up to {{mostLines}} lines of each file's diff, and counts the rest. A page fetches up " +
+			"to {{mostWhole}} of requests that were too large for the journal, and a further one says that it is " +
+			"only a part. Requests past {{mostHTML}} of HTML appear as the others are answered.\n" +
+			"- A reply is Markdown without HTML or images. It is shown as plain text if it has over " +
+			"{{longestMarkdown}}, {{mostMarks}} marks of emphasis and links or {{mostCells}} table cells, or is " +
+			"nested very deeply.\n" +
+			"- Changes shows up to {{mostFiles}} files, {{mostFileLines}} lines of each, {{mostLines}} lines or " +
+			"{{mostBytes}} in all, and {{longestLine}} bytes of a line. It reads the first {{longestPatch}} of the " +
+			"diff, and links to a download of all. Reload it to see later runs.\n" +
+			"- A run's line may lack its figures if the run has several checkpoints, or began on an earlier page.\n" +
+			"- Filters narrow each page of a search, so an empty page can still have an older one after it."},
+	},
 }
 
 func TestGeneratedLimits(t *testing.T) {
@@ -141,6 +195,11 @@ func TestGeneratedLimits(t *testing.T) {
 				}
 			}
 		}
+		var paragraphs []string
+		for _, n := range notes[group.title] {
+			paragraphs = append(paragraphs, Read(t, n.dir).Fill(n.text))
+		}
+		page.Text(strings.ReplaceAll(strings.Join(paragraphs, "\n\n"), "\n\n ", " "))
 	}
 	page.Check(t, "limits.md")
 }
@@ -177,9 +236,16 @@ func TestGeneratedTimes(t *testing.T) {
 	page.Check(t, "times.md")
 }
 
+// metricNotes say more than a metric's help does.
+var metricNotes = map[string]string{
+	"`belay_ready`":                   "It is 1 while `/readyz` would answer 200.",
+	"`belay_decision_oldest_seconds`": "Reports, verdicts and commands on `belay.api` show only here.",
+	"`belay_node_free_slots`":         "An idle agent's slot counts as free, and a draining node has none.",
+}
+
 func TestGeneratedMetrics(t *testing.T) {
 	page := NewPage("Health and metrics", "the declarations of the metrics")
-	page.Text(Predicate("Monitor", Read(t, "internal/monitor").Decl("Monitor").Doc))
+	page.Text(strings.Replace(Read(t, "internal/monitor").Decl("Monitor").Doc, "Monitor", "Each service", 1))
 	dirs := []string{"internal/monitor"}
 	require.NoError(t, fs.WalkDir(os.DirFS(Root(t)), "services", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && path != "services" {
@@ -205,16 +271,20 @@ func TestGeneratedMetrics(t *testing.T) {
 				if d.Kind == token.FUNC {
 					page.Text(source.Details(d.Name))
 				} else {
-					page.Text(cmp.Or(d.Group, strings.Replace(d.Doc, d.Name, "This", 1)))
+					page.Text(cmp.Or(d.Group, strings.Replace(d.Doc, d.Name, "The next metric", 1)))
 				}
 				page.Table("Metric", "Labels", "Meaning")
 				for _, cells := range rows {
+					cells[2] = strings.TrimSpace(cells[2] + " " + metricNotes[cells[0]])
 					page.Row(cells...)
 				}
 			}
 		}
 	}
 	page.Text("## Traces", Read(t, "services/dispatch/internal/observe").Details("newTracer"))
+	page.Text("## Logs", "Each service writes JSON lines to stderr, with `time`, `level`, `msg` and `service`. They name "+
+		"threads, nodes and errors, and credentials are cut from any URL in an error. The reason for a fatal exit is a "+
+		"line with `\"msg\":\"exiting\"`, or plain text on a terminal. `belay up` logs only warnings and errors, as JSON with `--json`.")
 	page.Check(t, "metrics.md")
 }
 

@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"cmp"
 	"go/ast"
 	"go/constant"
 	"go/parser"
@@ -178,6 +179,17 @@ func (s *Source) Spell(text string) string {
 	})
 }
 
+var placeholder = regexp.MustCompile(`\{\{\w+\}\}`)
+
+// Fill puts the value of the package's constant NAME in place of each {{NAME}}.
+func (s *Source) Fill(text string) string {
+	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
+		value := s.Value(s.Decl(strings.Trim(name, "{}")).Value)
+		require.NotEmpty(s.tb, value, "%s of %s is no constant that can be worked out", name, s.dir)
+		return value
+	})
+}
+
 // Meaning returns a declaration's comment for a table's row, which names it already.
 func (s *Source) Meaning(d Decl) string { return s.Spell(Predicate(d.Name, d.Doc)) }
 
@@ -186,6 +198,9 @@ func (s *Source) Details(name string) string {
 	_, rest, _ := strings.Cut(s.Decl(name).Doc, "\n\n")
 	return s.Spell(rest)
 }
+
+// fieldName matches each word. It takes in what shows that one names no field, as in "a Stop" or in code.
+var fieldName = regexp.MustCompile("`[^`]*`|" + `\b(([Aa]n?|[Tt]he|first|JSON) )?[A-Za-z]\w+`)
 
 // Type returns the comments of a type and of its fields, with each field under the name that a tag gives it.
 func (s *Source) Type(name, tag string) (doc string, fields map[string]string) {
@@ -199,11 +214,8 @@ func (s *Source) Type(name, tag string) (doc string, fields map[string]string) {
 		keys[f.Names[0].Name], _, _ = strings.Cut(reflect.StructTag(strings.Trim(f.Tag.Value, "`")).Get(tag), ",")
 	}
 	spell := func(text string) string {
-		return s.Spell(goName.ReplaceAllStringFunc(text, func(word string) string {
-			if key, ok := keys[word]; ok {
-				return Code(key)
-			}
-			return word
+		return s.Spell(fieldName.ReplaceAllStringFunc(text, func(word string) string {
+			return cmp.Or(Code(keys[word]), word)
 		}))
 	}
 	fields, above := map[string]string{}, ""

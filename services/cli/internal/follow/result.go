@@ -25,7 +25,7 @@ type Result struct {
 	Message string `json:"message,omitempty"`
 	// Outcome is one of completed, failed, refused, stopped, held, timed_out, unanswered, interrupted or error.
 	Outcome string `json:"outcome"`
-	// Cause, Exit and Error are that of a failed run, the exit code, and the error as stderr has it.
+	// Cause is why a run failed. Exit is the exit code, and Error the error as stderr has it.
 	Cause contracts.Cause `json:"cause,omitempty"`
 	Exit  int             `json:"exit"`
 	Error *exit.Failure   `json:"error,omitempty"`

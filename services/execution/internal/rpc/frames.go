@@ -16,7 +16,7 @@ const (
 	// MaxValues is the number of values from which a part of a frame is cut, such as a
 	// call's input. Once decoded, a tiny value takes fifty times its size.
 	MaxValues = 100_000
-	// MaxFrameValues is the number from which a frame is dropped.
+	// MaxFrameValues is the number of values from which a frame is dropped.
 	MaxFrameValues = 5 * MaxValues
 	// partDepth is where such parts begin, as params.update.rawInput does.
 	partDepth = 4

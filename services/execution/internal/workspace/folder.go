@@ -305,7 +305,7 @@ func (f *Folder) remove() error {
 	return errors.Join(os.RemoveAll(f.stateFile), os.RemoveAll(f.stateFile+".new"))
 }
 
-// BaselineTimeout is the longest that a run waits for a named folder to be noted.
+// BaselineTimeout is the longest that a run waits for the first reading of a `dir`. Past it, checkpoints fail.
 const BaselineTimeout = 5 * time.Second
 
 var errTooLarge = fmt.Errorf("reading its files takes over %s: "+

@@ -52,7 +52,7 @@ func routes() []route {
 	all := []route{
 		get(status).at("status", "/v1/status").
 			does("Who is asking, how far this replica has come, and whether the store takes writes"),
-		get(openAPI).at("openapi", "/v1/openapi.json").does("This document"),
+		get(openAPI).at("openapi", "/v1/openapi.json").does("The OpenAPI document of this API"),
 		get(nodes).at("nodes", "/v1/nodes").does("The nodes, by name"),
 		get(projects).at("projects", "/v1/projects").does("The projects that you may see"),
 

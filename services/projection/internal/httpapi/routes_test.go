@@ -96,5 +96,9 @@ func TestGeneratedPage(t *testing.T) {
 	for _, cells := range slices.SortedFunc(slices.Values(rows), slices.Compare) {
 		page.Row(cells...)
 	}
+	page.Text("Three more come before any route. 401 `unauthenticated` means that the request has no valid " +
+		"`Authorization: Bearer TOKEN` or sign-in. 403 `cross_origin` is for a change that a page of another site " +
+		"sends. 421 `wrong_host` means that `Host` is neither that of `http.url` nor, while Belay listens on " +
+		"loopback, a loopback name.")
 	page.Check(t, "http.md")
 }
