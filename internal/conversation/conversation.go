@@ -9,7 +9,6 @@ package conversation
 import (
 	"cmp"
 	"maps"
-	"slices"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/wording"
@@ -363,28 +362,6 @@ func (all Children) Asker(child string) string {
 	}
 	c := all[child]
 	return ", for " + wording.Noun(c.Kind) + " " + child + wording.About(c.Agent, c.Title)
-}
-
-// Rewind is a thread.rewound, at Seq, which took the conversation back to the event Through.
-type Rewind struct{ Seq, Through uint64 }
-
-// RewoundAway reports whether a thread's rewinds, which are in order, have taken an event out
-// of its conversation. Each leads back to a point at which earlier ones may apply again, as
-// when a rewind is undone. It takes them all, since a page of the past ends before some.
-func RewoundAway(rewinds []Rewind, seq uint64) bool {
-	reached := ^uint64(0)
-	for _, r := range slices.Backward(rewinds) {
-		switch {
-		case r.Seq > reached: // A later one has gone back past it.
-		case seq >= r.Seq:
-			return false
-		case seq > r.Through:
-			return true
-		default:
-			reached = r.Through
-		}
-	}
-	return false
 }
 
 // Redacts reports whether an event erases texts of earlier ones. A reader that still shows

@@ -54,25 +54,3 @@ func TestAFoldKeepsOnlyWhatIsOpen(t *testing.T) {
 	assert.Empty(t, f.threads[""].asks)
 	assert.Len(t, f.threads[""].numbers, recentCheckpoints+1)
 }
-
-func TestRewindsDecideWhatIsLeftOfTheConversation(t *testing.T) {
-	// Three turns, with a rewind after the second and further ones after the third.
-	turns := []uint64{5, 15, 35}
-	toFirst := Rewind{Seq: 30, Through: 10}
-	for name, c := range map[string]struct {
-		rewinds []Rewind
-		away    []bool
-	}{
-		"none":           {nil, []bool{false, false, false}},
-		"one":            {[]Rewind{toFirst}, []bool{false, true, false}},
-		"undone":         {[]Rewind{toFirst, {Seq: 50, Through: 20}}, []bool{false, false, true}},
-		"undo undone":    {[]Rewind{toFirst, {Seq: 50, Through: 20}, {Seq: 60, Through: 40}}, []bool{false, true, false}},
-		"to first again": {[]Rewind{toFirst, {Seq: 50, Through: 10}}, []bool{false, true, true}},
-	} {
-		var away []bool
-		for _, seq := range turns {
-			away = append(away, RewoundAway(c.rewinds, seq))
-		}
-		assert.Equal(t, c.away, away, name)
-	}
-}

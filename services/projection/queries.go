@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/internal/thread"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -171,9 +170,15 @@ func (r reader) Usage(ctx context.Context, project string, q contracts.UsageQuer
 	return sum, err
 }
 
-func (r reader) Thread(ctx context.Context, ref contracts.Ref, child string) (contracts.Thread, error) {
+func (r reader) family(ctx context.Context, ref contracts.Ref) (familyRow, error) {
 	f := familyRow{state: thread.New(ref)}
-	if err := r.one(ctx, selectFamily, []any{ref.Project, ref.Thread}, &f.broken, packed(f.state)); err != nil {
+	err := r.one(ctx, selectFamily, []any{ref.Project, ref.Thread}, &f.broken, packed(f.state))
+	return f, err
+}
+
+func (r reader) Thread(ctx context.Context, ref contracts.Ref, child string) (contracts.Thread, error) {
+	f, err := r.family(ctx, ref)
+	if err != nil {
 		return contracts.Thread{}, err
 	}
 	view, no := f.view(child)
@@ -192,27 +197,21 @@ func (r reader) deleted(ctx context.Context, ref contracts.Ref) error {
 }
 
 func (r reader) Work(ctx context.Context, ref contracts.Ref, child string, runs int) (model.Work, error) {
-	var work model.Work
-	events, err := r.events(ctx, `
+	plans, err := r.events(ctx, `
 		SELECT event FROM events INDEXED BY plans
 		WHERE project = ? AND thread = ? AND child = ? AND type = 'agent.plan' ORDER BY seq DESC LIMIT 1`,
 		ref.Project, ref.Thread, child)
 	if err != nil {
-		return work, err
+		return model.Work{}, err
 	}
-	rewinds, err := r.events(ctx, `
-		SELECT event FROM events INDEXED BY rewinds
-		WHERE project = ? AND thread = ? AND child = ? AND type = 'thread.rewound' ORDER BY seq`,
-		ref.Project, ref.Thread, child)
+	f, err := r.family(ctx, ref)
 	if err != nil {
-		return work, err
+		return model.Work{}, err
 	}
-	for _, e := range append(events, rewinds...) {
-		switch d := e.Data.(type) {
-		case *contracts.AgentPlan:
-			work.Plan = d.Entries
-		case *contracts.ThreadRewound:
-			work.Rewinds = append(work.Rewinds, conversation.Rewind{Seq: e.Seq, Through: d.Through})
+	work := model.Work{Conversation: f.state.Conversation(child, math.MaxUint64)}
+	for _, e := range plans {
+		if plan, ok := e.Data.(*contracts.AgentPlan); ok {
+			work.Plan = plan.Entries
 		}
 	}
 	args := []any{ref.Project, ref.Thread, child, max(runs, 0)}

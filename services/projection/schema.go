@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 11
+const schemaVersion = 12
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `
@@ -57,7 +57,6 @@ CREATE TABLE events (
 ) STRICT;
 CREATE INDEX events_by_child ON events (project, thread, child, seq);
 CREATE INDEX plans ON events (project, thread, child, seq) WHERE type = 'agent.plan';
-CREATE INDEX rewinds ON events (project, thread, seq) WHERE type = 'thread.rewound';
 
 CREATE TABLE passages (
 	id      INTEGER PRIMARY KEY, -- of the event at which it begins

@@ -89,7 +89,7 @@ func (c *console) thread(r *http.Request) view {
 
 		p.set("heading", s)
 		p.set("trouble", s)
-		t.draw(p, s, work.Rewinds)
+		t.draw(p, s, work.Conversation)
 		defer actions.forgetUnused()
 		children := conversation.ChildrenOf(thread.Children)
 		elsewhere := func(r contracts.Request) bool { return !children.Within(r.Child, thread.Child) }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/conversation"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -239,11 +240,11 @@ func (t *transcript) call(e contracts.Event, id string) *entry {
 	return added
 }
 
-func (t *transcript) draw(p *page, s threadState, rewinds []conversation.Rewind) {
+func (t *transcript) draw(p *page, s threadState, kept []wire.Span) {
 	const region = "transcript"
 	var parts []part
 	for i, size := len(t.entries)-1, 0; i >= 0 && size < mostHTML; i-- {
-		parts = append(parts, t.entries[i].draw(p, s, rewinds))
+		parts = append(parts, t.entries[i].draw(p, s, kept))
 		size += t.entries[i].drawnSize
 	}
 	slices.Reverse(parts)
@@ -261,9 +262,9 @@ func (t *transcript) draw(p *page, s threadState, rewinds []conversation.Rewind)
 	}
 }
 
-func (e *entry) draw(p *page, s threadState, rewinds []conversation.Rewind) part {
+func (e *entry) draw(p *page, s threadState, kept []wire.Span) part {
 	inTurn := slices.Contains([]string{"message", "reply", "thought", "call", "ended"}, e.Kind)
-	away := inTurn && conversation.RewoundAway(rewinds, e.Event.Seq)
+	away := inTurn && rewoundAway(kept, e.Event.Seq)
 	mayRewind := s.Steerable() && s.Child == ""
 	if e.drawn != nil && e.Away == away && e.MayRewind == mayRewind {
 		return *e.drawn
@@ -279,6 +280,11 @@ func (e *entry) draw(p *page, s threadState, rewinds []conversation.Rewind) part
 	drawn := p.render(e.id(), name, e)
 	e.drawn, e.drawnSize = &part{ID: drawn.ID, Version: drawn.Version}, len(drawn.HTML)
 	return drawn
+}
+
+// rewoundAway reports whether an event is in none of the parts that rewinds have kept.
+func rewoundAway(kept []wire.Span, seq uint64) bool {
+	return !slices.ContainsFunc(kept, func(s wire.Span) bool { return s.After < seq && seq <= s.Through })
 }
 
 // forkName is a suggestion that fits a name's limit.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/conversation"
+	"github.com/belay-run/belay/internal/wire"
 )
 
 // Reader reads one replica's database. What a caller can mend, such as a bad
@@ -42,7 +42,7 @@ type Reader interface {
 	// Before returns the last events of one child, or of the root, that come before a seq,
 	// in order. It also reports whether the page is full, so that there may be earlier ones.
 	Before(ctx context.Context, ref contracts.Ref, child string, seq uint64, limit int) ([]contracts.Event, bool, error)
-	// Work returns the latest plan of one child, its rewinds and its last runs.
+	// Work returns the latest plan of one child, its last runs, and what rewinds have left of its conversation.
 	Work(ctx context.Context, ref contracts.Ref, child string, runs int) (Work, error)
 }
 
@@ -58,9 +58,10 @@ type Progress struct {
 // Work is what a thread has done.
 type Work struct {
 	Plan []contracts.PlanEntry
-	// Runs and Rewinds are in order.
-	Runs    []Run
-	Rewinds []conversation.Rewind
+	// Runs are in order.
+	Runs []Run
+	// Conversation has the parts of the journal that no rewind has taken away. The last has no end.
+	Conversation []wire.Span
 }
 
 // Run says where a run's time went. The parts do not overlap, and are as of the
