@@ -36,11 +36,10 @@ import (
 type Monitor struct {
 	registry *prometheus.Registry
 	server   *http.Server
-	served   chan struct{}
+	serving  sync.WaitGroup
 	services []string
-
-	mu     sync.Mutex
-	checks map[string]func() error
+	// checks has a func() error for each service that has set one.
+	checks sync.Map
 }
 
 // Listen serves at address until Close, for the services that this process runs.
@@ -53,10 +52,7 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 	if err != nil {
 		return nil, fmt.Errorf("%w: give --monitor a free address, such as :8421", err)
 	}
-	m := &Monitor{
-		registry: prometheus.NewRegistry(), served: make(chan struct{}), services: services,
-		checks: map[string]func() error{},
-	}
+	m := &Monitor{registry: prometheus.NewRegistry(), services: services}
 	m.Register(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	for _, name := range services {
 		m.Register(m.readyGauge(name))
@@ -71,12 +67,11 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 	}))
 	m.server = &http.Server{Handler: mux, ErrorLog: warn} //nolint:gosec // Guard sets the time-outs.
 	admission.Guard(m.server)
-	go func() {
-		defer close(m.served)
+	m.serving.Go(func() {
 		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the monitor has ended", "error", err)
 		}
-	}()
+	})
 	log.Info("monitoring", "address", listener.Addr().String())
 	return m, nil
 }
@@ -85,7 +80,7 @@ func Listen(ctx context.Context, address string, log *slog.Logger, services ...s
 func (m *Monitor) Close() {
 	if m != nil {
 		_ = m.server.Close() // Nothing is lost with a scrape.
-		<-m.served
+		m.serving.Wait()
 	}
 }
 
@@ -101,22 +96,16 @@ var ErrStarting = errors.New("starting")
 
 // Check sets the function that says why a service is not ready.
 func (m *Monitor) Check(service string, check func() error) {
-	if m == nil {
-		return
+	if m != nil {
+		m.checks.Store(service, check)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.checks[service] = check
 }
 
 func (m *Monitor) unready(service string) error {
-	m.mu.Lock()
-	check := m.checks[service]
-	m.mu.Unlock()
-	if check == nil {
-		return ErrStarting
+	if check, ok := m.checks.Load(service); ok {
+		return check.(func() error)()
 	}
-	return check()
+	return ErrStarting
 }
 
 func (m *Monitor) serveReady(w http.ResponseWriter, _ *http.Request) {

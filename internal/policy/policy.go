@@ -71,10 +71,13 @@ func New(cfg config.Approval) *Policy {
 func (p *Policy) Judge(call Call) Verdict {
 	rules := slices.DeleteFunc(slices.Clone(p.rules), func(r rule) bool { return !r.covers(call) })
 	if call.Kind != contracts.KindApproval {
-		return conclude([]Part{judgeQuestion(rules, call)})
+		// What the agent waits for is a value, which only a person or a client can give.
+		rules = slices.DeleteFunc(rules, func(r rule) bool { return r.Tool == "" })
+		return denyOrAsk(rules, call, cmp.Or(call.Tool, call.Title), "")
 	}
 	if call.Plan != "" {
-		return conclude([]Part{judgePlan(rules, call)})
+		// Whoever asked for a plan wants to read it before it is carried out.
+		return denyOrAsk(rules, call, call.Title, "a plan is for a person to approve")
 	}
 	var parts []Part
 	seen := map[Part]bool{}
@@ -86,27 +89,15 @@ func (p *Policy) Judge(call Call) Verdict {
 	return conclude(parts)
 }
 
-// judgeQuestion never allows: what the agent waits for is a value, which only
-// a person or a client can give.
-func judgeQuestion(rules []rule, call Call) Part {
-	s := step{text: cmp.Or(call.Tool, call.Title), kind: kindOf(call)}
-	for _, r := range rules {
-		if r.Decision == Deny && r.Tool != "" && r.reaches(s, call.Workspace) == surely {
-			return s.part(Deny, r.label, r.Reason)
-		}
-	}
-	return s.part(Ask, Default, "")
-}
-
-// judgePlan never allows: whoever asked for a plan wants to read it before it is carried out.
-func judgePlan(rules []rule, call Call) Part {
-	s := step{text: call.Title, kind: kindOf(call)}
+// denyOrAsk judges a call that no rule may allow. The reason is that for asking.
+func denyOrAsk(rules []rule, call Call, text, reason string) Verdict {
+	s := step{text: text, kind: kindOf(call)}
 	for _, r := range rules {
 		if r.Decision == Deny && r.reaches(s, call.Workspace) == surely {
-			return s.part(Deny, r.label, r.Reason)
+			return conclude([]Part{s.part(Deny, r.label, r.Reason)})
 		}
 	}
-	return s.part(Ask, Default, "a plan is for a person to approve")
+	return conclude([]Part{s.part(Ask, Default, reason)})
 }
 
 // judge decides a step. One that is only glimpsed counts only if a rule objects.

@@ -1,6 +1,5 @@
 // Package redact knows which parts of an event are the words of a person or an agent.
-// It finds them (find.go), chooses the events that a redact covers (select.go), and
-// removes them (texts.go).
+// It finds them and chooses the events that a redact covers (select.go), and removes them (texts.go).
 package redact
 
 import (

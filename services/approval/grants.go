@@ -51,10 +51,6 @@ func (g grants) covering(
 
 func revoked(g contracts.Grant) bool { return !g.RevokedAt.IsZero() }
 
-func (g grants) inProject(ctx context.Context, project string) ([]contracts.Grant, error) {
-	return g.bucket.List(ctx, project+".>")
-}
-
 func (g grants) list(ctx context.Context, c api.Call) (any, error) {
 	var query contracts.GrantsQuery
 	if no := contracts.Parse(c.Body, &query); no != nil {
@@ -64,7 +60,7 @@ func (g grants) list(ctx context.Context, c api.Call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := g.inProject(ctx, c.Project)
+	all, err := g.bucket.List(ctx, c.Project+".>")
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +117,7 @@ func (g grants) revoke(ctx context.Context, c api.Call) (any, error) {
 	if no != nil {
 		return nil, no
 	}
-	all, err := g.inProject(ctx, c.Project)
+	all, err := g.bucket.List(ctx, c.Project+".>")
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/policy"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/approval/internal/webhook"
 )
@@ -56,14 +57,10 @@ func newSource(ctx context.Context, env service.Env, setReceivers func([]webhook
 
 // watch notices changes while no request does, until ctx ends.
 func (s *source) watch(ctx context.Context) error {
-	for tick := time.Tick(time.Second); ; {
-		select {
-		case <-tick:
-			s.current(ctx)
-		case <-ctx.Done():
-			return nil
-		}
+	for retry.Pause(ctx, time.Second) == nil {
+		s.current(ctx)
 	}
+	return nil
 }
 
 // current returns the settings, with whatever was saved before the call.
@@ -177,10 +174,5 @@ func (v *version) settle(ctx context.Context) bool {
 	if v.info != nil {
 		wait -= max(time.Since(v.info.ModTime()), 0)
 	}
-	select {
-	case <-time.After(wait):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return retry.Pause(ctx, wait) == nil
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/console"
@@ -74,11 +75,9 @@ func maintain(ctx context.Context, env service.Env, path string, models reader, 
 				"database", path, "reason", err)
 		case lacksRoom(err):
 			env.Log.Warn("the lists wait for room on their disk", "database", path, "error", err)
-			listening() // Commands over HTTP need no lists, and a delete is one.
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
+			// Commands over HTTP need no lists, and a delete is one.
+			listening()
+			_ = retry.Pause(ctx, time.Second) // The next round sees that ctx has ended.
 			continue
 		case needsRebuild(err):
 			disk.textless = disk.textless && !errors.Is(err, errRoomAgain)
@@ -281,10 +280,8 @@ func (g *diskGuard) adopt(ctx context.Context, db *database, isNew bool) error {
 // awaitRoom ends a database without texts, once those fit with room for new work left.
 func (g *diskGuard) awaitRoom(ctx context.Context) error {
 	for g.usage != nil && !g.textsFit(ctx) {
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return nil
+		if retry.Pause(ctx, time.Second) != nil {
+			return nil //nolint:nilerr // Being told to end is no failure.
 		}
 	}
 	return errRoomAgain

@@ -41,7 +41,9 @@ type Notifier struct {
 	bus     *bus.Bus
 	log     *slog.Logger
 	running sync.WaitGroup
-	failed  chan error
+	// failed ends with the first error that fail is given.
+	failed context.Context
+	fail   context.CancelCauseFunc
 
 	mu    sync.Mutex
 	feeds map[string]*feed
@@ -49,23 +51,17 @@ type Notifier struct {
 
 // NewNotifier returns a Notifier with no receivers.
 func NewNotifier(b *bus.Bus, log *slog.Logger) *Notifier {
-	return &Notifier{bus: b, log: log, failed: make(chan error, 1)}
+	failed, fail := context.WithCancelCause(context.Background())
+	return &Notifier{bus: b, log: log, failed: failed, fail: fail}
 }
 
 // Wait returns when ctx ends, or with an error that only an upgrade can mend.
 func (n *Notifier) Wait(ctx context.Context) error {
 	select {
-	case err := <-n.failed:
-		return err
+	case <-n.failed.Done():
+		return context.Cause(n.failed)
 	case <-ctx.Done():
 		return nil
-	}
-}
-
-func (n *Notifier) fail(err error) {
-	select {
-	case n.failed <- err:
-	default: // The first is enough.
 	}
 }
 

@@ -23,6 +23,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/services/projection/internal/access"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -220,9 +221,8 @@ func (c *console) stream(w http.ResponseWriter, r *http.Request, project string,
 		}
 		sent = drawn
 
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
+		if retry.Pause(ctx, rest) != nil {
+			return
 		}
 		select {
 		case <-changed:

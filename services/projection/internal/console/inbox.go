@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -8,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/pkg/client"
@@ -17,7 +20,7 @@ import (
 const mostCards = 100
 
 func (c *console) inbox(*http.Request) view {
-	actions := c.wholeActions()
+	actions := &wholeActions{conn: c.bus.Conn}
 	return func(ctx context.Context, p *page) error {
 		defer actions.forgetUnused()
 		p.Frame, p.Title = "inbox", "Inbox"
@@ -92,12 +95,11 @@ type schema struct {
 }
 
 func fieldsOf(text contracts.Value) (fields []field) {
-	s := schema{Type: "string"}
-	if text != "" {
+	var s schema
+	if text == "" {
+		s.Type = "string"
+	} else if text.Decode(&s) != nil { // A schema of another shape gets the control for JSON.
 		s = schema{}
-		if text.Decode(&s) != nil { // A schema of another shape gets the control for JSON.
-			s = schema{}
-		}
 	}
 	if len(s.Properties) == 0 {
 		return []field{s.field("", "Your answer", true)}
@@ -109,10 +111,7 @@ func fieldsOf(text contracts.Value) (fields []field) {
 }
 
 func (s schema) field(name, label string, required bool) field {
-	f := field{Name: name, Label: label, Help: s.Description, Type: "json", Required: required}
-	if s.Title != "" {
-		f.Label = s.Title
-	}
+	f := field{Name: name, Label: cmp.Or(s.Title, label), Help: s.Description, Type: "json", Required: required}
 	for _, value := range s.Enum {
 		f.Choices = append(f.Choices, choiceOf("", value))
 	}
@@ -151,21 +150,11 @@ const (
 // wholeActions has, for one page, the actions that were too large for the journal. A
 // person should not have to decide on the beginning of a plan, or without the diff.
 type wholeActions struct {
-	open func(ctx context.Context, project, object string) (io.ReadCloser, error)
+	conn *nats.Conn
 	// used are those of this drawing, and kept those of the last.
 	used, kept map[[2]string]contracts.Action
 	size       int
 	deadline   time.Time
-}
-
-func (c *console) wholeActions() *wholeActions {
-	return &wholeActions{open: func(ctx context.Context, project, object string) (io.ReadCloser, error) {
-		store, err := client.New(c.bus.Conn, project)
-		if err != nil {
-			return nil, err
-		}
-		return store.Open(ctx, object)
-	}}
 }
 
 // complete returns the whole of an action. Failing that, the part stays marked as cut.
@@ -181,7 +170,11 @@ func (w *wholeActions) complete(ctx context.Context, project string, part contra
 	if !known {
 		ctx, cancel := context.WithDeadline(ctx, w.deadline)
 		defer cancel()
-		stored, err := w.open(ctx, project, part.Whole.Object)
+		store, err := client.New(w.conn, project)
+		if err != nil {
+			return part
+		}
+		stored, err := store.Open(ctx, part.Whole.Object)
 		if err != nil {
 			return part
 		}

@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -75,12 +76,7 @@ func (p *page) set(name string, data any) { p.add(name, name+"-part", name, data
 func (p *page) Region(name string) any { return map[string]any{"Name": name, "Parts": p.Regions[name]} }
 
 // Home is the project that the navigation leads to.
-func (p *page) Home() string {
-	if p.Project == "" {
-		return firstOf(p.Projects)
-	}
-	return p.Project
-}
+func (p *page) Home() string { return cmp.Or(p.Project, firstOf(p.Projects)) }
 
 // rights say which controls to draw. The API is what enforces them.
 type rights struct{ Send, Answer, Recover, Delete bool }

@@ -104,11 +104,11 @@ func (c *call) serve(ctx context.Context, methods map[string]route) (err error) 
 		return err
 	}
 	if pool, n := c.slotsFor(r); pool != nil {
-		leave, err := pool.Take(ctx, n)
+		release, err := pool.Take(ctx, n)
 		if err != nil {
 			return err
 		}
-		defer leave()
+		defer release()
 	}
 	return r.serve(ctx, c)
 }
@@ -130,7 +130,7 @@ func (c *call) slotsFor(r route) (_ *admission.Pool, n int) {
 		return c.pools.Commands, 1
 	case r.answer == bytes:
 		return c.pools.Downloads, 1
-	case r.streams && c.wantsStream():
+	case r.verb == contracts.VerbEvents && c.wantsStream():
 		return c.pools.Streams, 1
 	default:
 		return c.pools.Reads, 1

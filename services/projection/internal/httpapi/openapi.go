@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/schema"
 )
 
@@ -56,7 +57,7 @@ func (d describer) operation(r route, path string) tree {
 		content := d.content(reflect.TypeFor[undecided](), schema.Output)
 		responses["202"] = tree{"description": "Stored, but not decided yet", "content": content}
 	}
-	if r.streams {
+	if r.verb == contracts.VerbEvents {
 		inputs = append(inputs, tree{"name": headerLastEvent, "in": "header", "schema": tree{"type": "integer"}})
 		answers[mediaStream] = tree{"schema": tree{"type": "string"}}
 	}

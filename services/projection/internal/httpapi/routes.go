@@ -36,9 +36,9 @@ type route struct {
 	role contracts.Role
 	// query is a struct. The body is nil if there is none.
 	query, body, answer reflect.Type
-	// command is set if it takes an Idempotency-Key, and streams if it can answer with SSE.
-	command, streams bool
-	serve            func(context.Context, *call) error
+	// command is set if it takes an Idempotency-Key.
+	command bool
+	serve   func(context.Context, *call) error
 }
 
 // none is the query of a route that has no parameters.
@@ -70,7 +70,8 @@ func routes() []route {
 
 		get(thread).of(threadVerb(contracts.VerbGet)).at("thread", threadPath),
 		get(threadSchedules).of(threadVerb(contracts.VerbSchedules)).at("threadSchedules", threadPath+"/schedules"),
-		streaming(events).of(threadVerb(contracts.VerbEvents)).does("A page of events, or a stream of them"),
+		raw[contracts.EventsQuery, contracts.EventPage](events).of(threadVerb(contracts.VerbEvents)).
+			does("A page of events, or a stream of them"),
 		get(outcome).of(threadVerb(contracts.VerbOutcome)),
 		get(changes).of(threadVerb(contracts.VerbChanges)),
 		raw[contracts.ChangesQuery, file](diff).of(threadVerb(contracts.VerbChanges)).at("diff", threadPath+"/diff").
@@ -148,13 +149,6 @@ func get[Q, A any](handle func(context.Context, *call, Q) (A, error)) route {
 func post[B, Q, A any](handle func(context.Context, *call, Q) (A, error)) route {
 	r := get(handle)
 	r.method, r.body = http.MethodPost, reflect.TypeFor[B]()
-	return r
-}
-
-// streaming makes a route whose handler answers with a page of events, or with a stream.
-func streaming(handle func(context.Context, *call, contracts.EventsQuery) error) route {
-	r := raw[contracts.EventsQuery, contracts.EventPage](handle)
-	r.streams = true
 	return r
 }
 
