@@ -59,10 +59,10 @@ func (r *Rule) read(v value) error {
 		"reason":   text(&r.Reason),
 		"project":  name(&r.Project, "project"),
 		"agent":    name(&r.Agent, "agent"),
-		"tool":     r.readTool,
+		"tool":     condition(&r.Tool).then(r.checkTool),
 		"kind":     oneOf(&r.Kind, ToolKinds...),
-		"path":     r.readPath,
-		"command":  r.readCommand,
+		"path":     condition(&r.Path).then(r.checkPath),
+		"command":  condition(&r.Command).then(r.checkCommand),
 	})
 	if err == nil {
 		err = v.entries(refuseBlank)
@@ -95,20 +95,16 @@ func refuseBlank(key string, entry value) error {
 const pasted = "“”‘’–—\u00a0\u202f\u200b\ufeff"
 
 // condition reads text that is compared with a call.
-func condition(to *string, v value) error {
-	if err := trimmed(to)(v); err != nil {
-		return err
-	}
-	if strings.ContainsAny(*to, pasted) {
-		return v.mismatch("it with straight quotes, hyphens and plain spaces")
-	}
-	return nil
+func condition(to *string) reader {
+	return trimmed(to).then(func(v value) error {
+		if strings.ContainsAny(*to, pasted) {
+			return v.mismatch("it with straight quotes, hyphens and plain spaces")
+		}
+		return nil
+	})
 }
 
-func (r *Rule) readTool(v value) error {
-	if err := condition(&r.Tool, v); err != nil {
-		return err
-	}
+func (r *Rule) checkTool(v value) error {
 	if strings.Contains(r.Tool, "*") {
 		return v.mismatch("one tool's whole name")
 	}
@@ -117,10 +113,7 @@ func (r *Rule) readTool(v value) error {
 
 var backslashed = regexp.MustCompile(`\\([\w.]|\*\*)`)
 
-func (r *Rule) readPath(v value) error {
-	if err := condition(&r.Path, v); err != nil {
-		return err
-	}
+func (r *Rule) checkPath(v value) error {
 	switch {
 	case !doublestar.ValidatePattern(r.Path):
 		return v.mismatch("a glob such as src/**/*.go, with each [ and { closed")
@@ -134,10 +127,7 @@ func (r *Rule) readPath(v value) error {
 	return nil
 }
 
-func (r *Rule) readCommand(v value) error {
-	if err := condition(&r.Command, v); err != nil {
-		return err
-	}
+func (r *Rule) checkCommand(v value) error {
 	if r.Command == "" {
 		return refuseBlank("command", v)
 	}
@@ -335,13 +325,10 @@ func (w *Webhook) readSecretEnv(v value) error {
 
 // filter refuses an empty list, which reads as "none" and would mean "all".
 func filter(to *[]string, example string, item func(*string) reader) reader {
-	return func(v value) error {
-		if err := list(to, example, item)(v); err != nil {
-			return err
-		}
+	return list(to, example, item).then(func(v value) error {
 		if len(*to) == 0 || slices.Contains(*to, "") {
 			return v.errorf("the list or one of its items is empty: give one such as %s, or leave the key out for all", example)
 		}
 		return nil
-	}
+	})
 }

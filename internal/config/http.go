@@ -158,7 +158,7 @@ func (h *HTTP) readTokens(v value) error {
 
 func (t *Token) read(v value) error {
 	err := v.secretSection(keys{
-		"name":         t.readName,
+		"name":         trimmed(&t.Name).then(t.checkName),
 		"token":        secret(&t.Token),
 		"token_env":    secretVariable(&t.TokenEnv),
 		"token_sha256": t.readDigest,
@@ -176,10 +176,7 @@ func (t *Token) read(v value) error {
 	return t.check(v)
 }
 
-func (t *Token) readName(v value) error {
-	if err := trimmed(&t.Name)(v); err != nil {
-		return err
-	}
+func (t *Token) checkName(v value) error {
 	if len(t.Name) > contracts.MaxName || strings.ContainsFunc(t.Name, unicode.IsControl) {
 		return v.errorf("give one line of at most %d bytes", contracts.MaxName)
 	}
@@ -216,13 +213,8 @@ func (r *Rights) check(v value) error {
 }
 
 func exactlyOne(choices ...string) bool {
-	given := 0
-	for _, choice := range choices {
-		if choice != "" {
-			given++
-		}
-	}
-	return given == 1
+	given := slices.DeleteFunc(choices, func(choice string) bool { return choice == "" })
+	return len(given) == 1
 }
 
 // OIDC lets people sign in with an OpenID Connect provider. Projection's log says why a sign-in failed.

@@ -43,9 +43,10 @@ func (c *Config) readAgents(v value) error {
 }
 
 func (a *Agent) read(v value) error {
+	const commandExample = "[my-agent, --acp], with the program and each argument as an item"
 	return v.section(keys{
 		"preset":          oneOf(&a.Preset, Presets...),
-		"command":         a.readCommand,
+		"command":         list(&a.Command, commandExample, text).then(a.checkCommand),
 		"env":             a.readEnv,
 		"pass_env":        list(&a.PassEnv, "[MY_API_KEY]", variable),
 		"model":           text(&a.Model),
@@ -54,10 +55,7 @@ func (a *Agent) read(v value) error {
 	})
 }
 
-func (a *Agent) readCommand(v value) error {
-	if err := list(&a.Command, "[my-agent, --acp], with the program and each argument as an item", text)(v); err != nil {
-		return err
-	}
+func (a *Agent) checkCommand(v value) error {
 	if len(a.Command) > 0 && a.Command[0] == "" {
 		return v.errorf("the first item is empty: give the program there")
 	}
@@ -89,7 +87,7 @@ func (e *Execution) read(v value) error {
 		"workspace_roots":  list(&e.WorkspaceRoots, "[~/src, /srv/work]", folder),
 		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
 		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),
-		"run_as":           e.readRunAs,
+		"run_as":           trimmed(&e.RunAs).then(e.checkRunAs),
 		"hide":             list(&e.Hide, "[~/.ssh, /etc/ssl/private]", hidden),
 		"start_timeout":    duration(&e.StartTimeout, time.Millisecond),
 		"cancel_grace":     duration(&e.CancelGrace, 0),
@@ -137,11 +135,8 @@ var (
 	rootUser     = regexp.MustCompile(`^(root|0+)(:|$)`)
 )
 
-// readRunAs checks only the form, as the user need not exist where the other services run.
-func (e *Execution) readRunAs(v value) error {
-	if err := trimmed(&e.RunAs)(v); err != nil {
-		return err
-	}
+// checkRunAs checks only the form, as the user need not exist where the other services run.
+func (e *Execution) checkRunAs(v value) error {
 	switch {
 	case !userAndGroup.MatchString(e.RunAs):
 		return v.mismatch("a user's name, or a uid and a gid such as 1001:1001")
@@ -161,10 +156,7 @@ func refuseNoUser(key string, entry value) error {
 
 // hidden refuses a path that would look right and hide nothing.
 func hidden(to *string) reader {
-	return func(v value) error {
-		if err := folder(to)(v); err != nil {
-			return err
-		}
+	return folder(to).then(func(v value) error {
 		*to = strings.TrimSpace(*to)
 		switch {
 		case *to == "/":
@@ -177,7 +169,7 @@ func hidden(to *string) reader {
 			return v.mismatch("one path in each item of the list")
 		}
 		return nil
-	}
+	})
 }
 
 // AnyRepository is the Repository.URL that matches all.

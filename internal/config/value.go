@@ -29,6 +29,16 @@ type value struct {
 // key needs only its own rule, and errorf gives its errors their place.
 type reader func(value) error
 
+// then applies a further check to a value that has been read.
+func (read reader) then(check reader) reader {
+	return func(v value) error {
+		if err := read(v); err != nil {
+			return err
+		}
+		return check(v)
+	}
+}
+
 // keys are what a section may hold.
 type keys map[string]reader
 
@@ -232,12 +242,7 @@ func (v value) checkName(what, name string) error {
 }
 
 func variable(to *string) reader {
-	return func(v value) error {
-		if err := text(to)(v); err != nil {
-			return err
-		}
-		return v.checkVariable(*to)
-	}
+	return text(to).then(func(v value) error { return v.checkVariable(*to) })
 }
 
 func (v value) checkVariable(name string) error {
