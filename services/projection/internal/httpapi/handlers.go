@@ -1,8 +1,14 @@
 package httpapi
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"mime"
 	"net/http"
 	"reflect"
 	"strings"
@@ -10,12 +16,87 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/admission"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/projection/internal/model"
 	"github.com/belay-run/belay/services/projection/internal/relay"
 )
+
+const (
+	// headerKey is a command's `id`. A refusal stays with its key, so try a refused command again with a new one.
+	// The `actor` is always the name of the token or the sign-in, whatever the body says.
+	headerKey = "Idempotency-Key"
+	// decideWithin is how long a command waits for its receipt. One that is stored but not decided by then gets
+	// 202 and its `id`. It will be decided, and sending it again with that key fetches the receipt.
+	decideWithin = 5 * time.Second
+)
+
+// undecided answers a command that is stored, and has no receipt yet.
+type undecided struct {
+	ID     string `json:"id"`
+	Detail string `json:"detail"`
+}
+
+func commandRoute(spec contracts.VerbSpec) route {
+	r := raw[none, contracts.Receipt](func(ctx context.Context, c *call, _ none) error { return c.do(ctx, spec.Verb) })
+	r.method, r.command, r.body = http.MethodPost, true, spec.Body
+	return r.of(spec)
+}
+
+func (c *call) do(ctx context.Context, verb contracts.Verb) error {
+	body, err := c.body(contracts.MaxBody, "send long texts as attachments")
+	if err != nil {
+		return err
+	}
+	key := c.r.Header.Get(headerKey)
+	cmd, no := contracts.ParseCommand(verb, body)
+	if no != nil {
+		return refused(no.Receipt(cmp.Or(key, contracts.PeekID(body))))
+	}
+	head := cmd.Head()
+	if key != "" && head.ID != "" && key != head.ID {
+		no := contracts.Refuse(contracts.CodeInvalid, `%s and the body's "id" differ: give only one of them`, headerKey)
+		return refused(no.Receipt(key))
+	}
+	head.ID, head.Actor = cmp.Or(key, head.ID), c.who.Name
+
+	ctx, cancel := context.WithTimeout(ctx, decideWithin)
+	defer cancel()
+	ctx = client.WithTraceparent(ctx, c.r.Header.Get(contracts.HeaderTraceparent))
+	receipt, err := c.client.Do(ctx, c.ref.Thread, cmd)
+	switch {
+	case err == nil:
+		return c.reply(http.StatusOK, mediaJSON, receipt)
+	case errors.Is(err, client.ErrUndecided):
+		const remedy = ": to get its receipt, send it again with this id as the " + headerKey
+		return c.reply(http.StatusAccepted, mediaJSON, undecided{ID: head.ID, Detail: client.ErrUndecided.Error() + remedy})
+	}
+	no, ok := errors.AsType[*contracts.Refusal](err)
+	switch {
+	case !ok: // It may have been stored, so this is no refusal.
+		p := newProblem(codeUnavailable, err.Error())
+		p.ID = head.ID
+		return p
+	case receipt.Status != contracts.Refused:
+		receipt = no.Receipt(head.ID)
+	}
+	return refused(receipt)
+}
+
+func revoke(ctx context.Context, c *call, _ none) (grant contracts.Grant, err error) {
+	body, err := c.body(contracts.MaxBody, `send only "grant"`)
+	if err != nil {
+		return grant, err
+	}
+	var revocation contracts.Revocation
+	if no := contracts.Parse(body, &revocation); no != nil {
+		return grant, no
+	}
+	revocation.Actor = c.who.Name
+	return c.client.Revoke(ctx, revocation)
+}
 
 // projectRead is a query of the projection's database.
 type projectRead[Q, A any] func(model.Reader, context.Context, string, Q) (A, error)
@@ -221,4 +302,123 @@ func asStream(events []contracts.Event) (part []byte, err error) {
 		part = fmt.Appendf(part, "id: %d\ndata: %s\n\n", event.Seq, text)
 	}
 	return part, nil
+}
+
+func object(ctx context.Context, c *call, _ none) error {
+	name := c.r.PathValue("object")
+	if name == "" {
+		return contracts.Refuse(contracts.CodeInvalid,
+			`the path names no object: add the "object" of an attachment or an output`)
+	}
+	content, err := c.client.Open(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = content.Close() }()
+	return c.download("", func(w io.Writer) error {
+		_, err := io.Copy(w, content)
+		return err
+	})
+}
+
+type attachQuery struct {
+	// Name is the file name that the agent sees.
+	Name      string `json:"name,omitempty"`
+	MediaType string `json:"media_type,omitempty"`
+}
+
+func attach(ctx context.Context, c *call, query attachQuery) (contracts.Attachment, error) {
+	content, err := c.body(contracts.MaxAttachment, "put the file in the workspace instead")
+	if err != nil {
+		return contracts.Attachment{}, err
+	}
+	attachment, err := c.client.Attach(ctx, c.ref.Thread, query.Name, bytes.NewReader(content))
+	attachment.MediaType = query.MediaType
+	return attachment, err
+}
+
+func changes(ctx context.Context, c *call, query contracts.ChangesQuery) (contracts.Changes, error) {
+	return c.client.Changes(ctx, c.ref.Thread, query)
+}
+
+func diff(ctx context.Context, c *call, query contracts.ChangesQuery) error {
+	return c.downloadChanges(ctx, query, "diff", (*client.Client).Diff)
+}
+
+type exportQuery struct {
+	contracts.ChangesQuery
+	// Format is patch, which is the default, or bundle.
+	Format string `json:"format,omitempty"`
+}
+
+func export(ctx context.Context, c *call, query exportQuery) error {
+	switch strings.ToLower(strings.TrimSpace(query.Format)) {
+	case "", "patch":
+		return c.downloadChanges(ctx, query.ChangesQuery, "patch", (*client.Client).Patch)
+	case "bundle":
+		return c.downloadChanges(ctx, query.ChangesQuery, "bundle", (*client.Client).Bundle)
+	}
+	return contracts.Refuse(contracts.CodeInvalid, "format is %q: use patch or bundle",
+		contracts.Abridge(query.Format, contracts.MaxName))
+}
+
+// formatter writes changes in one of the ways that git has.
+type formatter func(c *client.Client, ctx context.Context, w io.Writer, thread string, changes contracts.Changes) error
+
+func (c *call) downloadChanges(ctx context.Context, query contracts.ChangesQuery, ext string, write formatter) error {
+	found, err := changes(ctx, c, query)
+	if err != nil {
+		return err
+	}
+	name := strings.Join(strings.Fields(c.ref.Thread+" "+query.Child+" "+query.Run), "-") + "." + ext
+	return relay.Git(ctx, c.pools, func(ctx context.Context) error {
+		return c.download(name, func(w io.Writer) error { return write(c.client, ctx, w, c.ref.Thread, found) })
+	})
+}
+
+// download answers with a file. The name may be empty.
+//
+// A diff, an export or an object is always an `application/octet-stream` attachment and never a page, because an
+// agent chose the bytes. A failure within the first 32 KiB is a problem like any other. After that the replica
+// breaks the connection. A download does not say what is unsaved: `changes` does.
+func (c *call) download(name string, write func(io.Writer) error) error {
+	file := &fileAnswer{call: c, name: name}
+	// The buffer also lets a failure near the start still be a problem with its cause.
+	buffer := bufio.NewWriterSize(file, admission.Piece)
+	err := write(buffer)
+	if err == nil {
+		err = buffer.Flush()
+	}
+	switch {
+	case err == nil:
+		file.begin() // It may be empty.
+	case file.begun:
+		c.log.Warn("a download was cut short", "route", c.r.Pattern, "error", err)
+		panic(http.ErrAbortHandler) // Only a broken connection tells the client that it lacks a part.
+	}
+	return err
+}
+
+// fileAnswer leaves the headers alone until there is content.
+type fileAnswer struct {
+	call  *call
+	name  string
+	begun bool
+}
+
+func (f *fileAnswer) begin() {
+	disposition := "attachment"
+	if f.name != "" {
+		disposition = mime.FormatMediaType(disposition, map[string]string{"filename": f.name})
+	}
+	f.call.w.Header().Set("Content-Type", mediaBytes)
+	f.call.w.Header().Set("Content-Disposition", disposition)
+	f.begun = true
+}
+
+func (f *fileAnswer) Write(part []byte) (int, error) {
+	if !f.begun {
+		f.begin()
+	}
+	return f.call.Write(part)
 }
