@@ -58,7 +58,7 @@ func Documents() (schemas, asyncAPI map[string]any, err error) {
 	}
 	return schemas, tree{
 		"asyncapi":           "3.0.0",
-		"info":               tree{"title": "Belay", "version": "1", "description": description + IgnoreUnknown},
+		"info":               tree{"title": "Belay", "version": "1", "description": description},
 		"defaultContentType": "application/json",
 		"servers":            tree{"nats": server},
 		"channels":           s.channels,

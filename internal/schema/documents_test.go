@@ -127,6 +127,13 @@ func TestAnEventIsTypedButMayComeFromALaterRelease(t *testing.T) {
 	}
 }
 
+func TestTheAsyncAPIDocumentGivesItsAdviceOnce(t *testing.T) {
+	_, document, err := Documents()
+	require.NoError(t, err)
+	description := document["info"].(tree)["description"].(string)
+	require.Equal(t, 1, strings.Count(description, IgnoreUnknown), description)
+}
+
 func TestEveryVerbHasAnOperation(t *testing.T) {
 	_, asyncAPI, err := Documents()
 	require.NoError(t, err)
