@@ -4,7 +4,9 @@ package api
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -72,7 +74,8 @@ type Endpoint struct {
 func Serve(
 	ctx context.Context, conn *nats.Conn, log *slog.Logger, name string, ready func(), endpoints ...Endpoint,
 ) error {
-	s := server{conn: conn, log: log, queries: newQueries()}
+	waiting := &queries{room: semaphore.NewWeighted(WaitingBytes), slots: semaphore.NewWeighted(concurrency)}
+	s := server{conn: conn, log: log, queries: waiting}
 	ready = sync.OnceFunc(ready)
 	// A micro service stops itself when a flood overruns a subscription.
 	for ctx.Err() == nil {
@@ -188,10 +191,6 @@ type queries struct {
 	unanswered sync.Map
 }
 
-func newQueries() *queries {
-	return &queries{room: semaphore.NewWeighted(WaitingBytes), slots: semaphore.NewWeighted(concurrency)}
-}
-
 // add never blocks. It drops the repeat of a query that it has already, or a slow
 // one would be slowed further by its own copies.
 func (q *queries) add(ctx context.Context, call Call, repeat bool, answer, overloaded func()) {
@@ -220,6 +219,33 @@ func (q *queries) add(ctx context.Context, call Call, repeat bool, answer, overl
 
 // wait returns when every query has had its answer. It takes no more after that.
 func (q *queries) wait() { _ = q.room.Acquire(context.Background(), WaitingBytes) }
+
+// FormatCursor returns the cursor for an item's place in a list, which format spells for package fmt.
+func FormatCursor(list contracts.Verb, format string, place ...any) string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, string(list)+" "+format, place...))
+}
+
+// ParseCursor undoes FormatCursor. If text is empty, it leaves what place points to as it is.
+func ParseCursor(list contracts.Verb, text, format string, place ...any) error {
+	if text == "" {
+		return nil
+	}
+	plain, err := base64.RawURLEncoding.DecodeString(text)
+	if err == nil {
+		_, err = fmt.Sscanf(string(plain), string(list)+" "+format, place...)
+	}
+	if err != nil {
+		return BadCursor(list, text)
+	}
+	return nil
+}
+
+// BadCursor refuses a text that names no place in a list.
+func BadCursor(list contracts.Verb, text string) error {
+	return contracts.Refuse(contracts.CodeInvalid,
+		`%q is no cursor for %s: give "next" from the page before, or none for the first page`,
+		contracts.Abridge(text, contracts.MaxName), list)
+}
 
 // ApprovalService is the name under which the approval service must serve.
 const ApprovalService = "belay-approval"

@@ -3,7 +3,6 @@ package approval
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -86,10 +85,10 @@ func byAge(a, b contracts.Grant) int {
 }
 
 // A cursor is a grant's place in the order, so it holds after that grant has gone.
-const cursorFormat = "grants %d %s"
+const cursorFormat = "%d %s"
 
 func formatCursor(last contracts.Grant) string {
-	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, cursorFormat, last.GrantedAt.UnixNano(), last.ID))
+	return api.FormatCursor(contracts.VerbGrants, cursorFormat, last.GrantedAt.UnixNano(), last.ID)
 }
 
 func parseCursor(text string) (last contracts.Grant, err error) {
@@ -97,17 +96,9 @@ func parseCursor(text string) (last contracts.Grant, err error) {
 		return last, nil
 	}
 	var nanos int64
-	plain, err := base64.RawURLEncoding.DecodeString(text)
-	if err == nil {
-		_, err = fmt.Sscanf(string(plain), cursorFormat, &nanos, &last.ID)
-	}
-	if err != nil {
-		return last, contracts.Refuse(contracts.CodeInvalid,
-			`%q is no cursor for grants: give "next" from the page before, or none for the first page`,
-			contracts.Abridge(text, contracts.MaxName))
-	}
+	err = api.ParseCursor(contracts.VerbGrants, text, cursorFormat, &nanos, &last.ID)
 	last.GrantedAt = time.Unix(0, nanos)
-	return last, nil
+	return last, err
 }
 
 // revoke keeps the record. If the key were removed, dispatch would write the grant

@@ -3,13 +3,12 @@ package projection
 import (
 	"context"
 	"database/sql"
-	"encoding/base64"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/monitor"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
@@ -165,29 +164,15 @@ type cursor struct {
 	number int
 }
 
+const cursorFormat = "%d %s %d"
+
 func (c *cursor) format(list contracts.Verb) string {
-	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s %d %s %d", list, c.rank, c.thread, c.number))
+	return api.FormatCursor(list, cursorFormat, c.rank, c.thread, c.number)
 }
 
 // parse leaves c as it is if text is empty.
 func (c *cursor) parse(list contracts.Verb, text string) error {
-	if text == "" {
-		return nil
-	}
-	plain, err := base64.RawURLEncoding.DecodeString(text)
-	if err == nil {
-		_, err = fmt.Sscanf(string(plain), string(list)+" %d %s %d", &c.rank, &c.thread, &c.number)
-	}
-	if err != nil {
-		return badCursor(list, text)
-	}
-	return nil
-}
-
-func badCursor(list contracts.Verb, text string) error {
-	return contracts.Refuse(contracts.CodeInvalid,
-		`%q is no cursor for %s: give "next" from the page before, or none for the first page`,
-		contracts.Abridge(text, contracts.MaxName), list)
+	return api.ParseCursor(list, text, cursorFormat, &c.rank, &c.thread, &c.number)
 }
 
 // pager takes as many items as the limit and the answer's budget allow, and gives

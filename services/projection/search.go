@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/api"
 	"github.com/belay-run/belay/internal/conversation"
 	"github.com/belay-run/belay/internal/wording"
 )
@@ -101,7 +102,7 @@ func (r reader) searchFrom(ctx context.Context, project, text string) (id int64,
 	const selectID = `SELECT id FROM events WHERE project = ? AND thread = ? AND seq = ?`
 	err = r.one(ctx, selectID, []any{project, from.thread, from.rank}, &id)
 	if err == nil && id == 0 {
-		return 0, badCursor(contracts.VerbSearch, text)
+		return 0, api.BadCursor(contracts.VerbSearch, text)
 	}
 	return id, err
 }
