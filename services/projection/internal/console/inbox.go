@@ -10,9 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/pkg/client"
 )
 
@@ -20,7 +19,7 @@ import (
 const mostCards = 100
 
 func (c *console) inbox(*http.Request) view {
-	actions := &wholeActions{conn: c.bus.Conn}
+	actions := &wholeActions{bus: c.bus}
 	return func(ctx context.Context, p *page) error {
 		defer actions.forgetUnused()
 		p.Frame, p.Title = "inbox", "Inbox"
@@ -150,7 +149,7 @@ const (
 // wholeActions has, for one page, the actions that were too large for the journal. A
 // person should not have to decide on the beginning of a plan, or without the diff.
 type wholeActions struct {
-	conn *nats.Conn
+	bus *bus.Bus
 	// used are those of this drawing, and kept those of the last.
 	used, kept map[[2]string]contracts.Action
 	size       int
@@ -170,7 +169,7 @@ func (w *wholeActions) complete(ctx context.Context, project string, part contra
 	if !known {
 		ctx, cancel := context.WithDeadline(ctx, w.deadline)
 		defer cancel()
-		store, err := client.New(w.conn, project)
+		store, err := client.New(w.bus.Conn, project)
 		if err != nil {
 			return part
 		}

@@ -61,7 +61,7 @@ func (c *console) thread(r *http.Request) view {
 	t := &transcript{ref: refIn(r), child: r.FormValue("child")}
 	t.before, _ = strconv.ParseUint(r.FormValue("before"), 10, 63) // Anything else shows the latest.
 	t.hit, _ = strconv.ParseUint(r.FormValue("hit"), 10, 63)
-	actions := &wholeActions{conn: c.bus.Conn}
+	actions := &wholeActions{bus: c.bus}
 	var agents []string
 	if !wantsStream(r) { // They are in the frame, which a stream leaves alone.
 		agents = c.agents(r.Context())
