@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/journal"
+	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/projection/internal/model"
 )
 
@@ -142,7 +144,8 @@ func TestAFamilyIsReadFromItsRows(t *testing.T) {
 	work, err := h.Work(t.Context(), ref("a"), "", 5)
 	require.NoError(t, err)
 	assert.Equal(t, model.Work{
-		Plan: []contracts.PlanEntry{{Text: "step"}},
+		Conversation: []wire.Span{{Through: math.MaxUint64}},
+		Plan:         []contracts.PlanEntry{{Text: "step"}},
 		Runs: []model.Run{{
 			ID: "r1", Outcome: contracts.RunCompleted, Since: time.Unix(0, 0).UTC(), Starting: time.Second, Thinking: 4 * time.Second, Tools: 2 * time.Second,
 		}},
