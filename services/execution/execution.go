@@ -173,6 +173,7 @@ type node struct {
 func (n *node) serve(ctx context.Context, env service.Env) error {
 	reporting, stopReporting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReporting()
+	n.Life = reporting
 	waiting, stopWaiting := context.WithCancel(reporting)
 	defer stopWaiting()
 	g, failed := errgroup.WithContext(context.WithoutCancel(ctx))

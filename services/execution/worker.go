@@ -189,6 +189,12 @@ func (w *worker) mark(mark lifecycle.Mark) {
 
 // perform does a slow action, and returns its result. Item is the one being worked on, if any.
 func (w *worker) perform(ctx context.Context, action lifecycle.Action, item *delivery) lifecycle.Event {
+	// Each step of a proof gives up in the end, so that the thread's other items get their turn.
+	if item != nil && item.Epoch > 0 && w.env == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = awake.WithTimeout(ctx, w.Config.StopTimeout)
+		defer cancel()
+	}
 	var err error
 	switch a := action.(type) {
 	case lifecycle.Check:
@@ -210,7 +216,7 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action, item *del
 	case lifecycle.Kill:
 		return w.env.Kill(ctx, a.Crashed)
 	case lifecycle.EndGit:
-		err = w.env.EndGit(ctx)
+		err = w.env.EndGit(a.Prove)
 	case lifecycle.Release:
 		err = w.site.Release(ctx, a.Epoch)
 	case lifecycle.Flush:
@@ -218,13 +224,15 @@ func (w *worker) perform(ctx context.Context, action lifecycle.Action, item *del
 	case lifecycle.Prove:
 		err = w.site.Prove(ctx, a.Epoch)
 	case lifecycle.Send:
-		err = w.exchangeForProof(ctx, a.Report)
+		err = w.link.Exchange(ctx, a.Report)
 	case lifecycle.DoChore:
 		w.stopGit()
 		done := w.site.Chore(ctx, a.Chore)
 		err = w.link.Exchange(ctx, wire.Report{Chore: &done}) // It sends nothing once ctx has ended.
 	case lifecycle.Remove:
-		w.stopGit()
+		if a.Discard != (wire.Discard{}) {
+			w.stopGit()
+		}
 		err = w.site.Remove(ctx, a.Work, a.InUse)
 	default:
 		panic("an action that the worker does not know")
@@ -250,7 +258,7 @@ func (w *worker) reserve(ctx context.Context, item *delivery) (err error) {
 // check asks for orders, and finds out whether a run is better left to another node.
 func (w *worker) check(ctx context.Context, item *delivery) lifecycle.Checked {
 	if item.Epoch > 0 {
-		return lifecycle.Checked{Err: w.exchangeForProof(ctx, wire.Report{})}
+		return lifecycle.Checked{Err: w.link.Exchange(ctx, wire.Report{})}
 	}
 	// The node takes nothing else from its pool meanwhile, unless the family is slow to answer.
 	slow := time.AfterFunc(times.Repeat, item.placed)
@@ -269,11 +277,4 @@ func (w *worker) othersMayTake(ctx context.Context, item *delivery) bool {
 	return err != nil || slices.ContainsFunc(nodes, func(other contracts.Node) bool {
 		return other.Name != w.Node && other.Pool == item.Pool && !other.Draining
 	})
-}
-
-// exchangeForProof gives up after stop_timeout. The item then comes again.
-func (w *worker) exchangeForProof(ctx context.Context, report wire.Report) error {
-	ctx, cancel := awake.WithTimeout(ctx, w.Config.StopTimeout)
-	defer cancel()
-	return w.link.Exchange(ctx, report)
 }

@@ -245,10 +245,13 @@ func (e *Environment) StopGit() {
 	}
 }
 
-// EndGit shows that no filter has outlived the last checkpoint.
-func (e *Environment) EndGit(ctx context.Context) error {
+// EndGit stops git. With prove, it shows that no filter has outlived the last checkpoint.
+func (e *Environment) EndGit(prove bool) error {
 	e.StopGit()
-	return e.logUnproven(e.site.proveGit(context.WithoutCancel(ctx)))
+	if !prove {
+		return nil
+	}
+	return e.logUnproven(e.site.proveGit(e.site.Life))
 }
 
 func (e *Environment) logUnproven(err error) error {

@@ -217,6 +217,9 @@ func (e *Environment) startTree(ctx context.Context, path string, args, env []st
 // setUp runs a command as the environment's first tree. If it does not end by
 // itself, the teardown finds it where it would find the agent.
 func (e *Environment) setUp(ctx context.Context, command string, passEnv []string) error {
+	if err := e.confirm(ctx); err != nil { // A command that will not start is not reported.
+		return err
+	}
 	e.Outbox.Put(wire.Item{Setup: &contracts.SetupOutput{Command: contracts.Abridge(command, contracts.MaxInline)}})
 	args := []string{"sh", "-c", "exec 2>&1 </dev/null\n" + command}
 	if err := e.startTree(ctx, "/bin/sh", args, agents.Environment(e.site.Confinement.Environ, passEnv)); err != nil {
@@ -234,7 +237,7 @@ func (e *Environment) setUp(ctx context.Context, command string, passEnv []strin
 	}
 
 	// What it left in the background would be no part of the agent's tree.
-	if err := e.kill(context.WithoutCancel(ctx)); err != nil {
+	if err := e.kill(e.site.Life); err != nil {
 		return err
 	}
 	e.tree = nil

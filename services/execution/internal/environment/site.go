@@ -44,6 +44,8 @@ type Resources struct {
 	Fence       *presence.Fence
 	// Gauge says how full the store is.
 	Gauge *bus.Gauge
+	// Life ends when a node that shuts down can wait no longer. Nothing else cuts a kill short.
+	Life context.Context
 }
 
 // Site is what a thread has on the node besides an agent: its folder, the git that works in
@@ -145,7 +147,7 @@ func (s *Site) startGit(ctx context.Context, dir, shadow string) (io.WriteCloser
 		return nil, nil, nil, err
 	}
 	stdin, stdout := tree.Pipes()
-	return stdin, stdout, func() error { return s.stopGit(context.WithoutCancel(ctx), tree) }, nil
+	return stdin, stdout, func() error { return s.stopGit(s.Life, tree) }, nil
 }
 
 // stopGit also returns a worker's last words, which it has only if it has crashed.
@@ -176,8 +178,6 @@ func (s *Site) proveGit(ctx context.Context) error {
 
 // Prove shows from the records that a lost environment is dead.
 func (s *Site) Prove(ctx context.Context, epoch uint64) error {
-	ctx, cancel := awake.WithTimeout(ctx, s.Config.StopTimeout)
-	defer cancel()
 	// Without a record, the tree was either never started or already proven dead.
 	err := s.host.Prove(ctx, s.record(epoch))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {

@@ -141,8 +141,9 @@ type (
 	Cancel struct{ First *Pass }
 	// Kill ends the agent's processes, and reads their output. Its result is [Killed].
 	Kill struct{ Crashed bool }
-	// EndGit kills the environment's git, and proves that no filter has outlived it.
-	EndGit struct{}
+	// EndGit kills the environment's git. Prove also shows that no filter has outlived it, which
+	// is not worth the wait if the agent itself may be alive.
+	EndGit struct{ Prove bool }
 	// Release removes the lease and the record of an environment that is proven dead.
 	Release struct{ Epoch uint64 }
 	// Flush is a [Report] that waits until dispatch has it.

@@ -419,7 +419,7 @@ func (m *machine) saved(items []wire.Item) {
 	switch {
 	case m.Phase == Saving:
 		m.Env.Saved = items
-		m.begin(EndingGit, EndGit{})
+		m.begin(EndingGit, EndGit{Prove: true})
 	case m.Env.Status == Closing:
 		m.Phase = Running // The teardown takes another checkpoint.
 	case m.Phase == Finishing:
@@ -528,7 +528,7 @@ func (m *machine) killed(e Killed) {
 	m.Env.Unproven, m.Env.Stderr, m.Env.Replied = e.Err, e.Stderr, e.Replied
 	// Files that may still change are not saved, nor those of an epoch that dispatch has left behind.
 	if e.Err != nil || m.Orders.Epoch != m.Env.Epoch {
-		m.begin(EndingGit, EndGit{})
+		m.begin(EndingGit, EndGit{Prove: e.Err == nil})
 		return
 	}
 	save := Save{Occasion: AtTeardown, Found: m.Env.Unprompted, Hurry: m.Stage >= Ending}
