@@ -42,6 +42,8 @@ type Journal struct {
 	indexes
 	log   *slog.Logger
 	cache *cache
+	// replays keeps the search for old outcomes from taking all of a replica's room for queries.
+	replays *semaphore.Weighted
 	// background counts the snapshots that are being written.
 	background sync.WaitGroup
 }
@@ -58,7 +60,8 @@ func New(b *bus.Bus, log *slog.Logger) *Journal {
 	reader := NewReader(b)
 	return &Journal{
 		Reader: reader, indexes: newIndexes(reader), log: log, cache: newCache(CachedFamilies, CachedBytes),
-		Sleeps: func(time.Time) []thread.Sleep { return nil },
+		replays: semaphore.NewWeighted(4),
+		Sleeps:  func(time.Time) []thread.Sleep { return nil },
 	}
 }
 

@@ -35,4 +35,13 @@ func TestAnOutcomeThatTheStateHasForgottenIsReplayed(t *testing.T) {
 
 	_, err = w.Outcome(t.Context(), at, contracts.OutcomeQuery{Message: "never"})
 	require.ErrorContains(t, err, `has had no message "never"`)
+
+	// Replays that take all the room hold up only other replays.
+	for w.replays.TryAcquire(1) {
+		continue
+	}
+	_, err = w.Outcome(t.Context(), at, q)
+	require.ErrorContains(t, err, "too many old outcomes")
+	_, err = w.Outcome(t.Context(), at, contracts.OutcomeQuery{Message: "m69"})
+	require.NoError(t, err)
 }

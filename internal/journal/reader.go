@@ -251,6 +251,11 @@ func (j *Journal) Outcome(ctx context.Context, at State, q contracts.OutcomeQuer
 	if outcome, known := at.Family.Outcome(q); known {
 		return outcome, nil
 	}
+	if !j.replays.TryAcquire(1) {
+		return contracts.Outcome{}, contracts.Refuse(contracts.CodeBusy,
+			"too many old outcomes are being looked up: ask again in a few seconds")
+	}
+	defer j.replays.Release(1)
 	f, deadline := thread.Replay(at.Family.Ref, q), time.Now().Add(times.Exchange)
 	for c, err := range j.Commits(ctx, f.Ref, 0, 0) {
 		if err == nil {
@@ -262,7 +267,7 @@ func (j *Journal) Outcome(ctx context.Context, at State, q contracts.OutcomeQuer
 		}
 		outcome, known := f.Outcome(q)
 		switch isLast := f.Seq >= at.Family.Seq; {
-		case known && (isLast || outcome.QuietSeq != 0 && f.Seq >= q.At):
+		case known && (isLast || outcome.QuietSeq != 0 && (q.Message != "" || f.Seq >= q.At)):
 			outcome.Seq = max(f.Seq, at.Family.Seq)
 			return outcome, nil
 		case isLast:

@@ -165,10 +165,10 @@ type Deletion struct {
 func (d *draft) delete(id string, c *contracts.Delete) *contracts.Refusal {
 	atWork := func(t *Thread) bool { return t.Run != nil || t.Live }
 	switch {
-	case d.Deleting != nil:
 	case slices.ContainsFunc(d.Threads, (*Thread).quarantined):
 		return contracts.Refuse(contracts.CodeBusy,
 			"the thread is quarantined, and its agent may be alive: recover it first")
+	case d.Deleting != nil:
 	case d.stopped():
 		d.tombstone(&contracts.ThreadDeleted{})
 	case !c.Stop && slices.ContainsFunc(d.Threads, atWork):

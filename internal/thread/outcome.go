@@ -3,6 +3,7 @@ package thread
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 )
@@ -250,8 +251,8 @@ func (f *Family) enterMessage(t *Thread, e contracts.Event) {
 	}
 	o, r := &f.Outcomes, newEntry(t, m.ID, e.Seq)
 	// What agents say to their tasks would crowd out what people wait for.
-	betweenAgents := t.Child != "" && m.Origin == contracts.OriginAgent && !o.pins(&r)
-	if m.ID != "" && !betweenAgents && o.answer(contracts.OutcomeQuery{Message: m.ID}) == nil {
+	betweenAgents := t.Child != "" && m.Origin == contracts.OriginAgent && strings.HasPrefix(m.ID, contracts.OwnPrefix)
+	if m.ID != "" && (!betweenAgents || o.pins(&r)) && o.answer(contracts.OutcomeQuery{Message: m.ID}) == nil {
 		r.IsWakeup = t.Child == "" && isWakeup(m)
 		o.Open = append(o.Open, r)
 	}

@@ -154,6 +154,9 @@ func (f *Family) view(t *Thread) contracts.Thread {
 	case t.Run.Waiting != nil:
 		view.Detail, view.Cause = t.Run.Waiting.Detail, t.Run.Waiting.Cause
 	}
+	if f.Deleting != nil {
+		view.Detail = strings.TrimSpace(view.Detail + "\nThe thread is deleted as soon as its agents are known to be dead.")
+	}
 	if t.expectsWaking() {
 		view.Background = t.Env.Background
 	}

@@ -58,11 +58,9 @@ func Run(ctx context.Context, env service.Env) error {
 	env.Monitor.Read(gauges{b, world, &intake.queues}.read)
 
 	// Reports and verdicts are heard before the peers learn of this replica.
-	stopHearing, err := intake.hearDirect(ctx)
-	if err != nil {
+	if err := intake.hearDirect(ctx); err != nil {
 		return err
 	}
-	context.AfterFunc(ctx, stopHearing)
 	for _, part := range []func(context.Context) error{
 		intake.awaitFailure,
 		group.Run,

@@ -119,16 +119,15 @@ func (e envelope) decode() (thread.Input, *contracts.Refusal) {
 	if e.misaddressed != nil {
 		return nil, e.misaddressed
 	}
-	source, last := e.source, e.last
-	if e.damaged != "" && source != wire.FromClient {
+	if e.damaged != "" && e.source != wire.FromClient {
 		return nil, contracts.Refuse(contracts.CodeInvalid,
 			"the item %.200q was damaged, and is made again from the journal", e.damaged)
 	}
-	switch source {
+	switch e.source {
 	case wire.FromClient:
-		return e.command(contracts.Verb(last))
+		return e.command(contracts.Verb(e.last))
 	case wire.FromNode:
-		report := thread.Report{Node: last}
+		report := thread.Report{Node: e.last}
 		if no := e.unpack(&report.Report); no != nil {
 			return nil, no
 		}
@@ -138,12 +137,12 @@ func (e envelope) decode() (thread.Input, *contracts.Refusal) {
 		if no := e.unpack(&verdict); no != nil {
 			return nil, no
 		}
-		if verdict.Request != last {
+		if verdict.Request != e.last {
 			return nil, contracts.Refuse(contracts.CodeInvalid, "the verdict is not about the request that its subject names")
 		}
 		return verdict, nil
 	default:
-		if redaction, done := strings.CutPrefix(last, wire.Redacted); done {
+		if redaction, done := strings.CutPrefix(e.last, wire.Redacted); done {
 			return thread.Redacted{Redaction: redaction}, nil
 		}
 		return thread.Tick{}, nil

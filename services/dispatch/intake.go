@@ -125,13 +125,14 @@ func (in *intake) passOn(ctx context.Context, c api.Call, e envelope) error {
 // hearDirect listens for the requests that every replica gets: reports, verdicts, and what a
 // peer passes on. Their senders repeat them until they are answered, so one that finds no
 // room is dropped.
-func (in *intake) hearDirect(ctx context.Context) (stop func(), err error) {
+func (in *intake) hearDirect(ctx context.Context) error {
 	sub, err := in.bus.Conn.Subscribe(wire.DirectPrefix+".>", func(msg *nats.Msg) {
 		if e := directEnvelope(msg); e.misaddressed == nil && in.group.Has(e.ref) {
 			in.takeDirect(ctx, e, msg)
 		}
 	})
-	return func() { _ = sub.Unsubscribe() }, err // That fails only if the connection is gone.
+	context.AfterFunc(ctx, func() { _ = sub.Unsubscribe() }) // That fails only if the connection is gone.
+	return err
 }
 
 func (in *intake) takeDirect(ctx context.Context, e envelope, msg *nats.Msg) {

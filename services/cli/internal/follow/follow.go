@@ -128,6 +128,9 @@ func (f *follower) follow(ctx context.Context) error {
 func (f *follower) loop(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if !f.sent.isMessage() && f.isOver(ctx) { // A thread that was picked up may be blocked already.
+		return nil
+	}
 	steps, failed := f.steps(ctx)
 	absences := absences(ctx, f.Thread)
 	tick := time.NewTicker(time.Second)

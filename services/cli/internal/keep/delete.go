@@ -27,7 +27,7 @@ without any text. A folder that was given with --dir is left alone, and so are f
 The name cannot be used again.`,
 		ValidArgsFunction: complete.Args(t, complete.AllThreads),
 	}, func(ctx context.Context, _ []string) error {
-		_, err := t.Get(ctx)
+		state, err := t.Get(ctx)
 		if err == nil {
 			question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Name)
 			err = consent(ctx, t, yes, question, ", or use "+t.Suggest("archive %s", t.Name))
@@ -36,7 +36,7 @@ The name cannot be used again.`,
 			return err
 		}
 		receipt, err := t.Do(ctx, &remove)
-		if exit.RefusedAs(err, contracts.CodeBusy) && !remove.Stop {
+		if exit.RefusedAs(err, contracts.CodeBusy) && !remove.Stop && state.Status != contracts.StatusQuarantined {
 			return exit.Explain(err).Try("To end its work, give --stop.")
 		}
 		if err == nil {
@@ -75,7 +75,10 @@ func awaitDeleted(ctx context.Context, t *session.Thread, remove *contracts.Dele
 		t.Note("The delete stands, and is carried out once the agent is known to be dead.")
 		return t.StopFailure(&contracts.StopSettled{Outcome: contracts.StopFailed, Detail: lost})
 	}
-	// The tombstone can be seen before the work items of its erasure are stored. A receipt comes after them.
-	_, err = t.Issue(ctx, remove)
-	return err
+	// The tombstone can be seen before the work items of its erasure are stored. A receipt comes
+	// after them. It is a refusal if another delete was accepted first.
+	if _, err := t.Issue(ctx, remove); !exit.RefusedAs(err, contracts.CodeDeleted) {
+		return err
+	}
+	return nil
 }
