@@ -270,15 +270,11 @@ func (n *node) awaitQuiet(ctx context.Context, hurry <-chan struct{}) {
 
 // describe is the value of the node's heartbeat.
 func (n *node) describe(taking context.Context) *contracts.Node {
-	described := &contracts.Node{
+	return &contracts.Node{
 		Name: n.Node, Incarnation: n.Incarnation, Pool: n.Config.Pool, Isolation: n.terms.Isolation,
 		Environments: n.slots.inUse(), MaxEnvironments: n.Config.MaxEnvironments, StartedAt: n.id.StartedAt,
-		Draining: taking.Err() != nil || n.drain.Drained(),
+		Draining: taking.Err() != nil || n.drain.Drained(), Agents: n.Catalog.List(),
 	}
-	for _, agent := range n.Catalog.List() {
-		described.Agents = append(described.Agents, contracts.AgentInfo(agent))
-	}
-	return described
 }
 
 var (

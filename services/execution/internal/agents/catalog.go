@@ -23,15 +23,6 @@ type Catalog struct {
 	dir    string
 }
 
-// Info describes an agent of the catalog.
-type Info struct {
-	Name   string
-	Preset string
-	Model  string
-	// Problem is empty if the program is found, and otherwise says what to install.
-	Problem string
-}
-
 // Options are a thread's own choices.
 type Options struct {
 	// Model overrides the model of the agent's entry.
@@ -51,9 +42,7 @@ func NewCatalog(configured map[string]config.Agent, environ []string, dir string
 		agents[name] = config.Agent{Preset: name}
 	}
 	for name, entry := range configured {
-		if entry.Preset == "" {
-			entry.Preset = agents[name].Preset
-		}
+		entry.Preset = cmp.Or(entry.Preset, agents[name].Preset)
 		agents[name] = entry
 	}
 	return &Catalog{agents: agents, node: parseEnvironment(environ), dir: dir}
@@ -61,11 +50,10 @@ func NewCatalog(configured map[string]config.Agent, environ []string, dir string
 
 // List describes every agent, sorted by name. It looks for the programs anew
 // each time, so an agent can be installed while the node runs.
-func (c *Catalog) List() []Info {
-	var infos []Info
+func (c *Catalog) List() (infos []contracts.AgentInfo) {
 	for _, name := range c.names() {
 		entry := c.agents[name]
-		info := Info{Name: name, Preset: entry.Preset, Model: entry.Model}
+		info := contracts.AgentInfo{Name: name, Preset: entry.Preset, Model: entry.Model}
 		if _, err := c.draft(entry); err != nil {
 			info.Problem = err.Error()
 		}

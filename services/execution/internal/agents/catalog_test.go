@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
 )
 
@@ -50,7 +51,7 @@ func TestListSaysWhatToInstall(t *testing.T) {
 		"mine":  {Command: []string{"my-agent"}},
 	}, []string{"PATH=" + install(t, "codex-acp", "claude-agent-acp", "opencode", "qwen")}, t.TempDir())
 
-	assert.Equal(t, []Info{
+	assert.Equal(t, []contracts.AgentInfo{
 		{Name: "claude", Preset: "claude"},
 		{Name: "codex", Preset: "codex", Model: "big"},
 		{Name: "fast", Preset: "codex", Model: "small"},

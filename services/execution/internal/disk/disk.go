@@ -3,6 +3,7 @@ package disk
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -47,6 +48,18 @@ func Within(root, path string) (rel string, ok bool) {
 	return rel, err == nil && filepath.IsLocal(rel)
 }
 
+// WriteJSON writes a private file, and makes its folder if need be. It returns once the content is on the disk.
+func WriteJSON(path string, v any) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(v), file.Sync(), file.Close())
+}
+
 // RemoveAll also removes folders that are read-only, as those of Go's module cache are.
 func RemoveAll(path string) error {
 	err := os.RemoveAll(path)
@@ -71,40 +84,25 @@ func RemoveAll(path string) error {
 // Locks has a mutex for each path. They need not reach past the process, as the
 // node has locked its data folder.
 type Locks struct {
-	mu sync.Mutex
-	// held has a channel for each lock that is taken, which closes on its release.
-	held map[string]chan struct{}
+	// held has a channel for each path that is locked, which closes on its release.
+	held sync.Map
 }
 
 // Lock waits until the path is free, or ctx ends.
 func (l *Locks) Lock(ctx context.Context, path string) (unlock func(), err error) {
+	released := make(chan struct{})
 	for {
-		released, taken := l.try(path)
-		if taken {
+		holder, held := l.held.LoadOrStore(path, released)
+		if !held {
 			return func() {
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				delete(l.held, path)
+				l.held.Delete(path)
 				close(released)
 			}, nil
 		}
 		select {
-		case <-released:
+		case <-holder.(chan struct{}):
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
 	}
-}
-
-func (l *Locks) try(path string) (released chan struct{}, taken bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if released, held := l.held[path]; held {
-		return released, false
-	}
-	if l.held == nil {
-		l.held = map[string]chan struct{}{}
-	}
-	l.held[path] = make(chan struct{})
-	return l.held[path], true
 }

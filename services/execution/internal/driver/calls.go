@@ -2,7 +2,6 @@ package driver
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -100,7 +99,7 @@ func (cs calls) open(id acp.ToolCallId, announces bool) (c *call, isNew bool) {
 	const longest = 128
 	name := string(id)
 	if name == "" || len(name) > longest {
-		name = fmt.Sprintf("call-%.8x", sha256.Sum256([]byte(name)))
+		name = callKey(id)
 	}
 	earlier := cs[name]
 	switch {
@@ -230,11 +229,7 @@ func diffsOf(u acp.ToolCallUpdate) (diffs []contracts.Diff) {
 	content, _ := u.Content.Value()
 	for _, item := range content {
 		if d := item.Diff; d != nil {
-			diff := contracts.Diff{Path: d.Path, New: d.NewText}
-			if d.OldText != nil {
-				diff.Old = *d.OldText
-			}
-			diffs = append(diffs, diff)
+			diffs = append(diffs, contracts.Diff{Path: d.Path, Old: *cmp.Or(d.OldText, new("")), New: d.NewText})
 		}
 	}
 	return diffs
@@ -245,8 +240,7 @@ func commandOf(a contracts.Action) string {
 	if a.Input == "" {
 		return a.Title // Gemini has it nowhere else.
 	}
-	var input map[string]json.RawMessage
-	_ = a.Input.Decode(&input) // An input of another shape has no command.
+	input := inputAs[map[string]json.RawMessage](a.Input)
 	var line string
 	var argv []string
 	if json.Unmarshal(input["command"], &line) == nil || json.Unmarshal(input["command"], &argv) != nil {
@@ -279,15 +273,14 @@ func dirOf(input contracts.Value, u acp.ToolCallUpdate, argument string) string 
 		dir, _ := argumentsOf(input)[argument].(string)
 		return cmp.Or(dir, ".")
 	}
-	var fields struct{ Workdir, Cwd string }
-	_ = input.Decode(&fields) // An input of another shape has no folder.
+	fields := inputAs[struct{ Workdir, Cwd string }](input)
 	return cmp.Or(fields.Workdir, fields.Cwd)
 }
 
-func argumentsOf(input contracts.Value) (arguments map[string]any) {
-	_ = input.Decode(&arguments) // An input of another shape has none.
-	return arguments
-}
+// inputAs is lenient for a call's input: what has another shape stays empty.
+func inputAs[T any](input contracts.Value) T { return lenient[T](json.RawMessage(input)) }
+
+func argumentsOf(input contracts.Value) map[string]any { return inputAs[map[string]any](input) }
 
 // mannerOf says how a command is to run, where its text does not.
 func mannerOf(input contracts.Value) (clauses []string) {

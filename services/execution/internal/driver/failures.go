@@ -219,14 +219,10 @@ func parseError(err error) (e errorReport, ok bool) {
 	if rest, generic := strings.CutPrefix(message, internal); generic && (rest == "" || rest[0] == ':') {
 		message = strings.TrimLeft(rest, ": ")
 	}
-	switch {
-	case message != "" && detail != "":
-		e.text = message + ": " + detail
-	case message == "" && detail == "":
-		e.text = strings.TrimSpace(internal + " " + strings.Join(leaves(data), " "))
-	default:
-		e.text = message + detail
+	if message != "" && detail != "" {
+		message += ": " + detail
 	}
+	e.text = cmp.Or(message, detail, internal+" "+strings.Join(leaves(data), " "))
 	return e.finished(), true
 }
 

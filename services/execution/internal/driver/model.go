@@ -220,7 +220,7 @@ func (o *claudeOutcome) follow(r claudeReport) {
 	case r.Type == "rate_limit_event":
 		o.resetAt = time.Time{}
 		if a := r.Allowance; a.Status == "rejected" && !a.IsUsingOverage && a.ResetsAt > 0 {
-			o.resetAt = time.Unix(r.Allowance.ResetsAt, 0)
+			o.resetAt = time.Unix(a.ResetsAt, 0)
 		}
 	}
 }

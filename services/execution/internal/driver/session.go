@@ -28,13 +28,23 @@ type opener struct {
 
 func (o *opener) greet(ctx context.Context) (hello acp.InitializeResponse, err error) {
 	const ours = acp.ProtocolVersionNumber
-	err = o.link.Call(ctx, acp.AgentMethodInitialize, acp.InitializeRequest{
+	request := acp.InitializeRequest{
 		ProtocolVersion: ours, ClientInfo: &acp.Implementation{Name: "belay", Version: "1"},
 		ClientCapabilities: acp.ClientCapabilities{
 			Elicitation: &acp.ElicitationCapabilities{Form: &acp.ElicitationFormCapabilities{}},
 			Subagents:   &acp.SubagentCapabilities{},
 		},
-	}, &hello)
+	}
+	var answer json.RawMessage
+	err = o.link.await(ctx, func(done func(error)) {
+		o.link.request(acp.AgentMethodInitialize, request, func(result json.RawMessage, err error) {
+			answer = result
+			done(err)
+		})
+	})
+	if err == nil {
+		err = json.Unmarshal(answer, &hello)
+	}
 	switch {
 	case err != nil:
 		return hello, o.explain(err)

@@ -388,9 +388,7 @@ func (cs *controls) read(said json.RawMessage) {
 			cs.mode.values = append(cs.mode.values, m.ID)
 		}
 	}
-	if s.CurrentModeID != "" {
-		cs.mode.current = s.CurrentModeID
-	}
+	cs.mode.current = cmp.Or(s.CurrentModeID, cs.mode.current)
 	if s.ConfigOptions == nil {
 		return
 	}

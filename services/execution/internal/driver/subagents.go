@@ -215,10 +215,9 @@ func (ss *subagents) callEnded(id acp.ToolCallId, c *call, outcome contracts.Too
 	if sub == nil {
 		return
 	}
-	var input struct {
+	input := inputAs[struct {
 		Background bool `json:"run_in_background"`
-	}
-	_ = c.Input.Decode(&input) // An input of another shape asks for no background.
+	}](c.Input)
 	switch {
 	case outcome == contracts.ToolFailed:
 		ss.end(sub, contracts.ChildFailed)

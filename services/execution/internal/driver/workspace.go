@@ -346,12 +346,9 @@ func resolve(path string, links *int) string {
 	dir = resolve(dir[:len(dir)-1], links)
 	path = filepath.Join(dir, name)
 	target, err := os.Readlink(path)
-	switch {
-	case err != nil || *links == 0:
+	if err != nil || *links == 0 {
 		return path
-	case !filepath.IsAbs(target):
-		target = dir + "/" + target
 	}
 	*links--
-	return resolve(target, links)
+	return resolve(absolute(dir, target), links)
 }

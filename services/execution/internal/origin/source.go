@@ -165,7 +165,8 @@ func readTraits(ctx context.Context, runner git.Runner, repo gitdir.Repository) 
 	}
 
 	t := traits{format: cmp.Or(settings["extensions.objectformat"], git.SHA1)}
-	t.partial = len(remotes) > 0 || hasPromisorPack(repo.Common)
+	packs, _ := fs.Glob(os.DirFS(repo.Common), "objects/pack/*.promisor") // Only a bad pattern fails.
+	t.partial = len(remotes) > 0 || len(packs) > 0
 	for _, name := range remotes {
 		remote := "remote." + name
 		p := promisor{url: shareable(settings[remote+".url"]), filter: settings[remote+".partialclonefilter"]}
@@ -188,11 +189,6 @@ func shareable(address string) string {
 		return ""
 	}
 	return address
-}
-
-func hasPromisorPack(gitDir string) bool {
-	packs, _ := fs.Glob(os.DirFS(gitDir), "objects/pack/*.promisor") // Only a bad pattern fails.
-	return len(packs) > 0
 }
 
 // listing is what a source says that it has.

@@ -9,7 +9,6 @@ package rpc
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,25 +108,6 @@ func (c *Conn) Go(method string, params any, done func(result json.RawMessage, e
 	c.waiting[string(id)] = done
 	c.mu.Unlock()
 	c.send(envelope{ID: id, Method: method, Params: c.encode(params)})
-}
-
-// Call sends a request and decodes its reply into result, unless that is nil.
-func (c *Conn) Call(ctx context.Context, method string, params, result any) error {
-	type reply struct {
-		result json.RawMessage
-		err    error
-	}
-	replied := make(chan reply, 1)
-	c.Go(method, params, func(result json.RawMessage, err error) { replied <- reply{result, err} })
-	select {
-	case r := <-replied:
-		if r.err != nil || result == nil {
-			return r.err
-		}
-		return json.Unmarshal(r.result, result)
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 func (c *Conn) encode(v any) json.RawMessage {

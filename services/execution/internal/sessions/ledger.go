@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/belay-run/belay/services/execution/internal/disk"
 )
 
 // Ledger is a folder of the node's, with a file for each session that a family has had here.
@@ -38,14 +40,7 @@ func (l Ledger) Note(s Session, epoch uint64) error {
 	if _, err := read(path); err == nil {
 		return nil
 	}
-	if err := os.MkdirAll(string(l), 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(json.NewEncoder(file).Encode(entry{s, epoch}), file.Sync(), file.Close())
+	return disk.WriteJSON(path, entry{s, epoch})
 }
 
 func read(path string) (e entry, err error) {

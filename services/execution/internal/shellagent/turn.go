@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -32,10 +33,7 @@ type turn struct {
 }
 
 func (t turn) take(ctx context.Context, command string) (acp.StopReason, error) {
-	input, err := json.Marshal(map[string]string{"command": command})
-	if err != nil {
-		return "", err
-	}
+	input, _ := json.Marshal(map[string]string{"command": command}) // Strings always encode.
 	t.update(ctx, acp.StartToolCall(t.call, command, acp.WithStartKind(acp.ToolKindExecute),
 		acp.WithStartStatus(acp.ToolCallStatusPending), acp.WithStartRawInput(json.RawMessage(input))))
 
@@ -125,7 +123,7 @@ const largestPipe = 1 << 20
 // only a shell, and leaves its children to the teardown that follows.
 type commands struct {
 	mu      sync.Mutex
-	running map[*exec.Cmd]struct{}
+	running []*exec.Cmd
 	closed  bool
 }
 
@@ -174,10 +172,7 @@ func (c *commands) start(cmd *exec.Cmd) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	if c.running == nil {
-		c.running = make(map[*exec.Cmd]struct{})
-	}
-	c.running[cmd] = struct{}{}
+	c.running = append(c.running, cmd)
 	return nil
 }
 
@@ -185,7 +180,7 @@ func (c *commands) wait(cmd *exec.Cmd) error {
 	err := cmd.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.running, cmd)
+	c.running = slices.DeleteFunc(c.running, func(other *exec.Cmd) bool { return other == cmd })
 	return err
 }
 
@@ -194,7 +189,7 @@ func (c *commands) killAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	for cmd := range c.running {
+	for _, cmd := range c.running {
 		_ = cmd.Process.Kill() // It fails only if the command has just ended.
 	}
 }

@@ -16,16 +16,13 @@ import (
 // descendants is the target of [Namespace] and [Subreaper]. A walk of /proc may
 // miss a process that forks or moves meanwhile. That costs only time: once its
 // parents are dead it is the shim's child, and the next walk begins with it.
-type descendants struct {
-	list  func() childLister
-	asked map[identity]bool
-}
+type descendants struct{ asked map[identity]bool }
 
 func newTarget(isolation Isolation, pid int) target {
 	if isolation == ProcessGroup {
 		return &group{id: pid}
 	}
-	return &descendants{list: listChildren, asked: map[identity]bool{}}
+	return &descendants{asked: map[identity]bool{}}
 }
 
 // terminate spares what a process starts after it was asked, for as long as
@@ -67,7 +64,7 @@ func (d *descendants) empty(childless bool) bool { return childless }
 // walk visits each wanted descendant before its children, and calls after for it after them.
 // It skips the subtree of one that is not wanted.
 func (d *descendants) walk(wanted func(process) bool, visit, after func(process)) {
-	children := d.list()
+	children := listChildren()
 	var descend func(parent *process, pids []int)
 	descend = func(parent *process, pids []int) {
 		for _, pid := range pids {
@@ -187,8 +184,7 @@ func listChildren() childLister {
 
 // readChildren looks at every thread, as a child is listed under the one that
 // forked it.
-func readChildren(pid int) []int {
-	var pids []int
+func readChildren(pid int) (pids []int) {
 	for _, thread := range numberedEntries(fmt.Sprintf("/proc/%d/task", pid)) {
 		data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/children", pid, thread))
 		pids = append(pids, numbers(strings.Fields(string(data)))...)
@@ -218,8 +214,7 @@ func numberedEntries(path string) []int {
 	return numbers(names)
 }
 
-func numbers(words []string) []int {
-	var all []int
+func numbers(words []string) (all []int) {
 	for _, word := range words {
 		if n, err := strconv.Atoi(word); err == nil {
 			all = append(all, n)

@@ -25,7 +25,7 @@ func FuzzStat(f *testing.F) {
 func FuzzProtocol(f *testing.F) {
 	f.Add("/bin/sh", "\xff\x00", uint(40))
 	f.Fuzz(func(t *testing.T, path, arg string, cut uint) {
-		sent := program{Path: path, Args: []string{path, arg}, Env: []string{arg}, Dir: arg}
+		sent := program{Spec: Spec{Path: path, Args: []string{path, arg}, Env: []string{arg}, Dir: arg}}
 		var pipe bytes.Buffer
 		require.NoError(t, gob.NewEncoder(&pipe).Encode(sent))
 		var got program

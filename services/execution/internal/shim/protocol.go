@@ -31,14 +31,9 @@ const (
 )
 
 type program struct {
-	Path         string
-	Args, Env    []string
-	Dir          string
-	KillGrace    time.Duration
-	Until        instant
-	SuspendAfter time.Duration
-	User         *syscall.Credential
-	View         View
+	Spec
+	// Deadline is the Spec's Until, on the clock that the node and the shim share.
+	Deadline instant
 }
 
 // An order either asks for the tree's end or moves its deadline.

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/belay-run/belay/internal/retry"
 )
 
 // proveInterval paces Prove, which waits for a process that is not its child.
@@ -123,18 +125,14 @@ func Prove(ctx context.Context, record string) (Isolation, error) {
 }
 
 func poll(ctx context.Context, done func() (bool, error)) error {
-	tick := time.NewTicker(proveInterval)
-	defer tick.Stop()
 	for {
 		if ok, err := done(); err != nil {
 			return fmt.Errorf("%w: %w", ErrUnproven, err)
 		} else if ok {
 			return nil
 		}
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := retry.Pause(ctx, proveInterval); err != nil {
+			return err
 		}
 	}
 }

@@ -57,7 +57,7 @@ func Main() int {
 		noteDead()
 		return 1
 	}
-	pid, err := p.start(isolation, stdin, stdout)
+	pid, err := p.start(stdin, stdout)
 	closeAll(stdin, stdout)
 	if err != nil {
 		noteDead()
@@ -66,9 +66,9 @@ func Main() int {
 	}
 	tell(report{Started: true})
 
-	s := supervisor{isolation: isolation, pid: pid, grace: p.KillGrace, until: p.Until, tell: tell}
+	s := supervisor{isolation: isolation, pid: pid, grace: p.KillGrace, until: p.Deadline, tell: tell}
 	if p.SuspendAfter > 0 {
-		s.suspender = newSuspender(p.SuspendAfter)
+		s.suspender = &suspender{patience: p.SuspendAfter, looked: now()}
 		s.until = now() + instant(forever)
 	}
 	if !s.run(readOrders(control)) {
@@ -95,11 +95,11 @@ func sealDescriptors() error {
 
 // start runs the program in a process group of its own, so that not even
 // "kill -KILL 0" in the tree reaches the shim.
-func (p program) start(isolation Isolation, stdin, stdout *os.File) (pid int, err error) {
-	if p.SuspendAfter == 0 && p.Until.left() <= 0 {
+func (p program) start(stdin, stdout *os.File) (pid int, err error) {
+	if p.SuspendAfter == 0 && p.Deadline.left() <= 0 {
 		return 0, errors.New("the program was not started: " + heartbeatStopped)
 	}
-	if isolation == Namespace {
+	if p.Isolation == Namespace {
 		if err := p.View.apply(); err != nil {
 			return 0, err
 		}
@@ -333,10 +333,6 @@ type suspender struct {
 	silent    time.Duration
 	looked    instant
 	suspended bool
-}
-
-func newSuspender(patience time.Duration) *suspender {
-	return &suspender{patience: patience, looked: now()}
 }
 
 // look counts the time since the last look, and returns it if the shim has slept too.

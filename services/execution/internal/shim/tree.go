@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -78,7 +79,7 @@ func start(spec Spec, record *os.File) (_ *Tree, err error) {
 	if err != nil {
 		return nil, err
 	}
-	shim, err := spawn(spec.Isolation, inherited{record: record, stdin: stdin.r, stdout: stdout.w, stderr: stderr.w})
+	shim, err := spawn(spec.Isolation, record, stdin.r, stdout.w, stderr.w)
 	if err != nil {
 		return nil, err
 	}
@@ -118,18 +119,7 @@ func handOver(spec Spec, shim *child, record *os.File) error {
 	if err := note(record, facts{Shim: &id}); err != nil {
 		return fmt.Errorf("write the shim's record: %w", err)
 	}
-	err = shim.encoder.Encode(program{
-		Path:         spec.Path,
-		Args:         spec.Args,
-		Env:          spec.Env,
-		Dir:          spec.Dir,
-		KillGrace:    spec.KillGrace,
-		Until:        instantOf(spec.Until),
-		SuspendAfter: spec.SuspendAfter,
-		User:         spec.User,
-		View:         spec.View,
-	})
-	if err != nil {
+	if err := shim.encoder.Encode(program{Spec: spec, Deadline: instantOf(spec.Until)}); err != nil {
 		return fmt.Errorf("send the program to the shim: %w", err)
 	}
 	return nil
@@ -383,21 +373,12 @@ func probe(isolation Isolation) error {
 		return err
 	}
 	defer null.Close()
-	shim, err := spawn(isolation, inherited{record: null, stdin: null, stdout: null, stderr: null})
+	shim, err := spawn(isolation, null, null, null, null)
 	if err != nil {
 		return err
 	}
 	shim.discard()
 	return nil
-}
-
-func (i Isolation) validate() error {
-	switch i {
-	case Namespace, Subreaper, ProcessGroup:
-		return nil
-	default:
-		return fmt.Errorf("unknown isolation %q: use auto, namespace, subreaper or process_group", string(i))
-	}
 }
 
 func (i Isolation) unavailable(cause error) error {
@@ -413,9 +394,6 @@ const (
 // detector its second of sleep at exit, for which every Kill would wait.
 var shimEnv = []string{"GOMAXPROCS=1", "GOGC=25", "GORACE=atexit_sleep_ms=0"}
 
-// inherited holds the files that a shim is started with.
-type inherited struct{ record, stdin, stdout, stderr *os.File }
-
 // A child is a shim as the node sees it.
 type child struct {
 	cmd              *exec.Cmd
@@ -425,9 +403,9 @@ type child struct {
 }
 
 // spawn returns a shim that has set up its isolation and waits for a program.
-func spawn(isolation Isolation, files inherited) (*child, error) {
-	if err := isolation.validate(); err != nil {
-		return nil, err
+func spawn(isolation Isolation, record, stdin, stdout, stderr *os.File) (*child, error) {
+	if !slices.Contains([]Isolation{Namespace, Subreaper, ProcessGroup}, isolation) {
+		return nil, fmt.Errorf("unknown isolation %q: use auto, namespace, subreaper or process_group", string(isolation))
 	}
 	if Invoked() {
 		// Each copy would otherwise start another, without end.
@@ -451,8 +429,8 @@ func spawn(isolation Isolation, files inherited) (*child, error) {
 			Path:        self,
 			Args:        []string{processName, string(isolation)},
 			Env:         shimEnv,
-			Stderr:      files.stderr,
-			ExtraFiles:  []*os.File{control.r, reports.w, files.record, files.stdin, files.stdout},
+			Stderr:      stderr,
+			ExtraFiles:  []*os.File{control.r, reports.w, record, stdin, stdout},
 			SysProcAttr: shimAttr(isolation),
 		},
 		control: control.w, encoder: gob.NewEncoder(control.w),
@@ -483,9 +461,8 @@ func (c *child) ready() error {
 	return nil
 }
 
-func (c *child) next() (report, error) {
-	var r report
-	err := c.decoder.Decode(&r)
+func (c *child) next() (r report, err error) {
+	err = c.decoder.Decode(&r)
 	return r, err
 }
 

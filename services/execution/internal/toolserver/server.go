@@ -33,9 +33,8 @@ type Server struct {
 	listener net.Listener
 	program  string
 	conns    sync.WaitGroup
-
-	mu       sync.Mutex
-	sessions map[string]session
+	// sessions has a session for each token.
+	sessions sync.Map
 }
 
 type session struct {
@@ -53,7 +52,7 @@ func Listen(ctx context.Context) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the agents' MCP connections: %w", err)
 	}
-	s := &Server{listener: listener, program: program, sessions: map[string]session{}}
+	s := &Server{listener: listener, program: program}
 	s.conns.Go(s.accept)
 	return s, nil
 }
@@ -72,14 +71,8 @@ func (s *Server) Open(ctx context.Context, tools []contracts.Tool, backend Backe
 		return agents.ToolServer{}, err
 	}
 	token := rand.Text()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.sessions[token] = session{ctx, server}
-	context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.sessions, token)
-	})
+	s.sessions.Store(token, session{ctx, server})
+	context.AfterFunc(ctx, func() { s.sessions.Delete(token) })
 	reach := agents.ToolServer{
 		Name: name, Command: s.program, Args: []string{bridgeArgument, s.listener.Addr().String()},
 		SecretName: tokenVariable, Secret: token,
@@ -113,10 +106,8 @@ func (s *Server) serve(conn net.Conn) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 
-	s.mu.Lock()
-	session, known := s.sessions[string(token)]
-	s.mu.Unlock()
-	if known {
+	if found, known := s.sessions.Load(string(token)); known {
+		session := found.(session)
 		defer context.AfterFunc(session.ctx, func() { _ = conn.Close() })()
 		// How the agent's side ended is of no interest.
 		_ = session.tools.Run(session.ctx, &mcp.IOTransport{Reader: conn, Writer: conn})

@@ -347,20 +347,15 @@ func (f *Folder) noteBaseline(ctx context.Context, s *session) (err error) {
 		return err
 	}
 	s.state = state{}
-	var (
-		own   gitdir.Repository
-		top   string
-		found bool
-	)
+	var own gitdir.Repository
 	err = f.keeper.user.Do(func() error {
-		own, top, found = gitdir.Enclosing(f.path)
+		if repo, top, found := gitdir.Enclosing(f.path); found {
+			own, s.Top = repo, top
+		}
 		return nil
 	})
-	if found {
-		s.Top = top
-	}
 	// Root makes no links in a repository that an agent may have pointed anywhere.
-	if found && f.keeper.user == nil {
+	if s.Top != "" && f.keeper.user == nil {
 		f.pin(ctx, filepath.Join(own.Common, "objects"))
 	}
 	if err == nil {

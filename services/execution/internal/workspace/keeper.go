@@ -55,9 +55,11 @@ type Keeper struct {
 	config     config.Execution
 	mirrors    *origin.Mirrors
 	locks      disk.Locks
-	occupied   occupancy
 	user       *runas.User
 	secrets    func() []string
+	// occupied has the folders in which an agent is at work. Threads that know nothing of each
+	// other can name the same one.
+	occupied sync.Map
 }
 
 // NewKeeper notes the git credentials that the node has now, in environ and in git's
@@ -239,19 +241,15 @@ func (k *Keeper) giveToAgents(area, dir string) error {
 	return k.user.Give(dir)
 }
 
-// occupancy has the folders in which an agent is at work. Threads that know nothing of each
-// other can name the same one.
-type occupancy struct{ folders sync.Map }
-
 // Occupy keeps any thread from rewinding the folder, until release is called.
 func (f *Folder) Occupy() (release func()) {
-	f.keeper.occupied.folders.Store(f, nil)
-	return func() { f.keeper.occupied.folders.Delete(f) }
+	f.keeper.occupied.Store(f, nil)
+	return func() { f.keeper.occupied.Delete(f) }
 }
 
 // conflictWith names a thread whose agent is at work in a named folder, above it or below it.
-func (o *occupancy) conflictWith(asker *Folder) string {
-	for key := range o.folders.Range {
+func (k *Keeper) conflictWith(asker *Folder) string {
+	for key := range k.occupied.Range {
 		f := key.(*Folder)
 		_, below := disk.Within(asker.path, f.path)
 		_, above := disk.Within(f.path, asker.path)

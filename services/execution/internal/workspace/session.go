@@ -67,7 +67,11 @@ func (s *session) worker(ctx context.Context) (_ *worker, err error) {
 func (s *session) close() error {
 	w := s.folder.worker
 	s.folder.worker, s.opened = nil, false
-	return w.end()
+	if w == nil {
+		return nil
+	}
+	_ = w.Close() // It is killed all the same.
+	return w.stop()
 }
 
 // keep makes the session's state the folder's.
@@ -275,7 +279,7 @@ func (s *session) do(ctx context.Context, c wire.Chore, done *wire.ChoreDone) er
 	case s.Rewind != nil && s.Rewind.ID == c.ID: // It was cut short, and the folder is half rewound.
 		done.Saved = s.Rewind.Saved
 	default:
-		if other := f.keeper.occupied.conflictWith(f); other != "" {
+		if other := f.keeper.conflictWith(f); other != "" {
 			return fmt.Errorf("the agent of %s is at work in that folder: wait for its run to end, or stop it", other)
 		}
 		s.RewindBegan = began
@@ -430,13 +434,4 @@ func identify(paths ...string) (infos []os.FileInfo) {
 // stillSees is false if either has been made anew, as the worker's mounts then lead to the old one.
 func (w *worker) stillSees(dir, shadow string) bool {
 	return slices.EqualFunc(w.sees, identify(dir, shadow), os.SameFile)
-}
-
-// end may be called on nil.
-func (w *worker) end() error {
-	if w == nil {
-		return nil
-	}
-	_ = w.Close() // It is killed all the same.
-	return w.stop()
 }

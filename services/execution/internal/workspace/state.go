@@ -79,22 +79,10 @@ func readState(file string) (s state, found bool, err error) {
 
 // write lasts through a power cut. Otherwise a folder that was half restored could pass for the agent's work.
 func (s state) write(file string) error {
-	content, err := json.Marshal(s)
-	if err != nil {
+	if err := disk.WriteJSON(file+".new", s); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.OpenFile(file+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), file)
+	return os.Rename(file+".new", file)
 }
 
 // stateFormat1 is the file state.json, which a node of format 1 kept in the shadow.

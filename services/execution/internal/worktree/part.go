@@ -238,7 +238,7 @@ func (r *repository) listWith(ctx context.Context, repo git.Runner, index stat) 
 			return err
 		})
 	})
-	g.Go(func() error {
+	g.Go(func() (err error) {
 		if !r.isReal() {
 			l.files = map[string]*file{}
 			return nil
@@ -247,10 +247,7 @@ func (r *repository) listWith(ctx context.Context, repo git.Runner, index stat) 
 			entries, err := repo.Output(ctx, append([]string{"ls-files", "-z", "--stage", "-v"}, scope...)...)
 			return git.Records(entries), err
 		}
-		var (
-			records []string
-			err     error
-		)
+		var records []string
 		if r.config.isSparse() { // Git's flags then also depend on which files are there.
 			records, err = read()
 		} else {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/belay-run/belay/internal/checkpoint"
 	"github.com/belay-run/belay/internal/git"
-	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/gitdir"
 )
 
@@ -47,14 +46,6 @@ func beginRebuild(ctx context.Context, sh *shadow, target checkpoint.Repo) (b re
 	}
 	// No agent is alive, so any lock is left from a git that was killed.
 	return b, gitdir.Sweep(b.dir.Own)
-}
-
-// abandon removes a repository that was only just made.
-func (b rebuild) abandon() error {
-	if !b.made {
-		return nil
-	}
-	return disk.RemoveAll(b.dir.Own)
 }
 
 // objects gives the repository all that the target refers to.

@@ -140,7 +140,10 @@ func (x *restoration) prepare(ctx context.Context, target checkpoint.Repo) error
 	case target.Path != "" && !disk.Full(err) && !x.target.HasWork(target):
 		x.inexact.add(describe(target.Path), "could not be fetched: "+err.Error())
 		x.spared = append(x.spared, target.Path)
-		return b.abandon()
+		if !b.made {
+			return nil
+		}
+		return disk.RemoveAll(b.dir.Own)
 	}
 	return err
 }

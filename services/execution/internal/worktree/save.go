@@ -96,16 +96,6 @@ func keepBorrowed(ctx context.Context, sh *shadow, ids []string) error {
 	return err
 }
 
-// commitFirst writes the state of a folder that no one has worked in. It is not stored,
-// as another node can make it again.
-func commitFirst(ctx context.Context, s *survey) (string, error) {
-	id, err := commit(ctx, s, checkpoint.Header{Whole: true})
-	if err != nil {
-		return "", err
-	}
-	return id, s.remember()
-}
-
 // save makes a checkpoint of what a survey has found, and opens its pack.
 func save(ctx context.Context, s *survey, r SaveRequest) (saved Saved, pack *os.File, err error) {
 	saved = Saved{Base: s.parts[0].history.Base, Omitted: s.omitted.String()}

@@ -1,7 +1,7 @@
 package worktree
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -95,14 +95,10 @@ func (sh *shadow) temp(name string) string {
 }
 
 // readNote returns the zero value if the shadow has no such file, or a damaged one.
-func readNote[T any](sh *shadow, name string) (note T) {
-	var none T
-	file, err := os.Open(sh.file(name))
-	if err != nil {
-		return none
-	}
-	defer file.Close()
-	if gob.NewDecoder(bufio.NewReader(file)).Decode(&note) != nil {
+func readNote[T any](sh *shadow, name string) T {
+	var note, none T
+	content, err := os.ReadFile(sh.file(name))
+	if err != nil || gob.NewDecoder(bytes.NewReader(content)).Decode(&note) != nil {
 		return none
 	}
 	return note
@@ -275,15 +271,12 @@ func (m *memo[K, V]) get(key K, read func() (V, error)) (value V, err error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.next == nil {
-		m.next = map[K]V{}
-	}
 	m.next[key] = value
 	return value, nil
 }
 
-// age forgets what has not been asked for since the last time.
-func (m *memo[K, V]) age() { m.last, m.next = m.next, nil }
+// age forgets what has not been asked for since the last time. Each task begins with it.
+func (m *memo[K, V]) age() { m.last, m.next = m.next, map[K]V{} }
 
 const cacheFile = "cache"
 

@@ -540,22 +540,20 @@ func (s *survey) fitExtras(ctx context.Context, p *part, h *checkpoint.Repo) err
 // findings are things to name to a person, each with its problem.
 type findings struct {
 	mu    sync.Mutex
-	found map[string]bool
+	found []string
 }
 
 func (f *findings) add(what, problem string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.found == nil {
-		f.found = map[string]bool{}
-	}
-	f.found[contracts.Abridge(what, contracts.MaxLabel/2)+" "+contracts.Abridge(problem, contracts.MaxLabel)] = true
+	what = contracts.Abridge(what, contracts.MaxLabel/2)
+	f.found = append(f.found, what+" "+contracts.Abridge(problem, contracts.MaxLabel))
 }
 
 // String names the first few, and counts the rest.
 func (f *findings) String() string {
 	const named = 5
-	found := slices.Sorted(maps.Keys(f.found))
+	found := slices.Compact(slices.Sorted(slices.Values(f.found)))
 	if len(found) > named {
 		found = append(found[:named], fmt.Sprintf("and %d more", len(found)-named))
 	}

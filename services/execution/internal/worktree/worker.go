@@ -236,8 +236,11 @@ func (w *Worker) Begin(_ bool, b *Beginning) (err error) {
 		return err
 	}
 	*b = Beginning{Top: w.shadow.Top, Began: w.shadow.Began}
-	b.First, err = commitFirst(ctx, s)
-	return err
+	// The first state is not stored, as another node can make it again.
+	if b.First, err = commit(ctx, s, checkpoint.Header{Whole: true}); err != nil {
+		return err
+	}
+	return s.remember()
 }
 
 // Save serves [Client.Save].
