@@ -7,25 +7,25 @@
 // Agent routes each message to the part that it concerns. A part uses only those that
 // are listed before it, and all of them run under the link's lock.
 //
-//	link           link.go          the connection, the lock, and whether the teardown has begun
-//	output         output.go        the items on their way to the sink
-//	speaker        speaker.go       the words and calls of the main agent, or of one subagent
-//	turns          turn.go          the turn of the run, and one that the agent began by itself
-//	workspace      workspace.go     what a call would do to the files, as people are shown it
-//	explainer      failures.go      an agent's error in plain words, with a remedy
-//	settings       settings.go      the model, effort, mode and commands
-//	opener         session.go       the handshake, and opening or restoring the session
-//	requests       requests.go      what the agent has asked, until it is answered
-//	subagents      subagents.go     the agent's own subagents
-//	callTracker    calls.go         tool calls, from start to end
-//	meter          usage.go         tokens and cost
-//	stallDetector  stall.go         notices a model that keeps the agent waiting
-//	modelMonitor   model.go         how each step has gone
-//	conversation   conversation.go  which session a later process should restore
-//	background     background.go    commands that outlast a turn
-//	denialTeller   denials.go       tells the model why a call was denied
-//	prompter       prompter.go      takes a turn from its prompt to its reply
-//	asker          asker.go         turns the agent's questions into requests
+//	link           link.go        the connection, the lock, and whether the teardown has begun
+//	output         output.go      the items on their way to the sink
+//	speaker        output.go      the words and calls of the main agent, or of one subagent
+//	turns          turn.go        the turn of the run, and one that the agent began by itself
+//	workspace      workspace.go   what a call would do to the files, as people are shown it
+//	explainer      failures.go    an agent's error in plain words, with a remedy
+//	settings       settings.go    the model, effort, mode and commands
+//	opener         session.go     the handshake, and opening or restoring the session
+//	requests       requests.go    what the agent has asked, until it is answered
+//	subagents      subagents.go   the agent's own subagents
+//	callTracker    calls.go       tool calls, from start to end
+//	meter          usage.go       tokens and cost
+//	stallDetector  model.go       notices a model that keeps the agent waiting
+//	modelMonitor   model.go       how each step has gone
+//	conversation   session.go     which session a later process should restore
+//	background     background.go  commands that outlast a turn
+//	denialTeller   denials.go     tells the model why a call was denied
+//	prompter       turn.go        takes a turn from its prompt to its reply
+//	asker          requests.go    turns the agent's questions into requests
 package driver
 
 import (

@@ -2,14 +2,21 @@ package driver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/wire"
+	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/rpc"
 )
 
 // announceWithin is how long a request waits to be described by its call. Word of the call
@@ -153,4 +160,245 @@ func (rs *requests) withdrawWith(ctx context.Context, n uint64) {
 		stop()
 		reply(answer)
 	}
+}
+
+// asker turns the four ways in which an agent asks into requests, and their outcomes into
+// its answers. Permissions and forms come over ACP, tools and tasks through Belay's MCP server.
+type asker struct {
+	link      *link
+	launch    *agents.Launch
+	turns     *turns
+	workspace *workspace
+	requests  *requests
+	subagents *subagents
+	calls     *callTracker
+	denials   *denialTeller
+	speakerOf func(o origin, acts bool) *speaker
+}
+
+// permission takes ACP's request for permission to run a call.
+func (a *asker) permission(m rpc.Message) {
+	var asked acp.RequestPermissionRequest
+	if err := json.Unmarshal(m.Params, &asked); err != nil {
+		a.turns.notice("The agent asked for permission in a form that is not valid ACP, and was refused.")
+		a.link.Refuse(m.ID, acp.NewInvalidParams(err.Error()))
+		return
+	}
+	marked := lenient[struct{ ToolCall marks }](m.Params).ToolCall
+	s := a.speakerOf(marked.origin(asked.SessionId), true)
+	if s == nil {
+		a.choose(m.ID, asked.Options, contracts.RequestCancelled)
+		return
+	}
+	// The request may come before the call is announced, and a call that asks has no result.
+	toolCall := withoutCodexForm(asked.ToolCall)
+	update := toolCall
+	update.Status = acp.Patch[acp.ToolCallStatus]{}
+	if a.launch.ProgressMeansDescribed {
+		update.RawInput = acp.Patch[json.RawMessage]{} // The updates have the better input.
+	}
+	c := a.calls.update(s, update, true, m.Cut)
+	if a.launch.AsksAboutTools && marked.Meta.ClaudeCode.MCPServer == (mcpServer{a.launch.ToolServer.Name, "dynamic"}) {
+		a.choose(m.ID, asked.Options, contracts.RequestAllowed) // Belay's own server decides what comes of the call.
+		return
+	}
+	c.asked, c.shownOver = true, nil
+	describe := func(final bool) (contracts.Ask, bool) {
+		if a.launch.ProgressMeansDescribed && !c.progressed && !final {
+			return contracts.Ask{}, false
+		}
+		return a.workspace.approvalOf(c, toolCall), true
+	}
+	a.raise(m.ID, s, describe, func(o wire.Outcome) {
+		if o.Result == contracts.RequestAllowed {
+			o = a.unlessStale(s, c, o)
+		}
+		c.refused = o.Result != contracts.RequestAllowed
+		a.choose(m.ID, asked.Options, o.Result)
+	})
+}
+
+// raise makes a request of what came over ACP. Only those need their denials told
+// apart from the answer: Belay's MCP server gives the reason in the call's result.
+func (a *asker) raise(id json.RawMessage, s *speaker, describe describer, respond func(wire.Outcome)) {
+	r := &request{id: id, speaker: s, reply: func(r wire.Reply) {
+		a.denials.note(s, r.Outcome)
+		respond(r.Outcome)
+	}}
+	if !a.link.cancelled && a.denials.interrupt() {
+		a.requests.cancel(a.requests.add(r)) // The model has yet to hear of a denial, so no one is to be asked.
+		return
+	}
+	r.describe = describe
+	a.requests.raise(r)
+}
+
+// unlessStale turns an allow into a denial if a file has changed while the request
+// waited. The agent would write over that change, which no one has seen.
+func (a *asker) unlessStale(s *speaker, c *call, o wire.Outcome) wire.Outcome {
+	if path := a.workspace.changedSince(c); path != "" {
+		a.turns.notice("Request %s was allowed, but %s has changed since it was shown, so the call is refused. "+
+			"The agent may ask again.", o.Request, path)
+		o.Result = contracts.RequestDenied
+		o.Reason = path + " changed while the call waited for approval. " +
+			"Read it again, and make the call anew if you still need it."
+		a.denials.note(s, o)
+	}
+	return o
+}
+
+// onceKinds never includes "always": later calls must come to Belay too.
+var onceKinds = map[contracts.RequestOutcome]acp.PermissionOptionKind{
+	contracts.RequestAllowed: acp.PermissionOptionKindAllowOnce,
+	contracts.RequestDenied:  acp.PermissionOptionKindRejectOnce,
+	contracts.RequestExpired: acp.PermissionOptionKindRejectOnce,
+}
+
+// choose answers a request for permission with the option that gives a result for this
+// call alone. Without such an option, the request is cancelled.
+func (a *asker) choose(id json.RawMessage, options []acp.PermissionOption, result contracts.RequestOutcome) {
+	var chosen acp.PermissionOptionId
+	kind, decided := onceKinds[result]
+	for _, option := range options {
+		if decided && option.Kind == kind && (chosen == "" || string(option.OptionId) == a.launch.PlanOption) {
+			chosen = option.OptionId
+		}
+	}
+	outcome := map[string]any{"outcome": "cancelled"}
+	if chosen != "" {
+		outcome = map[string]any{"outcome": "selected", "optionId": chosen}
+	} else if result == contracts.RequestAllowed {
+		a.turns.notice("The agent offered no way to allow this call just once, so it was not allowed.")
+	}
+	a.link.Respond(id, map[string]any{"outcome": outcome})
+}
+
+// withoutCodexForm takes an MCP call out of the form in which Codex asks about it.
+// As it comes, its title names no tool, and its input is never the same twice.
+func withoutCodexForm(u acp.ToolCallUpdate) acp.ToolCallUpdate {
+	var input struct {
+		Server  string `json:"server_name"`
+		Request struct {
+			Message string
+			Meta    struct {
+				Kind      string          `json:"codex_approval_kind"`
+				Arguments json.RawMessage `json:"tool_params"`
+			} `json:"_meta"`
+		}
+	}
+	// Any tool's arguments could have this shape, but they do not choose the title.
+	title, _ := u.Title.Value()
+	raw, _ := u.RawInput.Value()
+	isForm := strings.HasPrefix(title, "Approve ") && json.Unmarshal(raw, &input) == nil
+	if !isForm || input.Request.Meta.Kind != "mcp_tool_call" {
+		return u
+	}
+	// They were JSON a moment ago, so they encode.
+	raw, _ = json.Marshal(map[string]any{"server": input.Server, "arguments": input.Request.Meta.Arguments})
+	u.Title, u.RawInput = acp.PatchSet(input.Request.Message), acp.PatchSet(raw)
+	return u
+}
+
+// form turns a form that the agent wants filled in into a question.
+func (a *asker) form(m rpc.Message) {
+	var form struct {
+		Mode, Message   string
+		SessionID       acp.SessionId
+		ToolCallID      acp.ToolCallId
+		RequestedSchema contracts.Value
+	}
+	err := json.Unmarshal(m.Params, &form)
+	if err == nil && form.Mode != "form" && form.Mode != "" {
+		err = errors.New("only forms are supported")
+	}
+	if err = cmp.Or(err, contracts.CheckSchema(form.RequestedSchema)); err != nil {
+		a.turns.notice("The agent asked a question that cannot be put: %s", label(err.Error()))
+		a.link.Refuse(m.ID, acp.NewInvalidParams(err.Error()))
+		return
+	}
+	respond := func(o wire.Outcome) {
+		switch o.Result {
+		case contracts.RequestAnswered:
+			a.link.Respond(m.ID, map[string]any{"action": "accept", "content": o.Value})
+		case contracts.RequestDenied:
+			a.link.Respond(m.ID, map[string]any{"action": "decline"})
+		default:
+			a.link.Respond(m.ID, map[string]any{"action": "cancel"})
+		}
+	}
+	s := a.speakerOf(origin{session: form.SessionID, call: form.ToolCallID}, true)
+	if s == nil {
+		respond(wire.Outcome{})
+		return
+	}
+	action := contracts.Action{Title: form.Message, Cut: m.Cut}
+	ask := contracts.Ask{Kind: contracts.KindQuestion, Schema: form.RequestedSchema, Action: action}
+	if c, _ := s.calls.open(form.ToolCallID, false); c != nil {
+		ask.Call = c.Call
+	}
+	ask.Fingerprint = a.workspace.fingerprint(ask)
+	a.raise(m.ID, s, func(bool) (contracts.Ask, bool) { return ask, true }, respond)
+}
+
+// patience ends before the agent would give up on a call to the MCP server.
+func (a *asker) patience() time.Duration { return a.launch.ToolTimeout * 4 / 5 }
+
+// tool raises a request for a call that reached the MCP server, and returns where its reply will come.
+func (a *asker) tool(ctx context.Context, ask contracts.Ask) <-chan wire.Reply {
+	replied := make(chan wire.Reply, 1)
+	speakers := a.subagents.speakers()
+	if len(speakers) == 0 {
+		replied <- wire.Reply{Outcome: wire.Outcome{Result: contracts.RequestCancelled}}
+		return replied
+	}
+	ask.Fingerprint = a.workspace.fingerprint(ask)
+	r := &request{speaker: speakers[0], patience: a.patience(), reply: func(r wire.Reply) { replied <- r }}
+	r.describe = func(final bool) (contracts.Ask, bool) {
+		// Subagents share the server, so the call also tells who asks.
+		for _, guess := range []bool{false, final} {
+			for _, s := range a.subagents.speakers() {
+				if c := s.calls.behind(ask, guess); c != nil {
+					r.speaker, ask.Call, c.linked = s, c.Call, true
+					return ask, true
+				}
+			}
+		}
+		return ask, false
+	}
+	a.requests.withdrawWith(ctx, a.requests.raise(r))
+	return replied
+}
+
+// task passes a call about tasks to dispatch, and returns where its reply will come.
+func (a *asker) task(ctx context.Context, call wire.TaskCall, patience time.Duration) (<-chan wire.Reply, error) {
+	t := a.turns.current()
+	switch {
+	case a.link.cancelled:
+		return nil, errTurnEnding
+	case t == nil:
+		return nil, errors.New("tasks can only be used during a turn of the main agent")
+	}
+	replied := make(chan wire.Reply, 1)
+	stopTimer := func() {}
+	call.Wait = a.requests.add(&request{speaker: &t.speaker, reply: func(r wire.Reply) {
+		stopTimer()
+		var fetched []string
+		for _, task := range r.Tasks {
+			if task.New {
+				fetched = append(fetched, task.Task)
+			}
+		}
+		// A result that the model will not read is not fetched, so that it still wakes the parent.
+		if fetched != nil && ctx.Err() == nil && t.reply == nil {
+			t.put(wire.Item{Fetched: fetched})
+		}
+		replied <- r
+	}})
+	t.put(wire.Item{Task: &call})
+	a.requests.withdrawWith(ctx, call.Wait)
+	if call.Verb.Waits() {
+		check := wire.TaskCall{Wait: call.Wait, Verb: wire.CheckTask, Task: call.Task}
+		stopTimer = a.link.after(min(patience, a.patience()), func() { t.put(wire.Item{Task: &check}) })
+	}
+	return replied, nil
 }
