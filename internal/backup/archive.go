@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/chunks"
 	"github.com/belay-run/belay/internal/journal"
 )
 
@@ -156,35 +157,21 @@ func damaged(err error) error {
 // errLost ends the content of an object that the backup could not finish reading.
 var errLost = errors.New("the object is not whole")
 
-// content reads the chunks that follow an Object.
-type content struct {
-	reader
-	rest []byte
-	err  error
-}
-
-func (c *content) Read(p []byte) (int, error) {
-	for len(c.rest) == 0 && c.err == nil {
-		switch r, err := c.next(); {
-		case err != nil:
-			// Whoever reads must not take it for the end of the content.
-			c.err = fmt.Errorf("%w: %v", ErrUnusable, err) //nolint:errorlint // It may wrap io.EOF.
-		case r.Whole:
-			c.err = io.EOF
-		case r.Lost:
-			c.err = errLost
-		case len(r.Chunk) == 0:
-			c.err = damaged(errors.New("an object has no end"))
-		default:
-			c.rest = r.Chunk
-		}
+// chunk returns the next of those that follow an Object.
+func (r reader) chunk() ([]byte, error) {
+	switch next, err := r.next(); {
+	case err != nil:
+		// Whoever reads must not take it for the end of the content.
+		return nil, fmt.Errorf("%w: %v", ErrUnusable, err) //nolint:errorlint // It may wrap io.EOF.
+	case next.Whole:
+		return nil, io.EOF
+	case next.Lost:
+		return nil, errLost
+	case len(next.Chunk) == 0:
+		return nil, damaged(errors.New("an object has no end"))
+	default:
+		return next.Chunk, nil
 	}
-	n := copy(p, c.rest)
-	c.rest = c.rest[n:]
-	if n > 0 {
-		return n, nil
-	}
-	return 0, c.err
 }
 
 // Archive is a backup that has been read to its end, and found whole.
@@ -229,9 +216,9 @@ func (a *Archive) walk(visit func(r record, content io.Reader) error) error {
 		if r, err = from.next(); err != nil {
 			break
 		}
-		chunks := &content{reader: from}
-		if err = visit(r, chunks); err == nil && r.Object != nil {
-			_, err = io.Copy(io.Discard, chunks)
+		content := chunks.Reader(from.chunk)
+		if err = visit(r, content); err == nil && r.Object != nil {
+			_, err = io.Copy(io.Discard, content)
 		}
 		if errors.Is(err, errLost) {
 			err = nil

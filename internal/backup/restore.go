@@ -50,7 +50,11 @@ func (a *Archive) Restore(ctx context.Context, b *bus.Bus) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	return outcome, unlockCluster(ctx, b)
+	// A service may have slipped in just before lockCluster.
+	if err := requireNoServices(ctx, b); err != nil {
+		return outcome, err
+	}
+	return outcome, b.JS.DeleteStream(ctx, bus.StreamRestore)
 }
 
 func (a *Archive) load(ctx context.Context, b *bus.Bus) error {
@@ -228,22 +232,14 @@ func Vacant(ctx context.Context, b *bus.Bus) error {
 		return err
 	}
 	if !interrupted {
-		if err := requireNoJournals(ctx, b); err != nil {
+		switch last, err := b.Last(ctx, contracts.StreamEvents, everyJournal); {
+		case last != nil:
+			return ErrNotEmpty
+		case err != nil && !errors.Is(err, jetstream.ErrStreamNotFound):
 			return err
 		}
 	}
 	return requireNoServices(ctx, b)
-}
-
-func requireNoJournals(ctx context.Context, b *bus.Bus) error {
-	switch last, err := b.Last(ctx, contracts.StreamEvents, everyJournal); {
-	case last != nil:
-		return ErrNotEmpty
-	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return nil
-	default:
-		return err
-	}
 }
 
 func requireNoServices(ctx context.Context, b *bus.Bus) error {
@@ -300,12 +296,4 @@ func lockCluster(ctx context.Context, b *bus.Bus) error {
 		}
 	}
 	return nil
-}
-
-// unlockCluster lets the services start, unless one slipped in just before lockCluster.
-func unlockCluster(ctx context.Context, b *bus.Bus) error {
-	if err := requireNoServices(ctx, b); err != nil {
-		return err
-	}
-	return b.JS.DeleteStream(ctx, bus.StreamRestore)
 }

@@ -245,18 +245,17 @@ func (t *taker) tombstones(ctx context.Context) error {
 	isTombstone := func(s *bus.Stored) bool {
 		return s != nil && (&commit{Header: s.Header, Body: s.Data}).isTombstone()
 	}
+	take := func(s *bus.Stored) error {
+		if !isTombstone(s) {
+			return nil
+		}
+		return t.commit(s.Subject, s.Header, s.Data)
+	}
 	subjects, err := t.bus.Subjects(ctx, contracts.StreamEvents, everyJournal)
 	for _, subject := range subjects {
 		last, err := t.bus.Last(ctx, contracts.StreamEvents, subject)
-		for after := t.cut; err == nil && isTombstone(last) && after < last.Sequence; {
-			var next *bus.Stored
-			if next, err = t.bus.Next(ctx, contracts.StreamEvents, subject, after); next == nil {
-				break
-			}
-			after = next.Sequence
-			if isTombstone(next) {
-				err = t.commit(subject, next.Header, next.Data)
-			}
+		if err == nil && isTombstone(last) {
+			err = t.bus.Walk(ctx, contracts.StreamEvents, subject, bus.Span{After: t.cut, Before: last.Sequence + 1}, take)
 		}
 		if err != nil {
 			return err
@@ -316,7 +315,6 @@ func (l latest) enter(e contracts.Event) {
 		*at = data.Checkpoint
 	case *contracts.ThreadRewound:
 		*at = data.Checkpoint
-	default:
 	}
 }
 

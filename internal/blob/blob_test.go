@@ -22,7 +22,7 @@ func TestAnObjectComesBackInItsProjectAlone(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, stored, again)
 
-		size, err := blob.Size(ctx, js, "p", stored.Object)
+		size, err := blob.Claim(ctx, js, ref, stored.Object)
 		require.NoError(t, err)
 		require.EqualValues(t, len(data), size)
 		object, err := blob.Open(ctx, js, "p", stored.Object)
@@ -35,6 +35,6 @@ func TestAnObjectComesBackInItsProjectAlone(t *testing.T) {
 		_, err = blob.Open(ctx, js, "other", stored.Object)
 		require.ErrorIs(t, err, blob.ErrNotFound)
 	}
-	_, err := blob.Size(ctx, js, "p", "missing")
+	_, err := blob.Find(ctx, js, "p", "missing")
 	require.ErrorIs(t, err, blob.ErrNotFound)
 }

@@ -277,11 +277,7 @@ func (b bucket) shred(ctx context.Context, tag string, objects ...string) error 
 // forget shreds an object's descriptions up to the sequence last, each after its chunks,
 // which could not be found without it. It leaves the uploads that found, if not nil, picks.
 func (b bucket) forget(ctx context.Context, object string, last uint64, found func(id string) bool) error {
-	for after := uint64(0); after < last; {
-		stored, err := b.Next(ctx, b.stream(), b.description(object), after)
-		if stored == nil || stored.Sequence > last || err != nil {
-			return err
-		}
+	return b.Walk(ctx, b.stream(), b.description(object), bus.Span{Before: last + 1}, func(stored *bus.Stored) error {
 		info := new(jetstream.ObjectInfo)
 		if json.Unmarshal(stored.Data, info) == nil && contracts.CheckName("object", info.NUID) == nil &&
 			(found == nil || !found(info.NUID)) {
@@ -289,10 +285,6 @@ func (b bucket) forget(ctx context.Context, object string, last uint64, found fu
 				return err
 			}
 		}
-		if err := b.ShredMsg(ctx, b.stream(), stored.Sequence); err != nil {
-			return err
-		}
-		after = stored.Sequence
-	}
-	return nil
+		return b.ShredMsg(ctx, b.stream(), stored.Sequence)
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
@@ -76,7 +75,7 @@ func (k Bucket[T]) List(ctx context.Context, filter string) ([]T, error) {
 	// A key that is written during the walk comes up a second time.
 	var values []T
 	position := map[string]int{}
-	_, err := k.walk(ctx, filter, 0, func(stored *Stored) error {
+	err := k.walk(ctx, filter, func(stored *Stored) error {
 		value, damaged := k.value(stored)
 		switch i, seen := position[stored.Subject]; {
 		case damaged:
@@ -93,19 +92,17 @@ func (k Bucket[T]) List(ctx context.Context, filter string) ([]T, error) {
 
 // Each calls visit with each key that matches a subject filter and has a value.
 func (k Bucket[T]) Each(ctx context.Context, filter string, visit func(key string, value *T) error) error {
-	_, err := k.walk(ctx, filter, 0, func(stored *Stored) error {
+	return k.walk(ctx, filter, func(stored *Stored) error {
 		if key, value := k.entry(stored); value != nil {
 			return visit(key, value)
 		}
 		return nil
 	})
-	return err
 }
 
-// walk visits the keys that were written after a stream sequence, removed ones too, and
-// returns how far it got.
-func (k Bucket[T]) walk(ctx context.Context, filter string, after uint64, visit func(*Stored) error) (uint64, error) {
-	return k.bus.walk(ctx, k.stream(), k.subject(filter), after, func(stored *Stored) error {
+// walk visits the keys that match a subject filter, removed ones too.
+func (k Bucket[T]) walk(ctx context.Context, filter string, visit func(*Stored) error) error {
+	return k.bus.Walk(ctx, k.stream(), k.subject(filter), Span{}, func(stored *Stored) error {
 		current, err := k.current(ctx, stored)
 		if err != nil {
 			return err
@@ -196,7 +193,7 @@ func (k Bucket[T]) KeepAbsent(ctx context.Context, key string) error {
 
 // Purge removes the keys that match a subject filter, whatever their versions.
 func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
-	_, err := k.walk(ctx, filter, 0, func(stored *Stored) error {
+	return k.walk(ctx, filter, func(stored *Stored) error {
 		if stored.removedForGood() {
 			return nil
 		}
@@ -205,7 +202,6 @@ func (k Bucket[T]) Purge(ctx context.Context, filter string) error {
 		}
 		return nil // The walk comes to the later write too.
 	})
-	return err
 }
 
 // Forget is Purge for keys that are written only once, and so need no marker. It tells no watcher.
@@ -266,23 +262,14 @@ func (k Bucket[T]) value(stored *Stored) (value *T, damaged bool) {
 	if err == nil {
 		return value, false
 	}
-	k.bus.damage.once(k.bus.log, stored, err)
+	// Each is logged once, as some keys are read every second.
+	if last, _ := k.bus.damaged.Swap(stored.Subject, stored.Sequence); last != stored.Sequence {
+		k.bus.log.Warn("a stored value is damaged", "subject", stored.Subject, "error", err)
+	}
 	if k.standIn != nil {
 		value = new(k.standIn(stored.Time))
 	}
 	return value, true
-}
-
-// damageLog logs each damaged value once, as some keys are read every second.
-type damageLog struct {
-	// logged has, by subject, the sequence of the last one.
-	logged sync.Map
-}
-
-func (d *damageLog) once(log *slog.Logger, stored *Stored, err error) {
-	if last, _ := d.logged.Swap(stored.Subject, stored.Sequence); last != stored.Sequence {
-		log.Warn("a stored value is damaged", "subject", stored.Subject, "error", err)
-	}
 }
 
 // empty reports whether a key was never set, was removed or has expired.
@@ -455,12 +442,21 @@ func (k Bucket[T]) End(ctx context.Context) (uint64, error) {
 // Poll is Watch for a user who may create no consumer. It sees the changes after a stream
 // sequence, each within times.Poll. Every key costs a request, a removed one too.
 func (k Bucket[T]) Poll(ctx context.Context, filter string, after uint64, see Watcher[T]) {
+	visit := func(stored *Stored) error {
+		current, err := k.current(ctx, stored)
+		if err == nil {
+			see(k.entry(current))
+			after = stored.Sequence
+		}
+		return err
+	}
 	for ctx.Err() == nil {
 		if end, err := k.End(ctx); err == nil && end != after {
 			if end < after { // The store has lost writes, and gives their sequences out again.
 				after = 0
 			}
-			after, _ = k.scan(ctx, filter, after, see) // The next scan goes on where one has failed.
+			// The next walk goes on where one has failed.
+			_ = k.bus.Walk(ctx, k.stream(), k.subject(filter), Span{After: after}, visit)
 		}
 		_ = retry.Pause(ctx, times.Poll) // The loop ends with ctx.
 	}
@@ -499,9 +495,10 @@ func (k Bucket[T]) WatchAndReread(ctx context.Context, filter string, every time
 
 // reread calls see with each key that is stored, and then with the known ones that are not.
 func (k Bucket[T]) reread(ctx context.Context, filter string, known map[string]bool, see Watcher[T]) error {
-	_, err := k.scan(ctx, filter, 0, func(key string, value *T) {
-		delete(known, key)
-		see(key, value)
+	err := k.walk(ctx, filter, func(stored *Stored) error {
+		delete(known, k.key(stored))
+		see(k.entry(stored))
+		return nil
 	})
 	if err != nil {
 		return err
@@ -510,14 +507,6 @@ func (k Bucket[T]) reread(ctx context.Context, filter string, known map[string]b
 		see(key, nil)
 	}
 	return nil
-}
-
-// scan calls see with each key that was written after a stream sequence, and returns how far it got.
-func (k Bucket[T]) scan(ctx context.Context, filter string, after uint64, see Watcher[T]) (uint64, error) {
-	return k.walk(ctx, filter, after, func(stored *Stored) error {
-		see(k.entry(stored))
-		return nil
-	})
 }
 
 func (k Bucket[T]) entry(stored *Stored) (key string, value *T) {
@@ -540,25 +529,21 @@ func (k Bucket[T]) Scrub(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	for after := uint64(0); ; {
-		stored, err := k.bus.Next(ctx, stream, k.subject(">"), after)
-		if err != nil {
-			return err
-		}
-		if stored == nil || stored.Sequence >= end {
-			return k.bus.Purge(ctx, stream, filler)
-		}
+	err = k.bus.Walk(ctx, stream, k.subject(">"), Span{Before: end}, func(stored *Stored) error {
 		again := &nats.Msg{Subject: stored.Subject, Header: nats.Header{}, Data: stored.Data}
 		for name, values := range stored.Header {
 			if !strings.HasPrefix(name, "Nats-Expected") {
 				again.Header[name] = values
 			}
 		}
-		// Whoever wins a conflict has written the key again too.
-		_, err = k.bus.Publish(ctx, again, jetstream.WithExpectLastSequencePerSubject(stored.Sequence))
-		if err != nil && !IsConflict(err) {
-			return err
+		_, err := k.bus.Publish(ctx, again, jetstream.WithExpectLastSequencePerSubject(stored.Sequence))
+		if IsConflict(err) { // Whoever has won has written the key again too.
+			return nil
 		}
-		after = stored.Sequence
+		return err
+	})
+	if err != nil {
+		return err
 	}
+	return k.bus.Purge(ctx, stream, filler)
 }

@@ -1,25 +1,31 @@
 // Package bus is the services' view of NATS: the streams and buckets, and the
 // few ways of using them that are safe on a replicated server.
 //
-// A [Bus] publishes, reads and removes single messages (stream.go), and reads through
+// A [Bus] publishes, reads and removes single messages, and reads through
 // consumers (consume.go). A [Bucket] is a key-value bucket with versioned writes. The streams
 // that Belay needs are in topology.go. A [Gauge] knows how full the store is, and [Bus.Probe]
-// whether it takes writes.
+// whether it takes writes (health.go).
 package bus
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
@@ -33,8 +39,9 @@ type Bus struct {
 	JS   jetstream.JetStream
 	log  *slog.Logger
 
-	damage   damageLog
-	shredder shredder
+	// damaged has, by subject, the sequence of the last damaged value that was logged.
+	damaged   sync.Map
+	shredding *semaphore.Weighted
 }
 
 // Open waits for JetStream, and creates the streams and buckets that are
@@ -67,7 +74,7 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int, log *slog.Logger) 
 
 // Over returns a Bus for a client, which creates nothing and logs nothing.
 func Over(js jetstream.JetStream) *Bus {
-	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler), shredder: newShredder()}
+	return &Bus{Conn: js.Conn(), JS: js, log: slog.New(slog.DiscardHandler), shredding: semaphore.NewWeighted(1)}
 }
 
 // Message encodes v as the services do.
@@ -302,4 +309,189 @@ func TLS() (options []nats.Option, err error) {
 		options = append(options, nats.RootCAs(ca))
 	}
 	return options, nil
+}
+
+// Stored is a message in a stream.
+type Stored struct {
+	Subject  string
+	Sequence uint64
+	Time     time.Time
+	Header   nats.Header
+	Data     []byte
+}
+
+// Last returns the latest message on subject, or nil.
+func (b *Bus) Last(ctx context.Context, stream, subject string) (*Stored, error) {
+	return b.read(ctx, stream, map[string]any{"last_by_subj": subject})
+}
+
+// Next returns the first message on subject after a stream sequence, or nil.
+func (b *Bus) Next(ctx context.Context, stream, subject string, after uint64) (*Stored, error) {
+	return b.read(ctx, stream, map[string]any{"next_by_subj": subject, "seq": after + 1})
+}
+
+// Each visits the messages of a stream that match filter.
+func (b *Bus) Each(ctx context.Context, stream, filter string, visit func(*Stored)) error {
+	return b.Walk(ctx, stream, filter, Span{}, func(stored *Stored) error {
+		visit(stored)
+		return nil
+	})
+}
+
+// Span is the part of a stream between two sequences. If Before is 0, it has no end.
+type Span struct{ After, Before uint64 }
+
+// Walk is Each for a span of the stream, and ends at the first error from visit.
+func (b *Bus) Walk(ctx context.Context, stream, filter string, span Span, visit func(*Stored) error) error {
+	for after, before := span.After, cmp.Or(span.Before, math.MaxUint64); after+1 < before; {
+		stored, err := b.Next(ctx, stream, filter, after)
+		if stored == nil || err != nil || stored.Sequence >= before {
+			return err
+		}
+		if err := visit(stored); err != nil {
+			return err
+		}
+		after = stored.Sequence
+	}
+	return nil
+}
+
+// AwaitNone returns once a stream has no message on the subjects that match filter.
+func (b *Bus) AwaitNone(ctx context.Context, stream, filter string) error {
+	for {
+		if left, err := b.Next(ctx, stream, filter, 0); left == nil {
+			return err
+		}
+		if err := retry.Pause(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// Subjects lists those of a stream's subjects that match filter and have a message.
+func (b *Bus) Subjects(ctx context.Context, stream, filter string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute) // They come in pages.
+	defer cancel()
+	s, err := b.JS.Stream(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	info, err := s.Info(ctx, jetstream.WithSubjectFilter(filter))
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(info.State.Subjects)), nil
+}
+
+// SubjectsFrom returns one page of Subjects, and how many there are in all.
+func (b *Bus) SubjectsFrom(ctx context.Context, stream, filter string, offset int) ([]string, int, error) {
+	answer, err := b.call(ctx, "STREAM.INFO."+stream, map[string]any{"subjects_filter": filter, "offset": offset})
+	return slices.Sorted(maps.Keys(answer.State.Subjects)), answer.Total, err
+}
+
+// read asks the stream's leader. The client library prefers a direct get where a
+// stream allows one, as buckets do, and any replica may answer that, however far
+// behind it is.
+func (b *Bus) read(ctx context.Context, stream string, query map[string]any) (*Stored, error) {
+	answer, err := b.call(ctx, "STREAM.MSG.GET."+stream, query)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", stream, err)
+	}
+	found := answer.Message
+	stored := &Stored{Subject: found.Subject, Sequence: found.Seq, Time: found.Time, Data: found.Data}
+	if len(found.Header) > 0 {
+		stored.Header, err = nats.DecodeHeadersMsg(found.Header)
+	}
+	return stored, err
+}
+
+// apiAnswer has what this package reads of the answers of JetStream's API.
+type apiAnswer struct {
+	Error   *jetstream.APIError `json:"error"`
+	Message struct {
+		Subject string    `json:"subject"`
+		Seq     uint64    `json:"seq"`
+		Time    time.Time `json:"time"`
+		Header  []byte    `json:"hdrs"`
+		Data    []byte    `json:"data"`
+	} `json:"message"`
+	State struct {
+		Subjects map[string]uint64 `json:"subjects"`
+	} `json:"state"`
+	Total int `json:"total"`
+}
+
+// call makes a request of JetStream's API. The client library would first ask for the
+// stream's state, and would not keep the code of an error.
+func (b *Bus) call(ctx context.Context, request string, query map[string]any) (answer apiAnswer, err error) {
+	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
+	defer cancel()
+	body, _ := json.Marshal(query) // It has only strings, numbers and booleans.
+	reply, err := b.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+request, body)
+	if err != nil {
+		return answer, err
+	}
+	if err := json.Unmarshal(reply.Data, &answer); err != nil || answer.Error == nil {
+		return answer, err
+	}
+	return answer, answer.Error
+}
+
+// Purge removes a stream's messages on the subjects that match filter. For a part of a
+// work queue, use Withdraw.
+func (b *Bus) Purge(ctx context.Context, stream, filter string) error {
+	s, err := b.JS.Stream(ctx, stream)
+	if err != nil {
+		return err
+	}
+	return s.Purge(ctx, jetstream.WithPurgeSubject(filter))
+}
+
+// Withdraw removes a work queue's items on the subjects that match filter, one by one.
+// A purge of an item that a consumer holds can move that consumer's ack floor past the
+// other items that it holds. nats-server then never delivers those again.
+func (b *Bus) Withdraw(ctx context.Context, queue, filter string) error {
+	return b.Walk(ctx, queue, filter, Span{}, func(item *Stored) error { return b.Remove(ctx, queue, item.Sequence) })
+}
+
+// Shred removes a stream's messages on the subjects that match filter, as ShredMsg does.
+func (b *Bus) Shred(ctx context.Context, stream, filter string) error {
+	return b.Walk(ctx, stream, filter, Span{}, func(msg *Stored) error { return b.ShredMsg(ctx, stream, msg.Sequence) })
+}
+
+// ShredMsg removes a message, if it is there, and has the servers overwrite it. A message
+// that is purged or plainly deleted stays in its block file, and no request can reach it
+// any more. So nothing that may have a user's text is removed in those ways.
+//
+// A server rewrites a whole block to shred one message, and stores nothing else in the stream
+// meanwhile. So callers take turns, and each rests for as long as its work took, which leaves
+// other writers half of the time.
+func (b *Bus) ShredMsg(ctx context.Context, stream string, seq uint64) error {
+	if err := b.shredding.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.shredding.Release(1)
+	began := time.Now()
+	if err := b.remove(ctx, stream, map[string]any{"seq": seq}); err != nil {
+		return err
+	}
+	return retry.Pause(ctx, min(time.Since(began), time.Second))
+}
+
+// Remove takes a message out of a work queue, if it is there, as an ack would.
+func (b *Bus) Remove(ctx context.Context, queue string, seq uint64) error {
+	return b.remove(ctx, queue, map[string]any{"seq": seq, "no_erase": true})
+}
+
+func (b *Bus) remove(ctx context.Context, stream string, query map[string]any) error {
+	if _, failed := b.call(ctx, "STREAM.MSG.DELETE."+stream, query); failed != nil {
+		// The server has several ways to say that it lacks the message.
+		if still, err := b.read(ctx, stream, map[string]any{"seq": query["seq"]}); still != nil || err != nil {
+			return fmt.Errorf("remove message %d of %s: %w", query["seq"], stream, failed)
+		}
+	}
+	return nil
 }

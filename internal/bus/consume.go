@@ -222,20 +222,16 @@ func (b *Bus) UntilReconnect(ctx context.Context) (context.Context, context.Canc
 // KeepInProgress tells the server that msg is being worked on, until the
 // function that it returns is called.
 func KeepInProgress(msg jetstream.Msg, ackWait time.Duration) (stop func()) {
-	done := make(chan struct{})
+	ctx, cancel := context.WithCancel(context.Background())
 	// Most messages are dealt with long before the first reminder is due.
 	first := time.AfterFunc(times.Reminder(ackWait), func() {
-		for {
-			_ = msg.InProgress() // At worst the message is delivered twice.
-			select {
-			case <-time.After(times.Reminder(ackWait)):
-			case <-done:
-				return
-			}
+		for ctx.Err() == nil {
+			_ = msg.InProgress()                          // At worst the message is delivered twice.
+			_ = retry.Pause(ctx, times.Reminder(ackWait)) // The loop ends with ctx.
 		}
 	})
 	return func() {
 		first.Stop()
-		close(done)
+		cancel()
 	}
 }

@@ -64,17 +64,8 @@ func SentAs(stored string) string {
 	return stored
 }
 
-// inboxSubjects are those that the inbox listens on. A message with the wrong
-// number of tokens escapes the transform, and is stored under one of these.
-func inboxSubjects() []string {
-	var subjects []string
-	for _, source := range wire.Sources {
-		subjects = append(subjects, "belay."+string(source)+".>")
-	}
-	return subjects
-}
-
-func streams() []jetstream.StreamConfig {
+// layout has all of Belay's streams and buckets, and starts with the journals.
+func layout() []jetstream.StreamConfig {
 	// JetStream drops repeats of a Nats-Msg-Id across all subjects, and so
 	// across projects. This is the least that it allows.
 	const noDeduplication = 100 * time.Millisecond
@@ -86,8 +77,11 @@ func streams() []jetstream.StreamConfig {
 			Duplicates: noDeduplication,
 		}
 	}
-	inbox := queue(contracts.StreamInbox, "Commands, reports and verdicts that wait for dispatch",
-		Backlog, inboxSubjects()...)
+	inbox := queue(contracts.StreamInbox, "Commands, reports and verdicts that wait for dispatch", Backlog)
+	// A message with the wrong number of tokens escapes the transform, and is stored under one of these.
+	for _, source := range wire.Sources {
+		inbox.Subjects = append(inbox.Subjects, "belay."+string(source)+".>")
+	}
 	inbox.SubjectTransform = &jetstream.SubjectTransformConfig{
 		Source: "belay.*.*.*.*",
 		Destination: fmt.Sprintf("belay.inbox.{{partition(%d,2,3)}}.", Partitions) +
@@ -111,22 +105,6 @@ func streams() []jetstream.StreamConfig {
 			Name: contracts.StreamDead, Description: "Input that could not be decided, with the reason",
 			Subjects: []string{"belay.dead.>"}, MaxAge: deadLetterAge, MaxBytes: deadLetterBytes,
 		},
-	}
-}
-
-// buckets are spelled out as the streams that the client library would make of them,
-// so that they are compared and updated as the others are.
-func buckets() []jetstream.StreamConfig {
-	// expiryTrace is how long the server's own marker for an expired key lasts.
-	const expiryTrace = time.Minute
-	bucket := func(name, description string) jetstream.StreamConfig {
-		return jetstream.StreamConfig{
-			Name: bucketStream(name), Description: description, Subjects: []string{"$KV." + name + ".>"},
-			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true, AllowDirect: true,
-			AllowMsgTTL: true, SubjectDeleteMarkerTTL: expiryTrace,
-		}
-	}
-	return []jetstream.StreamConfig{
 		bucket(contracts.BucketStops, "Stops that wait for a teardown"),
 		bucket(contracts.BucketLeases, "Environments that may be alive"),
 		bucket(contracts.BucketNodes, "Nodes that are alive"),
@@ -139,6 +117,18 @@ func buckets() []jetstream.StreamConfig {
 	}
 }
 
+// bucket is spelled out as the stream that the client library would make of it,
+// so that it is compared and updated as the others are.
+func bucket(name, description string) jetstream.StreamConfig {
+	// expiryTrace is how long the server's own marker for an expired key lasts.
+	const expiryTrace = time.Minute
+	return jetstream.StreamConfig{
+		Name: bucketStream(name), Description: description, Subjects: []string{"$KV." + name + ".>"},
+		MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true, AllowDirect: true,
+		AllowMsgTTL: true, SubjectDeleteMarkerTTL: expiryTrace,
+	}
+}
+
 // objectStream is what Belay needs of an object store. Package blob creates those.
 func objectStream(bucket string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
@@ -147,8 +137,8 @@ func objectStream(bucket string) jetstream.StreamConfig {
 	}
 }
 
-// layout starts with the journals.
-func layout() []jetstream.StreamConfig { return append(streams(), buckets()...) }
+// objectStorePrefix and a project's name make that of the stream of its object store.
+var objectStorePrefix = objectStream(contracts.BlobBucket("")).Name
 
 // StreamNames lists all of Belay's streams, the buckets' too, but not the projects' object stores.
 func StreamNames() (names []string) {
@@ -284,7 +274,7 @@ func (b *Bus) Restoring(ctx context.Context) (bool, error) {
 
 func projectsAmong(streams map[string]bool) (projects []string) {
 	for _, name := range slices.Sorted(maps.Keys(streams)) {
-		if project, ok := strings.CutPrefix(name, objectStream(contracts.BlobBucket("")).Name); ok {
+		if project, ok := strings.CutPrefix(name, objectStorePrefix); ok {
 			projects = append(projects, project)
 		}
 	}
@@ -323,7 +313,7 @@ const (
 
 // compare returns has with the updates made, and every difference.
 func compare(has, want jetstream.StreamConfig) (jetstream.StreamConfig, []Difference) {
-	var found differences
+	var found []Difference
 	// Dead letters alone may be dropped.
 	lossy := Lift
 	if want.Name == contracts.StreamDead {
@@ -375,10 +365,8 @@ func compare(has, want jetstream.StreamConfig) (jetstream.StreamConfig, []Differ
 	return has, found
 }
 
-type differences []Difference
-
 // note records a setting if it differs, and changes it if that is the remedy.
-func note[T any](found *differences, setting string, remedy Remedy, has *T, want T) {
+func note[T any](found *[]Difference, setting string, remedy Remedy, has *T, want T) {
 	if spell(*has) == spell(want) {
 		return
 	}

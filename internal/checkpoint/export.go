@@ -256,10 +256,8 @@ func parseNumstat(out string) []contracts.FileChange {
 			path, records = records[2], records[2:]
 		}
 		file := contracts.FileChange{Path: path, Binary: added == "-"}
-		if !file.Binary {
-			file.Added, _ = strconv.Atoi(added)
-			file.Removed, _ = strconv.Atoi(removed)
-		}
+		file.Added, _ = strconv.Atoi(added) // Both are 0 for a binary file.
+		file.Removed, _ = strconv.Atoi(removed)
 		files = append(files, file)
 	}
 	return files

@@ -30,6 +30,7 @@ import (
 	"slices"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/chunks"
 	"github.com/belay-run/belay/internal/git"
 )
 
@@ -220,11 +221,7 @@ func (f Folder) Open(_ context.Context, commit string) (io.ReadCloser, error) {
 	if err := checkID(commit); err != nil {
 		return nil, err
 	}
-	file, err := os.Open(filepath.Join(string(f), commit))
-	if err != nil {
-		return nil, err
-	}
-	return file, nil
+	return os.Open(filepath.Join(string(f), commit))
 }
 
 // Has implements Store.
@@ -262,28 +259,16 @@ func (f Folder) Put(_ context.Context, commit string, content io.Reader) error {
 // InParts is the Source for checkpoints that stay on a node, which ask reads piece by piece.
 func InParts(ask func(context.Context, contracts.PartQuery) (contracts.Part, error)) Source {
 	return func(ctx context.Context, commit string) (io.ReadCloser, error) {
-		return io.NopCloser(&parts{next: func(offset uint64) (contracts.Part, error) {
-			return ask(ctx, contracts.PartQuery{Commit: commit, Offset: offset})
-		}}), nil
+		query := contracts.PartQuery{Commit: commit}
+		return io.NopCloser(chunks.Reader(func() ([]byte, error) {
+			part, err := ask(ctx, query)
+			if len(part.Data) == 0 || err != nil {
+				return nil, cmp.Or(err, io.EOF)
+			}
+			query.Offset += uint64(len(part.Data))
+			return part.Data, nil
+		})), nil
 	}
-}
-
-type parts struct {
-	next   func(offset uint64) (contracts.Part, error)
-	part   bytes.Reader
-	offset uint64
-}
-
-func (p *parts) Read(into []byte) (int, error) {
-	if p.part.Len() == 0 {
-		part, err := p.next(p.offset)
-		if err != nil {
-			return 0, err
-		}
-		p.part.Reset(part.Data)
-		p.offset += uint64(len(part.Data))
-	}
-	return p.part.Read(into)
 }
 
 // packHeader starts a git pack. The objects follow, and then a checksum.

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -269,16 +270,13 @@ func (r Runner) Objects(ctx context.Context, names []string, use func(i int, con
 		return nil
 	}
 	output, printed := io.Pipe()
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	var running sync.WaitGroup
+	running.Go(func() {
 		input := strings.Join(names, "\n") + "\n"
 		printed.CloseWithError(r.Pipe(ctx, printed, input, "cat-file", "--batch=%(objectsize)", "--buffer"))
-	}()
-	defer func() {
-		_ = output.Close()
-		<-ended
-	}()
+	})
+	defer running.Wait()
+	defer output.Close()
 
 	objects := bufio.NewReader(output)
 	for i, name := range names {

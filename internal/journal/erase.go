@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/ledger"
 	"github.com/belay-run/belay/internal/redact"
 	"github.com/belay-run/belay/internal/thread"
@@ -174,17 +175,11 @@ func (j *Journal) replace(ctx context.Context, ref contracts.Ref, c Stored, reda
 			return err
 		}
 	}
-	for {
-		earlier, err := j.bus.Next(ctx, contracts.StreamRedacted, subject, 0)
-		if err == nil && (earlier == nil || earlier.Sequence >= sequence) {
-			break
-		}
-		if err == nil {
-			err = j.bus.ShredMsg(ctx, contracts.StreamRedacted, earlier.Sequence)
-		}
-		if err != nil {
-			return err
-		}
+	shred := func(earlier *bus.Stored) error {
+		return j.bus.ShredMsg(ctx, contracts.StreamRedacted, earlier.Sequence)
+	}
+	if err := j.bus.Walk(ctx, contracts.StreamRedacted, subject, bus.Span{Before: sequence}, shred); err != nil {
+		return err
 	}
 	if c.IsCopy() {
 		return nil

@@ -33,14 +33,6 @@ type indexes struct {
 	receipts  bus.Bucket[answer]
 }
 
-func newIndexes(r Reader) indexes {
-	return indexes{
-		commits:   r,
-		snapshots: bus.NewBucket[snapshot](r.bus, bus.BucketSnapshots),
-		receipts:  bus.NewBucket[answer](r.bus, bus.BucketReceipts),
-	}
-}
-
 // drop removes all that they have of a family. It need not shred, as neither has
 // a text that can be read without the journal.
 func (x indexes) drop(ctx context.Context, ref contracts.Ref) error {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"testing"
 
@@ -49,4 +50,25 @@ func TestAScanYieldsWhatEventsDoesWithFewRequests(t *testing.T) {
 	stream, err := w.bus.JS.Stream(t.Context(), contracts.StreamEvents)
 	require.NoError(t, err)
 	require.Zero(t, stream.CachedInfo().State.Consumers)
+}
+
+func TestTheEndOfEachRunIsFoundWithoutReadingThoseBefore(t *testing.T) {
+	const runs = 40
+	w := newWriter(t, natstest.Server(t))
+	for n := range runs {
+		w.submit(send(fmt.Sprint("m", n), "hi"))
+		w.submit(command(contracts.VerbStop, fmt.Sprintf(`{"id": "stop%d"}`, n)))
+		w.submit(command(contracts.VerbRemove, fmt.Sprintf(`{"id": "remove%d", "message": "m%d"}`, n, n)))
+		w.submit(resume(n))
+	}
+	at := w.load()
+	require.EqualValues(t, runs, at.Family.Runs)
+	for n := uint64(1); n <= runs; n++ {
+		run, before := fmt.Sprint("r", n), w.bus.Conn.Stats().OutMsgs
+		end, err := w.RunEnd(t.Context(), at, run, n)
+		require.NoError(t, err)
+		require.Equal(t, run, end.Run)
+		require.IsType(t, new(contracts.RunEnded), end.Data)
+		require.Less(t, w.bus.Conn.Stats().OutMsgs-before, uint64(16))
+	}
 }

@@ -57,7 +57,6 @@ func (j *Journal) enterOutput(e *contracts.Event, t *thread) {
 		}
 	case *contracts.ToolEnded:
 		j.endCall(e, t, data)
-	default:
 	}
 }
 
@@ -179,7 +178,6 @@ func (j *Journal) enterRequest(e *contracts.Event, t *thread) {
 		for _, id := range data.Requests {
 			j.usable(e, id)
 		}
-	default:
 	}
 }
 

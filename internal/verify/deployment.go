@@ -14,10 +14,8 @@ package verify
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -48,49 +46,29 @@ func Deployment(ctx context.Context, conn *nats.Conn, opts Options) (Report, err
 	if err != nil {
 		return Report{}, err
 	}
-	a := &audit{store: store{bus.Over(js)}, opts: opts.withDefaults()}
-	a.report.Violations, a.report.Overdue = []Violation{}, []Violation{}
+	opts.Grace, opts.Overdue = cmp.Or(opts.Grace, DefaultGrace), cmp.Or(opts.Overdue, DefaultOverdue)
+	from, report := store{bus.Over(js)}, Report{Violations: []Violation{}, Overdue: []Violation{}}
+	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(familiesAtOnce + 1)
+	audit := func(ref contracts.Ref) error {
+		f := &family{Journal: NewJournal(ref), store: from, committed: map[string]uint64{}}
+		if err := f.audit(ctx, opts); err != nil {
+			return fmt.Errorf("verify %s: %w", ref, err)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		report.add(f.report)
+		return nil
+	}
 	group.Go(func() error {
-		return a.store.families(ctx, filter, func(ref contracts.Ref) {
-			group.Go(func() error {
-				if err := a.family(ctx, ref); err != nil {
-					return fmt.Errorf("verify %s: %w", ref, err)
-				}
-				return nil
-			})
+		return from.families(ctx, filter, func(ref contracts.Ref) {
+			group.Go(func() error { return audit(ref) })
 		})
 	})
 	err = group.Wait()
-	a.report.sort()
-	return a.report, err
-}
-
-type audit struct {
-	store store
-	opts  Options
-
-	mu     sync.Mutex
-	report Report
-}
-
-func (a *audit) family(ctx context.Context, ref contracts.Ref) error {
-	f := &family{Journal: NewJournal(ref), store: a.store, committed: map[string]uint64{}}
-	if err := f.catchUp(ctx); err != nil {
-		return err
-	}
-	if err := f.compare(ctx, a.opts.Grace); err != nil {
-		return err
-	}
-	if err := f.readBack(ctx); err != nil {
-		return err
-	}
-	f.summarize(a.opts.Overdue)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.report.add(f.report)
-	return nil
+	report.sort()
+	return report, err
 }
 
 // The defaults of [Options].
@@ -116,11 +94,6 @@ type Options struct {
 	// Overdue is how long a Stop, a teardown or a screening may take. A
 	// teardown has its node's stop_timeout on top of that.
 	Overdue time.Duration
-}
-
-func (o Options) withDefaults() Options {
-	o.Grace, o.Overdue = cmp.Or(o.Grace, DefaultGrace), cmp.Or(o.Overdue, DefaultOverdue)
-	return o
 }
 
 // filter returns the "project.thread" part of the subjects to audit.
@@ -266,52 +239,30 @@ func refOf(key string) contracts.Ref {
 	return contracts.Ref{Project: project, Thread: thread}
 }
 
-// subjectPage is a part of a stream's subjects, which the server pages in order.
-type subjectPage struct {
-	Error *jetstream.APIError `json:"error"`
-	Total int                 `json:"total"`
-	State struct {
-		Subjects map[string]uint64 `json:"subjects"`
-	} `json:"state"`
-}
-
 // subjects holds one page at a time, where the client library would gather all.
 func (s store) subjects(ctx context.Context, stream, filter string, visit func(string)) error {
 	var latest string
-	for offset := 0; ; {
-		page, err := patiently(ctx, func() (subjectPage, error) { return s.page(ctx, stream, filter, offset) })
+	for offset, total := 0, 1; offset < total; {
+		page, err := patiently(ctx, func() (page []string, err error) {
+			page, total, err = s.bus.SubjectsFrom(ctx, stream, filter, offset)
+			return page, err
+		})
 		if err != nil {
 			return fmt.Errorf("list %s: %w", stream, err)
 		}
-		for _, subject := range slices.Sorted(maps.Keys(page.State.Subjects)) {
+		if len(page) == 0 {
+			break
+		}
+		for _, subject := range page {
 			// A new subject pushes one that was seen onto the next page.
 			if subject > latest {
 				latest = subject
 				visit(subject)
 			}
 		}
-		offset += len(page.State.Subjects)
-		if offset >= page.Total || len(page.State.Subjects) == 0 {
-			return nil
-		}
+		offset += len(page)
 	}
-}
-
-func (s store) page(ctx context.Context, stream, filter string, offset int) (page subjectPage, err error) {
-	ctx, cancel := context.WithTimeout(ctx, times.Exchange)
-	defer cancel()
-	query, err := json.Marshal(map[string]any{"subjects_filter": filter, "offset": offset})
-	if err != nil {
-		return page, err
-	}
-	reply, err := s.bus.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.INFO."+stream, query)
-	if err != nil {
-		return page, err
-	}
-	if err := json.Unmarshal(reply.Data, &page); err != nil || page.Error == nil {
-		return page, err
-	}
-	return page, page.Error
+	return nil
 }
 
 func patiently[T any](ctx context.Context, read func() (T, error)) (T, error) {

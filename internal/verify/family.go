@@ -45,6 +45,22 @@ type record struct {
 	} `json:"mark"`
 }
 
+func (f *family) audit(ctx context.Context, opts Options) error {
+	if err := f.catchUp(ctx); err != nil {
+		return err
+	}
+	if err := f.compare(ctx, opts.Grace); err != nil {
+		return err
+	}
+	for _, w := range f.workspaces() {
+		if err := f.readBack(ctx, w); err != nil {
+			return err
+		}
+	}
+	f.summarize(opts.Overdue)
+	return nil
+}
+
 func (f *family) catchUp(ctx context.Context) error {
 	subject := contracts.EventsSubject(f.ref)
 	return f.store.walk(ctx, contracts.StreamEvents, subject, f.revision, func(stored *bus.Stored) error {
@@ -166,28 +182,17 @@ func (f *family) summarize(patience time.Duration) {
 	}
 }
 
-// readBack reads each workspace's latest checkpoint from the store. Those of a folder
-// that the sender named stay on its node, and are left out.
-func (f *family) readBack(ctx context.Context) error {
-	for _, w := range f.workspaces() {
-		if w.named {
-			continue
-		}
-		if err := f.readLatest(ctx, blob.Checkpoints{JS: f.store.bus.JS, Ref: f.ref}.Open, w); err != nil {
-			return err
-		}
+// readBack reports a workspace's checkpoint that cannot be read twice, and is still the latest.
+// One failure proves nothing: the thread may have been deleted, or be saved afresh, meanwhile.
+func (f *family) readBack(ctx context.Context, w *workspace) error {
+	if w.named { // Its checkpoints stay on its node.
+		return nil
 	}
-	return nil
-}
-
-// readLatest reports a checkpoint that fails twice and is still the latest. One failure
-// proves nothing: the thread may have been deleted, or be saved afresh, meanwhile.
-func (f *family) readLatest(ctx context.Context, open checkpoint.Source, w *workspace) error {
 	const tries = 4
 	var failed contracts.Checkpoint
 	for range tries {
 		read := w.checkpoint
-		damage := checkpoint.Check(ctx, open, read)
+		damage := checkpoint.Check(ctx, blob.Checkpoints{JS: f.store.bus.JS, Ref: f.ref}.Open, read)
 		if damage == nil || ctx.Err() != nil || bus.IsUnanswered(damage) {
 			return damage
 		}

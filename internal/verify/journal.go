@@ -75,12 +75,13 @@ type Journal struct {
 
 // NewJournal returns a Journal that expects the family's first commit.
 func NewJournal(ref contracts.Ref) *Journal {
-	root := new(thread)
+	root := &thread{ahead: map[string]bool{}}
 	new(workspace).join(root)
 	return &Journal{
 		ref: ref, threads: []*thread{root}, byName: map[string]*thread{"": root}, runs: map[string]bool{},
 		messages: map[string]*message{}, requests: map[string]*request{}, stops: map[string]*stop{},
-		receipts: map[string]contracts.Receipt{}, rewinds: newRewinds(),
+		receipts: map[string]contracts.Receipt{},
+		rewinds:  rewinds{used: map[string]bool{}, ends: map[string]point{}, undos: map[string]point{}},
 	}
 }
 
@@ -218,54 +219,40 @@ func firstChange(events []contracts.Event) *contracts.Event {
 		if _, refusal := e.Data.(*contracts.CommandRefused); refusal {
 			continue
 		}
-		excused = excused || fallsDue(e.Data)
-		if !excused || needsCommand(e.Data) {
+		fallsDue, needsCommand := causeOf(e.Data)
+		excused = excused || fallsDue
+		if !excused || needsCommand {
 			return e
 		}
 	}
 	return nil
 }
 
-// fallsDue reports whether an event can come of time or a drain alone, or be left
-// over from a decision that was too large for one commit.
-func fallsDue(p contracts.Payload) bool {
+// causeOf says what can cause an event. One that falls due can come of time or a drain alone,
+// or be left over from a decision that was too large for one commit.
+func causeOf(p contracts.Payload) (fallsDue, needsCommand bool) {
 	switch data := p.(type) {
 	case *contracts.RequestSettled:
-		return data.Outcome == contracts.RequestExpired
+		return data.Outcome == contracts.RequestExpired, data.By != ""
 	case *contracts.EnvironmentClosing:
-		return data.Reason == contracts.ClosePause || data.Reason == contracts.CloseDrain
+		return data.Reason == contracts.ClosePause || data.Reason == contracts.CloseDrain, false
 	case *contracts.StopRequested:
-		return isOwn(data.Stop)
+		return isOwn(data.Stop), !isOwn(data.Stop)
 	case *contracts.MessageQueued:
-		return isOwn(data.ID)
+		return isOwn(data.ID), !isOwn(data.ID)
 	case *contracts.MessageEdited:
-		return isOwn(data.ID)
+		return isOwn(data.ID), !isOwn(data.ID)
 	case *contracts.QueueHeld:
-		return data.Reason != ""
+		return data.Reason != "", false
 	case *contracts.ScheduleFired, *contracts.ThreadQuarantined, *contracts.StopSettled, *contracts.TaskAnswered,
 		*contracts.ChildEnded, *contracts.ThreadMoved, *contracts.ThreadSlept, *contracts.SaveRequested, *contracts.Unknown:
-		return true
-	default:
-		return false
-	}
-}
-
-func needsCommand(p contracts.Payload) bool {
-	switch data := p.(type) {
-	case *contracts.RequestSettled:
-		return data.By != ""
-	case *contracts.StopRequested:
-		return !isOwn(data.Stop)
-	case *contracts.MessageQueued:
-		return !isOwn(data.ID)
-	case *contracts.MessageEdited:
-		return !isOwn(data.ID)
+		return true, false
 	case *contracts.MessageMoved, *contracts.ScheduleAdded, *contracts.ThreadCreated, *contracts.ThreadUnarchived,
 		*contracts.WorkDiscarded, *contracts.RewindRequested, *contracts.RedactionRequested,
 		*contracts.DeletionRequested:
-		return true
+		return false, true
 	default:
-		return false
+		return false, false
 	}
 }
 
@@ -302,7 +289,6 @@ func (j *Journal) enterLifecycle(e *contracts.Event) {
 			j.requireCause(e, data.Reason)
 		}
 		j.markDeleted()
-	default:
 	}
 }
 
@@ -398,7 +384,6 @@ func (j *Journal) enterRedaction(e *contracts.Event) {
 			}
 		}
 		j.redacting = nil
-	default:
 	}
 }
 

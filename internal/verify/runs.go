@@ -57,7 +57,7 @@ func (j *Journal) createChild(e *contracts.Event, data *contracts.ChildCreated) 
 		j.fault(intact, e, "needs a new name and a parent that exists")
 		return
 	}
-	t := &thread{name: e.Child, kind: data.Kind, parent: parent}
+	t := &thread{name: e.Child, kind: data.Kind, parent: parent, ahead: map[string]bool{}}
 	j.threads, j.byName[t.name], parent.children = append(j.threads, t), t, append(parent.children, t)
 	files := parent.files
 	if data.Checkout {
@@ -104,7 +104,6 @@ func (j *Journal) enterChild(e *contracts.Event, t *thread) {
 		j.endChild(e, t)
 	case *contracts.ResultFetched, *contracts.ResultDiscarded:
 		j.moveResults(e, t.parent, []string{t.name}, true)
-	default:
 	}
 }
 
@@ -179,9 +178,9 @@ func (j *Journal) enterMessage(e *contracts.Event, t *thread) {
 		t.setLane(data.ID, data.Lane)
 		j.moveResults(e, t, data.Results, false)
 	case *contracts.MessageEdited:
-		j.move(e, t, data.ID, queued, queued)
+		j.find(e, t, data.ID, queued)
 	case *contracts.MessageMoved:
-		j.move(e, t, data.ID, queued, queued)
+		j.find(e, t, data.ID, queued)
 		t.setLane(data.ID, data.Lane)
 		if data.Lane != "" {
 			j.requireWayIn(e, t)
@@ -202,7 +201,6 @@ func (j *Journal) enterMessage(e *contracts.Event, t *thread) {
 		if !j.commanded {
 			j.fault(stoppedMeansStopped, e, "releases the hold without a command")
 		}
-	default:
 	}
 }
 
@@ -213,12 +211,12 @@ func (j *Journal) queue(e *contracts.Event, t *thread, data *contracts.MessageQu
 	}
 	m := &message{
 		thread: t, place: queued, personal: data.Origin == contracts.OriginUser,
-		goesOn: goesOn(data.Message), unprompted: data.Unprompted,
+		goesOn: data.Unprompted || data.Continues != "", unprompted: data.Unprompted,
 	}
 	j.messages[data.ID] = m
 	t.queued++
 	t.setLane(data.ID, data.Lane)
-	if m.goesOn {
+	if m.goesOn { // A hold that the run before has passed does not keep it back.
 		return
 	}
 	if data.Lane != "" {
@@ -252,8 +250,8 @@ func (j *Journal) deliver(e *contracts.Event, t *thread, data *contracts.Message
 // move returns the message, or nil if it was not where the event needs it.
 func (j *Journal) move(e *contracts.Event, t *thread, id string, from, to place) *message {
 	m := j.find(e, t, id, from)
-	if m == nil || from == to {
-		return m
+	if m == nil {
+		return nil
 	}
 	m.place = to
 	if to == queued {
@@ -280,12 +278,9 @@ func (j *Journal) find(e *contracts.Event, t *thread, id string, at place) *mess
 func (t *thread) setLane(id string, lane contracts.Lane) {
 	if lane == "" {
 		delete(t.ahead, id)
-		return
+	} else {
+		t.ahead[id] = true
 	}
-	if t.ahead == nil {
-		t.ahead = map[string]bool{}
-	}
-	t.ahead[id] = true
 }
 
 type run struct {
@@ -321,7 +316,6 @@ func (j *Journal) enterRun(e *contracts.Event, t *thread) {
 			j.endRun(e, t, r, data)
 			t.parked = t.parked && data.Outcome != contracts.RunCompleted
 		}
-	default:
 	}
 }
 
@@ -461,7 +455,6 @@ func (j *Journal) enterTurn(e *contracts.Event, t *thread) {
 		if data.Reason == "" && t.env != nil {
 			j.fault(deliveredOnce, e, "has settings that environment %d was not started with", t.env.epoch)
 		}
-	default:
 	}
 }
 
@@ -496,7 +489,3 @@ func (j *Journal) judgeOwnTurn(e *contracts.Event, t *thread, m contracts.Messag
 		t.limit.run = ""
 	}
 }
-
-// goesOn reports whether a message carries on with the run before it. A hold that this
-// run has passed does not keep it back.
-func goesOn(m contracts.Message) bool { return m.Unprompted || m.Continues != "" }

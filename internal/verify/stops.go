@@ -31,7 +31,6 @@ func (j *Journal) enterStop(e *contracts.Event, t *thread) {
 		default:
 			j.settleStop(e, s, data)
 		}
-	default:
 	}
 }
 
@@ -179,7 +178,6 @@ func (j *Journal) judgeStopCommit(c contracts.Commit) {
 			if requested != nil && !isOwn(data.ID) {
 				j.fault(deliveredOnce, e, "loses %q to a Stop", data.ID)
 			}
-		default:
 		}
 	}
 }
@@ -260,7 +258,6 @@ func (j *Journal) enterEnvironment(e *contracts.Event, t *thread) {
 		}
 	case *contracts.ThreadRecovered:
 		j.recover(e, t, data)
-	default:
 	}
 }
 

@@ -50,7 +50,6 @@ func (j *Journal) enterWorkspace(e *contracts.Event, t *thread) {
 		if data.Changes != nil && data.Changes.Checkpoint != w.checkpoint {
 			j.fault(intact, e, "ends at checkpoint %d, which is not the latest", data.Changes.Number)
 		}
-	default:
 	}
 }
 
@@ -190,7 +189,6 @@ func (j *Journal) enterWork(e *contracts.Event, t *thread) {
 		for _, t := range j.threads {
 			t.files.saving = 0
 		}
-	default:
 	}
 }
 
@@ -263,10 +261,6 @@ type point struct {
 	commit  string
 }
 
-func newRewinds() rewinds {
-	return rewinds{used: map[string]bool{}, ends: map[string]point{}, undos: map[string]point{}}
-}
-
 // rewinding reports whether a rewind of t's workspace is pending.
 func (j *Journal) rewinding(t *thread) bool {
 	return j.rewinds.pending != nil && t.files == j.threads[0].files
@@ -292,7 +286,6 @@ func (j *Journal) enterRewind(e *contracts.Event, t *thread) {
 		j.endRewind(e, data.Rewind)
 	case *contracts.ThreadRewound:
 		j.rewind(e, t.files, data)
-	default:
 	}
 }
 

@@ -24,7 +24,7 @@ var storeFaults = []fault{
 	},
 	{
 		"remove without overwriting", bus,
-		"`{\"seq\":%d}`", "`{\"seq\":%d,\"no_erase\":true}`",
+		`b.remove(ctx, stream, map[string]any{"seq": seq})`, `b.Remove(ctx, stream, seq)`,
 	},
 	{
 		"keep no audit of a deleted thread", journal,
