@@ -97,7 +97,6 @@ func Postings(before, after *thread.Family, change thread.Change) map[uint64]Pos
 			agent := cmp.Or(agents[e.Child], Member(before, e.Child).Setup.Agent)
 			postings[e.Seq] = Posting{Opens: &Run{Child: e.Child, Seq: e.Seq, Since: e.Time, Agent: agent}}
 			opened[e.Child] = true
-		default:
 		}
 		// A subagent without a run of its own works in that of a thread above it.
 		if p := postings[e.Seq]; p.Bill != nil {

@@ -193,8 +193,12 @@ func newRule(r config.Rule, position int) rule {
 func describe(r config.Rule) string {
 	words := []string{r.Decision}
 	for _, field := range [][2]string{
-		{"project", r.Project}, {"agent", r.Agent}, {"tool", r.Tool},
-		{"kind", r.Kind}, {"path", r.Path}, {"command", r.Command},
+		{"project", r.Project},
+		{"agent", r.Agent},
+		{"tool", r.Tool},
+		{"kind", r.Kind},
+		{"path", r.Path},
+		{"command", r.Command},
 	} {
 		if field[1] != "" {
 			words = append(words, field[0]+": "+field[1])

@@ -123,7 +123,6 @@ func (g *grouping) place(e contracts.Event) *item {
 			it := g.item(key{kind: "message", id: data.Message})
 			it.ranges, it.schedule = slices.Concat(from.ranges, it.ranges), from.schedule
 		}
-	default:
 	}
 	return new(item)
 }

@@ -90,7 +90,6 @@ func textsOf(p contracts.Payload) (t texts) {
 		}
 	case *contracts.CheckpointTaken:
 		t.addPatch(data.Diff)
-	default:
 	}
 	return t
 }

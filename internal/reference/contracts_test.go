@@ -127,9 +127,12 @@ func TestGeneratedSubjects(t *testing.T) {
 	ref := contracts.Ref{Project: "<project>", Thread: "<thread>"}
 	b.Table("Subject", "Use")
 	for _, subject := range [][2]string{
-		{"CommandSubject", contracts.CommandSubject(ref, "<verb>")}, {"APISubject", contracts.APISubject(ref, "<verb>")},
-		{"ProjectSubject", contracts.ProjectSubject(ref.Project, "<verb>")}, {"EventsSubject", contracts.EventsSubject(ref)},
-		{"LiveSubject", contracts.LiveSubject(ref)}, {"ReplyPrefix", contracts.ReplyPrefix(ref.Project)},
+		{"CommandSubject", contracts.CommandSubject(ref, "<verb>")},
+		{"APISubject", contracts.APISubject(ref, "<verb>")},
+		{"ProjectSubject", contracts.ProjectSubject(ref.Project, "<verb>")},
+		{"EventsSubject", contracts.EventsSubject(ref)},
+		{"LiveSubject", contracts.LiveSubject(ref)},
+		{"ReplyPrefix", contracts.ReplyPrefix(ref.Project)},
 	} {
 		b.Row(Code(subject[1]), b.source.Meaning(b.source.Decl(subject[0])))
 	}

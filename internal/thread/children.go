@@ -661,6 +661,5 @@ func (t *Thread) noteTaskWork(data contracts.Payload) {
 		if t.expectsWaking() && t.Run == nil && t.Last.Outcome == contracts.RunCompleted {
 			t.Last = t.Env.orphaned()
 		}
-	default:
 	}
 }

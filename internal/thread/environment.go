@@ -109,14 +109,20 @@ func (d *draft) abandon(t *Thread, why string) {
 	if pauses {
 		d.close(t, contracts.ClosePause, "")
 	}
-	d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
-	d.endNatives(t)
+	d.quarantine(t, why)
 	switch {
 	case pauses:
 		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunPaused}, contracts.ToolUnknown)
 	// A run that is unclaimed has nothing to do with this environment, and waits.
 	case t.claimed():
 		d.endRun(t, t.failure(contracts.RunAbandoned, why, ""), contracts.ToolUnknown)
+	}
+}
+
+func (d *draft) quarantine(t *Thread, why string) {
+	if t.Env != nil && !t.quarantined() {
+		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: why})
+		d.endNatives(t)
 	}
 }
 

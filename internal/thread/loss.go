@@ -92,10 +92,7 @@ func (f *Family) afterLoss(in Loss, w World) Decision {
 func (d *draft) distrust(t *Thread, at time.Time) {
 	inDoubt := func(q Queued) bool { return at.IsZero() || !q.QueuedAt.After(at) }
 	// A run that seems only to wait is not paused: it may have had its answer, and acted.
-	if t.Env != nil && !t.quarantined() {
-		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: lostCommits})
-		d.endNatives(t)
-	}
+	d.quarantine(t, lostCommits)
 	if t.Run != nil && (t.claimed() || t.Run.Message == "" || slices.ContainsFunc(t.Queue, inDoubt)) {
 		d.endRun(t, t.failure(contracts.RunAbandoned, lostCommits, ""), contracts.ToolUnknown)
 	}
@@ -171,10 +168,7 @@ func (f *Family) restore(in Restore, w World) Decision {
 // cutOff leaves t nothing that could start by itself. Its agent may still be alive in
 // the old cluster, and may have acted since on any decision that is carried here.
 func (d *draft) cutOff(t *Thread) {
-	if t.Env != nil && !t.quarantined() {
-		d.emit(t, "", &contracts.ThreadQuarantined{Node: t.Env.Node, Epoch: t.Env.Epoch, Detail: restored})
-		d.endNatives(t)
-	}
+	d.quarantine(t, restored)
 	if t.Run != nil {
 		end := t.failure(contracts.RunAbandoned, restored, "")
 		if t.Run.Message == "" && !t.mayHaveGotPrompt() {

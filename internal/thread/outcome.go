@@ -227,7 +227,6 @@ func (t *Thread) noteHold(e contracts.Event) {
 		t.LastHold.Seq = e.Seq
 	case *contracts.QueueResumed:
 		t.LastHold.Reason = ""
-	default:
 	}
 }
 
@@ -247,7 +246,6 @@ func (f *Family) enterMessage(t *Thread, e contracts.Event) {
 		m = data.Message
 	case *contracts.MessageRemoved:
 		m = data.Message
-	default:
 	}
 	o, r := &f.Outcomes, newEntry(t, m.ID, e.Seq)
 	// What agents say to their tasks would crowd out what people wait for.
@@ -343,7 +341,6 @@ func (f *Family) takeStep(r *Entry, t *Thread, e contracts.Event) {
 		if r.Stage == contracts.StageRunning {
 			f.endOfRun(r, t, data, e.Seq)
 		}
-	default:
 	}
 }
 
@@ -425,7 +422,6 @@ func (f *Family) attribute(r *Entry, t *Thread, e contracts.Event, wakeups []*En
 		f.claimWakeup(r, t, data.Message)
 	case *contracts.MessageEdited:
 		f.claimWakeup(r, t, data.Message)
-	default:
 	}
 }
 
@@ -499,7 +495,6 @@ func (r *Entry) noteStop(e contracts.Event) {
 		if data.Stop == r.Stopping {
 			r.Stop = data
 		}
-	default:
 	}
 }
 

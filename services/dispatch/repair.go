@@ -34,10 +34,7 @@ func (m mender) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		link, cancel := m.bus.UntilReconnect(ctx)
 		_ = retry.Do(link, m.log, "mend the buckets", func() error { return m.mend(link) }) // It fails only with the context.
-		select {
-		case <-time.After(mendEvery):
-		case <-link.Done():
-		}
+		_ = retry.Pause(link, mendEvery)
 		cancel()
 	}
 	return nil

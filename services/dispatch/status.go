@@ -13,6 +13,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/monitor"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/services/dispatch/internal/queue"
 )
 
@@ -157,10 +158,7 @@ func (r *responder) serve(ctx context.Context) error {
 		for _, question := range waiting {
 			_ = question.Respond(answer) // The asker has a deadline.
 		}
-		select {
-		case <-time.After(r.rest):
-		case <-ctx.Done():
-		}
+		_ = retry.Pause(ctx, r.rest) // The next take fails with ctx.
 	}
 }
 

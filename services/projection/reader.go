@@ -242,7 +242,7 @@ func (s *source) readGauges(ctx context.Context, set monitor.Set) error {
 	defer cancel()
 	if f.catchUp(brief) != nil || s.follower.Load() != f {
 		set(lagGauge, float64(head.sequence-min(f.applied.Load().sequence, head.sequence)))
-		return nil //nolint:nilerr // The lag says it.
+		return nil // The lag says it.
 	}
 	set(lagGauge, 0)
 

@@ -231,7 +231,6 @@ func (ps *passages) add(id int64, e contracts.Event, rest []contracts.Event) {
 			ps.extendReply(p)
 			return
 		}
-	default:
 	}
 	if p.text != "" {
 		ps.finish(p)

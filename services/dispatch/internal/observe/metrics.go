@@ -119,7 +119,6 @@ func (m *metrics) count(events []contracts.Event) {
 			if data.Omitted != "" {
 				m.unsaved.WithLabelValues("omitted").Inc()
 			}
-		default:
 		}
 	}
 }
@@ -147,7 +146,6 @@ func (m *metrics) time(s thread.Span) {
 		if data.Outcome != contracts.StopNotRunning {
 			m.stop.Observe(took)
 		}
-	default:
 	}
 }
 

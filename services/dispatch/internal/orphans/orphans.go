@@ -35,18 +35,15 @@ type Sweeper struct {
 
 // Run sweeps at once, as a local Belay may not live for long, and then hourly.
 func (s Sweeper) Run(ctx context.Context) error {
-	for {
+	for ctx.Err() == nil {
 		pause := time.Hour
 		if err := s.Sweep(ctx, time.Now().Add(-times.ObjectGrace)); err != nil && ctx.Err() == nil {
 			s.Log.Warn("retrying", "what", "sweep the object stores", "error", err)
 			pause = time.Minute
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
+		_ = retry.Pause(ctx, pause)
 	}
+	return nil
 }
 
 // Sweep looks at what was stored before a time, and no earlier sweep has seen.

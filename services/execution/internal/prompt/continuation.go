@@ -54,7 +54,6 @@ func siblingsIn(events []contracts.Event, outcomes []wire.Outcome) (siblings []s
 			run = cmp.Or(run, e.Run)
 		case *contracts.ToolEnded:
 			waited[data.Call] = waited[data.Call] || e.Run == run && data.Outcome == contracts.ToolNotExecuted
-		default:
 		}
 	}
 	actions, waiting := map[string]contracts.Action{}, false
@@ -79,7 +78,6 @@ func siblingsIn(events []contracts.Event, outcomes []wire.Outcome) (siblings []s
 			if (waiting || reasons[data.Call] != "") && !waited[data.Call] && len(siblings) < mostSiblings {
 				siblings = append(siblings, sibling{actions[data.Call], data, reasons[data.Call]})
 			}
-		default:
 		}
 	}
 	return siblings

@@ -235,6 +235,5 @@ func (s *replySearch) see(e contracts.Event) {
 			s.found = said
 		}
 		s.begun = true
-	default:
 	}
 }
