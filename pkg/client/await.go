@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/internal/times"
 )
 
@@ -98,7 +99,7 @@ func (c *Client) refresh(
 		default:
 			behind += again
 		}
-		if err := pause(ctx, again); err != nil {
+		if err := retry.Pause(ctx, again); err != nil {
 			return err
 		}
 	}
@@ -257,18 +258,9 @@ func (c *Client) until(ctx context.Context, thread string, done func(contracts.T
 		if over || err != nil {
 			return err
 		}
-		if err := pause(ctx, wait); err != nil {
+		if err := retry.Pause(ctx, wait); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

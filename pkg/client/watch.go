@@ -36,7 +36,7 @@ func (c *Client) Watch(ctx context.Context, thread string, after uint64) iter.Se
 // now belong to other events.
 var ErrLost = errors.New("the store has lost the thread's latest events: read the thread again")
 
-var errEnough = errors.New("the reader has had enough")
+var errEnough = errors.New("the reader has stopped")
 
 type watcher struct {
 	client *Client

@@ -100,10 +100,8 @@ and if there is no other change to show, it exits with 14.`,
 
 func (r *reader) showDiff(ctx context.Context) error {
 	var patch strings.Builder
-	if !r.changes.Empty() {
-		if err := r.Client.Diff(ctx, &patch, r.Name, r.changes); err != nil {
-			return err
-		}
+	if err := r.Client.Diff(ctx, &patch, r.Name, r.changes); err != nil {
+		return err
 	}
 	if err := r.qualify(r.run, patch.Len() == 0); err != nil {
 		return err

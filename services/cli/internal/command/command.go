@@ -140,10 +140,7 @@ func OnStreams(s *session.Session, do func(ctx context.Context, b *bus.Bus, args
 				cancel(fmt.Errorf("%w (%w)", client.ErrForbidden, err))
 			}
 		})
-		b, err := s.Bus()
-		if err == nil {
-			err = do(ctx, b, args)
-		}
+		err := do(ctx, s.Bus(), args)
 		switch cause := context.Cause(ctx); {
 		case err != nil && errors.Is(cause, client.ErrForbidden):
 			return exit.Explain(cause).Try("Set NATS_CREDS to admin.creds.")

@@ -40,12 +40,8 @@ func Flag(cmd *cobra.Command, flag string, t *session.Thread, find Lookup) {
 
 // Words completes a flag with fixed words.
 func Words[T ~string](cmd *cobra.Command, flag string, words ...T) {
-	register(cmd, flag, func([]string) (all []string) {
-		for _, word := range words {
-			all = append(all, string(word))
-		}
-		return all
-	})
+	all := each(words, func(word T) string { return string(word) })
+	register(cmd, flag, func([]string) []string { return all })
 }
 
 // AgentFlags completes --agent with what the nodes have, or else the presets, and --model

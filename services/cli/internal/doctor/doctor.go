@@ -14,7 +14,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -210,15 +209,11 @@ type examiner struct {
 	*Report
 	Deployment
 	bus *bus.Bus
-	// refuse ends the probe in progress.
-	refuse atomic.Pointer[context.CancelCauseFunc]
 }
 
 // Examine checks a deployment, and reports whether it could be reached.
 func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
-	e := &examiner{Report: r, Deployment: d}
-	options := append(slices.Clip(d.Options),
-		nats.Name("belay-doctor"), nats.CustomInboxPrefix(d.User.Inbox(d.Project)), nats.ErrorHandler(e.onError))
+	options := append(slices.Clip(d.Options), nats.Name("belay-doctor"), nats.CustomInboxPrefix(d.User.Inbox(d.Project)))
 	conn, err := nats.Connect(d.URL, options...)
 	if err != nil {
 		r.Add("connection", Failed, "%v", err).Try(connectionRemedy(err))
@@ -239,7 +234,7 @@ func (r *Report) Examine(ctx context.Context, d Deployment) (reached bool) {
 			Try("Upgrade the servers to " + auth.LeastServer + " or later.")
 	}
 	js, _ := jetstream.New(conn) // It fails only for an option.
-	e.bus = bus.Over(js)
+	e := &examiner{Report: r, Deployment: d, bus: bus.Over(js)}
 	if e.permissions(ctx) {
 		e.streams(ctx)
 		e.store(ctx)
@@ -260,17 +255,15 @@ func connectionRemedy(err error) string {
 	return "Check NATS_URL, and that the server runs and its port is open to this machine."
 }
 
-func (e *examiner) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
-	if refuse := e.refuse.Load(); refuse != nil && errors.Is(err, nats.ErrPermissionViolation) {
-		(*refuse)(err)
-	}
-}
-
 // probe runs a read. The server does not answer one that it forbids, but tells the connection.
 func (e *examiner) probe(ctx context.Context, read func(context.Context) error) (forbidden bool, err error) {
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
-	e.refuse.Store(&refuse)
+	e.bus.Conn.SetErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			refuse(err)
+		}
+	})
 	timed, cancel := context.WithTimeout(ctx, 2*times.Exchange)
 	defer cancel()
 	if err = read(timed); err != nil && ctx.Err() != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -176,9 +177,7 @@ func (d *drainer) report(findings []Finding, drained bool) error {
 		state = "drained: it has no agent left"
 	}
 	fmt.Fprintf(d.Out, "node %s is %s\n", d.node, state)
-	outcomes := map[Kind]string{
-		Dir: "stays", Unsaved: "stays", Discarded: "gives up", Unknown: "may stay",
-	}
+	outcomes := map[Kind]string{Dir: "stays", Unsaved: "stays", Discarded: "gives up", Unknown: "may stay"}
 	for _, f := range findings {
 		thread := strings.TrimSpace(f.Project + "/" + f.Thread + " " + f.Child)
 		fmt.Fprintf(d.Out, "thread %s %s: %s\n", thread, outcomes[f.Kind], screen.Line(f.Reason))
@@ -217,10 +216,8 @@ func (d *drainer) awaitEmpty(ctx context.Context) (client.Node, error) {
 		case !told:
 			d.Note("Waiting for the agents on %s to finish (%d).", d.node, left)
 		}
-		select {
-		case <-time.After(askEvery):
-		case <-ctx.Done():
-			return node, ctx.Err()
+		if err := retry.Pause(ctx, askEvery); err != nil {
+			return node, err
 		}
 	}
 }

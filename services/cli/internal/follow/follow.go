@@ -6,14 +6,24 @@ package follow
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/pkg/client"
+	"github.com/belay-run/belay/services/cli/internal/command"
+	"github.com/belay-run/belay/services/cli/internal/complete"
 	"github.com/belay-run/belay/services/cli/internal/describe"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/input"
+	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/session"
 	"github.com/belay-run/belay/services/cli/internal/story"
 )
@@ -132,7 +142,8 @@ func (f *follower) loop(ctx context.Context) error {
 		return nil
 	}
 	steps, failed := f.steps(ctx)
-	absences := absences(ctx, f.Thread)
+	absences := make(chan string)
+	go watchAbsences(ctx, f.Client, f.Thread, func(remark string) { send(ctx, absences, remark) })
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
@@ -143,9 +154,10 @@ func (f *follower) loop(ctx context.Context) error {
 			}
 			f.explainWait()
 		}
-		lines, remarks := f.terminal.lines(), absences
+		var lines <-chan input.Line
+		remarks := absences
 		if f.terminal.asking != nil {
-			remarks = nil
+			lines, remarks = f.terminal.answers.Lines, nil
 		}
 		select {
 		case step := <-steps:
@@ -159,10 +171,8 @@ func (f *follower) loop(ctx context.Context) error {
 			if err := f.terminal.hear(ctx, line, ok); err != nil {
 				return err
 			}
-		case remark, ok := <-remarks:
-			if ok {
-				f.terminal.remark("%s", remark)
-			}
+		case remark := <-remarks:
+			f.terminal.remark("%s", remark)
 		case <-tick.C:
 			f.terminal.retryPostponed()
 			if f.quarantined && f.isOver(ctx) {
@@ -190,13 +200,18 @@ func (f *follower) steps(ctx context.Context) (<-chan client.Step, <-chan error)
 				failed <- err
 				return
 			}
-			select {
-			case steps <- step:
-			case <-ctx.Done():
-			}
+			send(ctx, steps, step)
 		}
 	}()
 	return steps, failed
+}
+
+// send gives up when ctx ends.
+func send[T any](ctx context.Context, to chan<- T, value T) {
+	select {
+	case to <- value:
+	case <-ctx.Done():
+	}
 }
 
 // show leaves out the replies to other messages, as stdout is for the reply to this one and its wake-ups.
@@ -296,5 +311,107 @@ func (f *follower) explainWait() {
 	if why != "" && why != f.explained {
 		f.explained = why
 		f.terminal.remark("%s", why)
+	}
+}
+
+// Watch returns `belay watch`.
+func Watch(t *session.Thread) *cobra.Command {
+	var (
+		after uint64
+		run   string
+		until []string
+	)
+	cmd := &cobra.Command{
+		Use:   "watch THREAD",
+		Short: "Show the timeline of a thread and its children, and follow it live",
+		Long: `Follow the timeline of a thread and its children, until it is deleted.
+--until waits for an event of the thread that is watched, so a task's run.ended does not
+end a wait on the root. The exceptions are request.* from anywhere under it, child.* and
+result.* when the root is watched, and every event of the run that --run names.`,
+		Example:           "  belay watch fix --run r2 --until request.pending,run.ended",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: complete.Args(t, complete.Threads),
+		PreRunE:           func(*cobra.Command, []string) error { return checkEventTypes(until) },
+		RunE: command.OnThread(t, local.History, func(ctx context.Context, _ []string) error {
+			thread, err := t.Get(ctx)
+			if err != nil {
+				return err
+			}
+			teller, scope := story.Timeline(t.Out, thread.Child), session.SubtreeOf(thread)
+			defer teller.Pause()
+			var noting sync.WaitGroup
+			defer noting.Wait()
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			noting.Go(func() { watchAbsences(ctx, t.Client, t, t.Remark) })
+			for e, err := range t.Live(ctx, after) {
+				// A watch that has fallen behind learns of the tombstone only from the refusal.
+				endsThere := len(until) == 0 || slices.Contains(until, "thread.deleted")
+				if endsThere && exit.RefusedAs(err, contracts.CodeDeleted) {
+					return nil
+				}
+				if err != nil {
+					return err
+				}
+				if !scope.Takes(e) || run != "" && e.Run != run {
+					continue
+				}
+				awaited := slices.Contains(until, string(e.Type)) && (run != "" || concerns(thread.Child, e))
+				if err := t.Print(e, func() error { teller.Tell(e); return nil }); err != nil || awaited {
+					return err
+				}
+			}
+			if len(until) > 0 { // A script must not take Ctrl-C for the event.
+				return ctx.Err()
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().Uint64Var(&after, "after", 0, "start after this `seq`")
+	cmd.Flags().StringVar(&run, "run", "", "take only the events of this `run`")
+	cmd.Flags().StringSliceVar(&until, "until", nil, "exit after the first event, past or new, of one of these `types`")
+	return command.WithChild(t, cmd)
+}
+
+// concerns reports whether an event of a thread, or from under it, can end a wait
+// on that thread. A script that waits for run.ended does not mean a task's.
+func concerns(child string, e contracts.Event) bool {
+	topic, _, _ := strings.Cut(string(e.Type), ".")
+	return e.Child == child || topic == "request" || child == "" && (topic == "child" || topic == "result")
+}
+
+// checkEventTypes keeps a typo from becoming an endless wait.
+func checkEventTypes(types []string) error {
+	for _, name := range types {
+		var probe contracts.Event
+		text, _ := json.Marshal(map[string]string{"type": name})
+		if json.Unmarshal(text, &probe) != nil || contracts.TypeOf(probe.Data) == "" {
+			return exit.Usagef("%q is no type of event", name).
+				Try("Try request.pending, run.ended or stop.settled. `belay events THREAD` shows more.")
+		}
+	}
+	return nil
+}
+
+// watchAbsences calls say each time that the thread begins to wait for a node or a pool that
+// is not there, or for the store, until ctx ends. No event tells of that, so it asks. It is
+// given the client, since t may disconnect before this has returned.
+func watchAbsences(ctx context.Context, c *client.Client, t *session.Thread, say func(remark string)) {
+	const askEvery = 2 * time.Second
+	var told contracts.Absence
+	stalled := session.NewStallDetector(c, t.Name)
+	for ctx.Err() == nil {
+		if remark := stalled.Check(ctx); remark != "" {
+			say(remark)
+		}
+		switch state, err := c.GetChild(ctx, t.Name, t.Child); {
+		case err != nil: // Only a remark depends on it.
+		case state.WaitsFor == nil:
+			told = contracts.Absence{}
+		case *state.WaitsFor != told:
+			told = *state.WaitsFor
+			say(describe.Absence(t, told))
+		}
+		_ = retry.Pause(ctx, askEvery)
 	}
 }

@@ -231,12 +231,11 @@ func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
 // pickUp attends to what a thread was in the middle of, with no new message.
 func (r *runner) pickUp(ctx context.Context) (sent Posted, err error) {
 	r.Name = r.thread
-	var outcome contracts.Outcome
 	sent.Before, err = r.Get(ctx)
 	if err == nil {
-		outcome, err = r.Client.Outcome(ctx, r.Name, sent.query())
+		sent.outcome, err = r.Client.Outcome(ctx, r.Name, sent.query())
 	}
-	missing := exit.RefusedAs(err, contracts.CodeNotFound)
+	outcome, missing := sent.outcome, exit.RefusedAs(err, contracts.CodeNotFound)
 	wasOver := outcome.UntilQuiet() != 0 && outcome.UntilQuiet() <= sent.Before.Seq
 	switch has := sent.Before.Settings(sent.Before.Plan); {
 	case err != nil && !missing:
@@ -253,7 +252,6 @@ func (r *runner) pickUp(ctx context.Context) (sent Posted, err error) {
 	if err := r.KeepConfig(ctx); err != nil {
 		return sent, err
 	}
-	sent.outcome = outcome
 	return sent, r.stopper.arm(ctx, func() error { return nil }, r.stopThread)
 }
 

@@ -110,14 +110,6 @@ func (t *terminal) askPending(ctx context.Context) (err error) {
 	return err
 }
 
-// lines returns those to hear, or nil while no prompt is up.
-func (t *terminal) lines() <-chan input.Line {
-	if t.asking == nil {
-		return nil
-	}
-	return t.answers.Lines
-}
-
 // ask shows the first pending request, and puts the prompt up if it can be answered here.
 func (t *terminal) ask(ctx context.Context) error {
 	r := t.pending[0]

@@ -3,6 +3,7 @@ package keep
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
-	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/redact"
 	"github.com/belay-run/belay/internal/wire"
@@ -148,7 +148,7 @@ func (r *redaction) addMatches(ctx context.Context, cmd *contracts.Redact) error
 	}
 	found, err := redact.Find(r.History(ctx, 0), text, func(object string) ([]byte, error) {
 		stored, err := r.Client.Open(ctx, object)
-		if errors.Is(err, blob.ErrNotFound) || exit.RefusedAs(err, contracts.CodeNotFound) {
+		if exit.RefusedAs(err, contracts.CodeNotFound) {
 			return nil, nil
 		} else if err != nil {
 			return nil, err
@@ -201,17 +201,14 @@ func consent(ctx context.Context, t *session.Thread, yes bool, question, instead
 }
 
 // awaitErasure waits for what follows an accepted delete or redact: for dispatch, the nodes that
-// are alive and projection. For a redact, inStore waits for dispatch and returns the redaction's id.
+// are alive and projection. inStore waits for dispatch, and returns the name of the nodes' work item.
 func awaitErasure(ctx context.Context, t *session.Thread, inStore func(context.Context) (string, error)) error {
 	ctx, cancel := awake.WithTimeout(ctx, erasureTime)
 	defer cancel()
-	_, err := session.Await(ctx, t, "its texts to be overwritten", func(ctx context.Context) (item string, err error) {
-		item = "*"
-		if inStore != nil {
-			item, err = inStore(ctx)
-		}
+	_, err := session.Await(ctx, t, "its texts to be overwritten", func(ctx context.Context) (string, error) {
+		item, err := inStore(ctx)
 		if err != nil {
-			return item, err
+			return "", err
 		}
 		return item, awaitWorkItems(ctx, t, item)
 	})
@@ -226,11 +223,7 @@ func awaitErasure(ctx context.Context, t *session.Thread, inStore func(context.C
 
 // awaitWorkItems waits until dispatch and the live nodes have done the work items of an erasure.
 func awaitWorkItems(ctx context.Context, t *session.Thread, item string) error {
-	b, err := t.Bus()
-	if err != nil {
-		return err
-	}
-	ref := contracts.Ref{Project: t.Project, Thread: t.Name}
+	b, ref := t.Bus(), contracts.Ref{Project: t.Project, Thread: t.Name}
 	if err := b.AwaitNone(ctx, contracts.StreamRuns, wire.ErasureSubject(ref)); err != nil {
 		return err
 	}
@@ -239,9 +232,79 @@ func awaitWorkItems(ctx context.Context, t *session.Thread, item string) error {
 	if err := b.AwaitNone(ctx, contracts.StreamInbox, bus.FamilyInbox(ref, wire.FromSweep)); err != nil {
 		return err
 	}
-	gone, err := awaitNodes(ctx, t, b, item)
+	gone, err := awaitNodes(ctx, t, item)
 	for _, node := range gone {
 		t.Note("Node %s is gone, and keeps its files of the thread until it is back.", node)
 	}
 	return err
+}
+
+func deleteCommand(t *session.Thread) *cobra.Command {
+	var (
+		yes    bool
+		remove contracts.Delete
+	)
+	cmd := command.OnFolders(t, &cobra.Command{
+		Use:   "delete THREAD",
+		Short: "Erase a thread for good: its history, its checkpoints and its checkout",
+		Long: `Erase a thread and its children for good: their history, attachments, checkpoints
+and checkouts. Who decided what, and what was spent, stay in the audit and the usage,
+without any text. A folder that was given with --dir is left alone, and so are forks.
+The name cannot be used again.`,
+		ValidArgsFunction: complete.Args(t, complete.AllThreads),
+	}, func(ctx context.Context, _ []string) error {
+		state, err := t.Get(ctx)
+		if err == nil {
+			question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Name)
+			err = consent(ctx, t, yes, question, ", or use "+t.Suggest("archive %s", t.Name))
+		}
+		if err != nil && !exit.RefusedAs(err, contracts.CodeDeleted) { // A retry still gets its receipt.
+			return err
+		}
+		receipt, err := t.Do(ctx, &remove)
+		if exit.RefusedAs(err, contracts.CodeBusy) && !remove.Stop && state.Status != contracts.StatusQuarantined {
+			return exit.Explain(err).Try("To end its work, give --stop.")
+		}
+		if err == nil {
+			err = awaitDeleted(ctx, t, &remove, receipt)
+		}
+		if err == nil {
+			err = awaitErasure(ctx, t, func(context.Context) (string, error) { return everyItem, nil })
+		}
+		if err != nil {
+			return err
+		}
+		return t.Say(receipt, "deleted %s", t.Name)
+	})
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
+	cmd.Flags().BoolVar(&remove.Stop, "stop", false, "stop the thread first, if it is at work")
+	return cmd
+}
+
+// awaitDeleted waits while Belay ends the thread's agents, if it has any.
+func awaitDeleted(ctx context.Context, t *session.Thread, remove *contracts.Delete, receipt contracts.Receipt) error {
+	lost, err := session.Await(ctx, t, "the agent's processes to end", func(ctx context.Context) (string, error) {
+		for e, err := range t.Client.Watch(ctx, t.Name, receipt.Seq-1) {
+			if lost, ok := e.Data.(*contracts.ThreadQuarantined); ok {
+				return lost.Detail, nil
+			}
+			if _, deleted := e.Data.(*contracts.ThreadDeleted); deleted || err != nil {
+				return "", err
+			}
+		}
+		return "", ctx.Err()
+	})
+	switch {
+	case err != nil && !exit.RefusedAs(err, contracts.CodeDeleted):
+		return exit.Explain(err).Try("The delete stands. To wait for it, repeat it with --id %s.", receipt.ID)
+	case lost != "":
+		t.Note("The delete stands, and is carried out once the agent is known to be dead.")
+		return t.StopFailure(&contracts.StopSettled{Outcome: contracts.StopFailed, Detail: lost})
+	}
+	// The tombstone can be seen before the work items of its erasure are stored. A receipt comes
+	// after them. It is a refusal if another delete was accepted first.
+	if _, err := t.Issue(ctx, remove); !exit.RefusedAs(err, contracts.CodeDeleted) {
+		return err
+	}
+	return nil
 }

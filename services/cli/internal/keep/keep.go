@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
-	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/changes"
@@ -175,25 +174,26 @@ func awaitRemoval(ctx context.Context, t *session.Thread, decided contracts.Comm
 	if !t.OnDemand() {
 		return
 	}
-	b, err := t.Bus()
+	// To repeat a command that is decided changes nothing. Its receipt shows that the removals are in the queue.
+	_, err := t.Issue(ctx, decided)
 	if err == nil {
-		// To repeat a command that is decided changes nothing. Its receipt shows that the removals are in the queue.
-		_, err = t.Issue(ctx, decided)
-	}
-	if err == nil {
-		_, err = awaitNodes(ctx, t, b, "*")
+		_, err = awaitNodes(ctx, t, everyItem)
 	}
 	if err != nil {
 		t.Note("No lasting Belay is running, so the disk may not be freed until the next `belay run` or `belay up`.")
 	}
 }
 
-// awaitNodes waits until the live nodes have done a family's work item of that name, or with * all
-// of them, as no event tells that a folder is removed. It returns the nodes that are gone and have some left.
+// everyItem stands for all of a family's work items.
+const everyItem = "*"
+
+// awaitNodes waits until the live nodes have done a family's work item of that name, as no
+// event tells that a folder is removed. It returns the nodes that are gone and have some left.
 //
 // An item follows its commit, so to have seen the event does not prove that the item is there. The
 // receipt of a command does: it comes after the effects of all that the family has committed.
-func awaitNodes(ctx context.Context, t *session.Thread, b *bus.Bus, item string) (gone []string, err error) {
+func awaitNodes(ctx context.Context, t *session.Thread, item string) (gone []string, err error) {
+	b := t.Bus()
 	nodes, err := t.Client.Nodes(ctx)
 	for _, node := range nodes {
 		subject := wire.NodeWork(node.Name) + "." + contracts.Ref{Project: t.Project, Thread: t.Name}.String() + "." + item

@@ -3,7 +3,7 @@
 // File locks say who is alive, because the kernel drops them however a process
 // ends. A deployment holds one on its record, so a stale record is known as such.
 // The users of a deployment that was started on demand each hold a shared one,
-// and it shuts down when the last of them is gone (visit.go).
+// and it shuts down when the last of them is gone.
 package local
 
 import (

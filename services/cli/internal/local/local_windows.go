@@ -10,7 +10,10 @@ var ErrWindows = errors.New("on Windows, belay is only a client: " +
 	"set NATS_URL to a Belay that runs on Linux, macOS or WSL")
 
 // Visit is never made on Windows.
-type Visit struct{ Deployment }
+type Visit struct {
+	Deployment
+	Folder Folder
+}
 
 // Join fails with ErrWindows.
 func Join(context.Context, Need, Configuration) (*Visit, error) { return nil, ErrWindows }
@@ -26,9 +29,6 @@ func (Folder) Forget() error { return ErrWindows }
 
 // Serve fails with ErrWindows.
 func Serve(context.Context, Options, func(context.Context, Address) error) error { return ErrWindows }
-
-// Folder returns none.
-func (*Visit) Folder() Folder { return "" }
 
 // Leave has nothing to leave.
 func (*Visit) Leave(context.Context) (stays bool) { return false }

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/retry"
 )
 
 // broker is the deployment's NATS server. A stream keeps its first write error until
@@ -36,12 +37,12 @@ type broker struct {
 	writeFailed atomic.Bool
 
 	stopWatching context.CancelFunc
-	watched      chan struct{}
+	watching     sync.WaitGroup
 }
 
 // startBroker starts NATS on the first of the ports that is free.
 func startBroker(ctx context.Context, r *reserve, token string, ports []int, log *slog.Logger) (b *broker, err error) {
-	b = &broker{token: token, log: log.With("service", "nats"), reserve: r, watched: make(chan struct{})}
+	b = &broker{token: token, log: log.With("service", "nats"), reserve: r}
 	for _, port := range ports {
 		if err = b.listen(port); err == nil {
 			break
@@ -52,7 +53,7 @@ func startBroker(ctx context.Context, r *reserve, token string, ports []int, log
 	}
 	b.address = b.current.Load().Addr().(*net.TCPAddr)
 	ctx, b.stopWatching = context.WithCancel(context.WithoutCancel(ctx)) // The services need it to shut down.
-	go b.watchDisk(ctx)
+	b.watching.Go(func() { b.watchDisk(ctx) })
 	return b, nil
 }
 
@@ -61,7 +62,7 @@ func (b *broker) InProcessConn() (net.Conn, error) { return b.current.Load().InP
 
 func (b *broker) close() {
 	b.stopWatching()
-	<-b.watched
+	b.watching.Wait()
 	shutDown(b.current.Load())
 }
 
@@ -72,14 +73,8 @@ func shutDown(s *server.Server) {
 
 // watchDisk keeps the reserve at its size, and restarts a server whose write has failed.
 func (b *broker) watchDisk(ctx context.Context) {
-	defer close(b.watched)
 	const lookEvery, restartEvery = 250 * time.Millisecond, time.Second
-	for pause := time.Duration(0); ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pause := time.Duration(0); retry.Pause(ctx, pause) == nil; {
 		pause = lookEvery
 		b.reserve.adjust()
 		// Until there is room, the old server still answers those who only read.

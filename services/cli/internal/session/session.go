@@ -173,12 +173,9 @@ func (s *Session) WarnIfOnDemand() {
 }
 
 // Bus is for a command that looks at the streams themselves.
-func (s *Session) Bus() (*bus.Bus, error) {
-	js, err := jetstream.New(s.Client.Conn())
-	if err != nil {
-		return nil, err
-	}
-	return bus.Over(js), nil
+func (s *Session) Bus() *bus.Bus {
+	js, _ := jetstream.New(s.Client.Conn()) // It fails only for an option.
+	return bus.Over(js)
 }
 
 // AllPages joins the pages of a list. The list is not nil, so that an empty one is [] in JSON.

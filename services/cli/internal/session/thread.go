@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"iter"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/awake"
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/conversation"
+	"github.com/belay-run/belay/internal/retry"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/local"
@@ -178,14 +180,14 @@ func (t *Thread) Issue(ctx context.Context, cmd contracts.Command) (contracts.Re
 // that was named only for another. A fork keeps the configuration of its source.
 func (t *Thread) send(ctx context.Context, cmd contracts.Command) (receipt contracts.Receipt, err error) {
 	switch c := cmd.(type) {
-	case *contracts.Send, *contracts.Promote, *contracts.Answer, *contracts.Resume, *contracts.Schedule,
-		*contracts.Recover:
-		err = t.KeepConfig(ctx)
+	case *contracts.Stop, *contracts.Remove, *contracts.Edit, *contracts.Move, *contracts.Unschedule, *contracts.Rewind,
+		*contracts.Save, *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Redact: // They start no run.
 	case *contracts.Fork:
 		if c.Text != "" {
 			err = t.Named(c.From).KeepConfig(ctx)
 		}
 	default:
+		err = t.KeepConfig(ctx)
 	}
 	if err != nil {
 		return receipt, err
@@ -217,7 +219,7 @@ func (t *Thread) KeepConfig(ctx context.Context) error {
 	if !t.OnDemand() {
 		return nil
 	}
-	folder, now := t.Local.Folder(), t.Local.Config
+	folder, now := t.Local.Folder, t.Local.Config
 	last, err := folder.RanUnder(t.Project, t.Name)
 	if err != nil || last == now {
 		return err
@@ -241,11 +243,11 @@ func (t *Thread) inheritConfig(source string) error {
 	if !t.OnDemand() {
 		return nil
 	}
-	file, err := t.Local.Folder().RanUnder(t.Project, source)
+	file, err := t.Local.Folder.RanUnder(t.Project, source)
 	if err != nil {
 		return err
 	}
-	return t.Local.Folder().RunsUnder(t.Project, t.Name, file)
+	return t.Local.Folder.RunsUnder(t.Project, t.Name, file)
 }
 
 const (
@@ -301,15 +303,12 @@ func (s *StallDetector) find(ctx context.Context) string {
 // limits there, so this gives up only on a stall. It says what it waits for, if that takes long.
 func Await[T any](ctx context.Context, t *Thread, what string, wait func(context.Context) (T, error)) (T, error) {
 	ctx, end := context.WithCancelCause(ctx)
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		for s, n := NewStallDetector(t.Client, t.Name), 1; ; n++ {
-			select {
-			case <-time.After(checkEvery):
-			case <-ctx.Done():
-				return
-			}
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer end(nil)
+	watching.Go(func() {
+		s := NewStallDetector(t.Client, t.Name)
+		for n := 1; retry.Pause(ctx, checkEvery) == nil; n++ {
 			t.Remark(s.Check(ctx))
 			switch {
 			case s.reason != "" && time.Since(s.since) >= stallLimit-checkEvery:
@@ -318,13 +317,11 @@ func Await[T any](ctx context.Context, t *Thread, what string, wait func(context
 				t.Note("Waiting for %s.", what)
 			}
 		}
-	}()
+	})
 	result, err := wait(ctx)
 	if stalled, ok := errors.AsType[*exit.Failure](context.Cause(ctx)); ok && err != nil {
 		err = stalled
 	}
-	end(nil)
-	<-watched
 	return result, err
 }
 
