@@ -135,6 +135,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 	h.start(ctx, "dispatch", dispatch.Run)
 	h.start(ctx, "approval", approval.Run)
 	h.start(ctx, "projection", projection.Run)
+	h.stops = append(h.stops, h.server.awaitCommands)
 	// The node comes last so that it stops first, while dispatch can still record its teardowns.
 	h.agents = make(chan struct{})
 	allowAgents := sync.OnceFunc(func() { close(h.agents) })

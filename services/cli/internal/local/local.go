@@ -52,6 +52,9 @@ type Deployment struct {
 	Since    time.Time `json:"since"`
 }
 
+// CommandName is the name of a command's connection to NATS.
+const CommandName = "belay-cli"
+
 // ErrNone means that no deployment runs, and the need did not justify starting one.
 var ErrNone = errors.New("no Belay is running on this machine")
 

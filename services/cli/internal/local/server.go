@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -64,6 +65,18 @@ func (b *broker) close() {
 	b.stopWatching()
 	b.watching.Wait()
 	shutDown(b.current.Load())
+}
+
+// awaitCommands gives the commands that are connected a moment to end. A `belay run` has yet to
+// ask dispatch about the run that the node's shutdown has ended. A `belay watch` would never leave.
+func (b *broker) awaitCommands() {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	isCommand := func(c *server.ConnInfo) bool { return c.Name == CommandName }
+	_ = poll(ctx, func() bool {
+		open, err := b.current.Load().Connz(nil)
+		return err != nil || !slices.ContainsFunc(open.Conns, isCommand)
+	})
 }
 
 func shutDown(s *server.Server) {

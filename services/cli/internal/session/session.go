@@ -120,7 +120,7 @@ func (s *Session) connect(ctx context.Context, need local.Need, named local.Conf
 		}
 		url, hint = s.Local.NATSURL, "Look at what `belay up` has printed."
 	}
-	options = append(options, nats.Name("belay-cli"))
+	options = append(options, nats.Name(local.CommandName))
 	s.Dial = func(project string) (*client.Client, error) { return client.Connect(url, project, options...) }
 	s.Client, err = s.Dial(s.Project)
 	if err != nil && s.Local != nil {
