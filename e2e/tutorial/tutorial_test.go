@@ -18,8 +18,6 @@ import (
 	"github.com/belay-run/belay/e2e/internal/harness"
 )
 
-func TestMain(m *testing.M) { os.Exit(harness.Main(m.Run)) }
-
 func TestTheTutorialShowsWhatItsCommandsPrint(t *testing.T) {
 	page, err := os.ReadFile("../../docs/tutorial.md")
 	require.NoError(t, err)
