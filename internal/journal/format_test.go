@@ -62,7 +62,7 @@ func TestACommandKeepsItsFingerprint(t *testing.T) {
 		verbs = append(verbs, c.Verb)
 	}
 	for _, verb := range contracts.CommandVerbs() {
-		require.Contains(t, verbs, verb, "add a line such as `%s {\"id\":\"1\"}` to this test, and run it with %s=1", verb, fixture.AddVariable)
+		require.Contains(t, verbs, verb, "add a line such as `%s {\"id\":\"1\"}` to this test, with the fields that it requires, and run it with %s=1", verb, fixture.AddVariable)
 	}
 	fixture.Facts(t, "testdata/fingerprints.txt", prints)
 }

@@ -241,7 +241,7 @@ func (d *draft) doTask(t *Thread, call wire.TaskCall) ([]*Thread, *contracts.Ref
 		return []*Thread{c}, d.messageTask(t, c, call.Text)
 	// A task that has ended may have left processes, or tasks of its own.
 	case call.Verb == wire.StopTask && d.stopOn(c) == nil && slices.ContainsFunc(d.subtree(c), leftRunning):
-		d.cover(c, false, d.ownID("stop"), "its parent stopped it")
+		d.beginStop(c, false, d.ownID("stop"), "its parent stopped it")
 	}
 	return []*Thread{c}, nil
 }

@@ -25,6 +25,7 @@
 //	family.go   the state
 //	world.go    what the rules know of nodes, drains, room and retention
 //	decide.go   the inputs, and the switch that gives each verb its rule
+//	report.go   the same for each item of a node's report
 //	apply.go    the switch that gives each event its change of state
 //	effects.go  what a state asks of the outside, and a node's orders
 //	view.go     what clients and traces are told
@@ -34,7 +35,7 @@
 //
 //	messages.go     sending, the queue, steering and schedules
 //	run.go          a run from its claim to its end, its tool calls, and usage limits
-//	environment.go  an agent's processes: their node's reports, and their teardown
+//	environment.go  an agent's processes, and their teardown
 //	stop.go         Stops
 //	requests.go     approvals and questions, and pausing for them
 //	children.go     subagents, tasks and their results

@@ -230,6 +230,7 @@ func (d *driver) command(p phrase) thread.Command {
 	if verb == contracts.VerbSend || verb == contracts.VerbSchedule {
 		fields["text"], fields["agent"] = "hello", when(!d.family.Exists(), "shell")
 	}
+	require.LessOrEqual(d.t, len(p.words), len(positions[verb]), "give %s its fields in positions, or write field=value", verb)
 	for i, word := range p.words {
 		fields[positions[verb][i]] = word
 	}

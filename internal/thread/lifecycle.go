@@ -196,7 +196,7 @@ func (f *Family) delaysDeletion(t *Thread) bool {
 func (d *draft) stopForDeletion() {
 	for _, t := range d.Threads {
 		if d.delaysDeletion(t) && !d.full() {
-			d.cover(t, true, d.ownID("stop"), "the thread is being deleted")
+			d.beginStop(t, true, d.ownID("stop"), "the thread is being deleted")
 		}
 	}
 }

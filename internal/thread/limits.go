@@ -194,7 +194,7 @@ func (d *draft) warnOfLimits(t *Thread, ready *contracts.EnvironmentReady) {
 func (d *draft) enforceLimits() {
 	for _, t := range d.Threads {
 		if reason := d.breach(t); reason != "" && !d.full() {
-			d.cover(d.stoppedForLimit(t), true, d.ownID("limit"), reason)
+			d.beginStop(d.stoppedForLimit(t), true, d.ownID("limit"), reason)
 		}
 	}
 }

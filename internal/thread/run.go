@@ -265,7 +265,7 @@ func (d *draft) began(t *Thread) {
 	}
 	// No hold keeps back an agent that wakes itself, so only a Stop can end a row of these.
 	if d.Spent.Wakeups >= d.Limits.Wakeups && d.stopOn(t) == nil {
-		d.cover(t, true, d.ownID("limit"),
+		d.beginStop(t, true, d.ownID("limit"),
 			fmt.Sprintf("agents have woken %d times since the last message from outside (limits.wakeups)", d.Spent.Wakeups))
 		return
 	}

@@ -57,17 +57,17 @@ func (d *draft) stop(t *Thread, id string, c *contracts.Stop) *contracts.Refusal
 				"stop the parent, or name a run of the child's own", t.Child)
 	}
 	d.receipt.Run = t.activeRun()
-	d.cover(t, true, id, "").Named = c.Run
+	d.beginStop(t, true, id, "").Named = c.Run
 	return nil
 }
 
-// reach returns top and the descendants that a Stop of it reaches, and those of
-// them whose run it spares. Unless whole is set, that may be top's own.
-func (f *Family) reach(top *Thread, whole bool) (reached, spared []*Thread) {
+// reach returns top and the descendants that a Stop of it reaches, and those of them whose
+// run it spares because a person began it. With evenIfPersonal, top's own run is not spared.
+func (f *Family) reach(top *Thread, evenIfPersonal bool) (reached, spared []*Thread) {
 	reached = []*Thread{top}
 	for i := 0; i < len(reached); i++ {
 		t := reached[i]
-		spare := t.Personal && (t.Run != nil || f.paused(t) || t.resting()) && (t != top || !whole)
+		spare := t.Personal && (t.Run != nil || f.paused(t) || t.resting()) && (t != top || !evenIfPersonal)
 		if spare {
 			spared = append(spared, t)
 		}
@@ -76,11 +76,11 @@ func (f *Family) reach(top *Thread, whole bool) (reached, spared []*Thread) {
 	return reached, spared
 }
 
-// cover is the only way to stop anything. Every environment that the Stop covers
+// beginStop is the only way to stop anything. Every environment that the Stop covers
 // starts to close in this one decision, so none can start a child behind its back.
 // It returns the event that accepts the Stop.
-func (d *draft) cover(top *Thread, whole bool, id, reason string) *contracts.StopRequested {
-	reached, spared := d.reach(top, whole)
+func (d *draft) beginStop(top *Thread, evenIfPersonal bool, id, reason string) *contracts.StopRequested {
+	reached, spared := d.reach(top, evenIfPersonal)
 	request := &contracts.StopRequested{Stop: id, Children: idsOf(reached[1:]), Spared: idsOf(spared), Reason: reason}
 	run := ""
 	for _, t := range reached {

@@ -45,6 +45,7 @@ type Verb struct {
 
 // Simple makes the subcommand for a verb.
 func Simple(t *session.Thread, v Verb) *cobra.Command {
+	t.StartsNoRun = v.Need == local.History
 	cmd := Sending(t, &cobra.Command{
 		Use:               v.Use,
 		Short:             v.Short,

@@ -64,9 +64,8 @@ func (s *Session) Connect(ctx context.Context, need local.Need) error {
 //     agents and shuts down when the last command that uses it has ended or been killed.
 //
 // Only `run` starts one that runs agents. `rewind`, `save`, `archive`, `redact` and `delete` start one whose node
-// does their work and starts no run. Commands that read threads, `queue edit|move|remove`, `schedule`, `grants`,
-// `verify`, `recover`, `unarchive`, `admin` and a `fork` without text start one without a node, if the folder has
-// data. The rest exit 6.
+// does their work and starts no run. Commands that read threads, or change them without starting a run, start one
+// without a node, if the folder has data. So do `schedule`, `recover` and `admin`. The rest exit 6.
 func (s *Session) ConnectWith(ctx context.Context, need local.Need, file string) (err error) {
 	var change local.ConfigChange
 	s.namedConfig = file != ""

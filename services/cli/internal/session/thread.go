@@ -31,6 +31,8 @@ type Thread struct {
 	CommandID, Actor string
 	Origin           contracts.Origin
 	Timeout          time.Duration
+	// StartsNoRun spares the subcommand the check that the thread keeps its configuration.
+	StartsNoRun bool
 }
 
 // Thread returns a handle for a subcommand's arguments and flags to fill in.
@@ -180,14 +182,16 @@ func (t *Thread) Issue(ctx context.Context, cmd contracts.Command) (contracts.Re
 // that was named only for another. A fork keeps the configuration of its source.
 func (t *Thread) send(ctx context.Context, cmd contracts.Command) (receipt contracts.Receipt, err error) {
 	switch c := cmd.(type) {
-	case *contracts.Stop, *contracts.Remove, *contracts.Edit, *contracts.Move, *contracts.Unschedule, *contracts.Rewind,
-		*contracts.Save, *contracts.Archive, *contracts.Unarchive, *contracts.Delete, *contracts.Redact: // They start no run.
+	case *contracts.Stop, *contracts.Remove, *contracts.Edit, *contracts.Rewind, *contracts.Save, *contracts.Archive,
+		*contracts.Delete, *contracts.Redact: // They start no run.
 	case *contracts.Fork:
 		if c.Text != "" {
 			err = t.Named(c.From).KeepConfig(ctx)
 		}
 	default:
-		err = t.KeepConfig(ctx)
+		if !t.StartsNoRun {
+			err = t.KeepConfig(ctx)
+		}
 	}
 	if err != nil {
 		return receipt, err

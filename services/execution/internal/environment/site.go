@@ -98,8 +98,8 @@ func (s *Site) startTree(ctx context.Context, spec shim.Spec) (host.Tree, error)
 	return tree, err
 }
 
-// killTree waits for stop_timeout past the grace. The shim goes on killing after that, and
-// its record will say when it is done.
+// killTree waits for stop_timeout past the grace that the tree was started with. The shim
+// goes on killing after that, and its record will say when it is done.
 func (s *Site) killTree(ctx context.Context, tree host.Tree, grace time.Duration) error {
 	ctx, cancel := awake.WithTimeout(ctx, grace+s.Config.StopTimeout)
 	defer cancel()

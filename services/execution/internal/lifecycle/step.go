@@ -66,8 +66,8 @@ func (m *machine) begin(phase Phase, action Action) {
 	m.do(action)
 }
 
-// pause follows a slow action that leads to no other, and leaves the next to advance.
-func (m *machine) pause() {
+// awaitNext follows a slow action that leads to no other, and leaves the next to advance.
+func (m *machine) awaitNext() {
 	m.Phase = Warm
 	if m.Env.Status == Absent {
 		m.Phase = Idle
@@ -107,7 +107,7 @@ func (m *machine) done(err error) {
 	case Claiming:
 		m.claimed(err)
 	case Reporting:
-		m.pause()
+		m.awaitNext()
 	case EndingGit:
 		m.gitEnded(err)
 	case Releasing:
@@ -236,7 +236,7 @@ func (m *machine) served() bool {
 func (m *machine) finishItem(done bool) {
 	m.settle(m.Item, done)
 	m.Item = Item{}
-	m.pause()
+	m.awaitNext()
 }
 
 func (m *machine) settle(item Item, done bool) {
@@ -330,7 +330,7 @@ func (m *machine) claimed(err error) {
 		}
 		return
 	}
-	m.pause()
+	m.awaitNext()
 	if granted {
 		m.Env.Unprompted = true
 	} else if orders.Run == m.Claim {
@@ -361,7 +361,7 @@ func (m *machine) open() {
 }
 
 func (m *machine) opened(e Opened) {
-	m.pause()
+	m.awaitNext()
 	if e.Err != nil {
 		m.close(Cause{Reason: ByFailure, Text: e.Err.Error(), Kind: e.Kind})
 	}
@@ -411,7 +411,7 @@ func (m *machine) passed(e Passed) {
 	case Passing:
 		m.Phase = Running
 	default:
-		m.pause()
+		m.awaitNext()
 	}
 }
 

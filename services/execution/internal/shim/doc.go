@@ -4,13 +4,13 @@
 // Agents start shell commands, and those leave: by &, nohup, setsid or a double
 // fork. Signalling the agent, or its process group, says nothing about them.
 // So the node re-executes its own binary as the shim, the shim starts the
-// agent, and the kernel hands it every orphan. /proc only tells the shim whom
-// to signal. The proof is always the kernel's own word that nobody is left.
+// agent, and Linux hands it every orphan. /proc only tells the shim whom
+// to signal. The proof is always Linux's own word that nobody is left.
 //
 // # What each isolation proves
 //
 // With [Namespace] the shim is process 1 of a new PID namespace. No process can
-// leave one, and the kernel kills all its members before process 1 is gone, so
+// leave one, and Linux kills all its members before process 1 is gone, so
 // even a shim that was killed leaves a proof. A node that is not root needs a
 // user namespace for this, in which setuid programs such as sudo do not work.
 //
@@ -36,14 +36,14 @@
 // The shim may be killed or stopped. The first is covered above. A stopped
 // shim enforces no deadline until it is continued, which [Tree.Kill] does.
 //
-// A process may be unkillable, because it is stuck in the kernel or belongs to
+// A process may be unkillable, because it is stuck in a system call or belongs to
 // another user. The shim keeps trying and proves nothing meanwhile.
 //
 // # What it hides
 //
 // With [Namespace] the shim covers the paths of a [View] with mounts, and the
 // program gets no capability with which to lift them, even as root. In a user
-// namespace of its own it has those, but there the kernel locks the mounts.
+// namespace of its own it has those, but there Linux locks the mounts.
 //
 // That is no sandbox. What the agent asks of a daemon outside its tree, such as
 // Docker, systemd or cron, is out of reach, and it has its user's access to all
