@@ -254,6 +254,10 @@ The name cannot be used again.`,
 		ValidArgsFunction: complete.Args(t, complete.AllThreads),
 	}, func(ctx context.Context, _ []string) error {
 		state, err := t.Get(ctx)
+		if (state.Run != "" || state.Working > 0) && !remove.Stop { // That spares a question whose answer would be refused.
+			return exit.Fail(exit.Refused, string(contracts.CodeBusy), "thread %s is at work", t.Name).
+				Try("Wait for it, or give --stop to end that work.")
+		}
 		if err == nil {
 			question := fmt.Sprintf("Delete %s, with its history and its checkpoints, for good?", t.Name)
 			err = consent(ctx, t, yes, question, ", or use "+t.Suggest("archive %s", t.Name))
@@ -262,9 +266,6 @@ The name cannot be used again.`,
 			return err
 		}
 		receipt, err := t.Do(ctx, &remove)
-		if exit.RefusedAs(err, contracts.CodeBusy) && !remove.Stop && state.Status != contracts.StatusQuarantined {
-			return exit.Explain(err).Try("To end its work, give --stop.")
-		}
 		if err == nil {
 			err = awaitDeleted(ctx, t, &remove, receipt)
 		}

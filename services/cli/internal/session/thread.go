@@ -147,15 +147,27 @@ func (t *Thread) DoAndSay(ctx context.Context, cmd contracts.Command, format str
 // With --json, the receipt of a refusal is a result like any other.
 func (t *Thread) Do(ctx context.Context, cmd contracts.Command) (contracts.Receipt, error) {
 	cmd.Head().ID, cmd.Head().Child = t.CommandID, t.Child
-	receipt, err := t.Issue(ctx, cmd)
+	receipt, err := t.issue(ctx, cmd, func(id string) string {
+		return "To get its receipt, repeat it with --id " + id + "."
+	})
 	if receipt.Status == contracts.Refused && t.JSON {
 		_ = t.WriteJSON(receipt)
 	}
 	return receipt, err
 }
 
-// Issue sends any command in the user's name, and waits for its receipt. It prints nothing.
+// Issue sends a further command in the user's name, such as an answer during `belay run`. It prints
+// nothing. Its id is not the subcommand's: given as --id, it would have the message sent again.
 func (t *Thread) Issue(ctx context.Context, cmd contracts.Command) (contracts.Receipt, error) {
+	return t.issue(ctx, cmd, func(string) string {
+		return t.Suggest("show %s", t.Name) + " tells whether the " + string(cmd.Verb()) + " took effect."
+	})
+}
+
+// issue waits for a command's receipt. Advice says what to do if none comes.
+func (t *Thread) issue(
+	ctx context.Context, cmd contracts.Command, advice func(id string) string,
+) (contracts.Receipt, error) {
 	if t.Timeout <= 0 {
 		return contracts.Receipt{}, exit.Usagef("--timeout is %s: give a time such as 10s", t.Timeout)
 	}
@@ -165,15 +177,14 @@ func (t *Thread) Issue(ctx context.Context, cmd contracts.Command) (contracts.Re
 	head.Actor, head.Origin = t.Actor, t.Origin
 	receipt, err := t.send(timed, cmd)
 	if errors.Is(err, client.ErrUndecided) {
-		err = exit.NoReceipt(receipt.ID).
-			Try("It takes effect when dispatch runs. To get its receipt, repeat it with --id %s.", receipt.ID)
+		err = exit.NoReceipt(receipt.ID).Try("It takes effect when dispatch runs. %s", advice(receipt.ID))
 	}
 	if err == nil || exit.IsRefusal(err) || !errors.Is(timed.Err(), context.DeadlineExceeded) {
 		return receipt, err
 	}
 	if errors.Is(err, context.Canceled) { // That is how the contexts made from timed end.
 		err = exit.Unreachablef("NATS did not answer in %s, so command %s may not have been stored", t.Timeout, head.ID).
-			Try("Repeat it with --id %s.", head.ID)
+			Try("%s", advice(head.ID))
 	}
 	return receipt, t.withStoreTrouble(ctx, err)
 }
