@@ -22,7 +22,7 @@ type ChildState struct {
 	EndedAt time.Time
 
 	// Personal is set if a person's message began the child's latest run, and
-	// ForPerson if such a run of its parent made the child.
+	// ForPerson if such a run of its parent gave the child its latest work.
 	Personal, ForPerson bool
 
 	// A native child lives in the environment Epoch, under the agent's name Key.
@@ -630,10 +630,12 @@ func lastOf(text string, size int) string {
 
 func (f *Family) onChildResumed(t *Thread, data *contracts.ChildResumed) {
 	t.ChildState = ChildState{
-		Kind: t.Kind, Parent: t.Parent, Depth: t.Depth, Live: true, Personal: t.Personal, ForPerson: t.ForPerson,
+		Kind: t.Kind, Parent: t.Parent, Depth: t.Depth, Live: true, Personal: t.Personal,
 		Epoch: t.Epoch, Key: t.Key, Cohort: data.Cohort,
 	}
-	t.Spawn = f.thread(t.Parent).beneath()
+	parent := f.thread(t.Parent)
+	t.ForPerson = parent.Personal && (!t.native() || f.host(t.Epoch) == parent)
+	t.Spawn = parent.beneath()
 }
 
 func (t *Thread) onTaskAnswered(e contracts.Event, data *contracts.TaskAnswered) {

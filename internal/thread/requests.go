@@ -276,7 +276,7 @@ func (f *Family) holdsBack(t *Thread) bool {
 func (c Call) working(heldBack bool) bool {
 	switch c.Gate.Result {
 	case contracts.RequestAllowed:
-		return !heldBack
+		return !heldBack || c.Running
 	case contracts.RequestAnswered:
 		return true
 	default:
@@ -432,7 +432,8 @@ func (r Request) outcome() wire.Outcome {
 
 func (t *Thread) gate(run, call string, outcome wire.Outcome) {
 	if c := t.call(run, call); c != nil {
-		c.Gate = outcome
+		// Some agents call a call running before they ask. Only what they say after the answer counts.
+		c.Gate, c.Running = outcome, false
 	}
 }
 
