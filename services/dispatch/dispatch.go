@@ -27,9 +27,9 @@ func Run(ctx context.Context, env service.Env) error {
 	}
 	defer telemetry.Close()
 
-	world, clock := newWorld(env), newClock(env.Resident != nil)
+	world := newWorld(env)
 	journals := journal.New(b, log)
-	journals.Priority, journals.Sleeps = journal.NewStopPriority(env.Config.NATS.Replicas), clock.sleeps
+	journals.Priority = journal.NewStopPriority(env.Config.NATS.Replicas)
 	defer journals.Wait()
 	err = retry.Do(ctx, log, "look for unsealed snapshots", func() error { return journals.DropUnsealed(ctx) })
 	if err != nil {
@@ -44,6 +44,10 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 	defer group.Leave()
+
+	// The clock starts after all waiting for NATS, which it would take for a freeze.
+	clock := newClock(env.Resident != nil)
+	journals.Sleeps = clock.sleeps
 
 	g, ctx := errgroup.WithContext(ctx)
 	buckets := newBuckets(b)
