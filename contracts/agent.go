@@ -102,6 +102,9 @@ type Action struct {
 	Dir     string   `json:"dir,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Diffs   []Diff   `json:"diffs,omitempty"`
+	// Host is set if the sandbox's proxy asks whether to connect. It is a name or an address, and then
+	// a colon and the port, unless that is 80 or 443.
+	Host string `json:"host,omitempty"`
 	// Plan is the text of a plan that the agent wants to carry out. To allow the call ends plan mode.
 	Plan string `json:"plan,omitempty"`
 	// Cut is set if the fields above are incomplete. Whole, if it is set too,
@@ -113,7 +116,7 @@ type Action struct {
 // Size is about what the action takes up in a message.
 func (a Action) Size() int {
 	const framing = 24
-	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir) + len(a.Plan)
+	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir) + len(a.Host) + len(a.Plan)
 	for _, path := range a.Paths {
 		size += framing + len(path)
 	}
@@ -129,7 +132,7 @@ func (a Action) Abridge(size int) Action {
 	cut := Action{
 		Title: Abridge(a.Title, part), Tool: Abridge(a.Tool, part),
 		Command: Abridge(a.Command, part), Dir: Abridge(a.Dir, part),
-		Cut: true, Whole: a.Whole,
+		Host: a.Host, Cut: true, Whole: a.Whole,
 	}
 	if a.Plan != "" { // Such a call has no command.
 		cut.Plan, cut.Command, cut.Dir = Abridge(a.Plan, 2*part), "", ""

@@ -63,6 +63,10 @@ type Thread struct {
 	Usage Usage `json:"usage,omitempty,omitzero"`
 	// Offer is what the agent last said that it can do.
 	Offer *Offer `json:"offer,omitempty"`
+	// Approvals is how much the thread asks, if a message has chosen that.
+	Approvals Approvals `json:"approvals,omitempty"`
+	// Sandbox is that of the thread's latest environment.
+	Sandbox *Sandbox `json:"sandbox,omitempty"`
 	// Background are the agent's commands whose end will wake it.
 	Background []string `json:"background,omitempty"`
 	// Stays says why the thread cannot move to another node with all its files.
@@ -106,6 +110,8 @@ type Request struct {
 	RaisedAt time.Time    `json:"raised_at"`
 	// ExpiresAt is set once it is pending.
 	ExpiresAt time.Time `json:"expires_at,omitempty,omitzero"`
+	// Prefix is that of RequestPending.
+	Prefix string `json:"prefix,omitempty"`
 }
 
 // RequestState says whether an open request has been screened.

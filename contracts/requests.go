@@ -73,6 +73,8 @@ type RequestPending struct {
 	// Reason says why, if that is not plain from the rule.
 	Reason    string    `json:"reason,omitempty"`
 	ExpiresAt time.Time `json:"expires_at"`
+	// Prefix is the start of the command, such as `go test`, if an answer may allow all that start so.
+	Prefix string `json:"prefix,omitempty"`
 	// ParkAfterMS is how long the run waits before it pauses, and
 	// ClosureTimeoutMS how much longer for calls that are still working.
 	ParkAfterMS      int64 `json:"park_after_ms"`
@@ -129,7 +131,8 @@ const (
 	ScopeProject Scope = "project"
 )
 
-// Grant is a remembered decision. It covers one exact call by one agent.
+// Grant is a remembered decision. It covers one exact call by one agent, or a host, or the
+// commands that have a prefix.
 type Grant struct {
 	ID       string   `json:"grant"`
 	Decision Decision `json:"decision"`
@@ -139,6 +142,8 @@ type Grant struct {
 	Request  string `json:"request"`
 	Agent    string `json:"agent"`
 	ToolKind string `json:"tool_kind,omitempty"`
+	Prefix   string `json:"prefix,omitempty"`
+	Host     string `json:"host,omitempty"`
 	// Title is the call's command, or else its title.
 	Title       string    `json:"title"`
 	Fingerprint string    `json:"fingerprint"`

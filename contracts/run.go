@@ -238,6 +238,7 @@ type EnvironmentReady struct {
 	Cost   Coverage `json:"cost,omitempty"`
 	// Workspace is the folder on the node.
 	Workspace string `json:"workspace,omitempty"`
+	Sandbox
 }
 
 // EnvironmentClosing starts a teardown, or gives one a stronger reason.
@@ -270,6 +271,8 @@ type EnvironmentReleased struct {
 	event
 	Epoch uint64 `json:"epoch"`
 	Proof Proof  `json:"proof"`
+	// Ended are the command lines of what the agent had left running, such as a dev server.
+	Ended []string `json:"ended,omitempty"`
 }
 
 // Proof is how it is known that an environment's processes are dead.

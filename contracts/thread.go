@@ -38,6 +38,8 @@ type Settings struct {
 	Effort string `json:"effort,omitempty"`
 	// Plan is set while the agent is to plan, and change nothing.
 	Plan bool `json:"plan,omitempty"`
+	// Approvals is empty until a message has chosen it.
+	Approvals Approvals `json:"approvals,omitempty"`
 }
 
 // Settings returns those of a thread with this setup, in plan mode or not.
@@ -51,6 +53,8 @@ type Choice struct {
 	Model  string `json:"model,omitempty"`
 	Effort string `json:"effort,omitempty"`
 	Plan   *bool  `json:"plan,omitempty"`
+
+	Approvals Approvals `json:"approvals,omitempty"`
 }
 
 // Default takes an earlier choice back, as the Model or the Effort of a Choice.

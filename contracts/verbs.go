@@ -242,6 +242,8 @@ type Send struct {
 	Setup
 	// Plan turns plan mode on or off.
 	Plan *bool `json:"plan,omitempty"`
+	// Approvals applies from this message on.
+	Approvals Approvals `json:"approvals,omitempty"`
 	// Tools are fixed by the first message.
 	Tools []Tool `json:"tools,omitempty"`
 }
@@ -355,7 +357,9 @@ type Answer struct {
 	Reason   string   `json:"reason,omitempty"`
 	// Remember turns the decision on an approval into a grant.
 	Remember Scope `json:"remember,omitempty"`
-	Value    Value `json:"value,omitempty"`
+	// Prefix makes that grant allow every command that starts with the request's `prefix`.
+	Prefix bool  `json:"prefix,omitempty"`
+	Value  Value `json:"value,omitempty"`
 }
 
 // Verb returns VerbAnswer.

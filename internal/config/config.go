@@ -32,6 +32,7 @@ type Config struct {
 	Agents    map[string]Agent `yaml:"agents"`
 	NATS      NATS             `yaml:"nats"`
 	Execution Execution        `yaml:"execution"`
+	Sandbox   Sandbox          `yaml:"sandbox"`
 	Approval  Approval         `yaml:"approval"`
 	Limits    Limits           `yaml:"limits"`
 	Retention Retention        `yaml:"retention"`
@@ -154,6 +155,9 @@ type Retention struct {
 type Approval struct {
 	// Default settles a request for permission that no rule covers: `allow`, `deny`, or `ask` for a person.
 	Default string `yaml:"default"`
+	// Most is the most that a sender's `approvals` counts for: `ask`, `edits` or `auto`. By default it is `auto`
+	// under `belay up`, and else `ask`.
+	Most string `yaml:"most,omitempty"`
 	// ParkAfter is how long a run waits for an answer before it pauses. With 0, it pauses at once.
 	ParkAfter time.Duration `yaml:"park_after"`
 	// ClosureTimeout is how much longer it waits for calls that are still working.
@@ -210,7 +214,8 @@ func Default() Config {
 			CheckoutTimeout: 30 * time.Minute,
 			MaxCheckpoint:   256 << 20,
 		},
-		Limits: Limits{Depth: 3, Tasks: 64, Wakeups: 20, Output: 256 << 20},
+		Sandbox: Sandbox{Mode: SandboxAuto, Memory: 8 << 30, Processes: 4096},
+		Limits:  Limits{Depth: 3, Tasks: 64, Wakeups: 20, Output: 256 << 20},
 		Approval: Approval{
 			Default: "ask", ParkAfter: 5 * time.Minute, ClosureTimeout: 30 * time.Minute, ExpireAfter: 7 * 24 * time.Hour,
 		},

@@ -16,6 +16,7 @@ func (c *Config) read(v value) error {
 		"agents":    c.readAgents,
 		"nats":      c.NATS.read,
 		"execution": c.Execution.read,
+		"sandbox":   c.Sandbox.read,
 		"approval":  c.Approval.read,
 		"limits":    c.Limits.read,
 		"retention": c.Retention.read,
@@ -88,7 +89,7 @@ func (e *Execution) read(v value) error {
 		"max_environments": number(&e.MaxEnvironments, 1, unbounded),
 		"isolation":        oneOf(&e.Isolation, "auto", "namespace", "subreaper", "process_group"),
 		"run_as":           trimmed(&e.RunAs).then(e.checkRunAs),
-		"hide":             list(&e.Hide, "[~/.ssh, /etc/ssl/private]", hidden),
+		"hide":             list(&e.Hide, "[~/.ssh, /etc/ssl/private]", plainPath),
 		"start_timeout":    duration(&e.StartTimeout, time.Millisecond),
 		"cancel_grace":     duration(&e.CancelGrace, 0),
 		"kill_grace":       duration(&e.KillGrace, 0),
@@ -109,6 +110,7 @@ func (e *Execution) read(v value) error {
 func (a *Approval) read(v value) error {
 	return v.section(keys{
 		"default":         oneOf(&a.Default, "allow", "ask", "deny"),
+		"most":            oneOf(&a.Most, "ask", "edits", "auto"),
 		"park_after":      duration(&a.ParkAfter, 0),
 		"closure_timeout": duration(&a.ClosureTimeout, 0),
 		"expire_after":    duration(&a.ExpireAfter, time.Millisecond),
@@ -152,24 +154,6 @@ func refuseNoUser(key string, entry value) error {
 		return nil
 	}
 	return refuseBlank(key, entry)
-}
-
-// hidden refuses a path that would look right and hide nothing.
-func hidden(to *string) reader {
-	return folder(to).then(func(v value) error {
-		*to = strings.TrimSpace(*to)
-		switch {
-		case *to == "/":
-			return v.errorf("an agent cannot start with everything hidden: name the files and folders")
-		case strings.ContainsAny(*to, "*?$"):
-			return v.mismatch("a path with no pattern or variable, such as that of the whole folder")
-		case strings.ContainsAny(*to, pasted):
-			return v.mismatch("it with straight quotes, hyphens and plain spaces")
-		case strings.Contains(*to, " /"), strings.Contains(*to, " ~/"), strings.Contains(*to, ",/"):
-			return v.mismatch("one path in each item of the list")
-		}
-		return nil
-	})
 }
 
 // AnyRepository is the Repository.URL that matches all.

@@ -110,6 +110,8 @@ type Finished struct {
 type Released struct {
 	// Stderr is the end of what the agent wrote there, if it failed.
 	Stderr string `json:"stderr,omitempty"`
+	// Ended is that of contracts.EnvironmentReleased.
+	Ended []string `json:"ended,omitempty"`
 }
 
 // Mark is how far dispatch has got with an environment's reports. It is the only

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -67,6 +69,8 @@ type Screening struct {
 	Workspace string `json:"workspace,omitempty"`
 	// Lineage lists the agents that the one who asks works for. Their rules bind it too.
 	Lineage []string `json:"lineage,omitempty"`
+	// Approvals is how much the thread asks. It is empty unless the request comes from a whole sandbox.
+	Approvals contracts.Approvals `json:"approvals,omitempty"`
 }
 
 // Ref names the family that asks.
@@ -86,6 +90,7 @@ type Verdict struct {
 	Reason   string             `json:"reason,omitempty"`
 
 	// These apply if people are to decide.
+	Prefix         string        `json:"prefix,omitempty"`
 	ExpireAfter    time.Duration `json:"expire_after"`
 	ParkAfter      time.Duration `json:"park_after"`
 	ClosureTimeout time.Duration `json:"closure_timeout"`
@@ -97,6 +102,11 @@ func GrantKey(scope contracts.Scope, ref contracts.Ref, agent, fingerprint strin
 		return join(ref.Project, string(scope), agent, fingerprint)
 	}
 	return join(ref.Project, string(scope), ref.Thread, agent, fingerprint)
+}
+
+// PrefixFingerprint stands for a call's fingerprint in the grant for a command's prefix.
+func PrefixFingerprint(prefix string) string {
+	return fmt.Sprintf("prefix-%.16x", sha256.Sum256([]byte(prefix)))
 }
 
 // HeaderDamaged marks a message in the inbox as a complaint, and has the subject of a

@@ -34,6 +34,8 @@ type Options struct {
 	Plan   bool
 	// ToolServer is Belay's MCP server for the environment.
 	ToolServer *ToolServer
+	// Sandbox is nil if the agent has none.
+	Sandbox *Sandbox
 }
 
 // NewCatalog returns the presets together with the configured agents. environ
@@ -77,7 +79,7 @@ func (c *Catalog) Launch(name string, opts Options) (Launch, error) {
 		return Launch{}, UnsupportedError{err}
 	}
 	chosen := contracts.Settings{Agent: name, Model: opts.Model, Effort: opts.Effort, Plan: opts.Plan}
-	launch, err := c.launch(entry, chosen, opts.ToolServer)
+	launch, err := c.launch(entry, chosen, opts)
 	if _, named := errors.AsType[UnsupportedError](err); err != nil && !named {
 		err = fmt.Errorf("agent %q: %w", name, err)
 	}
@@ -91,7 +93,7 @@ func checkModel(model string) error {
 	return nil
 }
 
-func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *ToolServer) (Launch, error) {
+func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, opts Options) (Launch, error) {
 	d, err := c.draft(entry)
 	if err != nil {
 		return Launch{}, err
@@ -100,13 +102,13 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, tools *T
 	if err := checkModel(d.Model); err != nil {
 		return Launch{}, err
 	}
-	d.ToolServer = tools
+	d.ToolServer, d.sandbox = opts.ToolServer, opts.Sandbox
 	d.ToolTimeout = min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
 	// The preset has the last word, so that the entry cannot undo the asking.
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	d.Env, d.Secrets, d.Sessions = d.env.list(), d.secrets(entry, tools), d.preset.layout(d.env)
+	d.Env, d.Secrets, d.Sessions = d.env.list(), d.secrets(entry, opts.ToolServer), d.preset.layout(d.env)
 	return d.Launch, nil
 }
 

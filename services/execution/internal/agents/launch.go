@@ -10,7 +10,9 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/services/execution/internal/home"
 	"github.com/belay-run/belay/services/execution/internal/preview"
+	"github.com/belay-run/belay/services/execution/internal/proxy"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
@@ -49,6 +51,10 @@ type Launch struct {
 	Sessions sessions.Layout
 	// Notices are for the thread, once the agent has started.
 	Notices []string
+	// Furniture is what a thread's own HOME has of the user's.
+	Furniture home.Furniture
+	// Models are what the proxy must know of the agent's providers.
+	Models proxy.Models
 	// enter adds what depends on the workspace. It may be nil.
 	enter func(l *Launch, workspace string)
 
@@ -56,6 +62,14 @@ type Launch struct {
 	Reporting
 	Turns
 	Showing
+}
+
+// Sandbox is what a launch must know of the walls around it.
+type Sandbox struct {
+	// Home is the thread's own HOME, at the path that the agent sees.
+	Home string
+	// Proxy is the address of Belay's, such as http://127.0.0.1:3128.
+	Proxy string
 }
 
 // In returns the launch for a workspace, which is not known when it is first made.

@@ -52,6 +52,8 @@ type draft struct {
 	preset preset
 	env    environment
 	dir    string
+	// sandbox is nil if the agent has none.
+	sandbox *Sandbox
 }
 
 var presets = map[string]preset{

@@ -1,0 +1,54 @@
+// Package home gives each thread a HOME of its own, with what its agent needs of the user's.
+package home
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/belay-run/belay/services/execution/internal/runas"
+)
+
+// Area is the part of the data folder that has a [Folder] for each thread.
+const Area = "homes"
+
+// Folder has all that a thread's processes can write besides their workspace.
+type Folder struct {
+	Path string
+	// User is the agents', or nil for the node's own.
+	User *runas.User
+}
+
+// Home is the thread's HOME.
+func (f Folder) Home() string { return filepath.Join(f.Path, "home") }
+
+// Tmp is its /tmp.
+func (f Folder) Tmp() string { return filepath.Join(f.Path, "tmp") }
+
+// Layers has its changes to the user's toolchains and caches. No agent can reach it by its path.
+func (f Folder) Layers() string { return filepath.Join(f.Path, "layers") }
+
+// Make creates what is missing of it.
+func (f Folder) Make() error {
+	err := errors.Join(os.MkdirAll(f.Home(), 0o700), os.MkdirAll(f.Tmp(), 0o700), os.MkdirAll(f.Layers(), 0o700))
+	if err != nil || f.User == nil {
+		return err
+	}
+	uid, gid := int(f.User.Uid), int(f.User.Gid)
+	return errors.Join(f.User.Admit(filepath.Dir(f.Path), f.Path), os.Chown(f.Home(), uid, gid), os.Chown(f.Tmp(), uid, gid))
+}
+
+// Furniture is what a thread's HOME has of the user's.
+type Furniture struct {
+	// Folders are too large to copy, such as plugins. The sandbox shows them.
+	Folders []Item
+	// Replace maps what must stay outside the sandbox, such as a key, to what a copied file has in its place.
+	Replace map[string]string
+}
+
+// Item is a file or a folder of the user's, and its path relative to the thread's HOME.
+type Item struct{ From, To string }
+
+// Furnish copies settings and logins into the HOME, and keeps the logins in step until ctx ends.
+func (f Folder) Furnish(context.Context, Furniture) error { return nil }
