@@ -28,7 +28,7 @@ func TestBadCommandsAreToldTheCause(t *testing.T) {
 		{VerbSend, "\x81\x01\x01", `a key is not a string`},
 		{VerbSend, `{"text": "a", "text": "b"}`, `"text" appears twice`},
 		{VerbSend, `{"text": ` + strings.Repeat("[", 500) + strings.Repeat("]", 500) + `}`, `nests too deeply`},
-		{VerbSend, `{"txt": "a"}`, `unknown field "txt": the fields are actor, agent, attachments`},
+		{VerbSend, `{"txt": "a"}`, `unknown field "txt": the fields are actor, agent, approvals, attachments`},
 		{VerbSend, `{"workspace": {"folder": "/"}}`, `unknown field "workspace.folder"`},
 		{VerbSend, `{"attachments": [{"file": "a"}]}`, `unknown field "attachments.file"`},
 		{VerbSend, `{"attachments": [{"name": "a"}]}`, `in an attachment, "object" is missing`},

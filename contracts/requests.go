@@ -142,9 +142,10 @@ type Grant struct {
 	Request  string `json:"request"`
 	Agent    string `json:"agent"`
 	ToolKind string `json:"tool_kind,omitempty"`
-	Prefix   string `json:"prefix,omitempty"`
-	Host     string `json:"host,omitempty"`
-	// Title is the call's command, or else its title.
+	// Prefix is set if it covers the commands that start so, and Host if it covers that host.
+	Prefix string `json:"prefix,omitempty"`
+	Host   string `json:"host,omitempty"`
+	// Title is the prefix and an ellipsis, or the call's command, or else its title.
 	Title       string    `json:"title"`
 	Fingerprint string    `json:"fingerprint"`
 	By          string    `json:"by"`

@@ -46,3 +46,14 @@ const (
 	// ApprovalsAuto allows everything.
 	ApprovalsAuto Approvals = "auto"
 )
+
+// AllApprovals are the choices, in that order.
+var AllApprovals = []Approvals{ApprovalsAsk, ApprovalsEdits, ApprovalsAuto}
+
+// AtMost returns whichever of a and most asks more. No choice at all counts as the default.
+func (a Approvals) AtMost(most Approvals) Approvals {
+	if max(slices.Index(AllApprovals, most), 0) < slices.Index(AllApprovals, a) {
+		return most
+	}
+	return a
+}

@@ -67,9 +67,10 @@ func (s Settings) With(c *Choice) Settings {
 		return s
 	}
 	if c.Agent != "" && c.Agent != s.Agent {
-		s = Settings{Agent: c.Agent, Plan: s.Plan}
+		s = Settings{Agent: c.Agent, Plan: s.Plan, Approvals: s.Approvals}
 	}
 	s.Model, s.Effort = chosen(c.Model, s.Model), chosen(c.Effort, s.Effort)
+	s.Approvals = cmp.Or(c.Approvals, s.Approvals)
 	if c.Plan != nil {
 		s.Plan = *c.Plan
 	}
@@ -103,6 +104,8 @@ type ThreadCreated struct {
 	event
 	Setup
 	Plan bool `json:"plan,omitempty"`
+	// Approvals is that of the first message, or of the thread that was forked.
+	Approvals Approvals `json:"approvals,omitempty"`
 	// Untitled is set if the title is only the start of the first message. The agent may then give one.
 	Untitled bool   `json:"untitled,omitempty"`
 	Tools    []Tool `json:"tools,omitempty"`

@@ -232,8 +232,8 @@ func (h *Header) checkHeader() *Refusal {
 func (*Header) check() *Refusal { return nil }
 
 // Send gives the agent a message. The first one creates the thread, and needs an agent. Any
-// may choose the agent, the model, the effort and plan mode. A later one may repeat the workspace,
-// the pool and the tools, but not change them, and its title is ignored.
+// may choose the agent, the model, the effort, plan mode and approvals. A later one may repeat the
+// workspace, the pool and the tools, but not change them, and its title is ignored.
 type Send struct {
 	Header
 	Text        string       `json:"text,omitempty"`
@@ -242,7 +242,8 @@ type Send struct {
 	Setup
 	// Plan turns plan mode on or off.
 	Plan *bool `json:"plan,omitempty"`
-	// Approvals applies from this message on.
+	// Approvals applies from this message on, to the thread and its children. A message with
+	// the origin `agent` or `mcp` may only choose `ask`.
 	Approvals Approvals `json:"approvals,omitempty"`
 	// Tools are fixed by the first message.
 	Tools []Tool `json:"tools,omitempty"`
@@ -253,7 +254,7 @@ func (*Send) Verb() Verb { return VerbSend }
 
 // Choice returns what the message says of the thread's Settings, or nil if nothing.
 func (c *Send) Choice() *Choice {
-	choice := Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan}
+	choice := Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan, Approvals: c.Approvals}
 	if choice == (Choice{}) {
 		return nil
 	}
@@ -276,8 +277,24 @@ func (c *Send) check() *Refusal {
 	return firstOf(
 		choose("mode", &c.Mode, ModeAuto, ModeQueue, ModeSteer, ModeRestart),
 		c.checkSetup(),
+		c.checkApprovals(),
 		checkTools(c.Tools),
 	)
+}
+
+func (c *Send) checkApprovals() *Refusal {
+	if strings.TrimSpace(string(c.Approvals)) == "" {
+		c.Approvals = ""
+		return nil
+	}
+	if no := choose("approvals", &c.Approvals, AllApprovals...); no != nil {
+		return no
+	}
+	if fold(&c.Origin); c.Approvals != ApprovalsAsk && (c.Origin == OriginAgent || c.Origin == OriginMCP) {
+		return Refuse(CodeInvalid,
+			"an agent's message cannot set approvals to %s: leave that out, or have a person send it", c.Approvals)
+	}
+	return nil
 }
 
 // Stop ends the run and every process of the agent, and holds the queue.
@@ -358,6 +375,7 @@ type Answer struct {
 	// Remember turns the decision on an approval into a grant.
 	Remember Scope `json:"remember,omitempty"`
 	// Prefix makes that grant allow every command that starts with the request's `prefix`.
+	// It needs the decision `allow`, and Remember.
 	Prefix bool  `json:"prefix,omitempty"`
 	Value  Value `json:"value,omitempty"`
 }
@@ -368,11 +386,14 @@ func (*Answer) Verb() Verb { return VerbAnswer }
 func (c *Answer) check() *Refusal {
 	fold(&c.Request)
 	no := required("request", c.Request)
-	switch {
+	decision := c.Decision
+	switch fold(&decision); {
 	case c.Decision == "" && c.Value == "":
 		return Refuse(CodeInvalid, `"decision" is missing: give allow or deny, or a "value" for a question or a tool`)
 	case c.Value != "" && (c.Decision != "" || c.Remember != ""):
 		return Refuse(CodeInvalid, `"value" goes with neither "decision" nor "remember": give one or the other`)
+	case c.Prefix && (decision != Allow || c.Remember == ""):
+		return Refuse(CodeInvalid, `"prefix" makes a grant that allows: give the decision allow, and "remember"`)
 	case c.Actor == ByPolicy:
 		return Refuse(CodeInvalid, "in the audit, the actor %q stands for a rule: give your own name", ByPolicy)
 	case len(c.Reason) > MaxReason:

@@ -67,17 +67,21 @@ func textsOf(p contracts.Payload) (t texts) {
 		t.addAsk(&data.Ask)
 	case *contracts.RequestPending:
 		t.addAsk(&data.Ask)
-		t.add(&data.Reason)
+		t.add(&data.Reason, &data.Prefix)
 	case *contracts.RequestSettled:
 		t.add(&data.Reason)
 		t.values = append(t.values, &data.Value)
 		if data.Grant != nil {
-			t.add(&data.Grant.Title)
+			t.add(&data.Grant.Title, &data.Grant.Prefix, &data.Grant.Host)
 		}
 	case *contracts.RunEnded:
 		t.add(&data.Error)
 	case *contracts.EnvironmentClosing:
 		t.add(&data.Error)
+	case *contracts.EnvironmentReleased:
+		for i := range data.Ended {
+			t.add(&data.Ended[i])
+		}
 	case *contracts.ChildEnded:
 		t.add(&data.Result, &data.Error)
 		t.addPatch(data.Diff)
@@ -95,7 +99,7 @@ func textsOf(p contracts.Payload) (t texts) {
 }
 
 func (t *texts) addAction(a *contracts.Action) {
-	t.add(&a.Title, &a.Command, &a.Dir, &a.Plan)
+	t.add(&a.Title, &a.Command, &a.Dir, &a.Host, &a.Plan)
 	t.values, t.wholes = append(t.values, &a.Input), append(t.wholes, &a.Whole)
 	for i := range a.Paths {
 		t.add(&a.Paths[i])

@@ -63,7 +63,11 @@ func particulars(data contracts.Payload) string {
 		}
 		return nextTime(data.ResumesAt)
 	case *contracts.ThreadConfigured:
-		return sentence(data.Agent, data.Model, data.Effort, when(data.Plan, "planning"))
+		return sentence(data.Agent, data.Model, data.Effort, when(data.Plan, "planning"), data.Approvals)
+	case *contracts.RequestPending:
+		return quoted(data.Prefix)
+	case *contracts.EnvironmentReleased:
+		return list("ending", data.Ended)
 	case *contracts.ThreadTitled:
 		return quoted(data.Title)
 	case *contracts.AgentNotice:

@@ -174,7 +174,7 @@ func (d *driver) input(line string) thread.Input {
 	case "screen":
 		return thread.Verdict{
 			Request: p.word(0), Decision: contracts.Decision(p.word(1)), ExpireAfter: d.duration(p.options["expire"], "24h"),
-			ParkAfter: d.duration(p.options["park"], "5m"), ClosureTimeout: 30 * time.Minute,
+			ParkAfter: d.duration(p.options["park"], "5m"), ClosureTimeout: 30 * time.Minute, Prefix: strings.ReplaceAll(p.options["prefix"], "_", " "),
 		}
 	case "chore":
 		return d.chore(p)
@@ -240,7 +240,7 @@ func (d *driver) command(p phrase) thread.Command {
 			d.nodes = thread.Liveness{value: ""}
 		case "life":
 			d.nodes = thread.Liveness{"n1": value}
-		case "discard", "plan", "stop":
+		case "discard", "plan", "stop", "prefix":
 			fields[key] = value == "yes"
 		case "undo": // undo= is that of the latest rewind.
 			fields["undo"], fields["rewind"] = true, value

@@ -132,9 +132,13 @@ func (f *Family) EffectsIn(w World) Effects {
 		fx.Watch.wake(r.ExpiresAt)
 		if r.State == contracts.StateRaised {
 			t := f.thread(r.Child)
-			fx.Screenings = append(fx.Screenings, wire.Screening{
+			screening := wire.Screening{
 				Project: f.Ref.Project, Request: r.Request, Workspace: t.Workspace, Lineage: f.lineage(t),
-			})
+			}
+			if r.Walled {
+				screening.Approvals = f.approvals()
+			}
+			fx.Screenings = append(fx.Screenings, screening)
 		}
 	}
 	for _, s := range f.Settled {

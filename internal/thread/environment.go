@@ -97,8 +97,23 @@ func (d *draft) release(t *Thread, released wire.Released) {
 			d.endRun(t, t.breakdown(released.Stderr), contracts.ToolUnknown)
 		}
 	}
-	d.emit(t, "", &contracts.EnvironmentReleased{Epoch: env.Epoch, Proof: env.Isolation})
+	d.emit(t, "", &contracts.EnvironmentReleased{Epoch: env.Epoch, Proof: env.Isolation, Ended: listed(released.Ended)})
 }
+
+// listed bounds the command lines of the processes that a teardown has ended.
+func listed(commands []string) (list []string) {
+	const most = 16
+	for i, command := range commands {
+		if i == most-1 && len(commands) > most {
+			return append(list, fmt.Sprintf("and %d more", len(commands)-i))
+		}
+		list = append(list, contracts.Abridge(command, contracts.MaxLabel))
+	}
+	return list
+}
+
+// walled reports whether t's environment is known to have a whole sandbox.
+func (t *Thread) walled() bool { return t.Env.Ready && t.Sandbox != nil && t.Sandbox.Whole() }
 
 // abandon gives up on an environment that may still be alive.
 func (d *draft) abandon(t *Thread, why string) {
@@ -189,7 +204,10 @@ func (e *Env) deadline() time.Time { return e.ClosingAt.Add(e.StopTimeout) }
 func (e *Env) host() Host { return Host{e.Node, e.Incarnation} }
 
 func (f *Family) onReady(t *Thread, data *contracts.EnvironmentReady) {
-	t.Workspace = data.Workspace
+	t.Workspace, t.Sandbox = data.Workspace, nil
+	if len(data.Walls) > 0 || data.Unwalled != "" { // A node of an earlier release says nothing of it.
+		t.Sandbox = &data.Sandbox
+	}
 	t.Env.Ready, t.Env.Session, t.Env.Tokens = true, data.Session, data.Tokens
 	t.Env.CanSteer, t.Env.Batches = data.CanSteer, data.BatchApprovals
 	if data.Restored != "resume" && data.Restored != "load" { // A new session counts from zero.
@@ -228,7 +246,7 @@ func (f *Family) onClosing(t *Thread, e contracts.Event, data *contracts.Environ
 func (f *Family) onReleased(t *Thread, data *contracts.EnvironmentReleased) {
 	t.Env = nil
 	if t.Child != "" { // The offers of hundreds of children would outgrow a snapshot.
-		t.Offer = nil
+		t.Offer, t.Sandbox = nil, nil
 	}
 	f.files(t).mayHaveChanged()
 	for i := range f.Stops {

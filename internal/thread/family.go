@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 13
+const StateVersion = 14
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -141,6 +141,10 @@ type Thread struct {
 	Children []int
 	Setup    contracts.Setup
 	Plan     bool
+	// Approvals is only the root's, which counts for all its family.
+	Approvals contracts.Approvals
+	// Sandbox is that of the latest environment that was ready.
+	Sandbox *contracts.Sandbox
 	// Worked are the settings of the last run that the agent took.
 	Worked       contracts.Settings
 	PriorSession PriorSession

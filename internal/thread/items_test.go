@@ -9,6 +9,11 @@ import (
 	"github.com/belay-run/belay/internal/wire"
 )
 
+var sandboxes = map[string]contracts.Sandbox{
+	"all":  {Walls: contracts.AllWalls},
+	"some": {Walls: []contracts.Wall{contracts.WallFiles}, Unwalled: "it can reach any host"},
+}
+
 // items are what a "report" line can list.
 var items = map[string]func(*driver, phrase) wire.Item{
 	"ready": func(d *driver, p phrase) wire.Item {
@@ -16,6 +21,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 			Epoch: d.family.Epochs, Session: cmp.Or(p.options["session"], "session"),
 			CanSteer: p.word(0) == "steerable", BatchApprovals: p.word(0) == "batching", Checkpoints: p.word(0) != "outdated",
 			Commits:  p.word(0) != "outdated" && p.word(0) != "files-only",
+			Sandbox:  sandboxes[p.options["walls"]],
 			Restored: p.options["restored"], Tokens: contracts.Coverage(p.options["tokens"]), Cost: contracts.Coverage(p.options["cost"]),
 		}}
 	},
@@ -38,7 +44,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		}}}
 	},
 	"chose": func(_ *driver, p phrase) wire.Item {
-		choice := &contracts.Choice{Model: p.options["model"]}
+		choice := &contracts.Choice{Model: p.options["model"], Approvals: contracts.Approvals(p.options["approvals"])}
 		if plan := p.options["plan"]; plan != "" {
 			choice.Plan = new(plan == "yes")
 		}
@@ -100,7 +106,7 @@ var items = map[string]func(*driver, phrase) wire.Item{
 		return wire.Item{Fenced: true, Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseFailure, Error: "no heartbeat"}}
 	},
 	"released": func(_ *driver, p phrase) wire.Item {
-		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"]}}
+		return wire.Item{Released: &wire.Released{Stderr: p.options["stderr"], Ended: slices.Repeat([]string{"vite"}, int(p.number("ended", 0)))}}
 	},
 	// "saved 2" is the second checkpoint, k2.
 	"saved": func(d *driver, p phrase) wire.Item {
@@ -143,7 +149,7 @@ func asks(kind contracts.RequestKind, schema contracts.Value) func(*driver, phra
 		what := cmp.Or(p.options["for"], p.word(0))
 		raised := &contracts.RequestRaised{Ask: contracts.Ask{
 			Kind: kind, Call: p.word(0), Schema: schema, Fingerprint: when(what != "?", what),
-			Action: contracts.Action{Title: what, Input: `{"a":[1,"b"]}`, Plan: p.options["plan"]},
+			Action: contracts.Action{Title: what, Input: `{"a":[1,"b"]}`, Plan: p.options["plan"], Command: p.options["command"]},
 		}}
 		if p.word(1) != "late" {
 			d.waits++

@@ -20,7 +20,7 @@ func (d *draft) create(first contracts.Command) *contracts.Refusal {
 	switch first := first.(type) {
 	case *contracts.Send:
 		created.Setup, created.Tools, text = first.Setup, first.Tools, first.Text
-		created.Plan = first.Plan != nil && *first.Plan
+		created.Plan, created.Approvals = first.Plan != nil && *first.Plan, first.Approvals
 	case *contracts.Schedule:
 		created.Setup, text = first.Setup, first.Text
 	default:
@@ -248,7 +248,7 @@ func (d *draft) retain() {
 
 func (f *Family) onCreated(e contracts.Event, data *contracts.ThreadCreated) {
 	f.CreatedAt = e.Time
-	root := &Thread{Setup: data.Setup, Plan: data.Plan, Untitled: data.Untitled, Tools: data.Tools}
+	root := &Thread{Setup: data.Setup, Plan: data.Plan, Approvals: data.Approvals, Untitled: data.Untitled, Tools: data.Tools}
 	if data.Fork != nil {
 		root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
 	}

@@ -13,11 +13,12 @@ func (d *draft) send(t *Thread, in Command, c *contracts.Send) *contracts.Refusa
 	message := contracts.Message{
 		ID: in.ID, Text: c.Text, Attachments: c.Attachments, Origin: c.Origin, Traceparent: in.Traceparent,
 	}
+	choice, no := d.choiceFor(t, *c)
 	// The choice of the message that creates a thread is in thread.created.
 	if d.Seq > 1 || len(d.change.Events) == 0 {
-		message.Choice = c.Choice()
+		message.Choice = choice
 	}
-	no := cmp.Or(t.keepsPlace(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message)), t.isOffered(message))
+	no = cmp.Or(no, t.keepsPlace(c.Setup), t.keepsTools(c.Tools), t.hasRoom(1, sizeOf(message)), t.isOffered(message))
 	if no != nil {
 		return no
 	}
@@ -175,6 +176,7 @@ func (d *draft) steer(t *Thread) {
 			if !t.Env.takes(next.Message) {
 				return
 			}
+			d.configure(t, t.settings().With(next.Choice), "")
 			d.deliver(t, next.Message, true)
 		default:
 			d.close(t, contracts.CloseRestart, "")

@@ -27,7 +27,7 @@ var queries = map[string]func(*driver) []string{
 	},
 	"requests": func(d *driver) (lines []string) {
 		for _, r := range d.view().Requests {
-			lines = append(lines, sentence(r.ID, r.State, when(r.Child != "", "from "+r.Child)))
+			lines = append(lines, sentence(r.ID, r.State, quoted(r.Prefix), when(r.Child != "", "from "+r.Child)))
 		}
 		return lines
 	},
@@ -79,7 +79,30 @@ var queries = map[string]func(*driver) []string{
 	},
 	"settings": func(d *driver) []string {
 		v := d.view()
-		return []string{sentence(v.Agent, v.Model, v.Effort, when(v.Plan, "planning"))}
+		return []string{sentence(v.Agent, v.Model, v.Effort, when(v.Plan, "planning"), v.Approvals)}
+	},
+	"sandbox": func(d *driver) []string {
+		if s := d.view().Sandbox; s != nil {
+			return []string{sentence(s.Walls, quoted(s.Unwalled))}
+		}
+		return nil
+	},
+	"screenings": func(d *driver) (lines []string) {
+		for _, s := range d.family.Effects().Screenings {
+			lines = append(lines, sentence(s.Request.ID, s.Approvals))
+		}
+		return lines
+	},
+	"grants": func(d *driver) (lines []string) {
+		for _, g := range d.family.Effects().Grants {
+			byPrefix := g.Fingerprint == wire.PrefixFingerprint(g.Prefix)
+			lines = append(lines, sentence(g.Decision, g.Scope, quoted(g.Title), g.Host, when(byPrefix, "by prefix "+g.Prefix)))
+		}
+		return lines
+	},
+	"forked": func(d *driver) []string {
+		created, _ := d.family.Forking(new(contracts.Fork), thread.Point{Child: d.child})
+		return []string{sentence(created.Agent, created.Approvals)}
 	},
 	"launch": func(d *driver) []string {
 		l := d.family.Orders(d.child).Launch

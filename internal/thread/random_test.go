@@ -85,7 +85,7 @@ var workSteps = []string{
 // agentSteps are about what an agent does by itself, and what it is set to.
 var agentSteps = []string{
 	"{duty}", "{duty}", "{duty}", "{duty}", "{duty}", "{duty}",
-	"{seat}send m{new} {auto|auto|queue|steer|restart} {||model={large|small|default}|effort=low|plan={yes|no}|agent={shell|other}} origin={user|user|system}",
+	"{seat}send m{new} {auto|auto|queue|steer|restart} {||model={large|small|default}|effort=low|plan={yes|no}|agent={shell|other}|approvals={ask|auto}} origin={user|user|system}",
 	"{busy}report {text|usage tokens=5 cost={1|2|3}|waiting}, finished {||refusal|cause=login|cause=unsupported|cause=usage_limit reset={1m|-1m}|cause=usage_limit}",
 	"{busy}report {|began,} finished {||cause=usage_limit reset=1m} {|||read=no}", "{busy}report {start_task|start_task|subagent sub=a|call c{new}, ask c{last} {|plan=steps}}",
 	"{seat}report {began|began|began, background|background make|offer {|open|planning}|chose model=small|chose plan={yes|no}|title t{new}|session s{new} cleared|usage cost=1}",

@@ -18,6 +18,8 @@ type Request struct {
 	contracts.Waiting
 	Since                     time.Time
 	ParkAfter, ClosureTimeout time.Duration
+	// Walled is set if it came from a whole sandbox.
+	Walled bool
 }
 
 // of reports whether one of t's runs asked r. A native child asks without one.
@@ -71,8 +73,11 @@ func (d *draft) verdict(v Verdict) {
 			Outcome: outcomeOf(v.Decision), By: contracts.ByPolicy, Rule: v.Rule, Reason: v.Reason,
 		})
 	default:
+		if len(v.Prefix) > contracts.MaxLabel || r.Command == "" || r.Fingerprint == "" {
+			v.Prefix = ""
+		}
 		d.emit(d.thread(r.Child), d.runOf(*r), &contracts.RequestPending{
-			Ask: r.Ask, Rule: v.Rule, Reason: v.Reason, ExpiresAt: d.world.Now.Add(v.ExpireAfter),
+			Ask: r.Ask, Rule: v.Rule, Reason: v.Reason, Prefix: v.Prefix, ExpiresAt: d.world.Now.Add(v.ExpireAfter),
 			ParkAfterMS: v.ParkAfter.Milliseconds(), ClosureTimeoutMS: v.ClosureTimeout.Milliseconds(),
 		})
 	}
@@ -119,6 +124,9 @@ func (r *Request) takes(c *contracts.Answer) *contracts.Refusal {
 		return contracts.Refuse(contracts.CodeNotScreened,
 			"request %s has not been screened yet, so it can only be denied: "+
 				"check that the approval service runs, and try again with a new id", r.ID)
+	case c.Prefix && r.Prefix == "":
+		return contracts.Refuse(contracts.CodeUnsupported,
+			`request %s has no prefix that could be allowed: leave "prefix" out, to remember this very call`, r.ID)
 	}
 	if err := c.Value.Check(r.Schema); err != nil {
 		return contracts.Refuse(contracts.CodeInvalid,
@@ -129,11 +137,15 @@ func (r *Request) takes(c *contracts.Answer) *contracts.Refusal {
 
 func (d *draft) grant(r Request, c *contracts.Answer, by string) *contracts.Grant {
 	const titleLength = 1 << 10
-	return &contracts.Grant{
+	g := &contracts.Grant{
 		ID: fmt.Sprintf("g%.6x", sha256.Sum256([]byte(d.Ref.String()+"."+r.ID))), Decision: c.Decision, Scope: c.Remember,
-		Ref: d.Ref, Request: r.ID, Agent: r.Agent, ToolKind: r.ToolKind, Fingerprint: r.Fingerprint,
+		Ref: d.Ref, Request: r.ID, Agent: r.Agent, ToolKind: r.ToolKind, Host: r.Host, Fingerprint: r.Fingerprint,
 		Title: contracts.Abridge(cmp.Or(r.Command, r.Title), titleLength), By: by, GrantedAt: d.world.Now,
 	}
+	if c.Prefix {
+		g.Prefix, g.Fingerprint, g.Title = r.Prefix, wire.PrefixFingerprint(r.Prefix), r.Prefix+" …"
+	}
+	return g
 }
 
 // expire settles the requests that are past their deadline, and reports whether there were any.
@@ -375,12 +387,13 @@ func (f *Family) onRaised(t *Thread, e contracts.Event, data *contracts.RequestR
 		Ask: data.Ask, State: contracts.StateRaised, RaisedAt: e.Time,
 		Thread: f.Ref.Thread, Child: t.Child, Run: e.Run, Agent: t.Setup.Agent,
 	}}
+	r.Walled = f.hostOf(r).walled()
 	f.Requests = append(f.Requests, r)
 	t.gate(e.Run, data.Call, r.outcome())
 }
 
 func (r *Request) onScreened(data *contracts.RequestPending) {
-	r.State, r.ExpiresAt = contracts.StatePending, data.ExpiresAt
+	r.State, r.ExpiresAt, r.Prefix = contracts.StatePending, data.ExpiresAt, data.Prefix
 	r.ParkAfter, r.ClosureTimeout = millis(data.ParkAfterMS), millis(data.ClosureTimeoutMS)
 }
 

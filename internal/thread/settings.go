@@ -9,12 +9,38 @@ import (
 )
 
 func (t *Thread) settings() contracts.Settings {
-	return t.Setup.Settings(t.Plan)
+	s := t.Setup.Settings(t.Plan)
+	s.Approvals = t.Approvals
+	return s
 }
 
-// changedBy reports whether m asks for other settings than t has.
+// sameProcess reports whether one process serves both settings. An agent knows nothing of approvals.
+func sameProcess(a, b contracts.Settings) bool {
+	a.Approvals = b.Approvals
+	return a == b
+}
+
+// changedBy reports whether m asks for settings that take a new process.
 func (t *Thread) changedBy(m contracts.Message) bool {
-	return t.settings().With(m.Choice) != t.settings()
+	return !sameProcess(t.settings().With(m.Choice), t.settings())
+}
+
+// approvals is how much every thread of the family asks.
+func (f *Family) approvals() contracts.Approvals {
+	return cmp.Or(f.Threads[0].Approvals, contracts.ApprovalsAsk)
+}
+
+// choiceFor returns what a message chooses for t. That to a child may only repeat the root's approvals.
+func (f *Family) choiceFor(t *Thread, c contracts.Send) (*contracts.Choice, *contracts.Refusal) {
+	if t.Child != "" && c.Approvals != "" {
+		if c.Approvals != f.approvals() {
+			return nil, contracts.Refuse(contracts.CodeInvalid,
+				"%s works under the approvals of thread %s, which are %s: leave them out, or send them to the thread itself",
+				t.Child, f.Ref.Thread, f.approvals())
+		}
+		c.Approvals = ""
+	}
+	return c.Choice(), nil
 }
 
 // configure is the only way for a thread's settings to change.
@@ -27,6 +53,7 @@ func (d *draft) configure(t *Thread, s contracts.Settings, reason string) {
 // chose follows a change that the agent has made.
 func (d *draft) chose(t *Thread, c *contracts.Choice) {
 	next, reason := t.settings().With(c), "the agent changed them"
+	next.Approvals = t.Approvals
 	if t.Plan && !next.Plan {
 		reason = "plan mode has ended"
 	}
@@ -64,13 +91,16 @@ func (t *Thread) isOffered(m contracts.Message) *contracts.Refusal {
 }
 
 // fallback are the settings that t goes back to if its agent lacks those that it has.
+// It never asks less for that.
 func (t *Thread) fallback() contracts.Settings {
-	return cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent})
+	s := cmp.Or(t.Worked, contracts.Settings{Agent: t.Setup.Agent})
+	s.Approvals = t.Approvals.AtMost(s.Approvals)
+	return s
 }
 
 // refusedMessage says what becomes of the message of a run whose agent lacks t's settings.
 func (t *Thread) refusedMessage() string {
-	if t.queued(t.Run.Message) != nil && t.settings() == t.fallback() {
+	if t.queued(t.Run.Message) != nil && sameProcess(t.settings(), t.fallback()) {
 		return "The message is still queued. To get past it, send another choice with the mode steer."
 	}
 	return "The message has not run, and is not kept: send it again with another choice."
@@ -79,7 +109,7 @@ func (t *Thread) refusedMessage() string {
 // refuseChoice undoes a message that chose what the agent lacks. Left in the queue,
 // it would fail again before any message that corrects it.
 func (d *draft) refuseChoice(t *Thread, message string) {
-	if t.settings() == t.fallback() {
+	if sameProcess(t.settings(), t.fallback()) {
 		return // They have worked before, so it is the agent or its node that has changed.
 	}
 	if q := t.queued(message); q != nil {
@@ -137,4 +167,5 @@ func (t *Thread) onConfigured(data *contracts.ThreadConfigured) {
 		t.changeAgent(data.Agent)
 	}
 	t.Setup.Agent, t.Setup.Model, t.Setup.Effort, t.Plan = data.Agent, data.Model, data.Effort, data.Plan
+	t.Approvals = data.Approvals
 }

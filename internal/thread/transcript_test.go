@@ -18,6 +18,7 @@ var situations = map[string]string{
 	"starting":       "send m1; claim",
 	"running":        "starting; report ready; report",
 	"steerable":      "starting; report ready steerable; report",
+	"walled":         "starting; report ready steerable walls=all; report",
 	"warm":           "running; report finished",
 	"saved":          "running; report saved 1, finished",
 	"cold":           "saved; report closing idle, released",

@@ -140,12 +140,14 @@ func (f *Family) view(t *Thread) contracts.Thread {
 		Child:    t.Child,
 		Usage:    f.Usage,
 		Offer:    t.Offer,
+		Sandbox:  t.Sandbox,
 		Stays:    f.stays(t),
 		Folders:  f.folders(),
 		Queue:    make([]contracts.Queued, len(t.Queue)),
 		Requests: make([]contracts.Request, len(f.Requests)),
 		Children: make([]contracts.Child, len(f.Threads)-1),
 	}
+	view.Approvals = f.Threads[0].Approvals
 	switch {
 	case t.quarantined():
 		view.Detail = t.Env.Lost

@@ -146,6 +146,8 @@ type request struct {
 	// deadline is zero until it has been screened.
 	deadline time.Time
 	outcome  contracts.RequestOutcome
+	// prefix is what its screening has offered.
+	prefix string
 	// spent is set once a call has run on the outcome, or that was dropped.
 	spent bool
 }
@@ -162,7 +164,7 @@ func (j *Journal) enterRequest(e *contracts.Event, t *thread) {
 			if !q.deadline.IsZero() {
 				j.fault(noRequestStranded, e, "has %s screened twice", q.id)
 			}
-			q.deadline = data.ExpiresAt
+			q.deadline, q.prefix = data.ExpiresAt, data.Prefix
 		}
 	case *contracts.RequestRepeated:
 		j.repeat(e, t, data)
@@ -215,6 +217,9 @@ func (j *Journal) repeat(e *contracts.Event, t *thread, data *contracts.RequestR
 func (j *Journal) settle(e *contracts.Event, q *request, data *contracts.RequestSettled) {
 	q.outcome, q.work = data.Outcome, nil
 	q.thread.open = slices.DeleteFunc(q.thread.open, func(other *request) bool { return other == q })
+	if g := data.Grant; g != nil && g.Prefix != "" && (q.prefix == "" || g.Decision != contracts.Allow) {
+		j.fault(noRequestStranded, e, "remembers a prefix that %s did not offer", q.id)
+	}
 	late := !q.deadline.IsZero() && !e.Time.Before(q.deadline)
 	switch expired := data.Outcome == contracts.RequestExpired; {
 	case expired && !late:

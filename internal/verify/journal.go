@@ -75,7 +75,7 @@ type Journal struct {
 
 // NewJournal returns a Journal that expects the family's first commit.
 func NewJournal(ref contracts.Ref) *Journal {
-	root := &thread{ahead: map[string]bool{}}
+	root := &thread{ahead: map[string]bool{}, chosen: map[contracts.Approvals]bool{}}
 	new(workspace).join(root)
 	return &Journal{
 		ref: ref, threads: []*thread{root}, byName: map[string]*thread{"": root}, runs: map[string]bool{},

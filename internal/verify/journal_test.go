@@ -33,6 +33,8 @@ func TestSoundJournalsPass(t *testing.T) {
 		task + "stop hold close1 c1:close2, stopped free1, c1:stopped c1:free2 c1:done settle",
 		"c1:task c1:done ready wake",
 		"v1 cutOff",
+		"+a choose2 auto steer2",
+		"ask offer, +a always",
 		"limited, +a goOn",
 		"began, end hold adopt",
 		"end free1, queue2 configure dispatch2, start2, lacks remove2 hold",
@@ -143,6 +145,8 @@ func TestEachBrokenRuleIsCaught(t *testing.T) {
 		},
 		4: {
 			"ask end":                                   "leaves request q1 open",
+			"+a sneak2 auto":                            "no sender has chosen",
+			"ask screen, +a always":                     "did not offer",
 			"ask ask":                                   "uses the id q1 again",
 			"ask allow, cancel":                         "already settled as allowed",
 			"allow":                                     "never raised",

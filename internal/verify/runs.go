@@ -16,6 +16,10 @@ type thread struct {
 	parent   *thread
 	children []*thread
 
+	// settings are known only of the root. chosen has the approvals that its senders have asked for.
+	settings contracts.Settings
+	chosen   map[contracts.Approvals]bool
+
 	files *workspace
 	// node is where it last ran, until it leaves.
 	node string
@@ -444,17 +448,35 @@ func (j *Journal) enterTurn(e *contracts.Event, t *thread) {
 		j.judgeEnd(e, t, data)
 	case *contracts.MessageQueued:
 		j.judgeOwnTurn(e, t, data.Message)
+		byAgent := data.Origin == contracts.OriginAgent || data.Origin == contracts.OriginMCP
+		if data.Choice != nil && t.parent == nil && !byAgent {
+			t.chosen[data.Choice.Approvals] = true
+		}
 	case *contracts.RunDispatched:
 		if m := j.messages[data.Message]; m != nil && !m.unprompted {
 			t.limit.run = ""
 		}
 	case *contracts.QueueHeld, *contracts.QueueResumed:
 		t.limit.run = ""
+	case *contracts.ThreadCreated:
+		t.settings = data.Settings(data.Plan)
+		t.settings.Approvals = data.Approvals
 	case *contracts.ThreadConfigured:
-		// An agent takes its settings when it starts, and only it can change them after that.
-		if data.Reason == "" && t.env != nil {
-			j.fault(deliveredOnce, e, "has settings that environment %d was not started with", t.env.epoch)
-		}
+		j.judgeSettings(e, t, data)
+	}
+}
+
+func (j *Journal) judgeSettings(e *contracts.Event, t *thread, data *contracts.ThreadConfigured) {
+	before, next := t.settings, data.Settings
+	t.settings = next
+	if next.Approvals.AtMost(before.Approvals) != next.Approvals && !t.chosen[next.Approvals] {
+		j.fault(noRequestStranded, e, "raises approvals to %s, which no sender has chosen", next.Approvals)
+	}
+	// An agent takes its settings when it starts, and only it can change them after that.
+	// It knows nothing of approvals.
+	onlyApprovals := next != before && next == before.With(&contracts.Choice{Approvals: next.Approvals})
+	if data.Reason == "" && t.env != nil && !onlyApprovals {
+		j.fault(deliveredOnce, e, "has settings that environment %d was not started with", t.env.epoch)
 	}
 }
 

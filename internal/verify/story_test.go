@@ -18,6 +18,10 @@ func user(id string) contracts.Message {
 	return contracts.Message{ID: id, Origin: contracts.OriginUser}
 }
 
+func choosing(origin contracts.Origin) contracts.Message {
+	return contracts.Message{ID: "m2", Origin: origin, Choice: &contracts.Choice{Approvals: contracts.ApprovalsAuto}}
+}
+
 var (
 	wakeUp  = contracts.Message{ID: "belay:wake", Results: []string{"c1"}}
 	prompt  = contracts.Message{ID: "belay:task", Origin: contracts.OriginAgent}
@@ -71,6 +75,9 @@ var words = map[string]contracts.Payload{
 	"began":     &contracts.MessageQueued{Message: contracts.Message{ID: "belay:turn", Unprompted: true}, Lane: contracts.LaneNext},
 	"adopt":     &contracts.RunDispatched{Message: "belay:turn"},
 	"configure": &contracts.ThreadConfigured{},
+	"choose2":   &contracts.MessageQueued{Message: choosing(contracts.OriginUser)},
+	"sneak2":    &contracts.MessageQueued{Message: choosing(contracts.OriginAgent)},
+	"auto":      &contracts.ThreadConfigured{Settings: contracts.Settings{Approvals: contracts.ApprovalsAuto}},
 	"usage":     &contracts.AgentUsage{},
 
 	"close1":   &contracts.EnvironmentClosing{Epoch: 1, Reason: contracts.CloseStop},
@@ -138,6 +145,8 @@ var words = map[string]contracts.Payload{
 	"screen": &contracts.RequestPending{Ask: contracts.Ask{ID: "q1"}, ExpiresAt: time.Now().Add(time.Hour)},
 	"lapse":  &contracts.RequestPending{Ask: contracts.Ask{ID: "q1"}, ExpiresAt: time.Now().Add(-time.Hour)},
 	"allow":  &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestAllowed, By: "ana"},
+	"offer":  &contracts.RequestPending{Ask: contracts.Ask{ID: "q1"}, Prefix: "go", ExpiresAt: time.Now().Add(time.Hour)},
+	"always": &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestAllowed, By: "ana", Grant: &contracts.Grant{Decision: contracts.Allow, Prefix: "go"}},
 	"cancel": &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestCancelled},
 	"expire": &contracts.RequestSettled{Request: "q1", Outcome: contracts.RequestExpired},
 	"sleep":  &contracts.ThreadSlept{SleptMS: (8 * time.Hour).Milliseconds()},

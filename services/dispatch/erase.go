@@ -181,7 +181,7 @@ func (e eraser) retitle(ctx context.Context, grants []contracts.Grant, title str
 				return nil, bus.ErrSuperseded
 			}
 			retitled := *old
-			retitled.Title = title
+			retitled.Title, retitled.Prefix, retitled.Host = title, "", "" // Its fingerprint is what it matches by.
 			return &retitled, nil
 		})
 		if unlessSuperseded(err) != nil {

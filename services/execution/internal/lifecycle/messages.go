@@ -57,10 +57,11 @@ type (
 	// Saved has what dispatch should hear of a checkpoint, which may be nothing.
 	Saved struct{ Items []wire.Item }
 	// Killed has an error unless every process is proven dead. Replied is set if the agent's
-	// output, read to its end, finishes the turn.
+	// output, read to its end, finishes the turn. Ended are the command lines of what it had left running.
 	Killed struct {
 		Err     error
 		Stderr  string
+		Ended   []string
 		Replied bool
 	}
 )

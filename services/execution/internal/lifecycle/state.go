@@ -127,6 +127,7 @@ type Environment struct {
 	// The rest is for the teardown: why it began, and what its steps have found.
 	Cause    Cause
 	Stderr   string
+	Ended    []string
 	Saved    []wire.Item
 	Unproven error
 }

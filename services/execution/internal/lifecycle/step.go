@@ -525,7 +525,7 @@ func (m *machine) announce() {
 }
 
 func (m *machine) killed(e Killed) {
-	m.Env.Unproven, m.Env.Stderr, m.Env.Replied = e.Err, e.Stderr, e.Replied
+	m.Env.Unproven, m.Env.Stderr, m.Env.Ended, m.Env.Replied = e.Err, e.Stderr, e.Ended, e.Replied
 	// Files that may still change are not saved, nor those of an epoch that dispatch has left behind.
 	if e.Err != nil || m.Orders.Epoch != m.Env.Epoch {
 		m.begin(EndingGit, EndGit{Prove: e.Err == nil})
@@ -561,7 +561,7 @@ func (m *machine) gitEnded(err error) {
 }
 
 func (m *machine) released(err error) {
-	released := wire.Item{Released: &wire.Released{Stderr: m.Env.Stderr}}
+	released := wire.Item{Released: &wire.Released{Stderr: m.Env.Stderr, Ended: m.Env.Ended}}
 	switch {
 	case err != nil:
 		m.confirmed(err)
