@@ -15,7 +15,7 @@ import (
 	"github.com/belay-run/belay/internal/wire"
 )
 
-const openChoices = "Agent, model, effort, plan mode"
+const openChoices = "Agent, model, effort, plan mode, approvals"
 
 var offer = wire.Item{Offered: &contracts.AgentOffered{Offer: contracts.Offer{
 	Model: "small", Effort: "low", Models: []string{"small", "large"}, Efforts: []string{"low", "high"}, CanPlan: true,

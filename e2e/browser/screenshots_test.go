@@ -229,3 +229,27 @@ func TestScreenshotsOfRewindsAndUnsavedWork(t *testing.T) {
 	admin.Press("Discard and archive…")
 	shoot(t, admin, "rewound")
 }
+
+func TestScreenshotsOfSandboxes(t *testing.T) {
+	s := deploy(t, harness.Options{})
+	require.NoError(t, os.MkdirAll(*folder, 0o750))
+	whole := s.stageIn(wholeWalls, "whole", "Add retries to the webhook client")
+	whole.ask("test", contracts.Action{Title: "go test ./webhook -run Retry", Command: "go test ./webhook -run Retry"})
+	whole.connect("proxy.golang.org")
+	whole.AwaitPending("q2")
+	weak := s.stageIn(weakWalls, "weak", "Start the dev server")
+	weak.finish()
+	weak.Do(&contracts.Send{Text: "Leave it running", Approvals: contracts.ApprovalsAuto})
+	weak.claim("r2", 1)
+	weak.finish()
+	weak.leave("npm run dev", "node node_modules/.bin/vite --port 5173")
+
+	admin := s.visit("admin", "/p/default/t/whole")
+	shoot(t, admin, "whole")
+	admin.Open(s.Projection.URL() + "/p/default/t/weak")
+	admin.Press("The sandbox has no wall for network, so approvals auto does not count")
+	admin.Press(openChoices)
+	shoot(t, admin, "weak")
+	admin.Open(s.Projection.URL() + "/p/default/new")
+	shoot(t, admin, "new")
+}

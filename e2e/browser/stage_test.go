@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -24,15 +25,20 @@ type stage struct {
 // stage returns a thread whose agent has its first message.
 func (s site) stage(name, message string) *stage {
 	s.tb.Helper()
+	return s.stageIn(contracts.Sandbox{}, name, message)
+}
+
+func (s site) stageIn(walls contracts.Sandbox, name, message string) *stage {
+	s.tb.Helper()
 	nodes, err := s.Client.Nodes(s.tb.Context())
 	require.NoError(s.tb, err)
 	st := &stage{Thread: s.Thread(name, "puppet"), site: s, node: nodes[0].Node}
 	st.Setup.Pool = "stage"
 	st.Send(message)
 	st.claim("r1", 0)
-	st.report(wire.Item{Ready: &contracts.EnvironmentReady{Epoch: 1, Checkpoints: true, Commits: true, Session: "s", Tokens: contracts.CoverageAll}})
+	st.report(wire.Item{Ready: &contracts.EnvironmentReady{Epoch: 1, Checkpoints: true, Commits: true, Session: "s", Tokens: contracts.CoverageAll, Sandbox: walls}})
 	st.Await("message.delivered")
-	s.tb.Cleanup(st.leave)
+	s.tb.Cleanup(func() { st.leave() })
 	return st
 }
 
@@ -56,14 +62,30 @@ func (st *stage) publish(report wire.Report) {
 
 // ask announces a call, and asks for its approval.
 func (st *stage) ask(call string, action contracts.Action) {
+	kind := "other"
+	if action.Command != "" {
+		kind = "execute"
+	}
 	st.report(
-		wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: call, Kind: "other", Action: action}}},
+		wire.Item{ToolStarted: &contracts.ToolStarted{ToolCall: contracts.ToolCall{Call: call, Kind: kind, Action: action}}},
 		wire.Item{Asked: &contracts.RequestRaised{
-			Waiting: contracts.Waiting{Wait: st.number + 1}, Ask: contracts.Ask{Kind: contracts.KindApproval, Call: call, Action: action},
+			Waiting: contracts.Waiting{Wait: st.number + 1}, Ask: contracts.Ask{
+				Kind: contracts.KindApproval, Call: call, ToolKind: kind, Action: action, Fingerprint: call,
+			},
 		}})
 }
 
+// connect asks for a host, as the proxy does.
+func (st *stage) connect(host string) {
+	st.report(wire.Item{Asked: &contracts.RequestRaised{
+		Waiting: contracts.Waiting{Wait: st.number + 1},
+		Ask:     contracts.Ask{Kind: contracts.KindApproval, Action: contracts.Action{Host: host}, Fingerprint: fmt.Sprintf("%x", host)},
+	}})
+}
+
+func (st *stage) finish() { st.report(wire.Item{Finished: &wire.Finished{}}) }
+
 // leave ends the environment, as the auditor expects of a node that shuts down.
-func (st *stage) leave() {
-	st.report(wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseShutdown}}, wire.Item{Released: &wire.Released{}})
+func (st *stage) leave(ended ...string) {
+	st.report(wire.Item{Closing: &contracts.EnvironmentClosing{Reason: contracts.CloseShutdown}}, wire.Item{Released: &wire.Released{Ended: ended}})
 }

@@ -35,17 +35,18 @@ const (
 	DraftRetracted
 )
 
-// Part is a Title, Message, Text, Call, Request, RunEnd, Files or Reset.
+// Part is a Title, Message, Text, Call, Request, RunEnd, Files, Reset or Unwalled.
 type Part interface{ part() }
 
-func (Title) part()   {}
-func (Message) part() {}
-func (Text) part()    {}
-func (Call) part()    {}
-func (Request) part() {}
-func (RunEnd) part()  {}
-func (Files) part()   {}
-func (Reset) part()   {}
+func (Title) part()    {}
+func (Message) part()  {}
+func (Text) part()     {}
+func (Call) part()     {}
+func (Request) part()  {}
+func (RunEnd) part()   {}
+func (Files) part()    {}
+func (Reset) part()    {}
+func (Unwalled) part() {}
 
 // Title names the thread. Unless it is the First, it replaces another.
 type Title struct {
@@ -142,6 +143,9 @@ const (
 // Reset says that the agent has forgotten all that came before.
 type Reset struct{}
 
+// Unwalled is an environment that lacks a wall, unless the family's last one lacked the same.
+type Unwalled struct{ contracts.Sandbox }
+
 // Fold follows a family's events in order. It may begin anywhere and may miss some, as
 // the reader of one child does: its items then lack what those events had. It keeps
 // only what is still open, and a little for each child. Its zero value is ready.
@@ -149,6 +153,8 @@ type Fold struct {
 	threads  map[string]*thread
 	children Children
 	seq      uint64
+	// unwalled is that of the last environment.
+	unwalled string
 }
 
 // thread is what is open in the root or in one child.
@@ -251,6 +257,11 @@ func (f *Fold) partOf(t *thread, e contracts.Event) Part {
 		defer delete(t.asks, d.Request)
 		return Request{Ask: t.asks[d.Request], Settled: d}
 
+	case *contracts.EnvironmentReady:
+		known := f.unwalled
+		if f.unwalled = d.Unwalled; d.Unwalled != "" && d.Unwalled != known {
+			return Unwalled{d.Sandbox}
+		}
 	case *contracts.RunStarted:
 		t.taken, t.counting = 0, true
 	case *contracts.RunEnded:

@@ -143,8 +143,13 @@ func (it Item) Notice() Notice {
 	case *contracts.RunEnded:
 		n.runChanges(it, d.Changes)
 		n.runEnded(it.Run, d)
+	case *contracts.EnvironmentReady: // A page has this in its heading.
+		if _, isNews := it.Part.(Unwalled); isNews {
+			asks := when(!d.Whole(), ", so approvals edits and auto do not count")
+			n.log(Warn, wording.Weakness(&d.Sandbox)+asks).Body = d.Unwalled
+		}
 	case *contracts.EnvironmentReleased:
-		n.routine(Quiet, "the agent's processes are gone"+proof(d.Proof))
+		n.released(d)
 	case *contracts.StopRequested:
 		spared := clause(", sparing what a person started on ", list(d.Spared))
 		n.log(Warn, "Stop requested"+by+clause(", reaching ", list(d.Children))+spared+clause(": ", d.Reason))
@@ -184,7 +189,7 @@ func (it Item) Notice() Notice {
 		wants := cmp.Or(answers[d.Kind], string(d.Kind)) + wording.Deadline(d.ExpiresAt)
 		n.routine(Warn, d.ID+" asks for "+wants+bracket(d.Rule)+clause(": ", d.Reason))
 	case *contracts.RequestSettled:
-		n.requestSettled(d)
+		n.requestSettled(it.Part.(Request))
 	case *contracts.RequestRepeated:
 		n.routine(Quiet, "the agent asks again, as in "+d.Request)
 	case *contracts.RequestDropped:
@@ -378,6 +383,15 @@ func (n *Notice) runEnded(run string, d *contracts.RunEnded) {
 	}
 }
 
+func (n *Notice) released(d *contracts.EnvironmentReleased) {
+	if len(d.Ended) > 0 {
+		ended := wording.Background(d.Ended)
+		n.log(Plain, wording.LeftRunning).List = ended
+		n.Page = Note{Head: "Ended what the agent had left running", List: ended}
+	}
+	n.routine(Quiet, "the agent's processes are gone"+proof(d.Proof))
+}
+
 func (n *Notice) stopSettled(d *contracts.StopSettled) {
 	n.routine(goodIf(d.Outcome != contracts.StopFailed), wording.Stop(d))
 	switch d.Outcome {
@@ -415,11 +429,15 @@ var answers = map[contracts.RequestKind]string{
 	contracts.KindQuestion: "an answer", contracts.KindTool: "a tool's result",
 }
 
-func (n *Notice) requestSettled(d *contracts.RequestSettled) {
-	outcome := d.Request + " " + string(d.Outcome) + clause(" by ", d.By)
+// requestSettled names a host, which no call before it has shown.
+func (n *Notice) requestSettled(r Request) {
+	d := r.Settled
+	outcome := d.Request + when(r.Host != "", bracket(wording.Gist(r.Action))) + " " + string(d.Outcome)
+	outcome += clause(" by ", d.By)
 	head := outcome + bracket(d.Rule)
-	if d.Grant != nil {
-		head += fmt.Sprintf(", remembered for the %s as %s", d.Grant.Scope, d.Grant.ID)
+	if g := d.Grant; g != nil {
+		remembered, reach := ", remembered for the "+string(g.Scope), bracket(wording.Beyond(g.Prefix, ""))
+		head, outcome = head+remembered+" as "+g.ID+reach, outcome+remembered+reach
 	}
 	good := d.Outcome == contracts.RequestAllowed || d.Outcome == contracts.RequestAnswered
 	n.log(goodIf(good), head+clause(": ", d.Reason)).Body = string(d.Value)

@@ -64,6 +64,7 @@ func Stall(t contracts.Summary) string {
 // InUse returns a thread's settings, with the agent's word for those that no one chose.
 func InUse(t contracts.Thread) contracts.Settings {
 	s := t.Settings(t.Plan)
+	s.Approvals = t.Approvals
 	if t.Offer != nil {
 		s.Model, s.Effort = cmp.Or(s.Model, t.Offer.Model), cmp.Or(s.Effort, t.Offer.Effort)
 	}
@@ -72,7 +73,7 @@ func InUse(t contracts.Thread) contracts.Settings {
 
 // Settings lists those that are set.
 func Settings(s contracts.Settings) string {
-	c := contracts.Choice{Agent: s.Agent, Model: s.Model, Effort: s.Effort}
+	c := contracts.Choice{Agent: s.Agent, Model: s.Model, Effort: s.Effort, Approvals: s.Approvals}
 	if s.Plan {
 		c.Plan = &s.Plan
 	}
@@ -85,7 +86,9 @@ func Choice(c *contracts.Choice) string {
 		return ""
 	}
 	var parts []string
-	for _, part := range [][2]string{{"agent ", c.Agent}, {"model ", c.Model}, {"effort ", c.Effort}} {
+	for _, part := range [][2]string{
+		{"agent ", c.Agent}, {"model ", c.Model}, {"effort ", c.Effort}, {"approvals ", string(c.Approvals)},
+	} {
 		if part[1] != "" {
 			parts = append(parts, part[0]+part[1])
 		}
@@ -147,6 +150,9 @@ func Stop(s *contracts.StopSettled) string {
 
 // Gist is the beginning of what a call does, for a line or a cell.
 func Gist(a contracts.Action) string {
+	if a.Host != "" { // It is never cut, as its end says whose it is.
+		return "connect to " + a.Host
+	}
 	return contracts.Abridge(cmp.Or(a.Command, a.Title, a.Tool), 100)
 }
 

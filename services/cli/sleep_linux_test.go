@@ -54,7 +54,7 @@ func (l laptop) run(thread, agent, text string) *window {
 // runTool returns once a command waits at the gate.
 func (l laptop) runTool() (run *window, gate *os.File) {
 	run = l.run("tool", "shell", gatedCommand)
-	run.expect("Allow q1? [y/n] ")
+	run.expect("Allow q1? [y/t/p/n] ")
 	run.press("y\n")
 	return run, l.reached("gate")
 }
@@ -159,7 +159,7 @@ func TestASleepOfTheMachineCostsNoRunAndNoRequest(t *testing.T) {
 			}
 			tool, gate := l.runTool()
 			asking := l.run("asking", "shell", "touch made")
-			asking.expect("Allow q1? [y/n] ")
+			asking.expect("Allow q1? [y/t/p/n] ")
 			watch := l.start("", "watch", "asking", "--until=run.ended")
 			watch.expect("q1")
 			expiry := l.expiry("asking")

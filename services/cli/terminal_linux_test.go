@@ -28,7 +28,7 @@ func TestADeleteAsksFirstAndEndsThoseWhoFollow(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(d.dir, "belay.yaml"), []byte("approval: {park_after: 0s}"), 0o600))
 	d.start("", "up", "--port=0", "--http-port=0", "--config=belay.yaml").expect("Belay is up")
 	run := d.start("", "run", "--thread=t", "--agent=shell", "date")
-	run.expect("Allow q1? [y/n] ")
+	run.expect("Allow q1? [y/t/p/n] ")
 	watch, until := d.start("", "watch", "t"), d.start("", "watch", "t", "--until=thread.archived")
 	watch.expect("run paused")
 	until.expect("run paused")

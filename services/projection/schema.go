@@ -1,7 +1,7 @@
 package projection
 
 // schemaVersion changes with the schema, and with what the rows hold.
-const schemaVersion = 12
+const schemaVersion = 13
 
 // Times are Unix nanoseconds, and blobs are MessagePack.
 const schema = `

@@ -218,6 +218,13 @@ func PlanFlag(cmd *cobra.Command, to **bool) {
 	})
 }
 
+// ApprovalsFlag adds --approvals, which says nothing unless it is given.
+func ApprovalsFlag(cmd *cobra.Command, to *contracts.Approvals, whose string) {
+	help := "`what` a whole sandbox allows with no question, " + whose +
+		": ask (what only reads), edits (also edits in the workspace) or auto (all but new hosts)"
+	WordFlag(cmd, to, "approvals", help, contracts.ApprovalsAsk, contracts.ApprovalsEdits, contracts.ApprovalsAuto)
+}
+
 // WordFlag adds a flag that takes one of some words, in any case.
 func WordFlag[T ~string](cmd *cobra.Command, to *T, name, help string, words ...T) {
 	cmd.Flags().Var(wordValue[T]{to, words}, name, help)

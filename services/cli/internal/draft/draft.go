@@ -49,6 +49,7 @@ func (d *Draft) AddFlags(cmd *cobra.Command, t *session.Thread, defaultDir strin
 	SetupFlags(cmd, &d.Setup, defaultDir)
 	AgentFlags(cmd, t, &d.Agent, &d.Model, &d.Effort, "from this message on")
 	command.PlanFlag(cmd, &d.Plan)
+	command.ApprovalsFlag(cmd, &d.Approvals, "from this message on")
 	flags.StringVar((*string)(&d.Mode), "mode", "auto", "`how` to meet a run in progress: auto, queue, steer or restart")
 	flags.StringArrayVar(&d.Files, "attach", nil, "a `file` or image to attach; may be repeated")
 	flags.StringVar(&d.ToolsFile, "tools", "", "a JSON `file` that lists a new thread's tools, whose calls you answer")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/retry"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -54,6 +55,37 @@ func ExplainPause(t *session.Thread, sent Posted) {
 			"%s has them, and %s cancels them and starts it.",
 			t.Suggest("show %s", t.Name), t.Suggest("queue promote %s %s", t.Args(), sent.Receipt.Message))
 	}
+}
+
+// ExplainApprovals says that a message's choice to ask less does not count in the sandbox that
+// its thread has. No event says so while the agent is warm.
+func ExplainApprovals(t *session.Thread, chosen contracts.Approvals, before contracts.Thread) {
+	if inVain := wording.InVain(chosen, before.Sandbox); inVain != "" {
+		t.Note("So far %s, so %s: %s", wording.Weakness(before.Sandbox), inVain, before.Sandbox.Unwalled)
+	}
+}
+
+// TellEnded names the processes that teardowns have ended since an event, up to the outcome of
+// a Stop if one is named. It returns the last event that it has read. Only a remark depends on
+// it, so it gives up in silence.
+func TellEnded(ctx context.Context, t *session.Thread, after uint64, stop string) uint64 {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	teller := story.Conversation(t.Out, t.Err, t.Child)
+	for e, err := range t.History(ctx, after) {
+		if settled, is := e.Data.(*contracts.StopSettled); err != nil || is && settled.Stop == stop {
+			break
+		}
+		after = e.Seq
+		switch released, is := e.Data.(*contracts.EnvironmentReleased); {
+		case !is || len(released.Ended) == 0:
+		case t.JSON:
+			t.Note("Belay %s: %s", wording.LeftRunning, inOneLine(released.Ended))
+		default:
+			teller.Tell(e)
+		}
+	}
+	return after
 }
 
 // Await is --wait: it streams the reply to a message, and returns as its run ends.
@@ -128,6 +160,7 @@ func (f *follower) follow(ctx context.Context) error {
 	if err := f.loop(ctx); err != nil {
 		return err
 	}
+	f.terminal.leaveOpen()
 	if f.untilQuiet {
 		return quietVerdict(f.Thread, f.outcome)
 	}

@@ -54,6 +54,8 @@ type runner struct {
 	abort   context.CancelCauseFunc
 	// follower is set once there is something to follow.
 	follower *follower
+	// shown is the last event whose ended processes the user knows of.
+	shown uint64
 }
 
 // Run returns `belay run`.
@@ -73,8 +75,11 @@ Piped text joins the message. With --json, the last line is the result.
 If no Belay is running, one is started and lasts as long as commands use it.
 Put -- before text that starts with a dash.
 
+- An approval takes y for once, t or p to allow it for the thread or the project, or n,
+  which a reason may follow. t and p cover the host, or the commands with the prefix
+  that the prompt shows, or else the identical call.
 - You are asked at the terminal even if stdin is piped, but not if stderr is, in a
-  background job, or with --on-ask. That and --stdin answers (y, n or a value on each
+  background job, or with --on-ask. That and --stdin answers (one answer on each
   line) cover the requests of the message's runs, with their children and wake-ups.
 - If piped stdin stays silent for 3 s, --stdin auto says so. It then waits if it would
   ask you at a terminal or, on Linux, if the pipe is another program's stdout.
@@ -87,7 +92,7 @@ Put -- before text that starts with a dash.
   that has not reached the agent. Another signal, a second or more later, ends the wait
   for the outcome. SIGKILL sends no Stop.`,
 		Example: `  belay run "fix the tests" --agent codex --thread fix
-  belay run "now the linter" --thread fix --effort high
+  belay run "now the linter" --thread fix --effort high --approvals auto
   belay run "try it with sqlite" --agent codex --repo . --ref main
   cat build.log | belay run "why did it fail?" --agent codex --on-ask deny --max-time 10m`,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -137,6 +142,7 @@ func (r *runner) runWithin(ctx context.Context, args []string) error {
 	}
 	r.follower = newFollower(r.Thread, sent, r.answers, true)
 	err = r.follower.follow(ctx)
+	r.shown = r.follower.seq
 	if err != nil && exit.Explain(err).Exit == exit.Unanswered {
 		r.abort(err)
 	}
@@ -218,6 +224,7 @@ func (r *runner) sendDraft(ctx context.Context) (sent Posted, err error) {
 		return sent, err
 	}
 	sent.Receipt.Message = d.ID // The receipt may not have come.
+	ExplainApprovals(r.Thread, d.Approvals, sent.Before)
 	if sent.Before.Seq == 0 {
 		r.Note("Thread %s. To continue it later: %s", r.thread, r.Suggest("run --thread %s TEXT", r.thread))
 	}
@@ -237,14 +244,16 @@ func (r *runner) pickUp(ctx context.Context) (sent Posted, err error) {
 	}
 	outcome, missing := sent.outcome, exit.RefusedAs(err, contracts.CodeNotFound)
 	wasOver := outcome.UntilQuiet() != 0 && outcome.UntilQuiet() <= sent.Before.Seq
-	switch has := sent.Before.Settings(sent.Before.Plan); {
+	has := sent.Before.Settings(sent.Before.Plan)
+	has.Approvals = cmp.Or(sent.Before.Approvals, contracts.ApprovalsAsk)
+	switch {
 	case err != nil && !missing:
 		return sent, err
 	case missing, outcome.Stage == contracts.StageIdle && wasOver:
 		return sent, exit.Usagef("the message is empty, and thread %s is not paused or at work", r.thread).
 			Try("Give its text, or pipe it in.")
 	case has.With(r.draft.Choice()) != has:
-		return sent, exit.Usagef("only a message can change the agent, the model, the effort or plan mode").
+		return sent, exit.Usagef("only a message can change the agent, the model, the effort, plan mode or approvals").
 			Try("Give its text, or leave those flags out.")
 	case outcome.Blocked == contracts.BlockHeld:
 		return sent, verdict(r.Thread, outcome.Progress)
@@ -281,6 +290,7 @@ func (r *runner) stopped(why error) error {
 	if err != nil {
 		return err
 	}
+	r.tellEnded()
 	if r.JSON {
 		_ = r.WriteJSON(settled)
 		r.follower.catchUp(r.signals.Forced)
@@ -293,6 +303,8 @@ func (r *runner) stopped(why error) error {
 	}
 	return exit.Fail(exit.Stopped, "stopped", "%s", wording.Stop(settled))
 }
+
+func (r *runner) tellEnded() { r.shown = TellEnded(r.signals.Forced, r.Thread, r.shown, "") }
 
 // takeBack keeps a message that the Stop has left in the queue from running before the next one.
 func (r *runner) takeBack() {
@@ -322,9 +334,10 @@ func (r *runner) finish(err error) error {
 		}
 		_ = r.WriteJSON(sum.EndedBy(err))
 	}
-	if r.Disconnect(context.Background()) && r.follower != nil {
+	if r.follower != nil && r.DisconnectAfterAgents(context.Background(), r.tellEnded) {
 		r.Note("Belay and its agents stay until the other belay commands have ended.")
 	}
+	r.Disconnect(context.Background())
 	return err
 }
 

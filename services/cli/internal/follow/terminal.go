@@ -80,11 +80,23 @@ func (t *terminal) close() {
 	t.teller.Pause()
 }
 
+// leaveOpen refers to the requests that outlast the work, as that of a dev server for a host can.
+func (t *terminal) leaveOpen() {
+	open := t.pending
+	if t.asking != nil && t.answers.Typed {
+		open = append([]contracts.Request{*t.asking}, open...)
+	}
+	t.close()
+	for _, r := range open {
+		t.Note("%s (%s) is still open. To answer it: %s.", r.ID, story.Brief(r.Ask), describe.WaysToAnswer(t.Thread, r.Ask))
+	}
+}
+
 // track keeps the list of pending requests.
 func (t *terminal) track(e contracts.Event) {
 	switch d := e.Data.(type) {
 	case *contracts.RequestPending:
-		t.pending = append(t.pending, contracts.Request{Ask: d.Ask, Child: e.Child})
+		t.pending = append(t.pending, contracts.Request{Ask: d.Ask, Child: e.Child, Prefix: d.Prefix})
 	case *contracts.RequestSettled:
 		settled := func(r contracts.Request) bool { return r.ID == d.Request }
 		t.pending, t.postponed = slices.DeleteFunc(t.pending, settled), slices.DeleteFunc(t.postponed, settled)
@@ -135,6 +147,9 @@ func (t *terminal) ask(ctx context.Context) error {
 		in.Listen()
 		t.asking = &r
 		if in.Typed {
+			if r.Kind == contracts.KindApproval {
+				showChoices(t.Err, r)
+			}
 			t.prompt()
 		} else if in.otherwise != askDeny && in.otherwise != askFail {
 			t.refer(r.Ask)
@@ -175,7 +190,7 @@ func (t *terminal) prompt() {
 	if lines := strings.Count(strings.TrimSuffix(t.asking.Command, "\n"), "\n") + 1; lines > 1 {
 		size = fmt.Sprintf(", all %d lines", lines) // The first may have scrolled away.
 	}
-	fmt.Fprintf(t.Err, "Allow %s%s? [y/n] ", t.asking.ID, size)
+	fmt.Fprintf(t.Err, "Allow %s%s? [%s] ", t.asking.ID, size, keys(*t.asking))
 }
 
 func (t *terminal) refer(request contracts.Ask) {
@@ -185,7 +200,7 @@ func (t *terminal) refer(request contracts.Ask) {
 // hear takes a line, or with ok unset, the end of the lines.
 func (t *terminal) hear(ctx context.Context, l input.Line, ok bool) error {
 	request, typed := t.asking.Ask, t.answers.Typed
-	answer, problem := answerIn(request, l.Text)
+	answer, problem := answerIn(*t.asking, l.Text)
 	switch {
 	case !ok || t.answers.Ended:
 		t.answers.Ended = true
@@ -205,26 +220,6 @@ func (t *terminal) hear(ctx context.Context, l input.Line, ok bool) error {
 		return t.reply(ctx, answer)
 	}
 	return nil
-}
-
-// answerIn reads a line as the answer to a request, or says why it is none.
-func answerIn(request contracts.Ask, text string) (answer *contracts.Answer, err error) {
-	answer = &contracts.Answer{Request: request.ID}
-	if request.Kind == contracts.KindApproval {
-		answer.Decision = input.Decision(text)
-		if answer.Decision == "" {
-			return nil, fmt.Errorf("%q is neither y nor n", contracts.Abridge(text, 40))
-		}
-		return answer, nil
-	}
-	answer.Value, err = input.ValueFor(request, text)
-	if err == nil {
-		err = answer.Value.Check(request.Schema)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%q does not fit: %w", contracts.Abridge(text, 40), err)
-	}
-	return answer, nil
 }
 
 // closePrompt takes down a prompt that got no answer.

@@ -135,7 +135,7 @@ func (h *host) serve(ctx context.Context, guests *os.File, use func(context.Cont
 	h.start(ctx, "dispatch", dispatch.Run)
 	h.start(ctx, "approval", approval.Run)
 	h.start(ctx, "projection", projection.Run)
-	h.stops = append(h.stops, h.server.awaitCommands)
+	h.stops = append(h.stops, h.server.awaitCommands, h.sayAgentsEnded)
 	// The node comes last so that it stops first, while dispatch can still record its teardowns.
 	h.agents = make(chan struct{})
 	allowAgents := sync.OnceFunc(func() { close(h.agents) })
@@ -202,6 +202,14 @@ func (h *host) start(ctx context.Context, name string, run service.Run) {
 	select {
 	case <-ready:
 	case <-ctx.Done():
+	}
+}
+
+// sayAgentsEnded lets the last visitor read how its agents were torn down.
+func (h *host) sayAgentsEnded() {
+	if conn, err := nats.Connect("", nats.InProcessServer(h.server), nats.Token(h.token)); err == nil {
+		defer conn.Close()
+		_, _ = conn.Publish(AgentsEndedSubject, nil), conn.Flush() // Only a remark depends on it.
 	}
 }
 

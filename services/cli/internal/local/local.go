@@ -64,6 +64,10 @@ type Deployment struct {
 // CommandName is the name of a command's connection to NATS.
 const CommandName = "belay-cli"
 
+// AgentsEndedSubject is told when a deployment that shuts down has ended its agents. The commands
+// that are connected then have a moment to read their threads.
+const AgentsEndedSubject = "belay.local.agents-ended"
+
 // ErrNone means that no deployment runs, and the need did not justify starting one.
 var ErrNone = errors.New("no Belay is running on this machine")
 

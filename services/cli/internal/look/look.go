@@ -136,8 +136,11 @@ func requests(s *session.Session) *cobra.Command {
 				if !r.ExpiresAt.IsZero() {
 					expires = "in " + describe.Span(time.Until(r.ExpiresAt))
 				}
-				row := []string{r.Thread, r.ID, string(r.State), agent, string(r.Kind), raised, expires, story.Brief(r.Ask)}
-				rows = append(rows, row)
+				asks := story.Brief(r.Ask)
+				if r.Prefix != "" {
+					asks += " (prefix: " + r.Prefix + ")"
+				}
+				rows = append(rows, []string{r.Thread, r.ID, string(r.State), agent, string(r.Kind), raised, expires, asks})
 			}
 			return s.Table(contracts.RequestPage{Requests: open}, rows, "No open requests.")
 		}),
@@ -280,6 +283,9 @@ func showState(ctx context.Context, t *session.Thread, state contracts.Thread) e
 	if err := showTable(t.Out, facts(state, scope)); err != nil {
 		return err
 	}
+	if wording.Weakness(state.Sandbox) != "" {
+		t.Out.Quote(screen.Yellow, state.Sandbox.Unwalled)
+	}
 	showWaits(t, state)
 	showFolders(t, state)
 	if state.WaitsFor != nil {
@@ -299,6 +305,9 @@ func showState(ctx context.Context, t *session.Thread, state contracts.Thread) e
 			r.Kind, r.ID, r.State, wording.Deadline(r.ExpiresAt), scope.Cast.Asker(r.Child), describe.WaysToAnswer(t, r.Ask)))
 		r.Action = t.WholeAction(ctx, r.Action)
 		story.Ask(t.Out, r.Ask)
+		if r.Prefix != "" {
+			t.Out.Println(screen.Plain, "  --prefix allows all "+screen.Line(wording.Reach(r)))
+		}
 	}
 	if len(state.Queue) == 0 {
 		return nil
@@ -328,6 +337,8 @@ func facts(t contracts.Thread, scope session.Subtree) [][]string {
 		{"model", settings.Model},
 		{"effort", settings.Effort},
 		{"mode", mode(t)},
+		{"approvals", approvals(t)},
+		{"sandbox", sandbox(t.Sandbox)},
 		{"folder", t.Workspace.Dir},
 		{"repository", t.Workspace.Repo},
 		{"ref", t.Workspace.Ref},
@@ -382,6 +393,20 @@ func mode(t contracts.Thread) string {
 		return t.Offer.Mode
 	}
 	return ""
+}
+
+func approvals(t contracts.Thread) string {
+	if wording.InVain(t.Approvals, t.Sandbox) != "" {
+		return string(t.Approvals) + ", which does not count without a whole sandbox"
+	}
+	return string(t.Approvals)
+}
+
+func sandbox(s *contracts.Sandbox) string {
+	if s != nil && s.Whole() && s.Unwalled == "" {
+		return "whole"
+	}
+	return wording.Weakness(s)
 }
 
 // showWaits tells what went wrong, and what will happen with no one's help.

@@ -160,6 +160,29 @@ func (s *Session) Disconnect(ctx context.Context) (stays bool) {
 	return stays
 }
 
+// DisconnectAfterAgents is Disconnect. If that shuts Belay down, it calls last once the agents
+// have ended, while their threads can still be read.
+func (s *Session) DisconnectAfterAgents(ctx context.Context, last func()) (stays bool) {
+	if !s.OnDemand() {
+		return s.Disconnect(ctx)
+	}
+	ended, left, visit := make(chan *nats.Msg, 1), make(chan bool, 1), s.Local
+	if _, err := s.Client.Conn().ChanSubscribe(local.AgentsEndedSubject, ended); err == nil {
+		_ = s.Client.Conn().FlushTimeout(times.Exchange) // Without the subscription, only last is left out.
+	}
+	go func() { left <- visit.Leave(ctx) }()
+	select {
+	case <-ended:
+		last()
+		s.Client.Close()
+		stays = <-left
+	case stays = <-left:
+		s.Client.Close()
+	}
+	s.Client, s.Local = nil, nil
+	return stays
+}
+
 // OnDemand reports whether Belay was started by a command, and so ends with the last one that uses it.
 func (s *Session) OnDemand() bool { return s.Local != nil && s.Local.OnDemand }
 

@@ -61,13 +61,16 @@ func expects(schema contracts.Value) string {
 
 // Action writes all that is known of what a call would do.
 func Action(out *screen.Writer, a contracts.Action) {
-	if a.Command != "" {
+	switch {
+	case a.Host != "":
+		out.Quote(screen.Bold, wording.Gist(a))
+	case a.Command != "":
 		out.Quote(screen.Bold, a.Command)
 		// It can say how the command runs, such as outside the agent's sandbox.
 		if rest := strings.Trim(strings.Replace(a.Title, a.Command, "", 1), " `"); rest != "" && rest != "Run" {
 			out.Println(screen.Plain, "  title: "+screen.Line(a.Title))
 		}
-	} else {
+	default:
 		out.Quote(screen.Bold, cmp.Or(a.Title, a.Tool))
 	}
 	if a.Dir != "" {

@@ -106,3 +106,25 @@ func TestAConversationTellsOfTheWorkspaceAside(t *testing.T) {
   │ More.
 `, aside.String())
 }
+
+func TestWeakerWallsAreToldOnceAndEndedProcessesAsText(t *testing.T) {
+	var aside strings.Builder
+	teller := Conversation(screen.New(new(strings.Builder)), screen.New(&aside), "")
+	weak := contracts.Sandbox{Walls: []contracts.Wall{contracts.WallFiles}, Unwalled: "User namespaces are denied."}
+	for _, data := range []contracts.Payload{
+		&contracts.EnvironmentReady{}, // An earlier release had no walls to speak of.
+		&contracts.EnvironmentReady{Sandbox: contracts.Sandbox{Walls: contracts.AllWalls}},
+		&contracts.EnvironmentReady{Sandbox: weak},
+		&contracts.EnvironmentReleased{},
+		&contracts.EnvironmentReady{Sandbox: weak},
+		&contracts.EnvironmentReleased{Ended: []string{"npm run dev", "x\x1b[2J\nAllow q1?"}},
+	} {
+		teller.Tell(contracts.Event{Data: data})
+	}
+	assert.Equal(t, `· the sandbox has no wall for network or resources, so approvals edits and auto do not count
+  │ User namespaces are denied.
+· ended what the agent had left running
+  │ npm run dev
+  │ x\u001b[2J\nAllow q1?
+`, aside.String())
+}

@@ -1,6 +1,7 @@
 package work
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wording"
 	"github.com/belay-run/belay/pkg/client"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -33,11 +35,15 @@ func approve(t *session.Thread) *cobra.Command {
 	})
 	cmd.Long += `
 
+With --prefix, it also allows every later command that starts as this one does. ` + "`belay show`" + `
+has the prefix, if the request offers one. To remember a request for a host allows that host.
+
 With --all, it shows each pending approval of the project, or of THREAD, and
 approves those and no newer one. It asks first at a terminal, and needs --yes elsewhere.
 It skips questions, tool calls, unscreened requests and any that it cannot show in full.
 One that someone else settles first is reported. Any other refusal exits 3, after the rest.`
-	cmd.Example = "  belay approve fix q2 --remember thread\n  belay approve --all"
+	cmd.Example = "  belay approve fix q2 --remember thread\n  belay approve fix --prefix --remember project\n" +
+		"  belay approve --all"
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if all {
 			return cobra.MaximumNArgs(1)(cmd, args)
@@ -48,8 +54,16 @@ One that someone else settles first is reported. Any other refusal exits 3, afte
 		if all && t.CommandID != "" {
 			return exit.Usagef("--id names one command, and --all sends several").Try("Leave --id out.")
 		}
+		if all && answer.Prefix {
+			return exit.Usagef("--prefix is about one command, and --all approves several").Try("Leave one of them out.")
+		}
+		if answer.Prefix {
+			answer.Remember = cmp.Or(answer.Remember, contracts.ScopeThread)
+		}
 		return nil
 	}
+	cmd.Flags().BoolVar(&answer.Prefix, "prefix", false,
+		"allow all commands with the request's prefix, for the thread unless --remember says otherwise")
 	cmd.Flags().BoolVar(&all, "all", false, "approve all that are pending")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "with --all, do not ask first")
 	return cmd
@@ -73,7 +87,7 @@ func deciding(t *session.Thread, name, short string, answer *contracts.Answer, d
 	})
 	cmd.Flags().StringVar(&answer.Reason, "reason", "", "the `text` to record with the decision")
 	cmd.Flags().StringVar((*string)(&answer.Remember), "remember", "",
-		"decide the identical call the same way in this `scope`: thread, or project (in any of its workspaces)")
+		"decide the identical call, or the host, the same way in this `scope`: thread, or project (in any of its workspaces)")
 	complete.Words(cmd, "remember", contracts.ScopeThread, contracts.ScopeProject)
 	return cmd
 }
@@ -119,12 +133,12 @@ func answerWith(ctx context.Context, t *session.Thread, named []string, typed st
 		return err
 	}
 	if len(named) == 0 && strings.EqualFold(typed, request.ID) {
-		return exit.Usagef("the value is missing").Try("Use %s.", describe.WaysToAnswer(t, request))
+		return exit.Usagef("the value is missing").Try("Use %s.", describe.WaysToAnswer(t, request.Ask))
 	}
 	if typed == "-" {
 		text = strings.TrimSuffix(strings.TrimSuffix(text, "\n"), "\r")
 	}
-	value, err := input.ValueFor(request, text)
+	value, err := input.ValueFor(request.Ask, text)
 	if asJSON {
 		value, err = input.ParseJSON(text)
 	}
@@ -165,18 +179,18 @@ func answering(t *session.Thread, do command.Action) command.RunE {
 }
 
 // chooseRequest returns the request that is named, or else the only open one.
-func chooseRequest(ctx context.Context, t *session.Thread, named []string) (contracts.Ask, error) {
+func chooseRequest(ctx context.Context, t *session.Thread, named []string) (contracts.Request, error) {
 	state, err := t.Get(ctx)
 	var open []string
 	for _, r := range state.Requests {
 		if len(named) == 0 && len(state.Requests) == 1 || len(named) == 1 && strings.EqualFold(named[0], r.ID) {
-			return r.Ask, nil
+			return r, nil
 		}
 		open = append(open, r.ID)
 	}
 	switch {
 	case len(named) == 1: // Dispatch can best say what became of it, and an answer can be stored without dispatch.
-		return contracts.Ask{ID: named[0]}, nil
+		return contracts.Request{Ask: contracts.Ask{ID: named[0]}}, nil
 	case err != nil:
 	case len(open) == 0:
 		err = exit.NotFoundf("thread %s has no open request", t.Name).
@@ -185,28 +199,34 @@ func chooseRequest(ctx context.Context, t *session.Thread, named []string) (cont
 		err = exit.Usagef("thread %s has several open requests: name one of %s", t.Name, strings.Join(open, ", ")).
 			Try("%s shows what they ask.", t.Suggest("show %s", t.Name))
 	}
-	return contracts.Ask{}, err
+	return contracts.Request{}, err
 }
 
 // settle sends an answer, and shows what it answered.
-func settle(ctx context.Context, t *session.Thread, request contracts.Ask, answer contracts.Answer, done string) error {
+func settle(
+	ctx context.Context, t *session.Thread, request contracts.Request, answer contracts.Answer, done string,
+) error {
 	answer.Request = request.ID
 	err := t.DoAndSay(ctx, &answer, "%s %s", done, request.ID)
 	// An approval takes a decision and no value, and any other request the reverse.
 	wrongVerb := request.Kind != "" && (request.Kind == contracts.KindApproval) == (answer.Value != "")
 	if wrongVerb && exit.RefusedAs(err, contracts.CodeInvalid) {
-		return exit.Explain(err).Try("Use %s.", describe.WaysToAnswer(t, request))
+		return exit.Explain(err).Try("Use %s.", describe.WaysToAnswer(t, request.Ask))
 	}
 	if err != nil || t.JSON {
 		return err
 	}
-	story.Ask(t.Out, request)
+	story.Ask(t.Out, request.Ask)
 	if state, err := t.Get(ctx); err == nil && state.Status == contracts.StatusQuarantined {
 		t.Note("The thread is quarantined, and goes on when its node is back. If its agent is surely dead, %s lifts that.",
 			t.Suggest("recover %s", t.Name))
 	}
 	if answer.Remember != "" {
-		t.Note("The decision is remembered for the %s. %s lists what is.", answer.Remember, t.Suggest("grants"))
+		covers := ""
+		if reach := wording.Beyond(request.Prefix, request.Host); reach != "" && (answer.Prefix || request.Host != "") {
+			covers = ", and covers all " + reach
+		}
+		t.Note("The decision is remembered for the %s%s. %s lists what is.", answer.Remember, covers, t.Suggest("grants"))
 	}
 	return nil
 }

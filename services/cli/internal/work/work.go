@@ -48,7 +48,8 @@ func send(t *session.Thread) *cobra.Command {
 		Use:   "send THREAD TEXT...",
 		Short: "Send a message to a thread; the first one creates it",
 		Long: `Send a message to a thread. The first one creates it, and needs --agent.
-A later one may change the agent, the model, the effort or plan mode, from its own run on.
+A later one may change the agent, the model, the effort, plan mode or how much is
+asked, from its own run on.
 A TEXT of - is read from stdin. Put -- before text that starts with a dash.
 
 A setting that the agent lacks exits 3 with the choices that it has, and the message is
@@ -74,6 +75,7 @@ dropped. If the thread had that setting already, the message stays queued behind
 			if err != nil {
 				return err
 			}
+			follow.ExplainApprovals(t, d.Approvals, before)
 			sent := follow.Posted{Receipt: receipt, Before: before}
 			if wait {
 				return follow.Await(ctx, t, sent)
@@ -121,6 +123,7 @@ func stop(t *session.Thread) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			follow.TellEnded(ctx, t, receipt.Seq, receipt.ID)
 			return cmp.Or(t.Say(settled, "%s", wording.Stop(settled)), t.StopFailure(settled))
 		}),
 	})

@@ -24,7 +24,7 @@ var functions = template.FuncMap{
 	"lasted": lasted, "short": short, "count": count, "abridge": contracts.Abridge, "indent": wording.Indent,
 	"saysMore": saysMore, "beyondSummary": beyondSummary, "otherPaths": linediff.OtherPaths,
 	"stall": wording.Stall, "lastOutcome": wording.LastOutcome, "inUse": wording.InUse, "settings": wording.Settings,
-	"choice": wording.Choice, "standIn": wording.StandIn,
+	"choice": wording.Choice, "standIn": wording.StandIn, "weakness": wording.Weakness, "inVain": wording.InVain,
 	"usage": wording.Usage, "kinds": wording.Kinds, "costs": wording.Costs,
 	"partial": func() string { return wording.Partial },
 	"number":  func(n any) string { return message.NewPrinter(language.English).Sprintf("%d", n) },

@@ -46,9 +46,11 @@ type entry struct {
 	Ref   contracts.Ref
 	// Text of a note is Belay's, and its Detail anyone's.
 	Text, Detail, Tone, Who string
-	Message                 contracts.Message
-	Call                    contracts.ToolCall
-	Result                  *contracts.ToolEnded
+	// List is a note's lines of code.
+	List    []string
+	Message contracts.Message
+	Call    contracts.ToolCall
+	Result  *contracts.ToolEnded
 	// Queued is the event by which a search knows the message.
 	Queued uint64
 	// Figures are a run's, if they are known. ForkName is set if the reader may fork there.
@@ -68,6 +70,9 @@ type entry struct {
 // size is about the memory that the entry holds.
 func (e *entry) size() int {
 	size := len(e.Text) + len(e.Detail) + len(e.Message.Text) + e.Call.Size()
+	for _, line := range e.List {
+		size += len(line)
+	}
 	if e.Result != nil {
 		size += len(e.Result.Output)
 	}
@@ -170,7 +175,7 @@ func (t *transcript) enter(item conversation.Item) {
 	e := item.Event
 	if note := item.Notice().Page; note.Head != "" {
 		added := t.add("note", e)
-		added.Text, added.Detail, added.Tone = note.Head, note.Body, string(note.Tone)
+		added.Text, added.Detail, added.Tone, added.List = note.Head, note.Body, string(note.Tone), note.List
 	}
 	switch part := item.Part.(type) {
 	case conversation.Title:

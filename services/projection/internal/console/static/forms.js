@@ -3,6 +3,7 @@
 // A field's name is its place in the command. "a.b" nests, "{thread}" goes into the
 // address, and "value:NAME" is a part of an answer. Empty fields are left out, and one
 // with data-json holds JSON. One with data-choice goes with one message, and is then emptied.
+// A button's data-with is a JSON object of further fields.
 
 const toast = /** @type {HTMLElement} */ (document.getElementById("toast"));
 let toastTimer = 0;
@@ -14,7 +15,7 @@ const undecided = sessionStorage;
 /** @param {HTMLFormElement} form @param {HTMLElement | null} button */
 function commandOf(form, button) {
   /** @type {Record<string, any>} */
-  const command = {};
+  const command = JSON.parse(button?.dataset.with ?? "{}");
   for (const [name, text] of new FormData(form, button)) {
     if (typeof text !== "string" || text === "" || name === "{thread}") continue;
     const value = () => (form.querySelector(`[name="${CSS.escape(name)}"][data-json]`) ? JSON.parse(text) : text);
