@@ -206,6 +206,8 @@ type AuditEntry struct {
 	Reason string `json:"reason,omitempty"`
 	// Grant is the id of the grant that the answer made.
 	Grant string `json:"grant,omitempty"`
+	// Prefix is set if that grant allows every command that starts so.
+	Prefix string `json:"prefix,omitempty"`
 }
 
 // AuditPage answers VerbAudit, oldest first.

@@ -277,22 +277,22 @@ func (c *Send) check() *Refusal {
 	return firstOf(
 		choose("mode", &c.Mode, ModeAuto, ModeQueue, ModeSteer, ModeRestart),
 		c.checkSetup(),
-		c.checkApprovals(),
+		c.checkApprovals(&c.Approvals),
 		checkTools(c.Tools),
 	)
 }
 
-func (c *Send) checkApprovals() *Refusal {
-	if strings.TrimSpace(string(c.Approvals)) == "" {
-		c.Approvals = ""
+func (h *Header) checkApprovals(a *Approvals) *Refusal {
+	if strings.TrimSpace(string(*a)) == "" {
+		*a = ""
 		return nil
 	}
-	if no := choose("approvals", &c.Approvals, AllApprovals...); no != nil {
+	if no := choose("approvals", a, AllApprovals...); no != nil {
 		return no
 	}
-	if fold(&c.Origin); c.Approvals != ApprovalsAsk && (c.Origin == OriginAgent || c.Origin == OriginMCP) {
+	if fold(&h.Origin); *a != ApprovalsAsk && (h.Origin == OriginAgent || h.Origin == OriginMCP) {
 		return Refuse(CodeInvalid,
-			"an agent's message cannot set approvals to %s: leave that out, or have a person send it", c.Approvals)
+			"an agent's message cannot set approvals to %s: leave that out, or have a person send it", *a)
 	}
 	return nil
 }
@@ -428,6 +428,8 @@ type Schedule struct {
 	Text string `json:"text"`
 	Timing
 	Setup
+	// Approvals is for a thread that it creates.
+	Approvals Approvals `json:"approvals,omitempty"`
 }
 
 // Verb returns VerbSchedule.
@@ -444,7 +446,10 @@ func (c *Schedule) check() *Refusal {
 	case c.Child != "":
 		return Refuse(CodeUnsupported, `a schedule belongs to a root thread: leave out "child"`)
 	}
-	no := firstOf(checkLabel("at", c.At), checkLabel("cron", c.Cron), checkLabel("zone", c.Zone), c.checkSetup())
+	no := firstOf(
+		checkLabel("at", c.At), checkLabel("cron", c.Cron), checkLabel("zone", c.Zone), c.checkSetup(),
+		c.checkApprovals(&c.Approvals),
+	)
 	if no != nil {
 		return no
 	}
@@ -474,12 +479,14 @@ type Fork struct {
 	Run string `json:"run,omitempty"`
 	// Text is the new thread's first message, if it is to have one.
 	Text string `json:"text,omitempty"`
-	// Agent, Model, Effort, Plan and Title are the source's by default.
+	// Agent, Model, Effort, Plan, Title and Approvals are the source's by default.
 	Agent  string `json:"agent,omitempty"`
 	Model  string `json:"model,omitempty"`
 	Effort string `json:"effort,omitempty"`
 	Plan   *bool  `json:"plan,omitempty"`
 	Title  string `json:"title,omitempty"`
+
+	Approvals Approvals `json:"approvals,omitempty"`
 }
 
 // Verb returns VerbFork.
@@ -491,6 +498,7 @@ func (c *Fork) check() *Refusal {
 	return firstOf(
 		required("from", c.From), optionalName("thread", &c.From), checkLabel("run", c.Run), optionalName("agent", &c.Agent),
 		checkLabel("model", c.Model), checkLabel("effort", c.Effort), checkLabel("title", c.Title),
+		c.checkApprovals(&c.Approvals),
 	)
 }
 

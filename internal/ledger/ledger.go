@@ -24,7 +24,7 @@ func Decisions(before, after *thread.Family, events []contracts.Event) (entries 
 			Outcome: settled.Outcome, By: settled.By, Rule: settled.Rule, Reason: settled.Reason,
 		}
 		if settled.Grant != nil {
-			entry.Grant = settled.Grant.ID
+			entry.Grant, entry.Prefix = settled.Grant.ID, settled.Grant.Prefix
 		}
 		entries = append(entries, entry)
 	}
@@ -51,6 +51,7 @@ func openRequest(before, after *thread.Family, events []contracts.Event, id stri
 func WithoutText(e contracts.AuditEntry) contracts.AuditEntry {
 	action := contracts.Action{Title: contracts.Erased, Tool: e.Tool}
 	e.Ask, e.Reason = contracts.Ask{ID: e.ID, Kind: e.Kind, ToolKind: e.ToolKind, Action: action}, ""
+	e.Prefix = ""
 	return e
 }
 

@@ -22,7 +22,7 @@ func (d *draft) create(first contracts.Command) *contracts.Refusal {
 		created.Setup, created.Tools, text = first.Setup, first.Tools, first.Text
 		created.Plan, created.Approvals = first.Plan != nil && *first.Plan, first.Approvals
 	case *contracts.Schedule:
-		created.Setup, text = first.Setup, first.Text
+		created.Setup, created.Approvals, text = first.Setup, first.Approvals, first.Text
 	default:
 		return Missing(d.Ref)
 	}

@@ -364,6 +364,11 @@ func (d *draft) schedule(t *Thread, id string, c *contracts.Schedule) *contracts
 		return contracts.Refuse(contracts.CodeInvalid,
 			"a schedule cannot change the thread's agent, model or effort: leave them out, and send a message to change them")
 	}
+	if c.Approvals != "" && c.Approvals != d.approvals() {
+		return contracts.Refuse(contracts.CodeInvalid,
+			"a schedule cannot change the thread's approvals, which are %s: leave them out, and send a message to change them",
+			d.approvals())
+	}
 	if len(d.Schedules) >= contracts.MaxSchedules {
 		return contracts.Refuse(contracts.CodeTooLarge,
 			"the thread has %d schedules, which is the most: remove one", len(d.Schedules))

@@ -241,7 +241,8 @@ func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated,
 	s := t.settings().With(&contracts.Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan})
 	created := &contracts.ThreadCreated{Setup: t.Setup, Plan: s.Plan, Tools: t.Tools, Fork: fork}
 	created.Agent, created.Model, created.Effort = s.Agent, s.Model, s.Effort
-	created.Title, created.Approvals = cmp.Or(c.Title, titleOf(c.Text), created.Title), f.Threads[0].Approvals
+	created.Title = cmp.Or(c.Title, titleOf(c.Text), created.Title)
+	created.Approvals = cmp.Or(c.Approvals, f.Threads[0].Approvals)
 	return created, nil
 }
 
