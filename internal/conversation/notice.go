@@ -292,7 +292,9 @@ func (n *Notice) page(tone Tone, head, body string) {
 func (n *Notice) created(d *contracts.ThreadCreated) {
 	w := d.Workspace
 	where := clause(" in ", w.Dir) + clause(" in a checkout of ", w.Repo) + clause(" at ", w.Ref)
-	note := n.routine(Quiet, "thread created for "+wording.Settings(d.Settings(d.Plan))+where)
+	settings := d.Settings(d.Plan)
+	settings.Approvals = d.Approvals
+	note := n.routine(Quiet, "thread created for "+wording.Settings(settings)+where)
 	if d.Fork != nil {
 		note.Head += ", as a fork of " + d.Fork.Thread + " after " + d.Fork.Run
 		note.Body = clause("Its files may be older than that: ", d.Fork.Unsaved)

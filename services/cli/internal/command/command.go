@@ -222,7 +222,7 @@ func PlanFlag(cmd *cobra.Command, to **bool) {
 func ApprovalsFlag(cmd *cobra.Command, to *contracts.Approvals, whose string) {
 	help := "`what` a whole sandbox allows with no question, " + whose +
 		": ask (what only reads), edits (also edits in the workspace) or auto (all but new hosts)"
-	WordFlag(cmd, to, "approvals", help, contracts.ApprovalsAsk, contracts.ApprovalsEdits, contracts.ApprovalsAuto)
+	WordFlag(cmd, to, "approvals", help, contracts.AllApprovals...)
 }
 
 // WordFlag adds a flag that takes one of some words, in any case.

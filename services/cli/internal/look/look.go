@@ -181,9 +181,13 @@ func printAudit(ctx context.Context, s *session.Session, query contracts.AuditQu
 		}
 		for _, e := range page.Entries {
 			if !s.JSON {
+				asked := wording.Gist(e.Action)
+				if e.Prefix != "" {
+					asked += " (and all " + wording.Beyond(e.Prefix, "") + ")"
+				}
 				rows = append(rows, []string{
 					e.Time.Local().Format(time.RFC3339), e.Thread, e.ID, string(e.Kind), string(e.Outcome), e.By, e.Rule,
-					describe.Asker(e.Agent, e.Child), wording.Gist(e.Action), contracts.Abridge(e.Reason, 100),
+					describe.Asker(e.Agent, e.Child), asked, contracts.Abridge(e.Reason, 100),
 				})
 			} else if err := s.WriteJSON(e); err != nil {
 				return err

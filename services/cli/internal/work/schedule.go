@@ -62,6 +62,7 @@ func scheduleAdd(t *session.Thread) *cobra.Command {
 	})
 	draft.SetupFlags(cmd, &d.Setup, "an empty one")
 	draft.AgentFlags(cmd, t, &d.Agent, &d.Model, &d.Effort, "of a new thread")
+	command.ApprovalsFlag(cmd, &d.Approvals, "in a new thread")
 	flags := cmd.Flags()
 	flags.StringVar(&timing.At, "at", "", "send it once, at this `time`: \"2030-01-31 09:00\" in the zone, or RFC 3339")
 	flags.DurationVar(&in, "in", 0, "send it once, after this `duration`, such as 90m")
@@ -129,7 +130,7 @@ func addSchedule(ctx context.Context, t *session.Thread, d *draft.Draft, timing 
 	if err != nil {
 		return err
 	}
-	receipt, err := t.Do(ctx, &contracts.Schedule{Text: d.Text, Timing: timing, Setup: d.Setup})
+	receipt, err := t.Do(ctx, &contracts.Schedule{Text: d.Text, Timing: timing, Setup: d.Setup, Approvals: d.Approvals})
 	if err != nil {
 		return err
 	}

@@ -265,6 +265,7 @@ settings of THREAD, unless flags give others.`,
 	flags.BoolVar(&wait, "wait", false, "stream the reply to TEXT, and exit as the run ends")
 	draft.AgentFlags(cmd, t, &fork.Agent, &fork.Model, &fork.Effort, "of the new thread")
 	command.PlanFlag(cmd, &fork.Plan)
+	command.ApprovalsFlag(cmd, &fork.Approvals, "in the new thread")
 	complete.Flag(cmd, "run", t, complete.EndedRuns)
 	return cmd
 }
@@ -277,6 +278,7 @@ func sendFork(ctx context.Context, t *session.Thread, fork *contracts.Fork, wait
 		if _, err := d.CheckSetup(ctx, t.Session, contracts.Summary{}, true); err != nil {
 			return err
 		}
+		follow.ExplainApprovals(t, fork.Approvals, source)
 	}
 	receipt, err := t.Do(ctx, fork)
 	if err != nil {
