@@ -102,6 +102,8 @@ type Action struct {
 	Dir     string   `json:"dir,omitempty"`
 	Paths   []string `json:"paths,omitempty"`
 	Diffs   []Diff   `json:"diffs,omitempty"`
+	// Links say where the workspace, and the files that a command names, really are, if that is elsewhere.
+	Links []Link `json:"links,omitempty"`
 	// Host is set if the sandbox's proxy asks whether to connect. It is a name or an address, and then
 	// a colon and the port, unless that is 80 or 443.
 	Host string `json:"host,omitempty"`
@@ -119,6 +121,9 @@ func (a Action) Size() int {
 	size := len(a.Title) + len(a.Tool) + len(a.Input) + len(a.Command) + len(a.Dir) + len(a.Host) + len(a.Plan)
 	for _, path := range a.Paths {
 		size += framing + len(path)
+	}
+	for _, l := range a.Links {
+		size += framing + len(l.Path) + len(l.Target)
 	}
 	for _, d := range a.Diffs {
 		size += framing + len(d.Path) + len(d.Old) + len(d.New)
@@ -140,7 +145,16 @@ func (a Action) Abridge(size int) Action {
 	if (Action{Paths: a.Paths}).Size() <= part {
 		cut.Paths = a.Paths
 	}
+	if (Action{Paths: cut.Paths, Links: a.Links}).Size() <= part {
+		cut.Links = a.Links
+	}
 	return cut
+}
+
+// Link is a path that has a symbolic link in it.
+type Link struct {
+	Path   string `json:"path"`
+	Target string `json:"target"`
 }
 
 // Diff is a change to a file, or to a part of one.

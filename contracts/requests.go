@@ -30,6 +30,8 @@ type Ask struct {
 	// Fingerprint is the same for the identical call, whenever and in whichever
 	// workspace it is made. It is empty if a part of the call is unknown.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// Shell is set on the approvals of an agent of the `shell` preset, whatever its name.
+	Shell bool `json:"shell,omitempty"`
 }
 
 // RequestRaised says that the agent waits. The request is yet to be screened.

@@ -104,6 +104,9 @@ func (t *texts) addAction(a *contracts.Action) {
 	for i := range a.Paths {
 		t.add(&a.Paths[i])
 	}
+	for i := range a.Links {
+		t.add(&a.Links[i].Path, &a.Links[i].Target)
+	}
 	for i := range a.Diffs {
 		t.add(&a.Diffs[i].Path, &a.Diffs[i].Old, &a.Diffs[i].New)
 	}

@@ -192,6 +192,8 @@ type Showing struct {
 	PlanTitle, Plans string
 	// PlanOption allows a plan and keeps the agent asking, where it has several options to allow once.
 	PlanOption string
+	// Shell marks the shell agent, whose commands are asked about even if they only read.
+	Shell bool
 
 	// Peek says what is at some absolute paths, and may read those in plans too. The node
 	// sets it once there is a workspace. Without it, a request has the agent's own diffs.

@@ -121,6 +121,7 @@ var shell = preset{
 	login:     "The shell agent needs no login.",
 	reporting: Reporting{Tokens: contracts.CoverageNoModel, Cost: contracts.CoverageNoModel},
 	turns:     Turns{Denials: TellNothing},
+	showing:   Showing{Shell: true},
 	finish: func(d *draft) error {
 		if err := (contracts.Offer{}).Lacks(d.Chosen); err != nil {
 			return UnsupportedError{err}
