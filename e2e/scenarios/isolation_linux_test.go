@@ -77,10 +77,10 @@ func TestAnAgentAndItsSetupSeeNoneOfTheDeploymentsSecrets(t *testing.T) {
 	}
 }
 
-func TestANodeThatCannotHideItsSecretsSaysSoOnce(t *testing.T) {
+func TestANodeThatLacksAWallSaysSoOnce(t *testing.T) {
 	d, thread := start(t, harness.Options{Config: "execution: {isolation: subreaper}"})
 	converse(t, d, thread, "r1", "hello")
-	require.Equal(t, 1, strings.Count(d.Node.Log(), "execution.run_as"))
+	require.Equal(t, 1, strings.Count(d.Node.Log(), "no network wall"))
 }
 
 // requireStopEndsAll leaves a process behind that holds a lock, and stops the thread.
@@ -132,28 +132,4 @@ func TestAgentsRunAsAnotherUser(t *testing.T) {
 			requireStopEndsAll(t, thread, "r3")
 		})
 	}
-}
-
-func TestAnAgentInTheShippedSandboxWritesOnlyToItsWorkspace(t *testing.T) {
-	if _, err := exec.LookPath("bwrap"); err != nil {
-		require.Empty(t, os.Getenv("CI"), err)
-		t.Skip("install bubblewrap to run this test")
-	}
-	wrapper, err := filepath.Abs("../../deploy/sandbox/belay-sandbox")
-	require.NoError(t, err)
-	program, agent := harness.Binary(t, "belay-execution"), "/tmp/belay-shell-agent"
-	// The sandbox has a /tmp of its own, so what is to be read-only must lie elsewhere.
-	outside, err := os.MkdirTemp("/var/tmp", "belay-") //nolint:usetesting // See above.
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(outside) })
-	temporary := t.TempDir()
-	d, _ := start(t, harness.Options{Config: allowAll + fmt.Sprintf("agents: {shell: {command: [%q, --ro-bind, %q, %[3]q, --, %[3]q]}}", wrapper, program, agent)})
-
-	thread := d.Thread("main", "shell")
-	script := fmt.Sprintf("exec 2>/dev/null; touch %s/escaped; mkdir -p %[2]s; echo scratch >%[2]s/file; cat %[2]s/file; echo work >notes; cat notes", outside, temporary)
-	require.Equal(t, "scratch\nwork\n", say(thread, "r1", script))
-	require.Equal(t, 1, harness.Await[*contracts.CheckpointTaken](thread).Files)
-	require.Empty(t, filesIn(t, outside))
-	require.Empty(t, filesIn(t, temporary))
-	requireStopEndsAll(t, thread, "r2")
 }

@@ -75,6 +75,7 @@ func (m *machine) startGit(spec execution.Spec) (execution.Tree, error) {
 func (g *gitWorker) Pipes() (io.WriteCloser, io.ReadCloser) { return g.stdin, g.stdout }
 func (*gitWorker) Extend(time.Time)                         {}
 func (*gitWorker) Exited() <-chan struct{}                  { return nil }
+func (*gitWorker) Ended() []string                          { return nil }
 func (*gitWorker) ExitReason() string                       { return "" }
 func (*gitWorker) Stderr() string                           { return "" }
 func (*gitWorker) Kill(context.Context) error               { return nil }

@@ -3,8 +3,10 @@ package simulation
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
+	"net"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -33,12 +35,18 @@ func newMachine(p *process, self *incarnation) *machine {
 // choose puts every environment on the machine itself.
 func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return m }
 
-func (*machine) Walls() []string { return nil }
+func (*machine) Sandbox() contracts.Sandbox { return contracts.Sandbox{} }
+func (*machine) Explain(string) string      { return "" }
+func (*machine) Denied() []string           { return nil }
 
-func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.ToolServer, error) {
+func (*machine) Dial(context.Context, int) (net.Conn, error) { return nil, errors.ErrUnsupported }
+
+func (*machine) Admit(context.Context, execution.Launch, execution.Gate) error { return nil }
+
+func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.Options, error) {
 	secret := m.unique("secret")
 	m.backends[secret] = backend
-	return execution.ToolServer{Name: "belay", Secret: secret}, nil
+	return execution.Options{ToolServer: &execution.ToolServer{Name: "belay", Secret: secret}}, nil
 }
 
 func (m *machine) Start(ctx context.Context, spec execution.Spec) (execution.Tree, error) {
@@ -102,6 +110,7 @@ type tree struct {
 func (t *tree) Pipes() (io.WriteCloser, io.ReadCloser) { return t.stdin, t.stdout }
 func (t *tree) Exited() <-chan struct{}                { return t.exited }
 func (*tree) ExitReason() string                       { return "exit status 1" }
+func (*tree) Ended() []string                          { return nil }
 func (*tree) Stderr() string                           { return "" }
 
 func (t *tree) Extend(until time.Time) {

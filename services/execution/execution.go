@@ -12,13 +12,15 @@
 //
 //	lifecycle    one thread's life on the node, as a pure function
 //	environment  opens, drives, saves and kills an agent
-//	host         where an environment lives
+//	host         where an environment lives, and what is inside its walls
+//	proxy        its only way out
+//	home         its HOME
 //	uplink       reports and orders
 //	presence     the node's name, heartbeat and drain
 //	prompt       what an agent is sent
 //
 // Below those, agents knows how to launch each agent, driver speaks ACP to it over
-// rpc, shim holds its processes, runas its user and workspace its files, with
+// rpc, shim holds its processes, sandbox walls them in, runas its user and workspace its files, with
 // origin for clones and worktree for checkpoints. Preview works out what its edits will do,
 // and mask takes secrets out of its reports. Toolserver offers it Belay's tools, and
 // shellagent is the agent that needs no model. Sessions removes what it has kept.
@@ -46,6 +48,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/environment"
 	"github.com/belay-run/belay/services/execution/internal/host"
 	"github.com/belay-run/belay/services/execution/internal/presence"
+	"github.com/belay-run/belay/services/execution/internal/proxy"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 	"github.com/belay-run/belay/services/execution/internal/shellagent"
 	"github.com/belay-run/belay/services/execution/internal/shim"
@@ -62,11 +65,17 @@ type (
 	// Tree is a process and all its descendants.
 	Tree = host.Tree
 	// Spec describes a Tree to start.
-	Spec = shim.Spec
+	Spec = host.Spec
 	// ToolBackend answers the calls of Belay's own tools.
 	ToolBackend = toolserver.Backend
 	// ToolServer tells an agent how to reach those.
 	ToolServer = agents.ToolServer
+	// Options tell a launch what its host has around it.
+	Options = agents.Options
+	// Launch says how to start an agent.
+	Launch = agents.Launch
+	// Gate is an environment, as its proxy sees it.
+	Gate = proxy.Gate
 )
 
 // Reexec runs the shim, the shell agent, the MCP bridge, git's worker or the remover of sessions
@@ -90,11 +99,11 @@ func Reexec() (code int, ok bool) {
 
 // Run serves until ctx ends, drains, and then tears down every environment.
 func Run(ctx context.Context, env service.Env) error {
-	isolation, err := shim.Choose(env.Config.Execution.Isolation)
+	machine, err := host.Examine(env.Config)
 	if err != nil {
 		return err
 	}
-	if finding := host.Exposure(isolation, env.Config.Execution); finding != "" {
+	if finding := machine.Sandbox.Unwalled; finding != "" {
 		env.Log.Warn("agents are not confined", "finding", finding)
 	}
 	tools, err := toolserver.Listen(ctx)
@@ -102,8 +111,8 @@ func Run(ctx context.Context, env service.Env) error {
 		return err
 	}
 	defer tools.Close()
-	return run(ctx, env, contracts.Proof(isolation), func(c *host.Confinement) host.Chooser {
-		return always(host.Local{Isolation: isolation, Confinement: c, Tools: tools})
+	return run(ctx, env, contracts.Proof(machine.Isolation), func(c *host.Confinement) host.Chooser {
+		return machine.Locals(c, tools)
 	})
 }
 
@@ -111,8 +120,6 @@ func Run(ctx context.Context, env service.Env) error {
 func RunOn(ctx context.Context, env service.Env, proof contracts.Proof, choose host.Chooser) error {
 	return run(ctx, env, proof, func(*host.Confinement) host.Chooser { return choose })
 }
-
-func always(h Host) host.Chooser { return func(wire.Seat, *wire.Launch) Host { return h } }
 
 // run takes hold of the data folder, and puts the node together.
 func run(

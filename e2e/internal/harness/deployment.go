@@ -37,6 +37,8 @@ type Options struct {
 	// NodeEnv is added to the nodes' environment, which has PATH, and a HOME and
 	// a TMPDIR of their own.
 	NodeEnv []string
+	// Walled keeps agents from the test's temporary folders, which are otherwise in sandbox.write.
+	Walled bool
 	// SyncAlways makes the server sync every write.
 	SyncAlways bool
 	// Cluster starts three servers, each with a replica of every stream. All connect to the first.
@@ -181,6 +183,14 @@ func (d *Deployment) writeConfig(file, listen string) {
 	entry := section(section(config, "agents"), "puppet")
 	wrapper, _ := entry["command"].([]any)
 	entry["command"] = append(wrapper, Program(d.tb, "internal/puppet/cmd/puppet"), d.Puppet.Socket())
+	if d.options.Release == "" { // An earlier release knows no such section.
+		walls := section(config, "sandbox")
+		open, _ := walls["write"].([]any)
+		if !d.options.Walled {
+			open = append(open, filepath.Dir(d.dir))
+		}
+		walls["write"] = append(open, filepath.Dir(d.Puppet.Socket()))
+	}
 	text, err := yaml.Marshal(config)
 	require.NoError(d.tb, err)
 	require.NoError(d.tb, os.WriteFile(file+".new", text, 0o600))

@@ -14,21 +14,17 @@ import (
 // Node checks whether this machine, as this user, could run agents.
 func (r *Report) Node(ctx context.Context, cfg config.Config, file string) {
 	r.Git(ctx, Failed)
-	isolation, greetings, err := execution.Rehearse(ctx, service.Env{Config: cfg, ConfigFile: file})
+	machine, greetings, err := execution.Rehearse(ctx, service.Env{Config: cfg, ConfigFile: file})
 	if err != nil {
 		r.Add("isolation", Failed, "a node would not start: %v", err).
-			Try("Change execution.isolation or execution.run_as, or run this as the node's own user.")
+			Try("Change sandbox.mode, execution.isolation or execution.run_as, or run this as the node's own user.")
 		return
 	}
-	r.ok("isolation", "%s", isolation)
-	switch exposure, err := execution.Exposure(cfg.Execution); {
-	case err != nil:
-		r.Add("secrets", Failed, "%v", err)
-	case exposure != "":
-		cause, remedy, _ := strings.Cut(exposure, ": ")
-		r.Add("secrets", Warning, "%s", cause).Try(remedy)
-	default:
-		r.ok("secrets", "agents cannot read Belay's")
+	r.ok("isolation", "%s", machine.Isolation)
+	if machine.Sandbox.Whole() {
+		r.ok("sandbox", "walls for files, network and resources")
+	} else {
+		r.Add("sandbox", Warning, "%s", machine.Exposure).Try(machine.Remedy)
 	}
 	var absent []string
 	for _, g := range greetings {

@@ -212,6 +212,7 @@ func (e *Environment) Kill(ctx context.Context, crashed bool) (killed lifecycle.
 		e.agent.Abandon()
 	}
 	killed.Err = e.logUnproven(e.kill(ctx))
+	killed.Ended = e.leftRunning()
 	killed.Stderr = strings.ToValidUTF8(strings.TrimSpace(e.tree.Stderr()), "\uFFFD")
 	select {
 	case <-e.replied:
@@ -219,6 +220,16 @@ func (e *Environment) Kill(ctx context.Context, crashed bool) (killed lifecycle.
 	default:
 	}
 	return killed
+}
+
+// leftRunning lists what the kill has ended, besides Belay's own bridge.
+func (e *Environment) leftRunning() (commands []string) {
+	for _, command := range e.tree.Ended() {
+		if !strings.HasPrefix(command, e.site.Confinement.Program+" belay-") {
+			commands = append(commands, contracts.Abridge(e.Outbox.Hidden().Text(command), contracts.MaxLabel))
+		}
+	}
+	return commands
 }
 
 // kill ends the tree, and reads its output to the end.

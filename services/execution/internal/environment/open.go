@@ -25,6 +25,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/presence"
 	"github.com/belay-run/belay/services/execution/internal/preview"
 	"github.com/belay-run/belay/services/execution/internal/prompt"
+	"github.com/belay-run/belay/services/execution/internal/proxy"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 	"github.com/belay-run/belay/services/execution/internal/shim"
 	"github.com/belay-run/belay/services/execution/internal/toolserver"
@@ -96,17 +97,20 @@ func (e *Environment) open(ctx, live context.Context, order wire.Launch) error {
 		return fmt.Errorf("node %s of pool %s does not serve project %s: start a thread in another pool, "+
 			"or add the project to execution.projects", s.Node, s.Config.Pool, s.seat.Project)
 	}
-	tools, err := s.host.Open(ctx, order.Tools, e.backend(live, spawned))
+	options, err := s.host.Open(ctx, order.Tools, e.backend(live, spawned))
 	if err != nil {
 		return failed(err)
 	}
-	options := agents.Options{Model: order.Model, Effort: order.Effort, Plan: order.Plan, ToolServer: &tools}
+	options.Model, options.Effort, options.Plan = order.Model, order.Effort, order.Plan
 	launch, err := s.Catalog.Launch(order.Agent, options)
 	if _, ok := errors.AsType[agents.UnsupportedError](err); ok {
 		return &driver.Failure{Cause: contracts.CauseUnsupported, Text: err.Error()}
 	}
 	if err == nil {
 		err = e.takeLease(live)
+	}
+	if err == nil {
+		err = s.host.Admit(ctx, launch, e.gate())
 	}
 	if err != nil {
 		return failed(err)
@@ -206,10 +210,10 @@ func (e *Environment) startTree(ctx context.Context, path string, args, env []st
 	}
 	view, err := e.site.agentView()
 	if err == nil {
-		e.tree, err = e.site.startTree(ctx, shim.Spec{
-			Path: path, Args: args, Env: env, Dir: e.folder.Path(), View: view,
+		e.tree, err = e.site.startTree(ctx, host.Spec{Read: view, Spec: shim.Spec{
+			Path: path, Args: args, Env: env, Dir: e.folder.Path(),
 			KillGrace: e.site.Config.KillGrace, Record: e.site.record(e.epoch),
-		})
+		}})
 	}
 	return err
 }
@@ -225,12 +229,12 @@ func (e *Environment) setUp(ctx context.Context, command string, passEnv []strin
 	if err := e.startTree(ctx, "/bin/sh", args, agents.Environment(e.site.Confinement.Environ, passEnv)); err != nil {
 		return err
 	}
-	tree, read := e.tree, make(chan struct{})
+	tree, read, hints := e.tree, make(chan struct{}), e.hinting()
 	e.outputRead = read
 	go func() {
 		defer close(read)
 		_, stdout := tree.Pipes()
-		relay(stdout, e.Outbox)
+		relay(stdout, hints)
 	}()
 	if err := await(ctx, tree.Exited()); err != nil {
 		return err
@@ -252,7 +256,7 @@ func (e *Environment) setUp(ctx context.Context, command string, passEnv []strin
 }
 
 // relay reports a setup command's output as it comes.
-func relay(output io.Reader, outbox *uplink.Outbox) {
+func relay(output io.Reader, outbox driver.Sink) {
 	buffer, kept := make([]byte, contracts.MaxInline/2), 0
 	for {
 		outbox.Ready()
@@ -287,7 +291,7 @@ func (e *Environment) startAgent(
 		return err
 	}
 	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.folder.Peek(live, paths, plans) }
-	e.agent = drive(live, launch, e.tree, e.Outbox, func(err error) { e.tell(lifecycle.Crashed{Err: err}) })
+	e.agent = drive(live, launch, e.tree, e.hinting(), func(err error) { e.tell(lifecycle.Crashed{Err: err}) })
 	e.outputRead = e.agent.Drained()
 	close(spawned)
 	go func() {
@@ -311,7 +315,7 @@ func (e *Environment) startAgent(
 		ready.Restored = "transcript"
 	}
 	ready.Epoch, ready.Checkpoints, ready.Commits = e.epoch, true, true
-	e.site.Log.Debug("an environment is ready", "epoch", e.epoch, "walls", e.site.host.Walls())
+	ready.Sandbox = e.site.host.Sandbox()
 	e.Outbox.Put(wire.Item{Ready: &ready})
 	return nil
 }
@@ -420,7 +424,16 @@ func (e *Environment) task(
 
 // Greet starts an agent in an empty folder, shakes hands, and kills it. It opens no session.
 func (s *Site) Greet(ctx context.Context, agent string) error {
-	launch, err := s.Catalog.Launch(agent, agents.Options{})
+	around, leave := context.WithCancel(ctx)
+	defer leave()
+	options, err := s.host.Open(around, nil, toolserver.Backend{})
+	if err != nil {
+		return err
+	}
+	launch, err := s.Catalog.Launch(agent, options)
+	if err == nil {
+		err = s.host.Admit(around, launch, proxy.Gate{Notice: func(string) {}, Count: func(contracts.Usage) {}})
+	}
 	if err != nil {
 		return err
 	}
@@ -433,10 +446,10 @@ func (s *Site) Greet(ctx context.Context, agent string) error {
 		return err
 	}
 	patience, toKill := s.Config.StartTimeout, s.Config.KillGrace+s.Config.StopTimeout
-	tree, err := s.host.Start(ctx, shim.Spec{
-		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir, View: view,
+	tree, err := s.host.Start(ctx, host.Spec{Read: view, Spec: shim.Spec{
+		Path: launch.Path, Args: launch.Args, Env: launch.Env, Dir: dir,
 		KillGrace: s.Config.KillGrace, Record: dir + ".record", Until: time.Now().Add(patience + toKill),
-	})
+	}})
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,9 @@ func (s *Site) store() uplink.Store {
 	return uplink.Store{Checkpoints: blob.Checkpoints{JS: s.Bus.JS, Ref: s.seat.Ref}, Gauge: s.Gauge, Log: s.Log}
 }
 
-func (s *Site) means() workspace.Means { return workspace.Means{Store: s.store(), Launch: s.startGit} }
+func (s *Site) means() workspace.Means {
+	return workspace.Means{Store: s.store(), Launch: s.startGit, Denied: s.host.Denied}
+}
 
 func (s *Site) leases() bus.Bucket[contracts.Lease] {
 	return bus.NewBucket[contracts.Lease](s.Bus, contracts.BucketLeases)
@@ -81,15 +83,15 @@ func (s *Site) record(tree any) string {
 }
 
 // agentView is what an agent or a setup command has in sight besides its workspace.
-func (s *Site) agentView() (shim.View, error) {
+func (s *Site) agentView() ([]string, error) {
 	// Attachments that come later can only appear in a folder that is in sight now.
 	attachments := s.traces().attachments(s.seat.Child)
-	view := shim.View{Show: []string{attachments, filepath.Join(s.Data, host.PresetsDir), s.Confinement.Program}}
+	view := []string{attachments, filepath.Join(s.Data, host.PresetsDir)}
 	return view, errors.Join(os.MkdirAll(attachments, 0o700), s.Confinement.User.Show(attachments))
 }
 
 // startTree starts a tree that lives only while the node is known to.
-func (s *Site) startTree(ctx context.Context, spec shim.Spec) (host.Tree, error) {
+func (s *Site) startTree(ctx context.Context, spec host.Spec) (host.Tree, error) {
 	spec.Until, spec.SuspendAfter = s.Fence.Limits()
 	tree, err := s.host.Start(ctx, spec)
 	if err == nil {
@@ -139,10 +141,10 @@ func (s *Site) startGit(ctx context.Context, dir, shadow string) (io.WriteCloser
 	if s.Confinement.User == nil {
 		settings = gitSettings
 	}
-	tree, err := s.startTree(ctx, shim.Spec{
+	tree, err := s.startTree(ctx, host.Spec{Git: true, Write: []string{shadow}, Spec: shim.Spec{
 		Path: program, Args: []string{worktree.ProcessName}, Env: agents.Environment(s.Confinement.Environ, settings),
-		Dir: dir, KillGrace: gitGrace, Record: s.record("git"), View: shim.View{Keep: []string{shadow}},
-	})
+		Dir: dir, KillGrace: gitGrace, Record: s.record("git"),
+	}})
 	if err != nil {
 		return nil, nil, nil, err
 	}

@@ -3,17 +3,21 @@ package host
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-run/belay/internal/auth"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/services/execution/internal/runas"
+	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
 
 // The parts of the data folder that are for agents, besides their workspaces.
@@ -34,7 +38,12 @@ type Confinement struct {
 	Program string
 
 	data string
+	// personal is set under belay up.
+	personal bool
+	// hide are the further paths that no agent may see, though a folder above them is in sight.
 	hide []string
+	// rules returns the policy as the configuration file now has it.
+	rules func() config.Approval
 	// secrets are the files and folders with which an agent could act as Belay, change its
 	// policy, or read other threads. held has them open, so that each is found again if it is moved.
 	secrets []string
@@ -43,7 +52,7 @@ type Confinement struct {
 
 // Confine returns the confinement of a node with that data folder. Close it afterwards.
 func Confine(env service.Env, data string) (c *Confinement, err error) {
-	c = &Confinement{Environ: os.Environ(), data: data, hide: env.Config.Execution.Hide}
+	c = &Confinement{Environ: os.Environ(), data: data, personal: env.Resident != nil, rules: latestRules(env)}
 	if c.Program, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -56,7 +65,58 @@ func Confine(env service.Env, data string) (c *Confinement, err error) {
 		}
 	}
 	c.findSecrets(env, data)
+	c.hide = slices.Clone(env.Config.Execution.Hide)
+	for _, root := range env.Config.Execution.WorkspaceRoots {
+		// Other threads work there. The system's folders are in every tree's sight.
+		if slices.ContainsFunc(sandbox.System(), func(m sandbox.Mount) bool { return sandbox.Within(m.From, filepath.Dir(root)) }) {
+			c.hide = append(c.hide, root)
+		}
+	}
+	if c.User == nil && os.Geteuid() == 0 {
+		c.hide = append(c.hide, rootsOwn()...)
+	}
 	return c, nil
+}
+
+// Home is that of the agents' user, or empty if it has none.
+func (c *Confinement) Home() string {
+	if home := filepath.Clean(parseVariables(c.Environ)["HOME"]); filepath.IsAbs(home) && home != "/" {
+		return home
+	}
+	return ""
+}
+
+// latestRules reads the file again for each tree, as the approval service does for each request. While it is
+// broken, the last good rules count.
+func latestRules(env service.Env) func() config.Approval {
+	var mu sync.Mutex
+	rules := env.Config.Approval
+	return func() config.Approval {
+		mu.Lock()
+		defer mu.Unlock()
+		if info, err := os.Stat(env.ConfigFile); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+			if cfg, err := config.Load(env.ConfigFile); err == nil {
+				rules = cfg.Approval
+			}
+		}
+		return rules
+	}
+}
+
+// rootsOwn are the system's secrets, such as /etc/shadow, which their modes keep from any agent but root.
+func rootsOwn() (paths []string) {
+	_ = filepath.WalkDir("/etc", func(path string, entry fs.DirEntry, _ error) error {
+		if entry == nil {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil && info.Mode()&0o004 == 0 && (info.IsDir() || info.Size() > 0) {
+			if paths = append(paths, path); info.IsDir() {
+				return fs.SkipDir
+			}
+		}
+		return nil
+	})
+	return paths
 }
 
 // makeRoom opens the way to the user's workspaces, and gives it its own variables.

@@ -126,10 +126,15 @@ func (p process) release() {
 
 // stat is the part of /proc/PID/stat that matters here.
 type stat struct {
+	pid     int
+	name    string
 	state   string
 	parent  int
+	group   int
 	threads int
 	start   uint64
+	// resident is in bytes.
+	resident int64
 }
 
 func readStat(pid int) (stat, error) {
@@ -137,17 +142,22 @@ func readStat(pid int) (stat, error) {
 	if err != nil {
 		return stat{}, err
 	}
-	return parseStat(data)
+	st, err := parseStat(data)
+	st.pid = pid
+	return st, err
 }
 
 func parseStat(data []byte) (stat, error) {
 	// The name before these fields may itself hold spaces and parentheses.
-	f := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
-	if len(f) < 20 {
+	begin, end := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
+	f := strings.Fields(string(data[end+1:]))
+	if len(f) < 22 || begin < 0 || end < begin {
 		return stat{}, fmt.Errorf("a process's stat has too few fields: %q", data)
 	}
-	st := stat{state: f[0]}
-	_, err := fmt.Sscan(f[1]+" "+f[17]+" "+f[19], &st.parent, &st.threads, &st.start)
+	st := stat{name: strconv.Quote(string(data[begin+1 : end])), state: f[0]}
+	_, err := fmt.Sscan(strings.Join([]string{f[1], f[2], f[17], f[19], f[21]}, " "),
+		&st.parent, &st.group, &st.threads, &st.start, &st.resident)
+	st.resident *= int64(os.Getpagesize())
 	return st, err
 }
 

@@ -39,13 +39,9 @@
 // A process may be unkillable, because it is stuck in a system call or belongs to
 // another user. The shim keeps trying and proves nothing meanwhile.
 //
-// # What it hides
+// # Walls
 //
-// With [Namespace] the shim covers the paths of a [View] with mounts, and the
-// program gets no capability with which to lift them, even as root. In a user
-// namespace of its own it has those, but there Linux locks the mounts.
-//
-// That is no sandbox. What the agent asks of a daemon outside its tree, such as
-// Docker, systemd or cron, is out of reach, and it has its user's access to all
-// other files.
+// The shim has package sandbox raise a [Spec]'s walls, and holds the tree to their limits on
+// memory and processes. Without walls, a tree has its user's access to all files and daemons,
+// and what it asks of one such as Docker, systemd or cron is out of the proof's reach.
 package shim

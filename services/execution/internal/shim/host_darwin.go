@@ -27,18 +27,18 @@ func remedy(isolation Isolation) string {
 	return "set isolation to process_group or auto"
 }
 
-func shimAttr(Isolation) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+func shimAttr(Isolation, bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
 
 func programAttr() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
-func isolate(isolation Isolation) error {
+func isolate(isolation Isolation, _ bool) error {
 	if isolation != ProcessGroup {
 		return errNeedsLinux
 	}
 	return nil
 }
 
-func (View) apply() error { return errNeedsLinux }
+func prepareThread(Spec) error { return nil }
 
 func newTarget(_ Isolation, pid int) target { return &group{id: pid} }
 

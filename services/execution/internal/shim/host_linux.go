@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
 
 const (
@@ -36,18 +38,24 @@ func remedy(isolation Isolation) string {
 	return "check the node's process limits and its /proc, or set isolation to auto"
 }
 
-func shimAttr(isolation Isolation) *syscall.SysProcAttr {
+func shimAttr(isolation Isolation, walled bool) *syscall.SysProcAttr {
 	attr := &syscall.SysProcAttr{Setsid: true}
 	if isolation != Namespace {
 		return attr
 	}
 	attr.Cloneflags = unix.CLONE_NEWPID | unix.CLONE_NEWNS
+	if walled {
+		attr.Cloneflags |= unix.CLONE_NEWNET | unix.CLONE_NEWIPC
+	}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 		attr.Cloneflags |= unix.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		// Only an ambient capability survives exec, and mounting needs this one.
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN}
+		// Only ambient capabilities survive exec. These are for mounts, for the loopback, for
+		// an overlay's own folders, and for telling a process why it is ended.
+		attr.AmbientCaps = []uintptr{
+			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_SYS_PTRACE,
+		}
 	}
 	return attr
 }
@@ -59,12 +67,29 @@ func programAttr() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
-// isolate prepares the shim, and the calling thread, to start a program.
-func isolate(isolation Isolation) error {
-	// Without this, top would call the shim "exe".
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+// prepareThread readies the calling thread to start the program.
+func prepareThread(spec Spec) error {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
 		return fmt.Errorf("unblock signals: %w", err)
+	}
+	if spec.Isolation != Namespace && spec.Walls == nil {
+		return nil
+	}
+	err := withholdCapabilities()
+	if spec.Isolation != Namespace && errors.Is(err, unix.EPERM) {
+		return nil // A container that denies root this has taken the others too.
+	}
+	return os.NewSyscallError("drop capabilities", err)
+}
+
+// isolate prepares the shim to hold a tree.
+func isolate(isolation Isolation, walled bool) error {
+	// Without this, top would call the shim "exe".
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
+	if walled {
+		if err := sandbox.RaiseLoopback(); err != nil {
+			return err
+		}
 	}
 	switch isolation {
 	case Namespace:
@@ -92,14 +117,12 @@ func enterNamespace() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("detach mounts from the host: %w", err)
 	}
-	if err := mountProc(); err != nil {
-		return err
+	const noRights = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	if err := unix.Mount("proc", "/proc", "proc", noRights, ""); err != nil {
+		return os.NewSyscallError("mount /proc", err)
 	}
+	// This thread starts no program, but a host that refuses this must be found out by a probe.
 	return os.NewSyscallError("drop capabilities", withholdCapabilities())
-}
-
-func mountProc() error {
-	return os.NewSyscallError("mount /proc", unix.Mount("proc", "/proc", "proc", noRights, ""))
 }
 
 // rootKeeps are the capabilities that let root own files and install packages. Most

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
 
 // The node and the shim talk over two pipes, in gob: both are the same binary,
@@ -26,8 +28,12 @@ import (
 //
 // A Failure takes the place of Ready or Started, and is the last word.
 
-// processName is the shim's argv[0]. Its only argument is the isolation.
-const processName = "belay-shim"
+// processName is the shim's argv[0]. The isolation follows, and then walledArgument if the
+// shim has a network of its own.
+const (
+	processName    = "belay-shim"
+	walledArgument = "walled"
+)
 
 // The descriptors that a shim inherits, besides the tree's stderr as its own.
 const (
@@ -36,6 +42,7 @@ const (
 	recordFD
 	stdinFD
 	stdoutFD
+	doorFD
 )
 
 type program struct {
@@ -54,7 +61,9 @@ type report struct {
 	Failure *failure
 	Ready   bool
 	Started bool
-	Exited  string // how the program ended
+	Exited  string   // how the program ended
+	Notice  string   // what was ended for passing a limit
+	Ending  []string // what the program has left running, when the tree's end begins
 	Dead    bool
 }
 
@@ -112,12 +121,11 @@ func (i instant) left() time.Duration { return time.Duration(i - now()) }
 //	if shim.Invoked() {
 //		os.Exit(shim.Main())
 //	}
-func Invoked() bool { return len(os.Args) == 2 && os.Args[0] == processName }
+func Invoked() bool { return len(os.Args) >= 2 && os.Args[0] == processName }
 
 // Main is the whole life of a shim. It returns the exit status.
 func Main() int {
-	// Capabilities and the signal mask belong to a thread, and the program gets
-	// those of the thread that starts it.
+	// The first thread stands for the process, so it must not be the one that starts the program.
 	runtime.LockOSThread()
 	// Signals are caught and dropped. Ignored ones would stay ignored in the
 	// program, whereas exec resets caught ones to their defaults.
@@ -138,10 +146,11 @@ func Main() int {
 	// A proof that cannot be written leaves the record unproven, which is safe.
 	noteDead := func() { _ = note(record, facts{Dead: true}) }
 
-	if err := cmp.Or(sealDescriptors(), isolate(isolation)); err != nil {
+	if err := cmp.Or(sealDescriptors(), isolate(isolation, len(os.Args) > 2)); err != nil {
 		tell(failed(err))
 		return 1
 	}
+	go serveDoor(doorFD)
 	tell(report{Ready: true})
 
 	var p program
@@ -149,7 +158,18 @@ func Main() int {
 		noteDead()
 		return 1
 	}
-	pid, err := p.start(stdin, stdout)
+	var pid int
+	started := make(chan error)
+	go func() {
+		// Capabilities, the signal mask and some of the walls belong to a thread, and the program
+		// gets those of the one that starts it. That thread stays, as the program would die with it.
+		runtime.LockOSThread()
+		var err error
+		pid, err = p.start(stdin, stdout)
+		started <- err
+		select {}
+	}()
+	err := <-started
 	closeAll(stdin, stdout)
 	if err != nil {
 		noteDead()
@@ -159,6 +179,9 @@ func Main() int {
 	tell(report{Started: true})
 
 	s := supervisor{isolation: isolation, pid: pid, grace: p.KillGrace, until: p.Deadline, tell: tell}
+	if p.Walls != nil {
+		s.limits = *p.Walls
+	}
 	if p.SuspendAfter > 0 {
 		s.suspender = &suspender{patience: p.SuspendAfter, looked: now()}
 		s.until = now() + instant(forever)
@@ -191,10 +214,13 @@ func (p program) start(stdin, stdout *os.File) (pid int, err error) {
 	if p.SuspendAfter == 0 && p.Deadline.left() <= 0 {
 		return 0, errors.New("the program was not started: " + heartbeatStopped)
 	}
-	if p.Isolation == Namespace {
-		if err := p.View.apply(); err != nil {
-			return 0, err
+	if p.Walls != nil {
+		if err := p.Walls.Raise(); err != nil {
+			return 0, fmt.Errorf("build the sandbox: %w", err)
 		}
+	}
+	if err := prepareThread(p.Spec); err != nil {
+		return 0, err
 	}
 	if p.Dir != "" {
 		// A failed chdir would be reported as if the program were missing.
@@ -269,6 +295,9 @@ type target interface {
 	resume()
 	// empty reports the proof, given whether wait has just failed with ECHILD.
 	empty(childless bool) bool
+	// bound ends what passes a limit, and says so. leftRunning lists the program's commands.
+	bound(limits sandbox.Plan, program int) string
+	leftRunning(program int) []string
 }
 
 type phase int
@@ -288,6 +317,7 @@ type supervisor struct {
 	until     instant
 	// suspender is nil for a tree that dies at until.
 	suspender *suspender
+	limits    sandbox.Plan
 	tell      func(report)
 
 	phase phase
@@ -297,7 +327,8 @@ type supervisor struct {
 
 // run returns when the shim should exit, and reports whether it saw the tree dead.
 func (s *supervisor) run(orders <-chan order) bool {
-	tree := newTarget(s.isolation, s.pid)
+	program, listed, counted := s.pid, false, now()
+	tree := newTarget(s.isolation, program)
 	childEnded := make(chan os.Signal, 1)
 	signal.Notify(childEnded, syscall.SIGCHLD)
 	for {
@@ -310,8 +341,18 @@ func (s *supervisor) run(orders <-chan order) bool {
 			s.suspender.hold(tree, s.phase == running)
 		}
 		s.checkClock()
+		if s.phase == terminating && !listed {
+			listed = true
+			s.tell(report{Ending: tree.leftRunning(program)})
+		}
 		switch s.phase {
 		case running:
+			if -counted.left() >= maxPause/2 { // Not for each orphan that ends.
+				if said := tree.bound(s.limits, program); said != "" {
+					s.tell(report{Notice: said})
+				}
+				counted = now()
+			}
 		case terminating:
 			tree.terminate()
 		case killing:
@@ -470,6 +511,10 @@ func (g *group) kill() { signalGroup(g.id, syscall.SIGKILL) }
 func (g *group) suspend() { signalGroup(g.id, syscall.SIGSTOP) }
 
 func (g *group) resume() { signalGroup(g.id, syscall.SIGCONT) }
+
+func (*group) bound(sandbox.Plan, int) string { return "" }
+
+func (*group) leftRunning(int) []string { return nil }
 
 func (g *group) empty(bool) bool { return errors.Is(syscall.Kill(-g.id, 0), syscall.ESRCH) }
 

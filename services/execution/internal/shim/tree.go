@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/belay-run/belay/internal/awake"
+	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
 
 // Spec describes a program, and the terms on which its tree may live.
@@ -32,18 +34,13 @@ type Spec struct {
 	SuspendAfter time.Duration
 
 	User *syscall.Credential // nil for the node's own
-	View View                // only [Namespace] has one
+	// Walls is nil for none. Those of sandbox.Namespaces need [Namespace].
+	Walls *sandbox.Plan
+	// Listen are ports of the loopback that such walls give the tree, for [Tree.Listeners].
+	Listen []int
 }
 
-// A View is what a tree sees of the machine's files. Its paths are absolute, and
-// need not exist.
-type View struct {
-	// Hide are files and folders that appear empty, and that no write reaches.
-	Hide []string
-	// Keep and Show stay in sight though a folder above them is hidden. Those in
-	// Show are then read-only.
-	Keep, Show []string
-}
+func (s Spec) hasNamespaces() bool { return s.Walls != nil && s.Walls.Method == sandbox.Namespaces }
 
 // Start runs a program under a new shim, and returns once it was executed.
 // After an error nothing is running and no record is left. Otherwise the caller
@@ -79,11 +76,14 @@ func start(spec Spec, record *os.File) (_ *Tree, err error) {
 	if err != nil {
 		return nil, err
 	}
-	shim, err := spawn(spec.Isolation, record, stdin.r, stdout.w, stderr.w)
+	shim, err := spawn(spec, record, stdin.r, stdout.w, stderr.w)
 	if err != nil {
 		return nil, err
 	}
-	if err := handOver(spec, shim, record); err != nil {
+	if err = shim.listen(spec.Listen); err == nil {
+		err = handOver(spec, shim, record)
+	}
+	if err != nil {
 		shim.discard()
 		return nil, err
 	}
@@ -96,6 +96,7 @@ func start(spec Spec, record *os.File) (_ *Tree, err error) {
 		stderr:    tail,
 		deadlines: make(chan instant, 1),
 		kill:      make(chan struct{}, 1),
+		notices:   make(chan string, mostNotices),
 		started:   make(chan struct{}),
 		exited:    make(chan struct{}),
 		done:      make(chan struct{}),
@@ -145,6 +146,7 @@ type Tree struct {
 	deadlines chan instant // holds the latest one that is not yet sent
 	kill      chan struct{}
 	killOnce  sync.Once
+	notices   chan string
 
 	// watch sets each value before it closes the channel above it.
 	started  chan struct{}
@@ -153,6 +155,38 @@ type Tree struct {
 	reason   string
 	done     chan struct{}
 	killErr  error
+	ended    []string
+}
+
+// mostNotices bounds what a tree that keeps passing its limits can have said.
+const mostNotices = 16
+
+// Notices says what was ended for passing a limit. It is closed when the shim has ended.
+func (t *Tree) Notices() <-chan string { return t.notices }
+
+// Listeners are those of Spec.Listen, in its order. They are closed when the shim has ended.
+func (t *Tree) Listeners() []net.Listener { return t.shim.listeners }
+
+// Dial connects to a port of the tree's loopback.
+func (t *Tree) Dial(ctx context.Context, port int) (net.Conn, error) {
+	dialer := net.Dialer{Control: t.shim.door.control}
+	conn, err := dialer.DialContext(ctx, "tcp4", fmt.Sprint("127.0.0.1:", port))
+	if err != nil {
+		if conn, v6 := dialer.DialContext(ctx, "tcp6", fmt.Sprint("[::1]:", port)); v6 == nil {
+			return conn, nil
+		}
+	}
+	return conn, err
+}
+
+// Ended returns the commands that the program had left running, once Kill has returned nil.
+func (t *Tree) Ended() []string {
+	select {
+	case <-t.done:
+		return t.ended
+	default:
+		return nil
+	}
 }
 
 // Pipes returns Stdin and Stdout.
@@ -236,14 +270,19 @@ func (t *Tree) watch() {
 	}
 	close(t.started)
 
-	dead := false
+	dead, said := false, 0
 	for r, err := t.shim.next(); err == nil; r, err = t.shim.next() {
 		if r.Exited != "" {
 			t.reason = r.Exited
 			close(t.exited)
 		}
-		dead = dead || r.Dead
+		if r.Notice != "" && said < mostNotices {
+			t.notices <- r.Notice
+			said++
+		}
+		dead, t.ended = dead || r.Dead, append(t.ended, r.Ending...)
 	}
+	close(t.notices)
 	state := t.shim.wait()
 	t.stderr.close()
 
@@ -373,12 +412,29 @@ func probe(isolation Isolation) error {
 		return err
 	}
 	defer null.Close()
-	shim, err := spawn(isolation, null, null, null, null)
+	shim, err := spawn(Spec{Isolation: isolation}, null, null, null, null)
 	if err != nil {
 		return err
 	}
 	shim.discard()
 	return nil
+}
+
+// ProbeWalls returns nil if this host can raise walls by a method. It raises some to find out.
+func ProbeWalls(isolation Isolation, method sandbox.Method) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	tree, err := start(Spec{
+		Isolation: isolation, Path: "/bin/sh", Args: []string{"sh", "-c", ":"}, Dir: "/", Until: time.Now().Add(readyTimeout),
+		Walls: &sandbox.Plan{Method: method, Mounts: sandbox.System()},
+	}, null)
+	if err != nil {
+		return err
+	}
+	return errors.Join(tree.Kill(context.Background()), tree.Stdin.Close(), tree.Stdout.Close())
 }
 
 func (i Isolation) unavailable(cause error) error {
@@ -400,10 +456,30 @@ type child struct {
 	control, reports *os.File
 	encoder          *gob.Encoder
 	decoder          *gob.Decoder
+	door             *door
+	listeners        []net.Listener
+}
+
+func (c *child) listen(ports []int) error {
+	config := net.ListenConfig{Control: c.door.control}
+	for _, port := range ports {
+		listener, err := config.Listen(context.Background(), "tcp4", fmt.Sprint("127.0.0.1:", port))
+		if err != nil {
+			return fmt.Errorf("open a port in the sandbox: %w", err)
+		}
+		c.listeners = append(c.listeners, listener)
+	}
+	return nil
 }
 
 // spawn returns a shim that has set up its isolation and waits for a program.
-func spawn(isolation Isolation, record, stdin, stdout, stderr *os.File) (*child, error) {
+func spawn(spec Spec, record, stdin, stdout, stderr *os.File) (*child, error) {
+	isolation, args := spec.Isolation, []string{processName, string(spec.Isolation)}
+	if spec.hasNamespaces() {
+		if args = append(args, walledArgument); isolation != Namespace {
+			return nil, fmt.Errorf("isolation %s has no namespaces", isolation)
+		}
+	}
 	if !slices.Contains([]Isolation{Namespace, Subreaper, ProcessGroup}, isolation) {
 		return nil, fmt.Errorf("unknown isolation %q: use auto, namespace, subreaper or process_group", string(isolation))
 	}
@@ -424,22 +500,28 @@ func spawn(isolation Isolation, record, stdin, stdout, stderr *os.File) (*child,
 		closeAll(control.r, control.w)
 		return nil, err
 	}
+	door, doorway, err := newDoor()
+	if err != nil {
+		closeAll(control.r, control.w, reports.r, reports.w)
+		return nil, err
+	}
 	c := &child{
+		door: door,
 		cmd: &exec.Cmd{
 			Path:        self,
-			Args:        []string{processName, string(isolation)},
+			Args:        args,
 			Env:         shimEnv,
 			Stderr:      stderr,
-			ExtraFiles:  []*os.File{control.r, reports.w, record, stdin, stdout},
-			SysProcAttr: shimAttr(isolation),
+			ExtraFiles:  []*os.File{control.r, reports.w, record, stdin, stdout, doorway},
+			SysProcAttr: shimAttr(isolation, spec.hasNamespaces()),
 		},
 		control: control.w, encoder: gob.NewEncoder(control.w),
 		reports: reports.r, decoder: gob.NewDecoder(reports.r),
 	}
 	err = c.cmd.Start()
-	closeAll(control.r, reports.w)
+	closeAll(control.r, reports.w, doorway)
 	if err != nil {
-		closeAll(control.w, reports.r)
+		c.close()
 		return nil, isolation.unavailable(err)
 	}
 	if err := c.ready(); err != nil {
@@ -490,8 +572,16 @@ func (c *child) discard() {
 // wait reaps the shim. It returns nil only if something else already has.
 func (c *child) wait() *os.ProcessState {
 	_ = c.cmd.Wait()
-	closeAll(c.control, c.reports)
+	c.close()
 	return c.cmd.ProcessState
+}
+
+func (c *child) close() {
+	closeAll(c.control, c.reports)
+	_ = c.door.conn.Close()
+	for _, listener := range c.listeners {
+		_ = listener.Close()
+	}
 }
 
 type pipe struct{ r, w *os.File }

@@ -60,6 +60,9 @@ func Listen(ctx context.Context) (*Server, error) {
 	return s, nil
 }
 
+// Port is the server's, on the node's loopback.
+func (s *Server) Port() int { return s.listener.Addr().(*net.TCPAddr).Port }
+
 // Close stops the server.
 func (s *Server) Close() {
 	_ = s.listener.Close()
@@ -68,7 +71,10 @@ func (s *Server) Close() {
 
 // Open offers the tools until ctx ends, and says how an agent reaches them.
 func (s *Server) Open(ctx context.Context, tools []contracts.Tool, backend Backend) (agents.ToolServer, error) {
-	tools = slices.Concat([]contracts.Tool{askPerson}, taskTools(backend.Agents), tools)
+	// Not every agent shows its model a server's instructions, but all show a tool's description.
+	ask := askPerson
+	ask.Description = strings.TrimSpace(ask.Description + "\n\n" + backend.Briefing)
+	tools = slices.Concat([]contracts.Tool{ask}, taskTools(backend.Agents), tools)
 	server, err := newServer(tools, backend)
 	if err != nil {
 		return agents.ToolServer{}, err
@@ -130,7 +136,7 @@ func Invoked() bool { return len(os.Args) == 3 && os.Args[1] == bridgeArgument }
 func Main() int {
 	conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", os.Args[2])
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v: an agent in a sandbox needs the node's loopback network\n", bridgeArgument, err)
+		fmt.Fprintf(os.Stderr, "%s: %v: a wrapper around the agent must leave it its loopback\n", bridgeArgument, err)
 		return 1
 	}
 	go func() {
@@ -154,6 +160,8 @@ type Backend struct {
 	Reply func(context.Context, contracts.Task) (string, error)
 	// Agents are those that can take a task.
 	Agents []string
+	// Briefing is what the model should know of its sandbox.
+	Briefing string
 }
 
 var askPerson = contracts.Tool{

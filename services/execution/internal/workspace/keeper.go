@@ -81,6 +81,8 @@ type Means struct {
 	// Store gets the checkpoints, unless the folder is a named one.
 	Store  checkpoint.Store
 	Launch Launcher
+	// Denied, if set, returns the files that the latest worker cannot open. No checkpoint has them.
+	Denied func() []string
 }
 
 // Open returns the folder of a place, and makes it if the node does not have it.
@@ -213,8 +215,12 @@ func (k *Keeper) checkAccess(dir string) error {
 }
 
 // hiddenIn returns what agents are not to see in dir.
-func (k *Keeper) hiddenIn(dir string) (paths []string) {
-	for _, path := range slices.Concat([]string{k.data}, k.secrets(), k.config.Hide) {
+func (k *Keeper) hiddenIn(dir string, denied func() []string) (paths []string) {
+	all := slices.Concat([]string{k.data}, k.secrets(), k.config.Hide)
+	if denied != nil {
+		all = append(all, denied()...)
+	}
+	for _, path := range all {
 		if name, inside := disk.Within(dir, disk.Resolved(path)); inside && name != "." {
 			paths = append(paths, filepath.Join(dir, name))
 		}

@@ -45,17 +45,21 @@ func (s *session) worker(ctx context.Context) (_ *worker, err error) {
 	}
 	task := worktree.Folder{
 		Path: f.path, Top: cmp.Or(s.Top, f.path), Shadow: f.shadow, Named: f.named, Began: s.Start(), Branch: s.Branch,
-		Hidden: k.hiddenIn(f.path), Limit: int64(k.config.MaxCheckpoint),
+		Limit: int64(k.config.MaxCheckpoint),
+	}
+	open := func() error {
+		task.Hidden = k.hiddenIn(f.path, f.Denied)
+		return f.worker.Open(ctx, task)
 	}
 	// One that has waited for this session may have been killed meanwhile.
-	if f.worker == nil || !f.worker.stillSees(f.path, f.shadow) || f.worker.Open(ctx, task) != nil {
+	if f.worker == nil || !f.worker.stillSees(f.path, f.shadow) || open() != nil {
 		if err := s.close(); err != nil {
 			return nil, err
 		}
 		if f.worker, err = startWorker(ctx, f.Launch, f.path, f.shadow); err != nil {
 			return nil, err
 		}
-		if err := f.worker.Open(ctx, task); err != nil {
+		if err := open(); err != nil {
 			return nil, err
 		}
 	}

@@ -1,0 +1,56 @@
+package environment
+
+import (
+	"sync"
+
+	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/wire"
+	"github.com/belay-run/belay/services/execution/internal/driver"
+	"github.com/belay-run/belay/services/execution/internal/proxy"
+)
+
+// gate is the environment, as its proxy sees it.
+func (e *Environment) gate() proxy.Gate {
+	return proxy.Gate{
+		Notice: e.notice,
+
+		Count: func(contracts.Usage) {},
+	}
+}
+
+func (e *Environment) notice(text string) {
+	e.Outbox.Put(wire.Item{Notice: &contracts.AgentNotice{Text: text}})
+}
+
+// hinting returns a sink for the outbox that follows a command's output with the wall that it has met.
+func (e *Environment) hinting() driver.Sink {
+	return &hinter{Sink: e.Outbox, explain: e.site.host.Explain, said: map[string]bool{}}
+}
+
+type hinter struct {
+	driver.Sink
+	explain func(output string) string
+
+	mu   sync.Mutex
+	said map[string]bool
+}
+
+func (h *hinter) Put(item wire.Item) {
+	const mostHints = 32
+	h.Sink.Put(item)
+	var hint string
+	switch {
+	case item.ToolEnded != nil:
+		hint = h.explain(item.ToolEnded.Output)
+	case item.Setup != nil:
+		hint = h.explain(item.Setup.Text)
+	default:
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if hint != "" && !h.said[hint] && len(h.said) < mostHints {
+		h.said[hint] = true
+		h.Sink.Put(wire.Item{Sub: item.Sub, Notice: &contracts.AgentNotice{Text: hint}})
+	}
+}

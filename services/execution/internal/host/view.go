@@ -1,0 +1,219 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/policy"
+	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
+	"github.com/belay-run/belay/services/execution/internal/home"
+	"github.com/belay-run/belay/services/execution/internal/sandbox"
+)
+
+// A view is the files that one tree has.
+type view struct {
+	confinement *Confinement
+	folder      home.Folder
+	// moved is set if a mount can be put at another path than its own.
+	moved bool
+
+	mounts []sandbox.Mount
+	// closed are the host's paths that no mount may bring along, without links. Denied are
+	// those of them that the policy names, and hidden is where the tree would find any.
+	closed, denied, hidden []string
+}
+
+func (v *view) add(access sandbox.Access, paths ...string) {
+	for _, path := range paths {
+		v.mounts = append(v.mounts, sandbox.Mount{From: path, To: path, Access: access})
+	}
+}
+
+// compose adds what a tree is given, as opposed to what its variables lead to.
+func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) error {
+	c := v.confinement
+	if spec.Dir == "/" || c.Home() != "" && spec.Dir == disk.Resolved(c.Home()) {
+		return fmt.Errorf("the workspace %s would give the agent all your files and keys: "+
+			"choose a folder within it, or set sandbox.mode to off", spec.Dir)
+	}
+	for _, path := range slices.Concat(c.Secrets(), c.hide) {
+		v.closed = append(v.closed, disk.Resolved(path))
+	}
+	v.mounts = sandbox.System()
+	if v.moved {
+		for to, from := range map[string]string{ownHome: v.folder.Home(), "/tmp": v.folder.Tmp(), "/var/tmp": v.folder.Tmp()} {
+			v.mounts = append(v.mounts, sandbox.Mount{From: from, To: to, Access: sandbox.Write})
+		}
+	} else {
+		v.add(sandbox.Write, v.folder.Home(), v.folder.Tmp())
+	}
+	v.add(sandbox.Read, slices.Concat(spec.Read, cfg.Read)...)
+	v.add(sandbox.Write, slices.Concat(spec.Write, cfg.Write)...)
+	if !sandbox.Within(disk.Resolved(c.data), spec.Dir) {
+		v.addRepository(spec.Dir)
+	}
+	v.add(sandbox.Write, spec.Dir)
+	return nil
+}
+
+// addRepository lets git work in a named folder that is a part of a repository, a linked work tree or a
+// submodule. The agent can write a .git file, so one counts only if the other side bears it out.
+func (v *view) addRepository(workspace string) {
+	top := v.topAbove(workspace)
+	if top == "" {
+		return
+	}
+	if m := v.at(top); top != workspace && (m == nil || m.From != m.To) {
+		v.add(sandbox.Read, top)
+	}
+	dotGit := filepath.Join(top, ".git")
+	if isFolder, _ := disk.IsFolder(dotGit); isFolder {
+		if top != workspace {
+			v.add(sandbox.Write, dotGit)
+		}
+		return
+	}
+	own := pointedTo(dotGit, "gitdir:")
+	common, outer := filepath.Dir(filepath.Dir(own)), v.topAbove(filepath.Dir(top))
+	switch {
+	case pointedTo(filepath.Join(own, "gitdir"), "") == dotGit && exists(filepath.Join(common, "HEAD")):
+		v.add(sandbox.Write, common)
+	case outer != "" && sandbox.Within(filepath.Join(outer, ".git", "modules"), own):
+		v.add(sandbox.Write, own)
+	}
+}
+
+// topAbove returns the nearest folder with a .git, short of HOME, which may be a repository of settings.
+func (v *view) topAbove(dir string) string {
+	for home := disk.Resolved(v.confinement.Home()); !sandbox.Within(dir, home); dir = filepath.Dir(dir) {
+		if exists(filepath.Join(dir, ".git")) {
+			return dir
+		}
+	}
+	return ""
+}
+
+// pointedTo returns the path that one of git's files names.
+func pointedTo(file, prefix string) string {
+	path := strings.TrimSpace(strings.TrimPrefix(gitdir.ReadSmall(file), prefix))
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(filepath.Dir(file), path)
+	}
+	return disk.Resolved(path)
+}
+
+// at returns the mount in which a path of the tree's lies, or nil.
+func (v *view) at(path string) (found *sandbox.Mount) {
+	for i, m := range v.mounts {
+		if sandbox.Within(m.To, path) && (found == nil || len(m.To) >= len(found.To)) {
+			found = &v.mounts[i]
+		}
+	}
+	return found
+}
+
+// shows returns the mount with which the tree has one of the host's paths as it is, or nil.
+func (v *view) shows(path string) *sandbox.Mount {
+	m := v.at(path)
+	if m == nil || m.From != m.To || v.closes(path) && !v.closes(m.To) {
+		return nil
+	}
+	return m
+}
+
+// closes reports whether a path lies in what is closed. The HOME of a user who has none is in
+// the data folder, and is no secret.
+func (v *view) closes(path string) bool {
+	home := v.confinement.Home()
+	return slices.ContainsFunc(v.closed, func(closed string) bool {
+		return sandbox.Within(closed, path) && (!sandbox.Within(closed, home) || !sandbox.Within(home, path))
+	})
+}
+
+// hide finds the paths that the policy denies, and then each place where something closed is in sight.
+func (v *view) hide(denied policy.Paths) {
+	for _, root := range denied.Roots() {
+		for _, m := range v.mounts {
+			switch {
+			case m.From != m.To:
+			case sandbox.Within(m.From, root):
+				v.findDenied(root, denied)
+			case sandbox.Within(root, m.From) && m.From != "/sys":
+				v.findDenied(m.From, denied)
+			}
+		}
+	}
+	v.closed = append(v.closed, v.denied...)
+	for i, m := range v.mounts {
+		from := disk.Resolved(m.From)
+		for _, closed := range v.closed {
+			if m.From == "" || !sandbox.Within(from, closed) {
+				continue
+			}
+			if !v.moved {
+				v.hidden = append(v.hidden, closed)
+			} else if to := filepath.Join(m.To, strings.TrimPrefix(closed, from)); v.at(to) == &v.mounts[i] {
+				v.hidden = append(v.hidden, to)
+			}
+		}
+	}
+}
+
+func (v *view) findDenied(root string, denied policy.Paths) {
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil: // What the node cannot list, the agent cannot either.
+		case entry.IsDir() && entry.Name() == ".git":
+			return fs.SkipDir
+		case entry.Type() != fs.ModeSymlink && denied.Match(path) && !slices.Contains(v.denied, path):
+			// A rule such as ** matches the workspace itself, which must stay.
+			if entry.IsDir() && slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == path && m.Access == sandbox.Write }) {
+				return nil
+			}
+			if v.denied = append(v.denied, path); entry.IsDir() {
+				return fs.SkipDir
+			}
+		}
+		return nil
+	})
+}
+
+// freeze makes the layered mounts read-only.
+func (v *view) freeze() {
+	for i, m := range v.mounts {
+		if m.Access == sandbox.Toolchain || m.Access == sandbox.Cache {
+			v.mounts[i].Access = sandbox.Read
+		}
+	}
+}
+
+// link gives the thread's HOME a link for each mount that belongs in it, where mounts cannot move.
+func (v *view) link() error {
+	return v.confinement.User.Do(func() error {
+		root, err := os.OpenRoot(v.folder.Home())
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		for _, m := range v.mounts {
+			name, inside := disk.Within(v.confinement.Home(), m.To)
+			if own, given := disk.Within(v.folder.Home(), m.To); given {
+				name, inside = own, m.From != m.To
+			} else if sandbox.Within(v.confinement.data, m.To) && !sandbox.Within(v.confinement.data, v.confinement.Home()) {
+				continue
+			}
+			if inside && name != "." {
+				// What is there already is the agent's own, or an earlier link.
+				_ = errors.Join(root.MkdirAll(filepath.Dir(name), 0o700), root.Symlink(m.From, name))
+			}
+		}
+		return nil
+	})
+}
