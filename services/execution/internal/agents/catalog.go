@@ -104,11 +104,13 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, opts Opt
 	}
 	d.ToolServer, d.sandbox = opts.ToolServer, opts.Sandbox
 	d.ToolTimeout = min(cmp.Or(entry.ToolTimeout, d.preset.toolTimeout, usualToolTimeout), longestToolTimeout)
+	keys := d.routeModels(entry.Preset)
 	// The preset has the last word, so that the entry cannot undo the asking.
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
 	d.Env, d.Secrets, d.Sessions = d.env.list(), d.secrets(entry, opts.ToolServer), d.preset.layout(d.env)
+	d.Secrets = append(d.Secrets, keys...)
 	return d.Launch, nil
 }
 

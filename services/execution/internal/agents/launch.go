@@ -126,6 +126,10 @@ type UnsupportedError struct{ error }
 // Reporting is how an agent tells of its usage, and of its troubles with its model.
 type Reporting struct {
 	Tokens, Cost contracts.Coverage
+	// Counted is the coverage of tokens with the proxy's count, if that is better.
+	Counted contracts.Coverage
+	// Seen returns what the proxy has counted. The node sets it if there is one.
+	Seen func() contracts.Usage
 	// TotalOmitsThoughts is set if the total of its tokens leaves out those for reasoning.
 	TotalOmitsThoughts bool
 	// CountsEachCall is set if the tokens in its answer to a prompt have been reported before.

@@ -68,7 +68,7 @@ func (o *opener) open(ctx context.Context, dir, earlier string) (ready contracts
 	o.link.do(func() { o.workspace.setDir(dir) })
 	ready = contracts.EnvironmentReady{
 		Workspace: dir, CanSteer: steering.Supported,
-		BatchApprovals: o.launch.BatchApprovals, Tokens: o.launch.Tokens, Cost: o.launch.Cost,
+		BatchApprovals: o.launch.BatchApprovals, Tokens: cmp.Or(o.launch.Counted, o.launch.Tokens), Cost: o.launch.Cost,
 	}
 
 	params := sessionParams{Dir: dir, Servers: []acp.McpServer{}, Meta: o.launch.SessionMeta}

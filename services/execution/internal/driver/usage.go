@@ -16,6 +16,8 @@ type meter struct {
 	out       *output
 	reporting agents.Reporting
 	tally     tally
+	// told are the tokens that the agent has told of, and missed those of them that the proxy has not seen.
+	told, missed int64
 }
 
 // A bill has the tokens since the bill before, and the session's whole cost if that is known.
@@ -25,6 +27,7 @@ type bill struct {
 }
 
 func (m *meter) report(b bill) {
+	b = m.uncounted(b)
 	if b.Tokens() == 0 && b.dollars == 0 && !b.Partial {
 		return
 	}
@@ -38,6 +41,25 @@ func (m *meter) report(b bill) {
 	m.out.put(wire.Item{Usage: usage})
 }
 
+// uncounted leaves a bill only the tokens that the proxy cannot have reported. That sees each
+// call before the agent does, so an agent that tells of more has found another way to a model.
+func (m *meter) uncounted(b bill) bill {
+	if m.reporting.Seen == nil || b.Tokens() == 0 {
+		return b
+	}
+	m.told += b.Tokens()
+	room := max(m.told-m.missed-m.reporting.Seen().Tokens(), 0)
+	b.Partial = b.Partial || room > 0 && m.reporting.Counted == contracts.CoverageAll
+	for _, kind := range []*int64{
+		&b.InputTokens, &b.OutputTokens, &b.ThoughtTokens, &b.CacheWriteTokens, &b.CacheReadTokens,
+	} {
+		*kind = min(*kind, room)
+		room -= *kind
+	}
+	m.missed += b.Tokens()
+	return b
+}
+
 // count reports tokens as ACP has them, and returns how many the model wrote.
 func (m *meter) count(u acp.Usage) (written int64) {
 	tokens := disjoint(u, m.reporting.TotalOmitsThoughts)
@@ -46,8 +68,12 @@ func (m *meter) count(u acp.Usage) (written int64) {
 }
 
 // markPartial says that more may have been used than was reported. Dispatch knows that
-// already of an agent whose figures are always partial, or that has none.
+// already of an agent whose figures are always partial, or that has none. Where the proxy counts
+// all, it knows which calls were cut off, and only a cost can be lacking.
 func (m *meter) markPartial() {
+	if m.reporting.Counted == contracts.CoverageAll && m.reporting.Cost != contracts.CoverageAll {
+		return
+	}
 	if m.reporting.Tokens == contracts.CoverageAll || m.reporting.Tokens == contracts.CoverageUnknown {
 		m.report(bill{Usage: contracts.Usage{Partial: true}})
 	}
@@ -58,6 +84,8 @@ func (m *meter) usageOf(u acp.SessionUsageUpdate) *contracts.AgentUsage {
 	usage := &contracts.AgentUsage{ContextUsed: u.Used, ContextSize: u.Size}
 	if u.Cost != nil && !m.tally.settled {
 		usage.Cost, usage.Currency = u.Cost.Amount, contracts.Abridge(u.Cost.Currency, wordLength)
+		// Dispatch takes a sum to be whole if its tokens are.
+		usage.Partial = usage.Cost > 0 && m.reporting.Counted != "" && m.reporting.Cost == contracts.CoverageSome
 	}
 	return usage
 }
