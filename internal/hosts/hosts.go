@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 )
@@ -36,15 +37,16 @@ var toASCII = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.C
 
 // Parse reads a name or an address, which a colon and a port may follow.
 func Parse(text string) (h Host, err error) {
-	const longest = 253
 	name, port, err := net.SplitHostPort(text)
 	if err != nil {
-		name, port = strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"), "443"
+		name, port = text, "443"
+		if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+			name = text[1 : len(text)-1]
+		}
 	}
 	if address, err := netip.ParseAddr(name); err == nil && address.Zone() == "" {
 		h.Name = address.Unmap().String()
-	} else if h.Name, err = toASCII.ToASCII(strings.TrimSuffix(name, ".")); err != nil ||
-		len(h.Name) > longest || !domain.MatchString(h.Name) || strings.Contains(text, "/") {
+	} else if h.Name = domainOf(name); h.Name == "" || strings.ContainsAny(text, "/[") {
 		return Host{}, fmt.Errorf("%.300q is no host: give a name or an address with no scheme or path, "+
 			"such as example.com or 10.0.0.5:8080", text)
 	}
@@ -58,7 +60,19 @@ func Parse(text string) (h Host, err error) {
 	return h, nil
 }
 
-// Pattern is a host, `*.` and a name for the hosts below that, or `*` for all.
+// domainOf returns a name as Host has it, or "" if it is none.
+func domainOf(name string) string {
+	const longest = 253
+	ascii, err := toASCII.ToASCII(name)
+	ascii = strings.TrimSuffix(ascii, ".")
+	if err != nil || !utf8.ValidString(name) || len(ascii) > longest || !domain.MatchString(ascii) {
+		return ""
+	}
+	return ascii
+}
+
+// Pattern is a host, `*.` and a name for the hosts below that, or `*` for all. The zero
+// Pattern matches none.
 type Pattern struct {
 	Host
 	// Below is set for both kinds of star. The lone one has no Name, and matches every port.
@@ -76,7 +90,7 @@ func ParsePattern(text string) (p Pattern, err error) {
 	if strings.Contains(rest, "*") || below && noAddress == nil {
 		return Pattern{}, fmt.Errorf("%.300q has a star in the wrong place: put one before a name, as in *.example.com", text)
 	}
-	p.Below = below
+	p.Below = below && err == nil
 	return p, err
 }
 
@@ -88,7 +102,7 @@ func (p Pattern) String() string {
 }
 
 // Matches reports whether the pattern stands for the host, at its port.
-func (p Pattern) Matches(h Host) bool { return p.Name == "" || p.Port == h.Port && p.MatchesName(h) }
+func (p Pattern) Matches(h Host) bool { return p.MatchesName(h) && (p.Name == "" || p.Port == h.Port) }
 
 // MatchesName is Matches for any port.
 func (p Pattern) MatchesName(h Host) bool {
