@@ -75,7 +75,8 @@ func TestEveryKeyIsReadHoweverTheFileWasSaved(t *testing.T) {
 				PassEnv: []string{"MY_API_KEY"}, BatchApprovals: true,
 			},
 		},
-		NATS: config.NATS{Replicas: 3},
+		NATS:    config.NATS{Replicas: 3},
+		Sandbox: config.Default().Sandbox,
 		Execution: config.Execution{
 			Node: "12", Pool: "Builders", WorkspaceRoots: []string{"/srv/code", "/home/ada/src", "/home/ada"},
 			MaxEnvironments: 10, Isolation: "process_group", StartTimeout: 36 * time.Hour, CancelGrace: 1500 * time.Millisecond,
