@@ -16,6 +16,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/hosts"
 )
 
 // ToolKinds are the kinds of call that ACP knows.
@@ -32,18 +33,22 @@ type Rule struct {
 	// Reason is recorded with the verdict. A deny rule's is also told to the model.
 	Reason string `yaml:"reason,omitempty"`
 
-	// Project, Agent and Tool are exact names. Not every agent reports a tool's.
+	// Project and Agent are exact names.
 	Project string `yaml:"project,omitempty"`
 	Agent   string `yaml:"agent,omitempty"`
-	Tool    string `yaml:"tool,omitempty"`
+	// Tool is a name, or a glob such as `mcp__tracker__*`. Not every agent reports a tool's name, and none matches then.
+	Tool string `yaml:"tool,omitempty"`
 	// Kind is one of read, edit, delete, move, search, execute, think, fetch, switch_mode or other (any unknown kind).
 	Kind string `yaml:"kind,omitempty"`
 	// Path is a glob, which is absolute or relative to the workspace. `{a,b}` is either, and a final `/` is the
 	// folder with all in it. Deny and ask rules ignore case, and with a first `**/` also match outside the workspace.
-	// A path never allows a command, or a call that names no path.
+	// They hold for a command's arguments too. A path never allows a command, or a call that names no path.
 	Path string `yaml:"path,omitempty"`
 	// Command is one simple command, which may end in `*` for any arguments. It cannot be combined with Path.
 	Command string `yaml:"command,omitempty"`
+	// Host is written as in `sandbox.hosts`, and no rule without it allows a connection. With no port, an allow rule
+	// is for 80 and 443, and a deny or ask rule for all. It cannot be combined with Tool, Path or Command.
+	Host string `yaml:"host,omitempty"`
 }
 
 func (a *Approval) readRules(v value) error {
@@ -63,6 +68,7 @@ func (r *Rule) read(v value) error {
 		"kind":     oneOf(&r.Kind, ToolKinds...),
 		"path":     condition(&r.Path).then(r.checkPath),
 		"command":  condition(&r.Command).then(r.checkCommand),
+		"host":     condition(&r.Host).then(r.checkHost),
 	})
 	if err == nil {
 		err = v.entries(refuseBlank)
@@ -72,8 +78,12 @@ func (r *Rule) read(v value) error {
 		return err
 	case r.Decision == "":
 		return v.errorf("the rule has no decision: add `decision:` with allow, ask or deny")
+	case r.Host != "" && r.Tool+r.Path+r.Command != "":
+		return v.errorf("a request for a host has no tool, path or command: put `host` in a rule of its own")
+	case r.Host != "" && r.Kind != "" && r.Kind != "fetch":
+		return v.errorf("a call of kind %s has no host: remove `kind` or `host`", r.Kind)
 	case r.Command != "" && r.Path != "":
-		return v.errorf("a command's arguments are not matched as paths: put `command` and `path` in rules of their own")
+		return v.errorf("a path holds for every command's arguments: put `command` and `path` in rules of their own")
 	case r.Command != "" && r.Kind != "" && r.Kind != "execute":
 		return v.errorf("a call of kind %s has no command: remove `kind` or `command`", r.Kind)
 	case r.Path != "" && r.Kind == "execute" && r.Decision == "allow":
@@ -105,8 +115,18 @@ func condition(to *string) reader {
 }
 
 func (r *Rule) checkTool(v value) error {
-	if strings.Contains(r.Tool, "*") {
-		return v.mismatch("one tool's whole name")
+	if !doublestar.ValidatePattern(r.Tool) {
+		return v.mismatch("a tool's name, or a glob such as mcp__tracker__*, with each [ and { closed")
+	}
+	return nil
+}
+
+func (r *Rule) checkHost(v value) error {
+	if r.Host == "" {
+		return refuseBlank("host", v)
+	}
+	if _, err := hosts.ParsePattern(r.Host); err != nil {
+		return v.errorf("%v", err)
 	}
 	return nil
 }

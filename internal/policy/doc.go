@@ -8,6 +8,11 @@
 // A deny or ask rule reaches as far as can be seen, and where it only might
 // apply, a person decides.
 //
+// Where no rule applies and the default is to ask, the thread's mode may allow a step
+// (approvals.go, readonly.go). The files that a command's arguments name (arguments.go)
+// and the targets of links (links.go) are steps too. A host is judged apart (host.go),
+// and prefix.go says which commands one grant can cover.
+//
 // # The shell syntax that is understood
 //
 // Any shell may be given a command, and shells disagree: `ls &>/dev/null touch x` is one

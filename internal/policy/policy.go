@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/hosts"
 )
 
 // The decisions.
@@ -32,6 +33,7 @@ var strictness = map[string]int{Allow: 0, Ask: 1, Deny: 2}
 type Policy struct {
 	rules    []rule
 	fallback string
+	most     contracts.Approvals
 }
 
 // Call is a request, and where it comes from.
@@ -39,6 +41,12 @@ type Call struct {
 	Project, Agent string
 	// Workspace is the absolute path of the thread's folder.
 	Workspace string
+	// Lineage lists the agents that Agent works for.
+	Lineage []string
+	// Approvals is how much the thread asks. It is empty outside a whole sandbox.
+	Approvals contracts.Approvals
+	// Granted has the remembered approvals for the call's [Prefixes].
+	Granted map[string]Grant
 	contracts.Ask
 }
 
@@ -61,9 +69,9 @@ type Part struct {
 	Reason   string `json:"reason,omitempty"`
 }
 
-// New returns the policy of a configuration that config.Load has checked.
+// New returns the policy of a configuration that config.Load has checked. An empty Most is ask.
 func New(cfg config.Approval) *Policy {
-	p := &Policy{fallback: cmp.Or(cfg.Default, Ask)}
+	p := &Policy{fallback: cmp.Or(cfg.Default, Ask), most: cmp.Or(contracts.Approvals(cfg.Most), contracts.ApprovalsAsk)}
 	for i, r := range cfg.Rules {
 		p.rules = append(p.rules, newRule(r, i+1))
 	}
@@ -72,20 +80,50 @@ func New(cfg config.Approval) *Policy {
 
 // Judge decides a call.
 func (p *Policy) Judge(call Call) Verdict {
+	steps := followLinks(stepsOf(call), call)
+	if !exceeds(call.Approvals, p.most) {
+		return p.strictest(call, steps)
+	}
+	clamped := call
+	clamped.Approvals = p.most
+	v := p.strictest(clamped, steps)
+	if v.Decision == Ask && p.strictest(call, steps).Decision == Allow {
+		v.Reason = fmt.Sprintf("`approvals: %s` would allow this, but `approval.most` in the configuration is %s",
+			call.Approvals, p.most)
+	}
+	return v
+}
+
+// strictest judges a call as that of its agent, and of each that the agent works
+// for. No agent can therefore get past its own rules by delegating.
+func (p *Policy) strictest(call Call, steps []step) Verdict {
+	verdict := p.judgeAsAgent(call, steps)
+	for _, call.Agent = range call.Lineage {
+		v := p.judgeAsAgent(call, steps)
+		if strictness[v.Decision] > strictness[verdict.Decision] || v.Forbidden && !verdict.Forbidden {
+			verdict = v
+		}
+	}
+	return verdict
+}
+
+func (p *Policy) judgeAsAgent(call Call, steps []step) Verdict {
 	rules := slices.DeleteFunc(slices.Clone(p.rules), func(r rule) bool { return !r.covers(call) })
-	if call.Kind != contracts.KindApproval {
+	switch {
+	case call.Kind != contracts.KindApproval:
 		// What the agent waits for is a value, which only a person or a client can give.
 		rules = slices.DeleteFunc(rules, func(r rule) bool { return r.Tool == "" })
 		return denyOrAsk(rules, call, cmp.Or(call.Tool, call.Title), "")
-	}
-	if call.Plan != "" {
+	case call.Plan != "":
 		// Whoever asked for a plan wants to read it before it is carried out.
 		return denyOrAsk(rules, call, call.Title, "a plan is for a person to approve")
+	case call.Host != "":
+		return conclude([]Part{p.judgeHost(rules, call)})
 	}
 	var parts []Part
 	seen := map[Part]bool{}
-	for _, s := range stepsOf(call) {
-		if part, counts := p.judge(rules, s, call.Workspace); counts && !seen[part] {
+	for _, s := range steps {
+		if part, counts := p.judge(rules, s, call); counts && !seen[part] {
 			parts, seen[part] = append(parts, part), true
 		}
 	}
@@ -104,23 +142,29 @@ func denyOrAsk(rules []rule, call Call, text, reason string) Verdict {
 }
 
 // judge decides a step. One that is only glimpsed counts only if a rule objects.
-func (p *Policy) judge(rules []rule, s step, workspace string) (part Part, counts bool) {
+func (p *Policy) judge(rules []rule, s step, call Call) (part Part, counts bool) {
 	var asks, might, allows *rule
+	var mightDeny bool
 	for i := range rules {
 		r := &rules[i]
 		if r.Decision == Allow {
-			if allows == nil && r.allows(s, workspace) {
+			if allows == nil && r.allows(s, call.Workspace) {
 				allows = r
 			}
 			continue
 		}
-		switch reach := r.reaches(s, workspace); {
+		switch reach := r.reaches(s, call.Workspace); {
 		case reach == surely && r.Decision == Deny:
 			return s.part(Deny, r.label, r.Reason), true
 		case reach == surely:
 			asks = cmp.Or(asks, r)
 		case reach == perhaps:
-			might = cmp.Or(might, r)
+			might, mightDeny = cmp.Or(might, r), mightDeny || r.Decision == Deny
+		}
+	}
+	if len(call.Granted) > 0 && !mightDeny {
+		if grant, ok := call.Granted[s.prefix()]; ok {
+			return s.part(Allow, grant.Rule, grant.Reason), true
 		}
 	}
 	switch {
@@ -128,7 +172,11 @@ func (p *Policy) judge(rules []rule, s step, workspace string) (part Part, count
 		return s.part(Ask, asks.label, asks.Reason), true
 	case might != nil:
 		doubt := cmp.Or(s.doubt, "a part of it is known only when it runs")
-		if p.fallback == Deny {
+		if s.argument != nil && s.file.exact {
+			doubt = "the command may change " + contracts.Abridge(s.file.text, maxText)
+		}
+		// The command that has an argument gets the default itself.
+		if p.fallback == Deny && (s.argument == nil || mightDeny) {
 			return s.part(Deny, Default, doubt), true
 		}
 		return s.part(Ask, might.label, "the rule might apply: "+doubt), true
@@ -136,8 +184,10 @@ func (p *Policy) judge(rules []rule, s step, workspace string) (part Part, count
 		return Part{}, false
 	case allows != nil:
 		return s.part(Allow, allows.label, allows.Reason), true
+	case p.fallback == Ask && call.spares(s):
+		return s.part(Allow, "approvals: "+string(call.Approvals), ""), true
 	}
-	return s.part(p.fallback, Default, s.doubt), true
+	return s.part(p.fallback, Default, cmp.Or(s.doubt, contracts.Abridge(s.note, maxText))), true
 }
 
 // conclude takes the strictest part, and of equals the first that a rule decided.
@@ -178,6 +228,7 @@ type rule struct {
 	label   string
 	command commandPattern
 	glob    glob
+	host    hostPattern
 }
 
 func newRule(r config.Rule, position int) rule {
@@ -187,7 +238,9 @@ func newRule(r config.Rule, position int) rule {
 		label = fmt.Sprintf("rule %d (%s)", position, describe(r))
 	}
 	label = contracts.Abridge(label, maxText)
-	return rule{Rule: r, label: label, command: newCommandPattern(r.Command), glob: newGlob(r.Path)}
+	return rule{
+		Rule: r, label: label, command: newCommandPattern(r.Command), glob: newGlob(r.Path), host: newHostPattern(r.Host),
+	}
 }
 
 func describe(r config.Rule) string {
@@ -199,6 +252,7 @@ func describe(r config.Rule) string {
 		{"kind", r.Kind},
 		{"path", r.Path},
 		{"command", r.Command},
+		{"host", r.Host},
 	} {
 		if field[1] != "" {
 			words = append(words, field[0]+": "+field[1])
@@ -209,7 +263,13 @@ func describe(r config.Rule) string {
 
 // covers checks the conditions that are the same for all steps of a call.
 func (r *rule) covers(call Call) bool {
-	return fits(r.Project, call.Project) && fits(r.Agent, call.Agent) && fits(r.Tool, call.Tool)
+	return fits(r.Project, call.Project) && fits(r.Agent, call.Agent) && (r.Tool == "" || namesTool(r.Tool, call.Tool))
+}
+
+// namesTool matches a glob in which / is a character like any other. None names a tool that has no name.
+func namesTool(pattern, tool string) bool {
+	plain := func(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
+	return pattern == tool || tool != "" && doublestar.MatchUnvalidated(plain(pattern), plain(tool))
 }
 
 func fits(condition, value string) bool { return cmp.Or(condition, value) == value }
@@ -219,6 +279,8 @@ func (r *rule) allows(s step, workspace string) bool {
 	switch {
 	case s.opaque || !fits(r.Kind, s.kind):
 		return false
+	case s.host != nil || r.Host != "":
+		return s.host != nil && r.host.Matches(*s.host)
 	case s.redirect && (r.Kind == "" || r.Path == ""):
 		return false
 	case r.Command == "" && r.Path == "":
@@ -234,12 +296,20 @@ func (r *rule) allows(s step, workspace string) bool {
 // reaches is the wide match, for deny and ask rules.
 func (r *rule) reaches(s step, workspace string) reach {
 	switch {
+	case r.Host != "" && s.host == nil:
+		return never
+	case r.Host != "":
+		return r.host.reaches(*s.host)
+	case s.argument != nil:
+		return r.reachesArgument(s, workspace)
 	case !fits(r.Kind, s.kind) && (!s.redirect || r.Kind != kindExecute):
 		// What cannot be read of a command may hold a redirect.
 		if s.opaque && s.kind == kindExecute && (r.Kind == kindEdit || r.Kind == kindRead) {
 			return perhaps
 		}
 		return never
+	case r.Path == "" && s.glimpsed && s.file != nil && !s.redirect:
+		return never // The command that has the path answers to such a rule.
 	case r.Command == "" && r.Path == "":
 		return surely
 	case s.opaque && (r.Command == "" || s.kind == kindExecute):
@@ -257,10 +327,15 @@ const (
 	kindExecute = "execute"
 	kindEdit    = "edit"
 	kindRead    = "read"
+	kindSearch  = "search"
+	kindFetch   = "fetch"
 )
 
-// fileKinds touch a file, whether or not the agent says which.
-var fileKinds = []string{kindRead, kindEdit, "delete", "move"}
+var (
+	changeKinds = []string{kindEdit, "delete", "move"}
+	// fileKinds touch a file, whether or not the agent says which.
+	fileKinds = append([]string{kindRead}, changeKinds...)
+)
 
 // step is one thing that a call does.
 type step struct {
@@ -274,6 +349,12 @@ type step struct {
 	file *word
 	// redirect marks a file that a command opens.
 	redirect bool
+	// argument is set for a file that a command may be given.
+	argument *argument
+	// opens is the path of either as the system gets it, and note says if that leads elsewhere.
+	opens, note string
+	// host is where the step connects to.
+	host *hosts.Host
 
 	// doubt says why no command or path rule can allow the step.
 	doubt string
@@ -500,13 +581,13 @@ func pathWord(name string) word {
 }
 
 // under makes a path clean and absolute. It is not exact if that takes a folder
-// that is unknown.
+// that is unknown, or if it is too long for the node to have followed its links.
 func (w word) under(dir string) word {
 	if path.IsAbs(w.text) || !w.exact && strings.HasPrefix(w.text, "~") {
 		dir = ""
 	}
 	name := path.Join(dir, w.text)
-	exact := w.exact && path.IsAbs(name)
+	exact := w.exact && path.IsAbs(name) && len(dir)+len(w.text) < maxPath
 	if strings.HasPrefix(name, "~") {
 		name = "/" + name
 	}

@@ -162,3 +162,17 @@ func TestRedirectsInManyFoldersAreResolvedOnlySoFar(t *testing.T) {
 	assert.Equal(t, policy.Ask, verdict.Decision, "what was not resolved is in doubt")
 	assert.True(t, p.Judge(execute(command+" >.env")).Forbidden)
 }
+
+func TestAToolMayBeAGlob(t *testing.T) {
+	p := load(t, policy.Ask, `{decision: allow, tool: "mcp__tracker__*"}, {decision: deny, tool: "*{delete,drop}*"},
+		{decision: allow, tool: "a[1]"}, {decision: allow, tool: "*", kind: think}`)
+	for tool, want := range map[string]string{
+		"mcp__tracker__list": policy.Allow, "a[1]": policy.Allow, "mcp__tracker": policy.Ask, "x_mcp__tracker__list": policy.Ask,
+		"mcp__tracker__delete": policy.Deny, "db/drop/all": policy.Deny,
+	} {
+		call := touch("other")
+		call.Tool = tool
+		assert.Equal(t, want, p.Judge(call).Decision, tool)
+	}
+	assert.Equal(t, policy.Ask, p.Judge(touch("think")).Decision, "the agent names no tool")
+}

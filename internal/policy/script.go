@@ -22,10 +22,11 @@ const (
 
 // reader collects the steps of one command.
 type reader struct {
-	steps     []step
-	redirects []step
-	places    places
-	work      int
+	steps []step
+	// redirects and files, which arguments name, have yet to be located.
+	redirects, files []step
+	places           places
+	work             int
 }
 
 // frame is a script that is being read, and how it came to be run.
@@ -45,7 +46,7 @@ func readCommand(call Call) []step {
 		f.opaque(call.Command, "the command is longer than 32 KiB")
 	}
 	f.script(call.Command[:min(len(call.Command), maxCommand)])
-	return f.places.settle(f.steps, f.redirects, call.Workspace)
+	return f.places.settle(f.steps, f.redirects, f.files, call.Workspace)
 }
 
 func (f frame) add(s step) {
@@ -251,6 +252,7 @@ func startIn(call Call) places {
 
 // enter follows the arguments of cd.
 func (p *places) enter(args []word, repeats bool) {
+	p.lost = p.lost || hasAny(args, "-P") // A .. then starts from a link's target.
 	args = slices.DeleteFunc(slices.Clone(args), func(w word) bool { return w.exact && isOption(w.text) })
 	if len(args) != 1 || !args[0].exact || args[0].is("-") {
 		p.lost = true
@@ -260,7 +262,7 @@ func (p *places) enter(args []word, repeats bool) {
 	for _, from := range p.dirs {
 		switch to := args[0].under(from).text; {
 		case slices.Contains(p.dirs, to):
-		case len(p.dirs) == maxPlaces || len(to) > 4096:
+		case len(p.dirs) == maxPlaces || len(to) > maxPath:
 			p.lost = true
 		default:
 			p.dirs = append(p.dirs, to)
@@ -269,7 +271,7 @@ func (p *places) enter(args []word, repeats bool) {
 }
 
 // settle finishes the steps that depend on the folder, once every cd is known.
-func (p *places) settle(steps, redirects []step, workspace string) []step {
+func (p *places) settle(steps, redirects, files []step, workspace string) []step {
 	strays := p.lost || slices.ContainsFunc(p.dirs, func(dir string) bool {
 		_, inside := within(workspace, dir)
 		return !inside
@@ -291,7 +293,51 @@ func (p *places) settle(steps, redirects []step, workspace string) []step {
 			steps = append(steps, p.locate(r)...)
 		}
 	}
+	return append(steps, p.locateArguments(files)...)
+}
+
+// locateArguments gives each argument a step in each folder that is known.
+func (p *places) locateArguments(files []step) (steps []step) {
+	type naming struct {
+		file  word
+		opens string
+		argument
+	}
+	seen, located := map[naming]bool{}, 0
+	for _, a := range files {
+		dirs := p.dirs
+		if located > maxLocated {
+			dirs = []string{""}
+		}
+		for _, dir := range dirs {
+			s, file := a, a.file.under(dir)
+			s.text, s.file, s.opens = a.text+" "+file.text, &file, a.file.opensFrom(dir)
+			if key := (naming{file, s.opens, *a.argument}); !seen[key] {
+				seen[key], steps = true, append(steps, s)
+				located += len(file.text)
+			}
+		}
+	}
+	if located > maxLocated {
+		steps = append(steps, step{
+			text: "…", kind: kindExecute, file: &word{}, argument: &argument{}, glimpsed: true,
+			doubt: "the command names too many files",
+		})
+	}
 	return steps
+}
+
+// opensFrom is the path that the system is given for a word, or "" if that is not known.
+func (w word) opensFrom(dir string) string {
+	switch {
+	case !w.exact:
+		return ""
+	case path.IsAbs(w.text):
+		return w.text
+	case path.IsAbs(dir):
+		return strings.TrimSuffix(dir, "/") + "/" + w.text
+	}
+	return ""
 }
 
 // locate gives a redirect one step for each file that it may open.
@@ -306,7 +352,7 @@ func (p *places) locate(r step) (steps []step) {
 	for _, dir := range dirs {
 		s, file := r, r.file.under(dir)
 		file.exact = file.exact && (!p.lost || path.IsAbs(r.file.text))
-		s.text, s.file = r.text+" "+file.text, &file
+		s.text, s.file, s.opens = r.text+" "+file.text, &file, r.file.opensFrom(dir)
 		p.located += len(file.text)
 		switch {
 		case !file.exact:

@@ -53,6 +53,7 @@ func (f frame) run(c command) {
 		return
 	}
 	f.add(s)
+	f.arguments(c)
 	f.glimpsed = true
 	f.glimpse(c, s.text)
 }

@@ -10,7 +10,6 @@ package approval
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -121,52 +120,71 @@ func (s screener) screen(ctx context.Context, msg jetstream.Msg, judged func()) 
 	}
 }
 
+// judgement is a verdict, and the prefix that people are offered if it is to ask.
+type judgement struct {
+	policy.Verdict
+	prefix string
+}
+
 // judge lets a grant override the policy, unless that forbids the call. None allows a
 // plan. With an error it still returns a verdict, which is never an allow: the grant that
 // could not be read may be a denial.
-func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screening) (policy.Verdict, error) {
+func (s screener) judge(ctx context.Context, p *policy.Policy, item wire.Screening) (judgement, error) {
 	r := item.Request
-	verdict := strictest(p, item)
-	if verdict.Forbidden || r.Kind != contracts.KindApproval || r.Fingerprint == "" {
-		return verdict, nil
+	call := policy.Call{
+		Project: item.Project, Agent: r.Agent, Workspace: item.Workspace, Lineage: item.Lineage,
+		Approvals: item.Approvals, Ask: r.Ask,
+	}
+	j := judgement{Verdict: p.Judge(call)}
+	if j.Forbidden || r.Kind != contracts.KindApproval || r.Fingerprint == "" {
+		return j, nil
 	}
 	switch grant, err := s.grants.covering(ctx, item.Ref(), r.Agent, r.Fingerprint); {
-	case err != nil && verdict.Decision == policy.Allow:
-		const unread = "the remembered decisions could not be read"
-		return policy.Verdict{Decision: policy.Ask, Rule: "grants", Reason: unread}, err
-	case grant == nil, grant.Decision == contracts.Allow && r.Plan != "":
-		return verdict, err
-	default:
-		return policy.Verdict{
-			Decision: string(grant.Decision), Rule: "grant " + grant.ID,
-			Reason: grant.By + " had this decision remembered for the " + string(grant.Scope),
-		}, nil
+	case err != nil && j.Decision == policy.Allow:
+		j.Verdict = policy.Verdict{Decision: policy.Ask, Rule: "grants", Reason: "the remembered decisions could not be read"}
+		return j, err
+	case err != nil:
+		return j, err
+	case grant != nil && (grant.Decision == contracts.Deny || r.Plan == ""):
+		told := cite(grant)
+		j.Verdict = policy.Verdict{Decision: string(grant.Decision), Rule: told.Rule, Reason: told.Reason}
+		return j, nil
+	case j.Decision == policy.Allow:
+		return j, nil
 	}
+	return s.judgeByPrefixes(ctx, p, item.Ref(), call)
 }
 
-// strictest judges a call as that of its agent, and of each that the agent works
-// for. No agent can therefore get past its own rules by delegating.
-func strictest(p *policy.Policy, item wire.Screening) (verdict policy.Verdict) {
-	rank := func(v policy.Verdict) int {
-		if v.Forbidden {
-			return 3
+// judgeByPrefixes is for a call that neither the policy allows, nor a grant of its own decides.
+func (s screener) judgeByPrefixes(
+	ctx context.Context, p *policy.Policy, ref contracts.Ref, call policy.Call,
+) (j judgement, err error) {
+	call.Granted = map[string]policy.Grant{}
+	for _, prefix := range policy.Prefixes(call) {
+		grant, failure := s.grants.covering(ctx, ref, call.Agent, wire.PrefixFingerprint(prefix))
+		if err = failure; err != nil {
+			clear(call.Granted)
+			break
 		}
-		return slices.Index([]string{policy.Allow, policy.Ask, policy.Deny}, v.Decision)
-	}
-	for _, agent := range append([]string{item.Request.Agent}, item.Lineage...) {
-		v := p.Judge(policy.Call{Project: item.Project, Agent: agent, Workspace: item.Workspace, Ask: item.Request.Ask})
-		if rank(v) > rank(verdict) {
-			verdict = v
+		if grant != nil && grant.Decision == contracts.Allow {
+			call.Granted[prefix] = cite(grant)
 		}
 	}
-	return verdict
+	if j.Verdict = p.Judge(call); j.Decision == policy.Ask {
+		j.prefix = p.Offer(call)
+	}
+	return j, err
+}
+
+func cite(g *contracts.Grant) policy.Grant {
+	return policy.Grant{Rule: "grant " + g.ID, Reason: g.By + " had this decision remembered for the " + string(g.Scope)}
 }
 
 // stamp makes a verdict fit for dispatch.
-func (s *settings) stamp(request string, v policy.Verdict) wire.Verdict {
+func (s *settings) stamp(request string, v judgement) wire.Verdict {
 	const ruleSize = 1 << 10
 	verdict := wire.Verdict{
-		Request: request, Rule: contracts.Abridge(v.Rule, ruleSize),
+		Request: request, Prefix: v.prefix, Rule: contracts.Abridge(v.Rule, ruleSize),
 		Reason:      contracts.Abridge(v.Reason, contracts.MaxReason),
 		ExpireAfter: s.ExpireAfter, ParkAfter: s.ParkAfter, ClosureTimeout: s.ClosureTimeout,
 	}

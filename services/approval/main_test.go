@@ -36,6 +36,8 @@ type world struct {
 	bus       *bus.Bus
 	log       transcript
 	requests  int
+	approvals contracts.Approvals
+	resident  *service.Resident
 }
 
 func newWorld(t *testing.T, yaml string) *world {
@@ -55,7 +57,7 @@ func (w *world) env() service.Env {
 	w.Helper()
 	cfg, err := config.Load(w.file)
 	require.NoError(w, err)
-	return service.Env{Bus: natstest.Bus(w, w.url), Config: cfg, ConfigFile: w.file, Log: slog.New(slog.NewTextHandler(&w.log, nil))}
+	return service.Env{Bus: natstest.Bus(w, w.url), Config: cfg, ConfigFile: w.file, Resident: w.resident, Log: slog.New(slog.NewTextHandler(&w.log, nil))}
 }
 
 // start runs a replica until stop is called or the test ends.
@@ -83,7 +85,7 @@ func (w *world) screen(ref contracts.Ref, ask contracts.Ask, lineage ...string) 
 	verdicts, err := w.bus.Conn.SubscribeSync(wire.InboxSubject(wire.FromApproval, ref, ask.ID))
 	require.NoError(w, err)
 	item := wire.Screening{Project: ref.Project, Workspace: "/src", Request: contracts.Request{Ask: ask, Thread: ref.Thread, Agent: "codex"}}
-	item.Lineage = lineage
+	item.Lineage, item.Approvals = lineage, w.approvals
 	require.NoError(w, w.bus.Issue(w.Context(), item.Subject(), item))
 	msg, err := verdicts.NextMsg(patience)
 	require.NoError(w, err, w.log.String())

@@ -1,6 +1,7 @@
 package approval
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -35,13 +36,18 @@ type source struct {
 	path         string
 	log          *slog.Logger
 	setReceivers func([]webhook.Receiver)
+	// most stands in for an `approval.most` that the file leaves out.
+	most contracts.Approvals
 
 	loading sync.Mutex
 	inForce atomic.Pointer[settings]
 }
 
 func newSource(ctx context.Context, env service.Env, setReceivers func([]webhook.Receiver)) (*source, error) {
-	s := &source{path: env.ConfigFile, log: env.Log, setReceivers: setReceivers}
+	s := &source{path: env.ConfigFile, log: env.Log, setReceivers: setReceivers, most: contracts.ApprovalsAsk}
+	if env.Resident != nil {
+		s.most = contracts.ApprovalsAuto
+	}
 	// A pipe gives its content only once.
 	if v := stat(s.path); v.info != nil && !v.info.Mode().IsRegular() {
 		s.path = ""
@@ -118,7 +124,9 @@ func (s *source) adopt(section config.Approval) (*settings, error) {
 		return nil, err
 	}
 	s.setReceivers(receivers)
-	return &settings{Approval: section, policy: policy.New(section), loadedAt: time.Now().UTC()}, nil
+	complete := section
+	complete.Most = cmp.Or(section.Most, string(s.most))
+	return &settings{Approval: section, policy: policy.New(complete), loadedAt: time.Now().UTC()}, nil
 }
 
 func (s *source) report(old, next *settings) {

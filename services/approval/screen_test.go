@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/service"
 	"github.com/belay-run/belay/internal/wire"
 )
 
@@ -171,4 +172,67 @@ func TestOnlyAPersonAllowsAPlan(t *testing.T) {
 	assert.Equal(t, undecided, decision(fix, "1. Rewrite it", "liked"))
 	assert.Equal(t, contracts.Deny, decision(fix, "1. Rewrite it", "disliked"))
 	assert.Equal(t, contracts.Deny, decision(contracts.Ref{Project: "api", Thread: "fix"}, "1. Rewrite it", "other"))
+}
+
+func TestAPrefixIsOfferedAndItsGrantCoversOtherCommands(t *testing.T) {
+	w := newWorld(t, rules)
+	w.start()
+	exactly := func(command string) wire.Verdict {
+		ask := approval(command)
+		ask.Fingerprint = wire.PrefixFingerprint("exactly " + command)
+		return w.screen(fix, ask)
+	}
+	assert.Equal(t, "make", exactly("make all && go test").Prefix)
+	assert.Empty(t, exactly("make && git commit").Prefix)
+
+	w.grant("g1", fix, contracts.ScopeThread, contracts.Allow, wire.PrefixFingerprint("make"))
+	w.grant("g2", fix, contracts.ScopeProject, contracts.Allow, wire.PrefixFingerprint("git push"))
+	w.grant("g3", fix, contracts.ScopeProject, contracts.Deny, wire.PrefixFingerprint("exactly make clean"))
+	v := exactly("make test")
+	assert.Equal(t, wire.Verdict{Decision: contracts.Allow, Rule: "grant g1", Reason: "ana had this decision remembered for the thread"},
+		wire.Verdict{Decision: v.Decision, Rule: v.Rule, Reason: v.Reason, Prefix: v.Prefix})
+	assert.Equal(t, "git commit", exactly("make && git commit").Prefix)
+	assert.Equal(t, undecided, exactly("make && rm -rf x").Decision)
+	assert.Equal(t, contracts.Deny, exactly("git push").Decision)
+	assert.Equal(t, contracts.Deny, exactly("make clean").Decision)
+	assert.Equal(t, undecided, w.screen(contracts.Ref{Project: "web", Thread: "other"}, approval("make")).Decision)
+
+	ask[contracts.Grant](w, "web", contracts.VerbRevoke, `{"grant": "g1"}`)
+	assert.Equal(t, undecided, exactly("make test").Decision)
+}
+
+func TestAFleetAllowsNoMoreThanAskUntilItsFileSaysSo(t *testing.T) {
+	w := newWorld(t, rules)
+	w.approvals = contracts.ApprovalsAuto
+	stop := w.start()
+	assert.Equal(t, "approvals: ask", w.screen(fix, approval("ls")).Rule)
+	v := w.screen(fix, approval("make"))
+	assert.Equal(t, undecided, v.Decision)
+	assert.Contains(t, v.Reason, "`approval.most` in the configuration is ask")
+	w.save(rules + "  most: auto\n")
+	assert.Equal(t, "approvals: auto", w.screen(fix, approval("make")).Rule)
+	stop()
+
+	w.save(rules)
+	w.resident = new(service.Resident)
+	w.start()
+	assert.Equal(t, "approvals: auto", w.screen(fix, approval("make")).Rule)
+	w.grant("g1", fix, contracts.ScopeProject, contracts.Deny, "make")
+	assert.Equal(t, contracts.Deny, w.decision("make"), "a remembered denial counts in every mode")
+	w.save(rules + "  most: edits\n")
+	assert.Equal(t, undecided, w.decision("npm test"))
+}
+
+func TestAGrantAllowsAHost(t *testing.T) {
+	w := newWorld(t, "approval: {default: allow, rules: [{decision: deny, host: bad.example}]}")
+	w.start()
+	decision := func(host string) contracts.Decision {
+		return w.screen(fix, contracts.Ask{
+			Kind: contracts.KindApproval, ToolKind: "fetch", Action: contracts.Action{Host: host}, Fingerprint: "host",
+		}).Decision
+	}
+	assert.Equal(t, undecided, decision("good.example"))
+	w.grant("g1", fix, contracts.ScopeProject, contracts.Allow, "host")
+	assert.Equal(t, contracts.Allow, decision("good.example"))
+	assert.Equal(t, contracts.Deny, decision("bad.example"))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
+	"github.com/belay-run/belay/internal/hosts"
 	"github.com/belay-run/belay/internal/policy"
 	"github.com/belay-run/belay/services/cli/internal/command"
 	"github.com/belay-run/belay/services/cli/internal/complete"
@@ -31,7 +32,8 @@ func policyCheck(s *session.Session) *cobra.Command {
 		Short: "Explain what a file's rules say of one call, without running anything",
 		Example: `  belay policy check --config belay.yaml 'go test ./... && git push'
   belay policy check --config belay.yaml -- rm -rf build
-  belay policy check --config belay.yaml --kind edit --path src/main.go`,
+  belay policy check --config belay.yaml --kind edit --path src/main.go --approvals edits
+  belay policy check --config belay.yaml --host registry.npmjs.org`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			cfg, err := local.InForce(file)
 			if err != nil {
@@ -46,6 +48,11 @@ func policyCheck(s *session.Session) *cobra.Command {
 			case file == "":
 				s.Note("The rules are those of %s.", cfg.Describe())
 			}
+			if call.Approvals != "" && call.Approvals != contracts.ApprovalsAsk && cfg.Approval.Most == "" {
+				s.Note("This is as under `belay up`. A fleet also needs `approval.most: %s`.", call.Approvals)
+				cfg.Approval.Most = string(contracts.ApprovalsAuto)
+			}
+			call.Shell = cmp.Or(cfg.Agents[call.Agent].Preset, call.Agent) == "shell"
 			verdict := policy.New(cfg.Approval).Judge(call)
 			return s.Print(verdict, func() error { return printVerdict(s.Out, verdict) })
 		},
@@ -58,8 +65,29 @@ func policyCheck(s *session.Session) *cobra.Command {
 	flags.StringVar(&call.Tool, "tool", "", "the tool's `name`")
 	flags.StringVar(&call.Agent, "agent", "", "the agent's `name`")
 	flags.StringVar(&call.Workspace, "dir", ".", "the workspace `folder`, in which a command starts")
+	flags.StringVar(&call.Host, "host", "", "a `host` that the agent connects to, perhaps with a port, instead of a call")
+	flags.StringVar((*string)(&call.Approvals), "approvals", "",
+		"judge as in a whole sandbox, with this `mode`: "+strings.Join(approvalModes, ", "))
 	complete.Words(cmd, "kind", config.ToolKinds...)
+	complete.Words(cmd, "approvals", approvalModes...)
 	return cmd
+}
+
+var approvalModes = []string{
+	string(contracts.ApprovalsAsk), string(contracts.ApprovalsEdits), string(contracts.ApprovalsAuto),
+}
+
+// completeHost makes the call a request of the sandbox's proxy.
+func completeHost(call *policy.Call) error {
+	if call.Command != "" || call.Tool != "" || len(call.Paths) > 0 || cmp.Or(call.ToolKind, "fetch") != "fetch" {
+		return exit.Usagef("a request for a host has no command, tool, path or other kind: check each by itself")
+	}
+	host, err := hosts.Parse(strings.TrimSpace(call.Host))
+	if err != nil {
+		return exit.Usagef("%v", err)
+	}
+	call.Host, call.ToolKind = host.String(), "fetch"
+	return nil
 }
 
 // completeCall fills in what the flags leave open.
@@ -73,9 +101,14 @@ func completeCall(call *policy.Call, args []string) (err error) {
 	if call.Command != "" {
 		call.ToolKind = cmp.Or(call.ToolKind, "execute")
 	}
+	call.Approvals = contracts.Approvals(strings.ToLower(strings.TrimSpace(string(call.Approvals))))
 	switch {
+	case call.Approvals != "" && !slices.Contains(approvalModes, string(call.Approvals)):
+		return exit.Usagef("unknown approvals %q: use one of %s", call.Approvals, strings.Join(approvalModes, ", "))
 	case err != nil:
 		return exit.Usagef("%v: give the command as one argument", err)
+	case call.Host != "":
+		return completeHost(call)
 	case call.ToolKind != "" && !slices.Contains(config.ToolKinds, call.ToolKind):
 		return exit.Usagef("unknown kind %q: use one of %s", call.ToolKind, strings.Join(config.ToolKinds, ", "))
 	case call.Command != "" && call.ToolKind != "execute":
@@ -83,7 +116,7 @@ func completeCall(call *policy.Call, args []string) (err error) {
 	case call.ToolKind == "" && len(call.Paths) > 0:
 		return exit.Usagef("the verdict on a path depends on what is done to it: add --kind, such as read or edit")
 	case call.ToolKind == "" && call.Tool == "":
-		return exit.Usagef("there is nothing to check: give a command, --kind or --tool")
+		return exit.Usagef("there is nothing to check: give a command, --kind, --tool or --host")
 	}
 	call.Workspace, err = filepath.Abs(call.Workspace)
 	return err

@@ -2,6 +2,8 @@ package driver
 
 import (
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -108,4 +110,26 @@ func TestACallThatIsKnownInPartHasNoFingerprint(t *testing.T) {
 		assert.True(t, ask.Cut, text)
 		assert.Empty(t, ask.Fingerprint, text)
 	}
+}
+
+func TestACommandsLinksAreReportedAndLeaveItsFingerprintAlone(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	require.NoError(t, err)
+	ws := filepath.Join(dir, "ws")
+	require.NoError(t, os.MkdirAll(ws+"/src", 0o700))
+	require.NoError(t, os.MkdirAll(dir+"/outside/deep", 0o700))
+	call := command(`"command":"cd src && cat --file=notes plain > out/../new"`)
+	before := approvalFor(t, ws, call)
+	assert.Empty(t, before.Links)
+
+	require.NoError(t, os.Symlink("../.env", ws+"/src/notes"))
+	require.NoError(t, os.Symlink(dir+"/outside/deep", ws+"/src/out"))
+	after := approvalFor(t, ws, call)
+	assert.Equal(t, []contracts.Link{
+		{Path: ws + "/src/out/../new", Target: dir + "/outside/new"}, {Path: ws + "/src/notes", Target: ws + "/.env"},
+	}, after.Links)
+	assert.Equal(t, before.Fingerprint, after.Fingerprint)
+
+	require.NoError(t, os.Symlink(ws, dir+"/alias"))
+	assert.Equal(t, []contracts.Link{{Path: dir + "/alias", Target: ws}}, approvalFor(t, dir+"/alias", edit("a", "b", "")).Links)
 }

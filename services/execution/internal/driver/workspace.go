@@ -15,6 +15,7 @@ import (
 	"github.com/coder/acp-go-sdk"
 
 	"github.com/belay-run/belay/contracts"
+	"github.com/belay-run/belay/internal/policy"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/preview"
 )
@@ -37,8 +38,20 @@ func (w *workspace) setDir(dir string) {
 	w.dirInJSON = regexp.MustCompile(`([" ])` + regexp.QuoteMeta(strings.ToValidUTF8(dir, "\uFFFD")) + `(["/])`)
 }
 
-// approvalOf describes what a call asks to do.
+// approvalOf describes what a call asks to do. Its links are no part of its fingerprint.
 func (w *workspace) approvalOf(c *call, asked acp.ToolCallUpdate) contracts.Ask {
+	ask := w.identify(c, asked)
+	ask.Shell = w.Shell
+	for _, path := range policy.Named(policy.Call{Workspace: w.dir, Ask: ask}) {
+		if target := resolve(path, new(mostLinks)); target != filepath.Clean(path) {
+			ask.Links = append(ask.Links, contracts.Link{Path: path, Target: target})
+		}
+	}
+	return ask
+}
+
+// identify gives a call as people are shown it, with its fingerprint.
+func (w *workspace) identify(c *call, asked acp.ToolCallUpdate) contracts.Ask {
 	shown := *c
 	if w.progressMeansDescribed {
 		// The request and the update come in either order, which must make no difference.
