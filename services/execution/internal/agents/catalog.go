@@ -109,7 +109,11 @@ func (c *Catalog) launch(entry config.Agent, chosen contracts.Settings, opts Opt
 	if err := d.preset.finish(d); err != nil {
 		return Launch{}, err
 	}
-	d.Env, d.Secrets, d.Sessions = d.env.list(), d.secrets(entry, opts.ToolServer), d.preset.layout(d.env)
+	d.Sessions = d.preset.layout(d.env)
+	if d.sandbox != nil {
+		d.moveIn(entry.Preset, c.node)
+	}
+	d.Env, d.Secrets = d.env.list(), d.secrets(entry, opts.ToolServer)
 	d.Secrets = append(d.Secrets, keys...)
 	return d.Launch, nil
 }

@@ -72,13 +72,21 @@ func RemoveAll(path string) error {
 		return err
 	}
 	defer parent.Close()
-	_ = fs.WalkDir(parent.FS(), filepath.Base(path), func(name string, entry fs.DirEntry, err error) error {
+	return RemoveIn(parent, filepath.Base(path))
+}
+
+// RemoveIn is RemoveAll within a root.
+func RemoveIn(root *os.Root, name string) error {
+	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	_ = fs.WalkDir(root.FS(), name, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() {
-			_ = parent.Chmod(name, 0o700) // The removal reports what is still in its way.
+			_ = root.Chmod(name, 0o700) // The removal reports what is still in its way.
 		}
 		return nil
 	})
-	return os.RemoveAll(path)
+	return root.RemoveAll(name)
 }
 
 // Locks has a mutex for each path. They need not reach past the process, as the

@@ -1,12 +1,17 @@
-// Package home gives each thread a HOME of its own, with what its agent needs of the user's.
+// Package home gives each thread a HOME of its own, with what its agent needs of the user's:
+// settings (furniture.go), git's identity (git.go), and logins (logins.go), whose refreshed
+// tokens are all that ever goes back (grants.go).
+//
+// An agent can put links, pipes and huge files anywhere in its HOME. So the node works there
+// with the agent's rights, and within an [os.Root] (files.go).
 package home
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
 
+	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 )
 
@@ -39,16 +44,8 @@ func (f Folder) Make() error {
 	return errors.Join(f.User.Admit(filepath.Dir(f.Path), f.Path), os.Chown(f.Home(), uid, gid), os.Chown(f.Tmp(), uid, gid))
 }
 
-// Furniture is what a thread's HOME has of the user's.
-type Furniture struct {
-	// Folders are too large to copy, such as plugins. The sandbox shows them.
-	Folders []Item
-	// Replace maps what must stay outside the sandbox, such as a key, to what a copied file has in its place.
-	Replace map[string]string
+// Remove removes all of it, once a refreshed login has gone back to the user.
+func (f Folder) Remove() error {
+	f.settle()
+	return disk.RemoveAll(f.Path)
 }
-
-// Item is a file or a folder of the user's, and its path relative to the thread's HOME.
-type Item struct{ From, To string }
-
-// Furnish copies settings and logins into the HOME, and keeps the logins in step until ctx ends.
-func (f Folder) Furnish(context.Context, Furniture) error { return nil }
