@@ -128,7 +128,7 @@ type Reporting struct {
 	Tokens, Cost contracts.Coverage
 	// Counted is the coverage of tokens with the proxy's count, if that is better.
 	Counted contracts.Coverage
-	// Seen returns what the proxy has counted. The node sets it if there is one.
+	// Seen returns what the proxy has counted. The node sets it.
 	Seen func() contracts.Usage
 	// TotalOmitsThoughts is set if the total of its tokens leaves out those for reasoning.
 	TotalOmitsThoughts bool

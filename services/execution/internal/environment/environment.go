@@ -23,6 +23,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/host"
 	"github.com/belay-run/belay/services/execution/internal/lifecycle"
 	"github.com/belay-run/belay/services/execution/internal/prompt"
+	"github.com/belay-run/belay/services/execution/internal/proxy"
 	"github.com/belay-run/belay/services/execution/internal/sessions"
 	"github.com/belay-run/belay/services/execution/internal/uplink"
 	"github.com/belay-run/belay/services/execution/internal/workspace"
@@ -69,6 +70,7 @@ type Environment struct {
 	agent      *driver.Agent
 	// layout says where the agent keeps its sessions. It is set before the agent can name one.
 	layout sessions.Layout
+	meter  proxy.Meter
 
 	// vacate ends a run's hold on the folder. replied and settled are those of its turn.
 	vacate           func()
@@ -169,6 +171,7 @@ func (e *Environment) EndTurn(end lifecycle.EndTurn) (flushed <-chan struct{}) {
 	if e.agent == nil {
 		return nil
 	}
+	e.meter.Settle(e.hasExited())
 	reply := e.agent.EndTurn()
 	if !end.Replied {
 		return nil

@@ -14,7 +14,7 @@ func (e *Environment) gate() proxy.Gate {
 	return proxy.Gate{
 		Notice: e.notice,
 
-		Count: func(contracts.Usage) {},
+		Count: e.count, Meter: &e.meter,
 	}
 }
 

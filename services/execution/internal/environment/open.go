@@ -290,6 +290,7 @@ func (e *Environment) startAgent(
 	if err := e.startTree(ctx, launch.Path, launch.Args, launch.Env); err != nil {
 		return err
 	}
+	launch.Seen = e.meter.Seen
 	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.folder.Peek(live, paths, plans) }
 	e.agent = drive(live, launch, e.tree, e.hinting(), func(err error) { e.tell(lifecycle.Crashed{Err: err}) })
 	e.outputRead = e.agent.Drained()

@@ -13,3 +13,13 @@ func (e *Environment) count(u contracts.Usage) {
 		CacheReadTokens: u.CacheReadTokens, CacheWriteTokens: u.CacheWriteTokens, Partial: u.Partial,
 	}})
 }
+
+// hasExited reports whether the agent's process is gone, and so will finish no call.
+func (e *Environment) hasExited() bool {
+	select {
+	case <-e.tree.Exited():
+		return true
+	default:
+		return false
+	}
+}

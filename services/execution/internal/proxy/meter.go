@@ -9,11 +9,10 @@ import (
 	"github.com/belay-run/belay/contracts"
 )
 
-// meter reports each call of the model once.
-type meter struct {
-	count func(contracts.Usage)
-
+// Meter reports each call of the model once. The zero value is ready for a proxy, and has seen nothing.
+type Meter struct {
 	mu       sync.Mutex
+	count    func(contracts.Usage)
 	reported contracts.Usage
 	// open are the calls that have yet to be reported.
 	open map[*call]bool
@@ -25,8 +24,7 @@ type meter struct {
 
 // Seen returns the tokens of all calls so far, with what is known of those under way. An agent
 // that tells of more has called a model in another way.
-func (p *Proxy) Seen() contracts.Usage {
-	m := p.meter
+func (m *Meter) Seen() contracts.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	seen := m.reported
@@ -38,8 +36,7 @@ func (p *Proxy) Seen() contracts.Usage {
 
 // Settle comes before the end of a run is reported. It marks the usage as partial if calls may
 // have gone past the meter. If the agent is dead, it also counts the calls that were cut off.
-func (p *Proxy) Settle(dead bool) {
-	m := p.meter
+func (m *Meter) Settle(dead bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.bypassed || m.bypasses > 0 {
@@ -53,7 +50,14 @@ func (p *Proxy) Settle(dead bool) {
 	}
 }
 
-func (m *meter) report(tokens contracts.Usage) {
+func (m *Meter) start(count func(contracts.Usage)) *Meter {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.count, m.open = count, map[*call]bool{}
+	return m
+}
+
+func (m *Meter) report(tokens contracts.Usage) {
 	m.reported = m.reported.Plus(tokens)
 	if m.count != nil && !tokens.IsZero() {
 		m.count(tokens)
@@ -61,7 +65,7 @@ func (m *meter) report(tokens contracts.Usage) {
 }
 
 // bypass notes a connection on which calls cannot be counted, until it has ended.
-func (m *meter) bypass() (ended func()) {
+func (m *Meter) bypass() (ended func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.bypasses++
@@ -75,14 +79,14 @@ func (m *meter) bypass() (ended func()) {
 // A call is one request to a model. It stands in for the body of the answer.
 type call struct {
 	io.ReadCloser
-	meter  *meter
+	meter  *Meter
 	events splitter
 	// These are under the meter's lock. whole is set once the figures are final.
 	figures figures
 	whole   bool
 }
 
-func (m *meter) begin(billed bool) *call {
+func (m *Meter) begin(billed bool) *call {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := &call{meter: m}

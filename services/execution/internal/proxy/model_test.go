@@ -189,7 +189,7 @@ func TestAStreamIsPassedOnAsItComes(t *testing.T) {
 	}{
 		"it is counted before its last event is seen": {func(t *testing.T, r *rig, _ client, response *http.Response, more chan string) {
 			t.Helper()
-			r.Settle(false)
+			r.meter.Settle(false)
 			more <- anthropicEnd
 			await(t, response, anthropicEnd)
 			assert.Len(t, r.counts, 1)
@@ -198,7 +198,7 @@ func TestAStreamIsPassedOnAsItComes(t *testing.T) {
 		"the agent leaves":     {func(_ *testing.T, _ *rig, c client, _ *http.Response, _ chan string) { _ = c.Close() }, cutBill},
 		"the agent is dead": {func(t *testing.T, r *rig, _ client, response *http.Response, more chan string) {
 			t.Helper()
-			r.Settle(true)
+			r.meter.Settle(true)
 			assert.Len(t, r.counts, 1)
 			more <- anthropicEnd
 			await(t, response, anthropicEnd)
@@ -221,10 +221,10 @@ func TestAStreamIsPassedOnAsItComes(t *testing.T) {
 			agent := r.connect()
 			response := agent.begin(messages, "", keyed)
 			await(t, response, anthropicStart)
-			assert.Equal(t, cutBill.Tokens(), r.Seen().Tokens())
+			assert.Equal(t, cutBill.Tokens(), r.meter.Seen().Tokens())
 			c.end(t, r, agent, response, more)
 			assert.Equal(t, c.bill, <-r.counts)
-			assert.Equal(t, c.bill, r.Seen())
+			assert.Equal(t, c.bill, r.meter.Seen())
 		})
 	}
 }
@@ -265,8 +265,8 @@ func TestATunnelThatCouldBeBilledMakesTheSumPartial(t *testing.T) {
 	for host, partial := range map[string]bool{"model.test:443": false, "127.0.0.1:11434": true, "open.test:443": true} {
 		r := newRig(t, config, echo)
 		require.Equal(t, http.StatusOK, r.connect().begin("CONNECT "+host, "").StatusCode)
-		r.Settle(false)
-		assert.Equal(t, partial, r.Seen().Partial, host)
+		r.meter.Settle(false)
+		assert.Equal(t, partial, r.meter.Seen().Partial, host)
 		assert.NotContains(t, strings.Join(r.took(), " "), "ask")
 	}
 }
@@ -321,7 +321,7 @@ func BenchmarkModelCall(b *testing.B) {
 		direct = append(direct, call(server.URL))
 		proxied = append(proxied, call("http://"+r.address+strings.TrimPrefix(messages, "POST ")))
 	}
-	require.Equal(b, int64(b.N)*anthropicBill.Tokens(), r.Seen().Tokens())
+	require.Equal(b, int64(b.N)*anthropicBill.Tokens(), r.meter.Seen().Tokens())
 	median := func(times []float64) float64 { return slices.Sorted(slices.Values(times))[len(times)/2] }
 	b.ReportMetric(median(direct), "direct-ms")
 	b.ReportMetric(median(proxied), "proxied-ms")

@@ -11,6 +11,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -45,6 +46,8 @@ type Gate struct {
 	// Count is given the tokens of each call of the model, before the agent has the end of
 	// the answer. It must not block.
 	Count func(contracts.Usage)
+	// Meter is the one that calls Count, for an environment that must ask it more.
+	Meter *Meter
 	// Git serves the paths under /git/ of the proxy's own address.
 	Git http.Handler
 }
@@ -65,7 +68,7 @@ type Proxy struct {
 	config Config
 	wall   *wall
 	egress *egress
-	meter  *meter
+	meter  *Meter
 	// slots has an entry for each connection, and bodies the size of the requests that are in memory.
 	slots  chan struct{}
 	bodies *semaphore.Weighted
@@ -76,7 +79,7 @@ func New(ctx context.Context, config Config) *Proxy {
 	wall := newWall(config)
 	return &Proxy{
 		life: ctx, config: config, wall: wall, egress: newEgress(ctx, wall, config.Environ),
-		meter: &meter{count: config.Count, open: map[*call]bool{}},
+		meter: cmp.Or(config.Meter, new(Meter)).start(config.Count),
 		slots: make(chan struct{}, mostConnections), bodies: semaphore.NewWeighted(4 * mostBodyBytes),
 	}
 }
