@@ -107,6 +107,7 @@ var payloads = map[EventType]Payload{
 	"environment.ready":    (*EnvironmentReady)(nil),
 	"environment.closing":  (*EnvironmentClosing)(nil),
 	"environment.released": (*EnvironmentReleased)(nil),
+	"sandbox.blocked":      (*SandboxBlocked)(nil),
 	"agent.text":           (*AgentText)(nil),
 	"agent.thought":        (*AgentThought)(nil),
 	"agent.plan":           (*AgentPlan)(nil),

@@ -57,3 +57,11 @@ func (a Approvals) AtMost(most Approvals) Approvals {
 	}
 	return a
 }
+
+// SandboxBlocked says that a wall has stopped something, in a run or between two.
+type SandboxBlocked struct {
+	event
+	Wall Wall `json:"wall"`
+	// Detail names the wall, what it stopped, and the setting that opens it.
+	Detail string `json:"detail"`
+}

@@ -35,9 +35,9 @@ func newMachine(p *process, self *incarnation) *machine {
 // choose puts every environment on the machine itself.
 func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return m }
 
-func (*machine) Sandbox() contracts.Sandbox { return contracts.Sandbox{} }
-func (*machine) Explain(string) string      { return "" }
-func (*machine) Denied() []string           { return nil }
+func (*machine) Sandbox() contracts.Sandbox              { return contracts.Sandbox{} }
+func (*machine) Explain(string) contracts.SandboxBlocked { return contracts.SandboxBlocked{} }
+func (*machine) Denied() []string                        { return nil }
 
 func (*machine) Dial(context.Context, int) (net.Conn, error) { return nil, errors.ErrUnsupported }
 

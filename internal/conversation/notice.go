@@ -158,6 +158,10 @@ func (it Item) Notice() Notice {
 		n.stopSettled(d)
 
 	// The agent.
+	case *contracts.SandboxBlocked:
+		n.log(Warn, d.Detail)
+		n.page(Warn, "Sandbox", d.Detail)
+		n.Agent = d.Detail
 	case *contracts.AgentNotice:
 		n.log(Warn, d.Text)
 		n.page(Warn, "Notice", d.Text)

@@ -46,6 +46,8 @@ func textsOf(p contracts.Payload) (t texts) {
 		t.add(&data.Detail)
 	case *contracts.AgentNotice:
 		t.add(&data.Text)
+	case *contracts.SandboxBlocked:
+		t.add(&data.Detail)
 	case *contracts.ModelWaiting:
 		t.add(&data.Detail)
 	case *contracts.AgentPlan:

@@ -243,7 +243,7 @@ func (f *Family) apply(e contracts.Event) {
 
 	// These are for readers alone.
 	case *contracts.AgentText, *contracts.AgentThought, *contracts.AgentPlan, *contracts.SetupOutput,
-		*contracts.CommandRefused, *contracts.Unknown:
+		*contracts.SandboxBlocked, *contracts.CommandRefused, *contracts.Unknown:
 	default:
 		panic(fmt.Sprintf("apply has no case for %T", data))
 	}

@@ -54,6 +54,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.emit(t, t.claimedRun(), item.Prepared)
 	case item.Setup != nil:
 		d.emit(t, t.claimedRun(), item.Setup)
+	case item.Blocked != nil:
+		d.emit(t, t.claimedRun(), item.Blocked)
 	case item.Saved != nil:
 		d.checkpoint(t, item.Saved)
 	case item.Unsaved != nil:

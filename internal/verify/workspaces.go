@@ -35,7 +35,7 @@ func (j *Journal) enterWorkspace(e *contracts.Event, t *thread) {
 		if data.LeftNode != "" {
 			j.leaveNode(e, t, data.LeftNode)
 		}
-	case *contracts.SetupOutput, *contracts.CheckpointFailed:
+	case *contracts.SetupOutput, *contracts.SandboxBlocked, *contracts.CheckpointFailed:
 		j.requireReporter(e, t)
 	case *contracts.WorkspacePrepared:
 		j.requireReporter(e, t)

@@ -46,6 +46,7 @@ type Item struct {
 	Prepared *contracts.WorkspacePrepared `json:"prepared,omitempty"`
 	Setup    *contracts.SetupOutput       `json:"setup,omitempty"`
 	Ready    *contracts.EnvironmentReady  `json:"ready,omitempty"`
+	Blocked  *contracts.SandboxBlocked    `json:"blocked,omitempty"`
 	// Saved may repeat the checkpoint before.
 	Saved   *contracts.CheckpointTaken  `json:"saved,omitempty"`
 	Unsaved *contracts.CheckpointFailed `json:"unsaved,omitempty"`

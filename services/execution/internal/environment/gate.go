@@ -12,14 +12,14 @@ import (
 // gate is the environment, as its proxy sees it.
 func (e *Environment) gate() proxy.Gate {
 	return proxy.Gate{
-		Notice: e.notice,
+		Notice: func(text string) { e.blocked(contracts.WallNetwork, text) },
 
 		Count: e.count, Meter: &e.meter,
 	}
 }
 
-func (e *Environment) notice(text string) {
-	e.Outbox.Put(wire.Item{Notice: &contracts.AgentNotice{Text: text}})
+func (e *Environment) blocked(wall contracts.Wall, detail string) {
+	e.Outbox.Put(wire.Item{Blocked: &contracts.SandboxBlocked{Wall: wall, Detail: detail}})
 }
 
 // hinting returns a sink for the outbox that follows a command's output with the wall that it has met.
@@ -29,7 +29,7 @@ func (e *Environment) hinting() driver.Sink {
 
 type hinter struct {
 	driver.Sink
-	explain func(output string) string
+	explain func(output string) contracts.SandboxBlocked
 
 	mu   sync.Mutex
 	said map[string]bool
@@ -38,7 +38,7 @@ type hinter struct {
 func (h *hinter) Put(item wire.Item) {
 	const mostHints = 32
 	h.Sink.Put(item)
-	var hint string
+	var hint contracts.SandboxBlocked
 	switch {
 	case item.ToolEnded != nil:
 		hint = h.explain(item.ToolEnded.Output)
@@ -49,8 +49,8 @@ func (h *hinter) Put(item wire.Item) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if hint != "" && !h.said[hint] && len(h.said) < mostHints {
-		h.said[hint] = true
-		h.Sink.Put(wire.Item{Sub: item.Sub, Notice: &contracts.AgentNotice{Text: hint}})
+	if hint.Wall != "" && !h.said[hint.Detail] && len(h.said) < mostHints {
+		h.said[hint.Detail] = true
+		h.Sink.Put(wire.Item{Blocked: &hint})
 	}
 }

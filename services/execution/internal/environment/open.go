@@ -210,7 +210,8 @@ func (e *Environment) startTree(ctx context.Context, path string, args, env []st
 	}
 	view, err := e.site.agentView()
 	if err == nil {
-		e.tree, err = e.site.startTree(ctx, host.Spec{Read: view, Spec: shim.Spec{
+		passed := func(detail string) { e.blocked(contracts.WallResources, detail) }
+		e.tree, err = e.site.startTree(ctx, host.Spec{Read: view, Passed: passed, Spec: shim.Spec{
 			Path: path, Args: args, Env: env, Dir: e.folder.Path(),
 			KillGrace: e.site.Config.KillGrace, Record: e.site.record(e.epoch),
 		}})

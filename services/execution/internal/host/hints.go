@@ -37,28 +37,30 @@ var (
 )
 
 // explain says which wall an output speaks of, and the setting that opens it.
-func explain(v *view, output string) string {
+func explain(v *view, output string) (met contracts.SandboxBlocked) {
 	const lastPart, mostLines = 8 << 10, 16
 	output = output[max(0, len(output)-lastPart):]
 	for _, line := range fileError.FindAllString(output, mostLines) {
 		for _, found := range pathIn.FindAllStringSubmatch(line, mostLines) {
 			if text := explainPath(v, filepath.Clean(found[1]), strings.ToLower(line)); text != "" {
-				return "The sandbox's files wall " + text
+				return contracts.SandboxBlocked{Wall: contracts.WallFiles, Detail: "The sandbox's files wall " + text}
 			}
 		}
 	}
-	if !v.moved {
-		return ""
+	switch port := refusedPort.FindStringSubmatch(output); {
+	case !v.moved:
+		return met
+	case noNetwork.MatchString(output):
+		met.Detail = "The sandbox's network wall stopped a connection that did not use HTTP_PROXY, as ssh and DNS do " +
+			"not. Use the host's https address, or serve it on a port of the node's loopback, and add that to sandbox.ports."
+	case port != nil:
+		met.Detail = fmt.Sprintf("The sandbox's network wall gives the agent a loopback of its own. "+
+			"If port %s was meant to be the node's, add it to sandbox.ports.", port[1])
+	default:
+		return met
 	}
-	if noNetwork.MatchString(output) {
-		return "The sandbox's network wall stopped a connection that did not use HTTP_PROXY, as ssh and DNS do not. " +
-			"Use the host's https address, or serve it on a port of the node's loopback and add that to sandbox.ports."
-	}
-	if found := refusedPort.FindStringSubmatch(output); found != nil {
-		return fmt.Sprintf("The sandbox's network wall gives the agent a loopback of its own. "+
-			"If port %s was meant to be the node's, add it to sandbox.ports.", found[1])
-	}
-	return ""
+	met.Wall = contracts.WallNetwork
+	return met
 }
 
 func explainPath(v *view, path, line string) string {

@@ -41,8 +41,8 @@ type Host interface {
 	Sandbox() contracts.Sandbox
 	// Dial connects to a port of the agent's loopback.
 	Dial(ctx context.Context, port int) (net.Conn, error)
-	// Explain returns words for the wall that a command's output shows it to have met, or nothing.
-	Explain(output string) string
+	// Explain returns the wall that a command's output shows it to have met, or nothing.
+	Explain(output string) contracts.SandboxBlocked
 	// Denied returns the files that the policy has closed to git's latest worker.
 	Denied() []string
 }
@@ -56,6 +56,8 @@ type Spec struct {
 	shim.Spec
 	// Read and Write are what it needs of the data folder.
 	Read, Write []string
+	// Passed, if set, is told of each process that is ended for passing a limit.
+	Passed func(detail string)
 	// Git marks git's worker, which runs beside the environment's other tree.
 	Git bool
 }

@@ -56,7 +56,6 @@ type Local struct {
 	listener net.Listener
 	// Admit sets these.
 	proxy     *proxy.Proxy
-	notice    func(string)
 	furniture home.Furniture
 
 	mu sync.Mutex
@@ -109,7 +108,7 @@ const homeless = "/home/belay"
 
 // Admit furnishes the HOME, and starts the proxy.
 func (l *Local) Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate) error {
-	l.notice, l.furniture = gate.Notice, launch.Furniture
+	l.furniture = launch.Furniture
 	if l.port == 0 {
 		return nil
 	}
@@ -160,8 +159,8 @@ func (l *Local) Start(ctx context.Context, spec Spec) (Tree, error) {
 	}
 	go func() {
 		for text := range tree.Notices() {
-			if l.notice != nil {
-				l.notice(text)
+			if spec.Passed != nil {
+				spec.Passed(text)
 			}
 		}
 	}()
@@ -278,12 +277,12 @@ func (l *Local) Dial(ctx context.Context, port int) (net.Conn, error) {
 }
 
 // Explain judges by what the latest tree has in sight.
-func (l *Local) Explain(output string) string {
+func (l *Local) Explain(output string) contracts.SandboxBlocked {
 	l.mu.Lock()
 	v := l.view
 	l.mu.Unlock()
 	if v == nil {
-		return ""
+		return contracts.SandboxBlocked{}
 	}
 	return explain(v, output)
 }
