@@ -84,7 +84,76 @@ var objectFile = regexp.MustCompile(`^([0-9a-f]{2}/([0-9a-f]{38}|[0-9a-f]{62})|`
 // Pin makes hard links in the objects folder to, for the objects in the folder from,
 // so that they outlast a git gc of their repository. It fails if any is left without
 // a link, as all are on another file system.
-func Pin(ctx context.Context, from, to string) error {
+func Pin(ctx context.Context, from, to string) error { return give(ctx, from, to, os.Link) }
+
+// Copy is [Pin] for a folder whose owner must not be able to change what from has. A file
+// system that can will still share the blocks.
+func Copy(ctx context.Context, from, to string) error {
+	return give(ctx, from, to, func(from, to string) error {
+		err := copyFile(from, func() (*os.File, error) { return os.OpenFile(to, newFile, 0o400) })
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			_ = os.Remove(to) // Half of an object would pass for all of it.
+		}
+		return err
+	})
+}
+
+const newFile = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+
+func copyFile(from string, create func() (*os.File, error)) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	file, err := create()
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(file, source)
+	return errors.Join(err, file.Close())
+}
+
+// Unlink puts copies in place of the hard links to from's objects that the folder named objects has. It
+// stays within dir, which others write to.
+func Unlink(ctx context.Context, from, dir, objects string) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return eachObject(ctx, from, func(path, rel string, entry fs.DirEntry) error {
+		shared, err := entry.Info()
+		if err != nil || entry.IsDir() || shared.Sys().(*syscall.Stat_t).Nlink < 2 {
+			return err
+		}
+		name, draft := filepath.Join(objects, rel), filepath.Join(objects, "tmp_copy")
+		if own, _ := root.Lstat(name); own == nil || !os.SameFile(own, shared) {
+			return nil
+		}
+		_ = root.Remove(draft) // If one stays, it cannot be made.
+		if err := copyFile(path, func() (*os.File, error) { return root.OpenFile(draft, newFile, 0o400) }); err != nil {
+			return errors.Join(err, root.Remove(draft))
+		}
+		return root.Rename(draft, name)
+	})
+}
+
+func give(ctx context.Context, from, to string, place func(from, to string) error) error {
+	return eachObject(ctx, from, func(path, rel string, entry fs.DirEntry) error {
+		if entry.IsDir() {
+			return os.MkdirAll(filepath.Join(to, rel), 0o700)
+		}
+		// The name of such a file says what is in it, so one that exists will do.
+		if err := place(path, filepath.Join(to, rel)); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return nil
+	})
+}
+
+// eachObject visits the files that hold or describe objects, each after its folder.
+func eachObject(ctx context.Context, from string, visit func(path, rel string, entry fs.DirEntry) error) error {
 	from = disk.Resolved(from)
 	return filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || ctx.Err() != nil {
@@ -94,17 +163,10 @@ func Pin(ctx context.Context, from, to string) error {
 		switch {
 		case rel == "info":
 			return filepath.SkipDir
-		case entry.IsDir():
-			return os.MkdirAll(filepath.Join(to, rel), 0o700)
-		case !objectFile.MatchString(rel):
+		case !entry.IsDir() && !objectFile.MatchString(rel):
 			return nil
 		}
-		//nolint:gosec // A link made to the wrong file is only an unreadable object.
-		err = os.Link(path, filepath.Join(to, rel))
-		if errors.Is(err, fs.ErrExist) {
-			return nil // The name of such a file says what is in it.
-		}
-		return err
+		return visit(path, rel, entry)
 	})
 }
 

@@ -35,7 +35,7 @@ func (n node) cloneAt(tb testing.TB, ws contracts.Workspace, known contracts.Che
 	origin, err := n.Allow(ws)
 	require.NoError(tb, err)
 	dir = tb.TempDir()
-	at, err = origin.Clone(tb.Context(), dir, known, true)
+	at, err = origin.Clone(tb.Context(), dir, known)
 	require.NoError(tb, err)
 	require.NoFileExists(tb, filepath.Join(dir, ".git", "index"))
 	run(tb, dir, "fsck", "--no-dangling")
@@ -52,7 +52,7 @@ func (n node) refusal(tb testing.TB, ws contracts.Workspace) error {
 	tb.Helper()
 	origin, err := n.Allow(ws)
 	if err == nil {
-		_, err = origin.Clone(tb.Context(), tb.TempDir(), contracts.Checkpoint{}, true)
+		_, err = origin.Clone(tb.Context(), tb.TempDir(), contracts.Checkpoint{})
 	}
 	return err
 }

@@ -80,7 +80,10 @@ func (m *mirror) update(ctx context.Context) (err error) {
 	if err := m.matchFormat(ctx); err != nil {
 		return err
 	}
-	if m.isPartial() {
+	switch {
+	case m.lazy:
+		return nil
+	case m.isPartial():
 		return m.copyRefs(ctx)
 	}
 	return m.fetch(ctx, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
@@ -344,14 +347,14 @@ func missing(ctx context.Context, repo git.Runner, names []string) (lacking []st
 // clone writes what git clone --no-checkout would. That command will not do itself:
 // from a shallow mirror it takes only what branches and tags lead to, and fails if
 // the mirror is partial too.
-func (m *mirror) clone(ctx context.Context, dir string, at Start, link bool) error {
+func (m *mirror) clone(ctx context.Context, dir string, at Start) error {
 	// The refs are written below as files, whatever a later git would choose.
 	fresh := git.Runner{Dir: dir}.With("GIT_DEFAULT_REF_FORMAT=files")
 	if err := fresh.Run(ctx, "init", "--quiet", "--object-format="+m.listing.format); err != nil {
 		return err
 	}
 	gitDir := filepath.Join(dir, ".git")
-	if err := m.giveObjects(ctx, filepath.Join(gitDir, "objects"), link); err != nil {
+	if err := gitdir.Copy(ctx, m.file("objects"), filepath.Join(gitDir, "objects")); err != nil {
 		return err
 	}
 	files, err := m.refFiles(ctx, at)
@@ -383,17 +386,6 @@ func (m *mirror) clone(ctx context.Context, dir string, at Start, link bool) err
 		}
 	}
 	return nil
-}
-
-// giveObjects copies the mirror's objects if they may not or cannot be linked.
-func (m *mirror) giveObjects(ctx context.Context, to string, link bool) error {
-	if link && gitdir.Pin(ctx, m.file("objects"), to) == nil {
-		return nil
-	}
-	if err := cmp.Or(context.Cause(ctx), os.RemoveAll(to)); err != nil {
-		return err
-	}
-	return os.CopyFS(to, os.DirFS(m.file("objects")))
 }
 
 // refFiles returns the files that hold a clone's HEAD and refs, by their names.

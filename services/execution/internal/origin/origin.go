@@ -2,6 +2,9 @@
 //
 // The node keeps one mirror of each repository. Only a fetch into a mirror has the
 // node's git credentials, and each clone is made from the mirror.
+//
+// Git in a sandbox has no credentials, and fetches through a [Relay]: relay.go says which
+// repositories, steer.go leads git there, and serve.go and lfs.go answer it.
 package origin
 
 import (
@@ -16,6 +19,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
@@ -30,6 +34,7 @@ type Mirrors struct {
 	allowed     []config.Repository
 	credentials credentials
 	locks       disk.Locks
+	swept       sync.Once
 }
 
 // New returns the mirrors in dir. It notes the git credentials that the node has now,
@@ -50,6 +55,8 @@ type Origin struct {
 	mirrors   *Mirrors
 	workspace contracts.Workspace
 	source
+	// lazy keeps the branches out of the mirror, for a repository that is only asked for single objects.
+	lazy bool
 }
 
 // Dir returns the mirror, a bare repository that may not exist yet.
@@ -68,16 +75,16 @@ func (o *Origin) Fetch(ctx context.Context, known contracts.Checkpoint) (at Star
 }
 
 // Clone fetches, and makes dir/.git with HEAD at the start. The folder dir must exist
-// and be empty. It gets no files and no index: the caller checks them out. Link allows
-// hard links to the mirror's objects.
+// and be empty. It gets no files and no index: the caller checks them out. Its objects
+// are copies: through a hard link, its agent could damage those of every other checkout.
 //
 // The clone of a local partial clone is partial too, and may have to fetch to check out.
-func (o *Origin) Clone(ctx context.Context, dir string, known contracts.Checkpoint, link bool) (at Start, err error) {
+func (o *Origin) Clone(ctx context.Context, dir string, known contracts.Checkpoint) (at Start, err error) {
 	err = o.withMirror(ctx, func(m *mirror) (err error) {
 		if at, err = m.startOf(ctx, known); err != nil {
 			return err
 		}
-		return m.clone(ctx, dir, at, link)
+		return m.clone(ctx, dir, at)
 	})
 	return at, err
 }

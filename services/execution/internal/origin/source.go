@@ -195,6 +195,8 @@ func shareable(address string) string {
 type listing struct {
 	// ids has the object of each ref, and of HEAD unless that is unborn.
 	ids map[string]string
+	// peeled has what each annotated tag leads to.
+	peeled map[string]string
 	// head is the branch that HEAD is on, if any.
 	head string
 	// format is empty if the source gave no sign of it.
@@ -203,14 +205,17 @@ type listing struct {
 
 // parseListing reads what git ls-remote --symref printed.
 func parseListing(text string) listing {
-	l := listing{ids: map[string]string{}}
+	l := listing{ids: map[string]string{}, peeled: map[string]string{}}
 	for line := range strings.SplitSeq(text, "\n") {
 		value, name, _ := strings.Cut(line, "\t")
 		branch, isSymbolic := strings.CutPrefix(value, "ref: refs/heads/")
 		switch {
 		case isSymbolic && name == "HEAD":
 			l.head = branch
-		case git.IsID(value) && !strings.HasSuffix(name, "^{}"):
+		case !git.IsID(value):
+		case strings.HasSuffix(name, "^{}"):
+			l.peeled[strings.TrimSuffix(name, "^{}")] = value
+		default:
 			l.ids[name], l.format = value, git.FormatOf(value)
 		}
 	}

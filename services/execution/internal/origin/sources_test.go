@@ -38,21 +38,19 @@ func TestACloneIsWhatGitCloneMakes(t *testing.T) {
 	want := cloneOf(t, repo)
 	origin, err := newNode(t, "**").Allow(workspace{Repo: "file://" + repo})
 	require.NoError(t, err)
-	for _, link := range []bool{true, false} {
-		dir := t.TempDir()
-		at, err := origin.Clone(t.Context(), dir, contracts.Checkpoint{}, link)
-		require.NoError(t, err)
-		run(t, dir, "reset", "--hard")
-		for _, look := range [][]string{{"show-ref", "--head", "--dereference"}, {"branch", "--all", "-vv"}, {"config", "--local", "--list"}, {"status"}} {
-			assert.Equal(t, run(t, want, look...), run(t, dir, look...))
-		}
-		object := filepath.Join("objects", at.Commit[:2], at.Commit[2:])
-		mirrored, err := os.Stat(filepath.Join(origin.Dir(), object))
-		require.NoError(t, err)
-		cloned, err := os.Stat(filepath.Join(dir, ".git", object))
-		require.NoError(t, err)
-		assert.Equal(t, link, os.SameFile(mirrored, cloned))
+	dir := t.TempDir()
+	at, err := origin.Clone(t.Context(), dir, contracts.Checkpoint{})
+	require.NoError(t, err)
+	run(t, dir, "reset", "--hard")
+	for _, look := range [][]string{{"show-ref", "--head", "--dereference"}, {"branch", "--all", "-vv"}, {"config", "--local", "--list"}, {"status"}} {
+		assert.Equal(t, run(t, want, look...), run(t, dir, look...))
 	}
+	object := filepath.Join("objects", at.Commit[:2], at.Commit[2:])
+	mirrored, err := os.Stat(filepath.Join(origin.Dir(), object))
+	require.NoError(t, err)
+	cloned, err := os.Stat(filepath.Join(dir, ".git", object))
+	require.NoError(t, err)
+	assert.False(t, os.SameFile(mirrored, cloned), "an agent could damage the mirror")
 }
 
 func TestEachWorktreeGivesItsOwnHead(t *testing.T) {

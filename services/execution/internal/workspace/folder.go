@@ -99,6 +99,30 @@ func (f *Folder) pin(ctx context.Context, objects string) {
 	_ = gitdir.Pin(ctx, objects, filepath.Join(f.shadow, "objects")) // Without them, the worker reads the repository's.
 }
 
+// pinMirror is pin for a mirror's objects. Other threads have those too, so a shadow whose
+// worker could write to them gets copies.
+func (f *Folder) pinMirror(ctx context.Context, objects string) {
+	if f.keeper.user != nil {
+		f.pin(ctx, objects)
+		return
+	}
+	_ = gitdir.Copy(ctx, objects, filepath.Join(f.shadow, "objects")) // As in pin.
+}
+
+// leaveMirror ends the hard links that an earlier release made from a checkout and its shadow to the mirror.
+func (f *Folder) leaveMirror(ctx context.Context) error {
+	if f.origin == nil || f.keeper.user != nil {
+		return nil
+	}
+	objects := filepath.Join(f.origin.Dir(), "objects")
+	for dir, name := range map[string]string{f.path: ".git/objects", f.shadow: "objects"} {
+		if err := gitdir.Unlink(ctx, objects, dir, name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
 // SetUp completes a new folder. It has run carry out the setup command, if there is one
 // that has yet to succeed, and then restores the checkpoint that the folder is to have.
 // It names what it could not make as the checkpoint has it.
@@ -254,8 +278,7 @@ func (f *Folder) create(ctx context.Context, s *session, known contracts.Checkpo
 }
 
 func (f *Folder) checkOut(ctx context.Context, s *session) error {
-	// With links, the agents' user would own the mirror's objects.
-	start, err := f.origin.Clone(ctx, f.path, s.Checkpoint, f.keeper.user == nil)
+	start, err := f.origin.Clone(ctx, f.path, s.Checkpoint)
 	if err != nil {
 		return err
 	}
@@ -263,7 +286,11 @@ func (f *Folder) checkOut(ctx context.Context, s *session) error {
 	if s.Start() == "" {
 		s.Base = start.Commit
 	}
-	f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
+	if f.keeper.user == nil {
+		f.pin(ctx, filepath.Join(f.path, ".git", "objects")) // No agent has been there yet.
+	} else {
+		f.pinMirror(ctx, filepath.Join(f.origin.Dir(), "objects"))
+	}
 	if err := f.keeper.giveToAgents(workspaces, f.path); err != nil {
 		return err
 	}
@@ -275,6 +302,9 @@ func (f *Folder) reopen(ctx context.Context, s *session, known contracts.Checkpo
 	had := s.state
 	s.follow(known)
 	shadowed, err := disk.IsFolder(f.shadow)
+	if err == nil {
+		err = f.leaveMirror(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -290,7 +320,7 @@ func (f *Folder) reopen(ctx context.Context, s *session, known contracts.Checkpo
 			return err
 		}
 		s.First = ""
-		f.pin(ctx, filepath.Join(f.origin.Dir(), "objects"))
+		f.pinMirror(ctx, filepath.Join(f.origin.Dir(), "objects"))
 	}
 	if s.state == had {
 		return nil
@@ -461,7 +491,7 @@ func (f *Folder) migrate(ctx context.Context) (s state, found bool, err error) {
 	obsolete := []string{"state.json", "setup-done", "index-" + old.Tree}
 	borrowed := strings.TrimSpace(gitdir.ReadSmall(filepath.Join(f.shadow, "objects/info/alternates")))
 	if _, isMirror := disk.Within(filepath.Join(f.keeper.data, mirrors), borrowed); isMirror {
-		f.pin(ctx, borrowed)
+		f.pinMirror(ctx, borrowed)
 		obsolete = append(obsolete, "objects/info/alternates")
 	}
 	if err := s.write(f.stateFile); err != nil {
