@@ -49,7 +49,7 @@ func (s *slots) room() int {
 
 // idle returns the slots that can be had, in the order in which they give way. The caller holds mu.
 func (s *slots) idle() (idle []*slot) {
-	for _, use := range []lifecycle.Use{lifecycle.Spare, lifecycle.Waiting} {
+	for _, use := range []lifecycle.Use{lifecycle.Spare, lifecycle.Waiting, lifecycle.Visited} {
 		for _, slot := range s.taken {
 			if slot.use == use && !slot.wanted {
 				idle = append(idle, slot)

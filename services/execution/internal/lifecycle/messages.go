@@ -27,6 +27,8 @@ type (
 	// Activity is what an agent does outside any run: it has subagents at work, waits for a
 	// command in the background, or has begun a turn by itself.
 	Activity struct{ Subagents, Background, OwnTurn bool }
+	// Visit says whether a client is attached to the environment, to forward a port.
+	Visit struct{ Attached bool }
 	// Replied says that the agent has ended its turn.
 	Replied struct{}
 	// Crashed says that the agent has gone, or cannot be talked to.
@@ -171,7 +173,8 @@ const (
 	Reserved Use = "reserved" // It has no environment yet.
 	Busy     Use = "busy"
 	Spare    Use = "spare"   // The environment gives way to new work.
-	Waiting  Use = "waiting" // It does so last, as its background commands would die with it.
+	Waiting  Use = "waiting" // It does so later, as its background commands would die with it.
+	Visited  Use = "visited" // It does so last, as someone is forwarding one of its ports.
 	Leaving  Use = "leaving" // It is being torn down.
 )
 

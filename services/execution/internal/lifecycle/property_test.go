@@ -14,7 +14,7 @@ var news = []string{
 	"item discard=2", "orders", "orders run=r1", "orders chore=7 epoch=1", "orders epoch=1", "orders run=r2 epoch=1",
 	"orders run=r1 claimed epoch=1 launch", "orders run=r1 claimed epoch=1 prompt=3 steer=4",
 	"orders run=r2 claimed epoch=1 prompt=9", "orders epoch=1 teardown", "orders run=r1 claimed epoch=2 node=n2",
-	"marker epoch=1", "marker epoch=2", "activity", "activity subagents", "lapse", "expired", "replied", "crashed",
+	"marker epoch=1", "marker epoch=2", "activity", "activity subagents", "visit", "visit attached", "lapse", "expired", "replied", "crashed",
 }
 
 // auditor follows one environment at a time, from the actions and their results alone.

@@ -113,6 +113,7 @@ type Environment struct {
 	// Mark is the last that was made.
 	Mark     Mark
 	Activity Activity
+	Visit    Visit
 	// Lapsed is set if a heartbeat has come too late since the agent started. Its shim has
 	// then killed it, or is about to.
 	Lapsed bool

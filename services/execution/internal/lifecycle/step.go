@@ -27,6 +27,9 @@ func Step(s State, event Event) (State, []Action) {
 	case Activity:
 		m.Env.Activity = e
 		m.wake()
+	case Visit:
+		m.Env.Visit = e
+		m.wake()
 	case Replied:
 		m.Env.Replied = true
 	case Crashed:
@@ -450,6 +453,8 @@ func (m *machine) rest() bool {
 		m.close(shutdownCause)
 	case activity.OwnTurn: // A dispatch of an earlier release never gives such a turn its run.
 		m.mark(Mark{Use: Busy, Timeout: long})
+	case m.Env.Visit.Attached:
+		m.mark(Mark{Use: Visited})
 	case activity.Background:
 		m.mark(Mark{Use: Waiting, Timeout: long})
 	default:

@@ -167,6 +167,8 @@ func (p *player) event(step string) Event {
 		return Heartbeat{Lapsed: true}
 	case "activity":
 		return Activity{Subagents: o.has("subagents"), Background: o.has("background"), OwnTurn: o.has("own-turn")}
+	case "visit":
+		return Visit{Attached: o.has("attached")}
 	case "replied":
 		return Replied{}
 	case "crashed":
