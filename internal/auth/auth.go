@@ -145,8 +145,8 @@ type rights struct {
 	// hear are those that it may listen to, and inbox is where its answers come.
 	hear  []string
 	inbox string
-	// serve is one whose requests it answers.
-	serve string
+	// serve are those whose requests it answers.
+	serve []string
 }
 
 const (
@@ -246,7 +246,7 @@ func nodeRights(name, pool string) rights {
 		except: append(allBut("STREAM.MSG.DELETE"), allBut("STREAM.MSG.GET", readable...)...),
 		hear:   []string{wire.OrdersSubject(name), "belay.live.>"},
 		inbox:  "_INBOX.>",
-		serve:  wire.PartSubject(name),
+		serve:  []string{wire.PartSubject(name), wire.NodeForwards(name)},
 	}
 }
 
@@ -261,6 +261,10 @@ func memberRights(project string, role contracts.Role) rights {
 			consuming(contracts.StreamEvents, contracts.ProjectConsumer(project)),
 		),
 		hear: []string{contracts.LiveSubject(threads), contracts.ReplyPrefix(project) + ".>"},
+	}
+	// A sender can have the agent do anything that its ports offer.
+	if role >= contracts.RoleSender {
+		r.publish, r.inbox = append(r.publish, wire.ForwardSubject(threads, "*")), "_INBOX.>"
 	}
 	for _, spec := range contracts.Verbs() {
 		if role < spec.Role {
@@ -283,7 +287,7 @@ const LeastServer = "2.15.3"
 // exports are all that Belay's account offers. Only the operator's key can sign an
 // account that imports one.
 func exports() (all jwt.Exports) {
-	requests := each("belay.", "cmd.>", "api.>", "project.>", "report.>", "direct.report.>")
+	requests := each("belay.", "cmd.>", "api.>", "project.>", "report.>", "direct.report.>", "forward.>")
 	for _, subject := range append(requests, "$KV.>", "$O.>", acks+">") {
 		all.Add(&jwt.Export{Subject: jwt.Subject(subject), Type: jwt.Service})
 	}
@@ -317,17 +321,17 @@ func (r rights) join(guest, belay *jwt.AccountClaims) {
 	for _, subject := range r.hear {
 		guest.Imports.Add(&jwt.Import{Account: belay.Subject, Subject: jwt.Subject(subject), Type: jwt.Stream})
 	}
-	if r.serve != "" {
-		guest.Exports.Add(&jwt.Export{Subject: jwt.Subject(r.serve), Type: jwt.Service})
-		belay.Imports.Add(&jwt.Import{Account: guest.Subject, Subject: jwt.Subject(r.serve), Type: jwt.Service})
+	for _, subject := range r.serve {
+		guest.Exports.Add(&jwt.Export{Subject: jwt.Subject(subject), Type: jwt.Service})
+		belay.Imports.Add(&jwt.Import{Account: guest.Subject, Subject: jwt.Subject(subject), Type: jwt.Service})
 	}
 }
 
 func (r rights) permissions() (p jwt.Permissions) {
 	p.Pub.Allow.Add(r.publish...)
 	p.Pub.Deny.Add(r.except...)
-	p.Sub.Allow.Add(append(r.hear, r.inbox, r.serve)...) // It leaves out empty ones.
-	if r.serve != "" {
+	p.Sub.Allow.Add(slices.Concat(r.hear, []string{r.inbox}, r.serve)...) // It leaves out empty ones.
+	if len(r.serve) > 0 {
 		p.Pub.Allow.Add(crossing)
 	}
 	return p

@@ -219,3 +219,43 @@ func TestAMemberMaySendTheVerbsOfItsRoleAndNoOthers(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAProjectsSendersForwardAndOnlyTheNamedNodeHears(t *testing.T) {
+	sender, viewer := Member("web", contracts.RoleSender), Member("web", contracts.RoleViewer)
+	d := deploy(t, sender, viewer, Node("n1"), Node("n2"))
+	web, api := contracts.Ref{Project: "web", Thread: "t"}, contracts.Ref{Project: "api", Thread: "t"}
+	denied := func(conn *nats.Conn, err error) bool {
+		require.NoError(t, errors.Join(err, conn.Flush()))
+		return errors.Is(conn.LastError(), nats.ErrPermissionViolation)
+	}
+	for _, name := range []string{"n1", "n2"} {
+		node := d.as(d.Creds(Node(name)))
+		_, err := node.Subscribe(wire.NodeForwards(name), func(m *nats.Msg) { _ = m.Respond([]byte(name + " " + wire.ForwardRef(m.Subject).String())) })
+		require.False(t, denied(node, err))
+	}
+	overhearing := d.as(d.Creds(viewer))
+	overheard, err := overhearing.SubscribeSync(contracts.ReplyPrefix("web") + ".>")
+	require.False(t, denied(overhearing, err))
+	for _, u := range []User{sender, Admin} {
+		conn := d.as(d.Creds(u))
+		answers, err := conn.SubscribeSync(nats.NewInbox())
+		require.NoError(t, err)
+		for _, name := range []string{"n1", "n2"} {
+			require.NoError(t, conn.PublishRequest(wire.ForwardSubject(web, name), answers.Subject, nil))
+			answer, err := answers.NextMsg(10 * time.Second)
+			require.NoError(t, err, u)
+			require.Equal(t, name+" web.t", string(answer.Data))
+		}
+	}
+	require.NoError(t, overhearing.Flush())
+	heard, _, _ := overheard.Pending()
+	require.Zero(t, heard)
+
+	for u, subject := range map[User]string{sender: wire.ForwardSubject(api, "n1"), viewer: wire.ForwardSubject(web, "n1"), Node("n2"): wire.ForwardSubject(web, "n1")} {
+		conn := d.as(d.Creds(u))
+		require.True(t, denied(conn, conn.Publish(subject, nil)), "%s sends", u)
+		conn = d.as(d.Creds(u))
+		_, err := conn.SubscribeSync(wire.ForwardSubject(web, "n1"))
+		require.True(t, denied(conn, err), "%s listens", u)
+	}
+}

@@ -65,6 +65,14 @@ const (
 	TransferStall = 15 * time.Second
 )
 
+// Forwarding a port.
+const (
+	// ForwardHold is the longest that a node keeps a request of `belay forward` which has to wait.
+	ForwardHold = 2 * time.Second
+	// ForwardLease is how long a client that has gone silent still keeps an environment from idling.
+	ForwardLease = 10 * time.Second
+)
+
 // Approval.
 const (
 	// ScreenAckWait is how long a request waits for a replica of approval that took it and died.

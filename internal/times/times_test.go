@@ -56,6 +56,10 @@ func TestRequests(t *testing.T) {
 			"the replica that takes over gets no copy, and each report takes the slow way through the inbox",
 		},
 		{
+			"a forward outlasts the loss of one request", times.ForwardHold + times.Exchange + times.Repeat, times.ForwardLease,
+			"an environment that is in use idles before its client has attached again",
+		},
+		{
 			"a lost pull is noticed within an exchange", times.Pull, times.Exchange,
 			"an item that a sender has stored waits longer than its sender does",
 		},

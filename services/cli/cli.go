@@ -1,7 +1,8 @@
 // Package cli is the belay command. Its code is in the packages under internal:
 //
 //   - work, keep, look and operate are the groups of `belay --help`. Each lists its subcommands in
-//     Commands. They draw on admin, drain, changes (diff and export) and follow (run, watch and --wait).
+//     Commands. They draw on admin, drain, changes (diff and export), forward and follow (run, watch
+//     and --wait).
 //   - session is the output and the connection, and the handle by which a subcommand reads a thread
 //     and sends to it. exit has the exit codes, and signals what Ctrl-C does.
 //   - command and complete are the parts that subcommands are made of. A simple verb is one

@@ -22,6 +22,7 @@ import (
 	"github.com/belay-run/belay/services/cli/internal/describe"
 	"github.com/belay-run/belay/services/cli/internal/exit"
 	"github.com/belay-run/belay/services/cli/internal/follow"
+	"github.com/belay-run/belay/services/cli/internal/forward"
 	"github.com/belay-run/belay/services/cli/internal/local"
 	"github.com/belay-run/belay/services/cli/internal/screen"
 	"github.com/belay-run/belay/services/cli/internal/session"
@@ -35,6 +36,7 @@ func Commands(s *session.Session) []*cobra.Command {
 		show(s.Thread()),
 		changes.Diff(s.Thread()),
 		follow.Watch(s.Thread()),
+		forward.Command(s.Thread()),
 		events(s.Thread()),
 		requests(s),
 		audit(s),

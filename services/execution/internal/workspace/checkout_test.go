@@ -1,7 +1,9 @@
 package workspace
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,4 +56,28 @@ func TestSetupIsDueOnceInEachCheckout(t *testing.T) {
 	remove(t, f.Path(), "")
 	setUp(nil)
 	assert.Len(t, ran, 3)
+}
+
+func TestWritingToACheckoutsObjectsLeavesTheMirrorWhole(t *testing.T) {
+	t.Parallel()
+	n, ws := newNode(t), contracts.Workspace{Repo: newRepo(t, files{"a": "1"})}
+	f := n.open(t, ws, wire.Place{})
+	id := run(t, ws.Repo, "rev-parse", "HEAD:a")
+	object := filepath.Join("objects", id[:2], id[2:])
+	own := []string{filepath.Join(f.Path(), ".git", object), filepath.Join(f.shadow, object)}
+	damage := func() {
+		for _, file := range own {
+			require.NoError(t, errors.Join(os.Chmod(file, 0o600), os.WriteFile(file, []byte("damaged"), 0o600)))
+		}
+		assert.Equal(t, "1", run(t, f.origin.Dir(), "cat-file", "blob", id))
+	}
+	damage()
+
+	// An earlier release made hard links.
+	for _, file := range own {
+		require.NoError(t, errors.Join(os.Remove(file), os.Link(filepath.Join(f.origin.Dir(), object), file)))
+	}
+	n.open(t, ws, wire.Place{Checkpoint: *f.Prepared()})
+	assert.Equal(t, "1", run(t, f.Path(), "cat-file", "blob", id))
+	damage()
 }
