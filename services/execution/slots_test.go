@@ -86,6 +86,21 @@ func TestAnEvictionMovesOnFromAThreadThatHasWoken(t *testing.T) {
 	})
 }
 
+func TestAnEnvironmentWhosePortIsForwardedGivesWayLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlots(2)
+		visited, waiting := ask(t, s, 0), ask(t, s, 0)
+		s.mark(visited.slot, lifecycle.Visited)
+		s.mark(waiting.slot, lifecycle.Waiting)
+
+		next := ask(t, s, 0)
+		require.Empty(t, visited.evicted)
+		s.mark(waiting.slot, lifecycle.Busy)
+		require.False(t, next.given())
+		assert.Len(t, visited.evicted, 1)
+	})
+}
+
 func TestNoTaskStartsOnceAShutdownHasFoundTheNodeEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlots(1)

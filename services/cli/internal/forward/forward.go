@@ -50,7 +50,7 @@ func parsePorts(typed string) (local, port uint16, err error) {
 	bad := exit.Usagef("%.80q is no port: give a number from 1 to 65535, such as 3000, or LOCAL:PORT, such as 8000:3000",
 		typed)
 	parts := portsForm.FindStringSubmatch(strings.TrimSpace(typed))
-	if parts == nil || strings.HasSuffix(typed, "/udp") {
+	if parts == nil {
 		return 0, 0, bad
 	}
 	if parts[1] == "" {

@@ -16,7 +16,7 @@ func TestPortsAreTakenAsPeopleTypeThem(t *testing.T) {
 		require.NoError(t, err, typed)
 		assert.Equal(t, want, [2]uint16{local, port}, typed)
 	}
-	for _, typed := range []string{"", "0", "65536", "70000:80", "80:0", "-1", "web", "80:", "1:2:3", "example.com:80", "80.5", "53/udp"} {
+	for _, typed := range []string{"", "0", "65536", "70000:80", "80:0", "-1", "web", "80:", "1:2:3", "example.com:80", "80.5"} {
 		_, _, err := parsePorts(typed)
 		assert.ErrorContains(t, err, "from 1 to 65535", typed)
 	}

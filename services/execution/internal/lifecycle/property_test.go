@@ -95,7 +95,7 @@ func TestRandomHistoriesKeepTheRules(t *testing.T) {
 		a := &auditor{player: newPlayer(t), settled: map[uint64]bool{}}
 		result := func() string { return []string{"ok", "ok", "ok", "ok", "ok", "fails"}[dice.IntN(6)] }
 		shutdown := []string{"shutdown draining", "shutdown ending", "shutdown giving-up"}
-		for range 80 {
+		for range 100 {
 			switch n := dice.IntN(100); {
 			case n < 45 && a.slow != nil:
 				a.step(result())

@@ -30,11 +30,13 @@ type (
 		// Authenticated keeps the guest from looking for credentials.
 		Authenticated bool                 `json:"authenticated"`
 		Actions       map[string]lfsAction `json:"actions,omitempty"`
+		Error         *lfsFailure          `json:"error,omitempty"`
 	}
 	lfsAction struct {
 		Href string `json:"href"`
 	}
 	lfsFailure struct {
+		Code    int    `json:"code,omitempty"`
 		Message string `json:"message"`
 	}
 )
@@ -49,9 +51,13 @@ func answerLFS(w http.ResponseWriter, status int, body any) {
 }
 
 // serveLFS names the relay itself as the place of each file, since the source's own links carry tokens.
-func (o *Origin) serveLFS(w http.ResponseWriter, req *http.Request, asked string) error {
+func (r *Relay) serveLFS(w http.ResponseWriter, req *http.Request, o *Origin, asked string) error {
 	if file := lfsFile.FindStringSubmatch(asked); file != nil && req.Method == http.MethodGet {
-		return o.sendLFS(req.Context(), w, file[1], file[2])
+		err := o.sendLFS(req.Context(), w, file[1], file[2])
+		if err != nil && req.Context().Err() == nil {
+			r.noteFailure(file[1], err)
+		}
+		return err
 	}
 	if asked != "objects/batch" {
 		return errPush // The rest of the API is for locks.
@@ -70,12 +76,32 @@ func (o *Origin) serveLFS(w http.ResponseWriter, req *http.Request, asked string
 	objects := "http://" + req.Host + strings.TrimSuffix(req.URL.EscapedPath(), "batch")
 	for i, wanted := range batch.Objects {
 		href := fmt.Sprintf("%s%s/%d", objects, wanted.ID, wanted.Size)
-		batch.Objects[i] = lfsObject{
-			ID: wanted.ID, Size: wanted.Size, Authenticated: true, Actions: map[string]lfsAction{"download": {href}},
+		object := lfsObject{ID: wanted.ID, Size: wanted.Size, Authenticated: true, Error: r.takeFailure(wanted.ID)}
+		if object.Error == nil {
+			object.Actions = map[string]lfsAction{"download": {href}}
 		}
+		batch.Objects[i] = object
 	}
 	answerLFS(w, http.StatusOK, lfsBatch{Objects: batch.Objects})
 	return nil
+}
+
+// noteFailure keeps a download's failure for the batch with which Git LFS tries again. Only there
+// does it take no for an answer. It would go on for half a minute, though the node has tried enough.
+func (r *Relay) noteFailure(id string, err error) {
+	const most = 4096
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.failures) < most {
+		r.failures[id] = &lfsFailure{Code: http.StatusNotFound, Message: err.Error()}
+	}
+}
+
+func (r *Relay) takeFailure(id string) *lfsFailure {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer delete(r.failures, id)
+	return r.failures[id]
 }
 
 func (o *Origin) sendLFS(ctx context.Context, w http.ResponseWriter, id, size string) error {
@@ -120,6 +146,9 @@ func (o *Origin) downloadLFS(ctx context.Context, dir, id, size string) error {
 	repo, err := git.BareAs(dir, git.SHA1)
 	if err == nil {
 		err = repo.Run(ctx, "config", "--", "remote.origin.url", o.address)
+	}
+	if err == nil {
+		err = repo.Run(ctx, "config", "lfs.transfer.maxRetries", "2")
 	}
 	if err == nil {
 		repo, err = o.mirrors.credentials.applyTo(repo)

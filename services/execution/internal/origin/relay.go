@@ -51,6 +51,8 @@ type Relay struct {
 	related []*relative
 	// listings have what each repository had when the guest last began to fetch it.
 	listings map[string]listing
+	// failures are those of files of Git LFS, by id, that the guest has yet to hear of in a batch.
+	failures map[string]*lfsFailure
 }
 
 // relative is a repository that belongs to the thread's checkout.
@@ -67,7 +69,7 @@ type relative struct {
 
 // Relay returns that for a guest, whose git is steered to it by [Relay.Variable].
 func (m *Mirrors) Relay(ctx context.Context, guest Guest) (*Relay, error) {
-	r := &Relay{mirrors: m, guest: guest, listings: map[string]listing{}}
+	r := &Relay{mirrors: m, guest: guest, listings: map[string]listing{}, failures: map[string]*lfsFailure{}}
 	// Whoever opens the workspace reports one that is not allowed.
 	if own, _ := m.Allow(guest.Workspace); own != nil && guest.Workspace.Repo != "" {
 		r.related = []*relative{{Origin: own, url: own.url, gitDir: filepath.Join(guest.Folder, ".git")}}

@@ -233,7 +233,7 @@ func TestTheNodesTokenFetchesForAGuestAndStaysOutside(t *testing.T) {
 	assert.Contains(t, g.does("git ls-remote "+url+"-public"), "refs/heads/trunk")
 	g.fails(g.lists(local), notServed)
 	gone.Store(true)
-	said := g.fails("rm -r .git/lfs/objects; git -c lfs.transfer.maxretries=1 lfs fetch", "check that the node has git-lfs")
+	said := g.fails("rm -r .git/lfs/objects; git lfs fetch", "check that the node has git-lfs")
 	assert.NotContains(t, said+g.does("git config --list"), "t0ken")
 }
 

@@ -48,7 +48,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case o == nil:
 		err = r.refusal(url)
 	case isLFS:
-		err = o.serveLFS(w, req, lfs)
+		err = r.serveLFS(w, req, o, lfs)
 	case !strings.Contains(req.Header.Get("Git-Protocol"), "version=2"):
 		err = errors.New("only version 2 of git's protocol passes Belay's sandbox: leave protocol.version unset")
 	case asked == "info/refs":
