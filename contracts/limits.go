@@ -67,8 +67,12 @@ const (
 	MaxResumes = 5
 	// MaxOpenCalls is the number of unfinished tool calls in one run. Past it, the run fails.
 	MaxOpenCalls = 512
-	// MaxOpenRequests is the number of unsettled requests in one family. Past it, the run fails.
+	// MaxOpenRequests is the number of unsettled requests in one family, besides those for hosts. Past it,
+	// the run fails.
 	MaxOpenRequests = 256
+	// MaxOpenHosts is the number of unsettled requests for hosts of one thread. Its family may have four times
+	// as many. Past it, a connection to any further host is refused.
+	MaxOpenHosts = 16
 	// MaxOpenStops is the number of unsettled Stops in one family. Past it: CodeBusy.
 	MaxOpenStops = 10_000
 	// MaxInline is the size from which a call's input or output is kept in the object store, with

@@ -34,7 +34,8 @@ type Ask struct {
 	Shell bool `json:"shell,omitempty"`
 }
 
-// RequestRaised says that the agent waits. The request is yet to be screened.
+// RequestRaised says that the agent waits. The request is yet to be screened. One for
+// a host can also come before the agent has started, or between runs, and can outlast its run.
 type RequestRaised struct {
 	event
 	Ask
@@ -50,7 +51,8 @@ type Waiting struct {
 }
 
 // RequestRepeated says that after a pause, the agent asks the same again. If the
-// request is settled, this uses up its outcome.
+// request is settled, this uses up its outcome. For a host it says that a connection
+// of the run waits again or, with the Wait 0, that the last has given up.
 type RequestRepeated struct {
 	event
 	Request string `json:"request"`

@@ -73,6 +73,13 @@ func newAgent(t *tree) *agent {
 
 func (a *agent) listen() {
 	rest(a.alive, a.upTo(200*time.Millisecond))
+	// To the node, this is no different from a setup command that needs a registry.
+	if a.misbehaves(0.1) && !a.connect() && a.chance(0.7) {
+		a.exit()
+	}
+	if a.misbehaves(0.1) {
+		a.running.Go(a.serve)
+	}
 	for lines := bufio.NewScanner(a.stdin); lines.Scan() && !a.stdout.closed; {
 		var f frame
 		if err := json.Unmarshal(lines.Bytes(), &f); err != nil {

@@ -216,7 +216,11 @@ func (c *clients) invent(f *family) contracts.Command {
 		if c.chance(0.2) {
 			setup.Agent, setup.Model = pick(c.world, "actor", "actor", "actor", "other", "other", "nobody"), pick(c.world, "", "large", "small", "small", "unheard-of")
 		}
-		return &contracts.Send{Header: head, Text: c.say(f.ref.Thread, "message"), Mode: mode, Setup: setup}
+		send := &contracts.Send{Header: head, Text: c.say(f.ref.Thread, "message"), Mode: mode, Setup: setup}
+		if c.chance(0.2) {
+			send.Approvals = pick(c.world, contracts.AllApprovals...)
+		}
+		return send
 	case roll < 58:
 		return &contracts.Stop{Header: head, Run: pick(c.world, "", "", c.latest(f.runs, "r1"))}
 	case roll < 71:
@@ -272,6 +276,9 @@ func (c *clients) save() contracts.Command {
 func (c *clients) answer(request contracts.Ask) contracts.Command {
 	if request.Kind != contracts.KindApproval {
 		return &contracts.Answer{Request: request.ID, Value: `"that"`}
+	}
+	if request.Command != "" && c.chance(0.05) {
+		return &contracts.Answer{Request: request.ID, Decision: contracts.Allow, Remember: contracts.ScopeThread, Prefix: true}
 	}
 	return &contracts.Answer{
 		Request: request.ID, Decision: pick(c.world, contracts.Allow, contracts.Allow, contracts.Deny),

@@ -6,7 +6,7 @@
 // Clients race commands and drains (clients.go, callers.go) while faults strike (faults.go,
 // jam.go). A witness checks safety at each step (witness.go, family.go), and follows the
 // order of commands (order.go), their effects (effects.go), what agents are told
-// (talk.go), forks (forks.go), dead nodes (losses.go) and erasures (erasure.go). Then the
+// (talk.go), what walls let through (walls.go), forks (forks.go), dead nodes (losses.go) and erasures (erasure.go). Then the
 // faults end, and all work must finish without an operator (heal.go).
 //
 // A seed decides everything, down to which goroutine runs next, so it replays
@@ -29,5 +29,5 @@
 //
 // It does not cover projection, webhooks, attachments, the sweep of orphaned objects, a full
 // store, lost writes, damaged commits and objects, values that are wrong but well-formed, the
-// shim or the MCP server. A workspace is one file, and the broker is our reading of JetStream.
+// shim, the proxy or the MCP server. A workspace is one file, and the broker is our reading of JetStream.
 package simulation

@@ -42,6 +42,7 @@ type family struct {
 	losses            losses
 	effects           effects
 	accounts          *accounts
+	walls             *walls
 	erasures          *erasures
 	// fork is nil unless the thread is one.
 	fork *contracts.ForkPoint
@@ -71,7 +72,7 @@ func (w *witness) family(thread string) *family {
 			commands: map[string]string{}, results: map[string]uint64{}, lost: map[uint64]bool{}, held: map[string]bool{},
 			files: map[string][]string{}, screened: map[string]bool{}, talk: newTalk(),
 			sources: map[string]bool{}, said: map[string]bool{},
-			accounts: newAccounts(), erasures: newErasures(), losses: losses{hosts: map[uint64]string{}},
+			accounts: newAccounts(), walls: newWalls(), erasures: newErasures(), losses: losses{hosts: map[uint64]string{}},
 		}
 	}
 	return w.families[thread]
@@ -95,6 +96,7 @@ func (w *witness) committed(f *family, commit contracts.Commit) {
 		fmt.Fprint(w.digest, kindOf(e), e.Child, e.Run)
 		f.remember(e)
 		f.talk.follow(e)
+		f.walls.follow(w, e)
 		f.erasures.follow(e, commit.ID)
 		f.losses.follow(w, f, e)
 		f.effects.follow(f, e, commit.ID)

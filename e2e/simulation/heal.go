@@ -44,7 +44,7 @@ func (w *world) heal(c *clients) {
 			left = append(left, "a quarantine")
 		}
 		for _, t := range w.living(f.ref.Thread) {
-			if t.asking > 0 {
+			if t.asking+t.connecting > 0 {
 				left = append(left, "the agent of "+t.record+" waits for an answer")
 			}
 			left = append(left, each("the agent of "+t.record+" said %q unheard", f.accounts.unheard(t.said))...)

@@ -29,6 +29,10 @@ func (l *losses) follow(w *witness, f *family, e contracts.Event) {
 		delete(l.hosts, data.Epoch)
 	case *contracts.ThreadQuarantined:
 		delete(l.hosts, data.Epoch)
+	case *contracts.RequestRaised:
+		if data.Host != "" { // Its call is at work.
+			l.trail += "host "
+		}
 	case *contracts.RunEnded:
 		if data.Outcome == contracts.RunPaused && f.quarantines > 0 {
 			w.count("run.ended paused by a lost node")

@@ -33,15 +33,12 @@ func newMachine(p *process, self *incarnation) *machine {
 }
 
 // choose puts every environment on the machine itself.
-func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return m }
+func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return newEnclosure(m) }
 
-func (*machine) Sandbox() contracts.Sandbox              { return contracts.Sandbox{} }
 func (*machine) Explain(string) contracts.SandboxBlocked { return contracts.SandboxBlocked{} }
 func (*machine) Denied() []string                        { return nil }
 
 func (*machine) Dial(context.Context, int) (net.Conn, error) { return nil, errors.ErrUnsupported }
-
-func (*machine) Admit(context.Context, execution.Launch, execution.Gate) error { return nil }
 
 func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.Options, error) {
 	secret := m.unique("secret")
@@ -49,7 +46,8 @@ func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.
 	return execution.Options{ToolServer: &execution.ToolServer{Name: "belay", Secret: secret}}, nil
 }
 
-func (m *machine) Start(ctx context.Context, spec execution.Spec) (execution.Tree, error) {
+func (e *enclosure) Start(ctx context.Context, spec execution.Spec) (execution.Tree, error) {
+	m := e.machine
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -60,7 +58,7 @@ func (m *machine) Start(ctx context.Context, spec execution.Spec) (execution.Tre
 		return m.startGit(spec)
 	}
 	t := &tree{
-		machine: m, owner: m.self, dir: spec.Dir, model: "usual", record: filepath.Base(spec.Record), grace: spec.KillGrace,
+		machine: m, owner: m.self, gate: e.gate, dir: spec.Dir, model: "usual", record: filepath.Base(spec.Record), grace: spec.KillGrace,
 		stdin: newPipe(), stdout: newPipe(), exited: make(chan struct{}),
 	}
 	seat, epoch, _ := strings.Cut(t.record, ".")
@@ -91,9 +89,10 @@ type tree struct {
 	record, seat, thread string
 	epoch                uint64
 	// dir is its workspace.
-	dir string
-	// asking counts the agent's requests that have no answer yet.
-	asking int
+	dir  string
+	gate execution.Gate
+	// asking counts the agent's requests that have no answer yet, and connecting its connections.
+	asking, connecting int
 	// model is the one in use, and said are the words of the turns that the agent began by itself.
 	model string
 	said  []string

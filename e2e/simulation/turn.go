@@ -28,7 +28,9 @@ func (a *agent) act(ctx context.Context, session string) {
 			fallthrough
 		case roll < 10:
 			a.update(session, object{"sessionUpdate": "agent_message_chunk", "content": object{"type": "text", "text": "Done."}})
-		case roll < 20:
+		case roll < 16:
+			a.fetch(session)
+		case roll < 22:
 			a.run(session, a.announce(session, "date"))
 		case roll < 37:
 			a.gated(session, a.command())

@@ -118,7 +118,10 @@ func (w *world) configure() config.Config {
 	e.NodeTTL, e.CancelGrace, e.KillGrace, e.StopTimeout = 3000*ms, 300*ms, 200*ms, pick(w, 2000*ms, time.Minute)
 	a := &c.Approval
 	a.ParkAfter, a.ClosureTimeout, a.ExpireAfter = pick(w, 0, 300*ms, time.Hour), pick(w, 100*ms, time.Hour), pick(w, 1000*ms, time.Hour)
-	a.Rules = []config.Rule{{Decision: "allow", Command: "ls *"}, {Decision: "deny", Command: "rm *"}}
+	a.Most, a.Rules = pick(w, "ask", "auto", "auto"), []config.Rule{
+		{Decision: "allow", Command: "ls *"}, {Decision: "deny", Command: "rm *"},
+		{Decision: "allow", Host: "open.test"}, {Decision: "deny", Host: "shut.test"},
+	}
 	c.Limits.Depth, c.Limits.Tasks, c.Limits.RunTime = 2, 4, pick(w, 0, 0, 0, 2000*ms)
 	if w.chance(0.25) {
 		c.Retention.ArchiveAfter, c.Retention.DeleteAfter = pick(w, 0, 2000*ms), pick(w, 0, 4000*ms, 10*time.Second)

@@ -195,7 +195,11 @@ func (it Item) Notice() Notice {
 	case *contracts.RequestSettled:
 		n.requestSettled(it.Part.(Request))
 	case *contracts.RequestRepeated:
-		n.routine(Quiet, "the agent asks again, as in "+d.Request)
+		if d.Wait == 0 && d.Call == "" {
+			n.routine(Quiet, "nothing waits for "+d.Request+" any more, but it stays open")
+		} else {
+			n.routine(Quiet, "the agent asks again, as in "+d.Request)
+		}
 	case *contracts.RequestDropped:
 		n.log(Warn, "the answer to "+d.Request+" goes unused: "+d.Reason)
 		n.page(Warn, "The answer to "+d.Request+" was not used", d.Reason)

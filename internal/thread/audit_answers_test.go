@@ -27,7 +27,7 @@ type answer struct {
 func (a *audit) answer(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.RequestRaised:
-		a.answers[data.ID] = &answer{Ask: data.Ask, waited: data.Wait != 0, child: e.Child, run: e.Run, call: data.Call}
+		a.answers[data.ID] = &answer{Ask: data.Ask, waited: data.Wait != 0 && data.Host == "", child: e.Child, run: e.Run, call: data.Call}
 	case *contracts.RequestPending:
 		a.answers[data.ID].deadline = data.ExpiresAt
 	case *contracts.ThreadSlept:
@@ -38,6 +38,10 @@ func (a *audit) answer(e contracts.Event) {
 		}
 	case *contracts.RequestRepeated:
 		q := a.answers[data.Request]
+		if q.Host != "" {
+			require.Empty(a.t, q.outcome, "%s is settled", q.ID)
+			break
+		}
 		require.False(a.t, q.waited || q.dropped || q.Fingerprint == "", "%s cannot be repeated", q.ID)
 		if data.Wait != 0 {
 			q.waited, q.run, q.call = q.outcome == "", e.Run, data.Call
@@ -69,7 +73,7 @@ func (a *audit) answer(e contracts.Event) {
 		}
 	case *contracts.ChildEnded:
 		for _, q := range a.answers {
-			require.False(a.t, q.outcome == "" && q.child == e.Child && q.run == "", "%s outlives its subagent", q.ID)
+			require.False(a.t, q.outcome == "" && q.child == e.Child && q.run == "" && q.Host == "", "%s outlives its subagent", q.ID)
 		}
 	}
 }
@@ -101,7 +105,8 @@ func (a *audit) passed(o wire.Order) {
 func (a *audit) atRest() {
 	for _, q := range a.answers {
 		require.NotEmpty(a.t, q.outcome, "%s is stranded", q.ID)
-		require.True(a.t, q.heard || q.dropped || q.outcome == contracts.RequestCancelled, "%s was %s and ignored", q.ID, q.outcome)
+		// Orders list the outcome for a host, whether or not any connection still wants it.
+		require.True(a.t, q.heard || q.dropped || q.Host != "" || q.outcome == contracts.RequestCancelled, "%s was %s and ignored", q.ID, q.outcome)
 	}
 	for id, m := range a.members {
 		require.False(a.t, m.live, "%s never ends", id)

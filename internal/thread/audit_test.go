@@ -126,6 +126,9 @@ func (a *audit) event(e contracts.Event) {
 	}
 	family, _, _ := strings.Cut(string(e.Type), ".")
 	aboutAgent := e.Run == "" && m.epoch != 0 && slices.Contains([]contracts.EventType{"agent.usage", "agent.offered", "agent.background"}, e.Type)
+	if raised, ok := e.Data.(*contracts.RequestRaised); ok && raised.Host != "" {
+		aboutAgent = e.Run == "" && m.epoch != 0
+	}
 	if e.Type != "run.dispatched" && !aboutAgent && !e.TellsOfLoss() && (e.Run != "" || slices.Contains([]string{"agent", "tool"}, family) || e.Type == "request.raised") {
 		must(e.Run != "" && e.Run == m.run || e.Run == "" && m.live && m.host != nil, "outside its run")
 	}

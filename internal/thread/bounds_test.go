@@ -86,3 +86,28 @@ func TestAFullQueueAndTheLargestWakeUpAreReturnedInOneCommit(t *testing.T) {
 	require.Len(t, c.family.View().Queue, 3)
 	t.Logf("the largest message has %d KiB", c.largest>>10)
 }
+
+func TestHundredsOfHostsWaitTheirTurnAndAreThenRefused(t *testing.T) {
+	d := newDriver(t)
+	d.given("running")
+	var connections []string
+	for i := range 2 * contracts.MaxOpenRequests {
+		connections = append(connections, fmt.Sprint("connect h", i))
+	}
+	d.given("report " + strings.Join(connections, ", "))
+	require.Len(t, d.view().Requests, contracts.MaxOpenHosts)
+	require.True(t, d.family.Orders("").Hosts.Crowded, "the policy may yet settle them")
+
+	before := d.family.Orders("")
+	for _, r := range d.view().Requests {
+		d.given("screen " + r.ID)
+	}
+	after := d.family.Orders("")
+	require.True(t, after.AddsTo(before), "those that wait must hear of it")
+	require.False(t, after.Teardown)
+	require.Contains(t, after.Hosts.Refusal, "16 requests for other hosts are open")
+	require.Equal(t, "nothing", d.do("report connect late"))
+
+	d.given("answer q1 deny")
+	require.Equal(t, "request.raised q17 late", d.do("report connect late"))
+}

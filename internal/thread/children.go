@@ -99,8 +99,10 @@ type speaker struct {
 
 func (t *Thread) speaker() speaker { return speaker{Thread: t, run: t.Run.ID, host: t} }
 
-// asks reports whether the speaker's process waits for r.
-func (s speaker) asks(r Request) bool { return r.Child == s.Child && r.Run == s.run && r.Wait != 0 }
+// asks reports whether the speaker's process waits for r, which is for no host.
+func (s speaker) asks(r Request) bool {
+	return r.Child == s.Child && r.Run == s.run && r.Wait != 0 && !r.forHost()
+}
 
 // host returns the thread whose environment has the epoch, or nil.
 func (f *Family) host(epoch uint64) *Thread {
@@ -113,7 +115,7 @@ func (f *Family) host(epoch uint64) *Thread {
 // hostOf returns the thread whose process asked r.
 func (f *Family) hostOf(r Request) *Thread {
 	t := f.thread(r.Child)
-	if r.Run == "" {
+	if r.Run == "" && !r.forHost() {
 		return f.host(t.Epoch)
 	}
 	return t
@@ -372,7 +374,7 @@ func (t *Thread) result(outcome contracts.ChildOutcome) contracts.ChildEnded {
 
 // endTask cancels what a pause has kept open, as no one waits for that work any more.
 func (d *draft) endTask(c *Thread, end contracts.ChildEnded) {
-	d.cancelWhere("the task ended", func(r Request) bool { return r.of(c) && !c.Personal })
+	d.cancelWhere("the task ended", func(r Request) bool { return (r.of(c) || hostsOf(c)(r)) && !c.Personal })
 	d.emit(c, "", &end)
 }
 

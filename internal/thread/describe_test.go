@@ -64,6 +64,10 @@ func particulars(data contracts.Payload) string {
 		return nextTime(data.ResumesAt)
 	case *contracts.ThreadConfigured:
 		return sentence(data.Agent, data.Model, data.Effort, when(data.Plan, "planning"), data.Approvals)
+	case *contracts.RequestRaised:
+		return data.Host
+	case *contracts.RequestRepeated:
+		return when(data.Call == "" && data.Wait == 0, "given up")
 	case *contracts.RequestPending:
 		return quoted(data.Prefix)
 	case *contracts.EnvironmentReleased:

@@ -38,6 +38,7 @@
 //	environment.go  an agent's processes, and their teardown
 //	stop.go         Stops
 //	requests.go     approvals and questions, and pausing for them
+//	hosts.go        the requests for hosts, and how long their outcomes hold
 //	children.go     subagents, tasks and their results
 //	settings.go     the choice of agent, model and effort
 //	workspace.go    checkpoints, saves, and moving a folder off its node

@@ -241,6 +241,9 @@ func (f *Family) Orders(child string) wire.Orders {
 	if !t.quarantined() {
 		orders.Opener = env.Opener
 	}
+	if !orders.Teardown {
+		orders.Hosts = f.hosts(t)
+	}
 
 	switch {
 	case !orders.Teardown && !env.Ready:

@@ -71,7 +71,7 @@ func (d *draft) closeFor(t *Thread, why contracts.EnvironmentClosing) {
 	}
 	why.Epoch = env.Epoch
 	d.emit(t, "", &why)
-	d.cancelWhere("the agent is being torn down", d.heldBy(t))
+	d.cancelWhere("the agent is being torn down", d.diesWith(t))
 	d.dropUnprompted(t)
 }
 
@@ -240,6 +240,9 @@ func (f *Family) onClosing(t *Thread, e contracts.Event, data *contracts.Environ
 	if t.pausing() && t.Run != nil {
 		t.Run.HeldBack = f.holdsBack(t)
 		f.detach(t)
+		f.parkHosts(t)
+	} else {
+		f.loosenHosts(t)
 	}
 }
 

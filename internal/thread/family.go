@@ -12,7 +12,7 @@ import (
 
 // StateVersion changes whenever a stored Family could differ from one rebuilt
 // from its journal. Stored copies of another version are thrown away.
-const StateVersion = 14
+const StateVersion = 15
 
 // Family is the state of one journal. Its fields are exported to be stored, not
 // to be changed.
@@ -37,6 +37,8 @@ type Family struct {
 	Requests []Request
 	// Settled are the latest outcomes, to tell a late answer what it missed.
 	Settled []contracts.RequestSettled
+	// Hosts are the outcomes that hold for further connections, oldest first.
+	Hosts []HostWord
 	// Stops are the unsettled ones.
 	Stops     []Stop
 	Schedules []Schedule
@@ -108,6 +110,7 @@ func (f *Family) clone() *Family {
 	next := *f
 	next.Requests = slices.Clone(f.Requests)
 	next.Settled = slices.Clone(f.Settled)
+	next.Hosts = slices.Clone(f.Hosts)
 	next.Schedules = slices.Clone(f.Schedules)
 	next.Outcomes.Open = slices.Clone(f.Outcomes.Open)
 	next.Stops = slices.Clone(f.Stops)
@@ -182,6 +185,8 @@ type Thread struct {
 	Resumes     int
 	// Carried are outcomes that wait for the agent to come back from a pause.
 	Carried []Carried
+	// Unstarted is the message of the last run, if that was paused before its prompt.
+	Unstarted string
 
 	Run     *Run
 	LastRun string

@@ -75,6 +75,16 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"ask":      asks(contracts.KindApproval, ""),
 	"question": asks(contracts.KindQuestion, `{"enum":["red","blue"]}`),
 	"tool":     asks(contracts.KindTool, ""),
+	// "connect a" is a connection to that host which began in the current run, unless run= says otherwise.
+	"connect": func(d *driver, p phrase) wire.Item {
+		run, given := p.options["run"]
+		if orders := d.family.Orders(d.child); !given && orders.Claimed {
+			run = orders.Run
+		}
+		return wire.Item{Connection: &wire.Connection{
+			Host: p.word(0), Fingerprint: wire.HostFingerprint(p.word(0)), Run: run, GaveUp: p.word(1) == "gone",
+		}}
+	},
 	"withdraw": func(d *driver, p phrase) wire.Item {
 		wait := p.number("wait", d.waits)
 		d.seat().givenUp = append(d.seat().givenUp, wait)

@@ -63,13 +63,13 @@ func (f *Family) openWork() string {
 
 // workInHand is openWork but for schedules.
 func (f *Family) workInHand() string {
-	switch {
+	switch open := find(f.Requests, func(r *Request) bool { return !r.loose() }); {
 	case slices.ContainsFunc(f.Threads, (*Thread).quarantined):
 		return "it is quarantined: recover it first"
 	case len(f.Stops) > 0:
 		return "it is stopping: wait for the Stop to settle"
-	case len(f.Requests) > 0:
-		return fmt.Sprintf("request %s is open: answer it, or stop the thread", f.Requests[0].ID)
+	case open != nil:
+		return fmt.Sprintf("request %s is open: answer it, or stop the thread", open.ID)
 	case f.Rewinding != nil:
 		return fmt.Sprintf("rewind %s is under way: wait for it to end", f.Rewinding.Rewind)
 	case f.Redacting != nil:
@@ -103,6 +103,7 @@ func (d *draft) archive(c *contracts.Archive) *contracts.Refusal {
 		return d.refuseUnsaved(owners)
 	}
 	if !d.Archived {
+		d.cancelLoose("the thread was archived")
 		d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt})
 	}
 	return nil
@@ -242,6 +243,7 @@ func (d *draft) retain() {
 		d.tombstone(&contracts.ThreadDeleted{Reason: reason})
 	default:
 		reason := fmt.Sprintf("it went unused for retention.archive_after, %s", r.ArchiveAfter)
+		d.cancelLoose("the thread was archived")
 		d.emit(d.Threads[0], "", &contracts.ThreadArchived{ActiveAt: d.ActiveAt, Reason: reason})
 	}
 }
@@ -319,6 +321,7 @@ func (d *draft) redact(s Selection) *contracts.Refusal {
 			}
 		}
 	}
+	d.cancelLoose("the thread was redacted")
 	s.ID = numbered(redactionPrefix, d.Redactions+1)
 	d.emit(d.Threads[0], "", &contracts.RedactionRequested{Redaction: s.Redaction})
 	return nil

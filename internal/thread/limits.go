@@ -257,7 +257,8 @@ func (f *Family) silentAt(t *Thread) time.Time {
 	silence := millis(f.Limits.SilenceMS)
 	switch {
 	case silence == 0, t.closing(), !t.prompted() && len(f.natives(t)) == 0,
-		t.prompted() && len(t.Run.Awaits) > 0, f.waitsForPeople(t):
+		t.prompted() && len(t.Run.Awaits) > 0, f.waitsForPeople(t),
+		!t.prompted() && slices.ContainsFunc(f.Requests, hostsOf(t)):
 		return time.Time{}
 	}
 	// In steps, so that the watch is not written anew for every piece of output.

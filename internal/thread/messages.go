@@ -140,6 +140,7 @@ func (d *draft) dispatchRun(t *Thread) {
 		next = urgent
 	}
 	switch {
+	case d.awaitsHost(t):
 	case t.continuable() && t.planApproved() && t.Env != nil:
 		d.close(t, contracts.CloseRestart, "")
 	case t.continuable():
@@ -514,7 +515,7 @@ func (f *Family) onReturned(t *Thread, data *contracts.MessageReturned) {
 }
 
 func (t *Thread) onHeld() {
-	t.Held, t.ResumesAt = true, time.Time{}
+	t.Held, t.ResumesAt, t.Unstarted = true, time.Time{}, ""
 	for i := range t.Queue {
 		t.Queue[i].Lane = ""
 	}

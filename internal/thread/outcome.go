@@ -304,7 +304,7 @@ func (f *Family) moveOn(r *Entry, e contracts.Event) {
 		r.finish(t, contracts.RunEnded{Outcome: contracts.RunFailed, Cause: r.Cause, Error: r.Error}, e.Seq)
 		r.Overtaken = true
 	// A pause that is given up lasts until its Stop has settled, or the message that replaces it starts.
-	case r.Stage == contracts.StagePaused && !f.paused(t) && !f.stopping(t) && t.linedUp() == nil:
+	case r.Stage == contracts.StagePaused && !f.paused(t) && !f.stopping(t) && t.linedUp() == nil && !t.startsOver():
 		r.finish(t, contracts.RunEnded{Outcome: contracts.RunStopped}, e.Seq)
 	}
 }
@@ -319,7 +319,7 @@ func (f *Family) takeStep(r *Entry, t *Thread, e contracts.Event) {
 		}
 	case *contracts.RunDispatched:
 		switch paused := r.Stage == contracts.StagePaused; {
-		case carries(data.Message), paused && f.paused(t):
+		case carries(data.Message), paused && (f.paused(t) || t.startsOver() && t.starts(t.Unstarted)):
 			r.run(e.Run)
 		case paused:
 			r.finish(t, contracts.RunEnded{Outcome: contracts.RunRestarted}, e.Seq)

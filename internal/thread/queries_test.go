@@ -87,6 +87,14 @@ var queries = map[string]func(*driver) []string{
 		}
 		return nil
 	},
+	// hosts is what the orders say of them.
+	"hosts": func(d *driver) (lines []string) {
+		hosts := cmp.Or(d.family.Orders(d.child).Hosts, new(wire.Hosts))
+		for _, h := range hosts.Known {
+			lines = append(lines, sentence(h.Request, cmp.Or(h.Result, "open"), quoted(h.Reason), when(h.Awaited, "awaited")))
+		}
+		return lines
+	},
 	"screenings": func(d *driver) (lines []string) {
 		for _, s := range d.family.Effects().Screenings {
 			lines = append(lines, sentence(s.Request.ID, s.Approvals))

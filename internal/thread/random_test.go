@@ -15,7 +15,7 @@ import (
 	"github.com/belay-run/belay/internal/wire"
 )
 
-var seeds = flag.Uint64("seeds", 80, "how many random families to try")
+var seeds = flag.Uint64("seeds", 96, "how many random families to try")
 
 // steps are drawn with no regard for what would make sense. {new} is a fresh
 // number, {old} a recent one, and {a|b} a choice.
@@ -94,6 +94,16 @@ var agentSteps = []string{
 	"{tick {1s|61s|16m} {|||||||n1=}|drain {||n1}|screen q{request} park=0s|answer q{request} allow|rewind r1|archive|unarchive}",
 }
 
+// hostSteps have connections come and go at any time.
+var hostSteps = []string{
+	"{duty}", "{duty}", "{duty}", "{duty}",
+	"{seat}report {|call c{new} running,} connect {a|a|b|c} {|||gone} {|||run=} {|||read=no}", "{seat}report connect {a|b|h{new}}",
+	"{busy}report {text|finished|finished|finished error=x|start_task|call c{new}, ask c{last}|result c{old}}",
+	"screen q{request} {|||allow|deny} park={0s|5m} expire={10m|24h}", "screen q{request} park={0s|5m}",
+	"answer q{request} {allow|allow|allow remember=thread|deny}", "tick {1s|5m|6m|36m}", "{|{seat}}send m{new}",
+	"{{seat}report closing {failure error=x|shutdown|idle}|{seat}resume|recover|{other}|remove {queued}|{archive|unarchive|rewind r1}}",
+}
+
 var familyLimits = []string{"limits", "limits", "limits depth=2 tasks=3 wakeups=1", "limits tokens=100 silence=1m run_time=4m"}
 
 type dice struct {
@@ -154,7 +164,7 @@ func (r *dice) step(d *driver, steps []string) string {
 }
 
 func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
-	kinds := [][]string{steps, pausingSteps, familySteps, workSteps, agentSteps}
+	kinds := [][]string{steps, pausingSteps, familySteps, workSteps, agentSteps, hostSteps}
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			d, r := newDriver(t), dice{Rand: rand.New(rand.NewPCG(seed, 0))} //nolint:gosec // A seed must repeat its run.
@@ -164,10 +174,10 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 					t.Log("\n" + strings.Join(transcript, "\n"))
 				}
 			}()
-			d.given(when(seed%5 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
+			d.given(when(seed%6 == 2, r.pick(familyLimits, "")+"; ") + "send m0")
 			told := outcomes{}
 			for n := range 150 {
-				step := r.step(d, kinds[seed%5])
+				step := r.step(d, kinds[seed%6])
 				transcript = append(transcript, step)
 				// A node settles each steer before it reports the end of the turn.
 				for child, seat := range d.seats {
@@ -181,7 +191,7 @@ func TestGuaranteesHoldUnderRandomInput(t *testing.T) {
 
 			d.drained = thread.Drained{}
 			d.do("unarchive")
-			if seed/5%2 == 1 {
+			if seed/6%2 == 1 {
 				transcript = append(transcript, d.restoreAndRest())
 			}
 			d.heal()

@@ -36,6 +36,7 @@ func (d *draft) report(r Report) {
 
 func (d *draft) item(t *Thread, item wire.Item) {
 	shutsDown := item.Closing != nil && item.Closing.Reason == contracts.CloseShutdown
+	fails := item.Closing != nil && item.Closing.Reason == contracts.CloseFailure && item.Closing.Cause == ""
 	switch {
 	case item.Released != nil:
 		d.release(t, *item.Released)
@@ -46,6 +47,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 	case shutsDown && d.waitsForPeople(t) && len(d.natives(t)) == 0,
 		item.Closing != nil && item.Fenced && d.onlyWaits(t):
 		d.close(t, contracts.ClosePause, "") // The answer can come when the node is back.
+	case fails && d.lackedHost(t) != nil:
+		d.pauseStart(t, item.Closing.Error)
 	case item.Closing != nil:
 		d.closeFor(t, *item.Closing)
 	case item.Remade:
@@ -63,6 +66,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 	case item.Ready != nil:
 		d.emit(t, "", item.Ready)
 		d.warnOfLimits(t, item.Ready)
+	case item.Connection != nil:
+		d.connect(t, *item.Connection)
 	case item.Withdrawn != 0:
 		d.withdraw(t, item.Withdrawn)
 	case item.Sub != "":
@@ -99,7 +104,7 @@ func (d *draft) item(t *Thread, item wire.Item) {
 }
 
 func (d *draft) withdraw(t *Thread, wait uint64) {
-	d.cancelWhere("the agent withdrew it", func(r Request) bool { return r.Wait == wait && d.hostOf(r) == t })
+	d.cancelWhere("the agent withdrew it", func(r Request) bool { return r.Wait == wait && d.diesWith(t)(r) })
 	if t.prompted() && slices.ContainsFunc(t.Run.Awaits, func(a contracts.TaskAwaited) bool { return a.Wait == wait }) {
 		d.emit(t, t.Run.ID, &contracts.TaskAnswered{Wait: wait, Error: "the agent gave up the wait"})
 	}

@@ -20,6 +20,10 @@ type Request struct {
 	ParkAfter, ClosureTimeout time.Duration
 	// Walled is set if it came from a whole sandbox.
 	Walled bool
+	// These are for a host. Wanted is the last run that waited for it, and Early is set if
+	// that was paused before its prompt.
+	Wanted string
+	Early  bool
 }
 
 // of reports whether one of t's runs asked r. A native child asks without one.
@@ -54,9 +58,14 @@ func (d *draft) raise(s speaker, raised contracts.RequestRaised) {
 	}
 }
 
-// unfinishedRequests counts those that a Stop of the family would have to close.
-func (f *Family) unfinishedRequests() int {
-	count := len(f.Requests)
+// unfinishedRequests counts those that a Stop of the family would have to close. Hosts have
+// a bound of their own.
+func (f *Family) unfinishedRequests() (count int) {
+	for _, r := range f.Requests {
+		if !r.forHost() {
+			count++
+		}
+	}
 	for _, t := range f.Threads {
 		count += len(t.Carried)
 	}
@@ -205,6 +214,11 @@ func (f *Family) heldBy(t *Thread) func(Request) bool {
 	return func(r Request) bool { return r.Wait != 0 && f.hostOf(r) == t }
 }
 
+// diesWith leaves out the requests for hosts.
+func (f *Family) diesWith(t *Thread) func(Request) bool {
+	return func(r Request) bool { return !r.forHost() && f.heldBy(t)(r) }
+}
+
 func (d *draft) cancelWhere(why string, match func(Request) bool) {
 	var matches []Request
 	for _, r := range d.Requests {
@@ -240,11 +254,10 @@ func (r *Request) outOfPatience() time.Time { return r.Since.Add(millis(r.Patien
 // pauseAt is when t's run pauses if nothing else happens, or zero for never.
 func (f *Family) pauseAt(t *Thread) (at time.Time) {
 	// A subagent would die with the process, and could not be continued.
-	if !t.prompted() || t.closing() || len(f.natives(t)) > 0 {
+	if !t.claimed() || t.closing() || len(f.natives(t)) > 0 {
 		return at
 	}
-	heldBack := f.holdsBack(t)
-	working := len(t.Run.Awaits) > 0 || slices.ContainsFunc(t.Run.Calls, func(c Call) bool { return c.working(heldBack) })
+	working := f.worksBesides(t)
 	for i := range f.Requests {
 		r := &f.Requests[i]
 		if !r.of(t) || r.Wait == 0 {
@@ -255,6 +268,8 @@ func (f *Family) pauseAt(t *Thread) (at time.Time) {
 		}
 		switch parks := r.Since.Add(r.ParkAfter); {
 		case r.State != contracts.StatePending:
+		case r.forHost():
+			at = earliest(at, t.pauseForHostAt(r, working))
 		case working:
 			at = earliest(at, parks.Add(r.ClosureTimeout))
 		default:
@@ -272,7 +287,8 @@ func (f *Family) onlyWaits(t *Thread) bool {
 	}
 	heldBack := t.Run.HeldBack || f.holdsBack(t)
 	atWork := func(c Call) bool { return c.working(heldBack) && (c.Gate.Request == "" || !t.unsent(c.Gate.Request)) }
-	waits := f.waitsForPeople(t) || t.pausing() && f.paused(t) || len(t.unsentOutcomes(false)) > 0
+	asks := slices.ContainsFunc(f.Requests, f.diesWith(t)) // An agent may well work on while a connection waits.
+	waits := asks || t.pausing() && f.paused(t) || len(t.unsentOutcomes(false)) > 0
 	return waits && !slices.ContainsFunc(t.Run.Calls, atWork)
 }
 
@@ -280,7 +296,7 @@ func (f *Family) onlyWaits(t *Thread) bool {
 // that batches approvals does so only until the last of them is answered.
 func (f *Family) holdsBack(t *Thread) bool {
 	return t.Env.Batches && slices.ContainsFunc(f.Requests, func(r Request) bool {
-		return r.of(t) && r.Wait != 0 && r.Kind == contracts.KindApproval
+		return r.of(t) && r.Wait != 0 && r.Kind == contracts.KindApproval && !r.forHost()
 	})
 }
 
@@ -388,6 +404,9 @@ func (f *Family) onRaised(t *Thread, e contracts.Event, data *contracts.RequestR
 		Thread: f.Ref.Thread, Child: t.Child, Run: e.Run, Agent: t.Setup.Agent,
 	}}
 	r.Walled = f.hostOf(r).walled()
+	if r.forHost() {
+		r.onAwaited(e, data.Waiting)
+	}
 	f.Requests = append(f.Requests, r)
 	t.gate(e.Run, data.Call, r.outcome())
 }
@@ -399,6 +418,8 @@ func (r *Request) onScreened(data *contracts.RequestPending) {
 
 func (f *Family) onRepeated(t *Thread, e contracts.Event, data *contracts.RequestRepeated) {
 	switch r := f.request(data.Request); {
+	case r != nil && r.forHost():
+		r.onAwaited(e, data.Waiting)
 	case data.Wait == 0: // It came during a teardown, too late to use anything.
 		t.gate(e.Run, data.Call, wire.Outcome{Request: data.Request})
 	case r != nil:
@@ -422,7 +443,11 @@ func (f *Family) onSettled(t *Thread, e contracts.Event, data *contracts.Request
 
 	outcome := r.outcome()
 	outcome.Result, outcome.Reason, outcome.Value = data.Outcome, data.Reason, data.Value
+	if r.forHost() {
+		f.onHostSettled(t, e, r, data)
+	}
 	switch {
+	case r.forHost() && (r.Wait != 0 || r.loose() || r.Early): // No agent was paused for it, so none is told.
 	case r.Wait != 0:
 		t.gate(r.Run, r.Call, outcome)
 		f.hostOf(r).reply(e.Seq, wire.Reply{Wait: r.Wait, Native: r.Run == "", Outcome: outcome})

@@ -131,6 +131,7 @@ func (d *draft) rewind(target contracts.RewindPoint) *contracts.Refusal {
 	if no := d.MayRewind(); no != nil {
 		return no
 	}
+	d.cancelLoose("the thread was rewound")
 	target.Rewind = numbered(rewindPrefix, d.RewindsAsked+1)
 	d.emit(d.Threads[0], "", &contracts.RewindRequested{RewindPoint: target})
 	return nil

@@ -165,7 +165,7 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 // then silently ignored.
 func (d *draft) dropUnused(t *Thread) {
 	d.dropWhere(t, "the agent did not make the call again", func(c Carried) bool {
-		return c.Told && c.Result == contracts.RequestAllowed && c.Action.Plan == ""
+		return c.Told && c.Result == contracts.RequestAllowed && c.Action.Plan == "" && c.Action.Host == ""
 	})
 	if !t.prompted() {
 		return
@@ -394,6 +394,7 @@ func (f *Family) onDispatched(t *Thread, e contracts.Event, data *contracts.RunD
 }
 
 func (f *Family) onStarted(t *Thread, e contracts.Event, data *contracts.RunStarted) {
+	f.reviewHosts(t)
 	files := f.files(t)
 	files.Save, files.Discarded = Save{}, false
 	t.Run.Phase, t.Run.StartedAt, t.Run.From, t.Node = Claimed, e.Time, files.Commit, data.Node
@@ -413,6 +414,13 @@ func (f *Family) onStarted(t *Thread, e contracts.Event, data *contracts.RunStar
 func (f *Family) onEnded(t *Thread, e contracts.Event, data *contracts.RunEnded) {
 	t.noteUsageLimit(e.Run, data)
 	f.carryOver(t, data.Outcome)
+	t.Unstarted = ""
+	if data.Outcome != contracts.RunPaused {
+		f.loosenHosts(t)
+	} else if !t.prompted() {
+		t.Unstarted = t.Run.Message
+		f.parkHosts(t)
+	}
 	if t.Child == "" {
 		f.RewoundTo = nil
 	}

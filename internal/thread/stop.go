@@ -134,6 +134,7 @@ func (d *draft) holdQueued(t *Thread) {
 
 func (d *draft) halt(t *Thread) {
 	d.giveUpPause(t, "the thread was stopped")
+	d.cancelWhere("the thread was stopped", hostsOf(t))
 	if t.Run != nil && !t.claimed() {
 		d.endRun(t, contracts.RunEnded{Outcome: contracts.RunStopped}, contracts.ToolInterrupted)
 	}

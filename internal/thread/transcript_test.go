@@ -19,6 +19,8 @@ var situations = map[string]string{
 	"running":        "starting; report ready; report",
 	"steerable":      "starting; report ready steerable; report",
 	"walled":         "starting; report ready steerable walls=all; report",
+	"connecting":     "running; report call c1 running, connect a; screen q1",
+	"setting up":     "starting; report connect a; screen q1",
 	"warm":           "running; report finished",
 	"saved":          "running; report saved 1, finished",
 	"cold":           "saved; report closing idle, released",

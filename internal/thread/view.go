@@ -217,7 +217,7 @@ func (f *Family) status(t *Thread) contracts.Status {
 		return contracts.StatusWaiting
 	case t.Run == nil && t.next() == nil:
 		return contracts.StatusIdle
-	case !t.prompted():
+	case !t.prompted() && !f.startWaits(t):
 		return contracts.StatusStarting
 	case f.waitsForPeople(t), t.pausing() && f.paused(t):
 		return contracts.StatusWaiting

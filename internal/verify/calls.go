@@ -146,6 +146,10 @@ type request struct {
 	// deadline is zero until it has been screened.
 	deadline time.Time
 	outcome  contracts.RequestOutcome
+	// host is set if it is for one. Such a request is its thread's, and may outlast any run. wanted
+	// is the last that waited for it, and parked is set from that one's pause until the next starts.
+	host, parked bool
+	wanted       *work
 	// prefix is what its screening has offered.
 	prefix string
 	// spent is set once a call has run on the outcome, or that was dropped.
@@ -176,6 +180,10 @@ func (j *Journal) enterRequest(e *contracts.Event, t *thread) {
 		if q := j.usable(e, data.Request); q != nil {
 			q.spent = true
 		}
+	case *contracts.RunStarted:
+		for _, q := range t.open {
+			q.parked = false
+		}
 	case *contracts.RunContinued:
 		for _, id := range data.Requests {
 			j.usable(e, id)
@@ -188,14 +196,38 @@ func (j *Journal) raise(e *contracts.Event, t *thread, data *contracts.RequestRa
 		j.fault(noRequestStranded, e, "uses the id %s again", data.ID)
 		return
 	}
-	q := &request{id: data.ID, thread: t, raised: momentOf(e), work: j.speaker(e, t)}
+	q := &request{id: data.ID, thread: t, raised: momentOf(e), host: data.Host != ""}
 	j.requests[q.id], t.open = q, append(t.open, q)
+	if q.host {
+		j.connect(e, q, data.Wait)
+		return
+	}
+	q.work = j.speaker(e, t)
 	if q.work != nil && data.Call != "" {
 		q.work.call(data.Call).gate = q
 	}
 }
 
+// connect takes word of whether a run waits for a host. Only a live environment has connections.
+func (j *Journal) connect(e *contracts.Event, q *request, wait uint64) {
+	if env := q.thread.env; env == nil || env.lost || env.closing != "" {
+		j.fault(stoppedMeansStopped, e, "asks for a host with no environment in use")
+	}
+	if q.work = nil; wait == 0 {
+		return
+	}
+	if r := j.underWay(e, q.thread); r != nil {
+		q.work, q.wanted = &r.work, &r.work
+	}
+}
+
 func (j *Journal) repeat(e *contracts.Event, t *thread, data *contracts.RequestRepeated) {
+	if q := j.requests[data.Request]; q != nil && q.host {
+		if j.openRequest(e, q.id) != nil {
+			j.connect(e, q, data.Wait)
+		}
+		return
+	}
 	w, q := j.speaker(e, t), j.requests[data.Request]
 	switch {
 	case w == nil:

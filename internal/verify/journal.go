@@ -478,7 +478,7 @@ func (t *thread) tearingDown() bool { return t.env != nil && t.env.closing != ""
 
 // paused reports whether a run has left requests behind.
 func (t *thread) paused() bool {
-	return slices.ContainsFunc(t.open, func(q *request) bool { return q.work == nil })
+	return slices.ContainsFunc(t.open, func(q *request) bool { return q.work == nil && (!q.host || q.parked) })
 }
 
 // couldStart reports whether an idle thread has a message that nothing blocks.

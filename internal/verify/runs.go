@@ -369,6 +369,12 @@ func (j *Journal) endRun(e *contracts.Event, t *thread, r *run, end *contracts.R
 	pausing := r.env != nil && r.env.pausing
 	j.closeCalls(e, &r.work)
 	for _, q := range t.open {
+		if q.host {
+			m := j.messages[r.message]
+			unread := !r.prompted || m != nil && m.place == queued
+			q.parked = end.Outcome == contracts.RunPaused && (q.work != nil || q.wanted == &r.work && unread)
+			q.work = nil
+		}
 		if q.work != &r.work {
 			continue
 		}

@@ -37,6 +37,8 @@ type Orders struct {
 	Pending []Order `json:"pending,omitempty"`
 	// More is set if further orders wait until these are reported as done.
 	More bool `json:"more,omitempty"`
+	// Hosts is set from the claim until the teardown.
+	Hosts *Hosts `json:"hosts,omitempty"`
 }
 
 // Stamp names the state that the orders come from.
@@ -139,7 +141,8 @@ func (o Orders) Outlives(item Work) bool {
 // AddsTo reports whether o asks for something that earlier orders did not.
 func (o Orders) AddsTo(earlier Orders) bool {
 	newRun := o.Run != "" && !o.Claimed && o.Run != earlier.Run
-	return newRun || o.Teardown && !earlier.Teardown || o.More && !earlier.More || o.last() > earlier.last()
+	return newRun || o.Teardown && !earlier.Teardown || o.More && !earlier.More || o.last() > earlier.last() ||
+		o.Hosts.addsTo(earlier.Hosts)
 }
 
 func (o Orders) last() uint64 {

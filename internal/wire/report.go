@@ -77,6 +77,8 @@ type Item struct {
 	// Asked has no request id yet: dispatch gives it one. It has no Wait if it came
 	// after the cancel.
 	Asked *contracts.RequestRaised `json:"asked,omitempty"`
+	// Connection counts at any time, also before Ready.
+	Connection *Connection `json:"connection,omitempty"`
 	// Withdrawn is the Wait that the agent gave up.
 	Withdrawn uint64    `json:"withdrawn,omitempty"`
 	Task      *TaskCall `json:"task,omitempty"`

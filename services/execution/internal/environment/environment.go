@@ -1,8 +1,8 @@
 // Package environment carries out what package lifecycle decides about a thread's agent and
 // files. It decides nothing about when.
 //
-// An [Environment] is opened (open.go), has its runs and is torn down (environment.go). A [Site]
-// is what outlasts it on the node (site.go, traces.go).
+// An [Environment] is opened (open.go), has its runs and is torn down (environment.go). At any
+// time it may ask for a host (hosts.go). A [Site] is what outlasts it on the node (site.go, traces.go).
 package environment
 
 import (
@@ -49,6 +49,8 @@ type Environment struct {
 	evidence *uplink.EvidenceFile
 	// term is the fence's, from when dispatch last said that the epoch is this node's.
 	term atomic.Uint64
+
+	connections connections
 
 	events chan lifecycle.Event
 	// telling keeps the reports of the agent's activity in the order that it was read.

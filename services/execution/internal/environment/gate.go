@@ -14,6 +14,8 @@ func (e *Environment) gate() proxy.Gate {
 	return proxy.Gate{
 		Notice: func(text string) { e.blocked(contracts.WallNetwork, text) },
 
+		Ask: e.askHost,
+
 		Count: e.count, Meter: &e.meter,
 	}
 }

@@ -288,6 +288,7 @@ func (e *Environment) startAgent(
 	ctx, cancel := awake.WithTimeoutCause(live, timeout, fmt.Errorf(
 		"it opened no session in %s: check that its command speaks ACP, or raise execution.start_timeout", timeout))
 	defer cancel()
+	defer e.hurryHosts()()
 	if err := e.startTree(ctx, launch.Path, launch.Args, launch.Env); err != nil {
 		return err
 	}

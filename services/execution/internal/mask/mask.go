@@ -237,6 +237,7 @@ func (s *Set) old(diff contracts.Diff) string {
 var spared = map[reflect.Type][]string{
 	reflect.TypeFor[wire.Item]():                  {"Sub", "Fetched", "Declined"},
 	reflect.TypeFor[wire.Subagent]():              {"Parent"},
+	reflect.TypeFor[wire.Connection]():            {"Fingerprint", "Run"},
 	reflect.TypeFor[contracts.ToolCall]():         {"Call"},
 	reflect.TypeFor[contracts.ToolEnded]():        {"Call"},
 	reflect.TypeFor[contracts.Ask]():              {"Call", "Fingerprint"},
@@ -407,7 +408,7 @@ func (f *Filter) turnTo(sub string, k kind, put func(wire.Item)) (current *text)
 func (f *Filter) endTexts(item wire.Item, put func(wire.Item)) {
 	// These can come in the middle of a sentence.
 	if item.Usage != nil || item.Waiting != nil || item.Offered != nil || item.Background != nil ||
-		item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil {
+		item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil || item.Connection != nil {
 		return
 	}
 	last := item.Released != nil || item.Unproven != ""

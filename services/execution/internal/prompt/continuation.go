@@ -56,6 +56,10 @@ func siblingsIn(events []contracts.Event, outcomes []wire.Outcome) (siblings []s
 			waited[data.Call] = waited[data.Call] || e.Run == run && data.Outcome == contracts.ToolNotExecuted
 		}
 	}
+	// Any call that the pause cut off may be one that waited for a host.
+	cutOff := func(result *contracts.ToolEnded) bool {
+		return (result.AfterCancel || result.Outcome == contracts.ToolInterrupted) && slices.ContainsFunc(outcomes, forHost)
+	}
 	actions, waiting := map[string]contracts.Action{}, false
 	calls, reasons := map[string]string{}, map[string]string{} // By request, and by call.
 	for _, e := range events {
@@ -75,7 +79,7 @@ func siblingsIn(events []contracts.Event, outcomes []wire.Outcome) (siblings []s
 				reasons[calls[data.Request]] = data.Reason
 			}
 		case *contracts.ToolEnded:
-			if (waiting || reasons[data.Call] != "") && !waited[data.Call] && len(siblings) < mostSiblings {
+			if (waiting || reasons[data.Call] != "" || cutOff(data)) && !waited[data.Call] && len(siblings) < mostSiblings {
 				siblings = append(siblings, sibling{actions[data.Call], data, reasons[data.Call]})
 			}
 		}
@@ -89,7 +93,11 @@ func tell(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock {
 	var text strings.Builder
 	quote := func(heading, body string) { fmt.Fprintf(&text, "%s\n%s\n", heading, transcript.Quote(body)) }
 	text.WriteString("Your last turn was paused while you waited for answers. ")
-	text.WriteString("The calls that waited have not run, whatever their results said.\n")
+	if slices.ContainsFunc(outcomes, func(o wire.Outcome) bool { return !forHost(o) }) {
+		text.WriteString("The calls that waited have not run, whatever their results said.\n")
+	} else {
+		text.WriteString("A connection waited for leave to reach its host, and the pause ended all your processes.\n")
+	}
 	for _, s := range siblings {
 		quote("\n"+resultOf(s.result), contracts.Abridge(driver.Reminder(s.Action), transcript.Output))
 		if s.result.Output != "" {
@@ -100,7 +108,7 @@ func tell(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock {
 		}
 	}
 	for _, o := range outcomes {
-		quote("\n"+verdictOn(o), driver.Reminder(o.Action))
+		quote("\n"+verdictOn(o), cmp.Or(o.Action.Host, driver.Reminder(o.Action)))
 		if o.Value != "" {
 			quote("The answer, as JSON:", string(o.Value))
 		}
@@ -111,7 +119,8 @@ func tell(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock {
 	text.WriteString("\nGo on with the task. If you still need a call that is not listed here, make it again.\n")
 
 	block := acp.TextBlock(text.String())
-	// The shell agent reads no prose. It only ever has one call to make again.
+	// The shell agent reads no prose. It only ever has one call to make again. One that
+	// waited for a host has run in part, so only its sender can tell whether to repeat it.
 	again := ""
 	if first := outcomes[0]; first.Result == contracts.RequestAllowed && !first.Action.Cut {
 		again = first.Action.Command
@@ -135,7 +144,23 @@ func resultOf(result *contracts.ToolEnded) string {
 
 const denial = "This was denied. Do not try it again."
 
+func forHost(o wire.Outcome) bool { return o.Action.Host != "" }
+
+func verdictOnHost(result contracts.RequestOutcome) string {
+	switch result {
+	case contracts.RequestAllowed:
+		return "This host is now open. Run again what needed it."
+	case contracts.RequestDenied:
+		return "This host was denied, and stays closed. Go on without it, and do not try to reach it another way."
+	default:
+		return "This host stays closed, because no one answered in time. Go on without it."
+	}
+}
+
 func verdictOn(o wire.Outcome) string {
+	if forHost(o) {
+		return verdictOnHost(o.Result)
+	}
 	switch o.Result {
 	case contracts.RequestAllowed:
 		if o.Action.Plan != "" {

@@ -163,6 +163,8 @@ type Link struct {
 
 	mu     sync.Mutex
 	orders wire.Orders
+	// replaced is closed when they are. It is nil until someone watches.
+	replaced chan struct{}
 	// revision is the latest that the journal is known to have.
 	revision uint64
 	// seen are the states of the last answer and of the orders since, for dispatch to check.
@@ -196,6 +198,17 @@ func (l *Link) Orders() wire.Orders {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.orders
+}
+
+// Watch returns the latest orders, and a channel that is closed when there are later ones.
+// Unlike Changed, it serves any number of goroutines.
+func (l *Link) Watch() (wire.Orders, <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.replaced == nil {
+		l.replaced = make(chan struct{})
+	}
+	return l.orders, l.replaced
 }
 
 // Expect notes that the journal has got as far as revision.
@@ -301,6 +314,10 @@ func (l *Link) receive(orders wire.Orders) {
 		l.orders, l.revision = orders, orders.Revision
 		l.see(orders)
 		signal(l.changed)
+		if l.replaced != nil {
+			close(l.replaced)
+			l.replaced = nil
+		}
 	}
 	current := l.orders.Revision == l.revision
 	if report, ok := l.waiting[orders.Token]; ok && current && orders.Revision >= report.since {
