@@ -42,13 +42,14 @@ func routeCodex(r *router) {
 
 	var auth struct {
 		Key    string `json:"OPENAI_API_KEY"`
+		Mode   string `json:"auth_mode"`
 		Tokens *struct{}
 	}
 	decodeJSON(readOwn(folder, "auth.json"), &auth)
 	files := []environment{readDotenv(folder, ".env")}
 	login := append(r.hideVariables(files, "CODEX_API_KEY", "OPENAI_API_KEY"), r.hide("OPENAI_API_KEY", auth.Key))
 	usual := openAIURL
-	if auth.Tokens != nil && auth.Key == "" {
+	if auth.Tokens != nil && (auth.Key == "" || auth.Mode == "chatgpt") {
 		usual = chatGPTURL
 		r.openLogin("auth.openai.com", chatGPTURL)
 	}

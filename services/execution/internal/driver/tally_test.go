@@ -2,6 +2,7 @@ package driver
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	"github.com/coder/acp-go-sdk"
@@ -124,5 +125,25 @@ func TestATurnOfTheAgentsOwnCanFail(t *testing.T) {
 		failure := FailureOf(p.EndTurn().Err)
 		assert.Equal(t, contracts.CauseUsageLimit, failure.Cause)
 		assert.EqualValues(t, 1800000000, failure.ResetAt.Unix())
+	})
+}
+
+func TestOnlyWhatTheProxyHasNotSeenIsReported(t *testing.T) {
+	var seen atomic.Int64
+	counted := reporting(agents.Reporting{
+		Tokens: contracts.CoverageAll, Counted: contracts.CoverageAll,
+		Seen: func() contracts.Usage { return contracts.Usage{InputTokens: seen.Load()} },
+	})
+	inTurnOf(t, counted, func(p *peer) {
+		seen.Store(150)
+		p.callModel("a", 100, 1)
+		p.total(130, 20, 1)
+		p.expect("turn uses 0+0 $1")
+		p.callModel("past the proxy", 40, 2)
+		p.expect("turn uses 40+2 or more")
+		seen.Add(11)
+		p.callModel("b", 10, 1)
+		p.total(180, 23, 2)
+		p.expect("turn uses 0+0 $2")
 	})
 }
