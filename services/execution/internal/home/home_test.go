@@ -217,6 +217,17 @@ func TestARefreshReachesTheUserAndTheOtherThreads(t *testing.T) {
 	assert.Subset(t, hidden, []string{"LOGIN=first", "LOGIN=second", "LOGIN=third"})
 }
 
+func TestAKeyThatTheUserStoresLaterStaysOutside(t *testing.T) {
+	t.Parallel()
+	users, f := t.TempDir()+"/login.json", folder(t, t.TempDir(), "a")
+	write(t, users, login("first", 1))
+	require.NoError(t, f.Furnish(t.Context(), lent(users)))
+
+	write(t, users, `{"key": "sk-real", "other": {"OPENAI_API_KEY": "sk-new"}}`)
+	awaitText(t, f.login(), "other")
+	assert.JSONEq(t, `{"key": "stand-in", "other": {"OPENAI_API_KEY": "withheld"}}`, text(f.login()))
+}
+
 func TestAfterACrashTheNewerLoginWins(t *testing.T) {
 	const codex = `{"tokens": {"refresh_token": %q}, "last_refresh": "2030-01-0%dT00:00:00Z"}`
 	const two = `{"a": {"refresh": %q, "expires": %d}, "b": {"refresh": %q, "expires": %d}}`

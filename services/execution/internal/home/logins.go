@@ -11,6 +11,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"time"
 
@@ -58,6 +59,8 @@ type loan struct {
 	// users is the user's file as it then was, and seen are both files as of the last look.
 	users []byte
 	seen  [2]fs.FileInfo
+	// first is the thread's copy as it was first given.
+	first []byte
 }
 
 var (
@@ -210,7 +213,7 @@ func (l *loan) give(root *os.Root, furniture Furniture) error {
 	if !json.Valid(content) { // It is being written, or the agent could not have used it either.
 		return nil
 	}
-	hidden := []byte(replacer(furniture.Replace).Replace(string(content)))
+	hidden := l.withoutNewKeys([]byte(replacer(furniture.Replace).Replace(string(content))))
 	_, wanted := parseLogin(hidden)
 	own, info, _ := read(root.OpenFile, l.To, mostLogin)
 	_, threads := parseLogin(own)
@@ -234,6 +237,22 @@ func (l *loan) give(root *os.Root, furniture Furniture) error {
 	}
 	l.Given, l.users = given, content
 	return nil
+}
+
+var apiKey = regexp.MustCompile(`("\w*(?i:key)"\s*:\s*)("(?:[^"\\]|\\.)*")`)
+
+// withoutNewKeys withholds an API key that the user has stored since the start, as that has no
+// placeholder yet. The agent's next process gets one.
+func (l *loan) withoutNewKeys(login []byte) []byte {
+	if l.first == nil {
+		l.first = login
+	}
+	return apiKey.ReplaceAllFunc(login, func(member []byte) []byte {
+		if bytes.Contains(l.first, apiKey.FindSubmatch(member)[2]) {
+			return member
+		}
+		return apiKey.ReplaceAll(member, []byte(`$1"withheld"`))
+	})
 }
 
 // settle ends the loans of a thread whose agent is gone.
