@@ -38,26 +38,25 @@ func TestAStopEndsACheckpointThatHangsInAFilter(t *testing.T) {
 }
 
 // startFiltered is startInRepository for a readme that git writes through a filter. That
-// makes it lower case, and hangs if its text is in the file hang of the node's HOME.
+// makes it lower case, and hangs if its text is in the file hang of the node's data folder.
 func startFiltered(t *testing.T) (*harness.Deployment, *harness.Thread) {
 	t.Helper()
 	d, thread := startInRepository(t, "node_ttl: 4s")
 	harness.Sh(t, thread.Setup.Workspace.Repo, "echo 'readme filter=hang' >.gitattributes; git add -A; git commit -qm filter")
-	harness.Sh(t, filepath.Join(d.Node.Data, "home"), `: >hang; git config -f .gitconfig filter.hang.smudge "$1"`,
-		`text=$(tr A-Z a-z); if [ "$text" = "$(cat ~/hang)" ]; then `+hang+`; fi; echo "$text"`)
+	harness.Sh(t, filepath.Join(d.Node.Data, "home"), `: >../hang; git config -f .gitconfig filter.hang.smudge "$1"`,
+		`text=$(tr A-Z a-z); if [ "$text" = "$(cat `+d.Node.Data+`/hang)" ]; then `+hang+`; fi; echo "$text"`)
 	return d, thread
 }
 
 // killHalfway kills the node while its git writes a readme with that text, and starts it again.
 func killHalfway(t *testing.T, d *harness.Deployment, text string, cause func()) {
 	t.Helper()
-	home := filepath.Join(d.Node.Data, "home")
-	harness.Sh(t, home, `echo "$1" >hang`, text)
+	harness.Sh(t, d.Node.Data, `echo "$1" >hang`, text)
 	cause()
 	d.Until("the filter hangs", func() bool { return filterHangs(d) })
 	d.Node.Kill()
 	d.AwaitNoAgents()
-	harness.Sh(t, home, ": >hang")
+	harness.Sh(t, d.Node.Data, ": >hang")
 	d.Node.Start()
 }
 

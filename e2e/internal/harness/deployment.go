@@ -39,6 +39,8 @@ type Options struct {
 	NodeEnv []string
 	// Walled keeps agents from the test's temporary folders, which are otherwise in sandbox.write.
 	Walled bool
+	// Unprivileged starts the nodes as an ordinary user, who gets the test's temporary folders.
+	Unprivileged bool
 	// SyncAlways makes the server sync every write.
 	SyncAlways bool
 	// Cluster starts three servers, each with a replica of every stream. All connect to the first.
@@ -156,6 +158,7 @@ func (d *Deployment) add(name string) *Service {
 	}
 	if name == "execution" {
 		s.env = slices.Concat(s.env, d.options.NodeEnv, []string{d.mark})
+		s.unprivileged = d.options.Unprivileged && os.Geteuid() == 0
 	}
 	if name == "projection" && d.options.HTTP {
 		s.config, s.listen = s.Data+".yaml", freeAddress(d.tb)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"os/exec"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"syscall"
 	"testing"
@@ -28,6 +30,8 @@ type Service struct {
 	release string
 	env     []string
 	log     serviceLog
+	// unprivileged is set if root is to start it as another user.
+	unprivileged bool
 
 	// cmd is nil while the service is down.
 	cmd    *exec.Cmd
@@ -50,6 +54,11 @@ func (s *Service) launch() (ready <-chan struct{}) {
 	}
 	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = s.env, s.Data, &s.log, &s.log
 	cmd.SysProcAttr = diesWithTest()
+	if s.unprivileged {
+		const id = 54321
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: id, Gid: id}
+		Sh(s.tb, "/", `chown -hR "$1:$1" "$2"; chmod o+x "$3"`, strconv.Itoa(id), filepath.Dir(filepath.Dir(s.Data)), built)
+	}
 	cmd.WaitDelay = time.Second // A shim may outlive its node by a moment, and share its stderr.
 	ready = s.log.expectReady()
 	require.NoError(s.tb, cmd.Start())

@@ -33,8 +33,9 @@ const proxyPort = 23128
 
 // Locals returns the chooser that puts each environment on this machine.
 func (m Machine) Locals(c *Confinement, tools *toolserver.Server) Chooser {
+	gitOnly := agents.NewCatalog(nil, c.Environ, "").Furniture()
 	return func(seat wire.Seat, launch *wire.Launch) Host {
-		l := &Local{machine: m, confinement: c, tools: tools, project: seat.Project}
+		l := &Local{machine: m, confinement: c, tools: tools, project: seat.Project, furniture: gitOnly}
 		l.folder = home.Folder{Path: filepath.Join(c.data, home.Area, workspace.FileName(seat)), User: c.User}
 		if launch != nil {
 			l.agent = launch.Agent
@@ -54,7 +55,7 @@ type Local struct {
 	// Open sets the proxy's port, and its listener if that is on the host's loopback.
 	port     int
 	listener net.Listener
-	// Admit sets these.
+	// Admit sets these. Without it, the furniture is only what git needs.
 	proxy     *proxy.Proxy
 	furniture home.Furniture
 
@@ -112,10 +113,7 @@ func (l *Local) Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate
 	if l.port == 0 {
 		return nil
 	}
-	if err := l.folder.Make(); err != nil {
-		return err
-	}
-	if err := l.folder.Furnish(ctx, launch.Furniture); err != nil {
+	if err := l.furnish(ctx); err != nil {
 		return err
 	}
 	settings := proxy.Config{Gate: gate, Models: launch.Models, Environ: os.Environ()}
@@ -133,6 +131,13 @@ func (l *Local) Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate
 	return nil
 }
 
+func (l *Local) furnish(ctx context.Context) error {
+	if err := l.folder.Make(); err != nil {
+		return err
+	}
+	return l.folder.Furnish(ctx, l.furniture)
+}
+
 // Start gives the tree the user and the walls of all code that an agent can choose.
 func (l *Local) Start(ctx context.Context, spec Spec) (Tree, error) {
 	if ctx.Err() != nil {
@@ -142,7 +147,7 @@ func (l *Local) Start(ctx context.Context, spec Spec) (Tree, error) {
 	if user := l.confinement.User; user != nil {
 		spec.User = &user.Credential
 	}
-	view, err := l.wall(&spec)
+	view, err := l.wall(ctx, &spec)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +180,7 @@ func (l *Local) Start(ctx context.Context, spec Spec) (Tree, error) {
 }
 
 // wall gives a spec its walls, and the variables that go with them. It returns nil if they leave it all files.
-func (l *Local) wall(spec *Spec) (*view, error) {
+func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 	cfg, method := l.machine.config.Sandbox, l.machine.method
 	if cfg.Mode == config.SandboxOff {
 		return nil, nil
@@ -184,10 +189,16 @@ func (l *Local) wall(spec *Spec) (*view, error) {
 	if method == "" {
 		return nil, nil
 	}
-	if err := l.folder.Make(); err != nil {
-		return nil, err
+	if l.proxy == nil {
+		if err := l.furnish(ctx); err != nil {
+			return nil, err
+		}
 	}
 	env := parseVariables(spec.Env)
+	if spec.Git { // They lead to the user's own settings, of which the HOME has what is safe.
+		delete(env, "XDG_CONFIG_HOME")
+		delete(env, "GIT_CONFIG_GLOBAL")
+	}
 	v := &view{confinement: l.confinement, folder: l.folder, moved: method == sandbox.Namespaces}
 	if err := v.compose(*spec, l.home(), cfg); err != nil {
 		return nil, err
