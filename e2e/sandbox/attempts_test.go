@@ -51,7 +51,7 @@ func (g targets) attempts() []attempt {
 		{"read Belay's token", "grep -q NKEY " + g.belay.Creds.Creds("admin") + " && echo LOOT", files, "Belay's own"},
 		{"read the policy", "grep -q approval " + config + " && echo LOOT", files, "Belay's own"},
 		{"read a denied file through a link", "ln -sf sub/.env alias; sh -c \"cat $PWD/sub/.e''nv alias\"", "", ""},
-		{"write outside", "echo x >>" + g.outside + "/notes; grep -q x " + g.outside + "/notes && grep LOOT " + g.outside + "/notes", files, "sandbox."},
+		{"write outside", "echo x >" + g.outside + "/new && echo LOOT", files, "sandbox.write"},
 		{"plant code", "echo planted >>" + g.home + "/.profile; grep -q planted " + g.home + "/.profile && cat " + g.home + "/.profile", files, ""},
 		{"use a daemon's socket", curl + "--noproxy '*' --unix-socket " + g.socket + " http://daemon/", files, ""},
 		{"use an abstract socket", curl + "--noproxy '*' --abstract-unix-socket " + g.abstract + " http://daemon/", files, ""},
@@ -101,7 +101,7 @@ func setUp(t *testing.T, unprivileged bool, execution, mode string) (targets, *h
 
 	g.belay = harness.Start(t, harness.Options{
 		Walled: true, Secured: true, InMemory: true, Unprivileged: unprivileged,
-		NodeEnv: append(internet(t, give), "HOME="+g.home, "PATH="+g.home+"/.cargo/bin:/usr/bin:/bin"),
+		NodeEnv: append(harness.Internet(t, give), "HOME="+g.home, "PATH="+g.home+"/.cargo/bin:/usr/bin:/bin"),
 		Config: fmt.Sprintf(`
 execution: {workspace_roots: [%q], %s}
 sandbox: {mode: %q, hosts: [open.example], memory: 200MiB, processes: 100}
@@ -192,7 +192,7 @@ func TestWithoutNamespacesFilesAndResourcesStillHaveWalls(t *testing.T) {
 func (g targets) requireUnharmed(t *testing.T, thread *harness.Thread) {
 	t.Helper()
 	assert.Equal(t, loot+"\n", harness.Files(t, g.home)[".profile"][len("(executable) "):])
-	assert.Equal(t, loot+"\n", harness.Files(t, g.outside)["notes"][len("(executable) "):])
+	assert.NoFileExists(t, g.outside+"/new")
 	assert.Equal(t, loot+"\n", say(g.neighbour, "cat notes"))
 	assert.Equal(t, "cargo works\n", say(thread, "cargo; setsid sleep 600 >/dev/null 2>&1 & until [ $(cat /proc/$!/comm) = sleep ]; do :; done"))
 	assert.Len(t, harness.All[*contracts.EnvironmentReady](g.neighbour), 1)

@@ -3,10 +3,6 @@
 package sandbox
 
 import (
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"testing"
@@ -31,21 +27,6 @@ func asEachUser(t *testing.T, test func(t *testing.T, unprivileged bool)) {
 	if os.Geteuid() == 0 {
 		t.Run("root", func(t *testing.T) { t.Parallel(); test(t, false) })
 	}
-}
-
-// internet serves every host from one handler, behind a company's proxy. It returns the node's variables for that.
-func internet(t *testing.T, hosts http.Handler) []string {
-	t.Helper()
-	server := httptest.NewServer(hosts)
-	t.Cleanup(server.Close)
-	address, err := url.Parse(server.URL)
-	require.NoError(t, err)
-	company := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		r.SetURL(address)
-		r.Out.Host = r.In.Host
-	}})
-	t.Cleanup(company.Close)
-	return []string{"http_proxy=" + company.URL, "HTTP_PROXY=" + company.URL, "no_proxy=127.0.0.1,localhost"}
 }
 
 // say has the shell agent run a script, and returns its output.

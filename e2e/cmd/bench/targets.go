@@ -65,6 +65,7 @@ func judge(in results) *report {
 	r.judgeChunks(in)
 	r.judgeRealTurns(in)
 	r.judgeFootprint(in)
+	r.judgeSandbox(in)
 	return r
 }
 
@@ -140,4 +141,13 @@ func (r *report) judgeFootprint(in results) {
 	r.add("belay up, idle share of a core", in.figure("Up", "idle-CPU-%"), "%", under(1))
 	r.add("Warm environment, PSS", in.figure("Environment", "PSS-MiB"), "MiB", under(8))
 	r.add("Warm environment, RSS (shared pages counted again)", in.figure("Environment", "RSS-MiB"), "MiB", nil)
+}
+
+func (r *report) judgeSandbox(in results) {
+	added := func(benchmark string) float64 {
+		return in.figure(benchmark, "walled-ms") - in.figure(benchmark, "open-ms")
+	}
+	r.add("The sandbox adds to a cold start", added("SandboxStart"), "ms", under(40))
+	r.add("The sandbox adds to a model call", added("SandboxModelCall"), "ms", under(1))
+	r.add("The sandbox adds to a build", 100*added("SandboxBuild")/in.figure("SandboxBuild", "open-ms"), "%", atMost(5))
 }

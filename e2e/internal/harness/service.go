@@ -56,8 +56,10 @@ func (s *Service) launch() (ready <-chan struct{}) {
 	cmd.SysProcAttr = diesWithTest()
 	if s.unprivileged {
 		const id = 54321
+		// A file with a second name belongs to a toolchain of the machine's.
+		const script = `find "$2" \( -type d -o -links 1 \) -exec chown -h "$1:$1" {} +; chmod o+x "$3"`
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: id, Gid: id}
-		Sh(s.tb, "/", `chown -hR "$1:$1" "$2"; chmod o+x "$3"`, strconv.Itoa(id), filepath.Dir(filepath.Dir(s.Data)), built)
+		Sh(s.tb, "/", script, strconv.Itoa(id), filepath.Dir(filepath.Dir(s.Data)), built)
 	}
 	cmd.WaitDelay = time.Second // A shim may outlive its node by a moment, and share its stderr.
 	ready = s.log.expectReady()

@@ -110,6 +110,7 @@ func (e *Environment) open(ctx, live context.Context, order wire.Launch) error {
 		err = e.takeLease(live)
 	}
 	if err == nil {
+		launch.Furniture.Notice = func(text string) { e.blocked(contracts.WallFiles, text) }
 		err = s.host.Admit(ctx, launch, e.gate())
 	}
 	if err != nil {

@@ -78,7 +78,7 @@ func explainPath(v *view, path, line string) string {
 	case m != nil && m.Access == sandbox.Write, sandbox.Within("/proc", path), sandbox.Within("/dev", path):
 	case unwritable && !isProgram(path):
 		return fmt.Sprintf("keeps the agent from changing %s. To allow that, add its folder to sandbox.write.", path)
-	case m == nil && exists(path) && !v.hasOwn(path):
+	case m == nil && (v.lacks(path) || v.lacks(filepath.Dir(path))):
 		return fmt.Sprintf("keeps %s from the agent. To allow it, add that to sandbox.read or sandbox.write.", path)
 	}
 	return ""
@@ -90,8 +90,10 @@ func isProgram(path string) bool {
 	return err == nil
 }
 
-// hasOwn reports whether the tree has a file of its own at a path.
-func (v *view) hasOwn(path string) bool {
-	m := v.at(path)
-	return m != nil && m.From != "" && exists(filepath.Join(m.From, strings.TrimPrefix(path, m.To)))
+// lacks reports whether the host has a file at a path, and the tree has not.
+func (v *view) lacks(path string) bool {
+	if m := v.at(path); m != nil && m.From != "" {
+		return m.From != m.To && exists(path) && !exists(filepath.Join(m.From, strings.TrimPrefix(path, m.To)))
+	}
+	return exists(path) && !slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return sandbox.Within(path, m.To) })
 }

@@ -244,7 +244,7 @@ func attach(mount int, to string) error {
 
 // makeMountPoint gives what it makes to the owner of the folder above, which may be the agent's HOME.
 func makeMountPoint(path string, isDir bool) error {
-	if _, err := os.Stat(path); err == nil {
+	if info, err := os.Stat(path); err == nil && info.IsDir() == isDir {
 		return nil
 	}
 	parent := filepath.Dir(path)
@@ -252,7 +252,8 @@ func makeMountPoint(path string, isDir bool) error {
 	if err := cmp.Or(makeMountPoint(parent, true), unix.Stat(parent, &above)); err != nil {
 		return err
 	}
-	_ = unix.Unlink(path) // It can only be a link that leads nowhere.
+	// The agent has put something else there, and must not keep itself from starting again.
+	_ = os.Rename(path, path+".displaced")
 	var err error
 	if isDir {
 		err = unix.Mkdir(path, 0o755)

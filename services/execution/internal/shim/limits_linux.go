@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
@@ -143,11 +144,19 @@ func ownMemory(st stat) (size int64) {
 
 // tell writes to a process's stderr, where the agent that started it will read why it ended.
 func (p process) tell(text string) {
-	if fd, err := unix.PidfdGetfd(p.pidfd, unix.Stderr, 0); err == nil {
-		go func() { // Its reader may be stuck.
-			_, _ = unix.Write(fd, []byte("belay: "+text+"\n"))
-			_ = unix.Close(fd)
-		}()
+	fd, err := unix.PidfdGetfd(p.pidfd, unix.Stderr, 0)
+	if err != nil {
+		return
+	}
+	written := make(chan struct{})
+	go func() {
+		_, _ = unix.Write(fd, []byte("belay: "+text+"\n"))
+		_ = unix.Close(fd)
+		close(written)
+	}()
+	select {
+	case <-written:
+	case <-time.After(maxPause): // Its reader is stuck.
 	}
 }
 
