@@ -30,6 +30,8 @@ func (e *enclosure) Admit(_ context.Context, _ execution.Launch, gate execution.
 	return nil
 }
 
+func (*enclosure) RelayGit(context.Context, execution.RelayMaker) error { return nil }
+
 // connect reaches for a host that the policy allows, one that it denies, or one for a person.
 // It reports whether that was let through. Some clients give up.
 func (t *tree) connect() bool {

@@ -17,6 +17,7 @@
 //	home         its HOME
 //	uplink       reports and orders
 //	presence     the node's name, heartbeat and drain
+//	forward      a client's way to a port in an environment
 //	prompt       what an agent is sent
 //
 // Below those, agents knows how to launch each agent, driver speaks ACP to it over
@@ -46,6 +47,7 @@ import (
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/environment"
+	"github.com/belay-run/belay/services/execution/internal/forward"
 	"github.com/belay-run/belay/services/execution/internal/host"
 	"github.com/belay-run/belay/services/execution/internal/presence"
 	"github.com/belay-run/belay/services/execution/internal/proxy"
@@ -66,6 +68,8 @@ type (
 	Tree = host.Tree
 	// Spec describes a Tree to start.
 	Spec = host.Spec
+	// RelayMaker makes what a sandbox's git fetches through.
+	RelayMaker = host.RelayMaker
 	// ToolBackend answers the calls of Belay's own tools.
 	ToolBackend = toolserver.Backend
 	// ToolServer tells an agent how to reach those.
@@ -160,6 +164,7 @@ func run(
 	limits := env.Config.Limits
 	n := &node{id: id, shared: shared{
 		Resources: r, slots: newSlots(cfg.MaxEnvironments), drain: presence.NewDrain(env.Bus, id.Name),
+		doors: new(forward.Doors),
 		terms: wire.Claim{Isolation: proof, StopTimeout: cfg.StopTimeout, Limits: contracts.Limits{
 			Depth: limits.Depth, Tasks: limits.Tasks, Wakeups: limits.Wakeups, Tokens: int64(limits.Tokens), Cost: limits.Cost,
 			RunTimeMS: limits.RunTime.Milliseconds(), SilenceMS: limits.Silence.Milliseconds(), Output: int64(limits.Output),
@@ -201,6 +206,11 @@ func (n *node) serve(ctx context.Context, env service.Env) error {
 		return err
 	}
 	defer func() { _ = parts.Unsubscribe() }()
+	forwards, err := n.doors.Serve(n.Bus.Conn, n.Node)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = forwards.Unsubscribe() }()
 	// No marker from before its first claim is about an environment of this process.
 	stops := bus.NewBucket[contracts.StopMarker](n.Bus, contracts.BucketStops)
 	var earlierStops uint64

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/environment"
+	"github.com/belay-run/belay/services/execution/internal/forward"
 	"github.com/belay-run/belay/services/execution/internal/lifecycle"
 	"github.com/belay-run/belay/services/execution/internal/presence"
 	"github.com/belay-run/belay/services/execution/internal/uplink"
@@ -25,6 +26,7 @@ type shared struct {
 	// terms are those of every claim.
 	terms    wire.Claim
 	slots    *slots
+	doors    *forward.Doors
 	drain    *presence.Drain
 	shutdown stages
 }
@@ -54,6 +56,8 @@ type worker struct {
 	interrupt  context.CancelFunc
 	expired    chan struct{}
 	stopTimer  func()
+	// door is open from the start of the environment's agent until its end is decided.
+	door *forward.Door
 }
 
 func newWorker(s shared, seat wire.Seat, link *uplink.Link) *worker {
@@ -107,6 +111,8 @@ func (w *worker) next() lifecycle.Event {
 		return event
 	case event := <-w.events:
 		return event
+	case <-w.door.Changed():
+		return lifecycle.Visit{Attached: w.door.Visited()}
 	case <-w.expired:
 		return lifecycle.Expired{}
 	case <-w.slot.evicted:
@@ -121,6 +127,13 @@ func (w *worker) step(ctx context.Context, event lifecycle.Event) {
 	w.state, actions = lifecycle.Step(w.state, event)
 	for _, action := range actions {
 		w.do(ctx, action)
+	}
+	switch live := w.state.Env.Status == lifecycle.Live && w.state.Phase != lifecycle.Opening; {
+	case live && w.door == nil:
+		w.door = w.doors.Open(w.seat, w.site.Dial)
+	case !live && w.door != nil:
+		w.door.Close()
+		w.door = nil
 	}
 }
 

@@ -172,6 +172,10 @@ func (e *Environment) prepare(live context.Context, order *wire.Launch) error {
 	ctx, cancel := awake.WithTimeoutCause(live, s.Config.CheckoutTimeout, late)
 	defer cancel()
 
+	began, err := s.relayGit(ctx, order.Workspace, order.Place)
+	if err != nil {
+		return err
+	}
 	folder, err := s.Keeper.Open(ctx, s.seat.Ref, order.Workspace, order.Place, s.means())
 	// Even a start that is cut short must say that the folder was gone: the next one will find one.
 	if err == nil && folder.Made() && order.Place.Unsaved {
@@ -190,6 +194,9 @@ func (e *Environment) prepare(live context.Context, order *wire.Launch) error {
 	if prepared := folder.Prepared(); prepared != nil {
 		e.known = *prepared
 		e.Outbox.Put(wire.Item{Prepared: &contracts.WorkspacePrepared{Checkpoint: e.known}})
+	}
+	if err := began(e.known); err != nil {
+		return err
 	}
 	inexact, err := folder.SetUp(ctx, func(command string, passEnv []string) error {
 		if err := e.setUp(ctx, command, passEnv); err != nil {

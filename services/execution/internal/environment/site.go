@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -54,13 +55,18 @@ type Site struct {
 	Resources
 	seat wire.Seat
 	host host.Host
+	// launched is set if the host was chosen for an agent.
+	launched bool
 }
 
 // Site returns that of a thread, on the host for a launch. That is nil if no agent is to start.
 func (r Resources) Site(seat wire.Seat, launch *wire.Launch) *Site {
 	r.Log = r.Log.With("thread", seat.Key())
-	return &Site{Resources: r, seat: seat, host: r.Choose(seat, launch)}
+	return &Site{Resources: r, seat: seat, host: r.Choose(seat, launch), launched: launch != nil}
 }
+
+// Dial connects to a port of the agent's loopback.
+func (s *Site) Dial(ctx context.Context, port int) (net.Conn, error) { return s.host.Dial(ctx, port) }
 
 func (s *Site) traces() traces { return traces{s.Data, s.seat.Ref, s.Catalog, s.Confinement.User} }
 
@@ -215,6 +221,9 @@ func (s *Site) Chore(ctx context.Context, chore wire.Chore) wire.ChoreDone {
 	late := fmt.Errorf("%w after %s: raise execution.checkout_timeout", context.DeadlineExceeded, limit)
 	limited, cancel := awake.WithTimeoutCause(ctx, limit, late)
 	defer cancel()
+	if chore.Rewind != nil {
+		s = s.forRewind(limited, chore)
+	}
 	done := s.Keeper.Do(limited, s.seat.Ref, chore, s.means())
 	switch {
 	case ctx.Err() != nil, done.Gone:

@@ -3,6 +3,7 @@
 //
 //	machine.go     which walls this machine can raise, and the words for those that it cannot
 //	local.go       one environment on it: its trees, its HOME and its proxy
+//	git.go         how their git fetches
 //	view.go        which files a tree has
 //	toolchains.go  which of the user's programs and caches are among them
 //	hints.go       which wall a command has met
@@ -32,6 +33,9 @@ type Host interface {
 	// Admit readies the HOME and the proxy for that launch, until ctx ends. Both come before
 	// any Start, unless the host is chosen for no agent.
 	Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate) error
+	// RelayGit lets git in the trees that start from now on fetch by way of the node. That lasts as long
+	// as an earlier Admit, or else until ctx ends. Trees that have the node's files and credentials get no relay.
+	RelayGit(ctx context.Context, makeRelay RelayMaker) error
 	// Start starts a tree, unless ctx has ended. The tree outlasts ctx.
 	Start(ctx context.Context, spec Spec) (Tree, error)
 	// Prove returns once the tree with that record is known to be dead. Another host of the

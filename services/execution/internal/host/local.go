@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/config"
@@ -20,6 +22,7 @@ import (
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/home"
+	"github.com/belay-run/belay/services/execution/internal/origin"
 	"github.com/belay-run/belay/services/execution/internal/proxy"
 	"github.com/belay-run/belay/services/execution/internal/sandbox"
 	"github.com/belay-run/belay/services/execution/internal/shim"
@@ -58,6 +61,8 @@ type Local struct {
 	// Admit sets these. Without it, the furniture is only what git needs.
 	proxy     *proxy.Proxy
 	furniture home.Furniture
+	// RelayGit sets this.
+	relay atomic.Pointer[origin.Relay]
 
 	mu sync.Mutex
 	// tree and view are those of the setup command, and then of the agent.
@@ -75,15 +80,8 @@ func (l *Local) Open(ctx context.Context, tools []contracts.Tool, b toolserver.B
 	if err := l.machine.mayShare(l.project); err != nil && !l.confinement.personal {
 		return o, err
 	}
-	switch l.machine.method {
-	case sandbox.Namespaces:
-		l.port = proxyPort
-	case sandbox.Landlock:
-		if l.listener, err = new(net.ListenConfig).Listen(ctx, "tcp4", "127.0.0.1:0"); err != nil {
-			return o, fmt.Errorf("listen for the sandbox's connections: %w", err)
-		}
-		context.AfterFunc(ctx, func() { _ = l.listener.Close() })
-		l.port = l.listener.Addr().(*net.TCPAddr).Port
+	if err := l.choosePort(ctx); err != nil {
+		return o, err
 	}
 	if l.port != 0 {
 		o.Sandbox, b.Briefing = &agents.Sandbox{Home: l.home(), Proxy: l.proxyURL()}, briefing(l.machine)
@@ -91,6 +89,21 @@ func (l *Local) Open(ctx context.Context, tools []contracts.Tool, b toolserver.B
 	reach, err := l.tools.Open(ctx, tools, b)
 	o.ToolServer = &reach
 	return o, err
+}
+
+// choosePort leaves the port at 0 if there is to be no proxy.
+func (l *Local) choosePort(ctx context.Context) (err error) {
+	switch l.machine.method {
+	case sandbox.Namespaces:
+		l.port = proxyPort
+	case sandbox.Landlock:
+		if l.listener, err = new(net.ListenConfig).Listen(ctx, "tcp4", "127.0.0.1:0"); err != nil {
+			return fmt.Errorf("listen for the sandbox's connections: %w", err)
+		}
+		context.AfterFunc(ctx, func() { _ = l.listener.Close() })
+		l.port = l.listener.Addr().(*net.TCPAddr).Port
+	}
+	return nil
 }
 
 func (l *Local) proxyURL() string { return "http://127.0.0.1:" + strconv.Itoa(l.port) }
@@ -124,11 +137,16 @@ func (l *Local) Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate
 		}
 		settings.Open = append(settings.Open, pattern)
 	}
+	l.startProxy(ctx, settings)
+	return nil
+}
+
+func (l *Local) startProxy(ctx context.Context, settings proxy.Config) {
+	settings.Git = http.HandlerFunc(l.serveGit)
 	l.proxy = proxy.New(ctx, settings)
 	if l.listener != nil {
 		go l.proxy.Serve(l.listener)
 	}
-	return nil
 }
 
 func (l *Local) furnish(ctx context.Context) error {
@@ -194,6 +212,7 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 			return nil, err
 		}
 	}
+	l.steerGit(spec)
 	env := parseVariables(spec.Env)
 	if spec.Git { // They lead to the user's own settings, of which the HOME has what is safe.
 		delete(env, "XDG_CONFIG_HOME")

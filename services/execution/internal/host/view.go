@@ -63,50 +63,15 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) error {
 	return nil
 }
 
-// addRepository lets git work in a named folder that is a part of a repository, a linked work tree or a
-// submodule. The agent can write a .git file, so one counts only if the other side bears it out.
+// addRepository lets git work in a named folder that is a part of a repository, a linked work tree or a submodule.
 func (v *view) addRepository(workspace string) {
-	top := v.topAbove(workspace)
-	if top == "" {
-		return
-	}
-	if m := v.at(top); top != workspace && (m == nil || m.From != m.To) {
+	top, gitDir := gitdir.Granted(workspace, v.confinement.Home())
+	if m := v.at(top); top != "" && top != workspace && (m == nil || m.From != m.To) {
 		v.add(sandbox.Read, top)
 	}
-	dotGit := filepath.Join(top, ".git")
-	if isFolder, _ := disk.IsFolder(dotGit); isFolder {
-		if top != workspace {
-			v.add(sandbox.Write, dotGit)
-		}
-		return
+	if gitDir != "" && gitDir != filepath.Join(workspace, ".git") {
+		v.add(sandbox.Write, gitDir)
 	}
-	own := pointedTo(dotGit, "gitdir:")
-	common, outer := filepath.Dir(filepath.Dir(own)), v.topAbove(filepath.Dir(top))
-	switch {
-	case pointedTo(filepath.Join(own, "gitdir"), "") == dotGit && exists(filepath.Join(common, "HEAD")):
-		v.add(sandbox.Write, common)
-	case outer != "" && sandbox.Within(filepath.Join(outer, ".git", "modules"), own):
-		v.add(sandbox.Write, own)
-	}
-}
-
-// topAbove returns the nearest folder with a .git, short of HOME, which may be a repository of settings.
-func (v *view) topAbove(dir string) string {
-	for home := disk.Resolved(v.confinement.Home()); !sandbox.Within(dir, home); dir = filepath.Dir(dir) {
-		if exists(filepath.Join(dir, ".git")) {
-			return dir
-		}
-	}
-	return ""
-}
-
-// pointedTo returns the path that one of git's files names.
-func pointedTo(file, prefix string) string {
-	path := strings.TrimSpace(strings.TrimPrefix(gitdir.ReadSmall(file), prefix))
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(file), path)
-	}
-	return disk.Resolved(path)
 }
 
 // at returns the mount in which a path of the tree's lies, or nil.

@@ -3,6 +3,7 @@ package origin
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path"
@@ -33,7 +34,7 @@ type Guest struct {
 	// Closed are the node's folders that it may not read, and those that it can write: a
 	// repository of its making could borrow the objects of any other.
 	Closed []string
-	// Walled is set if it cannot connect anywhere by itself.
+	// Walled is set if it has a network of its own, with nothing but the proxy.
 	Walled bool
 }
 
@@ -45,6 +46,8 @@ type Guest struct {
 type Relay struct {
 	mirrors *Mirrors
 	guest   Guest
+	// path starts all of its own. A repository's address follows, and then what git adds to one.
+	path string
 
 	mu sync.Mutex
 	// related has the thread's origin, and after it what that has been found to depend on.
@@ -69,7 +72,12 @@ type relative struct {
 
 // Relay returns that for a guest, whose git is steered to it by [Relay.Variable].
 func (m *Mirrors) Relay(ctx context.Context, guest Guest) (*Relay, error) {
-	r := &Relay{mirrors: m, guest: guest, listings: map[string]listing{}, failures: map[string]*lfsFailure{}}
+	r := &Relay{
+		mirrors: m, guest: guest, path: "/git/", listings: map[string]listing{}, failures: map[string]*lfsFailure{},
+	}
+	if !guest.Walled {
+		r.path += rand.Text() + "/" // The whole machine can connect, and only the guest can read its settings.
+	}
 	// Whoever opens the workspace reports one that is not allowed.
 	if own, _ := m.Allow(guest.Workspace); own != nil && guest.Workspace.Repo != "" {
 		r.related = []*relative{{Origin: own, url: own.url, gitDir: filepath.Join(guest.Folder, ".git")}}

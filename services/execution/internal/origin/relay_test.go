@@ -153,6 +153,19 @@ func TestAFolderGetsOnlyWhatARuleNames(t *testing.T) {
 	g.fails(g.lists(dir), notServed) // The agent could have it borrow any repository's objects.
 }
 
+func TestWithoutANetworkWallOnlyTheGuestKnowsTheWayToItsRelay(t *testing.T) {
+	t.Parallel()
+	repo, server := newRepo(t, files{"a": "1"}), httptest.NewUnstartedServer(nil)
+	defer server.Close()
+	g := guest{t: t, dir: t.TempDir(), url: "http://" + server.Listener.Addr().String()}
+	relay, err := nodeWith(t, nil, "**").Relay(t.Context(), Guest{Workspace: workspace{Repo: repo}, Folder: g.dir, Proxy: g.url, Settings: t.TempDir()})
+	require.NoError(t, err)
+	server.Config.Handler, g.env = relay, []string{"PATH=" + os.Getenv("PATH"), "GIT_ALLOW_PROTOCOL=http", relay.Variable()}
+	server.Start()
+	g.does("git ls-remote " + repo)
+	g.fails(g.lists(repo), "not found")
+}
+
 func TestAPartialCheckoutFetchesSingleObjectsFromItsPromisor(t *testing.T) {
 	t.Parallel()
 	upstream := newRepo(t, files{"a": "old"})

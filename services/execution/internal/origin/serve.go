@@ -18,15 +18,16 @@ import (
 )
 
 // route takes a path apart into a repository's address and what is asked of that.
-var route = regexp.MustCompile(`^` + relayPath + `(.+?)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/.+)$`)
+var route = regexp.MustCompile(`^(.+?)/(info/refs|git-upload-pack|git-receive-pack|info/lfs/.+)$`)
 
 var errPush = errors.New("nothing can be pushed from Belay's sandbox: commit the work, " +
 	"and a person takes it from there with `belay export`")
 
 // ServeHTTP speaks the reading half of git's protocol over HTTP, and of Git LFS's.
 func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	parts := route.FindStringSubmatch(req.URL.Path)
-	if parts == nil {
+	rest, isOwn := strings.CutPrefix(req.URL.Path, r.path)
+	parts := route.FindStringSubmatch(rest)
+	if !isOwn || parts == nil {
 		http.Error(w, "this path is only for git to fetch from", http.StatusNotFound)
 		return
 	}

@@ -10,9 +10,6 @@ import (
 	"strings"
 )
 
-// relayPath starts the relay's paths. A repository's address follows, and then what git adds to one.
-const relayPath = "/git/"
-
 // Variable makes every git that inherits it fetch through the relay, and changes no repository's own
 // settings. It names a file, as a submodule's own submodules are known only once that is fetched. It
 // is the variable behind `git -c`: agents drop GIT_CONFIG_KEY_0 for its name, and git then fails.
@@ -24,7 +21,7 @@ func (r *Relay) Variable() string {
 // steer writes the guest's settings. The caller holds mu, if the relay is in use.
 func (r *Relay) steer() error {
 	var text strings.Builder
-	base := r.guest.Proxy + relayPath
+	base := r.guest.Proxy + r.path
 	// The node sends a file of Git LFS only when it has all of it.
 	fmt.Fprintf(&text, "[protocol]\n\tversion = 2\n[lfs %s]\n\tactivityTimeout = 0\n", quote(r.guest.Proxy))
 

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -390,8 +391,8 @@ func (f *Folder) noteBaseline(ctx context.Context, s *session) (err error) {
 		return nil
 	})
 	// Root makes no links in a repository that an agent may have pointed anywhere.
-	if s.Top != "" && f.keeper.user == nil {
-		f.pin(ctx, filepath.Join(own.Common, "objects"))
+	if objects := filepath.Join(own.Common, "objects"); s.Top != "" && f.keeper.user == nil && f.mayChange(objects) {
+		f.pin(ctx, objects)
 	}
 	if err == nil {
 		err = s.begin(ctx)
@@ -400,6 +401,16 @@ func (f *Folder) noteBaseline(ctx context.Context, s *session) (err error) {
 		return errors.Join(err, forget())
 	}
 	return s.keep()
+}
+
+// mayChange reports whether a named folder's agent can write to a folder of objects. Links
+// to any other would let it read and damage that, by a filter in the worker.
+func (f *Folder) mayChange(objects string) bool {
+	home, _ := os.UserHomeDir() // Without one, no repository is passed over.
+	_, gitDir := gitdir.Granted(f.path, cmp.Or(home, "/"))
+	_, inGranted := disk.Within(gitDir, disk.Resolved(objects))
+	_, inFolder := disk.Within(f.path, disk.Resolved(objects))
+	return inGranted || inFolder
 }
 
 // state is what the node knows of a folder. Writing it is the one step that makes a

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -115,4 +116,19 @@ func TestDiscard(t *testing.T) {
 	assert.Equal(t, []bool{false, false, false, false, true}, left(wire.Discard{Deleted: true}))
 	assert.Empty(t, contents(t, n.data))
 	assert.Equal(t, files{"a": "1"}, contents(t, outside))
+}
+
+func TestAShadowGetsNoObjectsOfARepositoryThatAnAgentHasOnlyPointedTo(t *testing.T) {
+	t.Parallel()
+	secret := newRepo(t, files{"key": "secret"})
+	id := run(t, secret, "rev-parse", "HEAD")
+	byFile, byLink, honest := t.TempDir(), newRepo(t, nil), t.TempDir()
+	write(t, byFile, files{".git": "gitdir: " + secret + "/.git\n"})
+	require.NoError(t, errors.Join(os.RemoveAll(byLink+"/.git/objects"), os.Symlink(secret+"/.git/objects", byLink+"/.git/objects")))
+	run(t, secret, "worktree", "add", "--quiet", "--detach", honest)
+	for _, dir := range []string{byFile, byLink, honest} {
+		f := newNode(t).open(t, contracts.Workspace{Dir: dir}, wire.Place{})
+		_, err := os.Stat(filepath.Join(f.shadow, "objects", id[:2], id[2:]))
+		assert.Equal(t, dir == honest, err == nil, dir)
+	}
 }
