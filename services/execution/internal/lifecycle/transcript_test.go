@@ -250,6 +250,9 @@ func (p *player) result(o options, err error) Event {
 		}
 		return Saved{}
 	case Kill:
+		if o.has("server") {
+			return Killed{Err: err, Ended: []string{"vite"}}
+		}
 		return Killed{Err: err, Replied: o.has("replied")}
 	}
 	return Done{err}
@@ -271,7 +274,10 @@ func describe(action Action) string {
 				add(c.Cause != "", "cause=%s", c.Cause)
 			}
 			add(item.Fenced, "fenced")
-			add(item.Released != nil, "released")
+			if released := item.Released; released != nil {
+				add(true, "released")
+				add(len(released.Ended) > 0, "ending %v", released.Ended)
+			}
 			add(item.Unproven != "", "unproven")
 		}
 	}

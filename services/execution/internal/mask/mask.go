@@ -408,7 +408,8 @@ func (f *Filter) turnTo(sub string, k kind, put func(wire.Item)) (current *text)
 func (f *Filter) endTexts(item wire.Item, put func(wire.Item)) {
 	// These can come in the middle of a sentence.
 	if item.Usage != nil || item.Waiting != nil || item.Offered != nil || item.Background != nil ||
-		item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil || item.Connection != nil {
+		item.Title != "" || item.ToolUpdated != nil || item.ToolEnded != nil || item.Connection != nil ||
+		item.Blocked != nil {
 		return
 	}
 	last := item.Released != nil || item.Unproven != ""

@@ -126,6 +126,9 @@ func tell(outcomes []wire.Outcome, siblings []sibling) acp.ContentBlock {
 		again = first.Action.Command
 	}
 	_ = block.Text.Meta.Set(shellagent.Resumes, again) // A string always encodes.
+	if forHost(outcomes[0]) {
+		_ = block.Text.Meta.Set(shellagent.CutShort, true)
+	}
 	return block
 }
 

@@ -126,7 +126,7 @@ func (a *agent) Prompt(ctx context.Context, req acp.PromptRequest) (acp.PromptRe
 	}
 	command := commandIn(req.Prompt)
 	if strings.TrimSpace(command) == "" {
-		t.say(ctx, "There is no command to run.\n")
+		t.say(ctx, whyNoCommand(req.Prompt))
 		return acp.PromptResponse{StopReason: acp.StopReasonEndTurn}, nil
 	}
 	reason, err := t.take(ctx, command)
@@ -148,6 +148,17 @@ func (a *agent) beginTurn(id acp.SessionId) (t turn, first bool, err error) {
 // Resumes is the _meta key of a text block that is no command, but Belay's word
 // that a pause is over. Its value is the command to ask for again.
 const Resumes = "belay/resumes"
+
+// CutShort is a further key of such a block, and is set if the pause has interrupted a command.
+const CutShort = "belay/cut_short"
+
+func whyNoCommand(prompt []acp.ContentBlock) string {
+	cutShort := func(block acp.ContentBlock) bool { return block.Text != nil && block.Text.Meta[CutShort] != nil }
+	if slices.ContainsFunc(prompt, cutShort) {
+		return "The pause for a host cut the command short. A part of it has run, so it is not repeated: send it again.\n"
+	}
+	return "There is no command to run.\n"
+}
 
 // commandIn returns the user's message. The text blocks before it are context
 // from Belay, which may quote earlier commands and must never be run.
