@@ -515,7 +515,8 @@ func (f *Family) onReturned(t *Thread, data *contracts.MessageReturned) {
 }
 
 func (t *Thread) onHeld() {
-	t.Held, t.ResumesAt, t.Unstarted = true, time.Time{}, ""
+	t.Held, t.ResumesAt = true, time.Time{}
+	t.Unstarted = ""
 	for i := range t.Queue {
 		t.Queue[i].Lane = ""
 	}

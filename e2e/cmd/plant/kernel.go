@@ -87,4 +87,8 @@ var kernelFaults = []fault{
 		"drop a turn that the agent began", kernel,
 		`d.began(t)`, ``,
 	},
+	{
+		"let approvals count without every wall", kernel,
+		`r.Walled = f.hostOf(r).walled()`, `r.Walled = true`,
+	},
 }

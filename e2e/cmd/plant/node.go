@@ -17,4 +17,8 @@ var nodeFaults = []fault{
 		`item.Run != m.Env.Opener.Run && m.Orders.Outlives(item.Work)`,
 		`m.Orders.Revision >= item.Revision && m.Orders.Run != item.Run`,
 	},
+	{
+		"connect to a host that was denied", node,
+		`return false, closedBy(*known)`, `return false, nil`,
+	},
 }
