@@ -30,7 +30,8 @@ type suite struct {
 }
 
 var suites = []suite{
-	{benchPackage, "1000x", []string{"Turn", "Verdict", "Stop", "StopFamily", "ManyThreads", "LongHistory", "Chunks", "Up", "Environment"}},
+	{benchPackage, "1000x", []string{"Turn", "Verdict", "Stop", "StopFamily", "ManyThreads", "LongHistory", "Chunks", "Up", "Environment",
+		"SandboxStart", "SandboxModelCall", "SandboxBuild"}},
 	{benchPackage + "/agents", "30x", []string{"RealTurn"}},
 }
 
