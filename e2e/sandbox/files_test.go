@@ -109,6 +109,8 @@ func TestGitWorksInAPartOfARepositoryAndInALinkedWorkTree(t *testing.T) {
 		assert.Regexp(t, "^done\n.*Read-only", say(in(d, "part", repo+"/api"), commit+"; touch ../top"))
 		assert.Equal(t, "done\n", say(in(d, "linked", trees+"/linked"), commit))
 
+		assert.Contains(t, say(in(d, "beside", trees+"/forged"), "touch ../beside"), "Read-only")
+
 		forger := in(d, "forged", trees+"/forged")
 		say(forger, "echo gitdir: "+other+"/.git >.git; mkdir bin; ln -s "+other+"/secret bin/link")
 		forger.AwaitStop(forger.Stop())
@@ -137,7 +139,7 @@ func TestTheUsersHomeIsNoWorkspace(t *testing.T) {
 	home := t.TempDir()
 	thread := in(start(t, false, "", "HOME="+home), "main", filepath.Join(home, "."))
 	ended := thread.RequireEnd(thread.Send("ls").Run, contracts.RunFailed)
-	assert.Contains(t, ended.Error, "choose a folder within it")
+	assert.Contains(t, ended.Error, "in a folder within it")
 }
 
 func TestAFloodOfProcessesEndsAndTheAgentWorksOn(t *testing.T) {

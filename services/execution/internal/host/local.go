@@ -21,6 +21,7 @@ import (
 	"github.com/belay-run/belay/internal/policy"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/home"
 	"github.com/belay-run/belay/services/execution/internal/origin"
 	"github.com/belay-run/belay/services/execution/internal/proxy"
@@ -41,7 +42,7 @@ func (m Machine) Locals(c *Confinement, tools *toolserver.Server) Chooser {
 		l := &Local{machine: m, confinement: c, tools: tools, project: seat.Project, furniture: gitOnly}
 		l.folder = home.Folder{Path: filepath.Join(c.data, home.Area, workspace.FileName(seat)), User: c.User}
 		if launch != nil {
-			l.agent = launch.Agent
+			l.agent, l.named = launch.Agent, launch.Workspace.Dir
 		}
 		return l
 	}
@@ -53,7 +54,9 @@ type Local struct {
 	confinement    *Confinement
 	tools          *toolserver.Server
 	project, agent string
-	folder         home.Folder
+	// named is the workspace, if the sender has named a folder.
+	named  string
+	folder home.Folder
 
 	// Open sets the proxy's port, and its listener if that is on the host's loopback.
 	port     int
@@ -80,6 +83,9 @@ func (l *Local) Open(ctx context.Context, tools []contracts.Tool, b toolserver.B
 	if err := l.machine.mayShare(l.project); err != nil && !l.confinement.personal {
 		return o, err
 	}
+	if err := l.checkWorkspace(l.named); err != nil {
+		return o, err
+	}
 	if err := l.choosePort(ctx); err != nil {
 		return o, err
 	}
@@ -102,6 +108,20 @@ func (l *Local) choosePort(ctx context.Context) (err error) {
 		}
 		context.AfterFunc(ctx, func() { _ = l.listener.Close() })
 		l.port = l.listener.Addr().(*net.TCPAddr).Port
+	}
+	return nil
+}
+
+// checkWorkspace refuses one that would leave nothing outside the walls.
+func (l *Local) checkWorkspace(dir string) error {
+	if dir == "" || l.machine.method == "" {
+		return nil
+	}
+	home, dir := disk.Resolved(cmp.Or(l.confinement.Home(), "/")), disk.Resolved(dir)
+	// Where the thread's HOME is mounted over the user's, a folder above that is safe.
+	if dir == "/" || dir == home || l.machine.method == sandbox.Landlock && sandbox.Within(dir, home) {
+		return fmt.Errorf("the workspace %s would give the agent all your files and keys: "+
+			"start a thread in a folder within it, or set sandbox.mode to off", dir)
 	}
 	return nil
 }
@@ -207,6 +227,9 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 	if method == "" {
 		return nil, nil
 	}
+	if err := l.checkWorkspace(spec.Dir); err != nil {
+		return nil, err
+	}
 	if l.proxy == nil {
 		if err := l.furnish(ctx); err != nil {
 			return nil, err
@@ -219,9 +242,7 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 		delete(env, "GIT_CONFIG_GLOBAL")
 	}
 	v := &view{confinement: l.confinement, folder: l.folder, moved: method == sandbox.Namespaces}
-	if err := v.compose(*spec, l.home(), cfg); err != nil {
-		return nil, err
-	}
+	v.compose(*spec, l.home(), cfg)
 	v.addToolchains(*spec, env, l.furniture.Folders)
 	v.hide(policy.Unreadable(l.confinement.rules(), l.project, l.agent, spec.Dir))
 	if spec.Git { // A layer serves one tree at a time.

@@ -2,7 +2,6 @@ package host
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,12 +36,8 @@ func (v *view) add(access sandbox.Access, paths ...string) {
 }
 
 // compose adds what a tree is given, as opposed to what its variables lead to.
-func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) error {
+func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 	c := v.confinement
-	if spec.Dir == "/" || c.Home() != "" && spec.Dir == disk.Resolved(c.Home()) {
-		return fmt.Errorf("the workspace %s would give the agent all your files and keys: "+
-			"choose a folder within it, or set sandbox.mode to off", spec.Dir)
-	}
 	for _, path := range slices.Concat(c.Secrets(), c.hide) {
 		v.closed = append(v.closed, disk.Resolved(path))
 	}
@@ -60,7 +55,11 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) error {
 		v.addRepository(spec.Dir)
 	}
 	v.add(sandbox.Write, spec.Dir)
-	return nil
+	// A write beside the workspace must fail, and not seem to work while it lands in the thread's own HOME or /tmp.
+	beside := filepath.Dir(spec.Dir)
+	if m := v.at(beside); m != nil && m.From != m.To && m.To != beside && filepath.Base(beside)[0] != '.' {
+		v.mounts = append(v.mounts, sandbox.Mount{To: beside})
+	}
 }
 
 // addRepository lets git work in a named folder that is a part of a repository, a linked work tree or a submodule.

@@ -48,6 +48,15 @@ func (c *covers) add(path string) error {
 	return nil
 }
 
+// sealLater has finish make another empty folder read-only, once it has its mount points.
+func (c *covers) sealLater(mount int) error {
+	fd, err := unix.FcntlInt(uintptr(mount), unix.F_DUPFD_CLOEXEC, 0) //nolint:gosec // It is a descriptor.
+	if err == nil {
+		c.unsealed = append(c.unsealed, fd)
+	}
+	return err
+}
+
 func (c *covers) seal() (err error) {
 	for _, fd := range c.unsealed {
 		err = errors.Join(err, setFlags(fd, 0, readOnly), unix.Close(fd))

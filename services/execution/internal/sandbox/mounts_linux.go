@@ -44,7 +44,8 @@ func (p Plan) mount() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("detach mounts from the host: %w", err)
 	}
-	pieces, links, err := p.gather()
+	covers := new(covers)
+	pieces, links, err := p.gather(covers)
 	if err != nil {
 		return err
 	}
@@ -66,7 +67,6 @@ func (p Plan) mount() error {
 	for path, target := range links {
 		err = errors.Join(err, os.Symlink(target, path))
 	}
-	covers := new(covers)
 	for _, piece := range pieces {
 		if piece.fd == noFD {
 			err = cmp.Or(err, covers.add(piece.to))
@@ -82,7 +82,7 @@ func (p Plan) mount() error {
 }
 
 // gather returns the pieces, and the links that the root folder needs.
-func (p Plan) gather() (pieces []piece, links map[string]string, err error) {
+func (p Plan) gather(covers *covers) (pieces []piece, links map[string]string, err error) {
 	links = map[string]string{}
 	for path, target := range deviceLinks {
 		links[path] = target
@@ -110,6 +110,9 @@ func (p Plan) gather() (pieces []piece, links map[string]string, err error) {
 			continue
 		}
 		fd, err := p.take(m)
+		if m.Access == Read && m.From == "" && err == nil {
+			err = covers.sealLater(fd)
+		}
 		add(m.To, fd, err)
 	}
 	return pieces, links, err
@@ -118,6 +121,9 @@ func (p Plan) gather() (pieces []piece, links map[string]string, err error) {
 func (p Plan) take(m Mount) (fd int, err error) {
 	if m.Access == Write {
 		return clone(m.From, plain)
+	}
+	if m.Access == Read && m.From == "" {
+		return newFS("tmpfs", plain, "mode=755")
 	}
 	if m.Access == Read {
 		return clone(m.From, readOnly)

@@ -42,7 +42,8 @@ type Plan struct {
 	Processes int
 }
 
-// Mount puts a file or a folder of the host's at a path. Landlock leaves it where it is.
+// Mount puts a file or a folder of the host's at a path, or with no From an empty folder. Landlock
+// leaves everything where it is.
 type Mount struct {
 	From, To string
 	Access   Access
@@ -52,7 +53,7 @@ type Mount struct {
 type Access int
 
 // A layered mount can be changed, and the changes stay in Plan.Layers. Where the host cannot lay one
-// folder over another, a Toolchain is read-only, and a Cache starts empty, as does one with no From.
+// folder over another, a Toolchain is read-only, and a Cache starts empty.
 const (
 	Read Access = iota
 	Write
