@@ -116,6 +116,7 @@ var payloads = map[EventType]Payload{
 	"agent.offered":        (*AgentOffered)(nil),
 	"agent.background":     (*AgentBackground)(nil),
 	"model.waiting":        (*ModelWaiting)(nil),
+	"session.saved":        (*SessionSaved)(nil),
 	"session.changed":      (*SessionChanged)(nil),
 	"tool.started":         (*ToolStarted)(nil),
 	"tool.updated":         (*ToolUpdated)(nil),

@@ -177,6 +177,8 @@ type RunEnded struct {
 	StopReason string `json:"stop_reason,omitempty"`
 	// Changes are those of the workspace during the run. They are absent if an empty folder stayed empty.
 	Changes *Changes `json:"changes,omitempty"`
+	// Saved is the agent's session at this point, if the store has it.
+	Saved *SavedSession `json:"saved_session,omitempty"`
 }
 
 // RunOutcome is how a run ended.

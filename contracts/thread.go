@@ -158,10 +158,12 @@ type ForkPoint struct {
 	Unsaved string `json:"unsaved,omitempty"`
 	// Transcript is the object that has the conversation so far.
 	Transcript string `json:"transcript"`
+	// Saved is the fork's own copy of the agent's session, which spares it the transcript.
+	Saved *SavedSession `json:"saved_session,omitempty"`
 }
 
 // ThreadMoved takes a thread off its node. Its next run starts on any node of the
-// pool, from the last checkpoint and with a transcript.
+// pool, from the last checkpoint, and with the saved session or else a transcript.
 type ThreadMoved struct {
 	event
 	LeftNode string `json:"left_node"`

@@ -272,6 +272,8 @@ type RewindPoint struct {
 	Checkpoint
 	// Unsaved says what the files of that point may lack.
 	Unsaved string `json:"unsaved,omitempty"`
+	// Session is the agent's at that point, if it was saved.
+	Session *SavedSession `json:"saved_session,omitempty"`
 }
 
 // RewindRequested accepts a Rewind. No run starts in the workspace until it has ended.
@@ -281,7 +283,7 @@ type RewindRequested struct {
 }
 
 // ThreadRewound says that the files and the conversation are those of an earlier point.
-// The next run's agent gets that conversation as a transcript.
+// The next run's agent resumes the session of that point, or else gets a transcript.
 type ThreadRewound struct {
 	event
 	RewindPoint

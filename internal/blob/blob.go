@@ -1,4 +1,4 @@
-// Package blob keeps a project's attachments, large outputs and checkpoints in its object store.
+// Package blob keeps a project's attachments, large outputs, checkpoints and sessions in its object store.
 // Reads and writes outlast a short absence of NATS, so callers need not repeat them.
 package blob
 
@@ -186,8 +186,12 @@ func threadTag(object string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(threadOf(object))))
 }
 
-// objectTag starts the ids of the uploads under one name, as threadTag does for a thread.
+// objectTag starts the ids of the uploads under one name, as threadTag does for a thread. A
+// thread's sessions share one, as the name of one that was cut off is known to no one.
 func objectTag(object string) string {
+	if sessions := contracts.SessionObject(threadOf(object), ""); strings.HasPrefix(object, sessions) {
+		object = sessions
+	}
 	return fmt.Sprintf("%s%.8x", threadTag(object), sha256.Sum256([]byte(object)))
 }
 
@@ -307,7 +311,8 @@ const (
 // The names that Belay gives. An object with another is its owner's to remove.
 var (
 	namedByContent = regexp.MustCompile(`^[\w-]+/[0-9a-f]{64}$`)
-	copiedByFork   = regexp.MustCompile(`^[\w-]+/(checkpoints/[0-9a-f]{40,64}|transcripts/[\w-]+\.\d+(\.x\d+)?)$`)
+	copiedByFork   = regexp.MustCompile(
+		`^[\w-]+/((checkpoints|sessions)/[0-9a-f]{40,64}|transcripts/[\w-]+\.\d+(\.x\d+)?)$`)
 )
 
 func threadOf(object string) string {

@@ -52,3 +52,19 @@ func TestWhatIsRemovedIsInNoFile(t *testing.T) {
 	_, err = io.ReadAll(kept)
 	require.NoError(t, err)
 }
+
+func TestSessionsAreErasedWithTheUploadsThatWereCutOff(t *testing.T) {
+	t.Parallel()
+	dir, ctx := t.TempDir(), t.Context()
+	url := natstest.ServerIn(t, dir)
+	js, lost := natstest.Bus(t, url).JS, natstest.Bus(t, url)
+	ref := contracts.Ref{Project: "web", Thread: "a"}
+	require.NoError(t, blob.Checkpoints{JS: js, Ref: ref}.Put(ctx, "1", strings.NewReader("the files")))
+	require.NoError(t, blob.Sessions{JS: js, Ref: ref}.Put(ctx, "1", strings.NewReader("secret: whole")))
+	require.Error(t, blob.Sessions{JS: lost.JS, Ref: ref}.Put(ctx, "2", io.MultiReader(chunks("secret: cut off"), hook(lost.Conn.Close))))
+	require.NotEmpty(t, residue.Of(t, "secret: cut off", dir))
+
+	require.NoError(t, blob.Sessions{JS: js, Ref: ref}.Erase(ctx))
+	require.Empty(t, residue.Of(t, "secret: ", dir))
+	require.NotEmpty(t, residue.Of(t, "the files", dir))
+}

@@ -181,6 +181,8 @@ func (it Item) Notice() Notice {
 		}
 	case *contracts.ModelWaiting:
 		n.log(Warn, wording.Waiting(d.Cause)+clause(": ", d.Detail))
+	case *contracts.SessionSaved:
+		n.routine(Quiet, "the agent's session is saved")
 	case *contracts.SessionChanged:
 		n.sessionChanged(d)
 	case *contracts.ToolStarted:

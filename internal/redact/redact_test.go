@@ -84,8 +84,9 @@ Redaction.Grants Redaction.ID Redaction.Objects Ref.Project Ref.Thread RequestDr
 RequestPending.Rule RequestRepeated.Call RequestRepeated.Request RequestSettled.By RequestSettled.Request RequestSettled.Rule
 ResultDiscarded.Reason RewindFailed.Error RewindFailed.Rewind RewindPoint.Rewind RewindPoint.To RewindPoint.Undoes
 RewindPoint.Unsaved RunContinued.Requests RunDispatched.Message RunEnded.StopReason RunStarted.Incarnation RunStarted.Message
-RunStarted.Node Sandbox.Unwalled SaveEnded.Unsaved SaveRequested.Node ScheduleFired.Message ScheduleFired.Schedule ScheduleFired.Skipped
-ScheduleRemoved.Schedule Scheduled.ID SessionChanged.Session Settings.Agent Settings.Effort Settings.Model Setup.Agent
+RunStarted.Node Sandbox.Unwalled SaveEnded.Unsaved SaveRequested.Node
+SavedSession.Agent SavedSession.Copy SavedSession.Effort SavedSession.Model SavedSession.Session ScheduleFired.Message ScheduleFired.Schedule ScheduleFired.Skipped
+ScheduleRemoved.Schedule Scheduled.ID SessionChanged.Session SessionSaved.Copy SessionSaved.Session Settings.Agent Settings.Effort Settings.Model Setup.Agent
 Setup.Effort Setup.Model Setup.Pool SetupOutput.Command StopRequested.Children StopRequested.Named StopRequested.Reason
 StopRequested.Spared StopRequested.Stop StopSettled.Detail StopSettled.Stop Task.Status Task.Task TaskAwaited.Children
 ThreadArchived.Reason ThreadConfigured.Reason ThreadDeleted.Nodes ThreadDeleted.Reason ThreadDeleted.Sessions ThreadMoved.LeftNode ThreadMoved.Lost

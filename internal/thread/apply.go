@@ -158,6 +158,10 @@ func (f *Family) apply(e contracts.Event) {
 	case *contracts.ThreadRecovered:
 		f.onRecovered(t, e, data)
 
+	// sessions.go
+	case *contracts.SessionSaved:
+		t.onSessionSaved(data)
+
 	// stop.go
 	case *contracts.StopRequested:
 		f.onStopRequested(t, e.Time, data)

@@ -42,6 +42,7 @@
 //	children.go     subagents, tasks and their results
 //	settings.go     the choice of agent, model and effort
 //	workspace.go    checkpoints, saves, and moving a folder off its node
+//	sessions.go     the copies of an agent's session
 //	rewind.go       rewinds and forks
 //	lifecycle.go    creating, archiving, deleting and redacting
 //	limits.go       usage, and the limits on it

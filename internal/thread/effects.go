@@ -249,12 +249,11 @@ func (f *Family) Orders(child string) wire.Orders {
 	case !orders.Teardown && !env.Ready:
 		orders.Launch = &wire.Launch{
 			Setup: t.Setup, Plan: t.Plan, Tools: t.Tools, Session: t.Session, History: t.History, Inherited: t.Inherited,
-			Place: f.place(t),
+			Place: f.place(t), Saved: t.Saved, Reverts: t.reverts(), Redacted: f.Footprint.Redacted.Through,
 		}
-		if t.Session != "" {
+		if t.Session != "" || t.Saved != nil {
 			orders.Launch.Reported = wire.Reported{Tokens: t.Tokens, Cost: t.Cost}
 		}
-		orders.Launch.Reverts = t.Worked.Model != "" && t.Setup.Model == "" || t.Worked.Effort != "" && t.Setup.Effort == ""
 		if t.Child == "" && len(f.Rewinds) > 0 && t.History > 0 {
 			orders.Launch.Spans = f.Conversation(t.Child, t.History)
 		}

@@ -226,7 +226,10 @@ func (f *Family) onReady(t *Thread, data *contracts.EnvironmentReady) {
 }
 
 func (t *Thread) onSessionChanged(data *contracts.SessionChanged) {
-	t.Session, t.Env.Session = data.Session, data.Session
+	t.Session, t.Env.Session, t.Saved = data.Session, data.Session, nil
+	if t.Run != nil {
+		t.Run.Saved = nil
+	}
 	if data.Cleared {
 		t.Cost, t.Tokens = 0, contracts.Usage{}
 	}
@@ -283,6 +286,9 @@ func (f *Family) onQuarantined(t *Thread, data *contracts.ThreadQuarantined) {
 func (f *Family) onRecovered(t *Thread, e contracts.Event, data *contracts.ThreadRecovered) {
 	t.Env = nil
 	if data.LeftNode != "" {
+		if f.files(t).lacks() != "" { // Only a transcript tells the agent what was lost.
+			t.Saved = nil
+		}
 		f.takeOffNode(t, Left{Node: data.LeftNode, Keep: true})
 	}
 	if data.Lost != "" && t.History > 0 { // The agent is to hear what was lost, as part of its conversation.

@@ -162,6 +162,8 @@ type Thread struct {
 	Node      string
 	Workspace string
 	Session   string
+	// Saved is the latest copy of the session, while that has the whole conversation.
+	Saved *contracts.SavedSession
 	// History is the last event of the last run that reached the agent.
 	History uint64
 	// Inherited is the object with the conversation that a fork began with.
@@ -216,7 +218,7 @@ func (t *Thread) inDir() bool { return t.Setup.Workspace.Dir != "" }
 // retell drops the agent's session, which knows of files or turns that are gone. The
 // next agent gets the conversation up to the event seq as a transcript.
 func (t *Thread) retell(seq uint64) {
-	t.Session, t.PriorSession = "", PriorSession{}
+	t.Session, t.Saved, t.PriorSession = "", nil, PriorSession{}
 	if t.History > 0 {
 		t.History = seq
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/wire"
@@ -53,6 +54,10 @@ var items = map[string]func(*driver, phrase) wire.Item{
 	"title": func(_ *driver, p phrase) wire.Item { return wire.Item{Title: p.word(0)} },
 	"session": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Session: &contracts.SessionChanged{Session: p.word(0), Cleared: p.word(1) == "cleared"}}
+	},
+	// "kept a" is the copy whose id begins so.
+	"kept": func(_ *driver, p phrase) wire.Item {
+		return wire.Item{Kept: &contracts.SessionSaved{Session: cmp.Or(p.options["session"], "session"), Copy: strings.Repeat(p.word(0), 64)}}
 	},
 	"background": func(_ *driver, p phrase) wire.Item {
 		return wire.Item{Background: &contracts.AgentBackground{Commands: p.words}}

@@ -253,6 +253,7 @@ func (f *Family) onCreated(e contracts.Event, data *contracts.ThreadCreated) {
 	root := &Thread{Setup: data.Setup, Plan: data.Plan, Approvals: data.Approvals, Untitled: data.Untitled, Tools: data.Tools}
 	if data.Fork != nil {
 		root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
+		root.goOnFrom(data.Fork.Saved)
 	}
 	f.Threads = append(f.Threads, root)
 }

@@ -2,6 +2,7 @@ package thread_test
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 
 	"github.com/stretchr/testify/require"
@@ -193,6 +194,9 @@ func orders(d *driver) []string {
 	lines := []string{sentence("epoch", o.Epoch, o.Run, when(o.Claimed, "claimed"), when(o.Teardown, "teardown"))}
 	if o.Launch != nil {
 		lines = append(lines, sentence("launch", o.Launch.Agent, o.Launch.Session, when(o.Launch.History > 0, "with history")))
+		if saved := o.Launch.Saved; saved != nil {
+			lines = append(lines, sentence("copy", saved.Copy[:1], when(o.Launch.Reverts, "reverting"), when(o.Launch.Reported.Cost > 0, fmt.Sprint("cost ", o.Launch.Reported.Cost))))
+		}
 		if place := o.Launch.Place; place != (wire.Place{Unsaved: place.Unsaved}) {
 			lines = append(lines, sentence("folder", place.Owner, place.Generation, place.Checkpoint.Commit))
 		}

@@ -80,6 +80,8 @@ func (d *draft) item(t *Thread, item wire.Item) {
 		d.entitle(t, item.Title)
 	case item.Session != nil:
 		d.emit(t, "", item.Session)
+	case item.Kept != nil:
+		d.sessionSaved(t, item.Kept)
 	case item.Background != nil:
 		d.emit(t, "", item.Background)
 	case item.Began:

@@ -34,11 +34,12 @@ type Point struct {
 	Files   contracts.Checkpoint
 	// Unsaved says what Files may lack.
 	Unsaved string
+	Session *contracts.SavedSession
 }
 
 // PointOf returns the end of a run, given its run.ended.
 func PointOf(end contracts.Event) Point {
-	point := Point{Child: end.Child, Run: end.Run, Through: end.Seq}
+	point := Point{Child: end.Child, Run: end.Run, Through: end.Seq, Session: end.Data.(*contracts.RunEnded).Saved}
 	if changes := end.Data.(*contracts.RunEnded).Changes; changes != nil {
 		point.Files, point.Unsaved = changes.Checkpoint, changes.Unsaved
 	}
@@ -124,7 +125,7 @@ func (f *Family) target(p Point) (contracts.RewindPoint, *contracts.Refusal) {
 			"the node has lost the checkpoints that the folder %s had at that point, and has begun new ones: "+
 				"go back to a later run", root.Setup.Workspace.Dir)
 	}
-	return contracts.RewindPoint{Through: p.Through, Checkpoint: p.Files, Unsaved: p.Unsaved}, nil
+	return contracts.RewindPoint{Through: p.Through, Checkpoint: p.Files, Unsaved: p.Unsaved, Session: p.Session}, nil
 }
 
 func (d *draft) rewind(target contracts.RewindPoint) *contracts.Refusal {
@@ -199,11 +200,11 @@ func (d *draft) failRewind(why string) {
 
 func (f *Family) onRewound(t *Thread, e contracts.Event, data *contracts.ThreadRewound) {
 	omitted := contracts.Abridge(t.Files.omission(), contracts.MaxLabel)
-	before := Point{Run: t.LastRun, Through: e.Seq - 1, Files: data.Saved, Unsaved: omitted}
+	before := Point{Run: t.LastRun, Through: e.Seq - 1, Files: data.Saved, Unsaved: omitted, Session: t.Saved}
 	if f.RewoundTo != nil {
 		before.Run = f.RewoundTo.Run
 	}
-	f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved}
+	f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved, Session: data.Session}
 	if undone := f.rewound(data.Undoes); undone != nil {
 		f.RewoundTo.Run = undone.Before.Run
 	}
@@ -212,6 +213,7 @@ func (f *Family) onRewound(t *Thread, e contracts.Event, data *contracts.ThreadR
 	f.Rewinds = append(slices.Clip(f.Rewinds), rewound)
 	t.Files.Checkpoint, t.Files.Unsaved, t.Files.FilesOnly = data.Checkpoint, "", false
 	t.retell(e.Seq)
+	t.goOnFrom(data.Session)
 }
 
 // fork creates the root thread as another was. Only dispatch can read that other.
@@ -240,6 +242,9 @@ func (f *Family) Forking(c *contracts.Fork, at Point) (*contracts.ThreadCreated,
 	}
 	fork := &contracts.ForkPoint{Thread: f.Ref.Thread, Run: at.Run, Checkpoint: at.Files, Unsaved: at.Unsaved}
 	s := t.settings().With(&contracts.Choice{Agent: c.Agent, Model: c.Model, Effort: c.Effort, Plan: c.Plan})
+	if at.Session != nil && at.Session.Agent == s.Agent {
+		fork.Saved = at.Session
+	}
 	created := &contracts.ThreadCreated{Setup: t.Setup, Plan: s.Plan, Tools: t.Tools, Fork: fork}
 	created.Agent, created.Model, created.Effort = s.Agent, s.Model, s.Effort
 	created.Title = cmp.Or(c.Title, titleOf(c.Text), created.Title)

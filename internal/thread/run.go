@@ -35,6 +35,8 @@ type Run struct {
 	// Waiting is set while the agent waits on its model.
 	Waiting *contracts.ModelWaiting
 	Usage   contracts.Usage
+	// Saved is a copy of the session that has this run's turn.
+	Saved *contracts.SavedSession
 }
 
 // Phase is how far a run has come.
@@ -148,6 +150,9 @@ func (d *draft) endRun(t *Thread, end contracts.RunEnded, fallback contracts.Too
 		end.Changes = &changes
 	}
 	end.Usage = t.usageOfRun()
+	if !t.quarantined() { // A lost agent may have gone on since.
+		end.Saved = t.Run.Saved
+	}
 	message := t.Run.Message
 	if end.Cause == contracts.CauseUnsupported && message != "" {
 		end.Error += "\n" + t.refusedMessage()
@@ -425,7 +430,7 @@ func (f *Family) onEnded(t *Thread, e contracts.Event, data *contracts.RunEnded)
 		f.RewoundTo = nil
 	}
 	if t.mayHaveGotPrompt() || t.Run.Steered {
-		t.History = e.Seq
+		t.History, t.Saved = e.Seq, data.Saved
 	}
 	if t.gotPrompt() {
 		t.Session = t.Env.Session
@@ -438,6 +443,7 @@ func (f *Family) onEnded(t *Thread, e contracts.Event, data *contracts.RunEnded)
 		t.Env.Pending = slices.DeleteFunc(t.Env.Pending, forRun)
 	}
 	t.Run, t.LastRun, t.LastEnd = nil, e.Run, *data
+	t.LastEnd.Saved = nil // A snapshot has no room for it twice.
 }
 
 // noteProgress ends a run's wait on its model, once the agent says or does anything.

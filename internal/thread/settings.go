@@ -145,6 +145,7 @@ func (d *draft) entitle(t *Thread, title string) {
 // PriorSession is the session of the agent that last worked on a thread, while another has yet to.
 type PriorSession struct {
 	Session string
+	Saved   *contracts.SavedSession
 	Cost    float64
 	Tokens  contracts.Usage
 }
@@ -153,12 +154,12 @@ type PriorSession struct {
 // one that last worked on it.
 func (t *Thread) changeAgent(next string) {
 	if t.Setup.Agent == t.Worked.Agent {
-		t.PriorSession = PriorSession{t.Session, t.Cost, t.Tokens}
+		t.PriorSession = PriorSession{t.Session, t.Saved, t.Cost, t.Tokens}
 	}
-	t.Session, t.Offer = "", nil
+	t.Session, t.Saved, t.Offer = "", nil, nil
 	if next == t.Worked.Agent {
 		t.Session, t.Cost, t.Tokens = t.PriorSession.Session, t.PriorSession.Cost, t.PriorSession.Tokens
-		t.PriorSession = PriorSession{}
+		t.Saved, t.PriorSession = t.PriorSession.Saved, PriorSession{}
 	}
 }
 

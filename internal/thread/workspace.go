@@ -423,7 +423,7 @@ func (d *draft) recover(top *Thread) *contracts.Refusal {
 		if slices.Contains(gone, t.Node) && !t.inDir() {
 			recovered.LeftNode = t.Node
 			if t == top || t.owns() {
-				recovered.Lost = d.files(t).loss(t.Node)
+				recovered.Lost = d.files(t).loss(t.Node, t.Saved != nil)
 			}
 		}
 		if t.quarantined() {
@@ -449,8 +449,11 @@ func (d *draft) goneNodes() (gone []string) {
 	return gone
 }
 
-func (files *Files) loss(node string) string {
+func (files *Files) loss(node string, sessionSaved bool) string {
 	text := "Ignored files and the agent's session stay behind on node " + node + "."
+	if sessionSaved && files.lacks() == "" {
+		text = "Ignored files stay behind on node " + node + "."
+	}
 	if files.lacks() == "" {
 		return text + " The last checkpoint has all other files, and the agent's commits."
 	}

@@ -53,6 +53,11 @@ type Launch struct {
 	Reverts bool `json:"reverts,omitempty"`
 	// Session is the agent's session from an earlier environment.
 	Session string `json:"session,omitempty"`
+	// Saved is a copy in the store that has the whole conversation. If Session is empty, what the
+	// node has of that session is another point's.
+	Saved *contracts.SavedSession `json:"saved,omitempty"`
+	// Redacted is the last epoch that a redaction covers. A HOME from then is not to be used.
+	Redacted uint64 `json:"redacted,omitempty"`
 	// Reported is what is known of that session's usage, for an agent that gives only totals.
 	Reported Reported `json:"reported,omitempty,omitzero"`
 	// History is the last event of the conversation so far, or 0 if there is none.

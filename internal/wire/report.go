@@ -55,6 +55,8 @@ type Item struct {
 	Offered    *contracts.AgentOffered    `json:"offered,omitempty"`
 	Background *contracts.AgentBackground `json:"background,omitempty"`
 	Session    *contracts.SessionChanged  `json:"session,omitempty"`
+	// Kept may repeat the copy before.
+	Kept *contracts.SessionSaved `json:"kept,omitempty"`
 	// Chose is a change that the agent made by itself, or for a command of its own.
 	Chose *contracts.Choice `json:"chose,omitempty"`
 	Title string            `json:"title,omitempty"`

@@ -124,6 +124,10 @@ func (e eraser) redact(ctx context.Context, ref contracts.Ref, id string) error 
 	if err := e.bus.Shred(ctx, contracts.StreamDead, deadSubject(ref)); err != nil {
 		return err
 	}
+	// An agent's own record has any of the texts, in a form that only it knows.
+	if err := (blob.Sessions{JS: e.bus.JS, Ref: ref}).Erase(ctx); err != nil {
+		return err
+	}
 	for _, object := range pending.Objects {
 		// A message can name another thread's object, which is for that thread to keep.
 		if strings.HasPrefix(object, ref.Thread+"/") {

@@ -159,6 +159,15 @@ func (l lookups) prepareFork(
 	if err := l.copyTranscript(ctx, source, at, to, created.Fork.Transcript); err != nil {
 		return nil, err
 	}
+	if saved := created.Fork.Saved; saved != nil {
+		own := blob.Sessions(to.Checkpoints)
+		switch err := checkpoint.CopySession(ctx, blob.Sessions(from).Open, own, saved.Copy); {
+		case bus.IsUnanswered(err):
+			return nil, err
+		case err != nil: // It was redacted, or is damaged. The transcript has to do.
+			created.Fork.Saved = nil
+		}
+	}
 	return created, checkpoint.Copy(ctx, from.Open, to, created.Fork.Checkpoint)
 }
 

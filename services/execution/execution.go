@@ -24,7 +24,7 @@
 // rpc, shim holds its processes, sandbox walls them in, runas its user and workspace its files, with
 // origin for clones and worktree for checkpoints. Preview works out what its edits will do,
 // and mask takes secrets out of its reports. Toolserver offers it Belay's tools, and
-// shellagent is the agent that needs no model. Sessions removes what it has kept.
+// shellagent is the agent that needs no model. Sessions moves and removes what it has kept.
 package execution
 
 import (
@@ -48,6 +48,7 @@ import (
 	"github.com/belay-run/belay/services/execution/internal/agents"
 	"github.com/belay-run/belay/services/execution/internal/environment"
 	"github.com/belay-run/belay/services/execution/internal/forward"
+	"github.com/belay-run/belay/services/execution/internal/home"
 	"github.com/belay-run/belay/services/execution/internal/host"
 	"github.com/belay-run/belay/services/execution/internal/presence"
 	"github.com/belay-run/belay/services/execution/internal/proxy"
@@ -148,6 +149,9 @@ func run(
 		return err
 	}
 	defer confinement.Close()
+	if err := home.Settle(data, confinement.User); err != nil {
+		return err
+	}
 
 	r := environment.Resources{
 		Sender: uplink.Sender{

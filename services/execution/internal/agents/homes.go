@@ -8,13 +8,17 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/home"
+	"github.com/belay-run/belay/services/execution/internal/sessions"
 )
 
-// furnishers say what each preset's agent needs of its user's HOME. They name what it may have,
-// and not what it may not, as each version of an agent keeps its history in new places.
+// furnishers say what each preset's agent needs of its user's HOME, and of an earlier session. They name
+// what it may have, and not what it may not, as each version of an agent keeps its history in new places.
 var furnishers = map[string]func(furnisher){
 	"claude": furnishClaude, "codex": furnishCodex, "gemini": furnishGemini, "opencode": furnishOpencode,
 	"qwen": furnishQwen,
@@ -24,7 +28,6 @@ var furnishers = map[string]func(furnisher){
 var userFolders = []string{
 	"CLAUDE_CONFIG_DIR", "CLAUDE_CODE_TMPDIR", "CODEX_HOME", "CODEX_SQLITE_HOME", "GEMINI_CLI_HOME", "QWEN_HOME",
 	"QWEN_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR",
-	"GIT_CONFIG_GLOBAL",
 }
 
 // moveIn gives a finished launch the thread's HOME in place of the user's.
@@ -43,8 +46,8 @@ func (env environment) git() home.Git {
 	return home.Git{Home: env.folder("", ""), ConfigHome: env["XDG_CONFIG_HOME"], Global: env["GIT_CONFIG_GLOBAL"]}
 }
 
-// Furniture is that of a thread in which only git is to run.
-func (c *Catalog) Furniture() home.Furniture { return home.Furniture{Git: c.node.git()} }
+// UsersGit says where the user of a node with that environment has git's settings.
+func UsersGit(node []string) home.Git { return parseEnvironment(node).git() }
 
 // A furnisher adds files of one folder of the user's, which the thread has at to.
 type furnisher struct {
@@ -146,8 +149,26 @@ func furnishClaude(f furnisher) {
 	own.showEach("skills")
 	own.below("plugins").copy("*.json")
 	own.below("plugins").show("cache", "marketplaces", "repos")
+	f.Carry = sessions.Carry{
+		Home: own.to, Slug: dashed,
+		Files: []string{"projects/{dir}/{id}.jsonl", "tasks/{id}", "todos/{id}-*", "projects/{dir}/{id}"},
+	}
+	// Otherwise a turn can end before the session's file has it.
+	f.env["CLAUDE_CODE_EAGER_FLUSH"] = "1"
 	state := home.Item{From: filepath.Join(f.env.folder("CLAUDE_CONFIG_DIR", ""), ".claude.json"), To: ".claude.json"}
 	f.Furniture.Settings = append(f.Furniture.Settings, home.Setting{Item: state, Pick: pickClaudeState})
+}
+
+// dashed is the name that Claude and Qwen Code make of a path. They count as JavaScript does.
+func dashed(path string) string {
+	var name []byte
+	for _, unit := range utf16.Encode([]rune(path)) {
+		if unit >= utf8.RuneSelf || !unicode.IsLetter(rune(unit)) && !unicode.IsDigit(rune(unit)) {
+			unit = '-'
+		}
+		name = utf8.AppendRune(name, rune(unit))
+	}
+	return string(name)
 }
 
 // pickClaudeState takes the account and the MCP servers from a file that also has the history of every project.
@@ -174,6 +195,7 @@ func furnishCodex(f furnisher) {
 	own := f.in("CODEX_HOME", ".codex")
 	own.copy("config.toml", "*.config.toml", "*.md", ".env", "hooks.json", "hooks", "agents", "prompts", "rules")
 	own.lend("auth.json", ".credentials.json")
+	f.Carry = sessions.Carry{Home: own.to, Files: []string{"sessions/*/*/*/rollout-*-{id}.jsonl"}}
 	own.showEach("skills")
 	f.below(".agents").showEach("skills")
 }
@@ -195,6 +217,16 @@ func furnishGemini(f furnisher) {
 		f.copy(cloudLogin)
 	}
 	f.Plans = filepath.Join(f.sandbox.Home, own.to, "tmp")
+	f.Carry = sessions.Carry{
+		Home: own.to + "/tmp",
+		Files: []string{
+			"{dir}/chats/session-*-{short}.json*", "{dir}/{id}", "{dir}/chats/{id}", "{dir}/tool-outputs/session-{id}",
+		},
+		Slug: func(workspace string) string {
+			words := strings.FieldsFunc(dashed(strings.ToLower(filepath.Base(workspace))), func(r rune) bool { return r == '-' })
+			return cmp.Or(strings.Join(words, "-"), "project")
+		},
+	}
 }
 
 func furnishQwen(f furnisher) {
@@ -204,6 +236,10 @@ func furnishQwen(f furnisher) {
 	own.lend("oauth_creds.json")
 	own.showEach("skills", "extensions")
 	own.show("extension-store")
+	f.Carry = sessions.Carry{
+		Home: own.to, Slug: dashed,
+		Files: []string{"projects/{dir}/chats/{id}.jsonl", "plans/{id}.md", "todos/{id}.json"},
+	}
 	f.below(".agents").showEach("skills")
 }
 
@@ -226,6 +262,11 @@ func furnishOpencode(f furnisher) {
 	data := f.in("XDG_DATA_HOME", ".local/share").below("opencode")
 	data.lend("auth.json", "mcp-auth.json")
 	data.show("bin")
+	f.Carry = sessions.Carry{Home: data.to, Database: "opencode*.db", Rows: map[string]string{
+		"migration": "TRUE", "data_migration": "TRUE", "__drizzle_migrations": "TRUE",
+		"project":       "id IN (SELECT project_id FROM session WHERE id = :id)",
+		"session_share": "FALSE", // It has the secret for the session's public page.
+	}}
 	f.in("XDG_CACHE_HOME", ".cache").show("opencode")
 	// The model that the user chose last is the default.
 	f.in("XDG_STATE_HOME", ".local/state").copy("opencode/model.json")

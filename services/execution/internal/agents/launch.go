@@ -47,8 +47,9 @@ type Launch struct {
 	ToolTimeout time.Duration
 	// Secrets are the values in Env that no event may show.
 	Secrets []string
-	// Sessions says where the agent keeps them.
+	// Sessions says where the agent keeps them in the user's HOME, and Carry how one gets into a thread's.
 	Sessions sessions.Layout
+	Carry    sessions.Carry
 	// Notices are for the thread, once the agent has started.
 	Notices []string
 	// Furniture is what a thread's own HOME has of the user's.

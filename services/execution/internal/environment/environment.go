@@ -2,7 +2,8 @@
 // files. It decides nothing about when.
 //
 // An [Environment] is opened (open.go), has its runs and is torn down (environment.go). At any
-// time it may ask for a host (hosts.go). A [Site] is what outlasts it on the node (site.go, traces.go).
+// time it may ask for a host (hosts.go). A [Site] is what outlasts it on the node (site.go, traces.go, homes.go). Its agent's session comes and goes with
+// the checkpoints (session.go).
 package environment
 
 import (
@@ -70,9 +71,11 @@ type Environment struct {
 	tree       host.Tree
 	outputRead <-chan struct{}
 	agent      *driver.Agent
-	// layout says where the agent keeps its sessions. It is set before the agent can name one.
-	layout sessions.Layout
-	meter  proxy.Meter
+	// layout says where an agent with the user's HOME keeps its sessions, and carrier is set for one
+	// with the thread's. Either is set before the agent can name a session.
+	layout  sessions.Layout
+	carrier *carrier
+	meter   proxy.Meter
 
 	// vacate ends a run's hold on the folder. replied and settled are those of its turn.
 	vacate           func()
@@ -277,7 +280,7 @@ func (e *Environment) logUnproven(err error) error {
 	return err
 }
 
-// Save takes a checkpoint, and returns what dispatch should hear of it.
+// Save takes a checkpoint, saves the session, and returns what dispatch should hear of them.
 func (e *Environment) Save(ctx context.Context, save lifecycle.Save) []wire.Item {
 	if e.folder == nil {
 		return nil
@@ -301,6 +304,7 @@ func (e *Environment) Save(ctx context.Context, save lifecycle.Save) []wire.Item
 	if save.Hurry {
 		within = min(within, times.Exchange)
 	}
+	session := e.saveSession(ctx, save.Occasion, within)
 	item := e.checkpoint(ctx, within, verify)
 	known, whole := e.known, e.whole
 	e.whole = item.Saved != nil && item.Saved.Omitted == ""
@@ -310,7 +314,7 @@ func (e *Environment) Save(ctx context.Context, save lifecycle.Save) []wire.Item
 	if save.Occasion == lifecycle.BeforeRun && e.known == known && e.whole == whole {
 		return nil
 	}
-	return []wire.Item{item}
+	return append(session(), item)
 }
 
 // awaitSteers gives an agent that has replied a moment to say which steers it took. It

@@ -110,17 +110,20 @@ func (e *Environment) open(ctx, live context.Context, order wire.Launch) error {
 		err = e.takeLease(live)
 	}
 	if err == nil {
-		launch.Furniture.Notice = func(text string) { e.blocked(contracts.WallFiles, text) }
+		err = e.moveIn(live, &order, &launch, options.Sandbox != nil)
+	}
+	if err == nil {
 		err = s.host.Admit(ctx, launch, e.gate())
 	}
 	if err != nil {
 		return failed(err)
 	}
 	e.Outbox.Hide(launch.Secrets)
-	launch.Reverts, e.layout = order.Reverts, launch.Sessions
+	launch.Reverts = order.Reverts
 	if err := e.prepare(live, &order); err != nil {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
+	order.Session = e.carrier.bring(live, order, e.folder.Path())
 	return failed(e.startAgent(live, order, launch.In(e.folder.Path()), spawned))
 }
 
@@ -183,6 +186,7 @@ func (e *Environment) prepare(live context.Context, order *wire.Launch) error {
 		// The answer says what dispatch makes of the loss for the agent's memory.
 		if latest := e.link.Orders().Launch; latest != nil {
 			order.Session, order.History, order.Spans = latest.Session, latest.History, latest.Spans
+			order.Saved = latest.Saved
 		}
 	}
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
@@ -302,7 +306,8 @@ func (e *Environment) startAgent(
 	}
 	launch.Seen = e.meter.Seen
 	launch.Peek = func(paths []string, plans string) ([]preview.File, error) { return e.folder.Peek(live, paths, plans) }
-	e.agent = drive(live, launch, e.tree, e.hinting(), func(err error) { e.tell(lifecycle.Crashed{Err: err}) })
+	sink := e.carrier.follow(e.hinting())
+	e.agent = drive(live, launch, e.tree, sink, func(err error) { e.tell(lifecycle.Crashed{Err: err}) })
 	e.outputRead = e.agent.Drained()
 	close(spawned)
 	go func() {
@@ -318,6 +323,7 @@ func (e *Environment) startAgent(
 	if err != nil {
 		return err
 	}
+	e.carrier.opened(ready.Session)
 	e.agent.Follow(e.tree.Stderr, ready.Restored != "", order.Reported)
 	if ready.Restored == "" && (order.History > 0 || order.Inherited != "") {
 		if err := e.composer.Recall(ctx, order); err != nil {

@@ -269,6 +269,9 @@ func (s *Site) discard(ctx context.Context, work wire.Work, inUse bool) error {
 		s.Log.Warn("a folder has work that is not saved, and stays until its thread is deleted", "error", err)
 		err = nil
 	}
+	if !work.Discard.Deleted && err == nil {
+		err = s.traces().leaveHomes(ctx, s.seat.Child, work.Discard.Before)
+	}
 	switch children := work.Discard.Children; {
 	case work.Discard.Deleted:
 		forget := func(child string) error { return s.Evidence.Forget(wire.Seat{Ref: s.seat.Ref, Child: child}) }

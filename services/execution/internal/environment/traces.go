@@ -25,8 +25,8 @@ import (
 
 const sessionsDir = "sessions"
 
-// traces is what a family's conversation leaves on a node outside its workspaces: the
-// agents' sessions, and copies of attachments.
+// traces is what a family's conversation leaves on a node outside its workspaces: its
+// threads' HOMEs (homes.go), the agents' sessions in the user's, and copies of attachments.
 type traces struct {
 	data    string
 	ref     contracts.Ref
@@ -65,12 +65,14 @@ func (t traces) erase(ctx context.Context, f wire.Forget, children int) error {
 	if err == nil {
 		err = os.RemoveAll(string(t.ledger()))
 	}
+	err = errors.Join(err, t.forgetHomes(ctx, children, f.Through))
 	return errors.Join(err, eachThread(children, func(child string) error { return os.RemoveAll(t.attachments(child)) }))
 }
 
 // forget removes those that a redaction names. It may be repeated at any later time.
 func (t traces) forget(ctx context.Context, f wire.Forget) error {
-	return errors.Join(t.forgetSessions(ctx, f), eachThread(f.Children, func(child string) error {
+	err := errors.Join(t.forgetSessions(ctx, f), t.forgetHomes(ctx, f.Children, f.Through))
+	return errors.Join(err, eachThread(f.Children, func(child string) error {
 		dir := t.attachments(child)
 		copies, err := os.ReadDir(dir)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -97,14 +99,19 @@ func eachThread(children int, visit func(child string) error) error {
 	return err
 }
 
+func (t traces) worker() (w sessions.Worker, err error) {
+	if t.user != nil {
+		w.User = &t.user.Credential
+	}
+	w.Program, err = shim.Executable()
+	return w, err
+}
+
+// forgetSessions removes those that are in the user's own HOME.
 func (t traces) forgetSessions(ctx context.Context, f wire.Forget) error {
-	program, err := shim.Executable()
+	remover, err := t.worker()
 	if err != nil {
 		return err
-	}
-	remover := sessions.Remover{Program: program}
-	if t.user != nil {
-		remover.User = &t.user.Credential
 	}
 	// Nothing says which agent had these, but an id is unique among all.
 	var unlisted []sessions.Session

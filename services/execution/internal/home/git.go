@@ -29,6 +29,16 @@ const gitFolder = ".config/git"
 var gitKeys = regexp.MustCompile(`^((user|author|committer)\.(name|email)|init\.defaultbranch|safe\.directory|` +
 	`core\.(autocrlf|eol|safecrlf|whitespace)|pull\.(ff|rebase)|filter\..+\.(clean|smudge|process|required))$`)
 
+// FurnishGit is for git's worker where no agent is to start. Without the user's ignore rules,
+// a checkpoint would have what those keep out. All else stays, as an agent may be alive there.
+func (f Folder) FurnishGit(ctx context.Context, users Git) error {
+	if err := f.Make(); err != nil {
+		return err
+	}
+	furniture := Furniture{Git: users, Notice: func(string) {}}
+	return f.enter(func(root *os.Root) error { return f.furnishGit(ctx, root, furniture) })
+}
+
 func (f Folder) furnishGit(ctx context.Context, root *os.Root, furniture Furniture) error {
 	g := furniture.Git
 	if g.Home == "" {

@@ -37,7 +37,7 @@ const proxyPort = 23128
 
 // Locals returns the chooser that puts each environment on this machine.
 func (m Machine) Locals(c *Confinement, tools *toolserver.Server) Chooser {
-	gitOnly := agents.NewCatalog(nil, c.Environ, "").Furniture()
+	gitOnly := home.Furniture{Git: agents.UsersGit(c.Environ)}
 	return func(seat wire.Seat, launch *wire.Launch) Host {
 		l := &Local{machine: m, confinement: c, tools: tools, project: seat.Project, furniture: gitOnly}
 		l.folder = home.Folder{Path: filepath.Join(c.data, home.Area, workspace.FileName(seat)), User: c.User}
@@ -231,7 +231,7 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 		return nil, err
 	}
 	if l.proxy == nil {
-		if err := l.furnish(ctx); err != nil {
+		if err := l.folder.FurnishGit(ctx, l.furniture.Git); err != nil {
 			return nil, err
 		}
 	}

@@ -243,6 +243,7 @@ var spared = map[reflect.Type][]string{
 	reflect.TypeFor[contracts.Ask]():              {"Call", "Fingerprint"},
 	reflect.TypeFor[contracts.EnvironmentReady](): {"Session"},
 	reflect.TypeFor[contracts.SessionChanged]():   {"Session"},
+	reflect.TypeFor[contracts.SessionSaved]():     {"Session", "Copy"},
 	reflect.TypeFor[contracts.Checkpoint]():       {"Base", "Began", "Commit"},
 	reflect.TypeFor[contracts.Blob]():             {"Object"},
 }

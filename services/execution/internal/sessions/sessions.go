@@ -1,8 +1,11 @@
-// Package sessions removes what agents keep of a thread's conversation outside its workspace.
+// Package sessions moves and removes what agents keep of a thread's conversation outside its workspace.
 //
-// A preset says in a [Layout] where its agent keeps a session. The node notes each session
-// that it opens in a [Ledger]. When a thread is deleted or redacted, a process with the
-// agents' rights removes those sessions, and nothing that lacks one's id.
+// A preset says in a [Carry] what its agent needs to restore a session in another HOME (carry.go, rows.go).
+//
+// It says in a [Layout] where its agent keeps one. The node notes each session that it opens
+// in the user's own HOME in a [Ledger].
+// When a thread is deleted or redacted, a process with the agents' rights removes those
+// sessions, and nothing that lacks one's id (worker.go).
 package sessions
 
 import (
@@ -17,12 +20,9 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	_ "modernc.org/sqlite" // The driver.
@@ -125,14 +125,21 @@ func (f Folder) glob(patterns ...string) (paths []string) {
 	return paths
 }
 
+// head is the part of a file in which a pattern with Short needs the id.
+const head = 256
+
+func namesSession(content []byte, id string) bool {
+	return bytes.Contains(content[:min(len(content), head)], []byte(id))
+}
+
 func startsWith(path, id string) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	head, _ := io.ReadAll(io.LimitReader(file, 256)) // What cannot be read proves nothing.
-	return bytes.Contains(head, []byte(id))
+	start, _ := io.ReadAll(io.LimitReader(file, head)) // What cannot be read proves nothing.
+	return namesSession(start, id)
 }
 
 func (f Folder) removeFile(path string) error {
@@ -259,7 +266,12 @@ func rewrite(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
-func eachRow(ctx context.Context, db *sql.DB, query string, args []any, see func(values [][]byte) error) error {
+// querier is a database, or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func eachRow(ctx context.Context, db querier, query string, args []any, see func(values [][]byte) error) error {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err
@@ -312,8 +324,19 @@ func read(path string) (e entry, err error) {
 	return e, err
 }
 
+// Find returns the session with an id, if it has been noted.
+func (l Ledger) Find(id string) (Session, bool) {
+	files, _ := os.ReadDir(string(l)) // Most families have none.
+	for _, file := range files {
+		if e, err := read(filepath.Join(string(l), file.Name())); err == nil && e.ID == id {
+			return e.Session, true
+		}
+	}
+	return Session{}, false
+}
+
 // Forget removes the sessions that began in the environments up to an epoch.
-func (l Ledger) Forget(ctx context.Context, r Remover, through uint64) error {
+func (l Ledger) Forget(ctx context.Context, w Worker, through uint64) error {
 	files, err := os.ReadDir(string(l))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -330,55 +353,11 @@ func (l Ledger) Forget(ctx context.Context, r Remover, through uint64) error {
 			sessions, paths = append(sessions, e.Session), append(paths, path)
 		}
 	}
-	if err := errors.Join(err, r.Remove(ctx, sessions)); err != nil {
+	if err := errors.Join(err, w.Remove(ctx, sessions)); err != nil {
 		return err
 	}
 	for _, path := range paths {
 		err = errors.Join(err, os.Remove(path))
 	}
 	return err
-}
-
-const processName = "belay-forget"
-
-// Invoked reports whether this process was started by a [Remover], and so must call [Main].
-func Invoked() bool { return len(os.Args) > 0 && os.Args[0] == processName }
-
-// Remover removes sessions in a process of its own, as an agent can turn any of their paths
-// into a link, and chooses all that is in a database.
-type Remover struct {
-	// Program is the node's own.
-	Program string
-	// User is the agents', or nil for the node's.
-	User *syscall.Credential
-}
-
-// Remove passes over a session that is not there.
-func (r Remover) Remove(ctx context.Context, all []Session) error {
-	all = slices.DeleteFunc(slices.Clone(all), func(s Session) bool { return !s.known() })
-	if len(all) == 0 {
-		return nil
-	}
-	list, err := json.Marshal(all)
-	if err != nil {
-		return err
-	}
-	cmd := exec.CommandContext(ctx, r.Program)
-	cmd.Args, cmd.Env, cmd.Dir, cmd.Stdin = []string{processName}, []string{}, "/", bytes.NewReader(list)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: r.User}
-	if words, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("remove an agent's sessions: %w: %s", err, bytes.TrimSpace(words))
-	}
-	return nil
-}
-
-// Main is that process, and returns its exit status.
-func Main() int {
-	var all []Session
-	err := json.NewDecoder(os.Stdin).Decode(&all)
-	if err = errors.Join(err, removeAll(all)); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
 }

@@ -43,11 +43,11 @@ func write(t *testing.T, home string, files map[string]string) {
 	}
 }
 
-func remover(t *testing.T) sessions.Remover {
+func remover(t *testing.T) sessions.Worker {
 	t.Helper()
 	program, err := os.Executable()
 	require.NoError(t, err)
-	return sessions.Remover{Program: program}
+	return sessions.Worker{Program: program}
 }
 
 func TestOnlyWhatBelongsToTheSessionGoes(t *testing.T) {
@@ -99,7 +99,7 @@ func TestALedgerSparesLaterSessions(t *testing.T) {
 	require.NoError(t, ledger.Note(sessions.Session{ID: ours, Layout: layoutIn(home)}, 1))
 	require.NoError(t, ledger.Note(sessions.Session{ID: theirs, Layout: layoutIn(home)}, 3))
 
-	require.Error(t, ledger.Forget(t.Context(), sessions.Remover{Program: filepath.Join(home, "missing")}, 2))
+	require.Error(t, ledger.Forget(t.Context(), sessions.Worker{Program: filepath.Join(home, "missing")}, 2))
 	require.NoError(t, ledger.Forget(t.Context(), remover(t), 2))
 	require.Empty(t, residue.Of(t, "secret", home))
 	require.NotEmpty(t, residue.Of(t, "kept", home))
@@ -118,7 +118,7 @@ func TestTheRemoverHasOnlyTheAgentsRights(t *testing.T) {
 	for _, name := range []string{"projects/own", "projects/own/" + ours, "projects/roots/" + theirs} {
 		require.NoError(t, os.Chown(filepath.Join(home, name), 54321, 54321))
 	}
-	as := sessions.Remover{Program: "/proc/self/exe", User: &syscall.Credential{Uid: 54321, Gid: 54321}}
+	as := sessions.Worker{Program: "/proc/self/exe", User: &syscall.Credential{Uid: 54321, Gid: 54321}}
 	err := as.Remove(t.Context(), []sessions.Session{{ID: theirs, Layout: layoutIn(home)}, {ID: ours, Layout: layoutIn(home)}})
 	require.ErrorContains(t, err, "permission denied")
 	require.Empty(t, residue.Of(t, "secret", home))

@@ -9,6 +9,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/blob"
 	"github.com/belay-run/belay/internal/bus"
+	"github.com/belay-run/belay/internal/checkpoint"
 )
 
 // Store is a family's part of the object store, for as long as that has room.
@@ -37,6 +38,18 @@ func (s Store) Offer(ctx context.Context, data []byte) *contracts.Blob {
 // Put stores a checkpoint, and fails as soon as that would leave no room for new work.
 func (s Store) Put(ctx context.Context, commit string, bundle io.Reader) error {
 	return s.Checkpoints.Put(ctx, commit, &metered{bundle, s.Gauge, s.Gauge.Usage()})
+}
+
+// Sessions returns the store of the family's saved sessions, which fails as Put does.
+func (s Store) Sessions() checkpoint.Store { return sessions{blob.Sessions(s.Checkpoints), s.Gauge} }
+
+type sessions struct {
+	blob.Sessions
+	gauge *bus.Gauge
+}
+
+func (s sessions) Put(ctx context.Context, id string, content io.Reader) error {
+	return s.Sessions.Put(ctx, id, &metered{content, s.gauge, s.gauge.Usage()})
 }
 
 type metered struct {
