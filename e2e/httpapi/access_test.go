@@ -62,7 +62,7 @@ func TestAStrangerLearnsNothingOfAProject(t *testing.T) {
 	sender.command("send", `{"agent": "puppet", "title": "zebra", "text": "zebra", "attachments": [{"object": "`+object+`"}]}`)
 	turn := d.Puppet.Turn()
 	turn.Ask("c1", "rm zebra")
-	turn.Ask("c2", "ls zebra")
+	turn.Ask("c2", "touch zebra")
 	thread.AwaitPending("q1")
 	thread.AwaitPending("q2")
 	thread.Do(&contracts.Answer{Request: "q1", Decision: contracts.Deny, Remember: contracts.ScopeProject})

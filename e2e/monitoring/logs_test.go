@@ -48,7 +48,7 @@ func TestLogsAreJSONWithoutPromptsOrSecrets(t *testing.T) {
 	thread.Do(&contracts.Send{Text: canary, Attachments: []contracts.Attachment{file}})
 	turn := d.Puppet.Turn()
 	turn.Say(canary)
-	permission := turn.Ask("a", "echo canary")
+	permission := turn.Ask("a", "touch canary")
 	thread.AwaitPending("q1")
 	thread.Do(&contracts.Answer{Request: "q1", Decision: contracts.Deny, Reason: canary})
 	permission.Outcome()

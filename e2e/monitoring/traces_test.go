@@ -91,7 +91,7 @@ func TestATraceFollowsAMessageThroughTheQueueAndARestart(t *testing.T) {
 	first.End()
 
 	turn := d.Puppet.Turn()
-	permission := turn.Ask("a", "echo canary")
+	permission := turn.Ask("a", "touch canary")
 	raised := thread.Await("request.raised")
 	thread.AwaitPending("q1")
 	d.Dispatch.Restart()

@@ -15,8 +15,8 @@ import (
 func TestEachAnswerReachesItsOwnCall(t *testing.T) {
 	d, thread := start(t, harness.Options{})
 	turn := begin(d, thread, "work")
-	first, _, third := turn.Ask("c1", "rm -r src"), turn.Ask("c2", "make"), turn.Ask("c3", "ls")
-	require.Equal(t, "ls", thread.AwaitPending("q3").Command)
+	first, _, third := turn.Ask("c1", "rm -r src"), turn.Ask("c2", "make"), turn.Ask("c3", "mkdir src")
+	require.Equal(t, "mkdir src", thread.AwaitPending("q3").Command)
 	thread.AwaitPending("q2")
 	thread.AwaitPending("q1")
 	awaitListed(t, d, thread, contracts.StatePending, "q1", "q2", "q3")

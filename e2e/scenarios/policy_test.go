@@ -49,7 +49,12 @@ approval:
 }
 
 func TestALinkOutOfAnAllowedPathIsNotAllowed(t *testing.T) {
-	d, thread := start(t, harness.Options{Config: `approval: {rules: [{decision: allow, kind: edit, path: "src/**"}]}`})
+	d, thread := start(t, harness.Options{Config: `
+approval:
+  rules:
+    - {decision: allow, kind: edit, path: "src/**"}
+    - {decision: allow, command: "echo *"}
+    - {decision: deny, path: src/key}`})
 	turn := begin(d, thread, "work")
 	src, outside := filepath.Join(turn.Dir, "src"), t.TempDir()
 	require.NoError(t, os.Mkdir(src, 0o700))
@@ -62,7 +67,10 @@ func TestALinkOutOfAnAllowedPathIsNotAllowed(t *testing.T) {
 		"out/main.go": "pending", "dangling": "pending", "out/../main.go": "pending", "../main.go": "pending",
 	} {
 		assert.Equal(t, verdict, verdictOn(thread, turn, puppet.Edit("", src+"/"+path)), path)
+		assert.Equal(t, verdict, verdictOn(thread, turn, executing("echo x > src/"+path)), path)
 	}
+	require.NoError(t, os.Symlink("key", src+"/notes"))
+	assert.Equal(t, "denied", verdictOn(thread, turn, executing("cat src/notes")))
 }
 
 // reload changes the configuration, and waits until approval's status meets a condition.
@@ -113,7 +121,7 @@ func TestTheAuditSaysWhoOrWhichRuleDecidedWhatAndWhen(t *testing.T) {
 	require.Equal(t, "denied", verdictOn(thread, turn, executing("git push")))
 	grant := remember(t, d, thread, turn, "make", contracts.ScopeThread)
 	other := d.Thread("other", "puppet")
-	require.Equal(t, "pending", verdictOn(other, begin(d, other, "work"), executing("ls")))
+	require.Equal(t, "pending", verdictOn(other, begin(d, other, "work"), executing("yarn")))
 	other.Stop()
 
 	entries := awaitAudit(t, d, contracts.AuditQuery{}, 3)
@@ -121,7 +129,7 @@ func TestTheAuditSaysWhoOrWhichRuleDecidedWhatAndWhen(t *testing.T) {
 	for _, e := range entries {
 		told = append(told, fmt.Sprintf("%s: %s %s by %q", e.Thread, e.Command, e.Outcome, e.By))
 	}
-	require.Equal(t, []string{`main: git push denied by "policy"`, `main: make allowed by "ana"`, `other: ls cancelled by ""`}, told)
+	require.Equal(t, []string{`main: git push denied by "policy"`, `main: make allowed by "ana"`, `other: yarn cancelled by ""`}, told)
 	require.Contains(t, entries[0].Rule, "git push *")
 	require.Contains(t, entries[0].Reason, "open a pull request")
 	require.WithinDuration(t, thread.Await("request.settled").Time, entries[0].Time, time.Millisecond)
