@@ -46,7 +46,10 @@ func Parse(text string) (h Host, err error) {
 	}
 	if address, err := netip.ParseAddr(name); err == nil && address.Zone() == "" {
 		h.Name = address.Unmap().String()
-	} else if h.Name = domainOf(name); h.Name == "" || strings.ContainsAny(text, "/[") {
+	} else if !strings.ContainsAny(text, "/[") {
+		h.Name = domainOf(name)
+	}
+	if h.Name == "" {
 		return Host{}, fmt.Errorf("%.300q is no host: give a name or an address with no scheme or path, "+
 			"such as example.com or 10.0.0.5:8080", text)
 	}

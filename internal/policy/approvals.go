@@ -18,11 +18,17 @@ func (c Call) spares(s step) bool {
 	case contracts.ApprovalsAuto:
 		return true
 	case contracts.ApprovalsEdits:
-		return s.onlyReads() || s.editsWithin(c.Workspace)
+		return s.onlyReads() && !c.hidesCommand() || s.editsWithin(c.Workspace)
 	case contracts.ApprovalsAsk:
-		return s.onlyReads() && !c.Shell
+		return s.onlyReads() && !c.hidesCommand() && !c.Shell
 	}
 	return false
+}
+
+// hidesCommand finds a command that its agent has called a read or a search, by its own guess.
+func (c Call) hidesCommand() bool {
+	var input map[string]contracts.Value
+	return c.Command == "" && c.Input.Decode(&input) == nil && input["command"] != ""
 }
 
 func (s step) onlyReads() bool {

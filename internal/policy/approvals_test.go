@@ -34,8 +34,8 @@ func executeAll(lines ...string) (calls []policy.Call) {
 }
 
 func TestEachModeAllowsWhatItNamesAndNoMore(t *testing.T) {
-	cut := touch("read", "a")
-	cut.Cut = true
+	cut, guessed := touch("read", "a"), touch("search")
+	cut.Cut, guessed.Input = true, `{"command":["find",".","-delete"]}`
 	// The calls are under the first mode that allows them.
 	least := map[contracts.Approvals][]policy.Call{
 		contracts.ApprovalsAsk: append(executeAll(
@@ -64,7 +64,7 @@ func TestEachModeAllowsWhatItNamesAndNoMore(t *testing.T) {
 			`git -c core.pager=x log`, `git --exec-path=. status`, `git show --ext-diff`, `git branch a`, `git branch -D a`,
 			`git stash`, `git tag a`, `git commit`, `git`, `printf -v PATH a`, `printf %n PATH`, `[ "$a" "$b" ]`, `read PATH`,
 		), touch("edit"), touch("edit", "a", "../b"), touch("move", "a", "/tmp/a"), touch("edit", "~/a"), touch("delete", "."),
-			touch("edit", "a/.Git/hooks/b"), touch("fetch"), touch("other", "a"), cut,
+			touch("edit", "a/.Git/hooks/b"), touch("fetch"), touch("other", "a"), cut, guessed,
 			linked(execute(`ls > out/a`), "/ws/out/a", "/etc/a"),
 		),
 	}

@@ -28,9 +28,9 @@ func followLinks(steps []step, call Call) (followed []step) {
 	add := func(s step) {
 		if s.file != nil && s.file.exact {
 			if name, inside := within(targets[call.Workspace], s.file.text); inside {
-				real := s
-				real.glimpsed = true
-				followed = append(followed, real)
+				spelled := s
+				spelled.glimpsed = true
+				followed = append(followed, spelled)
 				s.file = &word{text: path.Join(call.Workspace, name), exact: true}
 			}
 		}

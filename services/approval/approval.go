@@ -170,7 +170,8 @@ func (s screener) judgeByPrefixes(
 			call.Granted[prefix] = cite(grant)
 		}
 	}
-	if j.Verdict = p.Judge(call); j.Decision == policy.Ask {
+	j.Verdict = p.Judge(call)
+	if j.Decision == policy.Ask {
 		j.prefix = p.Offer(call)
 	}
 	return j, err
