@@ -24,10 +24,12 @@ func Weakness(s *contracts.Sandbox) string {
 	switch len(missing) {
 	case 0:
 		return "the sandbox is weaker than usual"
+	case 1:
+		return "the sandbox lacks its " + missing[0] + " wall"
 	case len(contracts.AllWalls):
 		return "there is no sandbox"
 	}
-	return "the sandbox has no wall for " + strings.Join(missing, " or ")
+	return "the sandbox lacks its " + strings.Join(missing, " and ") + " walls"
 }
 
 // InVain says that a choice to ask less does not count in a sandbox, or is empty if it does.

@@ -121,7 +121,7 @@ func TestWeakerWallsAreToldOnceAndEndedProcessesAsText(t *testing.T) {
 	} {
 		teller.Tell(contracts.Event{Data: data})
 	}
-	assert.Equal(t, `· the sandbox has no wall for network or resources, so approvals edits and auto do not count
+	assert.Equal(t, `· the sandbox lacks its network and resources walls, so approvals edits and auto do not count
   │ User namespaces are denied.
 · ended what the agent had left running
   │ npm run dev
