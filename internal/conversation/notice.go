@@ -194,6 +194,9 @@ func (it Item) Notice() Notice {
 	case *contracts.RequestPending:
 		wants := cmp.Or(answers[d.Kind], string(d.Kind)) + wording.Deadline(d.ExpiresAt)
 		n.routine(Warn, d.ID+" asks for "+wants+bracket(d.Rule)+clause(": ", d.Reason))
+		if d.Reason != "" {
+			n.page(Plain, "Why "+d.ID+" is asked", d.Reason)
+		}
 	case *contracts.RequestSettled:
 		n.requestSettled(it.Part.(Request))
 	case *contracts.RequestRepeated:

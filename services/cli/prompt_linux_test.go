@@ -55,6 +55,28 @@ func TestAPersonIsAskedAtTheTerminalThoughStdinIsPiped(t *testing.T) {
 	require.FileExists(t, filepath.Join(d.dir, "made"))
 }
 
+func TestThePromptShowsWhatItGrantsAndTakesAReason(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	config := "execution: {repositories: [{url: " + d.dir + ", setup: 'echo before; fetch http://registry.test; echo after'}]}"
+	require.NoError(t, os.WriteFile(filepath.Join(d.home, "belay.yaml"), []byte(config), 0o600))
+	require.NoError(t, d.shell("git init -q && git -c user.name=A -c user.email=a@example.com commit -qm start --allow-empty").Wait())
+	d.start("", "up", "--port=0", "--http-port=0", "--config="+d.home+"/belay.yaml").expect("Belay is up")
+
+	// Setup asks for a host before there is an agent, and none of its output is lost.
+	run := d.start("", "run", "--thread=t", "--agent=shell", "--repo=.", "git init -q one")
+	run.expect("t  allow connections to registry.test for this thread")
+	run.expect("Allow q1? [y/t/p/n] ")
+	run.press("no, use the mirror\n")
+	run.expect("q1 (connect to registry.test) denied")
+	run.expect("p  allow commands that start with `git init` for this project")
+	run.expect("Allow q2? [y/t/p/n] ")
+	require.Regexp(t, `(?s)│ before\r\n.*│ 403 .*│ [^\n]*use the mirror.*│ after\r\n`, string(run.shown))
+	run.press("p\n")
+	require.NoError(t, run.Wait())
+	require.Contains(t, d.belay("run", "--agent=shell", "--on-ask=fail", "git init -q two"), "allowed by policy")
+}
+
 func TestAQuestionStaysUpAcrossAPause(t *testing.T) {
 	d := newDesk(t)
 	config := "approval: {park_after: 0s}\nagents: {asker: {command: [asker]}}"
@@ -97,22 +119,22 @@ func TestApproveAllAnswersWhatItShowedAndNoMore(t *testing.T) {
 	require.Regexp(t, `^THREAD.*\nnewer +q1 .*\n$`, d.belay("requests"))
 }
 
-// desk is a home folder in which someone runs belay.
+// desk is a folder in which someone runs belay, and their home.
 type desk struct {
 	*testing.T
-	dir string
+	dir, home string
 }
 
 func newDesk(t *testing.T) desk {
 	t.Helper()
-	return desk{t, t.TempDir()}
+	return desk{t, t.TempDir(), t.TempDir()}
 }
 
 func (d desk) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(d.Context(), time.Minute)
 	d.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "belay", args...)
-	cmd.Dir, cmd.Env = d.dir, []string{"HOME=" + d.dir, "PATH=" + os.Getenv("PATH"), "NO_COLOR=1"}
+	cmd.Dir, cmd.Env = d.dir, []string{"HOME=" + d.home, "PATH=" + os.Getenv("PATH"), "NO_COLOR=1"}
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, time.Minute
 	return cmd
 }

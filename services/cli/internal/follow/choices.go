@@ -28,7 +28,11 @@ func keys(r contracts.Request) string {
 
 // showChoices says what each of the keys does.
 func showChoices(to *screen.Writer, r contracts.Request) {
-	to.Println(screen.Plain, "  y  allow once")
+	if r.Host == "" {
+		to.Println(screen.Plain, "  y  allow once")
+	} else {
+		to.Println(screen.Plain, "  y  allow for now, until the agent's processes end")
+	}
 	if reach := screen.Line(wording.Reach(r)); reach != "" {
 		to.Println(screen.Plain, "  t  allow "+reach+" for this thread")
 		to.Println(screen.Plain, "  p  allow "+reach+" for this project")

@@ -129,7 +129,7 @@ func newFollower(t *session.Thread, sent Posted, in answers, untilQuiet bool) *f
 	f.outcome.Message = sent.Receipt.Message
 	f.terminal = &terminal{
 		Thread: t, answers: in, scope: f.scope, teller: story.Conversation(t.Out, t.Err, t.Child),
-		own: map[string]bool{}, ownsAll: !sent.isMessage(),
+		own: map[string]bool{}, ownsAll: !sent.isMessage(), reasons: map[string]string{},
 	}
 	for _, r := range start.Requests {
 		if r.State == contracts.StatePending && f.scope.Has(r.Child) {
@@ -265,6 +265,10 @@ func (f *follower) take(e contracts.Event) {
 	switch data := e.Data.(type) {
 	case *contracts.RequestRaised:
 		f.terminal.own[data.ID] = ours
+	case *contracts.RequestRepeated:
+		if ours && data.Wait != 0 {
+			f.terminal.adopt(data.Request)
+		}
 	case *contracts.RequestSettled:
 		ours = f.terminal.owns(data.Request)
 		delete(f.terminal.own, data.Request)

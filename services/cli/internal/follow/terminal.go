@@ -49,6 +49,10 @@ type terminal struct {
 	asking  *contracts.Request
 	// postponed are those to ask about once the command is no longer a background job.
 	postponed []contracts.Request
+	// foreign are those that were left to others, as no part of the message's work.
+	foreign []contracts.Request
+	// reasons say why the policy asks, for the open requests where that is not plain.
+	reasons map[string]string
 	// withheld are the events that came while the prompt was up. To show them
 	// then would let the agent put words between a request and its answer.
 	withheld []contracts.Event
@@ -97,14 +101,27 @@ func (t *terminal) track(e contracts.Event) {
 	switch d := e.Data.(type) {
 	case *contracts.RequestPending:
 		t.pending = append(t.pending, contracts.Request{Ask: d.Ask, Child: e.Child, Prefix: d.Prefix})
+		t.reasons[d.ID] = d.Reason
 	case *contracts.RequestSettled:
 		settled := func(r contracts.Request) bool { return r.ID == d.Request }
 		t.pending, t.postponed = slices.DeleteFunc(t.pending, settled), slices.DeleteFunc(t.postponed, settled)
+		t.foreign = slices.DeleteFunc(t.foreign, settled)
+		delete(t.reasons, d.Request)
 		if t.asking != nil && settled(*t.asking) {
 			t.answers.Interrupt()
 			t.closePrompt()
 		}
 	default:
+	}
+}
+
+// adopt makes an open request part of the message's work. One for a host outlasts the run that
+// raised it, and a later run can come to wait for it.
+func (t *terminal) adopt(request string) {
+	t.own[request] = true
+	if i := slices.IndexFunc(t.foreign, func(r contracts.Request) bool { return r.ID == request }); i >= 0 {
+		t.pending = append(t.pending, t.foreign[i])
+		t.foreign = slices.Delete(t.foreign, i, i+1)
 	}
 }
 
@@ -135,11 +152,14 @@ func (t *terminal) ask(ctx context.Context) error {
 		}
 		t.Err.Println(screen.Yellow, fmt.Sprintf("%s needs your %s%s:", r.ID, needs, t.scope.Cast.Asker(r.Child)))
 		story.Ask(t.Err, r.Ask)
+		if reason := t.reasons[r.ID]; reason != "" {
+			t.Err.Println(screen.Plain, "  why it is asked: "+screen.Line(reason))
+		}
 	}
 	switch in := t.answers; {
 	// Piped answers were written for this message's runs, and for no one else's.
 	case in.Ended, !in.Typed && !t.owns(r.ID):
-		return t.leave(ctx, r.Ask)
+		return t.leave(ctx, r)
 	case in.Away():
 		t.postponed = append(t.postponed, r)
 		t.refer(r.Ask)
@@ -159,18 +179,19 @@ func (t *terminal) ask(ctx context.Context) error {
 }
 
 // leave deals with a request that no one answers here. --on-ask does not decide for other people.
-func (t *terminal) leave(ctx context.Context, request contracts.Ask) error {
-	switch ours := t.owns(request.ID); {
-	case ours && t.answers.otherwise == askDeny:
+func (t *terminal) leave(ctx context.Context, r contracts.Request) error {
+	switch request := r.Ask; {
+	case !t.owns(request.ID):
+		t.foreign = append(t.foreign, r)
+	case t.answers.otherwise == askDeny:
 		return t.reply(ctx, &contracts.Answer{Request: request.ID, Decision: contracts.Deny, Reason: noOneThere})
-	case ours && t.answers.otherwise == askFail:
+	case t.answers.otherwise == askFail:
 		what := screen.Line(story.Brief(request))
 		return exit.Fail(exit.Unanswered, "unanswered", "no one is there to answer %s (%s)", request.ID, what).
 			Try("Give the policy a rule for it, or give --on-ask deny or wait.")
-	default:
-		t.refer(request)
-		return nil
 	}
+	t.refer(r.Ask)
+	return nil
 }
 
 func (t *terminal) reply(ctx context.Context, answer *contracts.Answer) error {
@@ -199,8 +220,8 @@ func (t *terminal) refer(request contracts.Ask) {
 
 // hear takes a line, or with ok unset, the end of the lines.
 func (t *terminal) hear(ctx context.Context, l input.Line, ok bool) error {
-	request, typed := t.asking.Ask, t.answers.Typed
-	answer, problem := answerIn(*t.asking, l.Text)
+	request, typed := *t.asking, t.answers.Typed
+	answer, problem := answerIn(request, l.Text)
 	switch {
 	case !ok || t.answers.Ended:
 		t.answers.Ended = true
