@@ -26,7 +26,7 @@ func TestEachRoleGetsItsOwnControls(t *testing.T) {
 	roles := []string{"viewer", "sender", "approver", "admin"}
 	takes := map[string]string{
 		"New thread": "sender", "Send": "sender", "Stop": "sender", "Promote": "sender", "Remove": "sender", "Archive": "sender",
-		"Allow": "approver", "Deny": "approver", "Recover": "admin", "Delete…": "admin",
+		"Allow once": "approver", "For this project": "approver", "Deny": "approver", "Recover": "admin", "Delete…": "admin",
 	}
 	for rank, role := range roles {
 		person := s.visit(role, mainPage)
@@ -68,7 +68,7 @@ func TestSigningInWithOpenIDConnect(t *testing.T) {
 	provider.SignIn("ann@example.com", "oncall")
 	ann := s.arrive(mainPage)
 	ann.Press(button)
-	ann.Press("Allow")
+	ann.Press("Allow once")
 	require.Equal(t, "allow", ask.Outcome())
 	require.Contains(t, thread.AwaitSettled("q1").By, "ann@example.com")
 

@@ -25,7 +25,7 @@ func TestOfTwoAnswersToACardOneWins(t *testing.T) {
 
 	// Both answer before either answer is decided.
 	s.Dispatch.Freeze()
-	ann.Press("Allow")
+	ann.Press("Allow once")
 	bob.Press("Deny")
 	s.Dispatch.Thaw()
 

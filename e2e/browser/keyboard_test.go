@@ -27,12 +27,11 @@ func TestAThreadIsWorkedByKeyboardAlone(t *testing.T) {
 
 	// Had Enter in the reason sent the form, no later answer could win.
 	ask := turn.Ask("clean", "make clean")
-	ann.Reach("Allow", chromium.ShiftTab)
+	ann.Reach("Allow once", chromium.ShiftTab)
 	ann.Reach("Reason", chromium.Tab)
 	ann.Type("not")
 	ann.Hit(chromium.Enter)
 	ann.Type(" now")
-	ann.Hit(chromium.ShiftTab)
 	ann.Hit(chromium.ShiftTab)
 	ann.Hit(chromium.Enter)
 	require.Equal(t, "deny", ask.Outcome())

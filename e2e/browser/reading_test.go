@@ -25,7 +25,7 @@ func TestAThreadShowsItsWork(t *testing.T) {
 
 	ask := turn.Ask("make", "make all")
 	ann.In(firstCard).See("expires in 3 days")
-	ann.Press("Allow")
+	ann.Press("Allow once")
 	require.Equal(t, "allow", ask.Outcome())
 	turn.Update(puppet.Result("make", "built 12 targets"))
 	conversation.See("make all completed built 12 targets")

@@ -27,7 +27,7 @@ func TestAPersonStartsApprovesSteersAndStops(t *testing.T) {
 
 	ask := turn.Ask("make", "make all")
 	ann.In("Request q1 of main").See("make all")
-	ann.Press("Allow")
+	ann.Press("Allow once")
 	require.Equal(t, "allow", ask.Outcome())
 	shell := turn.Shell("sleep 600")
 	ann.SeeNo("Run this command?")
