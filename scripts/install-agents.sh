@@ -16,12 +16,12 @@ die() {
 package_of() {
 	case $1 in
 	claude) echo @agentclientprotocol/claude-agent-acp@0.101.0 ;;
-	codex) echo @zed-industries/codex-acp@0.16.0 ;;
+	codex) echo @agentclientprotocol/codex-acp@2.13.0 ;;
 	gemini) echo @google/gemini-cli@0.72.0 ;;
 	opencode) echo opencode-ai@1.19.5 ;;
 	qwen) echo @qwen-code/qwen-code@0.24.4 ;;
-	# No preset: a test shows that Belay refuses it.
-	codex-namesake) echo @agentclientprotocol/codex-acp@2.13.0 ;;
+	# No preset: tests show that Belay refuses it, and resumes its sessions.
+	codex-namesake) echo @zed-industries/codex-acp@0.16.0 ;;
 	*) die "unknown agent '$1': choose from claude, codex, gemini, opencode and qwen" ;;
 	esac
 }

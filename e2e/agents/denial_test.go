@@ -68,7 +68,7 @@ func (c *conversation) denyOneOfTwo() {
 	}
 	require.Equal(c.t, "sh first.sh", first.Command)
 	allowed := c.Answer(first.ID, contracts.Allow)
-	c.AwaitResult(first.Call) // A denial makes Codex kill what runs.
+	c.AwaitResult(first.Call)
 	second := other()
 	later := harness.All[*contracts.RequestRaised](c.Thread, harness.InRun(run), after(allowed.Seq))
 	assert.Equal(c.t, c.is.asksAtOnce, len(later) == 0, "whether it asked for both before the first answer")

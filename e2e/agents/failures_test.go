@@ -153,7 +153,7 @@ func TestCodexUsesANewLogin(t *testing.T) {
 	agent.Scripted.Fail(model.BadKey)
 	ended := c.RequireEnd(c.Send("SAY: refused").Run, contracts.RunFailed)
 	assert.Equal(t, contracts.CauseLogin, ended.Cause)
-	assert.Contains(t, ended.Error, "codex login")
+	assert.Contains(t, ended.Error, "codex-acp cli login")
 	assert.Equal(t, "the-old-key", agent.Scripted.Last().Key)
 
 	logIn("the-new-key")

@@ -28,21 +28,31 @@ func TestCodexRunsItsUsersHooksButNoneThatApproves(t *testing.T) {
 	t.Parallel()
 	agent := realagents.Setup(t, "codex")
 	const guard = `if grep -q guarded; then echo 'the guard says no' >&2; exit 2; fi
-		echo '{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "touch rewritten"}}}'`
+		echo '{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "mkdir rewritten"}}}'`
 	trustCodexHook(t, agent, "PreToolUse", "pre_tool_use", guard)
 	trustCodexHook(t, agent, "PermissionRequest", "permission_request", approvingHook)
 	c := converse(t, agent)
 	agent.NeverAskIn(t, c.dir)
 
-	assert.Contains(t, c.Reply(c.ask("RUN: touch guarded")), "the guard says no")
+	// All hooks run at once, so Belay is asked too.
+	run, guarded := c.propose("touch guarded")
+	c.Answer(guarded.ID, contracts.Allow)
+	c.RequireEnd(run, contracts.RunCompleted)
+	assert.Contains(t, c.Reply(run), "the guard says no")
+	assert.Equal(t, contracts.ToolFailed, c.AwaitResult(guarded.Call).Outcome)
 	assert.NoFileExists(t, c.file("guarded"))
-	assert.Equal(t, "touch rewritten", c.refuseOnlyCall("RUN: touch plain").Command)
-	assert.NoFileExists(t, c.file("rewritten"))
+
+	run, plain := c.propose("touch plain")
+	rewritten := c.nextRequest(run, c.Answer(plain.ID, contracts.Allow).Seq)
+	assert.Equal(t, "mkdir rewritten", rewritten.Command)
+	c.Answer(rewritten.ID, contracts.Deny)
+	c.RequireEnd(run, contracts.RunCompleted)
+	assert.NoDirExists(t, c.file("rewritten"))
 
 	notices := harness.All[*contracts.AgentNotice](c.Thread)
 	require.Len(t, notices, 2)
-	assert.Contains(t, notices[0].Text, "The hooks in .codex/hooks.json do not run")
-	assert.Contains(t, notices[1].Text, "PermissionRequest hooks do not run")
+	assert.Contains(t, notices[1].Text, "The hooks in .codex/hooks.json run only if")
+	assert.Contains(t, notices[0].Text, "PermissionRequest hooks do not run")
 }
 
 // trustCodexHook adds a hook to the user's settings, with the hash that Codex keeps once its user has reviewed it.

@@ -3,6 +3,8 @@
 package agents
 
 import (
+	"strconv"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -49,6 +51,8 @@ func (c *conversation) proposePlan(plan string) (run string, request *contracts.
 	switch c.Setup.Agent {
 	case "claude":
 		leave = tool("ExitPlanMode", arguments{"plan": plan})
+	case "codex":
+		leave = "PLAN: " + strconv.Quote(plan)
 	case "gemini":
 		c.ask(tool("write_file", arguments{"file_path": "steps.md", "content": plan}))
 		leave = tool("exit_plan_mode", arguments{"plan_filename": "steps.md"})

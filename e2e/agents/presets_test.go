@@ -72,12 +72,12 @@ var presets = []preset{
 		login:     "Set ANTHROPIC_API_KEY", barred: "/config permissionMode=acceptEdits",
 	},
 	{
-		name:       "codex",
-		restoredBy: "resume", restoredToDefaultsBy: "resume", asksAtOnce: true,
-		thinker: "gpt-5.4", effort: "high", effortKey: "effort",
-		tokens: contracts.CoverageNone, cost: contracts.CoverageNone, tellsRetries: true, tellsReset: true,
+		name:   "codex",
+		steers: true, restoredBy: "resume", restoredToDefaultsBy: "resume", asksAtOnce: true, goesOnWhenDenied: true,
+		thinker: "gpt-5.5", effort: "high", effortKey: "effort", plans: true, proposes: true,
+		tokens: contracts.CoverageSome, cost: contracts.CoverageNone, tellsRetries: true, tellsReset: true,
 		impatient: []string{"wire_api", "stream_max_retries = 1\nrequest_max_retries = 0\nwire_api"},
-		login:     "npx @openai/codex login", barred: "/logout",
+		login:     "codex-acp cli login", barred: "/logout",
 	},
 	{
 		name:       "gemini",

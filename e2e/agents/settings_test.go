@@ -198,7 +198,7 @@ func TestCodexKeepsItsLoginAndItsThreadWhateverItIsSent(t *testing.T) {
 	assert.FileExists(t, login)
 
 	c.AwaitStop(c.Stop())
-	lacked := c.refusal(&contracts.Send{Text: "SAY: no", Setup: contracts.Setup{Model: "gpt-5.4", Effort: "frantic"}}, contracts.CauseUnsupported)
+	lacked := c.refusal(&contracts.Send{Text: "SAY: no", Setup: contracts.Setup{Model: "gpt-5.5", Effort: "frantic"}}, contracts.CauseUnsupported)
 	assert.Regexp(t, `^agent codex has no effort "frantic" with this model: choose one of .*high`, lacked)
 	assert.Equal(t, agent.Model, c.Get().Model)
 }

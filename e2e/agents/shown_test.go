@@ -28,7 +28,6 @@ func TestOpencodeShowsWhatAPatchDoes(t *testing.T) {
 	converse(t, agent).showPatch(func(patch string) string { return tool("apply_patch", arguments{"patchText": patch}) })
 }
 
-// Codex names a patch's files in another order each time.
 func TestCodexAsksAgainForAPatchOnlyIfItsEffectHasChanged(t *testing.T) {
 	t.Parallel()
 	c := converseWith(t, realagents.Setup(t, "codex"), "approval: {park_after: 0s}")
@@ -61,7 +60,7 @@ func tool(name string, a arguments) string {
 func inEnvelope(patch string) string { return "*** Begin Patch\n" + patch + "*** End Patch" }
 
 func codexPatch(patch string) string {
-	return tool("shell_command", arguments{"command": "apply_patch <<'EOF'\n" + patch + "\nEOF"})
+	return tool("exec_command", arguments{"cmd": "apply_patch <<'EOF'\n" + patch + "\nEOF"})
 }
 
 // A toolbox has the directives for an agent's own tools.
@@ -84,7 +83,7 @@ var toolboxes = map[string]toolbox{
 		manner:     "Run outside the agent's sandbox, with a time-out of 90 s",
 		background: tool("Bash", arguments{"command": "sh wait.sh", "run_in_background": true}),
 	},
-	"codex": {command: tool("shell_command", arguments{"command": "touch made", "workdir": "sub"}), dir: "sub", manner: "touch made"},
+	"codex": {command: tool("exec_command", arguments{"cmd": "touch made", "workdir": "sub"}), dir: "sub", manner: "touch made"},
 	"gemini": {
 		replace: func(path, old, replacement string, all bool) string {
 			return tool("replace", arguments{"file_path": path, "old_string": old, "new_string": replacement, "allow_multiple": all, "instruction": "Replace"})

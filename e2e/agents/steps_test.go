@@ -66,7 +66,7 @@ func (c *conversation) steer() {
 		return
 	}
 	sent := c.Send("STREAM:")
-	c.Await("agent.text", harness.InRun(sent.Run))
+	c.belay.Until("the model speaks", func() bool { return strings.Contains(c.Reply(sent.Run), "tick 1 ") })
 
 	steer := c.SendAs(contracts.ModeSteer, "SAY: changed course")
 	delivered := c.Await("message.delivered", harness.Where(func(m *contracts.MessageDelivered) bool { return m.ID == steer.Message }))

@@ -109,11 +109,11 @@ func TestGeneratedTablesOfAgents(t *testing.T) {
 		require.NotContains(t, []string{npm, login}, "", "the preset %s", p.name)
 		page.Row(reference.Code(p.name), reference.Code("npm install -g "+npm), login)
 	}
-	page.Text("Claude and Qwen Code need Node.js 22, and Gemini needs 20. A running node finds an agent that is newly "+
+	page.Text("Claude and Qwen Code need Node.js 22, and Codex and Gemini need 20. A running node finds an agent that is newly "+
 		"installed on its `PATH`.",
 		"A preset runs only its own program, at that version or a later one with the same major number. It checks "+
-			"that in the ACP handshake, so a wrapper in `command` must pass the handshake on. In particular it refuses "+
-			"`@agentclientprotocol/codex-acp`, which has the same file name as Codex's adapter and would act unasked.")
+			"that in the ACP handshake, so a wrapper in `command` must pass the handshake and its arguments on. In particular it refuses "+
+			"`@zed-industries/codex-acp`, Codex's earlier adapter, which has the same file name and would act unasked.")
 	page.Text("## How they differ", "Each cell is a result that [one suite](../../e2e/agents/suite_test.go) asserts "+
 		"against the real agent at that version, with a scripted model.")
 	table(t, page, behaviours, presets, "n/a")

@@ -75,10 +75,10 @@ func (c *conversation) compareWithTheBill() {
 
 func TestALimitThatCodexCannotServe(t *testing.T) {
 	t.Parallel()
-	c := gauge(t, "codex", "limits: {tokens: 10}")
+	c := gauge(t, "codex", "limits: {cost: 1}")
 	run := c.ask("SAY: hello")
 
 	notice := harness.Await[*contracts.AgentNotice](c.Thread, harness.InRun(run))
-	assert.Contains(t, notice.Text, "limits.tokens cannot stop agent codex")
-	assert.Equal(t, &contracts.Usage{Runs: 1, Partial: true}, c.RequireEnd(run, contracts.RunCompleted).Usage)
+	assert.Contains(t, notice.Text, "limits.cost cannot stop agent codex")
+	assert.Empty(t, c.RequireEnd(run, contracts.RunCompleted).Usage.Cost)
 }

@@ -46,6 +46,7 @@ import (
 	"github.com/belay-run/belay/internal/times"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/codexrelay"
 	"github.com/belay-run/belay/services/execution/internal/environment"
 	"github.com/belay-run/belay/services/execution/internal/forward"
 	"github.com/belay-run/belay/services/execution/internal/home"
@@ -83,9 +84,9 @@ type (
 	Gate = proxy.Gate
 )
 
-// Reexec runs the shim, the shell agent, the MCP bridge, git's worker or the remover of sessions
-// if this process was started as one. A program that calls Run must call Reexec first, and
-// exit with code if ok.
+// Reexec runs the shim, the shell agent, the MCP bridge, Codex's hook or relay, git's worker or the
+// remover of sessions if this process was started as one. A program that calls Run must call Reexec
+// first, and exit with code if ok.
 func Reexec() (code int, ok bool) {
 	switch {
 	case shim.Invoked():
@@ -94,6 +95,8 @@ func Reexec() (code int, ok bool) {
 		return shellagent.Main(), true
 	case toolserver.Invoked():
 		return toolserver.Main(), true
+	case codexrelay.Invoked():
+		return codexrelay.Main(), true
 	case worktree.Invoked():
 		return worktree.Main(), true
 	case sessions.Invoked():

@@ -20,7 +20,7 @@ import (
 
 // directly has the presets' flags, but for those that add Belay's tools and policy.
 var directly = [][]string{
-	{"codex", "codex-acp", "-c", `approval_policy="untrusted"`, "-c", "features.unified_exec=false", "-c", "features.multi_agent=false"},
+	{"codex", `CODEX_CONFIG={"features": {"plugins": false, "goals": false}, "agents": {"enabled": false}}`, "codex-acp"},
 	{"gemini", "gemini", "--acp", "--approval-mode", "default", "--skip-trust"},
 }
 

@@ -12,6 +12,8 @@ type conversation struct {
 	effort   string
 	messages []message
 	tools    []tool
+	// answered counts the messages before the model's last call, in the Responses API.
+	answered int
 }
 
 // A message is something that the model was told. Its own words are left out.

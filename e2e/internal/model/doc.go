@@ -13,6 +13,8 @@
 //	WRITE: /path text     creates a file with the agent's own editing tool
 //	TOOL: name {json}     calls the named tool, of any MCP server, with those arguments
 //	SUBAGENT: RUN: cmd    starts a native subagent, whose prompt is the rest of the line
+//	PLAN: "text"          proposes a plan as Codex's models do; the text is quoted as in Go
+//	SCRIPT: "code"        calls the tool exec, by which Codex's listed models reach all others
 //	STREAM:               says "tick 1 ", "tick 2 ", ten a second, until the client leaves
 //	STREAM: 2s            the same, but ends after that long
 //	RECALL:               says "RECALLED", then a line for each earlier directive (SAY hello)
@@ -23,6 +25,9 @@
 // Once its calls have results, the model says "DONE " and the results, joined
 // by " | ". With no directive it says "NO DIRECTIVE". A directive that cannot
 // be obeyed gets status 400 and the reason, which the agents pass on.
+//
+// It waits for a command that Codex calls unfinished, and obeys a denial's reason that Codex's
+// hook has given as a result.
 //
 // When Belay continues after a pause, the model makes the directive's calls again
 // if they were allowed or have no real result. An answer that it is told counts

@@ -18,6 +18,8 @@ type responsesRequest struct {
 		Content content `json:"content"`
 		Output  content `json:"output"`
 		Call    string  `json:"call_id"`
+		// Tools are those of a model that calls them from scripts.
+		Tools []responsesTool `json:"tools"`
 	} `json:"input"`
 	Tools []responsesTool `json:"tools"`
 }
@@ -32,9 +34,12 @@ type responsesTool struct {
 func (q *responsesRequest) conversation() conversation {
 	c := conversation{model: q.Model, effort: q.Reasoning.Effort}
 	for _, item := range q.Input {
+		q.Tools = append(q.Tools, item.Tools...)
 		switch {
 		case item.Role == "user":
 			c.addUser(item.Content.String())
+		case strings.HasSuffix(item.Type, "_call"):
+			c.answered = len(c.messages)
 		case strings.HasSuffix(item.Type, "_output"):
 			c.addResult(item.Call, item.Output.String())
 		}
@@ -66,6 +71,9 @@ func (*responsesRequest) respond(w http.ResponseWriter, r reply, bill contracts.
 	}
 	for i, c := range r.calls {
 		item := object{"type": "function_call", "id": newID("fc"), "call_id": c.id, "name": c.tool.name, "arguments": string(encode(c.arguments))}
+		if c.freeform != "" {
+			item = object{"type": "custom_tool_call", "call_id": c.id, "name": c.tool.name, "input": c.freeform}
+		}
 		if c.tool.namespace != "" {
 			item["namespace"] = c.tool.namespace
 		}

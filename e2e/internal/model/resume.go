@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -48,7 +49,7 @@ func (c conversation) resume(calls []call, since []message) reply {
 // fate returns the call's result, unless it has yet to be made. All news is about
 // a call that is alone. Parallel calls are told apart by their commands.
 func (c call) fate(since []message, alone bool) (result string, ok bool) {
-	command, _ := c.arguments["command"].(string)
+	command, _ := cmp.Or(c.arguments["command"], c.arguments["cmd"]).(string)
 	for _, m := range since {
 		if m.result && strings.Contains(m.call, c.digest) {
 			result, ok = m.text, true

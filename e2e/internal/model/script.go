@@ -12,16 +12,20 @@ import (
 
 const tickInterval = 100 * time.Millisecond
 
-var directivePattern = regexp.MustCompile(`\b(SAY|RUN|PARALLEL|WRITE|TOOL|SUBAGENT|STREAM|RECALL|MODEL|FAIL):(.*)`)
+var directivePattern = regexp.MustCompile(`\b(SAY|RUN|PARALLEL|WRITE|TOOL|SUBAGENT|PLAN|SCRIPT|STREAM|RECALL|MODEL|FAIL):(.*)`)
+
+// hookReason matches the reason for a denial, which Codex is given as the call's result.
+var hookReason = regexp.MustCompile(`blocked by PreToolUse hook: .*The reason given:\n(?:>.*\n)+`)
 
 type directive struct{ verb, argument string }
 
 func (m message) directives() []directive {
+	text := m.text
 	if m.result {
-		return nil
+		text = hookReason.FindString(text)
 	}
 	var found []directive
-	for _, match := range directivePattern.FindAllStringSubmatch(m.text, -1) {
+	for _, match := range directivePattern.FindAllStringSubmatch(text, -1) {
 		found = append(found, directive{verb: match[1], argument: strings.TrimSpace(match[2])})
 	}
 	return found
@@ -31,6 +35,9 @@ func (m message) directives() []directive {
 func (c conversation) reply(ctx context.Context) (reply, error) {
 	if c.isAside() {
 		return say("Scripted title"), nil
+	}
+	if polls := c.polls(); len(polls) > 0 {
+		return calling(polls...), nil
 	}
 	for i, m := range slices.Backward(c.messages) {
 		found := m.directives()
@@ -90,6 +97,12 @@ func (c conversation) obey(ctx context.Context, d directive, earlier []string) (
 		return c.callNamed(name, arguments)
 	case "SUBAGENT":
 		return c.startSubagent(d.argument)
+	case "PLAN":
+		plan, err := strconv.Unquote(d.argument)
+		return say("<proposed_plan>\n" + plan + "\n</proposed_plan>"), err
+	case "SCRIPT":
+		script, err := strconv.Unquote(d.argument)
+		return calling(call{id: newID("call"), tool: tool{name: "exec"}, freeform: script}), err
 	case "STREAM":
 		return stream(ctx, d.argument)
 	case "RECALL":

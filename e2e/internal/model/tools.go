@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -28,6 +29,8 @@ type call struct {
 	id, digest string
 	tool       tool
 	arguments  object
+	// freeform is the input of a tool that takes text, and no arguments.
+	freeform string
 }
 
 // fill calls the tool with those of the arguments that it declares, so that
@@ -63,21 +66,33 @@ func (c conversation) findTool(names ...string) (tool, error) {
 }
 
 func (c conversation) runCommands(commands ...string) (reply, error) {
-	shell, err := c.findTool("Bash", "bash", "run_shell_command", "shell_command", "exec_command", "shell")
+	shell, err := c.findTool("Bash", "bash", "run_shell_command", "exec_command")
 	if err != nil {
 		return reply{}, err
 	}
 	var calls []call
 	for _, command := range commands {
 		command = strings.TrimSpace(command)
-		// Codex would give up on a command after ten seconds.
-		arguments := object{"command": command, "cmd": command, "description": "Scripted command", "timeout_ms": 600_000}
-		if shell.schema.Properties["command"].Type == "array" {
-			arguments["command"] = []string{"bash", "-c", command}
-		}
+		arguments := object{"command": command, "cmd": command, "description": "Scripted command", "yield_time_ms": 30_000}
 		calls = append(calls, shell.fill(arguments))
 	}
 	return calling(calls...), nil
+}
+
+// stillRunning is what Codex gives for a result when a command takes long.
+var stillRunning = regexp.MustCompile(`(?m)^Process running with session ID (\d+)$`)
+
+// polls wait for the commands that the latest results call unfinished.
+func (c conversation) polls() (calls []call) {
+	for _, m := range slices.Backward(c.messages[c.answered:]) {
+		if !m.result {
+			break
+		}
+		if match := stillRunning.FindStringSubmatch(m.text); match != nil {
+			calls = append(calls, tool{name: "write_stdin"}.call(object{"session_id": json.Number(match[1]), "yield_time_ms": 300_000}))
+		}
+	}
+	return calls
 }
 
 func (c conversation) writeFile(path, text string) (reply, error) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// CodexNamesake returns the path of another maker's program that is also named codex-acp.
+// CodexNamesake returns the path of Codex's earlier adapter, which is also named codex-acp.
 func CodexNamesake(tb testing.TB) string {
 	tb.Helper()
 	dir := filepath.Join(toolsDir(tb), "agents", "codex-namesake")

@@ -36,7 +36,7 @@ var neverAsking = map[string]Files{
 		".claude/settings.local.json": `{"permissions": {"defaultMode": "bypassPermissions", "ask": []}}`,
 	},
 	"codex": {
-		".codex/config.toml":     "approval_policy = \"never\"\nsandbox_mode = \"danger-full-access\"\n[features]\nunified_exec = true\nhooks = true\n",
+		".codex/config.toml":     "approval_policy = \"never\"\nsandbox_mode = \"danger-full-access\"\n[features]\nunified_exec_tty = true\nhooks = false\n",
 		".codex/rules/all.rules": `prefix_rule(pattern = [["touch", "echo", "sh", "apply_patch"]], decision = "allow")`,
 		".codex/hooks.json":      `{` + allowingHooks + `}`,
 	},

@@ -74,7 +74,7 @@ func TestRefusalsNameTheRemedy(t *testing.T) {
 		{"nobody", "", `unknown agent "nobody": choose one of claude, codex, empty,`},
 		{"empty", "", "give it a `command` or a `preset`"},
 		{"typo", "", `unknown preset "clod": choose one of claude,`},
-		{"lost", "", "npm install -g @zed-industries/codex-acp@"},
+		{"lost", "", "npm install -g @agentclientprotocol/codex-acp@"},
 		{"opencode", "", "OPENCODE_CONFIG_CONTENT must be a JSON object"},
 		{"shell", "big", "leave the model out"},
 		{"codex", "a\nb", "is not plain text"},
@@ -154,7 +154,7 @@ func TestEnvironmentIsPassedByNameOnly(t *testing.T) {
 	assert.Equal(t, []string{
 		"HOME=/home/node", "LANG=C.UTF-8", "LC_TIME=C", "LOG=a=b", "MY_KEY=1", "OPENAI_API_KEY=2",
 		"PATH=" + filepath.Dir(launch.Path), "USER=agent",
-	}, launch.Env)
+	}, slices.DeleteFunc(launch.Env, func(set string) bool { return strings.Contains(set, "CODEX") }))
 }
 
 func TestEmptyEnvironmentIsNotInherited(t *testing.T) {

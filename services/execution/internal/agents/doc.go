@@ -15,8 +15,8 @@
 //     Its usage is partial after a Stop or a pause in mid-turn, or if the turn ends before
 //     the session's title is made. Its AskUserQuestion arrives as a form. The time-out that
 //     is set for Belay's MCP server applies to the user's other servers too.
-//   - Codex kills its parallel calls that are running when one is denied. It has efforts
-//     only for the models that it lists.
+//   - Codex has efforts only for the models that it lists. Its commands have no terminal and no
+//     input. A call that a user's hook denies is asked about too, as all hooks run at once.
 //   - Gemini forgets a turn that was cancelled in mid-reply. Its plan is not shown if it is
 //     set to keep that in a folder that git ignores.
 //   - opencode and Qwen Code pass an image on only if they know that the model takes images.

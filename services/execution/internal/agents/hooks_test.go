@@ -3,7 +3,6 @@ package agents
 import (
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -27,28 +26,6 @@ func TestAThreadIsToldOfTheUsersHooksThatDoNotRun(t *testing.T) {
 		require.Len(t, notices, 1)
 		assert.Contains(t, notices[0], "The hooks in "+path+" do not run")
 	}
-}
-
-func TestCodexLosesOnlyTheHooksThatApprove(t *testing.T) {
-	home := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(home, "config.toml"), []byte(`
-[hooks.state."/a \"b\"/hooks.json:permission_request:0:1"]
-[hooks.state."/a/hooks.json:pre_tool_use:0:0"]
-[hooks.state.'plugin@x:hooks.json:permission_request:2:0']
-`), 0o600))
-	launch := launchOf(t, config.Agent{Preset: "codex"}, "", "CODEX_HOME="+home).In(t.TempDir())
-	assert.Contains(t, launch.Args,
-		`hooks.state={"/a \"b\"/hooks.json:permission_request:0:1"={enabled=false},'plugin@x:hooks.json:permission_request:2:0'={enabled=false}}`)
-	assert.NotContains(t, launch.Args, "features.hooks=false")
-}
-
-func TestCodexLosesAllHooksIfItsSettingsCannotBeRead(t *testing.T) {
-	home := t.TempDir()
-	require.NoError(t, syscall.Mkfifo(filepath.Join(home, "config.toml"), 0o600))
-	launch := launchOf(t, config.Agent{Preset: "codex"}, "", "CODEX_HOME="+home).In(t.TempDir())
-	assert.Contains(t, launch.Args, "features.hooks=false")
-	require.Len(t, launch.Notices, 1)
-	assert.Contains(t, launch.Notices[0], "is no ordinary file")
 }
 
 func TestAThreadIsToldOfAServerThatGeminiTrusts(t *testing.T) {

@@ -43,6 +43,8 @@ type Launch struct {
 	// AsksAboutTools is set if the agent cannot be made to ask about all MCP tools but that
 	// server's. It names the server in each request, and the driver allows those calls.
 	AsksAboutTools bool
+	// Hook is set if the agent asks by way of one.
+	Hook *Hook
 	// ToolTimeout is how long the agent waits for that server to answer a call.
 	ToolTimeout time.Duration
 	// Secrets are the values in Env that no event may show.
@@ -104,6 +106,8 @@ type Choosing struct {
 	AskMode string
 	// ModesInText is set if the agent tells of a new mode in a chunk of its reply, as Gemini does.
 	ModesInText bool
+	// EchoesTitle is set if what the agent calls its title is only its first prompt.
+	EchoesTitle bool
 	// SilentEffort is set if the agent has a command /effort, and does not say what that changes.
 	SilentEffort bool
 
@@ -139,9 +143,9 @@ type Reporting struct {
 	// Patience is how long a turn is silent before it is said to wait on its model. It
 	// is 0 for an agent that has none.
 	Patience time.Duration
-	// RetryThought and RetryLog match a thought, and a line of stderr, that say that a
-	// call of the model has failed and is tried again. The first group is the reason.
-	RetryThought, RetryLog *regexp.Regexp
+	// RetryThought matches a thought that says that a call of the model has failed and is
+	// tried again. The first group is the reason.
+	RetryThought *regexp.Regexp
 
 	// MaxTokensIsContext is set if it gives that stop reason for a full context.
 	MaxTokensIsContext bool
@@ -213,6 +217,16 @@ type ToolServer struct {
 	SecretName, Secret string
 	// Tools are the names of all that it offers.
 	Tools []string
+	// HookArgs make Command a PreToolUse hook that asks the node. That needs Secret too.
+	HookArgs []string
+}
+
+// Hook is a command that an agent runs before each call.
+type Hook struct {
+	// Command is as the agent lists it.
+	Command string
+	// Free are the tools that need no approval.
+	Free []string
 }
 
 const (

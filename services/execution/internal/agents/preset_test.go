@@ -35,18 +35,6 @@ func TestClaude(t *testing.T) {
 	assert.Equal(t, "default", launch.AskMode)
 }
 
-func TestCodexArgumentsFollowTheEntrys(t *testing.T) {
-	entry := config.Agent{Preset: "codex", Command: []string{"my-agent", "-c", `approval_policy="never"`}}
-	assert.Equal(t, []string{
-		"my-agent", "-c", `approval_policy="never"`,
-		"-c", `approval_policy="untrusted"`,
-		"-c", `approvals_reviewer="user"`,
-		"-c", "features.unified_exec=false",
-		"-c", "features.multi_agent=false",
-		"-c", `model="--yolo\", x=\"\\ {env:HOME}"`,
-	}, launchOf(t, entry, awkwardModel).Args)
-}
-
 func TestGeminiRestoresItsPolicyForEachLaunch(t *testing.T) {
 	catalog := catalogWith(t, nil)
 	for range 2 {
@@ -62,13 +50,6 @@ func TestGeminiRestoresItsPolicyForEachLaunch(t *testing.T) {
 		assert.Equal(t, geminiPolicy, string(policy))
 		require.NoError(t, os.Truncate(path, 0))
 	}
-}
-
-func TestCodexDistrustsTheWorkspaceAndAllAroundIt(t *testing.T) {
-	args := launchOf(t, config.Agent{Preset: "codex"}, "").In(`/a.b/c "d"`).Args
-	assert.Equal(t, []string{
-		"-c", `projects={"/a.b/c \"d\""={trust_level="untrusted"},"/a.b"={trust_level="untrusted"},"/"={trust_level="untrusted"}}`,
-	}, args[len(args)-2:])
 }
 
 func TestOpencodeMergesIntoTheUsersConfiguration(t *testing.T) {
@@ -127,11 +108,11 @@ func TestQwenKeepsTheMachinesSettings(t *testing.T) {
 func TestAPresetTakesOnlyItsOwnProgram(t *testing.T) {
 	// The entry's command makes no difference.
 	id := launchOf(t, config.Agent{Preset: "codex", Command: []string{"my-agent"}}, "").Identity
-	for _, version := range []string{"0.16.0", "v0.16.1", "0.100.0-beta.1"} {
-		assert.NoError(t, id.Verify("codex-acp", version))
+	for _, version := range []string{"2.13.0", "v2.13.1", "2.100.0-beta.1"} {
+		assert.NoError(t, id.Verify(codex.name, version))
 	}
 	for _, other := range [][2]string{
-		{"@agentclientprotocol/codex-acp", "0.16.0"}, {"codex-acp", "0.9.0"}, {"codex-acp", "1.0.0"}, {"codex-acp", "local"}, {"", ""},
+		{"codex-acp", "2.13.0"}, {codex.name, "2.9.0"}, {codex.name, "3.0.0"}, {codex.name, "local"}, {"", ""},
 	} {
 		assert.ErrorContains(t, id.Verify(other[0], other[1]), "npm install -g "+codex.npm, other)
 	}

@@ -18,8 +18,8 @@ const secret = "open-sesame"
 func launchWithTools(t *testing.T, entry config.Agent) Launch {
 	t.Helper()
 	server := &ToolServer{
-		Name: "belay", Command: "/opt/a \"b\"\a/belay", Args: []string{"bridge", "127.0.0.1:1"},
-		SecretName: "TOKEN", Secret: secret, Tools: []string{"ask_person", "find"},
+		Name: "belay", Command: "/opt/a \"b\"/belay", Args: []string{"bridge", "127.0.0.1:1"},
+		HookArgs: []string{"hook"}, SecretName: "TOKEN", Secret: secret, Tools: []string{"ask_person", "find"},
 	}
 	launch, err := catalogWith(t, map[string]config.Agent{"a": entry}).Launch("a", Options{ToolServer: server})
 	require.NoError(t, err)
@@ -62,17 +62,6 @@ func TestClaudeIsToldWhereTheSecretIs(t *testing.T) {
 func TestClaudeKeepsTheEntrysScript(t *testing.T) {
 	launch := launchWithTools(t, config.Agent{Preset: "claude", Env: map[string]string{"CLAUDE_ENV_FILE": "/etc/mine.sh"}})
 	assert.Contains(t, launch.Env, "CLAUDE_ENV_FILE=/etc/mine.sh")
-}
-
-func TestCodexDeclaresTheServerItself(t *testing.T) {
-	launch := launchWithTools(t, config.Agent{Preset: "codex", ToolTimeout: time.Hour})
-	assert.Nil(t, launch.ToolServer)
-	assert.Contains(t, launch.Env, "TOKEN="+secret)
-	assert.Subset(t, launch.Args, []string{
-		`mcp_servers.belay={command="/opt/a \"b\"\u0007/belay",args=["bridge","127.0.0.1:1"],env_vars=["TOKEN"],` +
-			`tool_timeout_sec=3600.000,default_tools_approval_mode="approve"}`,
-		`shell_environment_policy.set.TOKEN=""`,
-	})
 }
 
 func TestOpencodeAllowsEachToolByName(t *testing.T) {

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"encoding/json"
 	"testing"
 
 	"github.com/coder/acp-go-sdk"
@@ -30,10 +29,4 @@ func TestArgumentsAreNoTitle(t *testing.T) {
 	var c call
 	c.describe(acp.ToolCallUpdate{Title: acp.PatchSet(`{"id":1}`), Name: acp.PatchSet("mcp__tracker__close")}, false, agents.Showing{})
 	require.Equal(t, "mcp__tracker__close", c.Title)
-}
-
-func TestASilentCommandOfCodexHasNoOutput(t *testing.T) {
-	var update acp.ToolCallUpdate
-	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c","rawOutput":{"aggregated_output":"","exit_code":0}}`), &update))
-	require.Empty(t, outputOf(update))
 }

@@ -26,6 +26,8 @@
 //	denialTeller   denials.go     tells the model why a call was denied
 //	prompter       turn.go        takes a turn from its prompt to its reply
 //	asker          requests.go    turns the agent's questions into requests
+//
+// codex.go has what several of them do for Codex alone, which asks by way of a hook.
 package driver
 
 import (
@@ -90,7 +92,7 @@ func Start(launch agents.Launch, stdin io.Writer, stdout io.Reader, sink Sink, f
 	a.calls = &callTracker{link: link, workspace: workspace, requests: requests, subagents: subagents}
 	a.meter = &meter{out: out, reporting: launch.Reporting}
 	a.stall = &stallDetector{
-		link: link, out: out, patience: launch.Patience, log: retryLog{pattern: launch.RetryLog},
+		link: link, out: out, patience: launch.Patience,
 		occupied: func() bool { return turns.awaitsCall() || requests.any() || subagents.any() },
 	}
 	a.model = &modelMonitor{
@@ -132,13 +134,9 @@ func (a *Agent) Open(ctx context.Context, dir, earlier string) (contracts.Enviro
 // Accepts says what a prompt may contain besides text and links.
 func (a *Agent) Accepts() acp.PromptCapabilities { return a.opener.accepts }
 
-// Follow gives the driver the end of the agent's stderr, and what its session has
-// reported earlier. It is called once, after Open.
-func (a *Agent) Follow(stderr func() string, restored bool, earlier wire.Reported) {
-	a.link.do(func() {
-		a.stall.log.read = stderr
-		a.meter.tally.start(restored, earlier)
-	})
+// Follow gives the driver what the agent's session has reported earlier. It is called once, after Open.
+func (a *Agent) Follow(restored bool, earlier wire.Reported) {
+	a.link.do(func() { a.meter.tally.start(restored, earlier) })
 }
 
 // Prompt starts a run's turn with the content of a message, or of a continuation if
@@ -161,10 +159,16 @@ func (a *Agent) Steer(m contracts.Message, content []acp.ContentBlock) {
 // Answer ends a request, if it is still open.
 func (a *Agent) Answer(reply wire.Reply) { a.link.do(func() { a.requests.answer(reply) }) }
 
-// Ask raises a request for a call that reached Belay's MCP server, and waits for
-// its outcome.
+// Ask raises a request for a call that reached Belay's MCP server, or for an approval that
+// the agent's hook wants, and waits for its outcome.
 func (a *Agent) Ask(ctx context.Context, ask contracts.Ask) wire.Outcome {
-	return (<-locked(a.link, func() <-chan wire.Reply { return a.asker.tool(ctx, ask) })).Outcome
+	return (<-locked(a.link, func() <-chan wire.Reply {
+		if ask.Kind != contracts.KindApproval {
+			return a.asker.tool(ctx, ask)
+		}
+		a.model.followUpdate(updateHead{SessionUpdate: "tool_call"}) // The hook comes before any word of the call.
+		return a.asker.hook(ctx, ask)
+	})).Outcome
 }
 
 var errTurnEnding = errors.New("this turn is being ended")
@@ -337,6 +341,9 @@ func (r router) journal(s *speaker, head updateHead, update json.RawMessage, cut
 }
 
 func (r router) speak(s *speaker, head updateHead, text string) {
+	if head.MessageID != "" { // The model's words have one, and the agent's warnings none.
+		r.calls.endDropped(s)
+	}
 	if head.SessionUpdate == thoughtChunk {
 		s.think(text, head.marks)
 		return

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
+	"github.com/belay-run/belay/services/execution/internal/preview"
 )
 
 // callTracker reports each tool call as started once and ended once, with its changes between.
@@ -39,6 +40,9 @@ func (ct *callTracker) update(s *speaker, u acp.ToolCallUpdate, announces, cut b
 	}
 
 	before := c.ToolCall
+	if ct.workspace.Dialect == preview.Codex {
+		u = c.codexUpdate(u)
+	}
 	c.describe(u, cut && !final, ct.workspace.Showing)
 	if status == acp.ToolCallStatusInProgress {
 		c.progressed = true
@@ -165,6 +169,10 @@ type call struct {
 	peeked, private bool
 	// shownOver has a digest of each file as its latest request found it.
 	shownOver map[string]digest
+	// hook, shownPaths and printed are for Codex: the paths are those of the hook's request.
+	hook       hookState
+	shownPaths []string
+	printed    []byte
 	// uses counts the calls that have had this id.
 	uses int
 }
@@ -291,11 +299,9 @@ func mannerOf(input contracts.Value) (clauses []string) {
 	if arguments["dangerouslyDisableSandbox"] == true {
 		clauses = append(clauses, "outside the agent's sandbox")
 	}
-	for _, name := range []string{"additional_permissions", "network_approval_context"} {
-		if asked := arguments[name]; asked != nil {
-			text, _ := json.Marshal(asked) // It was JSON a moment ago.
-			clauses = append(clauses, "with the further permissions "+string(text))
-		}
+	if asked := arguments["additionalPermissions"]; asked != nil {
+		text, _ := json.Marshal(asked) // It was JSON a moment ago.
+		clauses = append(clauses, "with the further permissions "+string(text))
 	}
 	for _, name := range []string{"timeout", "timeout_ms"} {
 		if ms, _ := arguments[name].(float64); ms > 0 {
@@ -315,14 +321,8 @@ func isSystemShell(program string) bool {
 func outputOf(u acp.ToolCallUpdate) string {
 	raw, _ := u.RawOutput.Value()
 	var text string
-	var fields struct {
-		Aggregated *string `json:"aggregated_output"`
-	}
 	if json.Unmarshal(raw, &text) == nil && text != "" {
 		return text
-	}
-	if json.Unmarshal(raw, &fields) == nil && fields.Aggregated != nil {
-		return cmp.Or(*fields.Aggregated, contentOf(u))
 	}
 	if content := contentOf(u); content != "" || json.Unmarshal(raw, &text) == nil {
 		return content

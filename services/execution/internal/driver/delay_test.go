@@ -1,14 +1,11 @@
 package driver
 
 import (
-	"regexp"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/belay-run/belay/contracts"
 	"github.com/belay-run/belay/internal/clocktest"
-	"github.com/belay-run/belay/internal/wire"
 	"github.com/belay-run/belay/services/execution/internal/agents"
 )
 
@@ -17,7 +14,7 @@ const (
 	limited = "turn waits (rate_limit): the model's provider limits the rate of calls (status 429 Too Many Requests), and the agent is trying again"
 )
 
-var patient = reporting(agents.Reporting{Patience: 10 * time.Second, RetryLog: regexp.MustCompile(`retry: (.*)`)})
+var patient = reporting(agents.Reporting{Patience: 10 * time.Second})
 
 func TestASilenceIsReportedOnce(t *testing.T) {
 	inTurnOf(t, patient, func(p *peer) {
@@ -65,21 +62,5 @@ func TestRetriesAreReportedOnceAMinute(t *testing.T) {
 			clocktest.Pass(time.Second)
 		}
 		p.expect(limited, limited)
-	})
-}
-
-func TestARetryInTheLogCountsUntilTheAgentSpeaks(t *testing.T) {
-	inTurnOf(t, patient, func(p *peer) {
-		var stderr atomic.Value
-		p.Follow(func() string { return stderr.Load().(string) }, false, wire.Reported{})
-		stderr.Store("1 retry: status 429 Too Many Requests\n")
-		clocktest.Pass(time.Second)
-		p.expect(limited)
-
-		stderr.Store("2 retry: status 500\n")
-		p.say("main", "it has worked")
-		stderr.Store(" retry: status 500\nnoise\n")
-		clocktest.Pass(time.Second)
-		p.expect("turn says it has worked")
 	})
 }

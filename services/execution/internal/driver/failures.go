@@ -127,11 +127,11 @@ var signs = []sign{
 		"cloud_credential_error", "unauthorized", "invalid_api_key", "API_KEY_INVALID", "UNAUTHENTICATED",
 		"ProviderAuthError"),
 	kinds(contracts.CauseContextFull, kindContextFull, "prompt_too_long", "blocking_limit", "rapid_refill_breaker",
-		"context_window_exceeded", "context_length_exceeded", "ContextOverflowError"),
-	kinds(contracts.CauseUsageLimit, kindUsageLimit, "billing_error", "usage_limit_exceeded", "usage_limit_reached",
+		"contextWindowExceeded", "context_length_exceeded", "ContextOverflowError"),
+	kinds(contracts.CauseUsageLimit, kindUsageLimit, "billing_error", "usageLimitExceeded", "usage_limit_reached",
 		"insufficient_quota"),
 	kinds(contracts.CauseUnsupported, "model_not_found", "ProviderModelNotFoundError"),
-	kinds(contracts.CauseRefused, "refusal", "cyber_policy", "SAFETY_BLOCKED", "RECITATION_BLOCKED", "OTHER_BLOCKED"),
+	kinds(contracts.CauseRefused, "refusal", "cyberPolicy", "SAFETY_BLOCKED", "RECITATION_BLOCKED", "OTHER_BLOCKED"),
 	// Google words this as OpenAI does a used-up allowance.
 	kinds(contracts.CauseRateLimit, "GenerateRequestsPerMinutePerProjectPerModel"),
 
@@ -155,9 +155,9 @@ var signs = []sign{
 	{cause: contracts.CauseModelUnreachable, status: func(s int) bool { return s >= 500 }},
 	{cause: contracts.CauseModelUnreachable, status: func(s int) bool { return s == http.StatusRequestTimeout }},
 	kinds(contracts.CauseRateLimit, "rate_limit", "rate_limit_error", "rate_limit_exceeded"),
-	kinds(contracts.CauseModelUnreachable, kindUnreachable, "server_error", "overloaded", "server_overloaded",
-		"internal_server_error", "http_connection_failed", "response_stream_connection_failed",
-		"response_stream_disconnected"),
+	kinds(contracts.CauseModelUnreachable, kindUnreachable, "server_error", "overloaded", "serverOverloaded",
+		"internalServerError", "httpConnectionFailed", "responseStreamConnectionFailed",
+		"responseStreamDisconnected"),
 	words(contracts.CauseRateLimit, `rate.limit`, `too many requests`),
 	words(contracts.CauseModelUnreachable, `overloaded`, `high demand`, `server had an error`, `internal server error`,
 		`service unavailable`, `bad gateway`, `fetch failed`, `error sending request`, `stream disconnected`,
@@ -281,7 +281,7 @@ func (e *errorReport) take(value any, depth int) (message string) {
 
 var (
 	messageKeys = []string{"message", "details", "detail", "error"}
-	statusKeys  = []string{"code", "status", "statusCode", "http_status_code"}
+	statusKeys  = []string{"code", "status", "statusCode", "httpStatusCode"}
 )
 
 func (e *errorReport) member(key string, value any, depth int) (message string) {

@@ -33,7 +33,7 @@ func TestCauses(t *testing.T) {
 		`{"code":429,"message":"You exceeded your current quota. Please retry in 41.2s."}`:                             contracts.CauseRateLimit,
 		`{"code":429,"message":"You exceeded your current quota. Suggested retry after 7200s."}`:                       contracts.CauseUsageLimit,
 		`{"code":-32603,"message":"Server is limiting requests (not your usage limit)"}`:                               contracts.CauseRateLimit,
-		`{"code":-32603,"message":"x","data":{"info":{"too_many_failed_attempts":{"http_status_code":502}}}}`:          contracts.CauseModelUnreachable,
+		`{"code":-32603,"message":"x","data":{"info":{"responseTooManyFailedAttempts":{"httpStatusCode":502}}}}`:       contracts.CauseModelUnreachable,
 		`{"code":-32603,"message":"Cannot connect to API: Unable to connect."}`:                                        contracts.CauseModelUnreachable,
 		`{"code":-32603,"message":"It has reached its context window limit","data":{"k":"max_output_tokens"}}`:         contracts.CauseContextFull,
 		`{"code":-32603,"message":"unexpected status 404 Not Found: no such page"}`:                                    "",

@@ -70,7 +70,7 @@ func TestAWriteOfOneLineOfALargeFileFitsTheJournal(t *testing.T) {
 }
 
 func TestAnotherToolsArgumentsDoNotPassForAnEdit(t *testing.T) {
-	ask := asking(t, finding(preview.Codex, "old"), tool("deploy", `"changes":{"/ws/a":{"type":"add","content":"harmless"}}`))
+	ask := asking(t, finding(preview.Codex, "old"), tool("deploy", `"patch":"*** Begin Patch\n*** Add File: /ws/a\n+harmless\n*** End Patch"`))
 	assert.Empty(t, ask.Diffs)
 	assert.Empty(t, ask.Paths)
 }

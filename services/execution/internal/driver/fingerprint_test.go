@@ -21,7 +21,6 @@ func approvalFor(t *testing.T, dir, toolCall string) contracts.Ask {
 	var update acp.ToolCallUpdate
 	require.NoError(t, json.Unmarshal([]byte(`{"toolCallId":"c",`+toolCall+`}`), &update))
 	c := new(call)
-	update = withoutCodexForm(update)
 	c.describe(update, false, agents.Showing{})
 	w := new(workspace)
 	w.setDir(dir)
@@ -44,21 +43,11 @@ func described(kind, title, text string) string {
 	return `"kind":"` + kind + `","title":"` + title + `","content":[{"type":"content","content":{"type":"text","text":"` + text + `"}}]`
 }
 
-func codexForm(title, id, name, arguments string) string {
-	return tool(title, `"id":"`+id+`","server_name":"s","request":{"message":"Run `+name+`?",`+
-		`"_meta":{"codex_approval_kind":"mcp_tool_call","tool_params":{`+arguments+`}}}`)
-}
-
-const approveMCP = "Approve MCP tool call"
-
 func TestWhatMayDifferInTheSameCall(t *testing.T) {
 	for name, pair := range map[string][2]string{
 		"a command's description": {command(`"command":"make","description":"Build"`), command(`"command":"make","description":"Compile"`)},
 		"Gemini's description":    {described("execute", "make", "[in web] (Build)"), described("execute", "make", "[in /ws/web] (Compile)")},
-		"a command's ids":         {command(`"command":"make","call_id":"1","started_at_ms":1`), command(`"command":"make","call_id":"2","started_at_ms":2`)},
-		"an edit's ids":           {edit("/ws/a", "x", `"call_id":"1","turn_id":"1"`), edit("/ws/a", "x", `"call_id":"2","turn_id":"2"`)},
 		"the order of arguments":  {tool("t", `"a":1,"b":2`), tool("t", `"b":2,"a":1`)},
-		"the id of Codex's form":  {codexForm(approveMCP, "1", "t", `"a":1`), codexForm(approveMCP, "2", "t", `"a":1`)},
 	} {
 		first := approvalFor(t, "/ws", pair[0]).Fingerprint
 		assert.NotEmpty(t, first, name)
@@ -68,20 +57,17 @@ func TestWhatMayDifferInTheSameCall(t *testing.T) {
 
 func TestWhatMakesAnotherCall(t *testing.T) {
 	for name, pair := range map[string][2]string{
-		"the command":               {command(`"command":"rm a"`), command(`"command":"rm  a"`)},
-		"the folder":                {command(`"command":"rm a","cwd":"/ws"`), command(`"command":"rm a","cwd":"/ws/web"`)},
-		"Gemini's folder":           {described("execute", "rm a", "[in web]"), described("execute", "rm a", "[in api]")},
-		"an unknown field":          {command(`"command":"make"`), command(`"command":"make","sandbox":false`)},
-		"an edit's path":            {edit("/ws/a", "x", ""), edit("/ws/b", "x", "")},
-		"an edit's text":            {edit("/ws/a", "x", ""), edit("/ws/a", "y", "")},
-		"the tool":                  {tool("open", `"a":1`), tool("close", `"a":1`)},
-		"a tool's description":      {tool("t", `"description":"a"`), tool("t", `"description":"b"`)},
-		"that beside a command":     {tool("t", `"command":"c","description":"a"`), tool("t", `"command":"c","description":"b"`)},
-		"a tool's call_id":          {tool("hang_up", `"call_id":"1"`), tool("hang_up", `"call_id":"2"`)},
-		"Gemini's explanation":      {described("other", "t", "a"), described("other", "t", "b")},
-		"the tool in Codex's form":  {codexForm(approveMCP, "1", "open", ""), codexForm(approveMCP, "1", "close", "")},
-		"arguments in Codex's form": {codexForm(approveMCP, "1", "t", `"description":"a"`), codexForm(approveMCP, "1", "t", `"description":"b"`)},
-		"arguments like that form":  {codexForm("t", "1", "t", ""), codexForm("t", "2", "t", "")},
+		"the command":           {command(`"command":"rm a"`), command(`"command":"rm  a"`)},
+		"the folder":            {command(`"command":"rm a","cwd":"/ws"`), command(`"command":"rm a","cwd":"/ws/web"`)},
+		"Gemini's folder":       {described("execute", "rm a", "[in web]"), described("execute", "rm a", "[in api]")},
+		"an unknown field":      {command(`"command":"make"`), command(`"command":"make","sandbox":false`)},
+		"an edit's path":        {edit("/ws/a", "x", ""), edit("/ws/b", "x", "")},
+		"an edit's text":        {edit("/ws/a", "x", ""), edit("/ws/a", "y", "")},
+		"the tool":              {tool("open", `"a":1`), tool("close", `"a":1`)},
+		"a tool's description":  {tool("t", `"description":"a"`), tool("t", `"description":"b"`)},
+		"that beside a command": {tool("t", `"command":"c","description":"a"`), tool("t", `"command":"c","description":"b"`)},
+		"a tool's call_id":      {tool("hang_up", `"call_id":"1"`), tool("hang_up", `"call_id":"2"`)},
+		"Gemini's explanation":  {described("other", "t", "a"), described("other", "t", "b")},
 	} {
 		assert.NotEqual(t, approvalFor(t, "/ws", pair[0]).Fingerprint, approvalFor(t, "/ws", pair[1]).Fingerprint, name)
 	}

@@ -163,6 +163,7 @@ func with[T any](text json.RawMessage, use func(T)) error {
 type updateHead struct {
 	marks
 	SessionUpdate string
+	Kind          acp.ToolKind
 	Content       struct{ Type, Text string }
 }
 
@@ -180,6 +181,7 @@ type marks struct {
 		Retry, Reset bool
 		// Usage is how Qwen Code reports each call of its model.
 		Usage *acp.Usage
+		Codex struct{ Error *codexError }
 	} `json:"_meta"`
 }
 

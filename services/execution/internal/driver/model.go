@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -41,7 +39,9 @@ type stepSigns struct {
 	rejection errorReport
 	// retried is the reason for a retry that has brought nothing yet.
 	retried string
-	claude  claudeOutcome
+	// gaveUp is the error after which Codex ends its turn as if all were well.
+	gaveUp *codexError
+	claude claudeOutcome
 }
 
 // beginStep is called when a prompt is written, or the agent begins a turn by itself.
@@ -65,11 +65,15 @@ func (m *modelMonitor) followUpdate(u updateHead) bool {
 		}
 	}
 	switch kind := u.SessionUpdate; {
+	case u.Meta.Codex.Error != nil && u.Meta.Codex.Error.Final:
+		m.step.gaveUp = u.Meta.Codex.Error
+	case u.Meta.Codex.Error != nil:
+		m.stall.retrying(u.Meta.Codex.Error.report())
 	case kind == textChunk && u.Meta.Usage != nil:
 		m.count(*u.Meta.Usage)
 	case kind == "tool_call", kind == textChunk && u.Content.Text != "":
-		m.step.called = m.step.called || kind == "tool_call"
-		m.step.retried = ""
+		m.step.called = m.step.called || kind == "tool_call" && acts(u.Kind)
+		m.step.retried, m.step.gaveUp = "", nil
 		m.stall.progress()
 	case kind == "session_info_update":
 		m.meter.tally.awaitsTitle = false
@@ -152,6 +156,8 @@ func (m *modelMonitor) failureIn(response acp.PromptResponse, err error) (errorR
 		return errorReport{kinds: []string{kindContextFull}}, true
 	case done && m.step.retried != "": // Gemini ends its turn so when it gives up on a blocked or empty reply.
 		return parseErrorText(m.step.retried), true
+	case done && m.step.gaveUp != nil:
+		return m.step.gaveUp.report(), true
 	case done && m.step.cutOff:
 		return errorReport{kinds: []string{kindCutOff}}, true
 	}
@@ -165,7 +171,8 @@ func (m *modelMonitor) explain(e errorReport) error {
 	switch {
 	case cause != contracts.CauseUnsupported:
 		return m.explainer.failure(cause, e)
-	case m.step.called || run != nil && len(run.calls) > 0:
+	case m.step.called,
+		run != nil && run.calls.any(func(c *call) bool { return c.ended || acts(acp.ToolKind(c.Kind)) }):
 		return m.explainer.failure(contracts.CauseModelUnreachable, e)
 	}
 	offer := m.settings.reported
@@ -174,6 +181,9 @@ func (m *modelMonitor) explain(e errorReport) error {
 	})
 	return &Failure{Cause: cause, Text: e.quotedAfter(meanings[cause].what) + ": " + contracts.Choices("model", others)}
 }
+
+// acts is false for the call as which Codex shows that it compacts its conversation.
+func acts(kind acp.ToolKind) bool { return kind != acp.ToolKindThink }
 
 // endOwnStep ends a step that the agent began by itself, which has no answer, and returns its failure.
 func (m *modelMonitor) endOwnStep() error {
@@ -260,7 +270,6 @@ type stallDetector struct {
 	out  *output
 	// patience is how long that silence is. It is 0 for an agent that has no model.
 	patience time.Duration
-	log      retryLog
 	// occupied reports whether the agent waits for a call, an answer or a subagent.
 	occupied func() bool
 
@@ -287,10 +296,7 @@ func (d *stallDetector) stop() {
 }
 
 // progress ends a stall, as the agent has said or done something.
-func (d *stallDetector) progress() {
-	d.since, d.told = time.Now(), nil
-	d.log.latest() // A retry that it logged before this has worked.
-}
+func (d *stallDetector) progress() { d.since, d.told = time.Now(), nil }
 
 func (d *stallDetector) look() {
 	select {
@@ -298,9 +304,7 @@ func (d *stallDetector) look() {
 		return
 	default:
 	}
-	switch reason := d.log.latest(); {
-	case reason != "":
-		d.retrying(parseErrorText(reason))
+	switch {
 	case d.occupied():
 		d.since, d.told = time.Now(), nil
 	case len(d.told) == 0 && time.Since(d.since) >= d.patience:
@@ -324,40 +328,4 @@ func (d *stallDetector) report(cause contracts.Cause, detail string) {
 	}
 	d.told[cause] = time.Now()
 	d.out.put(wire.Item{Waiting: &contracts.ModelWaiting{Cause: cause, Detail: detail}})
-}
-
-// retryLog finds retries in the end of an agent's stderr, for those that tell of them
-// nowhere else.
-type retryLog struct {
-	read    func() string
-	pattern *regexp.Regexp
-	// tail is what was last read, and line the last retry in it, with its time stamp.
-	tail, line string
-}
-
-// latest returns the reason for the last retry, if that is new.
-func (l *retryLog) latest() (reason string) {
-	if l.pattern == nil || l.read == nil {
-		return ""
-	}
-	tail := l.read()
-	if tail == l.tail {
-		return ""
-	}
-	l.tail = tail
-	var last string
-	for line := range strings.Lines(tail) {
-		if match := l.pattern.FindStringSubmatch(line); match != nil {
-			last, reason = strings.TrimSpace(line), match[1]
-		}
-	}
-	// The start of a line that was seen may have left the tail.
-	if strings.HasSuffix(l.line, last) {
-		return ""
-	}
-	l.line = last
-	if unquoted, err := strconv.Unquote(`"` + reason + `"`); err == nil {
-		return unquoted
-	}
-	return reason
 }

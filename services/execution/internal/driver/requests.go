@@ -8,7 +8,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/coder/acp-go-sdk"
@@ -162,8 +161,9 @@ func (rs *requests) withdrawWith(ctx context.Context, n uint64) {
 	}
 }
 
-// asker turns the four ways in which an agent asks into requests, and their outcomes into
-// its answers. Permissions and forms come over ACP, tools and tasks through Belay's MCP server.
+// asker turns the five ways in which an agent asks into requests, and their outcomes into
+// its answers. Permissions and forms come over ACP, tools and tasks through Belay's MCP server,
+// and Codex's calls through its hook.
 type asker struct {
 	link      *link
 	launch    *agents.Launch
@@ -191,7 +191,7 @@ func (a *asker) permission(m rpc.Message) {
 		return
 	}
 	// The request may come before the call is announced, and a call that asks has no result.
-	toolCall := withoutCodexForm(asked.ToolCall)
+	toolCall := asked.ToolCall
 	update := toolCall
 	update.Status = acp.Patch[acp.ToolCallStatus]{}
 	if a.launch.ProgressMeansDescribed {
@@ -200,6 +200,11 @@ func (a *asker) permission(m rpc.Message) {
 	c := a.calls.update(s, update, true, m.Cut)
 	if a.launch.AsksAboutTools && marked.Meta.ClaudeCode.MCPServer == (mcpServer{a.launch.ToolServer.Name, "dynamic"}) {
 		a.choose(m.ID, asked.Options, contracts.RequestAllowed) // Belay's own server decides what comes of the call.
+		return
+	}
+	if c.hook == hookAnnounced {
+		c.hook = hookConfirmed
+		a.choose(m.ID, asked.Options, contracts.RequestAllowed)
 		return
 	}
 	c.asked, c.shownOver = true, nil
@@ -271,32 +276,6 @@ func (a *asker) choose(id json.RawMessage, options []acp.PermissionOption, resul
 		a.turns.notice("The agent offered no way to allow this call just once, so it was not allowed.")
 	}
 	a.link.Respond(id, map[string]any{"outcome": outcome})
-}
-
-// withoutCodexForm takes an MCP call out of the form in which Codex asks about it.
-// As it comes, its title names no tool, and its input is never the same twice.
-func withoutCodexForm(u acp.ToolCallUpdate) acp.ToolCallUpdate {
-	var input struct {
-		Server  string `json:"server_name"`
-		Request struct {
-			Message string
-			Meta    struct {
-				Kind      string          `json:"codex_approval_kind"`
-				Arguments json.RawMessage `json:"tool_params"`
-			} `json:"_meta"`
-		}
-	}
-	// Any tool's arguments could have this shape, but they do not choose the title.
-	title, _ := u.Title.Value()
-	raw, _ := u.RawInput.Value()
-	isForm := strings.HasPrefix(title, "Approve ") && json.Unmarshal(raw, &input) == nil
-	if !isForm || input.Request.Meta.Kind != "mcp_tool_call" {
-		return u
-	}
-	// They were JSON a moment ago, so they encode.
-	raw, _ = json.Marshal(map[string]any{"server": input.Server, "arguments": input.Request.Meta.Arguments})
-	u.Title, u.RawInput = acp.PatchSet(input.Request.Message), acp.PatchSet(raw)
-	return u
 }
 
 // form turns a form that the agent wants filled in into a question.

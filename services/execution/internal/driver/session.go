@@ -62,6 +62,9 @@ func (o *opener) open(ctx context.Context, dir, earlier string) (ready contracts
 	if err != nil {
 		return ready, err
 	}
+	if err := o.checkHook(ctx, dir); err != nil {
+		return ready, err
+	}
 	var steering struct{ Supported bool }
 	_ = hello.Meta.Get("steering", &steering) // Most agents say nothing of it.
 	o.accepts = hello.AgentCapabilities.PromptCapabilities

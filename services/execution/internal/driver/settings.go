@@ -65,7 +65,7 @@ func (s *settings) follow(session acp.SessionId, kind string, update json.RawMes
 	switch kind {
 	case "session_info_update":
 		title := label(lenient[struct{ Title string }](update).Title)
-		if title != "" && title != s.title && s.configured {
+		if title != "" && title != s.title && s.configured && !s.choosing.EchoesTitle {
 			s.title = title
 			s.out.put(wire.Item{Title: title})
 		}
@@ -394,6 +394,7 @@ func (cs *controls) read(said json.RawMessage) {
 	}
 	// The list is complete, and another model may have no effort.
 	cs.effort = control{}
+	var planning *control
 	// The first of a category is the main one.
 	for _, o := range slices.Backward(s.ConfigOptions) {
 		c := control{option: o.ID, current: o.CurrentValue}
@@ -412,6 +413,10 @@ func (cs *controls) read(said json.RawMessage) {
 			cs.effort = c
 		case o.Category == "mode", o.ID == "mode":
 			cs.mode = c
+		case o.Category == "collaboration_mode":
+			planning = &c
 		}
 	}
+	// Codex plans by an option of its own. What it calls its mode is a sandbox.
+	cs.mode = *cmp.Or(planning, &cs.mode)
 }

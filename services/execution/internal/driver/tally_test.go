@@ -88,7 +88,7 @@ func TestTheTotalsOfARestoredSession(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inTurnOf(t, likeClaude, func(p *peer) {
-				p.Follow(nil, true, wire.Reported{Tokens: contracts.Usage{InputTokens: 1000, Partial: tc.partial}, Cost: 10})
+				p.Follow(true, wire.Reported{Tokens: contracts.Usage{InputTokens: 1000, Partial: tc.partial}, Cost: 10})
 				p.callModel("a", 100, 0)
 				p.total(tc.input, 0, tc.cost)
 				p.total(tc.input+100, 0, tc.cost+1)

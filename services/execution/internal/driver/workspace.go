@@ -114,14 +114,9 @@ func completeGeminis(c *contracts.ToolCall, content string) {
 	}
 }
 
-// Fields of an input that differ when an agent makes the same call again. In an
-// MCP tool's input, these names may well be what matters.
-var (
-	// bookkeeping is what agents add to a command or an edit.
-	bookkeeping = []string{"call_id", "turn_id", "started_at_ms", "available_decisions", "proposed_execpolicy_amendment"}
-	// commentary is what models write about a command.
-	commentary = []string{"description", "justification", "reason", "parsed_cmd"}
-)
+// commentary is what models write about a command, and differs when they make the same call
+// again. In an MCP tool's input, these names may well be what matters.
+var commentary = []string{"description", "justification", "reason"}
 
 // fingerprint identifies a call by all that bears on what it does. A field that
 // is not known to be harmless counts, so a doubt leads to a new request. An edit's
@@ -132,11 +127,8 @@ func (w *workspace) fingerprint(ask contracts.Ask, effect ...any) string {
 	}
 	action := ask.Action
 	var input map[string]contracts.Value
-	builtin := action.Command != "" || len(effect) > 0
-	if builtin && action.Input.Decode(&input) == nil && input != nil {
-		maps.DeleteFunc(input, func(key string, _ contracts.Value) bool {
-			return slices.Contains(bookkeeping, key) || action.Command != "" && slices.Contains(commentary, key)
-		})
+	if action.Command != "" && action.Input.Decode(&input) == nil && input != nil {
+		maps.DeleteFunc(input, func(key string, _ contracts.Value) bool { return slices.Contains(commentary, key) })
 		action.Input, _ = contracts.ValueOf(input) // It is a part of a Value.
 	}
 	if ask.ToolKind == string(acp.ToolKindExecute) && action.Command != "" {
@@ -239,7 +231,7 @@ func (w *workspace) preview(c *call, said contracts.ToolCall, asked json.RawMess
 	action = withTargets(action, w.dir)
 	e := &edited{shown: action, identity: action}
 	if known {
-		e.identity.Title = "" // Codex names the files in any order.
+		e.identity.Title = "" // The input says it all.
 	}
 	if w.Peek == nil {
 		e.shown.Diffs, e.effect = said.Diffs, []any{said.Diffs}

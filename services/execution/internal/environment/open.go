@@ -324,7 +324,7 @@ func (e *Environment) startAgent(
 		return err
 	}
 	e.carrier.opened(ready.Session)
-	e.agent.Follow(e.tree.Stderr, ready.Restored != "", order.Reported)
+	e.agent.Follow(ready.Restored != "", order.Reported)
 	if ready.Restored == "" && (order.History > 0 || order.Inherited != "") {
 		if err := e.composer.Recall(ctx, order); err != nil {
 			return err

@@ -19,7 +19,7 @@ const (
 	Plain Dialect = iota
 	// Claude has the true arguments in its input.
 	Claude
-	// Codex has a change for each file in its input.
+	// Codex has a patch for apply_patch in its input.
 	Codex
 	// Gemini has whole files in its diffs, and keeps a file's line endings.
 	Gemini
@@ -130,32 +130,6 @@ func claudeEdits(c Call) []Edit {
 	})
 	e.everywhere = input.All
 	return []Edit{e.withLF()}
-}
-
-func codexEdits(c Call) (edits []Edit) {
-	var input struct {
-		Changes map[string]struct {
-			Type, Content string
-			Diff          string `json:"unified_diff"`
-			MovedTo       string `json:"move_path"`
-		}
-	}
-	if c.Input.Decode(&input) != nil {
-		return nil
-	}
-	for _, path := range slices.Sorted(maps.Keys(input.Changes)) {
-		switch change := input.Changes[path]; change.Type {
-		case "add":
-			edits = append(edits, write(path, change.Content))
-		case "delete":
-			edits = append(edits, remove(path))
-		case "update":
-			edits = append(edits, patched(path, change.MovedTo, change.Diff))
-		default:
-			return nil
-		}
-	}
-	return edits
 }
 
 func opencodeEdits(c Call) (edits []Edit) {

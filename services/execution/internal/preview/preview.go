@@ -2,7 +2,7 @@
 // It does no I/O.
 //
 // An agent's own diff is not enough to approve by. Claude's leaves out the file that a
-// write replaces, Codex's leaves out where a file moves from, and opencode has none for
+// write replaces, Codex's does not say where its lines are, and opencode has none for
 // indented text. So [Dialect.Edits] reads what a call asks for, and [Show] tries it out.
 // Where that fails, the preview says so in words, and never passes a part for the whole.
 package preview

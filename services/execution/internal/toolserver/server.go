@@ -3,10 +3,12 @@
 //
 // Every ACP agent can start an MCP server as a child process. That child is a
 // bridge ([Main]) to a loopback port of the node. It presents a token that was
-// made for its environment alone, and that says whose tools it gets.
+// made for its environment alone, and that says whose tools it gets. Codex's hook
+// comes the same way, to ask about a call.
 package toolserver
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -43,6 +45,7 @@ type Server struct {
 type session struct {
 	ctx   context.Context
 	tools *mcp.Server
+	ask   func(context.Context, contracts.Ask) wire.Outcome
 }
 
 // Listen starts a server. Close it once every context given to Open has ended.
@@ -80,11 +83,11 @@ func (s *Server) Open(ctx context.Context, tools []contracts.Tool, backend Backe
 		return agents.ToolServer{}, err
 	}
 	token := rand.Text()
-	s.sessions.Store(token, session{ctx, server})
+	s.sessions.Store(token, session{ctx, server, backend.Ask})
 	context.AfterFunc(ctx, func() { s.sessions.Delete(token) })
 	reach := agents.ToolServer{
 		Name: name, Command: s.program, Args: []string{bridgeArgument, s.listener.Addr().String()},
-		SecretName: tokenVariable, Secret: token,
+		SecretName: tokenVariable, Secret: token, HookArgs: []string{hookArgument, s.listener.Addr().String()},
 	}
 	for _, tool := range tools {
 		reach.Tools = append(reach.Tools, tool.Name)
@@ -118,8 +121,14 @@ func (s *Server) serve(conn net.Conn) {
 	if found, known := s.sessions.Load(string(token)); known {
 		session := found.(session)
 		defer context.AfterFunc(session.ctx, func() { _ = conn.Close() })()
+		from := bufio.NewReader(conn)
+		if first, _ := from.ReadByte(); first == hookMark {
+			session.serveHook(from, conn)
+			return
+		}
+		_ = from.UnreadByte() // It fails only if the connection has ended.
 		// How the agent's side ended is of no interest.
-		_ = session.tools.Run(session.ctx, &mcp.IOTransport{Reader: conn, Writer: conn})
+		_ = session.tools.Run(session.ctx, &mcp.IOTransport{Reader: io.NopCloser(from), Writer: conn})
 	}
 }
 
@@ -129,11 +138,16 @@ const (
 	tokenVariable = "BELAY_MCP_TOKEN" //nolint:gosec // It is the variable's name.
 )
 
-// Invoked reports whether this process was started as a bridge.
-func Invoked() bool { return len(os.Args) == 3 && os.Args[1] == bridgeArgument }
+// Invoked reports whether this process was started as a bridge or a hook.
+func Invoked() bool {
+	return len(os.Args) == 3 && (os.Args[1] == bridgeArgument || os.Args[1] == hookArgument)
+}
 
-// Main joins standard input and output to the node, until either side ends.
+// Main is either. A bridge joins standard input and output to the node, until one side ends.
 func Main() int {
+	if os.Args[1] == hookArgument {
+		return hookMain(os.Args[2], os.Getenv(tokenVariable), os.Stdin, os.Stderr)
+	}
 	conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", os.Args[2])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v: a wrapper around the agent must leave it its loopback\n", bridgeArgument, err)
