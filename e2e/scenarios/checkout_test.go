@@ -15,7 +15,7 @@ import (
 // startWithSetup is startInRepository with a setup command.
 func startWithSetup(t *testing.T, command string) (*harness.Deployment, *harness.Thread) {
 	t.Helper()
-	d, thread := start(t, harness.Options{Config: fmt.Sprintf(`execution: {kill_grace: 200ms, repositories: [{url: "**", setup: %q}]}`, command)})
+	d, thread := start(t, harness.Options{Walled: true, Config: fmt.Sprintf(`execution: {kill_grace: 200ms, repositories: [{url: "**", setup: %q}]}`, command)})
 	thread.Setup.Workspace.Repo = harness.Repository(t, project)
 	return d, thread
 }

@@ -20,10 +20,7 @@ func inSandbox(t *testing.T, thread *harness.Thread, script string) string {
 	t.Helper()
 	run := thread.Send("set -e; " + script + "\necho succeeded").Run
 	thread.RequireEnd(run, contracts.RunCompleted)
-	var reply string
-	for _, said := range harness.All[*contracts.AgentText](thread, harness.InRun(run)) {
-		reply += said.Text
-	}
+	reply := thread.Reply(run)
 	require.True(t, strings.HasSuffix(strings.TrimSpace(reply), "succeeded"), reply)
 	return reply
 }
@@ -34,7 +31,7 @@ const serveGit = `git daemon --detach --listen=127.0.0.1 --port=3000 --export-al
 
 func startShell(t *testing.T, secured bool, execution string) (*harness.Deployment, *harness.Thread) {
 	t.Helper()
-	d, _ := start(t, harness.Options{Secured: secured, Config: fmt.Sprintf("{approval: {default: allow}, execution: {%s, %s}}", harness.AnyRepository, execution)})
+	d, _ := start(t, harness.Options{Secured: secured, Walled: true, Config: fmt.Sprintf("{approval: {default: allow}, execution: {%s, %s}}", harness.AnyRepository, execution)})
 	thread := d.Thread("main", "shell")
 	thread.Setup.Workspace.Repo = harness.Repository(t, project)
 	return d, thread
