@@ -15,7 +15,13 @@ import (
 // startWithSetup is startInRepository with a setup command.
 func startWithSetup(t *testing.T, command string) (*harness.Deployment, *harness.Thread) {
 	t.Helper()
-	d, thread := start(t, harness.Options{Walled: true, Config: fmt.Sprintf(`execution: {kill_grace: 200ms, repositories: [{url: "**", setup: %q}]}`, command)})
+	return startWithSetupAndWalls(t, command, false)
+}
+
+// startWithSetupAndWalls can keep the test's folders, and so the origin, out of the sandbox.
+func startWithSetupAndWalls(t *testing.T, command string, walled bool) (*harness.Deployment, *harness.Thread) {
+	t.Helper()
+	d, thread := start(t, harness.Options{Walled: walled, Config: fmt.Sprintf(`execution: {kill_grace: 200ms, repositories: [{url: "**", setup: %q}]}`, command)})
 	thread.Setup.Workspace.Repo = harness.Repository(t, project)
 	return d, thread
 }

@@ -125,7 +125,7 @@ func TestAnEditInASubmoduleIsShownAndOutlastsAnArchive(t *testing.T) {
 		"that the agent fetched": {agent: update},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d, thread := startWithSetup(t, c.setup)
+			d, thread := startWithSetupAndWalls(t, c.setup, true)
 			harness.Sh(t, thread.Setup.Workspace.Repo, `git -c protocol.file.allow=always submodule -q add "$1" lib; git commit -qm lib`,
 				harness.Repository(t, "echo inner >code; echo inner >other"))
 			dir := edit(t, d, thread, "work", c.agent+"\ncd lib; echo committed >>other; git commit -qam mine; echo edited >>code").Dir
@@ -184,7 +184,7 @@ func TestWhatSetupPullsFromGitLFSIsInNoPatch(t *testing.T) {
 		t.Skip("install git-lfs to run this test")
 	}
 	const size = 300_000
-	d, thread := startWithSetup(t, "git lfs install --local && git lfs pull")
+	d, thread := startWithSetupAndWalls(t, "git lfs install --local && git lfs pull", true)
 	repo := thread.Setup.Workspace.Repo
 	harness.Sh(t, repo, fmt.Sprintf(`git lfs install --local; git lfs track '*.bin'
 		head -c %d /dev/urandom >model.bin; git add -A; git commit -qm model`, size))
