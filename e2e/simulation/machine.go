@@ -38,6 +38,8 @@ func (m *machine) choose(wire.Seat, *wire.Launch) execution.Host { return newEnc
 func (*machine) Explain(string) contracts.SandboxBlocked { return contracts.SandboxBlocked{} }
 func (*machine) Denied() []string                        { return nil }
 
+func (*machine) RefreshGit(context.Context) error { return nil }
+
 func (*machine) Dial(context.Context, int) (net.Conn, error) { return nil, errors.ErrUnsupported }
 
 func (m *machine) Open(_ context.Context, _ []contracts.Tool, backend execution.ToolBackend) (execution.Options, error) {

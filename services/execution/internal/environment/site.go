@@ -75,7 +75,7 @@ func (s *Site) store() uplink.Store {
 }
 
 func (s *Site) means() workspace.Means {
-	return workspace.Means{Store: s.store(), Launch: s.startGit, Denied: s.host.Denied}
+	return workspace.Means{Store: s.store(), Launch: s.startGit, Denied: s.host.Denied, Refresh: s.host.RefreshGit}
 }
 
 func (s *Site) leases() bus.Bucket[contracts.Lease] {

@@ -19,6 +19,8 @@ import (
 type Git struct {
 	// Home is the user's. ConfigHome and Global are the node's XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL.
 	Home, ConfigHome, Global string
+	// Copied, if set, spares [Folder.FurnishGit] a copy that would change nothing.
+	Copied *Sources
 }
 
 // gitFolder has the user's identity, which leaves ~/.gitconfig to the thread and its setup command.
@@ -29,9 +31,12 @@ const gitFolder = ".config/git"
 var gitKeys = regexp.MustCompile(`^((user|author|committer)\.(name|email)|init\.defaultbranch|safe\.directory|` +
 	`core\.(autocrlf|eol|safecrlf|whitespace)|pull\.(ff|rebase)|filter\..+\.(clean|smudge|process|required))$`)
 
-// FurnishGit is for git's worker where no agent is to start. Without the user's ignore rules,
-// a checkpoint would have what those keep out. All else stays, as an agent may be alive there.
+// FurnishGit comes before each task of git's worker. Without the user's ignore rules as they are
+// now, a checkpoint would have what those keep out. All else stays, as an agent may be alive there.
 func (f Folder) FurnishGit(ctx context.Context, users Git) error {
+	if users.Copied.unchanged() {
+		return nil
+	}
 	if err := f.Make(); err != nil {
 		return err
 	}
@@ -39,14 +44,20 @@ func (f Folder) FurnishGit(ctx context.Context, users Git) error {
 	return f.enter(func(root *os.Root) error { return f.furnishGit(ctx, root, furniture) })
 }
 
-func (f Folder) furnishGit(ctx context.Context, root *os.Root, furniture Furniture) error {
+func (f Folder) furnishGit(ctx context.Context, root *os.Root, furniture Furniture) (err error) {
 	g := furniture.Git
 	if g.Home == "" {
 		return nil
 	}
 	if f.User != nil { // The variables are about the node's own user.
-		g = Git{Home: g.Home}
+		g = Git{Home: g.Home, Copied: g.Copied}
 	}
+	g.Copied.forget()
+	defer func() {
+		if err != nil {
+			g.Copied.forget()
+		}
+	}()
 	usual := filepath.Join(cmp.Or(g.ConfigHome, filepath.Join(g.Home, ".config")), "git")
 	files := []string{filepath.Join(usual, "config"), filepath.Join(g.Home, ".gitconfig")}
 	if g.Global != "" {
@@ -56,8 +67,10 @@ func (f Folder) furnishGit(ctx context.Context, root *os.Root, furniture Furnitu
 		return err
 	}
 	c := gitCopier{copier: copier{root: root, hide: replacer(nil), bytes: mostBytes, entries: mostEntries}, home: g.Home}
+	c.sources = g.Copied
 	config, err := c.identity(ctx, files...)
 	for _, name := range []string{"ignore", "attributes"} {
+		c.sources.note(filepath.Join(usual, name))
 		err = cmp.Or(err, c.copy(filepath.Join(usual, name), filepath.Join(gitFolder, name)))
 	}
 	if c.missed != nil {
@@ -76,7 +89,8 @@ func (f Folder) furnishGit(ctx context.Context, root *os.Root, furniture Furnitu
 // gitCopier copies the user's identity, with the files that it names.
 type gitCopier struct {
 	copier
-	home string
+	home    string
+	sources *Sources
 	// named counts those files.
 	named int
 }
@@ -89,6 +103,7 @@ func (c *gitCopier) identity(ctx context.Context, files ...string) (string, erro
 	const mostNamed = 64
 	var config strings.Builder
 	for _, file := range files {
+		c.sources.note(file)
 		entries, err := gitEntries(ctx, file)
 		if err != nil && !errors.Is(err, git.ErrMissing) {
 			_ = c.miss(err)
@@ -137,6 +152,7 @@ func (c *gitCopier) bring(ctx context.Context, path string, included bool) (stri
 	c.named++
 	name := fmt.Sprintf("%s/named-%d", gitFolder, c.named)
 	if !included {
+		c.sources.note(path)
 		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeDir {
 			return "~/" + name, nil
 		}

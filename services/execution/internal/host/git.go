@@ -26,7 +26,8 @@ func (l *Local) RelayGit(ctx context.Context, makeRelay RelayMaker) error {
 	}
 	guest := origin.Guest{
 		Proxy: l.proxyURL(), Settings: l.gitSettings(), Closed: l.machine.config.Sandbox.Write,
-		Walled: l.machine.method == sandbox.Namespaces, Own: []string{l.home(), "/tmp", "/var/tmp"},
+		Walled: l.machine.method == sandbox.Namespaces,
+		Own:    append([]string{l.home(), "/tmp", "/var/tmp"}, l.machine.config.Sandbox.Write...),
 	}
 	relay, err := makeRelay(guest)
 	if err == nil {
@@ -51,4 +52,12 @@ func (l *Local) steerGit(spec *Spec) {
 	if relay := l.relay.Load(); relay != nil {
 		spec.Env, spec.Read = append(spec.Env, relay.Variable()), append(spec.Read, l.gitSettings())
 	}
+}
+
+// RefreshGit copies the user's settings again if they have changed.
+func (l *Local) RefreshGit(ctx context.Context) error {
+	if l.machine.method == "" {
+		return nil
+	}
+	return l.folder.FurnishGit(ctx, l.furniture.Git)
 }

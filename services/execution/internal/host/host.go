@@ -36,6 +36,8 @@ type Host interface {
 	// RelayGit lets git in the trees that start from now on fetch by way of the node. That lasts as long
 	// as an earlier Admit, or else until ctx ends. Trees that have the node's files and credentials get no relay.
 	RelayGit(ctx context.Context, makeRelay RelayMaker) error
+	// RefreshGit brings what the trees have of the user's git settings up to date.
+	RefreshGit(ctx context.Context) error
 	// Start starts a tree, unless ctx has ended. The tree outlasts ctx.
 	Start(ctx context.Context, spec Spec) (Tree, error)
 	// Prove returns once the tree with that record is known to be dead. Another host of the

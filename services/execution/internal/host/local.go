@@ -40,6 +40,7 @@ func (m Machine) Locals(c *Confinement, tools *toolserver.Server) Chooser {
 	gitOnly := home.Furniture{Git: agents.UsersGit(c.Environ)}
 	return func(seat wire.Seat, launch *wire.Launch) Host {
 		l := &Local{machine: m, confinement: c, tools: tools, project: seat.Project, furniture: gitOnly}
+		l.furniture.Git.Copied = &l.gitSources
 		l.folder = home.Folder{Path: filepath.Join(c.data, home.Area, workspace.FileName(seat)), User: c.User}
 		if launch != nil {
 			l.agent, l.named = launch.Agent, launch.Workspace.Dir
@@ -64,6 +65,8 @@ type Local struct {
 	// Admit sets these. Without it, the furniture is only what git needs.
 	proxy     *proxy.Proxy
 	furniture home.Furniture
+	// gitSources are the files that the furniture for git was last made from.
+	gitSources home.Sources
 	// RelayGit sets this.
 	relay atomic.Pointer[origin.Relay]
 
@@ -143,6 +146,7 @@ const homeless = "/home/belay"
 // Admit furnishes the HOME, and starts the proxy.
 func (l *Local) Admit(ctx context.Context, launch agents.Launch, gate proxy.Gate) error {
 	l.furniture = launch.Furniture
+	l.furniture.Git.Copied = &l.gitSources
 	if l.port == 0 {
 		return nil
 	}
@@ -230,10 +234,8 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 	if err := l.checkWorkspace(spec.Dir); err != nil {
 		return nil, err
 	}
-	if l.proxy == nil {
-		if err := l.folder.FurnishGit(ctx, l.furniture.Git); err != nil {
-			return nil, err
-		}
+	if err := l.RefreshGit(ctx); err != nil {
+		return nil, err
 	}
 	l.steerGit(spec)
 	env := parseVariables(spec.Env)

@@ -29,7 +29,7 @@ type Guest struct {
 	// Settings is a folder that it can read and not change. Show, if set, lets it read a new file there.
 	Settings string
 	Show     func(paths ...string) error
-	// Own are the paths at which it has other files than the node has, such as its HOME.
+	// Own are the paths at which it has files of its own, such as its HOME.
 	Own []string
 	// Closed are the node's folders that it may not read, and those that it can write: a
 	// repository of its making could borrow the objects of any other.
@@ -239,7 +239,8 @@ func isCatchAll(rule config.Repository) bool {
 func (r *Relay) refusal(url string) error {
 	return fmt.Errorf("the sandbox has no git credentials and none of the node's files, and Belay does not fetch %s "+
 		"for this thread: name it in node %s's execution.repositories, where '**' alone stands only for a "+
-		"checkout's own origin and submodules, or fetch a public repository over https", url, r.mirrors.node)
+		"checkout's own origin and submodules and no folder counts that agents can write, or fetch it over https",
+		url, r.mirrors.node)
 }
 
 // reader is a git for the mirror that needs no lock, as a mirror loses no object.

@@ -83,6 +83,8 @@ type Means struct {
 	Launch Launcher
 	// Denied, if set, returns the files that the latest worker cannot open. No checkpoint has them.
 	Denied func() []string
+	// Refresh, if set, comes before each task of a worker's, which may have started long ago.
+	Refresh func(context.Context) error
 }
 
 // Open returns the folder of a place, and makes it if the node does not have it.

@@ -37,6 +37,11 @@ func (s *session) worker(ctx context.Context) (_ *worker, err error) {
 	if s.opened {
 		return f.worker, nil
 	}
+	if f.Refresh != nil {
+		if err := f.Refresh(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := os.MkdirAll(f.shadow, 0o700); err != nil {
 		return nil, err
 	}
