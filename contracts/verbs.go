@@ -290,7 +290,8 @@ func (h *Header) checkApprovals(a *Approvals) *Refusal {
 	if no := choose("approvals", a, AllApprovals...); no != nil {
 		return no
 	}
-	if fold(&h.Origin); *a != ApprovalsAsk && (h.Origin == OriginAgent || h.Origin == OriginMCP) {
+	fold(&h.Origin)
+	if *a != ApprovalsAsk && (h.Origin == OriginAgent || h.Origin == OriginMCP) {
 		return Refuse(CodeInvalid,
 			"an agent's message cannot set approvals to %s: leave that out, or have a person send it", *a)
 	}
@@ -387,7 +388,8 @@ func (c *Answer) check() *Refusal {
 	fold(&c.Request)
 	no := required("request", c.Request)
 	decision := c.Decision
-	switch fold(&decision); {
+	fold(&decision)
+	switch {
 	case c.Decision == "" && c.Value == "":
 		return Refuse(CodeInvalid, `"decision" is missing: give allow or deny, or a "value" for a question or a tool`)
 	case c.Value != "" && (c.Decision != "" || c.Remember != ""):

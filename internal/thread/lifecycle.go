@@ -250,7 +250,8 @@ func (d *draft) retain() {
 
 func (f *Family) onCreated(e contracts.Event, data *contracts.ThreadCreated) {
 	f.CreatedAt = e.Time
-	root := &Thread{Setup: data.Setup, Plan: data.Plan, Approvals: data.Approvals, Untitled: data.Untitled, Tools: data.Tools}
+	root := &Thread{Setup: data.Setup, Plan: data.Plan, Untitled: data.Untitled, Tools: data.Tools}
+	root.Approvals = data.Approvals
 	if data.Fork != nil {
 		root.Files.Checkpoint, root.Inherited = data.Fork.Checkpoint, data.Fork.Transcript
 		root.goOnFrom(data.Fork.Saved)

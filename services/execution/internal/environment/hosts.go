@@ -54,7 +54,8 @@ func (e *Environment) askHost(ctx context.Context, host hosts.Host) error {
 	if err == nil {
 		cs.allowed[host] = true
 	}
-	if cs.waiting[c]--; cs.waiting[c] == 0 {
+	cs.waiting[c]--
+	if cs.waiting[c] == 0 {
 		delete(cs.waiting, c)
 		// A connection also ends when the shim kills its process, and that has not given up.
 		if abandoned && c.Run != "" && !e.Lapsed() {
