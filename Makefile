@@ -18,7 +18,7 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
 # The longest come first, so that no core waits at the end.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents services/cli e2e/chaos e2e/browser e2e/deploy e2e/install internal/thread e2e/monitoring e2e/natscli internal/policy e2e/examples e2e/tutorial internal/schema)
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents services/cli e2e/sandbox e2e/chaos e2e/browser e2e/deploy e2e/install internal/thread e2e/monitoring e2e/natscli internal/policy e2e/examples e2e/tutorial internal/schema)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
