@@ -110,7 +110,8 @@ func rootsOwn() (paths []string) {
 			return nil
 		}
 		if info, err := entry.Info(); err == nil && info.Mode()&0o004 == 0 && (info.IsDir() || info.Size() > 0) {
-			if paths = append(paths, path); info.IsDir() {
+			paths = append(paths, path)
+			if info.IsDir() {
 				return fs.SkipDir
 			}
 		}

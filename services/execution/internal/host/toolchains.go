@@ -149,7 +149,8 @@ func (v *view) addProgram(path string) {
 		if err != nil {
 			return
 		}
-		if path = filepath.Clean(target); !filepath.IsAbs(target) {
+		path = filepath.Clean(target)
+		if !filepath.IsAbs(target) {
 			path = filepath.Join(dir, target)
 		}
 	}

@@ -103,13 +103,15 @@ func (v *view) closes(path string) bool {
 
 // hide finds the paths that the policy denies, and then each place where something closed is in sight.
 func (v *view) hide(denied policy.Paths) {
+	system := sandbox.System()
 	for _, root := range denied.Roots() {
 		for _, m := range v.mounts {
 			switch {
 			case m.From != m.To:
 			case sandbox.Within(m.From, root):
 				v.findDenied(root, denied)
-			case sandbox.Within(root, m.From) && m.From != "/sys":
+			// The system, toolchains and caches take seconds to search, and have nothing of the user's.
+			case sandbox.Within(root, m.From) && m.Access <= sandbox.Write && (m.From == "/etc" || !slices.Contains(system, m)):
 				v.findDenied(m.From, denied)
 			}
 		}
@@ -141,7 +143,8 @@ func (v *view) findDenied(root string, denied policy.Paths) {
 			if entry.IsDir() && slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == path && m.Access == sandbox.Write }) {
 				return nil
 			}
-			if v.denied = append(v.denied, path); entry.IsDir() {
+			v.denied = append(v.denied, path)
+			if entry.IsDir() {
 				return fs.SkipDir
 			}
 		}

@@ -116,7 +116,8 @@ func hog(live []stat, limit int64) []stat {
 	var largest stat
 	for _, st := range live {
 		size := ownMemory(st)
-		if total += size; size > most {
+		total += size
+		if size > most {
 			largest, most = st, size
 		}
 	}
@@ -171,7 +172,8 @@ func (d *descendants) leftRunning(program int) (commands []string) {
 	}
 	for _, st := range live {
 		if orphan := st.parent == os.Getpid() && st.pid != program; !parents[st.pid] && (orphan || st.group != program) {
-			if commands = append(commands, commandLine(st.pid)); len(commands) == most {
+			commands = append(commands, commandLine(st.pid))
+			if len(commands) == most {
 				break
 			}
 		}

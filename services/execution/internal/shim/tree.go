@@ -476,7 +476,8 @@ func (c *child) listen(ports []int) error {
 func spawn(spec Spec, record, stdin, stdout, stderr *os.File) (*child, error) {
 	isolation, args := spec.Isolation, []string{processName, string(spec.Isolation)}
 	if spec.hasNamespaces() {
-		if args = append(args, walledArgument); isolation != Namespace {
+		args = append(args, walledArgument)
+		if isolation != Namespace {
 			return nil, fmt.Errorf("isolation %s has no namespaces", isolation)
 		}
 	}
