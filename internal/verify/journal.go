@@ -483,6 +483,10 @@ func (t *thread) paused() bool {
 
 // couldStart reports whether an idle thread has a message that nothing blocks.
 func (t *thread) couldStart() bool {
+	// A hold may keep back the answers from a pause. Only an urgent message then passes those.
+	if t.held && t.parked && !t.ahead[t.urgent] {
+		return false
+	}
 	return (t.queued > 0 && !t.held || len(t.ahead) > 0) && t.stops == 0 && !t.tearingDown() && !t.paused() &&
 		t.limit.run == ""
 }

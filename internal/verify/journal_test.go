@@ -190,13 +190,15 @@ func TestOutstandingIsWhatShouldMoveByItself(t *testing.T) {
 		"end queue2 hold":         nil,
 		paused + "queue2":         nil,
 		lost + "+a queue2 resume": nil,
-		"dial screen, park1, paused free1 queue2": nil,
-		"dial screen, end queue2":                 {"the head of the queue has not started"},
-		"end queue2":                              {"the head of the queue has not started"},
-		"end queue2 dispatch2":                    {"run r2 waits for a node"},
-		"ask":                                     {"run r1 is in progress", "request q1 has not been screened"},
-		"c1:native end":                           {"c1: the subagent is at work"},
-		"end, " + stopping + "system2":            {`Stop "s" has not settled`, "environment 1 is being torn down"},
+		"dial screen, park1, paused free1 queue2":                                 nil,
+		"dial screen, end queue2":                                                 {"the head of the queue has not started"},
+		paused + "hold allow dispatch, start2, limited, +a goOn2":                 nil,
+		paused + "hold allow dispatch, start2, limited, +a goOn2 queue2 promote2": {"the head of the queue has not started"},
+		"end queue2":                   {"the head of the queue has not started"},
+		"end queue2 dispatch2":         {"run r2 waits for a node"},
+		"ask":                          {"run r1 is in progress", "request q1 has not been screened"},
+		"c1:native end":                {"c1: the subagent is at work"},
+		"end, " + stopping + "system2": {`Stop "s" has not settled`, "environment 1 is being torn down"},
 	} {
 		j, found := judge(running + story)
 		require.Empty(t, found, story)

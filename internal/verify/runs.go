@@ -41,6 +41,8 @@ type thread struct {
 	queued int
 	// ahead has the queued messages that may pass the hold.
 	ahead map[string]bool
+	// urgent is the latest that was lined up to interrupt whatever the thread does.
+	urgent string
 
 	// atWork is set while a child works for its parent.
 	atWork bool
@@ -284,6 +286,9 @@ func (t *thread) setLane(id string, lane contracts.Lane) {
 		delete(t.ahead, id)
 	} else {
 		t.ahead[id] = true
+	}
+	if lane == contracts.LaneSteer || lane == contracts.LaneRestart {
+		t.urgent = id
 	}
 }
 

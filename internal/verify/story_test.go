@@ -71,6 +71,7 @@ var words = map[string]contracts.Payload{
 	"lacks":     &contracts.RunEnded{Outcome: contracts.RunFailed, Cause: contracts.CauseUnsupported},
 	"limited":   &contracts.RunEnded{Outcome: contracts.RunFailed, ResumesAt: time.Now().Add(time.Hour)},
 	"goOn":      &contracts.MessageQueued{Message: contracts.Message{ID: "belay:resume", Continues: "r1"}, Lane: contracts.LaneNext},
+	"goOn2":     &contracts.MessageQueued{Message: contracts.Message{ID: "belay:resume", Continues: "r2"}, Lane: contracts.LaneNext},
 	"goOnAgain": &contracts.MessageQueued{Message: contracts.Message{ID: "belay:resume2", Continues: "r1"}, Lane: contracts.LaneNext},
 	"began":     &contracts.MessageQueued{Message: contracts.Message{ID: "belay:turn", Unprompted: true}, Lane: contracts.LaneNext},
 	"adopt":     &contracts.RunDispatched{Message: "belay:turn"},

@@ -155,7 +155,7 @@ func everyString(t *testing.T, v reflect.Value, path string, visit func(path str
 }
 
 func TestEveryStringOfEveryItemIsMaskedButForIds(t *testing.T) {
-	ids := regexp.MustCompile(`^(Sub|Fetched|Declined\..*|Subagent\.Parent|.*\.(Call|Fingerprint|Session|Whole\.Object|Checkpoint\.\w+))$`)
+	ids := regexp.MustCompile(`^(Sub|Fetched|Declined\..*|Subagent\.Parent|Connection\.Run|Kept\.Copy|.*\.(Call|Fingerprint|Session|Whole\.Object|Checkpoint\.\w+))$`)
 	content := func(v reflect.Value, secret string) string {
 		if v.Type() == reflect.TypeFor[contracts.Value]() {
 			return `{"k":["` + secret + `"]}`
