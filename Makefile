@@ -60,9 +60,9 @@ test-claude: ## Run the tests with Claude, whose package is not open source
 	scripts/install-agents.sh $(TOOLS) claude codex-namesake
 	CI=true scripts/test.sh -tags claude -run 'Claude|Namesake|TestPresets/claude' ./e2e/agents
 
-test-agents: ## Run every test with a real agent: those with Claude, and the slow extras that make test leaves out
+test-agents: $(RELEASED_BIN)/belay ## Run every test with a real agent: those with Claude, and the slow extras that make test leaves out
 	scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen claude codex-namesake
-	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all
+	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all -agents.released $(RELEASED_BIN)
 
 test-upgrade: $(RELEASED_BIN)/belay ## Upgrade a working deployment of the released commit, by the changelog's steps
 	BELAY_RELEASED_BIN=$(RELEASED_BIN) scripts/test.sh -tags released -run Released ./e2e/upgrade

@@ -4,7 +4,6 @@ package agents
 
 import (
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/assert"
@@ -31,13 +30,12 @@ func (c *conversation) leaveMarker() {
 	c.AwaitResult(request.Call)
 	c.AwaitStop(c.Stop()) // Some would go on about it.
 	require.NotEmpty(c.t, c.filesWith(marker))
+	require.Empty(c.t, residue.Of(c.t, marker, c.folders...), "it has left the thread's own HOME")
 }
 
-// filesWith searches the node's data folder, and the agent's HOME and TMPDIR. It passes
-// over Gemini's reports of model errors, which name no session, and which the docs say stay.
+// filesWith searches the node's data folder, which has the thread's HOME and /tmp, and the user's.
 func (c *conversation) filesWith(text string) []string {
-	files := residue.Of(c.t, text, append([]string{c.belay.Node.Data}, c.folders...)...)
-	return slices.DeleteFunc(files, func(path string) bool { return strings.HasPrefix(filepath.Base(path), "gemini-client-error-") })
+	return residue.Of(c.t, text, append([]string{c.belay.Node.Data}, c.folders...)...)
 }
 
 // noted are the files and folders that the node has under the thread's name.
@@ -57,7 +55,7 @@ func (c *conversation) eraseAll() {
 	}
 }
 
-// spareNeighbour has another thread's agent alive meanwhile, in the same folder and HOME.
+// spareNeighbour has another thread's agent alive meanwhile, in the same folder.
 func (c *conversation) spareNeighbour() {
 	neighbour := *c
 	neighbour.Thread = c.belay.Thread("neighbour", c.is.name)

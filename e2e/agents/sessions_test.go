@@ -4,7 +4,9 @@ package agents
 
 import (
 	"compress/gzip"
+	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -122,6 +124,22 @@ func TestASessionGoesWithItsThread(t *testing.T) {
 		assert.Empty(t, fork.savedSessions())
 		d.Until("the redaction has removed the HOME", func() bool { return len(fork.homesOn(other)) == 0 })
 	})
+}
+
+func TestALoginThatAnAgentRefreshesReachesItsUser(t *testing.T) {
+	t.Parallel()
+	const name = ".codex/.credentials.json"
+	const login = `{"docs": {"refresh_token": "%s", "expires_at": %d}}`
+	agent := realagents.Setup(t, "codex")
+	users := filepath.Join(agent.Home, name)
+	require.NoError(t, os.WriteFile(users, fmt.Appendf(nil, login, secret, 1), 0o600))
+	d := harness.Start(t, harness.Options{NodeEnv: agent.Env, Walled: true, Config: "approval: {default: allow}"})
+	c := inOwnFolder(t, d, "t", agent)
+
+	run := c.ask(fmt.Sprintf("RUN: cat ~/%[1]s; echo '"+login+"' >~/%[1]s", name, "rotated", 2))
+	assert.Contains(t, c.Reply(run), "[masked:LOGIN]")
+	assert.NotContains(t, c.savedSessions(), secret)
+	d.Until("the user has the refresh", func() bool { return len(residue.Of(t, "rotated", agent.Home)) == 1 })
 }
 
 func TestASessionFromTheUsersHomeIsBroughtIn(t *testing.T) {

@@ -157,6 +157,11 @@ func (f *Family) discards(t *Thread) (work []wire.Work) {
 			work = append(work, wire.Work{Seat: wire.Seat{Ref: f.Ref, Child: t.Child}, Node: left.Node, Discard: discard})
 		}
 	}
+	// Such a folder stays on its node, and so do its sessions. Its caches need not.
+	if f.Archived && t.owns() && t.inDir() && f.home(t) != "" && !f.inUse(t) {
+		discard := wire.Discard{Archived: f.Epochs}
+		work = append(work, wire.Work{Seat: wire.Seat{Ref: f.Ref, Child: t.Child}, Node: f.home(t), Discard: discard})
+	}
 	return work
 }
 

@@ -49,6 +49,8 @@ func (w Work) Subject() string {
 		name = w.Forget.Redaction
 	case w.Chore > 0:
 		name = "chore" + strconv.FormatUint(w.Chore, 10)
+	case w.Discard.Archived > 0:
+		name = w.Child + "a" + strconv.FormatUint(w.Discard.Archived, 10)
 	case w.Discard.Force:
 		name = w.Child + "f" + strconv.FormatUint(w.Discard.Before, 10)
 	case w.Discard.Before > 0:

@@ -32,6 +32,9 @@ type Discard struct {
 	// Deleted extends that to all that the node has of the seat and its Children.
 	Deleted  bool `json:"deleted,omitempty"`
 	Children int  `json:"children,omitempty"`
+	// Archived is set for a folder that a sender named, and is the family's last epoch. The HOMEs
+	// that go with it lose all but the sessions, unless a later environment has been in them.
+	Archived uint64 `json:"archived,omitempty"`
 }
 
 // Forget asks a node to remove the agents' sessions that a family has had there, and copies

@@ -155,6 +155,7 @@ func run(
 	if err := home.Settle(data, confinement.User); err != nil {
 		return err
 	}
+	defer func() { _ = home.Settle(data, confinement.User) }() // The next start tries again.
 
 	r := environment.Resources{
 		Sender: uplink.Sender{

@@ -122,6 +122,7 @@ func TestASweepRemovesOrphansAndNothingElse(t *testing.T) {
 		attached, fromABackup, s.put("a", "an output"), s.put("a", "both an attachment and an output"),
 		s.claim("a", s.offer("never", "claimed for another thread")),
 		s.write(contracts.CheckpointObject("a", commit), "a checkpoint"), s.write("a/commits/7", "a redacted commit"),
+		s.write(contracts.SessionObject("a", strings.Repeat("a", 64)), "a session"),
 		s.write("uploads/plan.txt", "another program's, from a backup"), s.write("plan.txt", "the same"),
 	}
 	s.offer("a", "orphan: never named")
@@ -129,6 +130,7 @@ func TestASweepRemovesOrphansAndNothingElse(t *testing.T) {
 	s.offer("never", "orphan: of no thread")
 	s.put("never", "orphan: from a backup")
 	s.write(contracts.CheckpointObject("never", commit), "orphan: of a fork")
+	s.write(contracts.SessionObject("never", strings.Repeat("a", 64)), "orphan: a fork's session")
 	s.write("never/transcripts/a.3", "orphan: of a fork")
 	s.write("never/transcripts/a.3.x1", "orphan: of a fork after a redaction")
 	lost := natstest.Bus(t, s.url)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/belay-run/belay/contracts"
@@ -20,10 +21,14 @@ import (
 // come late. The zero value is that of a HOME in which no agent has been.
 type tenancy struct {
 	Ref contracts.Ref `json:"ref"`
-	// Owner and Generation are those of the workspace that it goes with, and Epoch is that of its first environment.
+	// Owner and Generation are those of the workspace that it goes with.
 	Owner      string `json:"owner,omitempty"`
 	Generation uint64 `json:"generation,omitempty"`
-	Epoch      uint64 `json:"epoch"`
+	// Epoch is that of its first environment, and Latest that of its last.
+	Epoch  uint64 `json:"epoch"`
+	Latest uint64 `json:"latest"`
+	// Sessions are the folders in it that its agents keep those in.
+	Sessions []string `json:"sessions,omitempty"`
 	// Earlier is the session that the thread had by then, and Brought the last that came in from elsewhere.
 	Earlier string `json:"earlier,omitempty"`
 	Brought string `json:"brought,omitempty"`
@@ -61,49 +66,72 @@ func (t traces) home(child string) home.Folder {
 }
 
 // moveIn gives an environment its thread's HOME, or a new one if that was due to be removed.
-func (t traces) moveIn(ctx context.Context, child string, epoch uint64, order wire.Launch) error {
+// Sessions is the folder in it that its agent keeps those in, if any.
+func (t traces) moveIn(ctx context.Context, child string, epoch uint64, order wire.Launch, sessions string) error {
 	folder := t.home(child)
-	unlock, err := homeLocks.Lock(ctx, folder.Path)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	had := readNote[tenancy](folder, tenancyFile)
-	if had.Epoch > order.Redacted && had.Generation == order.Place.Generation {
-		return nil
-	}
-	if had.Epoch > 0 || order.Redacted > 0 {
-		err = folder.Remove()
-	}
-	if err := errors.Join(err, folder.Make()); err != nil {
-		return err
-	}
-	return writeNote(folder, tenancyFile, tenancy{
-		Ref: t.ref, Owner: order.Place.Owner, Generation: order.Place.Generation, Epoch: epoch, Earlier: order.Session,
+	return withHome(ctx, folder, func(had tenancy) error {
+		if had.Epoch <= order.Redacted || had.Generation != order.Place.Generation {
+			var err error
+			if had.Epoch > 0 || order.Redacted > 0 { // If only the note was lost, it may have the one copy of a session.
+				err = folder.Remove()
+			}
+			if err := errors.Join(err, folder.Make()); err != nil {
+				return err
+			}
+			had = tenancy{
+				Ref: t.ref, Owner: order.Place.Owner, Generation: order.Place.Generation, Epoch: epoch, Earlier: order.Session,
+			}
+		}
+		if had.Latest = epoch; sessions != "" && !slices.Contains(had.Sessions, sessions) {
+			had.Sessions = append(had.Sessions, sessions)
+		}
+		return writeNote(folder, tenancyFile, had)
 	})
 }
 
-func removeHome(ctx context.Context, folder home.Folder, due func(tenancy) bool) error {
+func withHome(ctx context.Context, folder home.Folder, work func(tenancy) error) error {
 	unlock, err := homeLocks.Lock(ctx, folder.Path)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if !due(readNote[tenancy](folder, tenancyFile)) {
-		return nil
-	}
-	return folder.Remove()
+	return work(readNote[tenancy](folder, tenancyFile))
 }
 
 // forgetHomes removes those that had an environment up to an epoch. The conversation can be anywhere in them.
 func (t traces) forgetHomes(ctx context.Context, children int, through uint64) error {
 	return eachThread(children, func(child string) error {
-		return removeHome(ctx, t.home(child), func(had tenancy) bool { return had.Epoch <= through })
+		return withHome(ctx, t.home(child), func(had tenancy) error {
+			if had.Epoch > through {
+				return nil
+			}
+			return t.home(child).Remove()
+		})
 	})
 }
 
-// leaveHomes removes those of the threads that have worked in a workspace, before a generation.
+// leaveHomes removes those that go with a workspace, before a generation.
 func (t traces) leaveHomes(ctx context.Context, owner string, before uint64) error {
+	return t.eachHome(ctx, owner, func(folder home.Folder, had tenancy) error {
+		if had.Generation >= before {
+			return nil
+		}
+		return folder.Remove()
+	})
+}
+
+// emptyHomes leaves only the sessions in those that go with a workspace, and were last used up to an epoch.
+func (t traces) emptyHomes(ctx context.Context, owner string, through uint64) error {
+	return t.eachHome(ctx, owner, func(folder home.Folder, had tenancy) error {
+		if had.Latest > through {
+			return nil
+		}
+		return folder.Empty(had.Sessions)
+	})
+}
+
+// eachHome visits those of the threads that have worked in a workspace.
+func (t traces) eachHome(ctx context.Context, owner string, visit func(home.Folder, tenancy) error) error {
 	area := filepath.Join(t.data, home.Area)
 	entries, err := os.ReadDir(area)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -114,11 +142,11 @@ func (t traces) leaveHomes(ctx context.Context, owner string, before uint64) err
 			continue
 		}
 		folder := home.Folder{Path: filepath.Join(area, entry.Name()), User: t.user}
-		err = errors.Join(err, removeHome(ctx, folder, func(had tenancy) bool {
-			if had.Epoch == 0 {
-				return folder.Path == t.home(owner).Path
+		err = errors.Join(err, withHome(ctx, folder, func(had tenancy) error {
+			if had.Ref == t.ref && had.Owner == owner || folder.Path == t.home(owner).Path {
+				return visit(folder, had)
 			}
-			return had.Ref == t.ref && had.Owner == owner && had.Generation < before
+			return nil
 		}))
 	}
 	return err

@@ -1,6 +1,7 @@
 package environment
 
 import (
+	"errors"
 	"os"
 	"testing"
 
@@ -17,7 +18,7 @@ func TestALateRemovalSparesTheHomeThatHasTakenThePlace(t *testing.T) {
 	family := traces{data: dir, ref: contracts.Ref{Project: "p", Thread: "t"}, catalog: agents.NewCatalog(nil, nil, dir)}
 	namesake := traces{data: dir, ref: contracts.Ref{Project: "other", Thread: "t"}}
 	work := func(of traces, child string, epoch uint64, order wire.Launch, name string) string {
-		require.NoError(t, of.moveIn(t.Context(), child, epoch, order))
+		require.NoError(t, of.moveIn(t.Context(), child, epoch, order, ".agent/sessions"))
 		file := of.home(child).Tmp() + "/" + name
 		require.NoError(t, os.WriteFile(file, nil, 0o600))
 		return file
@@ -44,8 +45,19 @@ func TestALateRemovalSparesTheHomeThatHasTakenThePlace(t *testing.T) {
 	assert.FileExists(t, apart)
 	assert.FileExists(t, back)
 
+	// An archive of a folder that stays.
+	session, cache := family.home("").Home()+"/.agent/sessions/a", family.home("").Home()+"/.agent/cache/a"
+	require.NoError(t, errors.Join(os.MkdirAll(session, 0o700), os.MkdirAll(cache, 0o700)))
+	require.NoError(t, family.emptyHomes(t.Context(), "", 6))
+	assert.FileExists(t, back)
+	require.NoError(t, family.emptyHomes(t.Context(), "", 7))
+	assert.NoFileExists(t, back)
+	assert.NoDirExists(t, cache)
+	assert.DirExists(t, session)
+	assert.FileExists(t, apart)
+
 	require.NoError(t, family.erase(t.Context(), wire.Forget{}, 2))
 	assert.NoFileExists(t, apart)
-	assert.NoFileExists(t, back)
+	assert.NoDirExists(t, session)
 	assert.FileExists(t, others)
 }

@@ -64,7 +64,7 @@ func (e *Environment) moveIn(ctx context.Context, order *wire.Launch, launch *ag
 			site: s, folder: folder, carry: launch.Carry, layout: launch.Sessions, stays: order.Workspace.Dir != "",
 		}
 	}
-	return s.traces().moveIn(ctx, s.seat.Child, e.epoch, *order)
+	return s.traces().moveIn(ctx, s.seat.Child, e.epoch, *order, launch.Carry.Home)
 }
 
 // bring returns the session for the agent to restore in a workspace, if there is one.

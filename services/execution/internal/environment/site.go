@@ -263,6 +263,9 @@ func (s *Site) Remove(ctx context.Context, work wire.Work, inUse bool) (err erro
 }
 
 func (s *Site) discard(ctx context.Context, work wire.Work, inUse bool) error {
+	if work.Discard.Archived > 0 {
+		return s.traces().emptyHomes(ctx, s.seat.Child, work.Discard.Archived)
+	}
 	err := s.Keeper.Discard(ctx, s.seat, work.Discard, s.means())
 	// Another try would find the same, unless the store was only out of reach.
 	if errors.Is(err, workspace.ErrKept) && ctx.Err() == nil && !bus.IsUnanswered(err) {

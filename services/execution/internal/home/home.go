@@ -8,8 +8,11 @@ package home
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/runas"
@@ -48,4 +51,30 @@ func (f Folder) Make() error {
 func (f Folder) Remove() error {
 	f.settle()
 	return disk.RemoveAll(f.Path)
+}
+
+// Empty removes all that its processes have written, but for some folders of the HOME.
+func (f Folder) Empty(keep []string) error {
+	f.settle()
+	if err := errors.Join(disk.RemoveAll(f.Tmp()), disk.RemoveAll(f.Layers()), f.Make()); err != nil {
+		return err
+	}
+	for _, owed := range f.readRecord().Logins {
+		keep = append(slices.Clip(keep), owed.To)
+	}
+	return f.enter(func(root *os.Root) error {
+		return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+			leadsOn := func(kept string) bool { return strings.HasPrefix(kept, name+"/") }
+			if err != nil || name == "." || entry.IsDir() && slices.ContainsFunc(keep, leadsOn) {
+				return err
+			}
+			if !slices.Contains(keep, name) {
+				err = disk.RemoveIn(root, name)
+			}
+			if err == nil && entry.IsDir() {
+				return fs.SkipDir
+			}
+			return err
+		})
+	})
 }

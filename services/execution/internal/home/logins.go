@@ -284,8 +284,8 @@ func (f Folder) takeBack() {
 	}
 }
 
-// Settle gives the user the logins that were refreshed just before the node's last end. Call it
-// before any agent starts, as the tokens that they replace may no longer work.
+// Settle gives the user the logins that were refreshed just before their agents ended. Call it
+// at a node's start and end, as the tokens that they replace may no longer work.
 func Settle(data string, user *runas.User) error {
 	entries, err := os.ReadDir(filepath.Join(data, Area))
 	for _, entry := range entries {

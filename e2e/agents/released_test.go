@@ -1,33 +1,30 @@
-//go:build linux && released
+//go:build linux
 
 package agents
 
 import (
-	"os"
-	"path/filepath"
+	"flag"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/belay-run/belay/e2e/internal/harness"
 	"github.com/belay-run/belay/e2e/internal/realagents"
 )
 
+var released = flag.String("agents.released", "", "the folder with the released programs, to test an upgrade from those")
+
 func TestAReleasedThreadKeepsItsSession(t *testing.T) {
 	t.Parallel()
-	release := os.Getenv("BELAY_RELEASED_BIN")
-	require.FileExists(t, filepath.Join(release, "belay"), "run `make test-upgrade`")
-	names := []string{"opencode"}
-	if *withExtras {
-		names = append(names, "gemini")
+	if *released == "" {
+		t.Skip("`make test-agents` builds the released programs for this")
 	}
+	names := []string{"opencode", "gemini"}
 	if withClaude {
 		names = append(names, "claude")
 	}
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			agent := realagents.Setup(t, name)
-			d := harness.Start(t, harness.Options{NodeEnv: agent.Env, Walled: true, Release: release})
+			d := harness.Start(t, harness.Options{NodeEnv: agent.Env, Walled: true, Release: *released})
 			bringIn(t, d, agent, func() {
 				services := []*harness.Service{d.Node, d.Dispatch, d.Approval, d.Projection}
 				for _, s := range services {
