@@ -85,7 +85,8 @@ func markOf(s Session) SessionMark {
 // SaveSession stores a copy, unless the session is as at the mark. Its files must be within the bounds.
 func SaveSession(ctx context.Context, to Store, s Session, since SessionMark) (SessionMark, error) {
 	mark := markOf(s)
-	if since.Copy != "" && since.ID == s.ID && since.Dir == s.Dir && maps.EqualFunc(since.Blocks, mark.Blocks, slices.Equal) {
+	unchanged := since.ID == s.ID && since.Dir == s.Dir && maps.EqualFunc(since.Blocks, mark.Blocks, slices.Equal)
+	if unchanged && since.Copy != "" {
 		return since, nil
 	}
 	header, added := headerOf(s, mark, since)

@@ -204,7 +204,9 @@ func (f *Family) onRewound(t *Thread, e contracts.Event, data *contracts.ThreadR
 	if f.RewoundTo != nil {
 		before.Run = f.RewoundTo.Run
 	}
-	f.RewoundTo = &Point{Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved, Session: data.Session}
+	f.RewoundTo = &Point{
+		Run: data.To, Through: e.Seq, Files: data.Checkpoint, Unsaved: data.Unsaved, Session: data.Session,
+	}
 	if undone := f.rewound(data.Undoes); undone != nil {
 		f.RewoundTo.Run = undone.Before.Run
 	}

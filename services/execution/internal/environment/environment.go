@@ -1,9 +1,9 @@
 // Package environment carries out what package lifecycle decides about a thread's agent and
 // files. It decides nothing about when.
 //
-// An [Environment] is opened (open.go), has its runs and is torn down (environment.go). At any
-// time it may ask for a host (hosts.go). A [Site] is what outlasts it on the node (site.go, traces.go, homes.go). Its agent's session comes and goes with
-// the checkpoints (session.go).
+// An [Environment] is opened (open.go), has its runs and is torn down (environment.go). At any time
+// it may ask for a host (hosts.go). A [Site] is what outlasts it on the node (site.go, traces.go,
+// homes.go). Its agent's session comes and goes with the checkpoints (session.go).
 package environment
 
 import (

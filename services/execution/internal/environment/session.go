@@ -158,7 +158,9 @@ func (c *carrier) opened(session string) {
 
 // saveSession begins to save the agent's session. The function waits for that, and returns
 // what dispatch should hear of it.
-func (e *Environment) saveSession(ctx context.Context, when lifecycle.Occasion, within time.Duration) func() []wire.Item {
+func (e *Environment) saveSession(
+	ctx context.Context, when lifecycle.Occasion, within time.Duration,
+) func() []wire.Item {
 	c := e.carrier
 	if c == nil || c.stays || when == lifecycle.BeforeRun || c.current.Load() == nil {
 		return func() []wire.Item { return nil }

@@ -124,7 +124,8 @@ func (c *gitCopier) identity(ctx context.Context, files ...string) (string, erro
 			}
 			dot := strings.LastIndexByte(key, '.')
 			section, sub, divided := strings.Cut(key[:dot], ".")
-			if kind, dir, _ := strings.Cut(sub, ":"); includes && (strings.HasPrefix(dir, "~/") || strings.HasPrefix(dir, "./")) {
+			kind, dir, _ := strings.Cut(sub, ":")
+			if includes && (strings.HasPrefix(dir, "~/") || strings.HasPrefix(dir, "./")) {
 				sub = kind + ":" + c.expand(dir, file)
 			}
 			if divided {

@@ -44,7 +44,8 @@ func (f Folder) Make() error {
 		return err
 	}
 	uid, gid := int(f.User.Uid), int(f.User.Gid)
-	return errors.Join(f.User.Admit(filepath.Dir(f.Path), f.Path), os.Chown(f.Home(), uid, gid), os.Chown(f.Tmp(), uid, gid))
+	err = f.User.Admit(filepath.Dir(f.Path), f.Path)
+	return errors.Join(err, os.Chown(f.Home(), uid, gid), os.Chown(f.Tmp(), uid, gid))
 }
 
 // Remove removes all of it, once a refreshed login has gone back to the user.

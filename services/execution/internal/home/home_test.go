@@ -19,8 +19,8 @@ import (
 
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	require.NoError(t, os.WriteFile(path+".new", []byte(content), 0o644))
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))            //nolint:gosec // Another user must pass.
+	require.NoError(t, os.WriteFile(path+".new", []byte(content), 0o644)) //nolint:gosec // And read.
 	require.NoError(t, os.Rename(path+".new", path))
 }
 
@@ -88,7 +88,7 @@ func TestWhatAnAgentLeftInTheWayIsReplaced(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(f.Home()+"/pipe", 0o600))
 	require.NoError(t, syscall.Mkfifo(f.Home()+"/piped", 0o600))
 	require.NoError(t, os.Mkdir(f.Home()+"/closed", 0))
-	require.NoError(t, os.Chmod(f.Home()+"/folder/deep", 0o500))
+	require.NoError(t, os.Chmod(f.Home()+"/folder/deep", 0o400))
 	if os.Geteuid() == 0 {
 		f.User = &runas.User{Name: "1234", Credential: syscall.Credential{Uid: 1234, Gid: 1234}}
 		require.NoError(t, f.User.Admit(filepath.Dir(user), user, filepath.Dir(filepath.Dir(f.Path))))

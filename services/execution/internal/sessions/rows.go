@@ -95,7 +95,7 @@ func copyFile(folder fs.FS, name, to string) error {
 	defer out.Close()
 	switch info, err := fs.Lstat(folder, name); {
 	case err != nil || !info.Mode().IsRegular():
-		return nil //nolint:nilerr // See above.
+		return nil
 	case info.Size() > mostDatabase:
 		return ErrTooLarge
 	}
@@ -221,7 +221,6 @@ func loadTable(ctx context.Context, tx *sql.Tx, table string, content []byte) er
 		const value = `iif(json_type(?1, '$[%[1]d]') = 'object', unhex(?1 ->> '$[%[1]d].hex'), ?1 ->> %[1]d)`
 		columns[i], values = quoted(column), append(values, fmt.Sprintf(value, i))
 	}
-	//nolint:gosec // The names are quoted.
 	insert, err := tx.PrepareContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)",
 		quoted(table), strings.Join(columns, ", "), strings.Join(values, ", ")))
 	if err != nil {
