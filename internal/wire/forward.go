@@ -11,7 +11,9 @@ const ForwardPrefix = "belay.forward"
 
 // ForwardSubject is where a node answers a ForwardRequest about a family with a ForwardReply.
 // Permissions hold a client to its project there, and a node to its name.
-func ForwardSubject(r contracts.Ref, node string) string { return join(ForwardPrefix, r.String(), node) }
+func ForwardSubject(r contracts.Ref, node string) string {
+	return join(ForwardPrefix, r.String(), node)
+}
 
 // NodeForwards matches all of a node's.
 func NodeForwards(node string) string {

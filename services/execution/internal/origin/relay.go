@@ -114,7 +114,7 @@ func (r *Relay) Began(ctx context.Context, commit string) error {
 	own := r.related[0]
 	own.commits = append(own.commits, commit)
 	if _, err := os.Lstat(filepath.Join(r.guest.Folder, ".gitmodules")); err != nil {
-		return nil //nolint:nilerr // That spares a start the process. The next fetch looks all the same.
+		return nil // That spares a start the process. The next fetch looks all the same.
 	}
 	return r.explore(ctx)
 }
