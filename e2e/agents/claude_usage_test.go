@@ -13,12 +13,12 @@ import (
 
 func TestClaudesUsageIsWhatItsModelBilled(t *testing.T) {
 	c := gauge(t, "claude", "")
-	// A title is asked for beside a turn, and is in the totals of the first that ends after it.
+	// A title is asked for beside a turn, and its cost is in the totals of the first that ends after it.
 	exact := func(step string) {
 		t.Helper()
 		t.Log(step)
 		c.ask("SAY: and now a few more words")
-		for i := 0; i < 5 && c.Get().Usage.Tokens() < c.scripted.Billed().Tokens(); i++ {
+		for i := 0; i < 5 && c.Get().Usage.Cost["USD"] < c.claudesBill()-1e-9; i++ {
 			c.ask("SAY: and more")
 		}
 		c.compareWithTheBill()

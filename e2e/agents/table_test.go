@@ -44,7 +44,7 @@ var (
 		{"Choice of effort", changeOfSettings, func(p preset) string { return either(p.thinker != "", "yes", "refused") }},
 		{"Plan mode", changeOfSettings, func(p preset) string { return either(p.plans, "yes", "refused") }},
 		{"Asks for approval of its plan", "deny and approve a plan", func(preset) string { return "yes" }},
-		{"Reports tokens", "usage of a turn", func(p preset) string { return coverages[p.tokens] }},
+		{"Tokens counted", "usage of a turn", func(p preset) string { return coverages[p.tokens] }},
 		{"Reports cost", "usage of a turn", func(p preset) string { return coverages[p.cost] }},
 		{"Says why it waits for its model", "wait for the model", func(p preset) string { return either(p.tellsRetries, "yes", "no") }},
 		{"Says when a usage limit ends", "usage limit", func(p preset) string { return either(p.tellsReset, "yes", "no") }},
