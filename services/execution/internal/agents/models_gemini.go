@@ -25,7 +25,7 @@ func routeGemini(r *router) {
 	case kind == "oauth-personal" || kind == "compute-default-credentials":
 		base := cmp.Or(env["CODE_ASSIST_ENDPOINT"], "https://cloudcode-pa.googleapis.com")
 		r.env["CODE_ASSIST_ENDPOINT"] = r.route(base, nil)
-		r.openLogin("oauth2.googleapis.com", "www.googleapis.com")
+		r.openLogin("oauth2.googleapis.com")
 	case kind == "vertex-ai" && env["GOOGLE_API_KEY"] != "":
 		base := cmp.Or(env["GOOGLE_VERTEX_BASE_URL"], "https://aiplatform.googleapis.com")
 		r.env["GOOGLE_VERTEX_BASE_URL"] = r.route(base, keys)
