@@ -274,7 +274,9 @@ func (e *egress) connectThrough(c net.Conn, via *url.URL, target string) (net.Co
 		config.ServerName = via.Hostname()
 		c = tls.Client(c, config)
 	}
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{},
+	}
 	if via.User != nil {
 		request.Header.Set("Proxy-Authorization", "Basic "+basic(via.User))
 	}

@@ -155,4 +155,5 @@ func open(texts ...string) (patterns []hosts.Pattern) {
 	return patterns
 }
 
+//nolint:gosec // No browser reads it.
 func echo(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Host, r.URL.RequestURI()) }

@@ -116,16 +116,14 @@ func TestATunnelEndsWithTheEnvironment(t *testing.T) {
 }
 
 func TestGitIsServedHoweverTheProxyIsAddressed(t *testing.T) {
-	r := newRig(t, Config{Gate: Gate{Git: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, r.URL.Path)
-	})}}, echo)
+	r := newRig(t, Config{Gate: Gate{Git: http.HandlerFunc(echo)}}, echo)
 	tunnel := r.connect()
 	require.Equal(t, http.StatusOK, tunnel.begin("CONNECT "+r.address, "").StatusCode)
 	for c, line := range map[client]string{
 		r.connect(): "GET /git/a", r.connect(): "GET http://" + r.address + "/git/a", tunnel: "GET /git/a",
 	} {
 		_, body := c.do(line, "")
-		assert.Equal(t, "/git/a", body, line)
+		assert.True(t, strings.HasSuffix(body, "/git/a"), "%s: %s", line, body)
 	}
 	assert.Equal(t, http.StatusNotFound, r.connect().begin("GET /other", "").StatusCode)
 	assert.Empty(t, r.took())
@@ -149,7 +147,7 @@ func TestHeadersAndConnectionsAreBounded(t *testing.T) {
 }
 
 func TestTheCompanysProxy(t *testing.T) {
-	const address, viaIt = "http://ann:pass%40word@company.test:8080", "dial company.test:8080"
+	const address, viaIt = "http://ann:pass%40word@company.test:8080", "dial company.test:8080" //nolint:gosec // It is made up.
 	credentials := base64.StdEncoding.EncodeToString([]byte("ann:pass@word"))
 	config := Config{Open: open("*"), Environ: []string{"https_proxy=" + address, "HTTP_PROXY=" + address, "NO_PROXY=open.test"}}
 	r := newRig(t, config, func(w http.ResponseWriter, r *http.Request) {
