@@ -30,11 +30,12 @@ func routeCodex(r *router) {
 	const variable = "CODEX_CONFIG"
 	folder := r.user.folder("CODEX_HOME", ".codex")
 	// The variable is laid over the file, and gets what the file cannot be given.
-	settings, overrides := map[string]any{}, map[string]any{}
-	_ = toml.Unmarshal(readOwn(folder, "config.toml"), &settings) // To complain is the agent's part.
-	if text := r.user[variable]; text != "" && (json.Unmarshal([]byte(text), &overrides) != nil || overrides == nil) {
+	overrides, err := readCodexSettings(r.user[variable])
+	if err != nil {
 		return // The preset refuses it.
 	}
+	settings := codexSettings{}
+	_ = toml.Unmarshal(readOwn(folder, "config.toml"), &settings) // To complain is the agent's part.
 	layOver(settings, overrides)
 	var own codexModels
 	merged, _ := json.Marshal(settings) // Only a number such as inf would not encode.
@@ -72,9 +73,8 @@ func routeCodex(r *router) {
 			routed = r.route(usual, keys, headers...)
 		}
 		// The adapter starts Codex with this entry in place of the file's, so it must be whole.
-		providers, _ := settings["model_providers"].(map[string]any)
-		layOver(overrides, map[string]any{"model_providers": map[string]any{name: providers[name]}})
-		layOver(overrides, map[string]any{"model_providers": map[string]any{name: map[string]any{"base_url": routed}}})
+		entry := settings.table("model_providers", name)
+		entry["base_url"], overrides.table("model_providers")[name] = routed, entry
 	}
 	switch chosen {
 	case "openai":
@@ -93,8 +93,7 @@ func routeCodex(r *router) {
 		r.hasLogin()
 	}
 	r.refuseQuietly("ab.chatgpt.com", "chatgpt.com")
-	encoded, _ := json.Marshal(overrides) // It was decoded, or is text.
-	r.env[variable] = string(encoded)
+	r.env[variable] = asJSON(overrides)
 }
 
 // layOver merges objects, and lets any other value of more replace that of base.
