@@ -127,7 +127,8 @@ func companyProxy(tb testing.TB, host string, scripted http.Handler) []string {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(tb, err)
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: host}, DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour),
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: host}, DNSNames: []string{host},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	require.NoError(tb, err)
@@ -166,5 +167,5 @@ func companyProxy(tb testing.TB, host string, scripted http.Handler) []string {
 		vendor.CloseClientConnections()
 		vendor.Close()
 	})
-	return []string{"HTTPS_PROXY=http://ann:" + proxyPassword + "@" + proxy.Listener.Addr().String(), "NODE_EXTRA_CA_CERTS=" + trusted}
+	return []string{"HTTPS_PROXY=http://ann:" + proxyPassword + "@" + proxy.Listener.Addr().String(), "NODE_EXTRA_CA_CERTS=" + trusted, "SSL_CERT_FILE=" + trusted}
 }
