@@ -141,6 +141,11 @@ func companyProxy(tb testing.TB, host string, scripted http.Handler) []string {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
+		if strings.HasSuffix(r.URL.Path, "/accounts/check") { // Codex asks where its subscription is served.
+			_, _ = io.WriteString(w, `{"accounts": [{"id": "a", "structure": "personal", "plan_type": "plus",
+				"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]}`)
+			return
+		}
 		r.URL.Path = strings.NewReplacer("/backend-api/codex", "/v1", "/compatible-mode", "").Replace(r.URL.Path)
 		scripted.ServeHTTP(w, r)
 	}))
