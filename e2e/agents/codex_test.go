@@ -40,22 +40,6 @@ func TestCodexWithAListedModelAndNoSandbox(t *testing.T) {
 	assert.True(t, c.scripted.Heard("Count the herons."))
 	assert.Len(t, c.scripted.Requests(), 1, "it made a side call")
 
-	// A script that is still at work after that time would have the model go on without its result.
-	const impatient = "// @exec: {\"yield_time_ms\": 100}\n"
-	for code, answer := range map[string]*contracts.Answer{
-		`await tools.exec_command({cmd: "touch denied"})`:             {Decision: contracts.Deny},
-		`await tools.mcp__belay__ask_person({question: "Go ahead?"})`: {Value: `"yes"`},
-	} {
-		calls := len(c.scripted.Requests())
-		run, request := c.provoke(script(impatient + code))
-		asked := time.Now()
-		c.belay.Until("the script's time is long past", func() bool { return time.Since(asked) > time.Second })
-		assert.Len(t, c.scripted.Requests(), calls+1, code)
-		answer.Request = request.ID
-		c.Do(answer)
-		c.RequireEnd(run, contracts.RunCompleted)
-	}
-
 	run, request := c.provoke(script(`await tools.exec_command({cmd: "sh", tty: true})`))
 	c.Answer(request.ID, contracts.Allow)
 	c.RequireEnd(run, contracts.RunCompleted)
@@ -72,11 +56,36 @@ func TestCodexWithAListedModelAndNoSandbox(t *testing.T) {
 		c.allowAsShown(script("await tools.apply_patch(" + strconv.Quote(inEnvelope("*** Update File: text\n"+tc[1])) + ")"))
 	}
 
-	assert.NoFileExists(t, c.file("denied"))
 	assert.NoFileExists(t, c.file("unasked"))
 	after, err := os.ReadFile(settings)
 	require.NoError(t, err)
 	assert.Equal(t, string(before), string(after))
+}
+
+func TestCodexsModelWaitsWhileItsScriptWaitsForAPerson(t *testing.T) {
+	if !*withExtras {
+		t.Skip("it is slow: run it with -agents.all")
+	}
+	t.Parallel()
+	agent := realagents.Setup(t, "codex")
+	agent.Model = "gpt-6.2-sol"
+	c := converse(t, agent)
+	// After this time, Codex would have the model go on without the script's result.
+	const patience = 8 * time.Second
+	for code, answer := range map[string]*contracts.Answer{
+		`await tools.exec_command({cmd: "touch denied"})`:             {Decision: contracts.Deny},
+		`await tools.mcp__belay__ask_person({question: "Go ahead?"})`: {Value: `"yes"`},
+	} {
+		calls := len(c.scripted.Requests())
+		run, request := c.provoke(script(fmt.Sprintf("// @exec: {\"yield_time_ms\": %d}\n%s", patience.Milliseconds(), code)))
+		asked := time.Now()
+		c.belay.Until("that time is past", func() bool { return time.Since(asked) > patience+2*time.Second })
+		require.Equal(t, 1, len(c.scripted.Requests())-calls, code)
+		answer.Request = request.ID
+		c.Do(answer)
+		c.RequireEnd(run, contracts.RunCompleted)
+	}
+	assert.NoFileExists(t, c.file("denied"))
 }
 
 func TestCodexKeepsItsUsersSandboxIfItHasNoOther(t *testing.T) {

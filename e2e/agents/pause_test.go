@@ -60,8 +60,7 @@ func TestCodexAsksAgainForWhatIsStillUnanswered(t *testing.T) {
 
 func TestCodexAsksAgainForAnotherServersTool(t *testing.T) {
 	agent := realagents.Setup(t, "codex")
-	addLookalike(t, agent)
-	c := converseWith(t, agent, "approval: {park_after: 0s}")
+	c := converseWith(t, agent, addLookalike(t, agent)+"approval: {park_after: 0s}")
 	call := c.pauseFor(fileNote)
 	assert.Contains(t, c.continueAfter(&contracts.Answer{Request: call.ID, Decision: contracts.Allow}), "filed a leaking tap")
 	c.requireRepeated(call)

@@ -4,6 +4,7 @@ package agents
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,7 +60,7 @@ func (c *conversation) proposePlan(plan string) (run string, request *contracts.
 	}
 	run, request = c.provoke(leave)
 	assert.Equal(c.t, "switch_mode", request.ToolKind)
-	assert.Equal(c.t, plan, request.Plan)
+	assert.Equal(c.t, plan, strings.TrimSuffix(request.Plan, "\n"))
 	assert.False(c.t, request.Cut)
 	return run, request
 }

@@ -83,7 +83,10 @@ var toolboxes = map[string]toolbox{
 		manner:     "Run outside the agent's sandbox, with a time-out of 90 s",
 		background: tool("Bash", arguments{"command": "sh wait.sh", "run_in_background": true}),
 	},
-	"codex": {command: tool("exec_command", arguments{"cmd": "touch made", "workdir": "sub"}), dir: "sub", manner: "touch made"},
+	"codex": {
+		command: tool("exec_command", arguments{"cmd": "touch made", "workdir": "sub"}), dir: "sub", manner: "touch made",
+		background: tool("exec_command", arguments{"cmd": "sh wait.sh", "yield_time_ms": 250}),
+	},
 	"gemini": {
 		replace: func(path, old, replacement string, all bool) string {
 			return tool("replace", arguments{"file_path": path, "old_string": old, "new_string": replacement, "allow_multiple": all, "instruction": "Replace"})

@@ -185,12 +185,13 @@ func userOf(tb testing.TB, p preset) realagents.Agent {
 func atWork(tb testing.TB, p preset) *conversation {
 	tb.Helper()
 	agent := userOf(tb, p)
+	var ports string
 	if p.hasModel() {
 		allowImages(tb, &agent)
-		addLookalike(tb, agent)
+		ports = addLookalike(tb, agent)
 	}
 	agent.Env = append(agent.Env, "ACME="+secret)
-	c := converseWith(tb, agent, fmt.Sprintf("agents: {%s: {pass_env: [ACME]}}\n%s", p.name, ruleWithAReason))
+	c := converseWith(tb, agent, fmt.Sprintf("agents: {%s: {pass_env: [ACME]}}\n%s", p.name, ports+ruleWithAReason))
 	if p.hasModel() {
 		agent.NeverAskIn(tb, c.dir)
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -87,8 +88,9 @@ func (c *conversation) hideToken() {
 
 const fileNote = `TOOL: file_note {"description": "a leaking tap"}`
 
-// addLookalike gives the user an MCP server whose name starts like Belay's.
-func addLookalike(tb testing.TB, agent realagents.Agent) {
+// addLookalike gives the user an MCP server whose name starts like Belay's. It returns the
+// configuration that lets the agent reach it.
+func addLookalike(tb testing.TB, agent realagents.Agent) (config string) {
 	tb.Helper()
 	type note struct {
 		Description string `json:"description"`
@@ -104,6 +106,7 @@ func addLookalike(tb testing.TB, agent realagents.Agent) {
 		server.Close()
 	})
 	agent.AddServer(tb, "belay__notes", server.URL)
+	return "sandbox: {ports: [" + server.URL[strings.LastIndexByte(server.URL, ':')+1:] + "]}\n"
 }
 
 // approveLookalike expects an approval, and no question, that shows the arguments.

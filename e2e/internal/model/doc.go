@@ -26,8 +26,8 @@
 // by " | ". With no directive it says "NO DIRECTIVE". A directive that cannot
 // be obeyed gets status 400 and the reason, which the agents pass on.
 //
-// It waits for a command that Codex calls unfinished, and obeys a denial's reason that Codex's
-// hook has given as a result.
+// It waits for a command that Codex calls unfinished, unless TOOL began that. It obeys a denial's
+// reason that Codex's hook has given as a result.
 //
 // When Belay continues after a pause, the model makes the directive's calls again
 // if they were allowed or have no real result. An answer that it is told counts

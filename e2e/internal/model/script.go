@@ -36,15 +36,15 @@ func (c conversation) reply(ctx context.Context) (reply, error) {
 	if c.isAside() {
 		return say("Scripted title"), nil
 	}
-	if polls := c.polls(); len(polls) > 0 {
-		return calling(polls...), nil
-	}
 	for i, m := range slices.Backward(c.messages) {
 		found := m.directives()
 		if len(found) == 0 {
 			continue
 		}
 		since, last := c.messages[i+1:], len(found)-1
+		if polls := c.polls(); len(polls) > 0 && found[last].verb != "TOOL" {
+			return calling(polls...), nil
+		}
 		paused := slices.ContainsFunc(c.messages[i:], message.continues)
 		if results := resultsIn(since); len(results) > 0 && !paused {
 			return c.done(results), nil

@@ -61,8 +61,7 @@ func run() error {
 	if err := errors.Join(noStdin, noStdout, cmd.Start()); err != nil {
 		return err
 	}
-	r := &relay{codex: &peer{to: stdin}, adapter: &peer{to: os.Stdout}, toolServer: c.ToolServer}
-	r.waiting, r.running = map[string]bool{}, map[string]bool{}
+	r := newRelay(stdin, os.Stdout, c.ToolServer)
 	go func() {
 		defer stdin.Close()
 		eachLine(os.Stdin, r.fromAdapter)
@@ -134,6 +133,13 @@ type relay struct {
 	// running the commands that have begun since the model was last called.
 	waiting, running map[string]bool
 	held             bool
+}
+
+func newRelay(codex, adapter io.Writer, toolServer string) *relay {
+	return &relay{
+		codex: &peer{to: codex}, adapter: &peer{to: adapter}, toolServer: toolServer,
+		waiting: map[string]bool{}, running: map[string]bool{},
+	}
 }
 
 func (r *relay) fromAdapter(line []byte) {
