@@ -12,7 +12,8 @@ import (
 // agent may therefore change. Either may be empty. An agent can write a .git file, so one counts only if the
 // other side bears it out. A repository at or above home never does, as it may be one of settings.
 func Granted(folder, home string) (top, gitDir string) {
-	if top = topAbove(folder, home); top == "" {
+	top = topAbove(folder, home)
+	if top == "" {
 		return "", ""
 	}
 	dotGit := filepath.Join(top, ".git")
