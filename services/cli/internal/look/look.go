@@ -390,7 +390,7 @@ func lastRun(t contracts.Summary) string {
 }
 
 // mode is the agent's own name for its mode. Only plan mode can be chosen, so the others
-// mean nothing without it: Codex calls it "read-only" to ask before it writes.
+// mean nothing without it.
 func mode(t contracts.Thread) string {
 	switch {
 	case t.Plan:

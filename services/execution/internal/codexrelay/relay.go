@@ -54,7 +54,7 @@ func run() error {
 		return err
 	}
 	args := slices.Concat(c.Command[1:], os.Args[1:], c.Settings)
-	cmd := exec.CommandContext(context.Background(), c.Command[0], args...) //nolint:gosec // The node chose it.
+	cmd := exec.CommandContext(context.Background(), c.Command[0], args...)
 	cmd.Stderr = os.Stderr
 	stdin, noStdin := cmd.StdinPipe()
 	stdout, noStdout := cmd.StdoutPipe()

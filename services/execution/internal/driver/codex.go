@@ -177,7 +177,8 @@ func wordsOf(s *syntax.Stmt) []string {
 		}
 		return plain
 	})
-	if !plain || slices.ContainsFunc(call.Args, func(w *syntax.Word) bool { return strings.ContainsAny(w.Lit(), "~*?[{") }) {
+	expands := func(w *syntax.Word) bool { return strings.ContainsAny(w.Lit(), "~*?[{") }
+	if !plain || slices.ContainsFunc(call.Args, expands) {
 		return nil
 	}
 	words, _ := expand.Fields(new(expand.Config), call.Args...) // There is nothing in them that could fail.

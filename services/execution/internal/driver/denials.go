@@ -136,7 +136,7 @@ func (dt *denialTeller) followUp(t *turn) []acp.ContentBlock {
 		t.last.Err = &Failure{Cause: contracts.CauseCutOff, Text: fmt.Sprintf(text, mostFollowUps)}
 		return nil
 	}
-	dt.requests.each(&t.speaker, dt.requests.withdraw) // Codex leaves the requests of the denied call's siblings open.
+	dt.requests.each(&t.speaker, dt.requests.withdraw) // An agent may leave those of the denied call's siblings open.
 	reasons := d.prompt()
 	d.untold, d.followUps = nil, d.followUps+1
 	return reasons
@@ -150,7 +150,7 @@ func (d *denials) prompt() []acp.ContentBlock {
 	switch {
 	case d.step.interrupted:
 		text.WriteString("Your turn was interrupted to tell you this. A call whose result was lost has not run.\n")
-	case d.step.aborted: // Codex kills those that run, and may call one aborted that has ended.
+	case d.step.aborted: // An agent may kill those that run, and call one aborted that has ended.
 		text.WriteString("Any calls that you made together with it may have run, in whole or in part, " +
 			"whatever their results say.\n")
 	}
