@@ -34,7 +34,7 @@ func fetch() {
 		log.Fatal("there is no proxy")
 	}
 	client := http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy)}}
-	response, err := client.Get(os.Args[1]) //nolint:noctx // It waits for a person.
+	response, err := client.Get(os.Args[1]) //nolint:noctx,gosec // It waits for a person, and the test names the URL.
 	if err != nil {
 		log.Fatal(err)
 	}
