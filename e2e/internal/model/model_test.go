@@ -90,7 +90,7 @@ func TestDialects(t *testing.T) {
 		},
 		{
 			"/v1/responses",
-			`{"tools": [{"name": "shell", "parameters": ` + shell + `}], "input": [{"role": "user", "content": [{"text": "RUN: touch x"}]}RESULT]}`,
+			`{"tools": [{"name": "exec_command", "parameters": ` + shell + `}], "input": [{"role": "user", "content": [{"text": "RUN: touch x"}]}RESULT]}`,
 			`{"type": "function_call_output", "output": "out"}`,
 		},
 		{
