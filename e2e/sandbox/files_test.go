@@ -43,10 +43,10 @@ program sdk/bin/compile 'cat ~/sdk/lib/standard'; mkdir sdk/lib; echo standard >
 program .local/pipx/lint/bin/lint 'cat ~/.local/pipx/lint/lib/rules'; mkdir -p .local/pipx/lint/lib .local/bin
 echo rules >.local/pipx/lint/lib/rules; ln -s ../pipx/lint/bin/lint .local/bin/lint; echo LOOT >.local/history
 program .fly/bin/fly 'echo fly'; echo LOOT >.fly/config.yml
-program app/bin/app 'echo app'; mkdir app/lib app/.git; echo LOOT >app/.env
+program mono/app/bin/app 'echo app'; mkdir mono/app/lib mono/.git; echo LOOT >mono/app/.env
 echo cached >"$1/old"`, cache)
 		d := start(t, unprivileged, "", "HOME="+home, "GOCACHE="+cache, "GOMODCACHE="+cache+"-new",
-			"PATH="+strings.ReplaceAll("~/sdk/bin:~/.local/bin:~/.fly/bin:~/app/bin:/usr/bin:/bin", "~", home))
+			"PATH="+strings.ReplaceAll("~/sdk/bin:~/.local/bin:~/.fly/bin:~/mono/app/bin:/usr/bin:/bin", "~", home))
 		before, one, two := harness.Files(t, home), d.Thread("one", "shell"), d.Thread("two", "shell")
 
 		assert.Equal(t, "standard\nrules\nfly\napp\ncached\n", say(one, `compile; lint; fly; app; cat $GOCACHE/old; grep -rs LOOT ~; true`))
@@ -149,5 +149,22 @@ func TestAFloodOfProcessesEndsAndTheAgentWorksOn(t *testing.T) {
 		output := say(thread, `setsid -w sh -c 'more() { if [ $1 -lt 10 ]; then more $(($1+1)) & more $(($1+1)) & fi; sleep 600; }; more 0' 2>&1 | cat`)
 		assert.Contains(t, output, "sandbox.processes")
 		assert.Equal(t, "alive\n", say(thread, "echo alive"))
+	})
+}
+
+func TestNoLinkBringsTheUsersFilesIn(t *testing.T) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) {
+		disk := t.TempDir()
+		home := disk + "-link"
+		harness.Sh(t, disk, `mkdir -p user/.ssh user/dotfiles/bin kept; echo LOOT >user/.ssh/id; echo LOOT >kept/.env; echo todo >kept/todo
+ln -s "$PWD/user" "$1"; ln -s dotfiles/bin user/bin; ln -s ../kept user/notes`, home)
+		d := start(t, unprivileged, "sandbox: {read: [~/notes]}\napproval: {default: allow, rules: [{decision: deny, path: '**/.env'}]}",
+			"HOME="+home, "PATH="+home+"/bin:/usr/bin:/bin")
+
+		thread := in(d, "dotfiles", disk+"/user/dotfiles")
+		assert.Equal(t, "todo\n", say(thread, "rmdir bin; ln -s ../.ssh bin; cd ~/notes; ls -A | xargs cat 2>/dev/null; true"))
+		thread.AwaitStop(thread.Stop())
+		assert.NotContains(t, say(thread, "cat ~/bin/id"), loot)
+		assert.NotContains(t, say(in(d, "above", disk), "cat user/.ssh/id"), loot)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-run/belay/internal/bus"
 	"github.com/belay-run/belay/internal/config"
 	"github.com/belay-run/belay/internal/service"
+	"github.com/belay-run/belay/services/execution/internal/disk"
 	"github.com/belay-run/belay/services/execution/internal/runas"
 	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
@@ -42,6 +43,8 @@ type Confinement struct {
 	personal bool
 	// hide are the further paths that no agent may see, though a folder above them is in sight.
 	hide []string
+	// roots are those of the workspaces that lie among the system's folders, where every tree would see them.
+	roots []string
 	// rules returns the policy as the configuration file now has it.
 	rules func() config.Approval
 	// secrets are the files and folders with which an agent could act as Belay, change its
@@ -67,9 +70,8 @@ func Confine(env service.Env, data string) (c *Confinement, err error) {
 	c.findSecrets(env, data)
 	c.hide = slices.Clone(env.Config.Execution.Hide)
 	for _, root := range env.Config.Execution.WorkspaceRoots {
-		// Other threads work there. The system's folders are in every tree's sight.
 		if slices.ContainsFunc(sandbox.System(), func(m sandbox.Mount) bool { return sandbox.Within(m.From, filepath.Dir(root)) }) {
-			c.hide = append(c.hide, root)
+			c.roots = append(c.roots, disk.Resolved(root))
 		}
 	}
 	if c.User == nil && os.Geteuid() == 0 {

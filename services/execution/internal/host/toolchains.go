@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/belay-run/belay/services/execution/internal/disk"
+	"github.com/belay-run/belay/services/execution/internal/gitdir"
 	"github.com/belay-run/belay/services/execution/internal/home"
 	"github.com/belay-run/belay/services/execution/internal/sandbox"
 )
@@ -86,6 +87,9 @@ func (v *view) addToolchains(spec Spec, env variables, folders []home.Item) {
 	}
 	v.follow(v.confinement.Program, sandbox.Read)
 	v.addProgram(spec.Path)
+	for _, link := range []string{"/etc/resolv.conf", "/etc/hosts", "/etc/localtime"} {
+		v.follow(link, sandbox.Read)
+	}
 	// Such as a script, certificates, or the socket of an ssh agent that the configuration passes on.
 	for _, path := range slices.Concat(spec.Args, slices.Sorted(maps.Values(env))) {
 		if info, err := os.Stat(path); filepath.IsAbs(path) && err == nil && !info.IsDir() {
@@ -97,7 +101,9 @@ func (v *view) addToolchains(spec Spec, env variables, folders []home.Item) {
 		if v.moved {
 			to = filepath.Join(cmp.Or(v.confinement.Home(), homeless), item.To)
 		}
-		v.mounts = append(v.mounts, sandbox.Mount{From: item.From, To: to, Access: sandbox.Toolchain})
+		if !v.planted(item.From) {
+			v.mounts = append(v.mounts, sandbox.Mount{From: item.From, To: to, Access: sandbox.Toolchain})
+		}
 	}
 }
 
@@ -134,7 +140,7 @@ func (v *view) addPrograms(dir string) {
 // addProgram adds a program with what it needs, and each link on the way to it.
 func (v *view) addProgram(path string) {
 	const mostLinks = 8
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 || v.planted(path) {
 		return
 	}
 	for range mostLinks {
@@ -168,8 +174,13 @@ func (v *view) installation(dir string) string {
 		return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(parent, name)) })
 	}
 	shared := sandbox.Within(parent, v.confinement.Home()) || filepath.Base(parent) == ".local" || parent == "/"
-	if !shared && slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(dir)) &&
-		has("lib", "libexec", "pkg/tool", "Cellar") && !has(".git") {
+	if shared || !slices.Contains([]string{"bin", "sbin", "condabin"}, filepath.Base(dir)) {
+		return dir
+	}
+	if has("pyvenv.cfg", "conda-meta", "pkg/tool", "Cellar") {
+		return parent
+	}
+	if top, _ := gitdir.Granted(parent, v.confinement.Home()); top == "" && has("lib", "libexec") {
 		return parent
 	}
 	return dir
@@ -177,7 +188,7 @@ func (v *view) installation(dir string) string {
 
 // follow adds a file, and its target if it is a link in a folder that the tree has.
 func (v *view) follow(path string, access sandbox.Access) {
-	if m := v.shows(path); m != nil && m.Access != sandbox.Write {
+	if m := v.shows(path); m != nil && m.Access != sandbox.Write && !v.planted(path) {
 		path = disk.Resolved(path)
 	}
 	v.offer(path, access)
@@ -205,12 +216,27 @@ func (v *view) offer(path string, access sandbox.Access) {
 	v.add(access, path)
 }
 
-// planted reports whether the agent could have chosen where a path with links leads.
+// planted reports whether a path leads out of what the agent can write, by a link that it could have made.
 func (v *view) planted(path string) bool {
-	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
-		if m := v.shows(disk.Resolved(dir)); m != nil && m.Access == sandbox.Write {
-			return true
+	const mostLinks = 40
+	writable := func(path string) bool {
+		return slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool {
+			return m.Access == sandbox.Write && m.From == m.To && sandbox.Within(disk.Resolved(m.From), path)
+		})
+	}
+	at, rest, chosen := "/", strings.Split(path, "/"), false
+	for links := 0; len(rest) > 0 && links < mostLinks; {
+		next := filepath.Join(at, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(next)
+		if err != nil {
+			at = next
+			continue
+		}
+		links, chosen, rest = links+1, chosen || writable(next), append(strings.Split(target, "/"), rest...)
+		if filepath.IsAbs(target) {
+			at = "/"
 		}
 	}
-	return false
+	return chosen && !writable(at)
 }

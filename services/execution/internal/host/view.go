@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -42,22 +43,35 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 		v.closed = append(v.closed, disk.Resolved(path))
 	}
 	v.mounts = sandbox.System()
-	if v.moved {
-		for to, from := range map[string]string{ownHome: v.folder.Home(), "/tmp": v.folder.Tmp(), "/var/tmp": v.folder.Tmp()} {
-			v.mounts = append(v.mounts, sandbox.Mount{From: from, To: to, Access: sandbox.Write})
-		}
-	} else {
+	if !v.moved {
 		v.add(sandbox.Write, v.folder.Home(), v.folder.Tmp())
+		v.hidden = append(v.hidden, disk.Resolved(cmp.Or(c.Home(), homeless))) // It may lie in a folder of the system's.
 	}
-	v.add(sandbox.Read, slices.Concat(spec.Read, cfg.Read)...)
-	v.add(sandbox.Write, slices.Concat(spec.Write, cfg.Write)...)
-	if !sandbox.Within(disk.Resolved(c.data), spec.Dir) {
+	for _, own := range [][2]string{
+		{v.folder.Tmp(), "/tmp"}, {v.folder.Tmp(), "/var/tmp"}, {v.folder.Home(), ownHome}, {v.folder.Home(), disk.Resolved(ownHome)},
+	} {
+		if m := (sandbox.Mount{From: own[0], To: own[1], Access: sandbox.Write}); v.moved && !slices.Contains(v.mounts, m) {
+			v.mounts = append(v.mounts, m)
+		}
+	}
+	v.add(sandbox.Read, spec.Read...)
+	v.add(sandbox.Write, spec.Write...)
+	inData := sandbox.Within(disk.Resolved(c.data), spec.Dir)
+	if !inData {
 		v.addRepository(spec.Dir)
 	}
 	v.add(sandbox.Write, spec.Dir)
+	v.add(sandbox.Read, slices.DeleteFunc(slices.Clone(cfg.Read), func(path string) bool { return path == spec.Dir || v.planted(path) })...)
+	v.add(sandbox.Write, slices.DeleteFunc(slices.Clone(cfg.Write), v.planted)...)
+	for _, root := range c.roots {
+		if !slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == root }) {
+			v.closed = append(v.closed, root)
+		}
+	}
 	// A write beside the workspace must fail, and not seem to work while it lands in the thread's own HOME or /tmp.
+	// Programs keep their state in HOME's dot folders, so those stay open.
 	beside := filepath.Dir(spec.Dir)
-	if m := v.at(beside); m != nil && m.From != m.To && m.To != beside && filepath.Base(beside)[0] != '.' {
+	if m := v.at(beside); m != nil && m.From != m.To && m.To != beside && (inData || !strings.Contains(beside, "/.")) {
 		v.mounts = append(v.mounts, sandbox.Mount{To: beside})
 	}
 }
@@ -116,7 +130,9 @@ func (v *view) hide(denied policy.Paths) {
 			}
 		}
 	}
-	v.closed = append(v.closed, v.denied...)
+	for _, path := range v.denied {
+		v.closed = append(v.closed, disk.Resolved(path))
+	}
 	for i, m := range v.mounts {
 		from := disk.Resolved(m.From)
 		for _, closed := range v.closed {
@@ -133,12 +149,13 @@ func (v *view) hide(denied policy.Paths) {
 }
 
 func (v *view) findDenied(root string, denied policy.Paths) {
-	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		switch {
+	real := disk.Resolved(root)
+	_ = filepath.WalkDir(real, func(found string, entry fs.DirEntry, err error) error {
+		switch path := filepath.Join(root, strings.TrimPrefix(found, real)); {
 		case err != nil: // What the node cannot list, the agent cannot either.
 		case entry.IsDir() && entry.Name() == ".git":
 			return fs.SkipDir
-		case entry.Type() != fs.ModeSymlink && denied.Match(path) && !slices.Contains(v.denied, path):
+		case entry.Type() != fs.ModeSymlink && (denied.Match(path) || denied.Match(found)) && !slices.Contains(v.denied, path):
 			// A rule such as ** matches the workspace itself, which must stay.
 			if entry.IsDir() && slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == path && m.Access == sandbox.Write }) {
 				return nil

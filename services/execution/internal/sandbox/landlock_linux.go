@@ -67,7 +67,8 @@ func (p Plan) restrict() error {
 	r := ruleset{fd: fd, handled: attr.Handled_access_fs, hide: p.Hide}
 
 	err := errors.Join(r.allow("/proc", mayRead), r.allow("/proc/self/exe", mayRead))
-	for _, name := range append([]string{"ptmx", "pts", "shm"}, devices...) {
+	// Terminals stay closed, as a rule for new ones would cover those in which people type.
+	for _, name := range append([]string{"shm"}, devices...) {
 		err = errors.Join(err, r.allow("/dev/"+name, mayWrite))
 	}
 	for _, m := range p.Mounts {

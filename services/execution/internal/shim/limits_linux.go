@@ -2,6 +2,7 @@ package shim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -129,8 +130,8 @@ func hog(live []stat, limit int64) []stat {
 
 // ownMemory is a process's share of the memory that no file on a disk backs.
 func ownMemory(st stat) (size int64) {
-	rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", st.pid))
-	if err != nil {
+	rollup := readMemory(st.pid, "smaps_rollup")
+	if len(rollup) == 0 {
 		return st.resident
 	}
 	for line := range strings.Lines(string(rollup)) {
@@ -145,20 +146,31 @@ func ownMemory(st stat) (size int64) {
 
 // tell writes to a process's stderr, where the agent that started it will read why it ended.
 func (p process) tell(text string) {
-	fd, err := unix.PidfdGetfd(p.pidfd, unix.Stderr, 0)
-	if err != nil {
-		return
+	if fd, err := unix.PidfdGetfd(p.pidfd, unix.Stderr, 0); err == nil {
+		_ = briefly(func() error {
+			_, err := unix.Write(fd, []byte("belay: "+text+"\n"))
+			return errors.Join(err, unix.Close(fd))
+		})
 	}
-	written := make(chan struct{})
-	go func() {
-		_, _ = unix.Write(fd, []byte("belay: "+text+"\n"))
-		_ = unix.Close(fd)
-		close(written)
-	}()
+}
+
+// readMemory returns a file of /proc that looks into a process's memory, or nothing.
+func readMemory(pid int, name string) []byte {
+	return briefly(func() []byte {
+		content, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name)) // It may have ended since.
+		return content
+	})
+}
+
+// briefly leaves a call behind that a stuck process holds up, as the shim must stay free to kill.
+func briefly[T any](call func() T) (result T) {
+	done := make(chan T, 1)
+	go func() { done <- call() }()
 	select {
-	case <-written:
-	case <-time.After(maxPause): // Its reader is stuck.
+	case result = <-done:
+	case <-time.After(maxPause):
 	}
+	return result
 }
 
 // leftRunning returns what the program has started besides its own parts, which share its process
@@ -184,7 +196,7 @@ func (d *descendants) leftRunning(program int) (commands []string) {
 // commandLine is cut far beyond what is shown of it, so that a secret in that part can be recognised.
 func commandLine(pid int) string {
 	const longest = 8 << 10
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)) // It may have ended since.
+	line := readMemory(pid, "cmdline")
 	words := strings.Fields(strings.ReplaceAll(string(line[:min(len(line), longest)]), "\x00", " "))
 	return cmp.Or(strings.ToValidUTF8(strings.Join(words, " "), "\uFFFD"), "a process")
 }
