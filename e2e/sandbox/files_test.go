@@ -146,8 +146,8 @@ func TestAFloodOfProcessesEndsAndTheAgentWorksOn(t *testing.T) {
 	asEachUser(t, func(t *testing.T, unprivileged bool) {
 		thread := start(t, unprivileged, "sandbox: {processes: 64}").Thread("main", "shell")
 		// Each starts two more, ten deep, so it would end by itself at 2,047.
-		output := say(thread, `setsid -w sh -c 'more() { if [ $1 -lt 10 ]; then more $(($1+1)) & more $(($1+1)) & fi; sleep 600; }; more 0' 2>&1 | cat`)
-		assert.Contains(t, output, "sandbox.processes")
+		say(thread, `setsid -w sh -c 'more() { if [ $1 -lt 10 ]; then more $(($1+1)) & more $(($1+1)) & fi; sleep 600; }; more 0' 2>&1 | cat`)
+		assert.Contains(t, harness.Await[*contracts.SandboxBlocked](thread).Detail, "sandbox.processes")
 		assert.Equal(t, "alive\n", say(thread, "echo alive"))
 	})
 }

@@ -30,6 +30,7 @@ var (
 	fileError = regexp.MustCompile(`(?im)^.*(?:read-only file system|no such file|not found|does not exist|` +
 		`directory nonexistent|permission denied|\bEROFS\b|\bENOENT\b|\bEACCES\b).*$`)
 	pathIn    = regexp.MustCompile(`(?:^|[\s'"‘“(=\x60]|://)(/[^\s'"’”():,\x60]+)`)
+	noFork    = regexp.MustCompile(`(?i)cannot fork|fork: (retry: )?resource temporarily unavailable`)
 	noNetwork = regexp.MustCompile(`(?i)network is unreachable|could not resolve host|` +
 		`temporary failure in name resolution|\bENETUNREACH\b|\bEAI_AGAIN\b`)
 	refusedPort = regexp.MustCompile(`(?i)(?:ECONNREFUSED|connect to|dial tcp|server at) "?` +
@@ -46,6 +47,10 @@ func explain(v *view, output string) (met contracts.SandboxBlocked) {
 				return contracts.SandboxBlocked{Wall: contracts.WallFiles, Detail: "The sandbox's files wall " + text}
 			}
 		}
+	}
+	if noFork.MatchString(output) {
+		const detail = "The sandbox's resources wall let no more processes start. sandbox.processes raises that."
+		return contracts.SandboxBlocked{Wall: contracts.WallResources, Detail: detail}
 	}
 	switch port := refusedPort.FindStringSubmatch(output); {
 	case !v.moved:

@@ -25,6 +25,8 @@ type view struct {
 	moved bool
 
 	mounts []sandbox.Mount
+	// given are the workspace, its repository, and what the settings open.
+	given []string
 	// closed are the host's paths that no mount may bring along, without links. Denied are
 	// those of them that the policy names, and hidden is where the tree would find any.
 	closed, denied, hidden []string
@@ -47,15 +49,16 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 		v.add(sandbox.Write, v.folder.Home(), v.folder.Tmp())
 		v.hidden = append(v.hidden, disk.Resolved(cmp.Or(c.Home(), homeless))) // It may lie in a folder of the system's.
 	}
-	for _, own := range [][2]string{
+	for _, pair := range [][2]string{
 		{v.folder.Tmp(), "/tmp"}, {v.folder.Tmp(), "/var/tmp"}, {v.folder.Home(), ownHome}, {v.folder.Home(), disk.Resolved(ownHome)},
 	} {
-		if m := (sandbox.Mount{From: own[0], To: own[1], Access: sandbox.Write}); v.moved && !slices.Contains(v.mounts, m) {
+		if m := (sandbox.Mount{From: pair[0], To: pair[1], Access: sandbox.Write}); v.moved && !slices.Contains(v.mounts, m) {
 			v.mounts = append(v.mounts, m)
 		}
 	}
 	v.add(sandbox.Read, spec.Read...)
 	v.add(sandbox.Write, spec.Write...)
+	own := len(v.mounts)
 	inData := sandbox.Within(disk.Resolved(c.data), spec.Dir)
 	if !inData {
 		v.addRepository(spec.Dir)
@@ -63,6 +66,9 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 	v.add(sandbox.Write, spec.Dir)
 	v.add(sandbox.Read, slices.DeleteFunc(slices.Clone(cfg.Read), func(path string) bool { return path == spec.Dir || v.planted(path) })...)
 	v.add(sandbox.Write, slices.DeleteFunc(slices.Clone(cfg.Write), v.planted)...)
+	for _, m := range v.mounts[own:] {
+		v.given = append(v.given, m.From)
+	}
 	for _, root := range c.roots {
 		if !slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == root }) {
 			v.closed = append(v.closed, root)
@@ -117,17 +123,16 @@ func (v *view) closes(path string) bool {
 
 // hide finds the paths that the policy denies, and then each place where something closed is in sight.
 func (v *view) hide(denied policy.Paths) {
-	system := sandbox.System()
-	for _, root := range denied.Roots() {
-		for _, m := range v.mounts {
-			switch {
-			case m.From != m.To:
-			case sandbox.Within(m.From, root):
-				v.findDenied(root, denied)
-			// The system, toolchains and caches take seconds to search, and have nothing of the user's.
-			case sandbox.Within(root, m.From) && m.Access <= sandbox.Write && (m.From == "/etc" || !slices.Contains(system, m)):
-				v.findDenied(m.From, denied)
-			}
+	roots := denied.Roots()
+	for _, root := range roots {
+		if v.shows(root) != nil && !slices.Contains(v.given, root) {
+			v.findDenied(root, denied)
+		}
+	}
+	// A rule such as **/.env holds anywhere. The system and the toolchains would take seconds to search.
+	for _, dir := range v.given {
+		if len(roots) > 0 {
+			v.findDenied(dir, denied)
 		}
 	}
 	for _, path := range v.denied {
