@@ -116,7 +116,8 @@ func headerOf(s Session, now, since SessionMark) (header sessionHeader, added in
 			same++
 		}
 		file := sessionFile{Name: name, Kept: min(same*sessionBlock, len(s.Files[name]))}
-		if file.Added = len(s.Files[name]) - file.Kept; file.Kept > 0 {
+		file.Added = len(s.Files[name]) - file.Kept
+		if file.Kept > 0 {
 			header.Parent = since.Copy
 		}
 		header.Files, added = append(header.Files, file), added+file.Added
@@ -185,7 +186,8 @@ func LoadSession(ctx context.Context, open Source, id string) (s Session, mark S
 		files, rest, room := map[string][]byte{}, link.added, MaxSession
 		for _, file := range link.Files {
 			old := s.Files[file.Name]
-			if room -= file.Kept + file.Added; room < 0 || len(link.Files) > MaxSessionFiles ||
+			room -= file.Kept + file.Added
+			if room < 0 || len(link.Files) > MaxSessionFiles ||
 				file.Kept < 0 || file.Kept > len(old) || file.Added < 0 || file.Added > len(rest) {
 				return s, mark, fmt.Errorf("the saved session %s is damaged", link.copy)
 			}

@@ -259,7 +259,8 @@ func (f *Fold) partOf(t *thread, e contracts.Event) Part {
 
 	case *contracts.EnvironmentReady:
 		known := f.unwalled
-		if f.unwalled = d.Unwalled; d.Unwalled != "" && d.Unwalled != known {
+		f.unwalled = d.Unwalled
+		if d.Unwalled != "" && d.Unwalled != known {
 			return Unwalled{d.Sandbox}
 		}
 	case *contracts.RunStarted:

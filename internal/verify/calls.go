@@ -213,7 +213,8 @@ func (j *Journal) connect(e *contracts.Event, q *request, wait uint64) {
 	if env := q.thread.env; env == nil || env.lost || env.closing != "" {
 		j.fault(stoppedMeansStopped, e, "asks for a host with no environment in use")
 	}
-	if q.work = nil; wait == 0 {
+	q.work = nil
+	if wait == 0 {
 		return
 	}
 	if r := j.underWay(e, q.thread); r != nil {

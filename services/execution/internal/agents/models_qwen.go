@@ -72,7 +72,8 @@ func routeQwen(r *router) {
 		} else {
 			keys = append(keys, r.hide(vendor.key, auth.APIKey))
 		}
-		switch keys = append(keys, unplaced...); {
+		keys = append(keys, unplaced...)
+		switch {
 		case env[vendor.base] != "":
 			r.env[vendor.base] = route(env[vendor.base], keys)
 		case auth.BaseURL != "":

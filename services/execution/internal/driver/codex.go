@@ -193,7 +193,8 @@ func (c *call) codexUpdate(u acp.ToolCallUpdate) acp.ToolCallUpdate {
 	var piece struct{ Data string }
 	meta, _ := u.Meta.Value()
 	_ = meta.Get("terminal_output_delta", &piece) // Most updates have none.
-	if c.printed = append(c.printed, piece.Data...); len(c.printed) > 2*mostOutput {
+	c.printed = append(c.printed, piece.Data...)
+	if len(c.printed) > 2*mostOutput {
 		c.printed = slices.Replace(c.printed, mostOutput/2, len(c.printed)-mostOutput/2, []byte("\n…\n")...)
 	}
 	raw, _ := u.RawOutput.Value()
@@ -206,7 +207,8 @@ func (c *call) codexUpdate(u acp.ToolCallUpdate) acp.ToolCallUpdate {
 		for _, block := range result.Result.Content {
 			c.printed = append(c.printed, block.Text...)
 		}
-		if c.printed = append(c.printed, result.Error.Message...); c.printed != nil || result.Exit != nil {
+		c.printed = append(c.printed, result.Error.Message...)
+		if c.printed != nil || result.Exit != nil {
 			c.output, u.RawOutput = strings.ToValidUTF8(string(c.printed), "\uFFFD"), acp.Patch[json.RawMessage]{}
 		}
 	}

@@ -82,7 +82,8 @@ func (t traces) moveIn(ctx context.Context, child string, epoch uint64, order wi
 				Ref: t.ref, Owner: order.Place.Owner, Generation: order.Place.Generation, Epoch: epoch, Earlier: order.Session,
 			}
 		}
-		if had.Latest = epoch; sessions != "" && !slices.Contains(had.Sessions, sessions) {
+		had.Latest = epoch
+		if sessions != "" && !slices.Contains(had.Sessions, sessions) {
 			had.Sessions = append(had.Sessions, sessions)
 		}
 		return writeNote(folder, tenancyFile, had)

@@ -103,7 +103,8 @@ func (f Folder) lend(ctx context.Context, furniture Furniture, r record) error {
 			case <-ctx.Done():
 			}
 			lending.Lock()
-			if mine = lenders[f.Path] == &r; mine && ctx.Err() != nil {
+			mine = lenders[f.Path] == &r
+			if mine && ctx.Err() != nil {
 				f.takeBack()
 			} else if mine {
 				if err := f.compare(&r, furniture); err != nil {

@@ -128,7 +128,8 @@ func (s section) update(text string) (string, error) {
 	copied, next := 0, 0
 	for _, c := range s.chunks {
 		if c.after != nil {
-			if next = seek(old, *c.after+"\n", next, false) + 1; next == 0 {
+			next = seek(old, *c.after+"\n", next, false) + 1
+			if next == 0 {
 				return "", errNoMatch
 			}
 		}

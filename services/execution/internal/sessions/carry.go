@@ -107,7 +107,8 @@ func relocate(files map[string][]byte, moves [][2]string) (map[string][]byte, er
 	for name, content := range files {
 		moved[name] = nil
 		for line := range bytes.Lines(content) {
-			if room -= len(line) + bytes.Count(line, []byte(pairs[0]))*len(pairs[1]); room < 0 {
+			room -= len(line) + bytes.Count(line, []byte(pairs[0]))*len(pairs[1])
+			if room < 0 {
 				return nil, ErrTooLarge
 			}
 			if !bytes.Contains(line, []byte(`"signature":"`)) { // A provider refuses thoughts that were changed.
