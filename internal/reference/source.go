@@ -135,7 +135,7 @@ func (s *Source) eval(e ast.Expr) (value constant.Value, unit string) {
 		if shift, ok := constant.Uint64Val(constant.ToInt(y)); ok && e.Op == token.SHL {
 			return constant.Shift(x, e.Op, uint(shift)), "bytes"
 		}
-		if e.Op != token.SHL {
+		if e.Op != token.SHL && e.Op != token.SHR {
 			return constant.BinaryOp(x, e.Op, y), max(unitX, unitY)
 		}
 	}

@@ -10,14 +10,16 @@ import (
 
 func TestEveryBodyOfAnEarlierReleaseIsRead(t *testing.T) {
 	kinds := fixture.Kinds{
-		"mark":         new(wire.Mark),
-		"orders":       new(wire.Orders),
-		"part reply":   new(wire.PartReply),
-		"part request": new(wire.PartRequest),
-		"report":       new(wire.Report),
-		"screening":    new(wire.Screening),
-		"verdict":      new(wire.Verdict),
-		"work":         new(wire.Work),
+		"forward reply":   new(wire.ForwardReply),
+		"forward request": new(wire.ForwardRequest),
+		"mark":            new(wire.Mark),
+		"orders":          new(wire.Orders),
+		"part reply":      new(wire.PartReply),
+		"part request":    new(wire.PartRequest),
+		"report":          new(wire.Report),
+		"screening":       new(wire.Screening),
+		"verdict":         new(wire.Verdict),
+		"work":            new(wire.Work),
 	}
 	fixture.Bodies(t, "testdata/bodies.txt", kinds, contracts.MessagePack)
 	kinds.CoverPackage(t)

@@ -70,7 +70,8 @@ func Confine(env service.Env, data string) (c *Confinement, err error) {
 	c.findSecrets(env, data)
 	c.hide = slices.Clone(env.Config.Execution.Hide)
 	for _, root := range env.Config.Execution.WorkspaceRoots {
-		if slices.ContainsFunc(sandbox.System(), func(m sandbox.Mount) bool { return sandbox.Within(m.From, filepath.Dir(root)) }) {
+		above := func(m sandbox.Mount) bool { return sandbox.Within(m.From, filepath.Dir(root)) }
+		if slices.ContainsFunc(sandbox.System(), above) {
 			c.roots = append(c.roots, disk.Resolved(root))
 		}
 	}

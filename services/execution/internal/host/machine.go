@@ -94,7 +94,7 @@ func (m Machine) remedy() string {
 	case strings.TrimSpace(string(restricted)) == "1":
 		return "Load Belay's AppArmor profile, deploy/apparmor/belay, to have every wall."
 	}
-	return "Every wall needs Linux 5.12, and unprivileged user namespaces or else root with CAP_SYS_ADMIN and CAP_NET_ADMIN."
+	return "Every wall needs Linux 5.12, and user namespaces or else root with CAP_SYS_ADMIN and CAP_NET_ADMIN."
 }
 
 // mayShare refuses a second project on a node whose agents could read each other's files.

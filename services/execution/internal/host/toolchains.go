@@ -200,9 +200,9 @@ func (v *view) offer(path string, access sandbox.Access) {
 	if m := v.shows(path); m != nil && (access != sandbox.Cache || m.Access != sandbox.Read) {
 		return
 	}
-	real, err := filepath.EvalSymlinks(path)
+	target, err := filepath.EvalSymlinks(path)
 	home := v.confinement.Home()
-	if err != nil || v.closes(real) || sandbox.Within(real, disk.Resolved(home)) || real != path && v.planted(path) ||
+	if err != nil || v.closes(target) || sandbox.Within(target, disk.Resolved(home)) || target != path && v.planted(path) ||
 		slices.ContainsFunc([]string{"/proc", "/dev"}, func(dir string) bool { return sandbox.Within(dir, path) }) ||
 		path == "/tmp" || path == "/run" || path == "/var" {
 		return

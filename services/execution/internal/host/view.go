@@ -38,6 +38,13 @@ func (v *view) add(access sandbox.Access, paths ...string) {
 	}
 }
 
+// replace puts one of the thread's own folders in the place of the host's.
+func (v *view) replace(own string, paths ...string) {
+	for _, path := range paths {
+		v.mounts = append(v.mounts, sandbox.Mount{From: own, To: path, Access: sandbox.Write})
+	}
+}
+
 // compose adds what a tree is given, as opposed to what its variables lead to.
 func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 	c := v.confinement
@@ -45,16 +52,12 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 		v.closed = append(v.closed, disk.Resolved(path))
 	}
 	v.mounts = sandbox.System()
-	if !v.moved {
+	if v.moved {
+		v.replace(v.folder.Tmp(), "/tmp", "/var/tmp")
+		v.replace(v.folder.Home(), slices.Compact([]string{ownHome, disk.Resolved(ownHome)})...)
+	} else {
 		v.add(sandbox.Write, v.folder.Home(), v.folder.Tmp())
 		v.hidden = append(v.hidden, disk.Resolved(cmp.Or(c.Home(), homeless))) // It may lie in a folder of the system's.
-	}
-	for _, pair := range [][2]string{
-		{v.folder.Tmp(), "/tmp"}, {v.folder.Tmp(), "/var/tmp"}, {v.folder.Home(), ownHome}, {v.folder.Home(), disk.Resolved(ownHome)},
-	} {
-		if m := (sandbox.Mount{From: pair[0], To: pair[1], Access: sandbox.Write}); v.moved && !slices.Contains(v.mounts, m) {
-			v.mounts = append(v.mounts, m)
-		}
 	}
 	v.add(sandbox.Read, spec.Read...)
 	v.add(sandbox.Write, spec.Write...)
@@ -64,8 +67,9 @@ func (v *view) compose(spec Spec, ownHome string, cfg config.Sandbox) {
 		v.addRepository(spec.Dir)
 	}
 	v.add(sandbox.Write, spec.Dir)
-	v.add(sandbox.Read, slices.DeleteFunc(slices.Clone(cfg.Read), func(path string) bool { return path == spec.Dir || v.planted(path) })...)
-	v.add(sandbox.Write, slices.DeleteFunc(slices.Clone(cfg.Write), v.planted)...)
+	unfit := func(path string) bool { return path == spec.Dir || v.planted(path) }
+	v.add(sandbox.Read, slices.DeleteFunc(slices.Clone(cfg.Read), unfit)...)
+	v.add(sandbox.Write, slices.DeleteFunc(slices.Clone(cfg.Write), unfit)...)
 	for _, m := range v.mounts[own:] {
 		v.given = append(v.given, m.From)
 	}
@@ -154,21 +158,23 @@ func (v *view) hide(denied policy.Paths) {
 }
 
 func (v *view) findDenied(root string, denied policy.Paths) {
-	real := disk.Resolved(root)
-	_ = filepath.WalkDir(real, func(found string, entry fs.DirEntry, err error) error {
-		switch path := filepath.Join(root, strings.TrimPrefix(found, real)); {
-		case err != nil: // What the node cannot list, the agent cannot either.
+	target := disk.Resolved(root)
+	// What the node cannot list, the agent cannot either.
+	_ = filepath.WalkDir(target, func(found string, entry fs.DirEntry, _ error) error {
+		path := filepath.Join(root, strings.TrimPrefix(found, target))
+		switch {
+		case entry == nil, entry.Type() == fs.ModeSymlink:
+			return nil
 		case entry.IsDir() && entry.Name() == ".git":
 			return fs.SkipDir
-		case entry.Type() != fs.ModeSymlink && (denied.Match(path) || denied.Match(found)) && !slices.Contains(v.denied, path):
-			// A rule such as ** matches the workspace itself, which must stay.
-			if entry.IsDir() && slices.ContainsFunc(v.mounts, func(m sandbox.Mount) bool { return m.To == path && m.Access == sandbox.Write }) {
-				return nil
-			}
+		// A rule such as ** matches the workspace itself, which must stay.
+		case !denied.Match(path) && !denied.Match(found), entry.IsDir() && slices.Contains(v.given, path):
+			return nil
+		case !slices.Contains(v.denied, path):
 			v.denied = append(v.denied, path)
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
+		}
+		if entry.IsDir() {
+			return fs.SkipDir
 		}
 		return nil
 	})

@@ -28,7 +28,7 @@ type covers struct {
 func (c *covers) add(path string) error {
 	var info unix.Stat_t
 	if unix.Stat(path, &info) != nil || info.Mode&unix.S_IFMT == unix.S_IFCHR || slices.Contains(c.devices, info.Dev) {
-		return nil // It is out of reach, or covered.
+		return nil //nolint:nilerr // It is out of reach, or covered.
 	}
 	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		fd, err := clone(os.DevNull, readOnly)
@@ -50,7 +50,7 @@ func (c *covers) add(path string) error {
 
 // sealLater has finish make another empty folder read-only, once it has its mount points.
 func (c *covers) sealLater(mount int) error {
-	fd, err := unix.FcntlInt(uintptr(mount), unix.F_DUPFD_CLOEXEC, 0) //nolint:gosec // It is a descriptor.
+	fd, err := unix.FcntlInt(uintptr(mount), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
 		c.unsealed = append(c.unsealed, fd)
 	}

@@ -35,7 +35,7 @@ func landlockVersion() int {
 	if errno != 0 {
 		return 0
 	}
-	return int(version) //nolint:gosec // It is small.
+	return int(version)
 }
 
 // A ruleset is Landlock's, in the making. The libraries for it restrict a whole process, and the
@@ -63,7 +63,7 @@ func (p Plan) restrict() error {
 	if errno != 0 {
 		return fmt.Errorf("make Landlock's rules: %w", errno)
 	}
-	defer unix.Close(int(fd)) //nolint:gosec // A descriptor fits.
+	defer unix.Close(int(fd))
 	r := ruleset{fd: fd, handled: attr.Handled_access_fs, hide: p.Hide}
 
 	err := errors.Join(r.allow("/proc", mayRead), r.allow("/proc/self/exe", mayRead))
@@ -108,7 +108,7 @@ func (r ruleset) allowReading(path string) error {
 func (r ruleset) allow(path string, rights uint64) error {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil //nolint:nilerr // What the shim cannot reach, the tree cannot either.
+		return nil // What the shim cannot reach, the tree cannot either.
 	}
 	defer unix.Close(fd)
 	var info unix.Stat_t
@@ -118,7 +118,8 @@ func (r ruleset) allow(path string, rights uint64) error {
 	if info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		rights = (rights | mayConnect) & ofFiles // A socket that is given by its own name is meant to be used.
 	}
-	rule := unix.LandlockPathBeneathAttr{Allowed_access: rights & r.handled, Parent_fd: int32(fd)} //nolint:gosec // It fits.
+	//nolint:gosec // A descriptor fits.
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: rights & r.handled, Parent_fd: int32(fd)}
 	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, r.fd, unix.LANDLOCK_RULE_PATH_BENEATH,
 		uintptr(unsafe.Pointer(&rule)), 0, 0, 0) //nolint:gosec // The kernel reads it.
 	if errno != 0 {

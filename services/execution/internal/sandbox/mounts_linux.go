@@ -186,7 +186,8 @@ func clone(path string, flags uint64) (int, error) {
 }
 
 func setFlags(mount int, how uint, flags uint64) error {
-	return os.NewSyscallError("mount_setattr", unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|how, &unix.MountAttr{Attr_set: flags}))
+	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|how, &unix.MountAttr{Attr_set: flags})
+	return os.NewSyscallError("mount_setattr", err)
 }
 
 // newFS returns a mount of a new file system.

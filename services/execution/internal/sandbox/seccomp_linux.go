@@ -32,20 +32,23 @@ func filter(noUnixSockets bool) error {
 	}
 	const x32 = 0x40000000 // Calls of another architecture have other numbers.
 	load := func(at uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: at, Size: 4} }
-	fail := func(errno unix.Errno) bpf.Instruction {
-		return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
-	}
+	missing := bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
+	forbidden := bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
 	program := []bpf.Instruction{
-		load(archAt), bpf.JumpIf{Cond: bpf.JumpEqual, Val: arch, SkipTrue: 1}, fail(unix.ENOSYS),
-		load(numberAt), bpf.JumpIf{Cond: bpf.JumpLessThan, Val: x32, SkipTrue: 1}, fail(unix.ENOSYS),
+		load(archAt),
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: arch, SkipTrue: 1},
+		missing,
+		load(numberAt),
+		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: x32, SkipTrue: 1},
+		missing,
 	}
 	for _, call := range absent {
-		program = append(program, bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: call, SkipTrue: 1}, fail(unix.ENOSYS))
+		program = append(program, bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: call, SkipTrue: 1}, missing)
 	}
 	refuse := func(call, argument, value uint32) {
 		program = append(program,
 			load(numberAt), bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: call, SkipTrue: 3},
-			load(argument), bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: value, SkipTrue: 1}, fail(unix.EPERM))
+			load(argument), bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: value, SkipTrue: 1}, forbidden)
 	}
 	refuse(unix.SYS_SOCKET, arg0At, unix.AF_VSOCK) // It leads to a virtual machine's host.
 	refuse(unix.SYS_IOCTL, arg1At, unix.TIOCSTI)   // It types into a terminal.

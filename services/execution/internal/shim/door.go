@@ -30,7 +30,7 @@ func newDoor() (*door, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	own, other := inherit(uintptr(ends[0])), inherit(uintptr(ends[1])) //nolint:gosec // They are descriptors.
+	own, other := inherit(uintptr(ends[0])), inherit(uintptr(ends[1]))
 	defer own.Close()
 	conn, err := net.FileConn(own)
 	if err != nil {
@@ -75,8 +75,8 @@ func (d *door) control(network, _ string, raw syscall.RawConn) error {
 	return errors.Join(unix.SetNonblock(socket, true), raw.Control(func(fd uintptr) {
 		syscall.ForkLock.RLock()
 		defer syscall.ForkLock.RUnlock()
-		err = unix.Dup2(socket, int(fd)) //nolint:gosec // It is a descriptor.
-		unix.CloseOnExec(int(fd))        //nolint:gosec // The same.
+		err = unix.Dup2(socket, int(fd))
+		unix.CloseOnExec(int(fd))
 	}), err)
 }
 
