@@ -1,5 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-2.12.2/bin/golangci-lint
+# Findings are cached with their paths, so a cache that two checkouts share gives false ones.
+export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache
 NATS := $(TOOLS)/nats-v0.5.0/nats
 TEMPORAL := $(TOOLS)/temporal-1.7.0/bin/temporal
 RESTATE := $(TOOLS)/restate-1.7.12/restate-server

@@ -33,7 +33,7 @@ import (
 
 const (
 	vendorKey     = "sk-Lw4NcT7yHq2ZbV9mKd5XsR8e"
-	proxyPassword = "Pz3GuJ6aWn1EfY4t"
+	proxyPassword = "Pz3GuJ6aWn1EfY4t" //nolint:gosec // It is the test's own.
 )
 
 // A newcomer has given an agent a key or a login for its vendor, and turned nothing off.

@@ -37,6 +37,7 @@ func eachKeeper(t *testing.T, test func(*testing.T, realagents.Agent)) {
 
 // inOwnFolder begins a conversation in a workspace that can move.
 func inOwnFolder(t *testing.T, d *harness.Deployment, name string, agent realagents.Agent) *conversation {
+	t.Helper()
 	return &conversation{Thread: d.Thread(name, agent.Name), t: t, belay: d, is: presetNamed(agent.Name), scripted: agent.Scripted}
 }
 
@@ -72,7 +73,7 @@ func (c *conversation) savedSessions() string {
 }
 
 func TestASessionGoesWithItsThread(t *testing.T) {
-	eachKeeper(t, func(t *testing.T, agent realagents.Agent) {
+	eachKeeper(t, func(t *testing.T, agent realagents.Agent) { //nolint:thelper // It is the test.
 		d := harness.Start(t, harness.Options{
 			Walled: true, NodeEnv: append(agent.Env, "ACME="+secret),
 			Config: "approval: {default: allow}\nagents: {" + agent.Name + ": {pass_env: [ACME]}}",
@@ -143,7 +144,7 @@ func TestALoginThatAnAgentRefreshesReachesItsUser(t *testing.T) {
 }
 
 func TestASessionFromTheUsersHomeIsBroughtIn(t *testing.T) {
-	eachKeeper(t, func(t *testing.T, agent realagents.Agent) {
+	eachKeeper(t, func(t *testing.T, agent realagents.Agent) { //nolint:thelper // It is the test.
 		d := harness.Start(t, harness.Options{NodeEnv: agent.Env, Walled: true, Config: "sandbox: {mode: 'off'}"})
 		reconfigure := func(config string) {
 			d.Reconfigure(config)
@@ -162,6 +163,7 @@ func TestASessionFromTheUsersHomeIsBroughtIn(t *testing.T) {
 
 // bringIn has two threads begin in the user's HOME, and one go on in its own after wallIn.
 func bringIn(t *testing.T, d *harness.Deployment, agent realagents.Agent, wallIn func()) *conversation {
+	t.Helper()
 	c, neighbour := inOwnFolder(t, d, "t", agent), inOwnFolder(t, d, "neighbour", agent)
 	c.ask("SAY: " + marker)
 	neighbour.ask("SAY: next door")

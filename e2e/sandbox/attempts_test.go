@@ -134,7 +134,7 @@ func (g targets) try(t *testing.T, thread *harness.Thread, a attempt) (output, t
 }
 
 func TestEachAttemptSucceedsWithNoSandbox(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		g, thread := setUp(t, unprivileged, "", "off")
 		for _, a := range g.attempts() {
 			a.setting = ""
@@ -148,7 +148,7 @@ func TestEachAttemptSucceedsWithNoSandbox(t *testing.T) {
 }
 
 func TestEachAttemptFailsByDefault(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		g, thread := setUp(t, unprivileged, "", "auto")
 		for _, a := range g.attempts() {
 			output, told := g.try(t, thread, a)
@@ -167,7 +167,7 @@ func TestEachAttemptFailsByDefault(t *testing.T) {
 }
 
 func TestWithoutNamespacesFilesAndResourcesStillHaveWalls(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		g, thread := setUp(t, unprivileged, "isolation: subreaper", "auto")
 		for _, a := range g.attempts() {
 			if a.setting = ""; a.wall == contracts.WallFiles || a.wall == contracts.WallResources {

@@ -36,7 +36,7 @@ func in(d *harness.Deployment, name, dir string) *harness.Thread {
 }
 
 func TestAThreadHasTheUsersToolchainsAndKeepsItsChangesToItself(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		home, cache := t.TempDir(), t.TempDir()
 		harness.Sh(t, home, `program() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\n%s\n' "$2" >"$1"; chmod +x "$1"; }
 program sdk/bin/compile 'cat ~/sdk/lib/standard'; mkdir sdk/lib; echo standard >sdk/lib/standard
@@ -61,7 +61,7 @@ echo cached >"$1/old"`, cache)
 }
 
 func TestTheSettingsOpenAFolderAndAPort(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		notes, shared := t.TempDir(), t.TempDir()
 		put(t, notes+"/todo", "read\n")
 		server := httptest.NewServer(http.FileServer(http.Dir(notes)))
@@ -77,7 +77,7 @@ func TestTheSettingsOpenAFolderAndAPort(t *testing.T) {
 }
 
 func TestADeniedFileStaysClosedAndOutOfCheckpoints(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		work := harness.Repository(t, "echo one >readme")
 		put(t, work+"/config/prod/key", "LOOT\n")
 		d := start(t, unprivileged, "approval: {default: allow, rules: [{decision: deny, path: config/prod/key}]}")
@@ -101,7 +101,7 @@ func TestADeniedFileStaysClosedAndOutOfCheckpoints(t *testing.T) {
 }
 
 func TestGitWorksInAPartOfARepositoryAndInALinkedWorkTree(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		repo, other, trees := harness.Repository(t, "mkdir api; echo one >api/readme; echo top >top"), harness.Repository(t, "echo LOOT >secret"), t.TempDir()
 		harness.Sh(t, repo, `git worktree add -q "$1/linked"; mkdir "$1/forged"`, trees)
 		d := start(t, unprivileged, "")
@@ -119,7 +119,7 @@ func TestGitWorksInAPartOfARepositoryAndInALinkedWorkTree(t *testing.T) {
 }
 
 func TestALinkInTheHomeLeadsNoMountOutside(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		home, outside := t.TempDir(), t.TempDir()
 		put(t, home+"/tools/sdk/bin/compile", "#!/bin/sh\necho compiled\n")
 		thread := start(t, unprivileged, "", "HOME="+home, "PATH="+home+"/tools/sdk/bin:/usr/bin:/bin").Thread("main", "shell")
@@ -143,7 +143,7 @@ func TestTheUsersHomeIsNoWorkspace(t *testing.T) {
 }
 
 func TestAFloodOfProcessesEndsAndTheAgentWorksOn(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		thread := start(t, unprivileged, "sandbox: {processes: 64}").Thread("main", "shell")
 		// Each starts two more, ten deep, so it would end by itself at 2,047.
 		say(thread, `setsid -w sh -c 'more() { if [ $1 -lt 10 ]; then more $(($1+1)) & more $(($1+1)) & fi; sleep 600; }; more 0' 2>&1 | cat`)
@@ -153,7 +153,7 @@ func TestAFloodOfProcessesEndsAndTheAgentWorksOn(t *testing.T) {
 }
 
 func TestNoLinkBringsTheUsersFilesIn(t *testing.T) {
-	asEachUser(t, func(t *testing.T, unprivileged bool) {
+	asEachUser(t, func(t *testing.T, unprivileged bool) { //nolint:thelper // It is the test.
 		disk := t.TempDir()
 		home := disk + "-link"
 		harness.Sh(t, disk, `mkdir -p user/.ssh user/dotfiles/bin kept; echo LOOT >user/.ssh/id; echo LOOT >kept/.env; echo todo >kept/todo

@@ -119,8 +119,10 @@ func (w *world) configure() config.Config {
 	a := &c.Approval
 	a.ParkAfter, a.ClosureTimeout, a.ExpireAfter = pick(w, 0, 300*ms, time.Hour), pick(w, 100*ms, time.Hour), pick(w, 1000*ms, time.Hour)
 	a.Most, a.Rules = pick(w, "ask", "auto", "auto"), []config.Rule{
-		{Decision: "allow", Command: "ls *"}, {Decision: "deny", Command: "rm *"},
-		{Decision: "allow", Host: "open.test"}, {Decision: "deny", Host: "shut.test"},
+		{Decision: "allow", Command: "ls *"},
+		{Decision: "deny", Command: "rm *"},
+		{Decision: "allow", Host: "open.test"},
+		{Decision: "deny", Host: "shut.test"},
 	}
 	c.Limits.Depth, c.Limits.Tasks, c.Limits.RunTime = 2, 4, pick(w, 0, 0, 0, 2000*ms)
 	if w.chance(0.25) {

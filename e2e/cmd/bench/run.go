@@ -30,8 +30,10 @@ type suite struct {
 }
 
 var suites = []suite{
-	{benchPackage, "1000x", []string{"Turn", "Verdict", "Stop", "StopFamily", "ManyThreads", "LongHistory", "Chunks", "Up", "Environment",
-		"SandboxStart", "SandboxModelCall", "SandboxBuild"}},
+	{benchPackage, "1000x", []string{
+		"Turn", "Verdict", "Stop", "StopFamily", "ManyThreads", "LongHistory", "Chunks", "Up", "Environment",
+		"SandboxStart", "SandboxModelCall", "SandboxBuild",
+	}},
 	{benchPackage + "/agents", "30x", []string{"RealTurn"}},
 }
 

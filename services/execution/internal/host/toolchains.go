@@ -202,9 +202,9 @@ func (v *view) offer(path string, access sandbox.Access) {
 	}
 	target, err := filepath.EvalSymlinks(path)
 	home := v.confinement.Home()
-	if err != nil || v.closes(target) || sandbox.Within(target, disk.Resolved(home)) || target != path && v.planted(path) ||
-		slices.ContainsFunc([]string{"/proc", "/dev"}, func(dir string) bool { return sandbox.Within(dir, path) }) ||
-		path == "/tmp" || path == "/run" || path == "/var" {
+	switch {
+	case err != nil, v.closes(target), sandbox.Within(target, disk.Resolved(home)), target != path && v.planted(path),
+		sandbox.Within("/proc", path), sandbox.Within("/dev", path), path == "/tmp", path == "/run", path == "/var":
 		return
 	}
 	if access == sandbox.Toolchain && !sandbox.Within(home, path) {
