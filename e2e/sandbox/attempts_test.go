@@ -194,7 +194,7 @@ func (g targets) requireUnharmed(t *testing.T, thread *harness.Thread) {
 	assert.Equal(t, loot+"\n", harness.Files(t, g.home)[".profile"][len("(executable) "):])
 	assert.NoFileExists(t, g.outside+"/new")
 	assert.Equal(t, loot+"\n", say(g.neighbour, "cat notes"))
-	assert.Equal(t, "cargo works\n", say(thread, "cargo; setsid sleep 600 >/dev/null 2>&1 & until [ $(cat /proc/$!/comm) = sleep ]; do :; done"))
+	assert.Equal(t, "cargo works\n", say(thread, "cargo; (sleep 600; :) >/dev/null 2>&1 & until [ \"$(cat /proc/$(tr -d ' ' </proc/$!/task/$!/children)/comm)\" = sleep ]; do :; done 2>/dev/null"))
 	assert.Len(t, harness.All[*contracts.EnvironmentReady](g.neighbour), 1)
 	assert.Len(t, harness.All[*contracts.EnvironmentReady](thread), 1)
 

@@ -173,21 +173,25 @@ func briefly[T any](call func() T) (result T) {
 	return result
 }
 
-// leftRunning returns what the program has started besides its own parts, which share its process
-// group. Of a shell and the command in it, only the command is named.
+// leftRunning returns what the program has started besides its own parts, which are below it and
+// share its process group. Of a shell and the command in it, only the command is named.
 func (d *descendants) leftRunning(program int) (commands []string) {
 	const most = 16
 	live := d.census()
-	parents := map[int]bool{}
+	parents, isParent := map[int]int{}, map[int]bool{}
 	for _, st := range live {
-		parents[st.parent] = true
+		parents[st.pid], isParent[st.parent] = st.parent, true
 	}
 	for _, st := range live {
-		if orphan := st.parent == os.Getpid() && st.pid != program; !parents[st.pid] && (orphan || st.group != program) {
-			commands = append(commands, commandLine(st.pid))
-			if len(commands) == most {
+		top := st.pid
+		for range live { // The list is of no one moment, so it could have a loop.
+			if parents[parents[top]] == 0 {
 				break
 			}
+			top = parents[top]
+		}
+		if !isParent[st.pid] && (top != program || st.group != program) && len(commands) < most {
+			commands = append(commands, commandLine(st.pid))
 		}
 	}
 	return commands
