@@ -127,7 +127,7 @@ func askAboutAllowedTools(t *testing.T, name string, repository realagents.Files
 		server.Close()
 	})
 	agent.AddServer(t, "diary", server.URL)
-	c := converse(t, agent)
+	c := converseWith(t, agent, opening(server))
 	repository.Write(t, c.dir)
 
 	run, question := c.provoke(`TOOL: ask_person {"question": "Which day?"}`)

@@ -234,7 +234,8 @@ func TestOpencodeWithoutLogin(t *testing.T) {
 	assert.Equal(t, contracts.CauseLogin, ended.Cause)
 	assert.Contains(t, ended.Error, "opencode auth login")
 	assert.Empty(t, harness.All[*contracts.MessageDelivered](c.Thread))
-	assert.True(t, proxied.Load(), "the agent was not given the proxy")
+	assert.False(t, proxied.Load(), "its calls at the start have left the sandbox")
+	assert.Empty(t, harness.All[*contracts.RequestRaised](c.Thread))
 
 	free := c.belay.Thread("free", "opencode")
 	free.Setup.Model = "opencode/big-pickle"

@@ -106,6 +106,11 @@ func addLookalike(tb testing.TB, agent realagents.Agent) (config string) {
 		server.Close()
 	})
 	agent.AddServer(tb, "belay__notes", server.URL)
+	return opening(server)
+}
+
+// opening is the setting that lets agents reach a server of the test's.
+func opening(server *httptest.Server) string {
 	return "sandbox: {ports: [" + server.URL[strings.LastIndexByte(server.URL, ':')+1:] + "]}\n"
 }
 

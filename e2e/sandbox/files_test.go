@@ -49,7 +49,7 @@ echo cached >"$1/old"`, cache)
 			"PATH="+strings.ReplaceAll("~/sdk/bin:~/.local/bin:~/.fly/bin:~/mono/app/bin:/usr/bin:/bin", "~", home))
 		before, one, two := harness.Files(t, home), d.Thread("one", "shell"), d.Thread("two", "shell")
 
-		assert.Equal(t, "standard\nrules\nfly\napp\ncached\n", say(one, `compile; lint; fly; app; cat $GOCACHE/old; grep -rs LOOT ~; true`))
+		assert.Equal(t, "standard\nrules\nfly\napp\ncached\n", say(one, `sh -lc compile; lint; fly; app; cat $GOCACHE/old; grep -rs LOOT ~; true`))
 		const look = `cat ~/sdk/lib/standard ~/own /tmp/own $GOCACHE/old $GOMODCACHE/own 2>/dev/null; true`
 		say(one, `mkdir -p $GOMODCACHE; for file in ~/sdk/lib/standard ~/own /tmp/own $GOCACHE/old $GOMODCACHE/own; do echo mine >$file; done`)
 		one.AwaitStop(one.Stop())

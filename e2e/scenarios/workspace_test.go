@@ -83,6 +83,8 @@ func TestAnAgentGetsOnlyTheVariablesThatAreMeantForIt(t *testing.T) {
 		env[name] = value
 	}
 	want := []string{"HOME", "LANG", harness.MarkVariable, "LEVEL", "MY_KEY", "PATH", "TMPDIR", "USER"}
+	ofSandbox := "BELAY_PATH GIT_CONFIG_PARAMETERS JAVA_TOOL_OPTIONS NODE_USE_ENV_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy"
+	want = slices.Sorted(slices.Values(append(want, strings.Fields(ofSandbox)...)))
 	require.Equal(t, want, slices.Sorted(maps.Keys(env)))
 	require.Equal(t, "for the agent", env["MY_KEY"])
 	require.Equal(t, "high", env["LEVEL"])

@@ -264,7 +264,7 @@ func memberRights(project string, role contracts.Role) rights {
 	}
 	// A sender can have the agent do anything that its ports offer.
 	if role >= contracts.RoleSender {
-		r.publish, r.inbox = append(r.publish, wire.ForwardSubject(threads, "*")), "_INBOX.>"
+		r.publish, r.inbox = append(r.publish, wire.ForwardSubject(threads, "*")), wire.ForwardInbox+".>"
 	}
 	for _, spec := range contracts.Verbs() {
 		if role < spec.Role {

@@ -87,3 +87,6 @@ const (
 	// ForwardFailed is any other.
 	ForwardFailed ForwardFault = "failed"
 )
+
+// ForwardInbox starts the subjects on which a client gets a node's answers about a port.
+const ForwardInbox = "_INBOX.forward"

@@ -173,7 +173,7 @@ type line struct {
 }
 
 func newLine(conn *nats.Conn) (l *line, err error) {
-	l = &line{conn: conn, inbox: nats.InboxPrefix + NewID() + "."}
+	l = &line{conn: conn, inbox: wire.ForwardInbox + "." + NewID() + "."}
 	l.answers, err = conn.Subscribe(l.inbox+"*", func(msg *nats.Msg) {
 		if answered, ok := l.waiting.LoadAndDelete(msg.Subject); ok {
 			answered.(chan *nats.Msg) <- msg

@@ -80,7 +80,7 @@ func (f Folder) Furnish(ctx context.Context, furniture Furniture) error {
 				furniture.Notice(fmt.Sprintf("The agent lacks some of its user's settings in %s: %v.", s.From, c.missed))
 			}
 		}
-		return cmp.Or(err, f.furnishGit(ctx, root, furniture))
+		return cmp.Or(err, f.furnishGit(ctx, root, furniture), addProfiles(root))
 	})
 	if err == nil && !slices.Equal(now.Settings, before.Settings) {
 		err = f.writeRecord(now)
@@ -92,6 +92,21 @@ func (f Folder) Furnish(ctx context.Context, furniture Furniture) error {
 		return fmt.Errorf("furnish the thread's HOME: %w", err)
 	}
 	return nil
+}
+
+// PathVariable has the PATH that a thread's login shells are to have.
+const PathVariable = "BELAY_PATH"
+
+// addProfiles stands in for the user's own, which would add the toolchains again once /etc/profile
+// has replaced the PATH. Codex runs each command in a login shell. A thread may change them.
+func addProfiles(root *os.Root) (err error) {
+	const profile = "PATH=${" + PathVariable + ":-$PATH}\n"
+	for _, name := range []string{".profile", ".zprofile"} {
+		if _, missing := root.Lstat(name); missing != nil {
+			err = cmp.Or(err, put(root, name, []byte(profile), 0o600))
+		}
+	}
+	return err
 }
 
 // replacer prefers the longer of two texts that begin alike.

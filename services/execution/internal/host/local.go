@@ -253,7 +253,7 @@ func (l *Local) wall(ctx context.Context, spec *Spec) (*view, error) {
 	spec.Walls.Mounts, spec.Walls.Hide = v.mounts, v.hidden
 	spec.Walls.Layers, spec.Walls.Home = l.folder.Layers(), l.folder.Home()
 
-	env["HOME"], env["TMPDIR"] = l.home(), "/tmp"
+	env["HOME"], env["TMPDIR"], env[home.PathVariable] = l.home(), "/tmp", env["PATH"]
 	if method == sandbox.Landlock {
 		env["TMPDIR"] = l.folder.Tmp()
 		if err := v.link(); err != nil {

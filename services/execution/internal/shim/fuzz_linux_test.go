@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/gob"
 	"fmt"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,7 +18,7 @@ func FuzzStat(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		st, err := parseStat(fmt.Appendf(nil, "7 (%s) S 5 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 99 0 0\n", name))
 		require.NoError(t, err)
-		require.Equal(t, stat{state: "S", parent: 5, threads: 3, start: 99}, st)
+		require.Equal(t, stat{name: strconv.Quote(name), state: "S", parent: 5, group: 7, threads: 3, start: 99}, st)
 	})
 }
 
