@@ -20,7 +20,7 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 # With the race detector, these would take two cores over twenty minutes. So they run
 # without it, and RACED_SCENARIOS a second time with it. `make test RACED_SCENARIOS=.` races all scenarios.
 # The longest come first, so that no core waits at the end.
-SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents services/cli e2e/sandbox e2e/chaos e2e/browser e2e/deploy e2e/install internal/thread e2e/monitoring e2e/natscli internal/policy e2e/examples e2e/tutorial internal/schema)
+SLOW_PACKAGES := $(addprefix github.com/belay-run/belay/,e2e/scenarios e2e/agents services/cli e2e/sandbox e2e/chaos e2e/browser e2e/httpapi e2e/upgrade e2e/deploy e2e/install internal/thread e2e/monitoring e2e/natscli internal/policy e2e/examples e2e/tutorial internal/schema)
 RACED_SCENARIOS := ^TestAStop|Steer
 
 # Outside CI, a test skips when its tool could not be installed. In CI, that is a failure.
@@ -64,7 +64,7 @@ test-claude: ## Run the tests with Claude, whose package is not open source
 
 test-agents: $(RELEASED_BIN)/belay ## Run every test with a real agent: those with Claude, and the slow extras that make test leaves out
 	scripts/install-agents.sh $(TOOLS) codex opencode gemini qwen claude codex-namesake
-	CI=true scripts/test.sh -tags claude ./e2e/agents -agents.all -agents.released $(RELEASED_BIN)
+	CI=true scripts/test.sh -tags claude,released,slow ./e2e/agents -agents.all -agents.released $(RELEASED_BIN)
 
 test-upgrade: $(RELEASED_BIN)/belay ## Upgrade a working deployment of the released commit, by the changelog's steps
 	BELAY_RELEASED_BIN=$(RELEASED_BIN) scripts/test.sh -tags released -run Released ./e2e/upgrade
@@ -96,7 +96,7 @@ screenshots: ## Save pictures of the console's pages in bin/screenshots, or INTO
 
 lint: $(GOLANGCI_LINT) $(TSC) $(JS_EXAMPLE) ## Run golangci-lint and go vet, and check the types of the JavaScript
 	$(GOLANGCI_LINT) run ./...
-	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,released,restate,screenshots,simulation,soak,temporal ./...
+	cd e2e && $(GOLANGCI_LINT) run --build-tags claude,released,restate,screenshots,simulation,slow,soak,temporal ./...
 	go vet work
 	@# The workspace hides what the root module's go.mod lacks.
 	GOWORK=off go build ./...

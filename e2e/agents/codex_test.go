@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,32 +59,6 @@ func TestCodexWithAListedModelAndNoSandbox(t *testing.T) {
 	after, err := os.ReadFile(settings)
 	require.NoError(t, err)
 	assert.Equal(t, string(before), string(after))
-}
-
-func TestCodexsModelWaitsWhileItsScriptWaitsForAPerson(t *testing.T) {
-	if !*withExtras {
-		t.Skip("it is slow: run it with -agents.all")
-	}
-	t.Parallel()
-	agent := realagents.Setup(t, "codex")
-	agent.Model = "gpt-6.2-sol"
-	c := converse(t, agent)
-	// After this time, Codex would have the model go on without the script's result.
-	const patience = 8 * time.Second
-	for code, answer := range map[string]*contracts.Answer{
-		`await tools.exec_command({cmd: "touch denied"})`:             {Decision: contracts.Deny},
-		`await tools.mcp__belay__ask_person({question: "Go ahead?"})`: {Value: `"yes"`},
-	} {
-		calls := len(c.scripted.Requests())
-		run, request := c.provoke(script(fmt.Sprintf("// @exec: {\"yield_time_ms\": %d}\n%s", patience.Milliseconds(), code)))
-		asked := time.Now()
-		c.belay.Until("that time is past", func() bool { return time.Since(asked) > patience+2*time.Second })
-		require.Equal(t, 1, len(c.scripted.Requests())-calls, code)
-		answer.Request = request.ID
-		c.Do(answer)
-		c.RequireEnd(run, contracts.RunCompleted)
-	}
-	assert.NoFileExists(t, c.file("denied"))
 }
 
 func TestCodexKeepsItsUsersSandboxIfItHasNoOther(t *testing.T) {

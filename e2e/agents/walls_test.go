@@ -46,11 +46,12 @@ echo '{"name": "answer", "versions": {"1.0.0": {"name": "answer", "version": "1.
 	return http.FileServer(http.Dir(dir))
 }
 
-// The suite has every preset at work as the test's own user, so by default only the other is tried here.
+// The suite has every preset at work in the walls as the test's own user. So without -agents.all, this has
+// only the other user, and the presets that are quick to start.
 func TestEachPresetDoesARealTaskInsideTheWalls(t *testing.T) {
 	t.Parallel()
 	for _, p := range presets {
-		if p.name == "claude" && !withClaude {
+		if p.name == "claude" && !withClaude || !*withExtras && p.name != "codex" && p.name != "shell" {
 			continue
 		}
 		t.Run(p.name+" as an ordinary user", func(t *testing.T) { t.Parallel(); doRealTask(t, p, true) })

@@ -37,6 +37,7 @@ agents:
   plain: {command: [%[1]q, -evidence, %[2]q, -plain]}
   task: {command: [%[1]q, -evidence, %[2]q, -task]}
 execution: {node: %[4]s, node_ttl: %[3]s, cancel_grace: 1500ms, kill_grace: 300ms, idle_timeout: 2s, stop_timeout: 20s, drain_timeout: 2s}
+sandbox: {write: [%[2]q]}
 approval: {default: ask, park_after: 2s, expire_after: 1m}
 `
 
