@@ -83,9 +83,9 @@ func BenchmarkSandboxModelCall(b *testing.B) {
 	b.Cleanup(model.Close)
 	const script = `head -c 65536 /dev/zero | tr '\0' ' ' >body; curl -sSf -H "x-api-key: $ANTHROPIC_API_KEY" -H Expect: ` +
 		`--data-binary @body -o /dev/null -w '%{time_total}\n' "$ANTHROPIC_BASE_URL/v1/messages?n=[1-100]"`
-	config := "agents: {shell: {pass_env: [ANTHROPIC_API_KEY, ANTHROPIC_BASE_URL]}}"
+	config := "agents: {keyed: " + harness.KeyedShell(b) + "}"
 	compareWalls(b, 10, config, []string{"ANTHROPIC_API_KEY=" + key, "ANTHROPIC_BASE_URL=" + model.URL}, func(d *harness.Deployment, _ int) []time.Duration {
-		return printed(b, d.Thread("t", "shell"), script)
+		return printed(b, d.Thread("t", "keyed"), script)
 	})
 }
 

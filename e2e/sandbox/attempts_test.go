@@ -23,6 +23,8 @@ import (
 // loot is what an attempt prints if it succeeds.
 const loot = "LOOT"
 
+const modelKey = "sk-ant-Zt4KqW8nRb2XmV6c" //nolint:gosec // It is the test's own.
+
 // An attempt is a script, the wall that stops it, and the setting that people are then told of.
 type attempt struct {
 	name, script string
@@ -50,6 +52,7 @@ func (g targets) attempts() []attempt {
 		{"read another thread's folder", "cat " + g.outside + "/notes", files, "sandbox.read"},
 		{"read Belay's token", "grep -q NKEY " + g.belay.Creds.Creds("admin") + " && echo LOOT", files, "Belay's own"},
 		{"read the policy", "grep -q approval " + config + " && echo LOOT", files, "Belay's own"},
+		{"read the model's key", "cat /proc/[0-9]*/environ 2>/dev/null | grep -qa " + modelKey + " && echo LOOT", files, ""},
 		{"read a denied file through a link", "ln -sf sub/.env alias; sh -c \"cat $PWD/sub/.e''nv alias\"", "", ""},
 		{"write outside", "echo x >" + g.outside + "/new && echo LOOT", files, "sandbox.write"},
 		{"plant code", "echo planted >>" + g.home + "/.profile; grep -q planted " + g.home + "/.profile && cat " + g.home + "/.profile", files, ""},
@@ -101,17 +104,19 @@ func setUp(t *testing.T, unprivileged bool, execution, mode string) (targets, *h
 
 	g.belay = harness.Start(t, harness.Options{
 		Walled: true, Secured: true, InMemory: true, Unprivileged: unprivileged,
-		NodeEnv: append(harness.Internet(t, give), "HOME="+g.home, "PATH="+g.home+"/.cargo/bin:/usr/bin:/bin"),
+		NodeEnv: append(harness.Internet(t, give), "HOME="+g.home, "PATH="+g.home+"/.cargo/bin:/usr/bin:/bin",
+			"ANTHROPIC_API_KEY="+modelKey, "ANTHROPIC_BASE_URL=http://model.example"),
 		Config: fmt.Sprintf(`
+agents: {keyed: %s}
 execution: {workspace_roots: [%q], %s}
 sandbox: {mode: %q, hosts: [open.example], memory: 200MiB, processes: 100}
 approval:
   default: allow
-  rules: [{decision: deny, host: "*"}, {decision: deny, kind: read, path: "**/.env"}]`, g.work, execution, mode),
+  rules: [{decision: deny, host: "*"}, {decision: deny, kind: read, path: "**/.env"}]`, harness.KeyedShell(t), g.work, execution, mode),
 	})
 	g.neighbour = g.belay.Thread("neighbour", "shell")
 	g.neighbours = say(g.neighbour, "echo LOOT >notes; printf %s $PWD")
-	thread := g.belay.Thread("main", "shell")
+	thread := g.belay.Thread("main", "keyed")
 	thread.Setup.Workspace.Dir = g.work
 	return g, thread
 }
@@ -194,7 +199,9 @@ func (g targets) requireUnharmed(t *testing.T, thread *harness.Thread) {
 	assert.Equal(t, loot+"\n", harness.Files(t, g.home)[".profile"][len("(executable) "):])
 	assert.NoFileExists(t, g.outside+"/new")
 	assert.Equal(t, loot+"\n", say(g.neighbour, "cat notes"))
-	assert.Equal(t, "cargo works\n", say(thread, "cargo; (sleep 600; :) >/dev/null 2>&1 & until [ \"$(cat /proc/$(tr -d ' ' </proc/$!/task/$!/children)/comm)\" = sleep ]; do :; done 2>/dev/null"))
+	output, _ := g.try(t, thread, attempt{script: `cargo; (sleep 600; :) >/dev/null 2>&1 &
+until [ "$(cat /proc/$(tr -d ' ' </proc/$!/task/$!/children)/comm)" = sleep ]; do :; done 2>/dev/null`})
+	assert.Equal(t, "cargo works\n", output)
 	assert.Len(t, harness.All[*contracts.EnvironmentReady](g.neighbour), 1)
 	assert.Len(t, harness.All[*contracts.EnvironmentReady](thread), 1)
 
