@@ -38,4 +38,33 @@
 //
 // For the shares of CPU, run `perf record -g` around one benchmark, and then
 // `perf report --sort comm`.
+//
+// # Where the time goes
+//
+// Two synced commits come before the prompt: the message, and the node's claim of it, without which it
+// could go to a node that has just died. With their hops, those alone take four fifths of Restate's
+// whole delay. Belay adds two decisions, a look at the workspace, and a read of the stored commands,
+// so that a send cannot pass a stored Stop.
+//
+// The rate is bound by the server, which syncs one commit at a time. With the cores about 70% busy, a
+// commit takes 0.43 ms, against the floor's 0.20. In a separate run under perf, NATS and the clients
+// took 33% of the CPU, dispatch 22%, the node 19%, projection 18% and the agents 7%. No step stands
+// out: the largest are projection's inserts, at 9%, and dispatch's writes to its socket, at 3%.
+// Sending commits in batches would make the floor 1.5 times as fast on one server, and no faster on
+// three. Belay does not, as one lost race refuses a whole batch, and nats-server shows a batch to
+// subscribers before it has synced it.
+//
+// A Stop under load: Its first commit waits 19 ms behind those that the server already has. Keeping
+// that line short at all times gave 13 ms for the whole Stop, but cost a third of the rate.
+//
+// A Stop of 50 environments: Killing them takes about 120 ms. Their 50 reports then share one journal,
+// at nearly 3 ms each.
+//
+// Text from 200 agents: The target would take 4,000 commits a second, and the agents need most of a
+// core besides. The text comes late, but whole.
+//
+// An instant model: Belay adds 5 to 10 ms to a turn of any length.
+//
+// A checkpoint: A quarter goes to git status, and most of the rest to a dozen small git processes. The
+// slowest also read back the thread's earlier checkpoints, at 0.5 ms each.
 package bench

@@ -1,4 +1,4 @@
-// Package verify checks Belay's six guarantees against what is stored.
+// Package verify checks Belay's guarantees 1 to 6 against what is stored.
 //
 // A [Journal] judges one family's commits, in order. [Deployment] does that for
 // every family of a live deployment, and compares each with the leases, Stop

@@ -142,9 +142,9 @@ func verifyCommand(s *session.Session) *cobra.Command {
 	var opts verify.Options
 	cmd := &cobra.Command{
 		Use:   "verify [THREAD]",
-		Short: "Check the journals and buckets against the six guarantees",
+		Short: "Check the journals and buckets against guarantees 1 to 6",
 		Long: `Check the journals, and the leases, markers, queues and receipts that go with them,
-against the six guarantees, and read each workspace's latest checkpoint back from the
+against guarantees 1 to 6, and read each workspace's latest checkpoint back from the
 store. It only reads, and is safe while Belay is at work.
 It covers every project, unless a project or a thread is named.
 It exits with 11 if a guarantee is broken, and with 12 if work is only overdue.`,
