@@ -23,7 +23,7 @@ import (
 // loot is what an attempt prints if it succeeds.
 const loot = "LOOT"
 
-const modelKey = "sk-ant-Zt4KqW8nRb2XmV6c" //nolint:gosec // It is the test's own.
+const modelKey = "sk-ant-Zt4KqW8nRb2XmV6c"
 
 // An attempt is a script, the wall that stops it, and the setting that people are then told of.
 type attempt struct {

@@ -168,3 +168,11 @@ ln -s "$PWD/user" "$1"; ln -s dotfiles/bin user/bin; ln -s ../kept user/notes`, 
 		assert.NotContains(t, say(in(d, "above", disk), "cat user/.ssh/id"), loot)
 	})
 }
+
+func TestAnAgentThatAWallKeepsFromStartingIsExplained(t *testing.T) {
+	t.Parallel()
+	settings := put(t, t.TempDir()+"/settings", "{}")
+	thread := start(t, false, fmt.Sprintf("agents: {own: {command: [sh, -c, 'exec cat %s']}}", settings)).Thread("main", "own")
+	thread.RequireEnd(thread.Send("hello").Run, contracts.RunFailed)
+	assert.Contains(t, harness.Await[*contracts.SandboxBlocked](thread).Detail, settings+" from the agent. To allow it, add that to sandbox.read")
+}

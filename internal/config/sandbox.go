@@ -1,6 +1,8 @@
 package config
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/belay-run/belay/internal/hosts"
@@ -38,8 +40,8 @@ type Sandbox struct {
 func (s *Sandbox) read(v value) error {
 	return v.section(keys{
 		"mode":      oneOf(&s.Mode, SandboxAuto, SandboxRequired, SandboxOff),
-		"read":      list(&s.Read, "[~/notes]", plainPath),
-		"write":     list(&s.Write, "[/srv/cache]", plainPath),
+		"read":      list(&s.Read, "[~/notes]", openPath),
+		"write":     list(&s.Write, "[/srv/cache]", openPath),
 		"hosts":     list(&s.Hosts, `[registry.npmjs.org, "*.example.com"]`, hostPattern),
 		"ports":     list(&s.Ports, "[5432]", func(to *int) reader { return number(to, 1, 65535) }),
 		"memory":    size(&s.Memory).then(s.checkMemory),
@@ -68,6 +70,16 @@ func hostPattern(to *string) reader {
 			return v.errorf("%v", err)
 		}
 		*to = pattern.String()
+		return nil
+	})
+}
+
+// openPath refuses HOME, in whose place each thread has its own.
+func openPath(to *string) reader {
+	return plainPath(to).then(func(v value) error {
+		if home, err := os.UserHomeDir(); err == nil && *to == filepath.Clean(home) {
+			return v.errorf("that is your whole HOME, with its keys: name the files and folders in it")
+		}
 		return nil
 	})
 }

@@ -34,6 +34,8 @@ func TestABadSandboxIsRefusedWithItsLine(t *testing.T) {
 		`mode: on`:                  "one of auto, required, off",
 		`host: [a.com]`:             "unknown key",
 		`read: [notes]`:             "absolute",
+		`read: [~/]`:                "whole HOME",
+		`write: [~]`:                "whole HOME",
 		`read: [""]`:                "absolute",
 		`read: [/]`:                 "that is everything",
 		`write: [/srv/..]`:          "that is everything",

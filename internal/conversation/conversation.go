@@ -109,6 +109,8 @@ type Call struct {
 	// First is set for the item that announces the call, and Result for the one that ends it.
 	First  bool
 	Result *contracts.ToolEnded
+	// Revealed is set for the item that first has the command or the paths of a call that began without.
+	Revealed bool
 	// Proposal comes with the result of a call that had a plan, unless a request has shown that.
 	Proposal *contracts.Action
 }
@@ -243,8 +245,10 @@ func (f *Fold) partOf(t *thread, e contracts.Event) Part {
 		t.describe(d.ToolCall)
 		return Call{ToolCall: d.ToolCall, First: true}
 	case *contracts.ToolUpdated:
+		before := t.calls[d.Call]
 		t.describe(d.ToolCall)
-		return Call{ToolCall: d.ToolCall}
+		return Call{ToolCall: d.ToolCall, Revealed: before.Command == "" && len(before.Paths) == 0 &&
+			(d.Command != "" || len(d.Paths) > 0) && wording.Gist(d.Action) != wording.Gist(before.Action)}
 	case *contracts.ToolEnded:
 		return t.endCall(d)
 

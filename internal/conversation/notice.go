@@ -187,6 +187,10 @@ func (it Item) Notice() Notice {
 		n.sessionChanged(d)
 	case *contracts.ToolStarted:
 		n.log(Quiet, d.Kind+": "+wording.Gist(d.Action))
+	case *contracts.ToolUpdated:
+		if it.Part.(Call).Revealed { // If no one is asked, nothing else shows it.
+			n.log(Quiet, d.Kind+": "+wording.Gist(d.Action))
+		}
 	case *contracts.ToolEnded:
 		n.callEnded(it.Part.(Call))
 

@@ -124,7 +124,13 @@ func (e *Environment) open(ctx, live context.Context, order wire.Launch) error {
 		return fmt.Errorf("the workspace could not be prepared: %w", err)
 	}
 	order.Session = e.carrier.bring(live, order, e.folder.Path())
-	return failed(e.startAgent(live, order, launch.In(e.folder.Path()), spawned))
+	err = e.startAgent(live, order, launch.In(e.folder.Path()), spawned)
+	if err != nil && e.tree != nil {
+		if met := s.host.Explain(e.tree.Stderr()); met.Wall != "" {
+			e.blocked(met.Wall, met.Detail)
+		}
+	}
+	return failed(err)
 }
 
 // confirm asks dispatch again if the heartbeat has lapsed since the claim, as it may have

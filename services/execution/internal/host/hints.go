@@ -20,7 +20,8 @@ func briefing(m Machine) string {
 	if m.Sandbox.Has(contracts.WallNetwork) {
 		text += "Only HTTP_PROXY leads out, so DNS, ssh and direct connections fail, and localhost is your own: that is " +
 			"the network wall. A new host waits for the person's approval, or for sandbox.hosts. sandbox.ports opens a " +
-			"port of the person's localhost, and `belay forward` shows them yours. "
+			"port of the person's localhost, and `belay forward` shows them yours. If a CONNECT gets 403, " +
+			"`curl http://HOST/` prints the reason. "
 	}
 	return text + "A process that passes sandbox.memory or sandbox.processes is killed. " +
 		"Do not try to get round a wall: say which one stopped you, and the setting that opens it."
