@@ -54,3 +54,15 @@ func TestAFoldKeepsOnlyWhatIsOpen(t *testing.T) {
 	assert.Empty(t, f.threads[""].asks)
 	assert.Len(t, f.threads[""].numbers, recentCheckpoints+1)
 }
+
+func TestACommandThatComesAfterItsCallHasBegunIsShownOnce(t *testing.T) {
+	call := contracts.ToolCall{Call: "c1", Kind: "execute", Action: contracts.Action{Title: "Terminal"}}
+	f := new(Fold)
+	last(f, &contracts.ToolStarted{ToolCall: call})
+	call.Command = "make"
+	update := contracts.Event{Data: &contracts.ToolUpdated{ToolCall: call}}
+	if log := f.Add(update).Notice().Log; assert.Len(t, log, 1) {
+		assert.Equal(t, "execute: make", log[0].Head)
+	}
+	assert.Empty(t, f.Add(update).Notice().Log)
+}
