@@ -238,7 +238,7 @@ func TestOnlyAProjectsSendersForwardAndOnlyTheNamedNodeHears(t *testing.T) {
 	require.False(t, denied(overhearing, err))
 	for _, u := range []User{sender, Admin} {
 		conn := d.as(d.Creds(u))
-		answers, err := conn.SubscribeSync(nats.NewInbox())
+		answers, err := conn.SubscribeSync(wire.ForwardInbox + ".answers")
 		require.NoError(t, err)
 		for _, name := range []string{"n1", "n2"} {
 			require.NoError(t, conn.PublishRequest(wire.ForwardSubject(web, name), answers.Subject, nil))

@@ -46,6 +46,10 @@ func furnished(t *testing.T, preset string, files map[string]string, environ ...
 		}))
 	}
 	require.NoError(t, folder.Remove())
+	for _, profile := range []string{".profile", ".zprofile"} { // These are Belay's, not the user's.
+		require.Contains(t, has[profile], home.PathVariable)
+		delete(has, profile)
+	}
 	return launch, has
 }
 
