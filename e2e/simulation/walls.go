@@ -119,7 +119,7 @@ func (s *walls) follow(w *witness, e contracts.Event) {
 		if s.allowed[data.Epoch] == nil {
 			s.allowed[data.Epoch] = map[string]bool{}
 			maps.Copy(s.allowed[data.Epoch], s.late[e.Child])
-			if s.paused[e.Child] {
+			if s.paused[e.Child] || data.Message == "" { // A continuation may be tried again after a failed start.
 				maps.Copy(s.allowed[data.Epoch], s.allowed[s.epochs[e.Child]])
 			}
 		}
