@@ -63,7 +63,7 @@
 // Text from 200 agents: The target would take 4,000 commits a second, and the agents need most of a
 // core besides. The text comes late, but whole.
 //
-// An instant model: Belay adds 5 to 10 ms to a turn of any length.
+// An instant model: Belay adds 5 ms to a turn of Gemini's and 30 to 40 to one of Codex's.
 //
 // A checkpoint: A quarter goes to git status, and most of the rest to a dozen small git processes. The
 // slowest also read back the thread's earlier checkpoints, at 0.5 ms each.
