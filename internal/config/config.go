@@ -86,7 +86,7 @@ type Execution struct {
 	MaxEnvironments int `yaml:"max_environments"`
 	// Isolation is how an agent's processes are held together. `auto` takes the first of these that the host
 	// allows, and the node does not start with one that it does not. `namespace` (Linux) is a PID namespace, which
-	// no process can leave, with Belay's secrets hidden; `sudo` fails in it unless the node is root, and a root
+	// no process can leave, and a whole sandbox needs it; `sudo` fails in it unless the node is root, and a root
 	// agent cannot mount or open raw sockets. `subreaper` (Linux) adopts orphans, and kills until no descendant is
 	// left; root without CAP_SYS_ADMIN, as in most containers, gets this one. `process_group`, all that macOS
 	// offers, signals the agent's group; a process that leaves it can survive a Stop, and the four vendors' agents
@@ -113,7 +113,7 @@ type Execution struct {
 	// node must be root. By default it is the node's own user. One that owns no home gets `execution/home` in the
 	// data folder. The node's `TMPDIR` is not passed on, and the owner of a `workspace.dir` is never changed.
 	RunAs string `yaml:"run_as,omitempty"`
-	// Hide are files and folders that `namespace` isolation hides from agents, besides Belay's own. Each is
+	// Hide are files and folders that the sandbox's wall for files hides, besides Belay's own. Each is
 	// absolute or under `~/`, and is no pattern.
 	Hide []string `yaml:"hide,omitempty"`
 	// Projects are the only projects whose threads the node runs. The default is all. A run of another fails there.
